@@ -1,16 +1,19 @@
 //! Loads a real `serve` over HTTP, and times a line's way from a file to `sql`. `cargo bench --bench live -- SECONDS`
 //! (60 unless given).
 
+mod support;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rand::{RngExt, SeedableRng};
+use support::{output_of, tollbook};
 
 const EVENTS_A_SECOND: u64 = 100_000;
 const BATCH: u64 = 1_000;
@@ -23,17 +26,9 @@ struct Server {
     address: String,
 }
 
-fn tollbook(folder: &Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tollbook"));
-    command.current_dir(folder).args(["--dir", "data", "--keys", "keys"]).args(arguments);
-    command
-}
-
 fn count(folder: &Path, condition: &str) -> u64 {
     let query = format!("SELECT count(*) FROM events WHERE {condition}");
-    let output = tollbook(folder, &["sql", &query, "--format", "csv"]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().lines().last().unwrap().parse().unwrap()
+    output_of(&mut tollbook(folder, &["sql", &query, "--format", "csv"])).lines().last().unwrap().parse().unwrap()
 }
 
 /// Native events of about 290 bytes, each with a path of its own.

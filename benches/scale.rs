@@ -1,14 +1,22 @@
-//! Times the real binary on a simulated Squid log. `cargo bench -- LINES` (2,000,000 unless given). It needs GNU time.
+//! Times the real binary on a simulated Squid log. `cargo bench --bench scale -- LINES` (2,000,000 unless given). It needs GNU time.
 
+mod support;
+
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
-use tollbook_simulator::Fleet;
+use rand::SeedableRng;
+use support::{bytes_of, output_of, tollbook};
 
-/// What an ordinary simulated run logs, on average.
-const LINES_OF_A_RUN: u64 = 46;
-const RUNS_IN_A_DAY: u64 = 5_000;
+const HEAD: &str = "| Command | Seconds | Events a second | Peak MiB |\n|---|--:|--:|--:|";
+const LEAKS: u64 = 12;
+/// So many of the log's last hours are held back, and then come one by one.
+const HOURS: usize = 3;
+/// Past this, `serve` and policy replay are left out.
+const LARGE_LINES: u64 = 50_000_000;
 
 struct Bench<'a> {
     folder: &'a Path,
@@ -21,16 +29,11 @@ impl Bench<'_> {
         let mut command = Command::new("/usr/bin/time");
         command.args(["-f", "%M", "-o", "memory", env!("CARGO_BIN_EXE_tollbook"), "--dir", "data", "--keys", "keys"]);
         let started = Instant::now();
-        let output = command.args(arguments).current_dir(self.folder).stdin(Stdio::null()).output().expect("GNU time");
+        let printed = output_of(command.args(arguments).current_dir(self.folder));
         let seconds = started.elapsed().as_secs_f64();
-        assert!(
-            matches!(output.status.code(), Some(0 | 3)),
-            "{arguments:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
         let peak: u64 =
             std::fs::read_to_string(self.folder.join("memory")).unwrap().lines().last().unwrap().parse().unwrap();
-        (String::from_utf8(output.stdout).unwrap(), seconds, peak / 1024)
+        (printed, seconds, peak / 1024)
     }
 
     fn measure(&self, arguments: &[&str]) -> String {
@@ -41,9 +44,80 @@ impl Bench<'_> {
     }
 
     fn bytes_for_a_line(&self, path: &str) -> u64 {
-        let path = self.folder.join(path);
-        let files = if path.is_dir() { tollbook_ledger::durable::list(&path).unwrap() } else { vec![path] };
-        files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() / self.lines
+        bytes_of(&self.folder.join(path)) / self.lines
+    }
+}
+
+/// Sends `serve`, as it is configured by default, one leak after another, each from a new run of an established task.
+/// The first meets a server that has only just started, and the next few one that is making its first review.
+fn time_leaks(folder: &Path) {
+    std::fs::write(folder.join("data/tollbook.toml"), "http.trusted = true").unwrap();
+    let mut serve = tollbook(folder, &["serve", "--listen", "0"]);
+    let mut serve = serve.stderr(std::fs::File::create(folder.join("log")).unwrap()).spawn().unwrap();
+    let (process, mut log) = (serve.id(), || {
+        std::thread::sleep(Duration::from_millis(50));
+        let log = std::fs::read_to_string(folder.join("log")).unwrap();
+        assert!(serve.try_wait().unwrap().is_none() && !log.contains("ERROR"), "{log}");
+        log
+    });
+    let address = std::iter::repeat_with(&mut log)
+        .find_map(|log| Some(log.split("http://").nth(1)?.split('"').next()?.to_owned()));
+    let memory = |field: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+        status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+    };
+    let follower = tollbook_analyzer::Follower::of(&tollbook_ledger::DataDir::new(folder.join("data")), || ());
+    let follower = follower.unwrap();
+    println!("\n| Leak | Seconds until its finding is recorded | MiB in `serve` |\n|---|--:|--:|");
+    for number in 1..=LEAKS {
+        let token = tollbook_simulator::made_up_github_token(&mut rand::rngs::StdRng::seed_from_u64(number));
+        let (time, run_id, sent) = (jiff::Timestamp::now(), format!("leak-{number}"), Instant::now());
+        let start = serde_json::json!({"time": time, "kind": "run_start", "run_id": run_id, "task": "fix-tests"});
+        let url = format!("https://pypi.org/simple/?t={token}");
+        let leak = serde_json::json!({"time": time, "kind": "http", "layer": "proxy", "run_id": run_id, "url": url, "bytes_out": 400});
+        let (mut stream, body) = (TcpStream::connect(address.as_ref().unwrap()).unwrap(), format!("{start}\n{leak}\n"));
+        let head = "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length";
+        write!(stream, "{head}: {}\r\n\r\n{body}", body.len()).unwrap();
+        let mut reply = String::new();
+        assert!(stream.read_to_string(&mut reply).is_ok() && reply.starts_with("HTTP/1.1 200"), "{reply}");
+        let book = || tollbook_analyzer::detect::Casebook::read(&follower.store().unwrap()).unwrap();
+        while !book().findings().any(|it| it.rule == "query_exfiltration" && it.run_id.as_ref() == Some(&run_id)) {
+            log();
+        }
+        println!("| {number} | {:.1} | {} |", sent.elapsed().as_secs_f64(), memory("VmRSS:"));
+    }
+    println!(
+        "\nPeak MiB in `serve`: {}. The first review has {}ended.",
+        memory("VmHWM:"),
+        if log().contains("reviewed") { "" } else { "not " }
+    );
+    serve.kill().and_then(|()| serve.wait()).unwrap();
+}
+
+/// Moves the lines of each of the last hours to a file of its own, `HOUR.name`.
+fn hold_back(folder: &Path, name: &str, second_of: fn(&str) -> i64) {
+    let mut file = std::fs::File::options().read(true).write(true).open(folder.join(name)).unwrap();
+    let (len, mut end) = (file.metadata().unwrap().len(), String::new());
+    file.seek(SeekFrom::Start(len.saturating_sub(32 << 20))).and_then(|_| file.read_to_string(&mut end)).unwrap();
+    let (first_second, mut hours) = (support::end().as_second() - 3600 * HOURS as i64, vec![String::new(); HOURS]);
+    for line in end.split_inclusive('\n').skip(1).skip_while(|line| second_of(line) < first_second) {
+        hours[((second_of(line) - first_second) as usize / 3600).min(HOURS - 1)].push_str(line);
+    }
+    file.set_len(len - hours.concat().len() as u64).unwrap();
+    (0..).zip(hours).for_each(|(hour, lines)| std::fs::write(folder.join(format!("{hour}.{name}")), lines).unwrap());
+}
+
+/// As cron would run it, on top of all that is there.
+fn time_hours(bench: &Bench) {
+    println!("\n| Hour | Lines | `ingest` | `snapshot` | `detect --new` |\n|---|--:|--:|--:|--:|");
+    for hour in 0..HOURS {
+        let [log, runs] = ["access.log", "runs.jsonl"].map(|name| format!("{hour}.{name}"));
+        let cells = [&["ingest", &log, &runs][..], &["snapshot"], &["detect", "--new"]].map(|step| {
+            let (_, seconds, memory) = bench.run(step);
+            format!("{seconds:.2} s, {memory} MiB")
+        });
+        let lines = std::fs::read_to_string(bench.folder.join(&log)).unwrap().lines().count();
+        println!("| {hour} | {lines} | {} |", cells.join(" | "));
     }
 }
 
@@ -62,22 +136,16 @@ fn long_policy(folder: &Path) -> String {
 }
 
 fn main() {
-    let wanted: u64 = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(2_000_000);
-    let (folder, runs) = (tempfile::tempdir().unwrap(), wanted.div_ceil(LINES_OF_A_RUN));
-    let end = "2026-03-31T00:00:00Z".parse().unwrap();
-    let fleet = Fleet {
-        runs: runs as u32,
-        days: runs.div_ceil(RUNS_IN_A_DAY) as u32,
-        end,
-        seed: 1,
-        all_layers: false,
-        with_incidents: true,
-    };
-    let written = fleet.write(folder.path()).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let written = support::simulate(folder.path(), support::number_given().unwrap_or(2_000_000));
     let bench = Bench { folder: folder.path(), lines: written.squid_lines };
-    println!("{} lines of {} bytes, from {runs} runs\n", bench.lines, bench.bytes_for_a_line("access.log"));
-    println!("| Command | Seconds | Events a second | Peak MiB |\n|---|--:|--:|--:|");
+    println!("{} lines of {} bytes\n", bench.lines, bench.bytes_for_a_line("access.log"));
+    println!("{HEAD}");
 
+    hold_back(folder.path(), "access.log", |line| line.split('.').next().unwrap().parse().unwrap());
+    hold_back(folder.path(), "runs.jsonl", |line| {
+        serde_json::from_str::<tollbook_schemas::RunRecord>(line).unwrap().time.as_second()
+    });
     bench.run(&["init", "--origin", "bench.example"]);
     bench.run(&["policy", "apply", "policy.toml", "--since", "2020-01-01"]);
     bench.measure(&["ingest", "access.log"]);
@@ -86,11 +154,20 @@ fn main() {
     bench.measure(&["verify"]);
     bench.measure(&["verify", "--deep"]);
     bench.measure(&["sql", "SELECT host, sum(bytes_out) FROM events GROUP BY 1"]);
-    std::fs::write(folder.path().join("long.toml"), long_policy(folder.path())).unwrap();
-    bench.measure(&["policy", "replay", "long.toml"]);
+    let (run, ..) =
+        bench.run(&["sql", &format!("SELECT run_id FROM events WHERE seq = {}", bench.lines / 2), "--format=csv"]);
+    let timeline = ["hunt", "timeline", &format!("run={}", run.lines().last().unwrap())];
+    (0..3).for_each(|_| drop(bench.measure(&timeline)));
+    bench.measure(&["detect", "--new"]);
+    time_hours(&bench);
+    println!("\n{HEAD}");
     let findings: Vec<serde_json::Value> = serde_json::from_str(&bench.measure(&["detect", "--format=json"])).unwrap();
     let single =
         findings.iter().find(|finding| finding["evidence_count"] == 1).expect("a planted incident of one event");
+    if bench.lines < LARGE_LINES {
+        std::fs::write(folder.path().join("long.toml"), long_policy(folder.path())).unwrap();
+        bench.measure(&["policy", "replay", "long.toml"]);
+    }
     bench.measure(&["evidence", "--finding", single["id"].as_str().unwrap(), "-o", "evidence.json"]);
     bench.measure(&["evidence", "--seq", &single["evidence"][0]["seq"].to_string(), "-o", "evidence.json"]);
 
@@ -105,4 +182,7 @@ fn main() {
         bench.bytes_for_a_line("data/ledger"),
         bench.bytes_for_a_line("data/snapshots")
     );
+    if bench.lines < LARGE_LINES {
+        time_leaks(folder.path());
+    }
 }

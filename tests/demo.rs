@@ -7,9 +7,10 @@ fn the_demo_finds_what_it_planted_catches_a_tampering_and_suggests_commands_that
         Ran::from(site.command(program).env_remove("TOLLBOOK_DIR").args(arguments).output().unwrap())
     };
     let out = run(TOLLBOOK, &["demo"]).ok().says("DAMAGED: 1 problem").says("4 other findings: 4 broad_allowlist").out;
-    assert_eq!((out.matches("   found ").count(), out.matches("MISSED").count()), (8, 0));
+    assert_eq!((out.matches("   found ").count(), out.matches("MISSED").count()), (9, 0));
     assert!(site.read("tollbook-demo/report.html").contains("INTACT and anchored") && !site.path("keys").exists());
-    let suggested: Vec<&str> = out.split("Try next:\n").nth(1).unwrap().lines().collect();
+    let suggested: Vec<&str> =
+        out.split("Try next:\n").nth(1).unwrap().lines().take_while(|it| !it.is_empty()).collect();
     assert_eq!(suggested.len(), 3);
     suggested.iter().for_each(|command| drop(run("sh", &["-c", command]).ok()));
 }

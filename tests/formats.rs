@@ -82,6 +82,21 @@ fn firecrackers_counters_are_counted_once_and_its_losses_are_gaps() {
 }
 
 #[test]
+fn firecrackers_vsock_and_metadata_service_have_rows_only_when_they_were_used() {
+    let flush = |vsock: [u32; 2], frames: u32| {
+        let vsock = json!({"tx_bytes_count": vsock[0], "rx_bytes_count": vsock[1]});
+        json!({"utc_timestamp_ms": 1770000000000u64, "vsock": vsock, "mmds": {"rx_accepted": frames, "tx_bytes": 90 * frames}})
+    };
+    let log = lines([flush([0, 0], 0), flush([5000, 0], 0), flush([0, 60], 3)]);
+    let expected = json!([
+        ["vmm", "vsock", 5000, 0, null],
+        ["vmm", "vsock", 0, 60, null],
+        ["vmm", "mmds", null, null, "3 frames to the metadata service"]
+    ]);
+    assert_eq!(read(log, &[], "layer, protocol, bytes_out, bytes_in, detail"), expected);
+}
+
+#[test]
 #[ignore = "needs TOLLBOOK_TEST_DATA"]
 fn four_layouts_of_one_squid_capture_agree_with_what_the_client_did() {
     let columns = "src_ip, method, host, verdict, status, flags";

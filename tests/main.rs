@@ -3,17 +3,25 @@
 //! Tests that need a real component or public data are ignored unless asked for; `.ci/run` installs what they need.
 //! Those named `long_…` are for `.ci/full`.
 
+mod alerts;
 mod compatibility;
+mod console;
 mod demo;
 mod detect;
 mod dialects;
 mod docs;
+mod ebpf;
 mod evidence;
 mod faults;
+mod fleet;
 mod formats;
 mod ingest;
 mod interop;
+mod manual;
+mod microvm;
+mod ocsf;
 mod policy;
+mod postgres;
 mod quality;
 mod removal;
 mod report;
@@ -23,4 +31,5 @@ mod sql;
 mod squid;
 mod support;
 mod verify;
+mod watch;
 mod witness;

@@ -156,3 +156,42 @@ fn the_shell_runs_a_script_and_describes_tables() {
         .says("bytes_out,integer,Bytes from the sandbox")
         .says("last\n7\n");
 }
+
+#[test]
+fn earliest_and_latest_go_by_time_and_then_by_number_and_leave_out_nulls() {
+    let rows =
+        "(VALUES ('a', 1, 20), ('a', 3, 10), ('a', 2, 10), ('a', 4, NULL), ('b', 9, NULL)) AS t(name, seq, second)";
+    let picks = "earliest(seq, to_timestamp(second)), latest(seq, to_timestamp(second)), latest(seq, to_timestamp(second)) FILTER (WHERE second < 20)";
+    let site = Site::new();
+    assert_eq!(site.sql(&format!("SELECT {picks} FROM {rows}")), json!([[2, 1, 3]]));
+    assert_eq!(
+        site.sql(&format!("SELECT name, {picks} FROM {rows} GROUP BY 1 ORDER BY 1")),
+        json!([["a", 2, 1, 3], ["b", null, null, null]])
+    );
+}
+
+#[test]
+fn a_query_plans_with_only_the_snapshot_files_that_could_have_its_rows() {
+    let site = Site::new();
+    // Each file is smaller than the last, so none is merged, and each has ids on both sides of the others' middle ones.
+    for (day, count) in [(0, 8), (1, 5), (2, 3)] {
+        let runs = ["a".to_owned(), format!("m{day}")].into_iter().chain(std::iter::repeat("z".into()));
+        site.ingest((0..count).zip(runs).map(|(second, run)| request(day * 86_400 + second, &run, "http://a.test/")));
+        site.run(&["snapshot"]).ok();
+    }
+    for (condition, rows, files) in [
+        ("true", 16, 3),
+        ("run_id = 'm1'", 1, 1),
+        ("run_id IN ('m0', 'm2')", 2, 2),
+        ("run_id = 'm'", 0, 0),
+        ("run_id <> 'm1'", 15, 3),
+        ("run_id = 'm1' OR path = '/'", 16, 3),
+        ("time >= '2026-03-03T00:00:04Z'", 4, 2),
+        ("seq <= 8", 8, 1),
+        ("layer = 'ebpf'", 0, 0),
+    ] {
+        let sql = format!("SELECT seq FROM events WHERE {condition}");
+        let planned = site.sql(&format!("EXPLAIN {sql}")).to_string().matches(".parquet").count();
+        assert_eq!((site.sql(&sql).as_array().unwrap().len(), planned), (rows, files), "{condition}");
+    }
+}

@@ -15,7 +15,7 @@ const HOSTS: &str = "127.0.0.1 origin.test blocked.test mirror.test new.test\n\
                      127.0.0.1 a.origin.test up.origin.test b.a.origin.test api-1.mirror.test a.api-1.mirror.test\n";
 
 pub(crate) struct Squid {
-    port: u16,
+    pub port: u16,
     pub origin_port: u16,
     _process: Running,
 }

@@ -14,7 +14,7 @@ pub(crate) const VERIFIER: &str = env!("CARGO_BIN_EXE_tollbook-verify");
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 /// Commands run in its folder, so files are named relative to it. The data is in `data`, the first key in `vkey`.
-pub(crate) struct Site(tempfile::TempDir);
+pub(crate) struct Site(tempfile::TempDir, Vec<(&'static str, String)>);
 
 pub(crate) struct Ran {
     pub status: Option<i32>,
@@ -27,7 +27,7 @@ pub(crate) struct Running(pub Child);
 
 impl Site {
     pub(crate) fn empty() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), Vec::new())
     }
 
     pub(crate) fn new() -> Self {
@@ -40,6 +40,11 @@ impl Site {
         let site = Self::new();
         site.ingest(events);
         site
+    }
+
+    /// Its commands get these variables too.
+    pub(crate) fn with_variables(self, variables: Vec<(&'static str, String)>) -> Self {
+        Self(self.0, variables)
     }
 
     pub(crate) fn copy(&self) -> Self {
@@ -69,6 +74,11 @@ impl Site {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).stdin(Stdio::null()).env_remove("TOLLBOOK_CONFIG");
         command.envs([("TOLLBOOK_DIR", "data"), ("TOLLBOOK_KEYS", "keys"), ("TOLLBOOK_USER", "tester")]);
+        // No test may reach a real bucket.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("AWS_")) {
+            command.env_remove(name);
+        }
+        command.envs(self.1.iter().cloned());
         command
     }
 

@@ -103,7 +103,7 @@ fn a_changed_missing_or_extra_parquet_file_is_caught_refused_and_repaired() {
 }
 
 #[test]
-fn deep_verification_catches_a_signed_snapshot_that_lacks_a_row_or_lies_in_its_statistics() {
+fn deep_verification_catches_a_signed_snapshot_that_lacks_a_row_or_lies_in_its_statistics_or_its_filter() {
     let drop_a_row = |path: &Path| {
         let batch: RecordBatch = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap())
             .unwrap()
@@ -130,8 +130,20 @@ fn deep_verification_catches_a_signed_snapshot_that_lacks_a_row_or_lies_in_its_s
         places.into_iter().for_each(|at| bytes[at] -= 1);
         fs::write(path, bytes).unwrap();
     };
-    let forgeries: [(Change, &str); 2] =
-        [(drop_a_row, "rows differ"), (lower_the_maximum, "statistics hide values of the column bytes_out")];
+    let empty_the_filter = |path: &Path| {
+        let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap();
+        let mut columns = reader.metadata().row_group(0).columns().iter();
+        let end = columns.find_map(|it| Some(it.bloom_filter_offset()? as usize + it.bloom_filter_length()? as usize));
+        let mut bytes = fs::read(path).unwrap();
+        // One run fits in its one block of 32 bytes.
+        bytes[end.unwrap() - 32..end.unwrap()].fill(0);
+        fs::write(path, bytes).unwrap();
+    };
+    let forgeries: [(Change, &str); 3] = [
+        (drop_a_row, "rows differ"),
+        (lower_the_maximum, "statistics hide values of the column bytes_out"),
+        (empty_the_filter, "bloom filter hides values of the column run_id"),
+    ];
     for (change, cause) in forgeries {
         let site = snapshotted();
         forge_snapshot(&site, change);

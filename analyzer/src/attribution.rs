@@ -1,58 +1,66 @@
 //! Which run and phase an event belongs to. A function of the set of run records, never of their order.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::RangeInclusive;
-use std::sync::{Arc, LazyLock};
+mod declaration;
+mod packed;
+mod runs;
+mod shared_map;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use smallvec::SmallVec;
 use tollbook_ledger::Hash;
 use tollbook_schemas::time::nanos;
-use tollbook_schemas::{Event, RunAttributes, RunKind, RunRecord};
+use tollbook_schemas::{Bind, Event, Layer, Text};
 
+pub(crate) use declaration::Declaration;
+use declaration::Word;
+pub(crate) use packed::Unpacker;
+use runs::{Hold, Takeover, text_of};
+pub use runs::{Run, Runs};
+use shared_map::SharedMap;
+
+/// Kinds of name, as places in `bindings`.
+const ADDRESS: usize = 0;
+const CONTAINER: usize = 2;
+/// The kind of a [`Fact`] that is about no name.
+const PHASE: usize = 4;
 /// Tools shorten container ids to anything from this many characters up.
 const SHORT_CONTAINER_ID: usize = 12;
 
-#[derive(Default)]
-pub struct Attribution {
-    runs: BTreeMap<String, Run>,
-    /// By address, tap, container and proxy user. Each name has a line of holders for each node.
-    bindings: [HashMap<String, Vec<Holders>>; 4],
-}
-
-/// All that the records of one run say.
+/// A copy shares all that neither has changed since.
 #[derive(Clone, Default)]
-pub struct Run {
-    pub started: Option<Timestamp>,
-    pub ended: Option<Timestamp>,
-    pub attributes: Arc<RunAttributes>,
-    /// When its address passed to another run, if it did so before this one ended.
-    pub address_lost: Option<Timestamp>,
-    /// The runs that took over something which this one was bound to.
-    pub successors: BTreeSet<String>,
-    phases: Vec<(i64, String)>,
+pub struct Attribution {
+    runs: Runs,
+    /// By address, tap, container and proxy user. Each name has a line of holders for each node.
+    bindings: [SharedMap<Arc<SmallVec<[Holders; 1]>>>; 4],
 }
 
-/// A run record in a fifth of the room: only a start's attributes count, and its run will share them.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Declaration {
-    time: Timestamp,
-    kind: RunKind,
-    pub run_id: String,
-    phase: Option<String>,
-    attributes: Arc<RunAttributes>,
+/// What a run's traffic is known by.
+#[derive(PartialEq)]
+struct Name {
+    kind: usize,
+    /// In full, also where its key is a shortened container id.
+    text: Arc<str>,
+    node: Option<Word>,
 }
 
 /// The runs that held one name on one node, by start.
+#[derive(Clone)]
 struct Holders {
-    node: Option<String>,
-    spans: Vec<Span>,
+    /// As the first of them gave it.
+    name: Arc<Name>,
+    spans: SmallVec<[Span; 1]>,
 }
 
+/// It lasts until its run ends or a later span starts. Runs that took a name at the same instant both keep it, and so conflict.
+#[derive(Clone)]
 struct Span {
-    held: RangeInclusive<i64>,
-    run_id: String,
-    /// In full, where the key is a shortened container id.
-    name: String,
+    start: i64,
+    run: u32,
+    /// Which of the run's holds this is.
+    hold: u32,
 }
 
 pub(crate) struct Attributed<'a> {
@@ -62,75 +70,52 @@ pub(crate) struct Attributed<'a> {
     pub by: Option<&'static str>,
 }
 
-impl From<RunRecord> for Declaration {
-    fn from(RunRecord { time, kind, run_id, phase, attributes }: RunRecord) -> Self {
-        static NONE: LazyLock<Arc<RunAttributes>> = LazyLock::new(Arc::default);
-        Self {
-            time,
-            kind,
-            run_id,
-            phase,
-            attributes: if kind == RunKind::Start { attributes.into() } else { NONE.clone() },
-        }
-    }
+/// All that some events could be attributed by.
+pub(crate) struct Names {
+    /// Addresses, taps, containers and proxy users.
+    pub bound: [BTreeSet<String>; 4],
+    /// `None` if an event has no node, and so could be on any.
+    pub nodes: Option<BTreeSet<String>>,
+    pub run_ids: BTreeSet<String>,
 }
 
+/// For a stretch of time, a run's having a name on a node, or its being in a phase.
+type Fact<'a> = (usize, (i64, i64), &'a str, &'a str, Option<&'a str>);
+
 impl Attribution {
-    pub(crate) fn new<'r>(records: impl IntoIterator<Item = &'r Declaration>) -> Self {
-        let mut records: Vec<_> = records.into_iter().collect();
-        records.sort();
-        let mut this = Self::default();
-        for record in &records {
-            let run = this.runs.entry(record.run_id.clone()).or_default();
-            match record.kind {
-                RunKind::Start if run.started.is_none() => {
-                    (run.started, run.attributes) = (Some(record.time), record.attributes.clone())
-                }
-                RunKind::End => run.ended = Some(record.time),
-                // Started again after it ended.
-                RunKind::Start if run.ended < Some(record.time) => run.ended = None,
-                RunKind::Start | RunKind::Phase => {}
-            }
-            run.phases.extend(
-                record.phase.clone().filter(|_| record.kind != RunKind::End).map(|phase| (nanos(record.time), phase)),
-            );
-        }
-        this.bind(&records);
-        this
-    }
-
-    fn bind(&mut self, records: &[&Declaration]) {
-        let mut ends: HashMap<&str, Vec<i64>> = HashMap::new();
-        for record in records.iter().filter(|record| record.kind == RunKind::End) {
-            ends.entry(&record.run_id).or_default().push(nanos(record.time));
-        }
-        for record in records.iter().filter(|record| record.kind == RunKind::Start) {
-            let Some(bind) = &record.attributes.bind else { continue };
-            let (start, node) = (nanos(record.time), &record.attributes.node);
-            let end = ends.get(&*record.run_id).and_then(|ends| ends.iter().copied().find(|end| *end >= start));
-            for (kind, name) in [&bind.ip, &bind.tap, &bind.container, &bind.proxy_user].into_iter().enumerate() {
-                let Some(name) = name else { continue };
-                let lines = self.bindings[kind].entry(key_of(kind, name).to_owned()).or_default();
-                let at = lines.iter().position(|line| line.node == *node).unwrap_or(lines.len());
-                if at == lines.len() {
-                    lines.push(Holders { node: node.clone(), spans: Vec::new() });
-                }
-                // Runs that took the name at the same instant both keep it, and so conflict.
-                let earlier = lines[at].spans.iter_mut().rev().skip_while(|span| *span.held.start() == start);
-                for span in earlier.take_while(|span| *span.held.end() >= start) {
-                    span.held = *span.held.start()..=start - 1;
-                    if let Some(run) = self.runs.get_mut(&span.run_id).filter(|_| span.run_id != record.run_id) {
-                        run.successors.insert(record.run_id.clone());
-                        run.address_lost = run.address_lost.or((kind == 0).then_some(record.time));
-                    }
-                }
-                let held = start..=end.unwrap_or(i64::MAX);
-                lines[at].spans.push(Span { held, run_id: record.run_id.clone(), name: name.clone() });
+    pub(crate) fn add(&mut self, declarations: Vec<Declaration>) {
+        for Declaration { step, run_id, attributes, node, bind } in declarations {
+            let (start, run) = (step.time, self.runs.add(run_id, step, attributes));
+            let Some(Bind { ip, tap, container, proxy_user }) = bind.map(|bind| *bind) else { continue };
+            for (kind, text) in [ip, tap, container, proxy_user].into_iter().enumerate() {
+                text.into_iter()
+                    .for_each(|text| self.bind(Name { kind, text: text.into(), node: node.clone() }, start, run));
             }
         }
     }
 
-    pub fn runs(&self) -> &BTreeMap<String, Run> {
+    fn bind(&mut self, name: Name, start: i64, run: u32) {
+        let key = key_of(name.kind, &name.text);
+        let key = if key.len() == name.text.len() { name.text.clone() } else { key.into() };
+        let lines = Arc::make_mut(self.bindings[name.kind].entry(key).or_default());
+        let line = lines.iter().position(|line| line.name.node == name.node).unwrap_or(lines.len());
+        let name = lines.get(line).filter(|line| *line.name == name).map_or_else(|| name.into(), |it| it.name.clone());
+        if line == lines.len() {
+            lines.push(Holders { name: name.clone(), spans: SmallVec::new() });
+        }
+        let spans = &mut lines[line].spans;
+        let (earlier, at) = match spans.last() {
+            Some(last) if last.start < start => (spans.len(), spans.len()),
+            _ => (spans.partition_point(|it| it.start < start), spans.partition_point(|it| it.start <= start)),
+        };
+        for span in latest(&spans[..earlier]) {
+            self.runs.take_over(span.run, span.hold, Takeover { time: start, by: run });
+        }
+        let next = spans.get(at).map(|next| Takeover { time: next.start, by: next.run });
+        spans.insert(at, Span { start, run, hold: self.runs.hold(run, start, name, next) });
+    }
+
+    pub fn runs(&self) -> &Runs {
         &self.runs
     }
 
@@ -144,18 +129,34 @@ impl Attribution {
     }
 
     fn bound_runs<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = &'a str> {
-        let names = [&event.src_ip, &event.tap, &event.container, &event.proxy_user].into_iter().enumerate();
-        names.filter_map(|(kind, name)| Some((kind, name.as_deref()?))).flat_map(|(kind, name)| {
-            let lines = self.bindings[kind].get(key_of(kind, name)).into_iter().flatten();
-            // A node that is not given could be any.
-            let lines = lines.filter(|line| {
-                line.node.is_none() || event.node.is_none() || line.node.as_deref() == event.node.as_deref()
-            });
-            let spans = lines.flat_map(|line| line.at(nanos(event.time)));
-            spans
-                .filter(move |span| span.name.starts_with(name) || name.starts_with(&span.name))
-                .map(|span| span.run_id.as_str())
-        })
+        // A sandbox can write any source address, but cannot choose the tap or the cgroup on which a sensor sees it.
+        let is_placed = matches!(event.layer, Some(Layer::Vmm | Layer::Ebpf))
+            && self.holders(event, [&None, &event.tap, &event.container, &None]).next().is_some();
+        let address = if is_placed { &None } else { &event.src_ip };
+        self.holders(event, [address, &event.tap, &event.container, &event.proxy_user])
+    }
+
+    /// The runs that held any of `names`, which are in the order of `bindings`, when and where the event was.
+    fn holders<'a>(&'a self, event: &'a Event, names: [&'a Text; 4]) -> impl Iterator<Item = &'a str> {
+        names.into_iter().enumerate().filter_map(|(kind, name)| Some((kind, name.as_deref()?))).flat_map(
+            |(kind, name)| {
+                let (key, time) = (key_of(kind, name), nanos(event.time));
+                let lines = self.bindings[kind].get(key).into_iter().flat_map(|lines| lines.iter());
+                // A node that is not given could be any.
+                let is_near =
+                    |line: &&Holders| line.node().zip(event.node.as_deref()).is_none_or(|(own, node)| own == node);
+                lines
+                    .filter(is_near)
+                    .flat_map(move |line| latest(&line.spans[..line.spans.partition_point(|it| it.start <= time)]))
+                    .map(|span| self.hold_of(span))
+                    .filter(move |(run, hold)| {
+                        let own = &*hold.name.text;
+                        (kind != CONTAINER || own.starts_with(name) || name.starts_with(own))
+                            && time <= run.end_after(hold.start)
+                    })
+                    .map(|(run, _)| run.id())
+            },
+        )
     }
 
     pub(crate) fn attribute<'a>(&'a self, event: &'a Event) -> Attributed<'a> {
@@ -172,53 +173,73 @@ impl Attribution {
 
     /// A hash of all that can affect events between two times. While it stays the same, so do their rows.
     pub(crate) fn hash_between(&self, first: Timestamp, last: Timestamp) -> String {
-        let (first, last) = (nanos(first), nanos(last));
-        let clip = |start: i64, end: i64| {
-            (start <= last && end >= first && start <= end).then(|| (start.max(first), end.min(last)))
-        };
-        let mut facts = Vec::new();
-        for (kind, lines) in self.bindings.iter().enumerate() {
-            for (line, span) in
-                lines.values().flatten().flat_map(|line| line.spans.iter().map(move |span| (line, span)))
-            {
-                facts.extend(
-                    clip(*span.held.start(), *span.held.end())
-                        .map(|held| (kind, held, &span.run_id, &span.name, line.node.as_ref())),
-                );
-            }
-        }
-        for (run_id, run) in &self.runs {
-            let ends = run.phases.iter().skip(1).map(|(next, _)| next - 1).chain([i64::MAX]);
-            for ((start, phase), end) in run.phases.iter().zip(ends) {
-                facts.extend(clip(*start, end).map(|held| (self.bindings.len(), held, run_id, phase, None)));
-            }
+        let (times, mut facts) = ((nanos(first), nanos(last)), Vec::new());
+        for run in self.runs.between(times.0, times.1) {
+            facts.extend(run.holds().iter().filter_map(|hold| held(run, hold, times)).chain(phases(run, times)));
         }
         facts.sort_unstable();
         Hash::of(&serde_json::to_vec(&facts).unwrap_or_default()).to_string()
     }
-}
 
-impl Run {
-    /// Late lines, such as a VM's last flush, stay in the last phase.
-    fn phase_at(&self, time: i64) -> Option<&str> {
-        self.phases[..self.phases.partition_point(|(start, _)| *start <= time)].last().map(|(_, phase)| phase.as_str())
+    /// Whether events with these names, between two times, get the same run and phase from both.
+    pub(crate) fn agrees_with(&self, other: &Self, names: &Names, first: Timestamp, last: Timestamp) -> bool {
+        let times = (nanos(first), nanos(last));
+        self.facts_about(names, times) == other.facts_about(names, times)
+    }
+
+    fn facts_about<'a>(&'a self, names: &'a Names, times: (i64, i64)) -> BTreeSet<Fact<'a>> {
+        let is_near =
+            |line: &&Holders| line.node().zip(names.nodes.as_ref()).is_none_or(|(node, nodes)| nodes.contains(node));
+        let mut facts = BTreeSet::new();
+        for (kind, bound) in names.bound.iter().enumerate() {
+            let lines = bound.iter().filter_map(|name| self.bindings[kind].get(key_of(kind, name)));
+            let spans = lines.flat_map(|lines| lines.iter()).filter(is_near).flat_map(|line| line.between(times));
+            facts.extend(spans.map(|span| self.hold_of(span)).filter_map(|(run, hold)| held(run, hold, times)));
+        }
+        facts.extend(names.run_ids.iter().filter_map(|id| self.runs.get(id)).flat_map(|run| phases(run, times)));
+        facts
+    }
+
+    fn hold_of(&self, span: &Span) -> (&Run, &Hold) {
+        let run = self.runs.at(span.run);
+        (run, &run.holds()[span.hold as usize])
     }
 }
 
 impl Holders {
-    fn at(&self, time: i64) -> impl Iterator<Item = &Span> {
-        let started = &self.spans[..self.spans.partition_point(|span| *span.held.start() <= time)];
-        let latest = started.last().map(|span| *span.held.start());
-        started
-            .iter()
-            .rev()
-            .take_while(move |span| Some(*span.held.start()) == latest)
-            .filter(move |span| span.held.contains(&time))
+    fn node(&self) -> Option<&str> {
+        self.name.node.as_ref().map(text_of)
+    }
+
+    fn between(&self, (first, last): (i64, i64)) -> &[Span] {
+        let (before, through) =
+            (self.spans.partition_point(|it| it.start < first), self.spans.partition_point(|it| it.start <= last));
+        let from = before - latest(&self.spans[..before]).count();
+        &self.spans[from..through.max(from)]
     }
 }
 
+fn held<'a>(run: &'a Run, hold: &'a Hold, times: (i64, i64)) -> Option<Fact<'a>> {
+    let Name { kind, text, node } = &*hold.name;
+    Some((*kind, clip(hold.start, run.end_of(hold), times)?, run.id(), text, node.as_ref().map(text_of)))
+}
+
+fn phases(run: &Run, times: (i64, i64)) -> impl Iterator<Item = Fact<'_>> {
+    run.phases().filter_map(move |(start, end, phase)| Some((PHASE, clip(start, end, times)?, run.id(), phase, None)))
+}
+
+fn clip(start: i64, end: i64, (first, last): (i64, i64)) -> Option<(i64, i64)> {
+    (start <= last && end >= first && start <= end).then(|| (start.max(first), end.min(last)))
+}
+
+/// The last span, and those that started with it.
+fn latest(spans: &[Span]) -> impl Iterator<Item = &Span> {
+    let start = spans.last().map(|span| span.start);
+    spans.iter().rev().take_while(move |span| Some(span.start) == start)
+}
+
 fn key_of(kind: usize, name: &str) -> &str {
-    let is_container_id = kind == 2 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_container_id = kind == CONTAINER && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     name.get(..SHORT_CONTAINER_ID).filter(|_| is_container_id).unwrap_or(name)
 }
 
@@ -228,20 +249,26 @@ mod tests {
 
     use super::*;
 
-    fn attribution(records: Vec<RunRecord>) -> Attribution {
-        Attribution::new(&records.into_iter().map(Declaration::from).collect::<Vec<_>>())
+    /// One record at a time, as they would come to `serve`.
+    fn attribution(records: Vec<Value>) -> Attribution {
+        let mut attribution = Attribution::default();
+        for json in records.iter().map(Value::to_string) {
+            let record = tollbook_ledger::Record { seq: 0, type_name: "run", json: Some(json.as_bytes()) };
+            attribution.add(Declaration::all([record].into_iter()).unwrap());
+        }
+        attribution
     }
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn record(second: i64, kind: &str, run_id: &str, mut rest: Value) -> RunRecord {
+    fn record(second: i64, kind: &str, run_id: &str, mut rest: Value) -> Value {
         (rest["time"], rest["kind"], rest["run_id"]) = (json!(at(second)), json!(kind), json!(run_id));
-        serde_json::from_value(rest).unwrap()
+        rest
     }
 
-    fn records() -> Vec<RunRecord> {
+    fn records() -> Vec<Value> {
         vec![
             record(
                 10,
@@ -267,6 +294,8 @@ mod tests {
             (31, json!({"src_ip": "10.0.0.7", "proxy_user": "u"}), Some("u"), None),
             (25, json!({"container": "ab12cd34ef56aaaa"}), Some("a"), Some("execution")),
             (25, json!({"container": "ab12cd34ef56", "tap": "tap1"}), None, None),
+            (25, json!({"layer": "vmm", "tap": "tap1", "src_ip": "10.0.0.9", "node": "n2"}), Some("b"), None),
+            (25, json!({"layer": "proxy", "tap": "tap1", "src_ip": "10.0.0.9", "node": "n2"}), None, None),
             (25, json!({"src_ip": "10.0.0.9", "node": "n2"}), Some("d"), None),
             (25, json!({"src_ip": "10.0.0.9"}), None, None),
             (25, json!({"src_ip": "10.0.0.9", "node": "n3", "run_id": "own"}), Some("own"), None),
@@ -278,6 +307,9 @@ mod tests {
                 records.reverse();
             }
             let attribution = attribution(records.clone());
+            let (runs, first) = (attribution.runs(), attribution.runs().get("a").unwrap());
+            assert_eq!((runs.address_lost(first), runs.successors(first).collect()), (Some(at(20)), vec!["b"]));
+            assert_eq!(runs.get("d").unwrap().attributes.node.as_deref(), Some("n2"));
             for (second, fields, run_id, phase) in &cases {
                 let mut fields = fields.clone();
                 (fields["time"], fields["kind"]) = (json!(at(*second)), json!("http"));
@@ -295,5 +327,17 @@ mod tests {
         let after = attribution([records(), vec![record(40, "run_end", "c", json!({}))]].concat());
         assert_eq!(before.hash_between(at(0), at(40)), after.hash_between(at(0), at(40)));
         assert_ne!(before.hash_between(at(0), at(41)), after.hash_between(at(0), at(41)));
+    }
+
+    #[test]
+    fn a_run_bears_on_no_event_from_a_day_after_its_end() {
+        let ended = [record(5, "run_start", "e", json!({"phase": "setup"})), record(6, "run_end", "e", json!({}))];
+        let (without, with) = (attribution(records()), attribution([&records()[..], &ended].concat()));
+        for (second, phase) in [(86_406, Some("setup")), (86_407, None)] {
+            let text = json!({"time": at(second), "kind": "http", "run_id": "e"}).to_string();
+            assert_eq!(with.attribute(&serde_json::from_str(&text).unwrap()).phase, phase);
+            let [with, without] = [&with, &without].map(|it| it.hash_between(at(second), at(90_000)));
+            assert_eq!(with == without, phase.is_none());
+        }
     }
 }

@@ -1,34 +1,37 @@
 //! The one entry point for SQL. It only reads, and only Tollbook's tables.
 
+mod narrowed;
+pub mod prepared;
+mod pushdown;
+
 use std::collections::{BTreeMap, HashMap};
-use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::execution::context::{SQLOptions, SessionContext};
-use datafusion::execution::memory_pool::TrackConsumersPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig};
 use datafusion::sql::parser::Statement;
 use datafusion_proto::bytes::{logical_plan_from_bytes, logical_plan_to_bytes};
-use futures::TryStreamExt;
 use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
+use tollbook_policy::History;
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Policy;
 
 use crate::error::{Error, Result};
-use crate::events_table::{EventsTable, parquet_table};
-use crate::memory::SplitPool;
-use crate::statement::{Parameters, Parsed};
+use crate::events_table::EventsTable;
+use crate::limits::{self, Allowance, Held};
+use crate::pinned::parquet_table;
+use crate::statement::{Parameters, Parsed, Stage};
 use crate::store::{Check, Store};
 use crate::tables::{self, View};
-use crate::{functions, output};
-use tollbook_policy::History;
+use crate::{cluster, functions, locked, output};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -37,53 +40,86 @@ pub struct Options {
     pub memory_bytes: usize,
     /// The most that one run of a task may upload.
     pub budgets: BTreeMap<String, u64>,
+    /// The URL of a Ballista scheduler, which is to run all that reads snapshot files.
+    pub cluster: Option<String>,
 }
 
 /// SQL over a ledger as of one checkpoint.
 pub struct Engine {
-    store: Arc<Store>,
+    store: Store,
     options: Options,
+    allowance: Allowance,
     base: SessionState,
     views: Vec<View>,
     /// Tables are built at first mention, and kept.
     tables: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
     events: Mutex<Option<Arc<EventsTable>>>,
+    /// Materialized parts that are not to be run, by name.
+    given_stages: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
+    /// What those tables need for as long as they are read.
+    held: Arc<Held>,
     /// Whether to serialise each stage and read it back, in place of running it.
     rehearses: bool,
+    has_reached_cluster: tokio::sync::OnceCell<()>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { check: Check::Size, memory_bytes: 1 << 30, budgets: BTreeMap::new() }
+        Self { check: Check::Size, memory_bytes: 1 << 30, budgets: BTreeMap::new(), cluster: None }
     }
 }
 
 impl Engine {
     pub fn new(store: Store, options: Options) -> Result<Self> {
-        let history = History::new(store.policies()?.into_iter().map(|sealed| sealed.version));
-        Self::with_history(history, Arc::new(store), options)
+        let allowance = Allowance::of_command(&options)?;
+        Self::within(allowance, store, options)
+    }
+
+    /// An engine that shares its memory with others. `options.memory_bytes` is not used.
+    pub fn within(allowance: Allowance, store: Store, options: Options) -> Result<Self> {
+        Self::with_history(store.history()?.clone(), allowance, store, options)
     }
 
     /// The same data, where `policy_decision` asks `policy` whatever the ledger holds.
     pub(crate) fn judging_by(&self, policy: Policy) -> Result<Self> {
-        Self::with_history(History::only(policy), self.store.clone(), self.options.clone())
+        Self::with_history(
+            History::only(policy).into(),
+            self.allowance.clone(),
+            self.store.clone(),
+            self.options.clone(),
+        )
     }
 
-    fn with_history(history: History, store: Arc<Store>, options: Options) -> Result<Self> {
+    fn with_history(history: Arc<History>, allowance: Allowance, store: Store, options: Options) -> Result<Self> {
         let mut config = SessionConfig::new().with_information_schema(true);
         let settings = config.options_mut();
         settings.execution.time_zone = Some("UTC".into());
         settings.sql_parser.collect_spans = true;
-        // Snapshots have neither, and deep verification would not vouch for them.
+        // Snapshots have none, and deep verification would not vouch for one.
         settings.execution.parquet.enable_page_index = false;
-        settings.execution.parquet.bloom_filter_on_read = false;
-        let pool = TrackConsumersPool::new(SplitPool::new(options.memory_bytes), NonZeroUsize::MIN);
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?;
-        let mut base =
-            SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features().build();
+        let runtime = allowance.runtime();
+        let mut base = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime)
+            .with_default_features()
+            .with_physical_optimizer_rules(pushdown::physical_rules())
+            .build();
         functions::register(&mut base, history)?;
-        let (tables, events) = Default::default();
-        Ok(Self { store, options, base, views: tables::views()?, tables, events, rehearses: false })
+        allowance.restrict(&mut base)?;
+        let (tables, events, given_stages, held) = Default::default();
+        Ok(Self {
+            store,
+            options,
+            allowance,
+            base,
+            views: tables::views()?,
+            tables,
+            events,
+            given_stages,
+            held,
+            rehearses: false,
+            has_reached_cluster: Default::default(),
+        })
     }
 
     pub fn store(&self) -> &Store {
@@ -131,7 +167,7 @@ impl Engine {
 
     /// Runs a query once, and lets later ones use its result as a table.
     pub(crate) async fn keep(&self, name: &str, sql: &str, parameters: &Parameters) -> Result<()> {
-        let table = self.materialize(self.frame(sql, parameters).await?).await?;
+        let table = self.materialize(self.lasting(self.frame(sql, parameters).await?)).await?;
         locked(&self.tables).insert(name.into(), table);
         Ok(())
     }
@@ -148,19 +184,29 @@ impl Engine {
     fn frame<'a>(&'a self, sql: &'a str, parameters: &'a Parameters) -> BoxFuture<'a, Result<DataFrame>> {
         Box::pin(async move {
             let (mut parsed, session) = (Parsed::new(sql, parameters)?, self.session());
-            for stage in parsed.take_stages() {
-                let table = self.materialize(self.plan(&session, stage.statement).await?).await?;
-                session.deregister_table(stage.name.as_str())?;
-                session.register_table(stage.name.as_str(), table)?;
-            }
+            self.run_stages(&session, parsed.take_stages()).await?;
             self.plan(&session, parsed.statement).await
         })
+    }
+
+    async fn run_stages(&self, session: &SessionContext, stages: Vec<Stage>) -> Result<()> {
+        for stage in stages {
+            let given = locked(&self.given_stages).get(&stage.name).cloned();
+            let table = match given {
+                Some(table) => table,
+                None => self.materialize(self.plan(session, stage.statement).await?).await?,
+            };
+            session.deregister_table(stage.name.as_str())?;
+            session.register_table(stage.name.as_str(), table)?;
+        }
+        Ok(())
     }
 
     async fn plan(&self, session: &SessionContext, statement: Statement) -> Result<DataFrame> {
         if !matches!(&statement, Statement::Statement(_) | Statement::Explain(_)) {
             return Err(read_only());
         }
+        self.allowance.check_statement(&statement)?;
         let known: Vec<&str> = tables::base_schemas()
             .into_iter()
             .map(|(name, _)| name)
@@ -189,19 +235,38 @@ impl Engine {
                 None => error.into(),
             }
         })?;
+        self.allowance.check_plan(&plan)?;
         let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reads_only.verify_plan(&plan).map_err(|_| read_only())?;
         Ok(DataFrame::new(session.state(), plan))
     }
 
     async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
+        if let Some(scheduler) = &self.options.cluster {
+            self.has_reached_cluster.get_or_try_init(|| cluster::check(scheduler)).await?;
+            if let Some(rows) = cluster::execute(scheduler, &frame).await? {
+                return Ok(rows);
+            }
+        }
         let context = Arc::new(frame.task_ctx());
-        let plan = frame.create_physical_plan().await?;
+        limits::begin_step();
+        let plan = self.allowance.guard(frame.create_physical_plan().await?)?;
         // Planning reads a file that has gone as empty. From here on one that goes is an error.
         if locked(&self.events).as_ref().is_some_and(|events| !events.is_in_place()) {
             return Err(tollbook_ledger::Error::Changed.into());
         }
-        Ok(datafusion::physical_plan::execute_stream(plan, context)?)
+        let rows = datafusion::physical_plan::execute_stream(plan, context.clone())?;
+        let (schema, needed) = (rows.schema(), (context, self.held.clone()));
+        let rows = rows.inspect(move |_| {
+            let _until_the_rows_are_dropped = &needed;
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    }
+
+    /// Makes what is materialized in the frame's session last as long as this engine, and not only as that session.
+    fn lasting(&self, frame: DataFrame) -> DataFrame {
+        self.held.add(held_by(&frame));
+        frame
     }
 
     async fn materialize(&self, frame: DataFrame) -> Result<Arc<dyn TableProvider>> {
@@ -210,10 +275,8 @@ impl Engine {
             logical_plan_from_bytes(&logical_plan_to_bytes(&plan)?, &context)?;
             return stand_in(plan.schema().inner().clone());
         }
-        let rows = self.execute(frame).await?;
-        let schema = rows.schema();
-        let batches: Vec<RecordBatch> = rows.map_ok(output::compacted).try_collect().await?;
-        Ok(Arc::new(MemTable::try_new(schema, vec![batches])?))
+        let held = held_by(&frame);
+        self.allowance.keep(self.execute(frame).await?, &held).await
     }
 
     async fn table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
@@ -223,11 +286,18 @@ impl Engine {
         let table = match self.views.iter().find(|view| view.name == name) {
             Some(view) => {
                 let none = Parameters::new();
-                let frame = self.frame(&view.sql, &none).await?;
+                let frame = self.lasting(self.frame(&view.sql, &none).await?);
                 if view.materialize { self.materialize(frame).await? } else { frame.into_view() }
             }
             None if name == "events" => {
-                let events = Arc::new(EventsTable::new(&self.store, self.options.check, &self.session())?);
+                let read = |store| EventsTable::new(store, &self.options, &self.session());
+                let events = Arc::new(match read(&self.store) {
+                    Err(error) if error.is_race() && self.store.members().count() == 1 => {
+                        read(&Store::latest(self.store.ledger().dir())?)?
+                    }
+                    events => events?,
+                });
+                self.held.add(events.clone());
                 locked(&self.events).insert(events).provider.clone()
             }
             None => {
@@ -242,6 +312,7 @@ impl Engine {
     /// Each query has a catalog of its own, so that what one materializes is not seen by the next.
     fn session(&self) -> SessionContext {
         let config = self.base.config().clone().with_create_default_catalog_and_schema(true);
+        let config = config.with_extension(Arc::new(Held::default()));
         let catalogs = Arc::new(datafusion::catalog::MemoryCatalogProviderList::new());
         SessionStateBuilder::new_from_existing(self.base.clone())
             .with_config(config)
@@ -269,13 +340,13 @@ impl Engine {
 
 /// Only a table of files can be named in a serialised plan.
 fn stand_in(schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
-    parquet_table(&["/stand-in.parquet".into()], schema)
+    parquet_table(["/stand-in.parquet".as_ref()], schema)
+}
+
+fn held_by(frame: &DataFrame) -> Arc<Held> {
+    frame.task_ctx().session_config().get_extension().unwrap_or_default()
 }
 
 fn read_only() -> Error {
     Error::Invalid("Tollbook's SQL only reads: use SELECT, WITH, EXPLAIN, DESCRIBE or SHOW".into())
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,99 +1,203 @@
 //! `events`: the snapshot files that are still right, and the rest straight from the ledger.
 
-use std::path::PathBuf;
+mod addressed;
+mod local;
+mod skipping;
+mod tail;
+
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Int64Type, TimestampNanosecondType};
 use datafusion::catalog::{MemTable, TableProvider};
-use datafusion::datasource::file_format::parquet::ParquetFormat;
-use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::execution::context::SessionContext;
-use rayon::prelude::*;
-use tollbook_ledger::Error::{Damaged, Io};
+use datafusion::prelude::{col, lit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use tollbook_ledger::Error::Damaged;
 use tollbook_ledger::text::counted;
+use tollbook_ledger::{Ranges, StoredBlock};
+use tollbook_schemas::SnapshotFile;
 
+use crate::engine::Options;
 use crate::error::{Error, Result};
+use crate::pinned::{Pinned, file_url, parquet_table};
 use crate::rows::SCHEMA;
-use crate::snapshot;
-use crate::store::{Check, Store};
+use crate::store::{Check, Recheck, Store};
+use crate::{locked, snapshot};
+pub(crate) use addressed::{Addressed, Buckets};
+use local::Local;
+use tail::Piece;
+pub(crate) use tail::Tail;
 
-/// A longer tail goes to temporary Parquet files, so that memory does not grow with it.
-const MAX_ROWS_IN_MEMORY: u64 = 200_000;
+/// To read more than this again from the ledger takes longer than to find out whether that is needed.
+const MAX_ROWS_IN_DOUBT: u64 = 50_000;
+
+/// A cluster gets the events that no snapshot has inside each query.
+const MAX_ROWS_SENT: u64 = 1_000_000;
 
 pub(crate) struct EventsTable {
     pub provider: Arc<dyn TableProvider>,
     pub warnings: Vec<String>,
-    paths: Vec<PathBuf>,
-    _spill: Option<tempfile::TempDir>,
+    files: Vec<Arc<Pinned>>,
+    _tail: Vec<Arc<Piece>>,
+}
+
+/// The ledgers' rows, as they are gathered.
+#[derive(Default)]
+struct Parts {
+    tables: Vec<Arc<dyn TableProvider>>,
+    batches: Vec<RecordBatch>,
+    warnings: Vec<String>,
+    files: Vec<Arc<Pinned>>,
+    tail: Vec<Arc<Piece>>,
+}
+
+type Opened<'s> = (&'s SnapshotFile, Arc<Pinned>);
+
+impl Parts {
+    fn add(&mut self, store: &Store, options: &Options, session: &SessionContext) -> Result<()> {
+        self.warnings.extend(store.ledger().dir().remote().and_then(|remote| remote.rollback()));
+        let (fresh, doubted) = store.files(Recheck::Doubt)?;
+        let (mut whole, mut cut, mut covered) = (Vec::<Opened>::new(), Vec::<(Opened, i64)>::new(), Ranges::default());
+        // The newest first, since they are the likeliest to be replaced, and only so many can be kept open.
+        for (file, is_doubted) in
+            fresh.into_iter().map(|it| (it, false)).chain(doubted.into_iter().map(|it| (it, true))).rev()
+        {
+            let Some(pinned) = store.open_file(file, options.check) else {
+                self.warnings.extend(complaint(store, file, options.check)?);
+                continue;
+            };
+            match if is_doubted { first_stale_block(store, file, &pinned)? } else { None } {
+                Some(stale) if stale.header().number() == file.first_block => {}
+                Some(stale) => {
+                    covered.insert(file.first_block..stale.header().number());
+                    cut.push(((file, pinned), stale.header().seqs().start as i64));
+                }
+                None => {
+                    covered.insert(file.first_block..file.last_block + 1);
+                    whole.push((file, pinned));
+                }
+            }
+        }
+        whole.reverse();
+
+        let (is_remote, is_sent) = (store.ledger().dir().remote().is_some(), options.cluster.is_some());
+        let files: Vec<_> =
+            whole.iter().chain(cut.iter().map(|(it, _)| it)).map(|(_, pinned)| pinned.clone()).collect();
+        let blocks = store.blocks_outside(&covered);
+        let unsnapshotted = snapshot::records_in(blocks.iter().copied());
+        let (events, origin, remedy) = (counted(unsnapshotted, "event"), store.ledger().origin(), store.remedy());
+        if is_sent && unsnapshotted > MAX_ROWS_SENT {
+            return Err(Error::Invalid(format!(
+                "{events} of {origin} are in no snapshot that a cluster can use; {remedy}"
+            )));
+        }
+        let tail = locked(store.tail()).read(store, &blocks, &files)?;
+        let spilled: Vec<_> = tail.iter().flat_map(|piece| piece.files()).collect();
+        if !spilled.is_empty() {
+            self.warnings.push(format!("{events} had to be read from the ledger {origin}; {remedy}"));
+        }
+
+        let table_of = |files: &[Opened]| match is_remote || is_sent {
+            true => addressed(store, files),
+            false => Ok(Arc::new(Local::new(store, files, options.check)) as _),
+        };
+        self.tables.extend((!whole.is_empty()).then(|| table_of(&whole)).transpose()?);
+        for (file, end) in cut {
+            self.tables.push(session.read_table(table_of(&[file])?)?.filter(col("seq").lt(lit(end)))?.into_view());
+        }
+        if is_sent {
+            spilled.iter().try_for_each(|file| read_whole(file).map(|batches| self.batches.extend(batches)))?;
+        } else if !spilled.is_empty() {
+            self.tables.push(parquet_table(spilled.iter().map(|file| file.path()), SCHEMA.clone())?);
+        }
+        self.batches.extend(tail.iter().filter_map(|piece| piece.batch().cloned()));
+        self.files.extend(files.into_iter().filter(|_| !is_remote));
+        self.tail.extend(tail);
+        Ok(())
+    }
 }
 
 impl EventsTable {
-    pub(crate) fn new(store: &Store, check: Check, session: &SessionContext) -> Result<Self> {
-        let sources = store.sources(check)?;
-        let mut warnings = Vec::new();
-        // A file that is gone may have been replaced a moment ago, and the ledger serves instead. One that is changed is tampering.
-        if let Some(changed) = sources.unusable.iter().find(|file| store.path_of(file).exists()) {
-            let cause = format!("snapshots/{} does not match the hash in its manifest", changed.path);
-            match check {
-                Check::Hash => {
-                    return Err(Damaged(format!("{cause} (`tollbook snapshot --repair` rebuilds it)")).into());
-                }
-                Check::Size => warnings.push(format!("{cause}, so the ledger was read instead; run `tollbook verify`")),
-            }
-        }
-
-        let mut paths: Vec<PathBuf> = sources.files.iter().map(|file| store.path_of(file)).collect();
-        let (mut batches, mut spill) = (Vec::new(), None);
-        let unsnapshotted = snapshot::records_in(sources.tail.iter().copied());
-        if unsnapshotted > MAX_ROWS_IN_MEMORY {
-            let folder = tempfile::Builder::new().prefix("tollbook-").tempdir();
-            let folder =
-                folder.map_err(|cause| Io { action: "create a folder in", path: std::env::temp_dir(), cause })?;
-            let files =
-                snapshot::write_files(store, &snapshot::group(&sources.tail, &[]), folder.path(), false, &|_| ())?;
-            paths.extend(files.iter().map(|file| folder.path().join(&file.path)));
-            spill = Some(folder);
-            warnings.push(format!(
-                "{} had to be read from the ledger; `tollbook snapshot` makes queries faster",
-                counted(unsnapshotted, "event")
-            ));
-        } else if unsnapshotted > 0 {
-            let context = store.context()?;
-            batches = sources.tail.par_iter().map(|block| store.rows(block, context)).collect::<Result<_>>()?;
-        }
-
-        let in_memory = |batches| MemTable::try_new(SCHEMA.clone(), vec![batches]).map(Arc::new);
-        let provider: Arc<dyn TableProvider> = match (paths.is_empty(), batches.is_empty()) {
-            (true, _) => in_memory(batches)?,
-            (false, true) => parquet_table(&paths, SCHEMA.clone())?,
-            (false, false) => {
-                let files = session.read_table(parquet_table(&paths, SCHEMA.clone())?)?;
-                files.union(session.read_table(in_memory(batches)?)?)?.into_view()
-            }
+    pub(crate) fn new(store: &Store, options: &Options, session: &SessionContext) -> Result<Self> {
+        let mut parts = Parts { warnings: store.overruled_policies()?, ..Parts::default() };
+        store.members().try_for_each(|member| parts.add(member, options, session))?;
+        let Parts { mut tables, batches, warnings, files, tail } = parts;
+        let provider = match tables.pop_if(|_| batches.is_empty()) {
+            Some(last) => last,
+            None => Arc::new(MemTable::try_new(SCHEMA.clone(), vec![batches])?),
         };
-        Ok(Self { provider, warnings, paths, _spill: spill })
+        let provider = tables.into_iter().try_rfold(provider, |later, earlier| -> Result<_> {
+            Ok(session.read_table(earlier)?.union(session.read_table(later)?)?.into_view())
+        })?;
+        Ok(Self { provider, warnings, files, _tail: tail })
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
-        self.paths.iter().all(|path| path.exists())
+        self.files.iter().all(|file| file.outlives_removal() || file.path().exists())
     }
 }
 
-/// Exactly these files, never a folder's listing.
-pub(crate) fn parquet_table(paths: &[PathBuf], schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
-    let url_of = |path: &PathBuf| {
-        // As a URL, so that `*` or `[` in a folder's name is not taken for a pattern.
-        let url = path
-            .canonicalize()
-            .or_else(|_| std::path::absolute(path))
-            .ok()
-            .and_then(|path| url::Url::from_file_path(path).ok());
-        let url = url.ok_or_else(|| Error::Invalid(format!("{} cannot be named as a URL", path.display())))?;
-        Ok(ListingTableUrl::try_new(url, None)?)
+fn addressed(store: &Store, files: &[Opened]) -> Result<Arc<dyn TableProvider>> {
+    let url_of = |(file, pinned): &Opened| match store.ledger().dir().remote() {
+        Some(_) => {
+            pinned.path().to_string_lossy().parse().map_err(|_| Error::Invalid(format!("{} has no address", file.path)))
+        }
+        None => file_url(&store.path_of(file).canonicalize().map_err(|_| tollbook_ledger::Error::Changed)?),
     };
-    let format = ParquetFormat::default().with_enable_pruning(true);
-    let config = ListingTableConfig::new_with_multi_paths(paths.iter().map(url_of).collect::<Result<_>>()?)
-        .with_listing_options(ListingOptions::new(Arc::new(format)))
-        .with_schema(schema);
-    Ok(Arc::new(ListingTable::try_new(config)?))
+    let urls = files.iter().map(url_of).collect::<Result<Vec<_>>>()?;
+    Ok(Arc::new(Addressed::new(urls.into_iter().zip(files.iter().map(|(file, _)| *file)))?))
+}
+
+fn read_whole(file: &Pinned) -> Result<Vec<RecordBatch>> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file.reopen()?)?;
+    reader.with_batch_size(8192).build()?.map(|batch| Ok(batch?.with_schema(SCHEMA.clone())?)).collect()
+}
+
+/// A file that is gone may have been replaced a moment ago, and the ledger serves instead. One that is changed is tampering.
+fn complaint(store: &Store, file: &SnapshotFile, check: Check) -> Result<Option<String>> {
+    let dir = store.ledger().dir();
+    match check {
+        _ if !dir.has(&store.path_of(file))? || dir.remote().is_some_and(|it| it.outage().is_some()) => Ok(None),
+        Check::Hash | Check::AsRead => Err(changed(file)),
+        Check::Size => Ok(Some(format!("{}, so the ledger was read instead; run `tollbook verify`", mismatch(file)))),
+    }
+}
+
+fn changed(file: &SnapshotFile) -> Error {
+    Damaged(format!("{} (`tollbook snapshot --repair` rebuilds it)", mismatch(file))).into()
+}
+
+fn mismatch(file: &SnapshotFile) -> String {
+    format!("snapshots/{} does not match the hash in its manifest", file.path)
+}
+
+/// A run record that is sealed just after a snapshot often has a time just before its last events. The rows before those
+/// are still right.
+fn first_stale_block<'s>(store: &'s Store, file: &SnapshotFile, pinned: &Pinned) -> Result<Option<&'s StoredBlock>> {
+    let context = store.context()?;
+    let settled = context.settled_before(store.manifest().map_or(0, |(as_of, _)| *as_of));
+    let is_old = tollbook_schemas::time::nanos(file.min_time) < settled;
+    let seq = is_old.then(|| first_seq_from(pinned, settled)).flatten();
+    let own = |block: &&StoredBlock| (file.first_block..=file.last_block).contains(&block.header().number());
+    let stale = seq.and_then(|seq| store.ledger().block_with(seq)).filter(own).or(store.blocks_in(file).next());
+    let later =
+        store.blocks_in(file).filter(|block| Some(block.header().number()) >= stale.map(|it| it.header().number()));
+    let is_many = snapshot::records_in(later) > MAX_ROWS_IN_DOUBT;
+    Ok(stale.filter(|_| !(is_many && store.has_its_hash(file, context))))
+}
+
+/// Of the first row whose time is not before `time`. `None` also if the file cannot be read.
+fn first_seq_from(pinned: &Pinned, time: i64) -> Option<u64> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(pinned.reopen().ok()?).ok()?;
+    let columns = ProjectionMask::columns(reader.parquet_schema(), ["seq", "time"]);
+    for batch in reader.with_projection(columns).with_batch_size(8192).build().ok()? {
+        let batch = batch.ok()?;
+        let times = batch.column_by_name("time")?.as_primitive_opt::<TimestampNanosecondType>()?;
+        if let Some(row) = times.values().iter().position(|own| *own >= time) {
+            return batch.column_by_name("seq")?.as_primitive_opt::<Int64Type>()?.value(row).try_into().ok();
+        }
+    }
+    None
 }

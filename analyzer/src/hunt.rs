@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use tollbook_schemas::closest;
+use tollbook_schemas::time::nanos;
 
+use crate::Rows;
+use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::report::Period;
 use crate::sql_file::{self, Setting};
 use crate::statement::Parameters;
 
@@ -19,6 +23,8 @@ pub struct Hunt {
     pub about: String,
     #[serde(default)]
     pub parameters: BTreeMap<String, Setting>,
+    /// A query for the times, `since` and `until`, outside of which no event matters. Views then cost only as much as those.
+    within: Option<String>,
 }
 
 impl Hunt {
@@ -38,6 +44,13 @@ impl Hunt {
             let hint = near.map_or(String::new(), |near| format!(" (did you mean {near}?)"));
             Error::Invalid(format!("there is no hunt {name:?}{hint}; `tollbook hunt list` shows them"))
         })
+    }
+
+    pub async fn run(&self, engine: &Engine, parameters: &Parameters) -> Result<Rows> {
+        let Some(within) = &self.within else { return engine.query(&self.sql, parameters).await };
+        let period: Period = engine.rows(within, parameters).await?.pop().unwrap_or_default();
+        let (since, until) = period.since.zip(period.until).unwrap_or_default();
+        engine.between(nanos(since), nanos(until)).await?.query(&self.sql, parameters).await
     }
 
     /// The parameters' defaults, with `given` over them.

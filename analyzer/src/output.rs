@@ -36,6 +36,11 @@ pub(crate) fn compacted(batch: RecordBatch) -> RecordBatch {
         .unwrap_or(batch)
 }
 
+/// The text that a column of views points to.
+pub(crate) fn viewed_bytes(column: &ArrayRef) -> usize {
+    column.as_string_view_opt().map_or(0, |texts| texts.total_buffer_bytes_used())
+}
+
 /// A type as an analyst would call it.
 pub(crate) fn type_name(data_type: &DataType) -> String {
     match data_type {

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Int64Array, ListArray, ListBuilder, RecordBatch, StringArray, StringBuilder,
-    StringViewBuilder, StructArray, TimestampNanosecondArray, new_null_array,
+    ArrayRef, BooleanArray, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch, StringArray, StringBuilder,
+    StringViewBuilder, StructArray, TimestampNanosecondBuilder, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
@@ -14,10 +14,12 @@ use tollbook_schemas::time::nanos;
 use tollbook_schemas::{Event, Record, Secret};
 
 use crate::attribution::{Attributed, Attribution};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Goes up whenever the same records would give other rows. Files of another version are stale.
 pub(crate) const ROWS_VERSION: u32 = 1;
+/// Each column goes over them in turn, so they must stay in the processor's cache.
+const EVENTS_AT_ONCE: usize = 32;
 
 struct Row<'a> {
     origin: &'a str,
@@ -27,12 +29,32 @@ struct Row<'a> {
     run: Attributed<'a>,
 }
 
+type GetText = for<'a> fn(&'a Row<'a>) -> Option<&'a str>;
+type Get<T> = fn(&Row) -> Option<T>;
+
 enum Column {
-    Text(for<'a> fn(&'a Row<'a>) -> Option<&'a str>),
-    Number(fn(&Row) -> Option<i64>),
-    Time(fn(&Row) -> Option<Timestamp>),
+    Text(GetText),
+    Number(Get<i64>),
+    Time(Get<Timestamp>),
     Flags,
     Secrets,
+}
+
+/// A column, with its values so far.
+enum Builder {
+    Text(GetText, Texts),
+    Number(Get<i64>, Int64Builder),
+    Time(Get<Timestamp>, TimestampNanosecondBuilder),
+    Flags(Texts),
+    /// With how many each row has.
+    Secrets(Vec<Secret>, Vec<usize>),
+}
+
+/// Any one source leaves most columns empty, so the NULLs before the first value are only counted.
+struct Texts {
+    capacity: usize,
+    leading_nulls: usize,
+    values: Option<StringViewBuilder>,
 }
 
 macro_rules! text {
@@ -123,45 +145,82 @@ pub(crate) fn of_block(
     superseded: &Ranges,
 ) -> Result<RecordBatch> {
     let body = ledger.read(block)?;
-    let mut events = Vec::with_capacity(block.header().seqs().count());
-    for record in body.records().filter(|record| !superseded.contains(record.seq)) {
-        events.extend(record.parse::<Event>(Event::TYPE)?.map(|event| (record.seq, event)));
-    }
     let (origin, received) = (ledger.origin(), block.header().time());
-    let rows: Vec<Row> = events
-        .iter()
-        .map(|(seq, event)| Row { origin, seq: *seq, received, event, run: attribution.attribute(event) })
-        .collect();
-    let columns = COLUMNS.iter().map(|(_, column)| column.build(&rows)).collect::<Result<_>>()?;
-    Ok(RecordBatch::try_new(SCHEMA.clone(), columns)?)
+    let mut builders: Vec<_> =
+        COLUMNS.iter().map(|(_, column)| Builder::new(column, block.header().seqs().count())).collect();
+    let mut records = body.records().filter(|record| !superseded.contains(record.seq)).peekable();
+    let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
+    while records.peek().is_some() {
+        events.clear();
+        for record in records.by_ref().take(EVENTS_AT_ONCE) {
+            events.extend(record.parse::<Event>(Event::TYPE)?.map(|event| (record.seq, event)));
+        }
+        let rows: Vec<Row> = events
+            .iter()
+            .map(|(seq, event)| Row { origin, seq: *seq, received, event, run: attribution.attribute(event) })
+            .collect();
+        builders.iter_mut().for_each(|builder| builder.add(&rows));
+    }
+    Ok(RecordBatch::try_new(SCHEMA.clone(), builders.into_iter().map(Builder::finish).collect::<Result<_>>()?)?)
 }
 
-impl Column {
-    fn build(&self, rows: &[Row]) -> Result<ArrayRef> {
-        Ok(match self {
-            Self::Text(get) => texts(rows.iter().map(get)),
-            Self::Number(get) => Arc::new(rows.iter().map(get).collect::<Int64Array>()),
-            Self::Time(get) => Arc::new(
-                rows.iter().map(|row| get(row).map(nanos)).collect::<TimestampNanosecondArray>().with_timezone("UTC"),
-            ),
-            Self::Flags => {
+impl Builder {
+    fn new(column: &Column, rows: usize) -> Self {
+        match *column {
+            Column::Text(get) => Self::Text(get, Texts::for_rows(rows)),
+            Column::Number(get) => Self::Number(get, Int64Builder::with_capacity(rows)),
+            Column::Time(get) => Self::Time(get, TimestampNanosecondBuilder::with_capacity(rows).with_timezone("UTC")),
+            Column::Flags => Self::Flags(Texts::for_rows(rows)),
+            Column::Secrets => Self::Secrets(Vec::new(), Vec::with_capacity(rows)),
+        }
+    }
+
+    fn add(&mut self, rows: &[Row]) {
+        match self {
+            Self::Text(get, texts) => texts.add(rows.iter().map(*get)),
+            Self::Number(get, numbers) => numbers.extend(rows.iter().map(*get)),
+            Self::Time(get, times) => times.extend(rows.iter().map(|row| get(row).map(nanos))),
+            Self::Flags(texts) => {
                 let joined = |row: &Row| row.event.flags.iter().map(|flag| flag.as_str()).collect::<Vec<_>>().join(",");
-                texts(rows.iter().map(|row| (!row.event.flags.is_empty()).then(|| joined(row))))
+                texts.add(rows.iter().map(|row| (!row.event.flags.is_empty()).then(|| joined(row))));
             }
-            Self::Secrets => secrets(rows)?,
+            Self::Secrets(all, counts) => {
+                all.extend(rows.iter().flat_map(|row| &row.event.secrets).cloned());
+                counts.extend(rows.iter().map(|row| row.event.secrets.len()));
+            }
+        }
+    }
+
+    fn finish(self) -> Result<ArrayRef> {
+        Ok(match self {
+            Self::Text(_, texts) | Self::Flags(texts) => match texts.values {
+                Some(mut values) => Arc::new(values.finish()),
+                None => new_null_array(&DataType::Utf8View, texts.leading_nulls),
+            },
+            Self::Number(_, mut numbers) => Arc::new(numbers.finish()),
+            Self::Time(_, mut times) => Arc::new(times.finish()),
+            Self::Secrets(all, counts) => secrets(&all, &counts)?,
         })
     }
 }
 
-/// Any one source leaves most columns empty, so the leading run of NULLs is not built value by value.
-fn texts(values: impl ExactSizeIterator<Item = Option<impl AsRef<str>>>) -> ArrayRef {
-    let len = values.len();
-    let mut values = values.enumerate().skip_while(|(_, value)| value.is_none()).peekable();
-    let Some((first, _)) = values.peek() else { return new_null_array(&DataType::Utf8View, len) };
-    let mut builder = StringViewBuilder::with_capacity(len);
-    (0..*first).for_each(|_| builder.append_null());
-    values.for_each(|(_, value)| builder.append_option(value));
-    Arc::new(builder.finish())
+impl Texts {
+    fn for_rows(capacity: usize) -> Self {
+        Self { capacity, leading_nulls: 0, values: None }
+    }
+
+    fn add(&mut self, mut more: impl ExactSizeIterator<Item = Option<impl AsRef<str>>>) {
+        if self.values.is_none() {
+            let len = more.len();
+            let first = more.find_map(|value| value);
+            self.leading_nulls += len - more.len() - usize::from(first.is_some());
+            let Some(first) = first else { return };
+            let values = self.values.insert(StringViewBuilder::with_capacity(self.capacity));
+            (0..self.leading_nulls).for_each(|_| values.append_null());
+            values.append_value(first);
+        }
+        self.values.iter_mut().for_each(|values| values.extend(&mut more));
+    }
 }
 
 fn secret_fields() -> Fields {
@@ -187,11 +246,8 @@ fn secret_item() -> FieldRef {
 }
 
 /// NULL rather than an empty list where nothing was masked, so that `secrets IS NOT NULL` finds the rest.
-fn secrets(rows: &[Row]) -> Result<ArrayRef, Error> {
-    let all: Vec<&Secret> = rows.iter().flat_map(|row| &row.event.secrets).collect();
-    let text = |get: fn(&Secret) -> &str| {
-        Arc::new(StringArray::from_iter_values(all.iter().map(|secret| get(secret)))) as ArrayRef
-    };
+fn secrets(all: &[Secret], counts: &[usize]) -> Result<ArrayRef> {
+    let text = |get: fn(&Secret) -> &str| Arc::new(StringArray::from_iter_values(all.iter().map(get))) as ArrayRef;
     let mut decoding = ListBuilder::new(StringBuilder::new());
     all.iter().for_each(|secret| decoding.append_value(secret.decoding.iter().map(Some)));
     let items = StructArray::try_new(
@@ -208,11 +264,10 @@ fn secrets(rows: &[Row]) -> Result<ArrayRef, Error> {
         ],
         None,
     )?;
-    let counts = || rows.iter().map(|row| row.event.secrets.len());
-    let present = counts().map(|count| count > 0).collect();
+    let present = counts.iter().map(|count| *count > 0).collect();
     Ok(Arc::new(ListArray::try_new(
         secret_item(),
-        OffsetBuffer::from_lengths(counts()),
+        OffsetBuffer::from_lengths(counts.iter().copied()),
         Arc::new(items),
         Some(present),
     )?))

@@ -39,6 +39,16 @@ pub(crate) struct Stage {
     pub statement: Statement,
 }
 
+/// Short of the last time that there is, so that a query can add to it.
+pub(crate) fn time_for_sql(nanos: i64) -> jiff::Timestamp {
+    tollbook_schemas::time::from_nanos(nanos.clamp(0, i64::MAX / 10 * 9))
+}
+
+/// A condition on `time`. Both ends are included.
+pub(crate) fn between_sql((first, last): (i64, i64)) -> String {
+    format!("time BETWEEN '{}' AND '{}'", time_for_sql(first), time_for_sql(last))
+}
+
 impl Parameter {
     /// Reads `text` as a value of the same type as this one.
     pub fn like(&self, text: &str) -> Option<Self> {
@@ -73,13 +83,20 @@ impl std::fmt::Display for Parameter {
 
 impl Parsed {
     pub(crate) fn new(sql: &str, parameters: &Parameters) -> Result<Self> {
-        let all = Tokenizer::new(&GenericDialect, sql)
-            .tokenize_with_location()
-            .map_err(|cause| Error::Invalid(cause.to_string()))?;
+        Self::read(sql, Some(parameters))
+    }
+
+    /// With its placeholders left in it.
+    pub(crate) fn unbound(sql: &str) -> Result<Self> {
+        Self::read(sql, None)
+    }
+
+    fn read(sql: &str, parameters: Option<&Parameters>) -> Result<Self> {
+        let all = tokenize(sql)?;
         let (mut tokens, mut materialized) = (Vec::<TokenWithSpan>::new(), Vec::new());
         for mut token in all.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
             match (&token.token, &tokens[..]) {
-                (Token::Placeholder(name), _) => {
+                (Token::Placeholder(name), _) if let Some(parameters) = parameters => {
                     let unknown = || Error::Invalid(format!("line {}: {name} has no value", token.span.start.line));
                     token.token = parameters.get(name.trim_start_matches('$')).ok_or_else(unknown)?.token();
                 }
@@ -93,9 +110,7 @@ impl Parsed {
             }
             tokens.push(token);
         }
-        if tokens.len() > MAX_TOKENS {
-            return Err(Error::Invalid(format!("the query has over {MAX_TOKENS} words and signs")));
-        }
+        check_length(tokens.len())?;
         let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
         match (statements.pop_front(), statements.is_empty()) {
             (Some(statement), true) => Ok(Self { statement, materialized }),
@@ -124,4 +139,15 @@ impl Parsed {
         query.with = Some(with).filter(|with| !with.cte_tables.is_empty());
         stages
     }
+}
+
+pub(crate) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|cause| Error::Invalid(cause.to_string()))
+}
+
+pub(crate) fn check_length(tokens: usize) -> Result<()> {
+    if tokens > MAX_TOKENS {
+        return Err(Error::Invalid(format!("the query has over {MAX_TOKENS} words and signs")));
+    }
+    Ok(())
 }

@@ -1,34 +1,56 @@
 //! A ledger as the analyzer sees it: its runs, its newest manifest, and which snapshot files are still right.
 
-use std::path::PathBuf;
-use std::sync::OnceLock;
+mod chunks;
+mod context;
+mod files;
+mod follower;
+mod together;
+
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
-use rayon::prelude::*;
-use tollbook_ledger::{Class, DataDir, Hash, Ledger, Ranges, StoredBlock};
+use rayon::ThreadPool;
+use tollbook_ledger::{Class, DataDir, Ledger, StoredBlock};
+use tollbook_policy::History;
 use tollbook_schemas::policy::PolicyVersion;
-use tollbook_schemas::{Manifest, Record, RunRecord, SnapshotFile, Supersession};
+use tollbook_schemas::{Manifest, Record};
 
-use crate::attribution::{Attribution, Declaration};
+use crate::attribution::{Attribution, Runs};
+use crate::detect::Casebook;
 use crate::error::Result;
-use crate::rows::{self, ROWS_VERSION};
+use crate::events_table::Tail;
+use crate::{at_first_need, rows};
+pub(crate) use chunks::Chunks;
+pub(crate) use context::Context;
+pub(crate) use files::Recheck;
+pub use follower::Follower;
+pub(crate) use together::LEDGER_SPAN;
 
+/// A copy is cheap.
+#[derive(Clone)]
 pub struct Store {
-    ledger: Ledger,
+    ledger: Arc<Ledger>,
     /// As [`Self::manifest`] gives it.
-    manifest: Option<(u64, Manifest)>,
-    /// Read at first need: a query over fresh snapshots has none.
-    context: OnceLock<Context>,
+    manifest: Option<Arc<(u64, Manifest)>>,
+    /// These are read at first need: a query over fresh snapshots has none.
+    context: OnceLock<Arc<Context>>,
+    casebook: OnceLock<Casebook>,
+    history: OnceLock<Arc<History>>,
+    kept: Arc<Kept>,
+    /// The ledgers that are read with this one.
+    others: Vec<Self>,
+    /// Its own context, with the runs of all the ledgers that are read together.
+    joint: Option<Arc<Context>>,
 }
 
-/// What rows depend on, besides their own records.
-pub(crate) struct Context {
-    /// Each run record's `seq` and run.
-    pub run_records: Vec<(u64, String)>,
-    pub supersessions: Vec<(u64, Supersession)>,
-    pub superseded: Ranges,
-    pub attribution: Attribution,
+/// What a store passes on to those that follow it, until something is removed or superseded.
+#[derive(Default)]
+struct Kept {
+    /// Without one, rayon's own.
+    threads: Option<Arc<ThreadPool>>,
+    files: files::Known,
+    tail: Mutex<Tail>,
 }
 
 /// How far a snapshot file is checked before it is used.
@@ -38,6 +60,8 @@ pub enum Check {
     Size,
     /// Its hash too. One that fails is an error.
     Hash,
+    /// As `Hash`, but only once a query could need its rows. For files on this machine.
+    AsRead,
 }
 
 /// A policy version, with when it was sealed.
@@ -46,20 +70,66 @@ pub struct SealedPolicy {
     pub version: PolicyVersion,
 }
 
-/// Where the rows of `events` are to be had.
-pub(crate) struct Sources<'s> {
-    pub files: Vec<&'s SnapshotFile>,
-    /// The blocks that those files do not cover.
-    pub tail: Vec<&'s StoredBlock>,
-    /// Files that should be there and are not, or not whole.
-    pub unusable: Vec<&'s SnapshotFile>,
-}
-
 impl Store {
     pub fn open(dir: &DataDir) -> Result<Self> {
+        Self::keeping(dir, Kept::default())
+    }
+
+    /// As [`Self::open`], and without reading again what this process's [`Follower`] has read, if it has one.
+    pub fn latest(dir: &DataDir) -> Result<Self> {
+        Follower::existing(dir).map_or_else(|| Self::open(dir), |follower| follower.store())
+    }
+
+    fn keeping(dir: &DataDir, kept: Kept) -> Result<Self> {
         let ledger = Ledger::open(dir)?;
-        let manifest = manifest_from_end(&ledger, 0)?;
-        Ok(Self { ledger, manifest, context: OnceLock::new() })
+        let (manifest, (context, casebook, history)) =
+            (manifest_from_end(&ledger, 0)?.map(Arc::new), Default::default());
+        Ok(Self {
+            ledger: ledger.into(),
+            manifest,
+            context,
+            casebook,
+            history,
+            kept: kept.into(),
+            others: Vec::new(),
+            joint: None,
+        })
+    }
+
+    /// `None` if more has happened than that records were added.
+    fn caught_up(mut self) -> Result<Option<Self>> {
+        if self.ledger.is_current() {
+            return Ok(Some(self));
+        }
+        let known = self.ledger.record_count();
+        let Some(ledger) = Arc::unwrap_or_clone(self.ledger).caught_up() else { return Ok(None) };
+        self.ledger = ledger.into();
+        let has_new = |class| self.ledger.blocks_since(known, class).next().is_some();
+        if has_new(Class::Manifest) {
+            self.manifest = manifest_from_end(&self.ledger, 0)?.map(Arc::new);
+        }
+        if has_new(Class::Permanent) {
+            self.history.take();
+        }
+        if let Some(book) = self.casebook.get_mut() {
+            book.catch_up(&self.ledger)?;
+        }
+        if let Some(context) = self.context.get_mut().filter(|_| has_new(Class::Runs))
+            && !self.kept.in_parallel(|| Arc::make_mut(context).catch_up(&self.ledger, known))?
+        {
+            return Ok(None);
+        }
+        Ok(Some(self))
+    }
+
+    /// Whether `earlier` is this but for the records that have been added since.
+    pub(crate) fn follows(&self, earlier: &Self) -> bool {
+        Arc::ptr_eq(&self.kept, &earlier.kept)
+    }
+
+    /// Runs `work` where the threads that it asks rayon for are this store's.
+    pub(crate) fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.kept.in_parallel(work)
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -67,23 +137,31 @@ impl Store {
     }
 
     pub fn attribution(&self) -> Result<&Attribution> {
-        Ok(&self.context()?.attribution)
+        Ok(&self.rows_context()?.attribution)
     }
 
-    /// The `seq` and the run of each run record that counts.
-    pub fn run_records(&self) -> Result<&[(u64, String)]> {
-        Ok(&self.context()?.run_records)
+    /// The runs as this ledger's own records have them, whatever others are read with it.
+    pub fn own_runs(&self) -> Result<&Runs> {
+        Ok(self.context()?.attribution.runs())
     }
 
-    /// Oldest first.
+    /// Oldest first. Of several ledgers, the first that has a policy speaks for all.
     pub fn policies(&self) -> Result<Vec<SealedPolicy>> {
-        let sealed = self.ledger.collect(Class::Permanent, PolicyVersion::TYPE)?;
-        Ok(sealed.into_iter().map(|(_, header, version)| SealedPolicy { applied: header.time(), version }).collect())
+        for member in self.members() {
+            let sealed = member.ledger.collect(Class::Permanent, PolicyVersion::TYPE)?;
+            if !sealed.is_empty() {
+                return Ok(sealed
+                    .into_iter()
+                    .map(|(_, header, version)| SealedPolicy { applied: header.time(), version })
+                    .collect());
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// The newest manifest, with the first `seq` that it knows nothing of.
     pub fn manifest(&self) -> Option<&(u64, Manifest)> {
-        self.manifest.as_ref()
+        self.manifest.as_deref()
     }
 
     /// The one that the newest replaced.
@@ -92,88 +170,46 @@ impl Store {
     }
 
     pub(crate) fn context(&self) -> Result<&Context> {
-        if let Some(context) = self.context.get() {
-            return Ok(context);
-        }
-        let context = self.context_before(u64::MAX)?;
-        Ok(self.context.get_or_init(|| context))
+        Ok(at_first_need(&self.context, || self.in_parallel(|| self.context_before(u64::MAX)).map(Arc::new))?)
+    }
+
+    /// What its rows are made with now.
+    pub(crate) fn rows_context(&self) -> Result<&Context> {
+        self.joint.as_deref().map_or_else(|| self.context(), Ok)
     }
 
     /// The context as it was before record `end`.
     pub(crate) fn context_before(&self, end: u64) -> Result<Context> {
-        let read = |block: &&StoredBlock| -> Result<(Vec<_>, Vec<_>)> {
-            let (mut runs, mut supersessions) = (Vec::new(), Vec::new());
-            for record in self.ledger.read(block)?.records() {
-                runs.extend(
-                    record.parse::<RunRecord>(RunRecord::TYPE)?.map(|run| (record.seq, Declaration::from(run))),
-                );
-                supersessions.extend(record.parse::<Supersession>(Supersession::TYPE)?.map(|it| (record.seq, it)));
-            }
-            runs.shrink_to_fit();
-            Ok((runs, supersessions))
-        };
-        let blocks: Vec<_> =
-            self.ledger.blocks_of(Class::Runs).filter(|block| block.header().seqs().start < end).collect();
-        let (mut runs, supersessions): (Vec<_>, Vec<_>) = blocks.par_iter().map(read).collect::<Result<_>>()?;
-        let supersessions = supersessions.concat();
-        let superseded = Ranges::from(supersessions.iter().flat_map(|(_, it)| it.seqs.clone()).collect::<Vec<_>>());
-        runs.iter_mut().for_each(|block| block.retain(|(seq, _)| !superseded.contains(*seq)));
-        let attribution = Attribution::new(runs.iter().flatten().map(|(_, record)| record));
-        let run_records = runs.into_iter().flatten().map(|(seq, record)| (seq, record.run_id)).collect();
-        Ok(Context { run_records, supersessions, superseded, attribution })
+        Context::before(&self.ledger, end)
+    }
+
+    pub(crate) fn casebook(&self) -> Result<&Casebook> {
+        at_first_need(&self.casebook, || {
+            let mut book = Casebook::default();
+            book.catch_up(&self.ledger).map(|()| book)
+        })
+    }
+
+    /// The policies, ready to decide requests.
+    pub(crate) fn history(&self) -> Result<&Arc<History>> {
+        at_first_need(&self.history, || Ok(History::new(self.policies()?.into_iter().map(|it| it.version)).into()))
+    }
+
+    pub(crate) fn tail(&self) -> &Mutex<Tail> {
+        &self.kept.tail
     }
 
     pub(crate) fn rows(&self, block: &StoredBlock, context: &Context) -> Result<RecordBatch> {
         rows::of_block(&self.ledger, block, &context.attribution, &context.superseded)
     }
+}
 
-    pub(crate) fn path_of(&self, file: &SnapshotFile) -> PathBuf {
-        self.ledger.dir().snapshots().join(&file.path)
-    }
-
-    /// The event blocks whose rows a file holds.
-    pub(crate) fn blocks_in(&self, file: &SnapshotFile) -> impl Iterator<Item = &StoredBlock> {
-        let blocks = self.ledger.blocks().get(file.first_block as usize..=file.last_block as usize).unwrap_or_default();
-        blocks.iter().filter(|block| block.header().class() == Some(Class::Events))
-    }
-
-    pub(crate) fn sources(&self, check: Check) -> Result<Sources<'_>> {
-        let (mut files, mut unusable) = (Vec::new(), Vec::new());
-        for file in self.fresh_files()? {
-            let path = self.path_of(file);
-            let is_whole = match check {
-                Check::Size => path.metadata().is_ok_and(|found| found.len() == file.bytes),
-                Check::Hash => {
-                    Hash::of_file(&path).is_ok_and(|(bytes, hash)| bytes == file.bytes && hash.to_string() == file.hash)
-                }
-            };
-            if is_whole { files.push(file) } else { unusable.push(file) }
+impl Kept {
+    fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.threads {
+            Some(threads) => threads.install(work),
+            None => work(),
         }
-        let covered: Ranges = files.iter().map(|file| file.first_block..file.last_block + 1).collect();
-        let tail =
-            self.ledger.blocks_of(Class::Events).filter(|block| !covered.contains(block.header().number())).collect();
-        Ok(Sources { files, tail, unusable })
-    }
-
-    /// The manifest's files that nothing since has made stale.
-    fn fresh_files(&self) -> Result<Vec<&SnapshotFile>> {
-        let Some((as_of, manifest)) = self.manifest.as_ref().filter(|(_, it)| it.rows_version == ROWS_VERSION) else {
-            return Ok(Vec::new());
-        };
-        let mut changed = self.ledger.removed_since(*as_of);
-        let newest_run_block = self.ledger.blocks_of(Class::Runs).next_back();
-        if changed.is_empty() && newest_run_block.is_none_or(|block| block.header().seqs().start < *as_of) {
-            return Ok(manifest.files.iter().collect());
-        }
-        let context = self.context()?;
-        for (_, supersession) in context.supersessions.iter().filter(|(seq, _)| seq >= as_of) {
-            changed.add_all(&supersession.seqs.clone().into());
-        }
-        let is_fresh = |file: &&SnapshotFile| {
-            !self.blocks_in(file).any(|block| changed.overlaps(&block.header().seqs()))
-                && context.attribution.hash_between(file.min_time, file.max_time) == file.attribution_hash
-        };
-        Ok(manifest.files.iter().filter(is_fresh).collect())
     }
 }
 

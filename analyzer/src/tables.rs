@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use jiff::Timestamp;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tollbook_schemas::policy::Target;
 use tollbook_schemas::time::{from_nanos, nanos};
-use tollbook_schemas::{Bind, RunAttributes};
+use tollbook_schemas::{Bind, Finding, RunAttributes};
 
+use crate::attribution::{Run, Runs, Unpacker};
 use crate::detect::Casebook;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -31,6 +31,9 @@ pub(crate) struct View {
     /// Whether it is small and dear enough to compute once and keep.
     #[serde(default)]
     pub materialize: bool,
+    /// As a rule's `history`, for this view.
+    #[serde(default)]
+    pub history: Vec<Vec<String>>,
     #[serde(default)]
     columns: BTreeMap<String, String>,
 }
@@ -62,12 +65,13 @@ struct Table {
 }
 
 const BATCH_ROWS: usize = 4096;
+pub(crate) const DECLARED_RUNS: &str = "declared_runs";
 
 use Type::{Evidence, Flag, Number, Numbers, Text, Texts, Time};
 
 const TABLES: &[Table] = &[
     Table {
-        name: "declared_runs",
+        name: DECLARED_RUNS,
         about: "The runs that run records describe.",
         columns: &[
             ("run_id", Text, "The run's id."),
@@ -181,15 +185,16 @@ pub(crate) fn base_schemas() -> Vec<(&'static str, SchemaRef)> {
 }
 
 pub(crate) fn build(name: &str, engine: &Engine) -> Result<(SchemaRef, Vec<RecordBatch>)> {
-    let table = TABLES
-        .iter()
-        .find(|table| table.name == name)
-        .ok_or_else(|| Error::Invalid(format!("there is no table {name}")))?;
+    let table = table(name)?;
     Ok((table.schema(), (table.rows)(engine, table.schema())?))
 }
 
-fn batches(schema: SchemaRef, rows: &[impl Serialize + Sync]) -> Result<Vec<RecordBatch>> {
-    rows.par_chunks(BATCH_ROWS).map(|rows| output::serialize(schema.clone(), rows)).collect()
+fn table(name: &str) -> Result<&'static Table> {
+    TABLES.iter().find(|table| table.name == name).ok_or_else(|| Error::Invalid(format!("there is no table {name}")))
+}
+
+fn batches(schema: SchemaRef, rows: &[impl Serialize]) -> Result<Vec<RecordBatch>> {
+    rows.chunks(BATCH_ROWS).map(|rows| output::serialize(schema.clone(), rows)).collect()
 }
 
 /// The name of each table with what it holds.
@@ -286,7 +291,13 @@ fn merged<const N: usize>(parts: [Value; N]) -> Value {
     )
 }
 
-fn declared_runs(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
+fn declared_runs(engine: &Engine, _: SchemaRef) -> Result<Vec<RecordBatch>> {
+    let (store, runs) = (engine.store(), engine.store().attribution()?.runs());
+    store.in_parallel(|| runs.batches(|chunk| rows_of_runs(runs, chunk)))
+}
+
+/// The rows of `declared_runs` for `some` of `all`.
+pub(crate) fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Run>) -> Result<RecordBatch> {
     /// Not a JSON value, of which there would be one for each run that the ledger has ever seen.
     #[derive(Serialize)]
     struct Row<'r> {
@@ -295,24 +306,23 @@ fn declared_runs(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>>
         ended: Option<Timestamp>,
         ip_until: Option<Timestamp>,
         #[serde(flatten)]
-        attributes: &'r RunAttributes,
+        bind: Option<Bind>,
         #[serde(flatten)]
-        bind: &'r Option<Bind>,
+        attributes: RunAttributes,
     }
-    let rows = engine.store().attribution()?.runs().iter().map(|(run_id, run)| Row {
-        run_id,
-        started: run.started,
-        ended: run.ended,
-        ip_until: [run.ended, run.address_lost].into_iter().flatten().min(),
-        attributes: &run.attributes,
-        bind: &run.attributes.bind,
-    });
-    batches(schema, &rows.collect::<Vec<_>>())
+    let mut unpacker = Unpacker::default();
+    let row = |run: &'r Run| {
+        let (mut attributes, ended) = (unpacker.unpack(&run.attributes), run.ended());
+        let ip_until = ended.into_iter().chain(all.address_lost(run)).min();
+        Row { run_id: run.id(), started: run.started(), ended, ip_until, bind: attributes.bind.take(), attributes }
+    };
+    let rows: Vec<Row> = some.into_iter().map(row).collect();
+    output::serialize(table(DECLARED_RUNS)?.schema(), &rows).map(output::compacted)
 }
 
 fn findings(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
     let (book, now) = (Casebook::read(engine.store())?, Timestamp::now());
-    let rows = book.findings().map(|finding| {
+    let row = |finding: &Finding| {
         let triage = book.triage(&finding.id);
         let own = json!({
             "status": book.status(finding, now),
@@ -321,8 +331,10 @@ fn findings(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
             "note": triage.and_then(|triage| triage.note.as_ref()),
         });
         merged([json!(finding), own])
-    });
-    batches(schema, &rows.collect::<Vec<_>>())
+    };
+    let batch =
+        |findings: &[&Finding]| output::serialize(schema.clone(), &Vec::from_iter(findings.iter().copied().map(row)));
+    book.batches(now, || book.findings().collect::<Vec<_>>().chunks(BATCH_ROWS).map(batch).collect())
 }
 
 fn policy_rules(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>> {

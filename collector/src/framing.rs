@@ -133,11 +133,16 @@ fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         .map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
-/// Joined files leave byte order marks in the middle. Copy-and-truncate rotation leaves zeros before a line.
+/// Copy-and-truncate rotation leaves zeros before a line.
+pub(crate) fn leading_zeros(text: &[u8]) -> usize {
+    text.iter().take_while(|byte| **byte == 0).count()
+}
+
+/// Joined files leave byte order marks in the middle.
 fn trim(line: &[u8]) -> &[u8] {
     if line.len() > MAX_LINE_BYTES + 1 && line[0] != 0 {
         return line;
     }
-    let line = &line[line.iter().take_while(|byte| **byte == 0).count()..];
+    let line = &line[leading_zeros(line)..];
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }

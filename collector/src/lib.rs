@@ -5,6 +5,7 @@ pub mod formats;
 mod framing;
 mod masking;
 pub mod otlp;
+pub mod packets;
 mod reading;
 pub mod sources;
 mod url;

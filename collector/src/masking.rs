@@ -4,24 +4,53 @@ use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
 
 use tollbook_schemas::{Event, Flag, Secret, SecretClass, Text, normalize_host};
-use tollbook_secrets::{Hit, Masked, Scanner};
+use tollbook_secrets::{Hit, Masked, SHORTEST_SCANNED, Scanner};
 
 const MAX_FIELD_BYTES: usize = 64 * 1024;
 const MAX_DETAIL_BYTES: usize = 512;
 const MAX_PARAMETER_BYTES: usize = 64;
 const MAX_LISTED_SECRETS: usize = 256;
+/// How a flow's `extra` starts when it has a second name for the host.
+const NAME_KEYS: [&str; 2] = ["{\"dns_name\":", "{\"server_name\":"];
+
+/// Longer texts seldom come again.
+const MAX_REMEMBERED_BYTES: usize = 256;
+
+/// Texts in which there was nothing to mask. Most of a line's addresses, names and agents are those of an earlier one.
+#[derive(Default)]
+pub(crate) struct Clean {
+    /// Host names are searched in more ways than other text, and so are kept apart.
+    texts: [foldhash::HashSet<Box<str>>; 2],
+}
 
 /// `unkept` is text that the source had and the event does not keep, such as headers and bodies, each with its place.
 pub fn mask_event(scanner: &Scanner, event: &mut Event<'_>, unkept: &[(&'static str, Cow<'_, str>)]) {
+    mask_next_event(scanner, event, unkept, &mut Clean::default());
+}
+
+/// As [`mask_event`], for one of many under the same scanner.
+pub(crate) fn mask_next_event(
+    scanner: &Scanner,
+    event: &mut Event<'_>,
+    unkept: &[(&'static str, Cow<'_, str>)],
+    clean: &mut Clean,
+) {
     let named = event.host.as_deref().or_else(|| only_host_in(event.command.as_deref()?));
     let destination = named.map(|host| normalize_host(host).into_owned());
     let destination = destination.as_deref();
     let (mut secrets, mut truncated) = (std::mem::take(&mut event.secrets), false);
 
     for (name, field) in event.texts_mut() {
-        let Some(text) = field.as_deref() else { continue };
-        let mut hits =
-            if name == "host" { scanner.scan_host(text, destination) } else { scanner.scan(text, destination) };
+        let is_searched = |text: &&str| text.len() >= SHORTEST_SCANNED || name == "userinfo";
+        let Some(text) = field.as_deref().filter(is_searched) else { continue };
+        // A secret can be spread over a name's labels.
+        let is_name = name == "host" || (name == "extra" && NAME_KEYS.iter().any(|key| text.starts_with(key)));
+        let may_recur = text.len() <= MAX_REMEMBERED_BYTES && !matches!(name, "userinfo" | "path" | "query");
+        let clean = &mut clean.texts[usize::from(is_name)];
+        if may_recur && clean.contains(text) {
+            continue;
+        }
+        let mut hits = if is_name { scanner.scan_host(text, destination) } else { scanner.scan(text, destination) };
         if name == "userinfo" && hits.is_empty() {
             hits.extend(own_password(scanner, text));
         }
@@ -33,6 +62,8 @@ pub fn mask_event(scanner: &Scanner, event: &mut Event<'_>, unkept: &[(&'static 
         if masked.truncated || matches!(masked.text, Cow::Owned(_)) {
             truncated |= masked.truncated;
             *field = Some(Cow::Owned(masked.text.into_owned()));
+        } else if may_recur {
+            clean.insert(text.into());
         }
     }
     for (place, text) in unkept {
@@ -62,8 +93,8 @@ fn normalize(event: &mut Event<'_>) {
         if normal != *host {
             *host = Cow::Owned(normal.into_owned());
         }
-        let could_be_address = host.ends_with(|c: char| c.is_ascii_digit()) || host.contains(':');
-        if event.dst_ip.is_none() && could_be_address && host.parse::<IpAddr>().is_ok() {
+        let could_be_address = || host.ends_with(|c: char| c.is_ascii_digit()) || host.contains(':');
+        if event.dst_ip.is_none() && could_be_address() && host.parse::<IpAddr>().is_ok() {
             event.dst_ip = Some(host.clone());
         }
     }
@@ -73,8 +104,10 @@ fn normalize(event: &mut Event<'_>) {
 
 /// IPv6 in its shortest form, and IPv4 that a dual-stack socket wrapped as IPv4 again.
 pub(crate) fn normalize_address(field: &mut Text<'_>) {
-    if let Some(address) =
-        field.as_deref().filter(|text| text.contains(':')).and_then(|text| text.parse::<Ipv6Addr>().ok())
+    if let Some(address) = field
+        .as_deref()
+        .filter(|text| text.bytes().any(|byte| byte == b':'))
+        .and_then(|text| text.parse::<Ipv6Addr>().ok())
     {
         *field = Some(address.to_canonical().to_string().into());
     }

@@ -11,7 +11,7 @@ use crate::formats::{Format, Parsed, is_chatter, parse_line, without_columns};
 pub use crate::framing::MAX_LINE_BYTES;
 pub(crate) use crate::framing::lines;
 use crate::framing::{Record, records};
-use crate::masking::{mask_event, mask_text, normalize_address};
+use crate::masking::{Clean, mask_next_event, mask_text, normalize_address};
 
 /// Why a run record from a source that is not trusted is kept as unparsed.
 pub const UNTRUSTED_RUN: &str = "this source is not trusted to declare runs";
@@ -78,7 +78,7 @@ impl Reader {
         text: &[u8],
         mut emit: impl FnMut(u64, Item) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut last_time = self.first_time.unwrap_or_else(Timestamp::now);
+        let (mut last_time, mut clean) = (self.first_time.unwrap_or_else(Timestamp::now), Clean::default());
         for record in records(text) {
             let index = record.index;
             let declares_run = |parsed: &[Parsed]| parsed.iter().any(|item| matches!(item, Parsed::Run(_)));
@@ -98,7 +98,7 @@ impl Reader {
                     Parsed::Event { event, unkept } => {
                         // Its own, unless it has none.
                         event.time = last_time;
-                        mask_event(scanner, event, unkept);
+                        mask_next_event(scanner, event, unkept, &mut clean);
                         self.label(event);
                         emit(index, Item::Event(event))?;
                     }
@@ -134,7 +134,7 @@ fn parse<'a>(format: &dyn Format, record: &'a Record) -> Result<Vec<Parsed<'a>>,
     if let Some(flaw) = record.flaw {
         return Err(flaw.into());
     }
-    let mut parsed = Vec::new();
+    let mut parsed = Vec::with_capacity(1);
     match parse_line(format, &record.text, &mut parsed) {
         Err(_) if is_chatter(format, &record.text) => Ok(vec![Parsed::Skipped("messages that are not about traffic")]),
         outcome => outcome.map(|()| parsed),

@@ -7,7 +7,7 @@ use tollbook_schemas::Event;
 /// Fills `protocol`, `userinfo`, `host`, `dst_port`, `path` and `query`, as far as `url` gives them.
 pub(crate) fn set_url<'a>(event: &mut Event<'a>, url: &'a str) {
     let is_scheme = |scheme: &str| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
-    let (scheme, rest) = match url.split_once(':').and_then(|(scheme, rest)| Some((scheme, rest.strip_prefix("//")?))) {
+    let (scheme, rest) = match cut_at(url, b':').and_then(|(scheme, rest)| Some((scheme, rest.strip_prefix("//")?))) {
         Some((scheme, rest)) if is_scheme(scheme) => (Some(scheme), rest),
         _ => (None, url),
     };
@@ -18,7 +18,7 @@ pub(crate) fn set_url<'a>(event: &mut Event<'a>, url: &'a str) {
     let is_cut_password = |(_, port): (&str, &str)| {
         !authority.contains(['@', ']', '%']) && !port.bytes().all(|byte| byte.is_ascii_digit())
     };
-    if let Some(at) = authority.split_once(':').filter(|parts| is_cut_password(*parts)).and_then(|_| rest.find('@')) {
+    if let Some(at) = cut_at(authority, b':').filter(|parts| is_cut_password(*parts)).and_then(|_| rest.find('@')) {
         (authority, target) = rest.split_at(end_from(at));
     }
     set_authority(event, authority);
@@ -28,7 +28,7 @@ pub(crate) fn set_url<'a>(event: &mut Event<'a>, url: &'a str) {
             .into_iter()
             .find(|(name, _)| is(name));
         // A port that is out of range is unknown, not the usual one.
-        let names_port = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u64>().is_ok());
+        let names_port = cut_at_last(authority, b':').is_some_and(|(_, port)| port.parse::<u64>().is_ok());
         event.dst_port = event.dst_port.or(known.filter(|_| !names_port).map(|(_, port)| port));
         event.protocol = Some(known.map_or(scheme, |(name, _)| name).into());
     }
@@ -72,14 +72,14 @@ pub(crate) fn with_owned_parts<'t>(event: &mut Event<'_>, fill: impl FnOnce(&mut
 
 /// Fills `path` and `query` from what follows the host.
 pub(crate) fn set_target<'a>(event: &mut Event<'a>, target: &'a str) {
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let (path, query) = cut_at(target, b'?').unwrap_or((target, ""));
     event.path = Some(if path.is_empty() { "/" } else { path }.into());
     event.query = Some(query.into());
 }
 
 /// Fills `userinfo`, `host` and `dst_port`.
 pub(crate) fn set_authority<'a>(event: &mut Event<'a>, authority: &'a str) {
-    let (userinfo, address) = authority.rsplit_once('@').map_or((None, authority), |(user, rest)| (Some(user), rest));
+    let (userinfo, address) = cut_at_last(authority, b'@').map_or((None, authority), |(user, rest)| (Some(user), rest));
     let (host, port) = split_port(address);
     event.userinfo = userinfo.map(Cow::Borrowed).or(event.userinfo.take());
     event.host = Some(host).filter(|host| !host.is_empty()).map(Cow::Borrowed);
@@ -92,7 +92,7 @@ pub(crate) fn split_port(address: &str) -> (&str, Option<u16>) {
         .into_iter()
         .find_map(|(open, close)| address.strip_prefix(open)?.split_once(close));
     let port_of = |text: &str| text.parse().ok().filter(|_| !text.starts_with('+'));
-    match (bracketed, address.split_once(':')) {
+    match (bracketed, cut_at(address, b':')) {
         (Some((host, "")), _) => (host, None),
         (Some((host, rest)), _) => {
             rest.strip_prefix(':').and_then(port_of).map_or((address, None), |port| (host, Some(port)))
@@ -101,6 +101,15 @@ pub(crate) fn split_port(address: &str) -> (&str, Option<u16>) {
         (None, Some(_)) => (address, None),
         (None, None) => (address, None),
     }
+}
+
+/// As `split_once`, which takes several times as long to start.
+fn cut_at(text: &str, ascii: u8) -> Option<(&str, &str)> {
+    memchr::memchr(ascii, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]))
+}
+
+fn cut_at_last(text: &str, ascii: u8) -> Option<(&str, &str)> {
+    memchr::memrchr(ascii, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 fn is_tunnel(event: &Event) -> bool {

@@ -1,11 +1,13 @@
 //! The records that the ledger itself writes and reads.
 
 use std::collections::BTreeMap;
+use std::path::{Component, Path};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::segment::Frame;
 use crate::{Body, Hash, Header, KeyHistory, Note, Ranges, SignedCheckpoint, VerifierKey};
 
 pub(crate) const GENESIS: &str = "genesis";
@@ -16,7 +18,7 @@ pub(crate) const STATE: &str = "state";
 pub(crate) const MARK: &str = "mark";
 pub(crate) const RECOVERY: &str = "recovery";
 /// The type of a snapshot's manifest, of which the ledger reads only the list of [`SealedFile`]s.
-pub const MANIFEST: &str = "manifest";
+pub(crate) const MANIFEST: &str = "manifest";
 
 /// Record 0.
 #[derive(Serialize, Deserialize)]
@@ -94,7 +96,7 @@ pub struct Recovery {
 }
 
 /// A file under `snapshots/`, as a manifest describes it.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct SealedFile {
     pub path: String,
     pub bytes: u64,
@@ -120,7 +122,7 @@ pub enum Removes {
 }
 
 /// What the permanent blocks have said so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Permanent {
     pub keys: Option<KeyHistory>,
     pub continues: Option<Predecessor>,
@@ -171,6 +173,21 @@ impl Permanent {
     pub(crate) fn orders_body(&self, block: u64, hash: &Hash) -> bool {
         self.new_bodies.get(&block).is_some_and(|hashes| hashes.contains(hash))
     }
+}
+
+/// The files that a manifest's block lists.
+pub(crate) fn sealed_files(frame: &Frame, body: &Body) -> Result<Vec<SealedFile>> {
+    #[derive(Deserialize)]
+    struct FileList {
+        files: Vec<SealedFile>,
+    }
+    let list = body.records().last().map(|record| record.parse::<FileList>(MANIFEST)).transpose()?.flatten();
+    let files = list.map_or(Vec::new(), |list| list.files);
+    // Whoever holds the key writes the manifest, and must not be able to point a reviewer's program at other files.
+    if !files.iter().all(|file| Path::new(&file.path).components().all(|part| matches!(part, Component::Normal(_)))) {
+        return Err(frame.damaged("it names a file outside the snapshots folder"));
+    }
+    Ok(files)
 }
 
 pub(crate) fn apply_marks(marks: &mut Marks, body: &Body) -> Result<()> {

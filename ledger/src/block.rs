@@ -1,6 +1,5 @@
 //! A block's body: records as lines of text, salted, under a BLAKE3 Merkle root.
 
-use std::io::Read;
 use std::ops::Range;
 
 use data_encoding::BASE64;
@@ -130,17 +129,16 @@ impl Body {
         if header.codec != CODEC_ZSTD {
             return Err(format!("its codec, {}, is unknown", header.codec));
         }
-        let mut text = Vec::new();
-        let limit = u64::from(MAX_BODY_BYTES);
-        zstd::stream::read::Decoder::with_buffer(stored)
-            .and_then(|mut decoder| {
-                decoder.window_log_max(MAX_BODY_BYTES.ilog2())?;
-                decoder.take(limit + 1).read_to_end(&mut text)
-            })
-            .map_err(|cause| format!("it does not decompress: {cause}"))?;
-        if text.len() as u64 > limit {
+        // In one step, straight into its place. A frame that does not say its size gets all the room that any may have.
+        let declared = zstd::zstd_safe::get_frame_content_size(stored).ok().flatten();
+        let room = declared.unwrap_or(MAX_BODY_BYTES.into());
+        if room > MAX_BODY_BYTES.into() {
             return Err("it decompresses to over 32 MiB".into());
         }
+        let text = zstd::bulk::decompress(stored, room as usize).map_err(|cause| match declared {
+            Some(_) => format!("it does not decompress: {cause}"),
+            None => format!("it is broken, or decompresses to over 32 MiB: {cause}"),
+        })?;
         Self::parse(text, header.first_seq, header.count as usize, rewritten)
     }
 

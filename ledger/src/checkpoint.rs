@@ -43,7 +43,10 @@ impl Checkpoint {
 impl SignedCheckpoint {
     /// Reads a file that Tollbook wrote, where every byte counts.
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = durable::read_bounded(path, MAX_NOTE_BYTES)?;
+        Self::from_stored(durable::read_bounded(path, MAX_NOTE_BYTES)?)
+    }
+
+    pub(crate) fn from_stored(bytes: Vec<u8>) -> Result<Self> {
         let text = String::from_utf8(bytes).map_err(|_| Error::Invalid("not a checkpoint: it is not UTF-8".into()))?;
         text.parse()
     }

@@ -37,13 +37,13 @@ pub fn write_new(path: &Path, access: Access, fill: impl FnOnce(&mut File) -> io
     file.sync_all().while_trying("sync", path)
 }
 
-/// Replaces a file in one step, by way of [`draft_of`] it.
+/// Replaces a file in one step, by way of a draft beside it.
 pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<()> {
     replace_via(&draft_of(path), path, access, |file| file.write_all(bytes))
 }
 
 /// Replaces a file in one step, by way of `draft` on the same file system.
-pub fn replace_via(
+pub(crate) fn replace_via(
     draft: &Path,
     path: &Path,
     access: Access,
@@ -54,7 +54,7 @@ pub fn replace_via(
 }
 
 /// Where [`replace`] writes first.
-pub fn draft_of(path: &Path) -> PathBuf {
+pub(crate) fn draft_of(path: &Path) -> PathBuf {
     path.with_added_extension("new")
 }
 
@@ -105,7 +105,7 @@ pub fn list(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Opening a FIFO that was put in a file's place would wait for ever.
-pub(crate) fn open_regular(path: &Path) -> Result<File> {
+pub fn open_regular(path: &Path) -> Result<File> {
     let found = fs::metadata(path).while_trying("read", path)?;
     if found.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
         .while_trying("read", path)

@@ -35,6 +35,15 @@ pub enum Error {
     )]
     WouldFork { size: u64, seen: u64, holder: String },
 
+    #[error(
+        "this ledger was restored from an archive, and the machine that was lost may have signed more of it. Writing could sign \
+         a second history. Go on in a new folder with `tollbook init --origin NEW-NAME --continues {}`", .0.display()
+    )]
+    Restored(PathBuf),
+
+    #[error("cannot read {}: {cause}", address.display())]
+    Unreachable { address: PathBuf, cause: String },
+
     #[error("this ledger holds blocks in format {0}, which needs a newer Tollbook")]
     NewerFormat(u16),
 

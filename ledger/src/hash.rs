@@ -28,7 +28,7 @@ impl Hash {
         Self::of_reader(file).while_trying("read", path)
     }
 
-    pub(crate) fn of_reader(reader: impl Read) -> std::io::Result<(u64, Self)> {
+    pub fn of_reader(reader: impl Read) -> std::io::Result<(u64, Self)> {
         let mut hasher = blake3::Hasher::new();
         hasher.update_reader(reader)?;
         Ok((hasher.count(), hasher.finalize().into()))

@@ -7,7 +7,7 @@ use data_encoding::HEXLOWER;
 
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
-use crate::{DataDir, SignedCheckpoint, SigningKey, VerifierKey};
+use crate::{DataDir, Ledger, SignedCheckpoint, SigningKey, VerifierKey};
 
 /// One keys folder can serve several ledgers.
 #[derive(Clone, Debug)]
@@ -26,6 +26,12 @@ impl KeysDir {
 
     pub fn root(&self) -> &Path {
         &self.0
+    }
+
+    /// The last checkpoint of `ledger` that was signed with this folder's keys, as far as this copy of it knows.
+    pub fn last_signed(&self, ledger: &Ledger) -> Result<Option<SignedCheckpoint>> {
+        let Some(first) = ledger.blocks().first() else { return Ok(None) };
+        Ok(self.open_for(&first.header().ledger_id)?.signed_checkpoints()?.pop())
     }
 
     pub(crate) fn check_apart_from(&self, data: &DataDir) -> Result<()> {

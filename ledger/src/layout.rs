@@ -1,27 +1,56 @@
 //! Where things are in a data folder.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::error::IoContext;
+use crate::storage::{Remote, Span};
 
 const SEGMENT_SUFFIX: &str = ".segment";
 const SEGMENT_DIGITS: usize = 20;
+const SPOOL_NAME: &str = "spool";
 pub(crate) const CHECKPOINT_NAME: &str = "checkpoint";
 
 #[derive(Clone, Debug)]
 pub struct DataDir {
     root: PathBuf,
     ledger: PathBuf,
+    remote: Option<Arc<dyn Remote>>,
 }
 
 impl DataDir {
     pub fn new(root: impl Into<PathBuf>) -> Self {
         let root = root.into();
-        Self { ledger: root.join("ledger"), root }
+        Self { ledger: root.join("ledger"), root, remote: None }
+    }
+
+    /// One that is kept elsewhere, and can only be read. `address` is what messages call it.
+    pub fn of_remote(address: &str, remote: Arc<dyn Remote>) -> Self {
+        Self { remote: Some(remote), ..Self::new(address) }
+    }
+
+    /// A collector's folder, which has a [`crate::spool`] where others have a ledger.
+    pub fn of_spool(root: &Path) -> Self {
+        Self { ledger: root.join(SPOOL_NAME), ..Self::new(root) }
+    }
+
+    pub fn is_spool(&self) -> bool {
+        self.ledger == self.root.join(SPOOL_NAME)
+    }
+
+    pub fn remote(&self) -> Option<&Arc<dyn Remote>> {
+        self.remote.as_ref()
     }
 
     /// As [`Self::new`], but a reviewer may also have been handed the `ledger` folder alone.
     pub fn of_copy(path: &Path) -> Self {
         let is_ledger = !path.join("ledger").exists() && path.join(segment_name(0)).exists();
-        if is_ledger { Self { root: path.to_owned(), ledger: path.to_owned() } } else { Self::new(path) }
+        if is_ledger { Self { ledger: path.to_owned(), ..Self::new(path) } } else { Self::new(path) }
+    }
+
+    /// Whether it was restored for reading, or is a bare `ledger` folder.
+    pub fn is_only_a_copy(&self) -> bool {
+        self.ledger == self.root || self.restored().exists()
     }
 
     pub fn root(&self) -> &Path {
@@ -58,9 +87,25 @@ impl DataDir {
         self.root.join("scratch")
     }
 
+    /// What only saves time. It can quote records, so a removal empties it.
+    pub fn cache(&self) -> PathBuf {
+        self.root.join("cache")
+    }
+
     /// The newest checkpoint as it stands, with nothing checked.
     pub fn read_checkpoint(&self) -> crate::Result<crate::SignedCheckpoint> {
-        crate::SignedCheckpoint::read(&self.checkpoint())
+        self.read_checkpoint_at(&self.checkpoint())
+    }
+
+    pub(crate) fn read_checkpoint_at(&self, path: &Path) -> crate::Result<crate::SignedCheckpoint> {
+        let file = self.open(path)?;
+        let bytes = crate::durable::read_all(Span::new(&file, 0..u64::MAX), crate::note::MAX_NOTE_BYTES);
+        crate::SignedCheckpoint::from_stored(bytes.while_trying("read", path)?)
+    }
+
+    /// While this file is there, the folder is a copy from an archive, and no writer signs on from it.
+    pub fn restored(&self) -> PathBuf {
+        self.root.join("restored")
     }
 
     pub(crate) fn lock(&self) -> PathBuf {

@@ -62,7 +62,7 @@ impl<J: Join> Frontier<J> {
         self.size
     }
 
-    pub fn peaks(&self) -> &[Hash] {
+    pub(crate) fn peaks(&self) -> &[Hash] {
         &self.peaks
     }
 
@@ -73,6 +73,7 @@ impl<J: Join> Frontier<J> {
 }
 
 /// A tree that keeps every complete subtree's hash, and so can prove things about any of its earlier sizes.
+#[derive(Clone)]
 pub struct Tree<J> {
     levels: Vec<Vec<Hash>>,
     join: PhantomData<J>,
@@ -86,6 +87,19 @@ impl<J: Join> Tree<J> {
         Self { levels: std::iter::successors(Some(leaves), above).collect(), join: PhantomData }
     }
 
+    pub(crate) fn push(&mut self, leaf: Hash) {
+        self.levels[0].push(leaf);
+        let mut level = 0;
+        while let [.., left, right] = &self.levels[level][..]
+            && self.levels[level].len().is_multiple_of(2)
+        {
+            let joined = J::join(left, right);
+            level += 1;
+            self.levels.resize(self.levels.len().max(level + 1), Vec::new());
+            self.levels[level].push(joined);
+        }
+    }
+
     pub fn size(&self) -> u64 {
         self.levels[0].len() as u64
     }
@@ -96,7 +110,7 @@ impl<J: Join> Tree<J> {
     }
 
     /// The audit path of section 2.1.1 for leaf `index` in the tree of `size` leaves.
-    pub fn prove_inclusion(&self, index: u64, size: u64) -> Option<Vec<Hash>> {
+    pub(crate) fn prove_inclusion(&self, index: u64, size: u64) -> Option<Vec<Hash>> {
         if index >= size || size > self.size() {
             return None;
         }
@@ -231,6 +245,13 @@ mod tests {
             frontier.push(leaf(index));
             assert_eq!(frontier.root(), tree.root_at(index + 1));
         }
+    }
+
+    #[test]
+    fn a_tree_that_grew_leaf_by_leaf_is_the_tree_of_those_leaves() {
+        let mut grown = Tree::<Rfc6962>::new(Vec::new());
+        (0..SIZE).for_each(|index| grown.push(leaf(index)));
+        assert_eq!(grown.levels, tree().levels);
     }
 
     #[test]

@@ -121,6 +121,11 @@ impl Note {
         Self { text, signatures: Vec::new() }
     }
 
+    /// `text` ends in a newline, and has no other control character.
+    pub fn signed(text: String, key: &SigningKey) -> Self {
+        Self::unsigned(text).sign(key)
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

@@ -1,13 +1,15 @@
 //! Reading a ledger that is expected to be sound. The first flaw is an error; [`crate::verify`] finds them all.
 
-use crate::acts::{self, Marks, Order, Permanent, Predecessor, Removes};
+use crate::acts::{self, Marks, Order, Permanent, Predecessor, Removes, SealedFile};
 use crate::error::{Error, Result};
 use crate::header::{FORMAT_VERSION, tree_leaf};
 use crate::merkle::{Rfc6962, Tree};
 use crate::segment::{Form, Frame, Listing, Segment};
+use crate::storage::Source;
 use crate::{Body, Class, DataDir, Hash, Header, KeyHistory, Ranges, SignedCheckpoint};
 
 /// A ledger as of one checkpoint, whose signature and headers have been checked. A body is checked when it is read.
+#[derive(Clone)]
 pub struct Ledger {
     dir: DataDir,
     checkpoint: SignedCheckpoint,
@@ -17,10 +19,11 @@ pub struct Ledger {
     permanent: Permanent,
 }
 
+#[derive(Clone)]
 pub struct StoredBlock {
     pub(crate) frame: Frame,
     pub(crate) segment: u64,
-    inode: u64,
+    pub(crate) inode: u64,
 }
 
 impl StoredBlock {
@@ -34,7 +37,8 @@ impl Ledger {
         loop {
             let listing = Listing::of(dir)?;
             let checkpoint = Listing::require_checkpoint(listing.checkpoint)?;
-            let ledger = Self::load(dir, checkpoint, &listing.segments)?;
+            let (tree, permanent) = (Tree::new(Vec::new()), Permanent::default());
+            let ledger = Self::extend(dir.clone(), checkpoint, &listing.segments, Vec::new(), tree, permanent)?;
             let Some(unordered) = ledger.blocks.iter().find(|block| !ledger.form_is_ordered(&block.frame)) else {
                 return Ok(ledger);
             };
@@ -45,11 +49,63 @@ impl Ledger {
         }
     }
 
-    fn load(dir: &DataDir, checkpoint: SignedCheckpoint, segments: &[u64]) -> Result<Self> {
-        let mut blocks: Vec<StoredBlock> = Vec::new();
-        let mut permanent = Permanent::default();
-        for first_block in segments.iter().take_while(|first| **first < checkpoint.size) {
-            let (segment, mut offset) = (Segment::open(dir, *first_block)?, 0);
+    /// As it was at an earlier checkpoint. It is an error if records have since been removed.
+    pub fn open_at(dir: &DataDir, checkpoint: SignedCheckpoint) -> Result<Self> {
+        let (segments, tree) = (Listing::of(dir)?.segments, Tree::new(Vec::new()));
+        let ledger = Self::extend(dir.clone(), checkpoint, &segments, Vec::new(), tree, Permanent::default())?;
+        if ledger.blocks.iter().all(|block| ledger.form_is_ordered(&block.frame)) {
+            Ok(ledger)
+        } else {
+            Err(Error::Changed)
+        }
+    }
+
+    /// Takes in the blocks that have been committed since, and reads no others. `None` if that is not all that has
+    /// happened, as after a removal: the ledger must then be opened again, and all that was read from it forgotten.
+    pub fn caught_up(mut self) -> Option<Self> {
+        let listing = Listing::of(&self.dir).ok()?;
+        let (checkpoint, known, orders) = (listing.checkpoint.ok()?, self.blocks.len(), self.orders().len());
+        if checkpoint.size < self.checkpoint.size || !self.is_in_place() {
+            return None;
+        }
+        self.permanent.keys = Some(self.keys);
+        let ledger =
+            Self::extend(self.dir, checkpoint, &listing.segments, self.blocks, self.tree, self.permanent).ok()?;
+        let is_whole = ledger.blocks[known..].iter().all(|block| block.frame.form == Form::Original);
+        (is_whole && ledger.orders().len() == orders).then_some(ledger)
+    }
+
+    /// Whether the folder still holds this and no more.
+    pub fn is_current(&self) -> bool {
+        self.dir.read_checkpoint().is_ok_and(|newest| newest == self.checkpoint) && self.is_in_place()
+    }
+
+    /// A removal replaces segments some time after its order is committed.
+    fn is_in_place(&self) -> bool {
+        let mut rest = &self.blocks[..];
+        while let Some(first) = rest.first() {
+            if !Segment::open(&self.dir, first.segment).is_ok_and(|found| found.inode == first.inode) {
+                return false;
+            }
+            rest = &rest[rest.partition_point(|block| block.segment == first.segment)..];
+        }
+        true
+    }
+
+    /// Reads on from `blocks` up to the checkpoint. `tree` and `permanent` are what those blocks made.
+    fn extend(
+        dir: DataDir,
+        checkpoint: SignedCheckpoint,
+        segments: &[u64],
+        mut blocks: Vec<StoredBlock>,
+        mut tree: Tree<Rfc6962>,
+        mut permanent: Permanent,
+    ) -> Result<Self> {
+        let known = blocks.len();
+        let (open_segment, end) = blocks.last().map_or((0, 0), |last| (last.segment, last.frame.end()));
+        for first_block in segments.iter().filter(|first| (open_segment..checkpoint.size).contains(first)) {
+            let segment = Segment::open_from(&dir, *first_block, Source::Index)?;
+            let mut offset = if *first_block == open_segment { end } else { 0 };
             while (blocks.len() as u64) < checkpoint.size
                 && let Some(frame) = segment.frame_at(offset)?
                 && frame.header.number == blocks.len() as u64
@@ -61,22 +117,22 @@ impl Ledger {
                     permanent.read(&frame.header, &segment.body(&frame)?).map_err(|cause| frame.damaged(cause))?;
                 }
                 offset = frame.end();
+                tree.push(tree_leaf(&frame.header_hash));
                 blocks.push(StoredBlock { frame, segment: *first_block, inode: segment.inode });
             }
         }
         if (blocks.len() as u64) < checkpoint.size {
             return Err(Error::Damaged(format!("block {} of the ledger is missing or damaged", blocks.len())));
         }
-        let tree = Tree::new(blocks.iter().map(|block| tree_leaf(&block.frame.header_hash)).collect());
         if tree.root_at(checkpoint.size) != Some(checkpoint.root) {
             return Err(Error::Damaged("the ledger's blocks are not those that its checkpoint signs".into()));
         }
-        if let Some(newer) = blocks.iter().find(|block| block.header().version != FORMAT_VERSION) {
+        if let Some(newer) = blocks[known..].iter().find(|block| block.header().version != FORMAT_VERSION) {
             return Err(Error::NewerFormat(newer.header().version));
         }
         let keys = permanent.keys.take().ok_or_else(|| Error::Damaged("the ledger has no genesis record".into()))?;
         keys.check(&checkpoint).map_err(|cause| Error::Damaged(format!("the ledger's checkpoint {cause}")))?;
-        Ok(Self { dir: dir.clone(), checkpoint, keys, blocks, tree, permanent })
+        Ok(Self { dir, checkpoint, keys, blocks, tree, permanent })
     }
 
     pub fn dir(&self) -> &DataDir {
@@ -135,7 +191,13 @@ impl Ledger {
 
     /// The blocks of one class that have not been pruned.
     pub fn blocks_of(&self, class: Class) -> impl DoubleEndedIterator<Item = &StoredBlock> {
-        self.blocks.iter().filter(move |block| block.header().class() == Some(class) && !self.is_pruned(block))
+        self.blocks_since(0, class)
+    }
+
+    /// As [`Self::blocks_of`], from the block that holds record `seq` on.
+    pub fn blocks_since(&self, seq: u64, class: Class) -> impl DoubleEndedIterator<Item = &StoredBlock> {
+        let later = &self.blocks[self.blocks.partition_point(|block| block.header().seqs().end <= seq)..];
+        later.iter().filter(move |block| block.header().class() == Some(class) && !self.is_pruned(block))
     }
 
     /// The block that holds record `seq`.
@@ -175,6 +237,12 @@ impl Ledger {
         Ok(found)
     }
 
+    /// The files of the newest manifest.
+    pub fn snapshot_files(&self) -> Result<Vec<SealedFile>> {
+        let newest = self.blocks.iter().rfind(|block| block.header().class() == Some(Class::Manifest));
+        newest.map_or(Ok(Vec::new()), |block| acts::sealed_files(&block.frame, &self.read(block)?))
+    }
+
     /// The marks as the writer would find them.
     pub fn marks(&self) -> Result<Marks> {
         let newest_segment = self.blocks.last().map_or(0, |last| last.segment);
@@ -202,7 +270,7 @@ impl Ledger {
     }
 
     pub(crate) fn body(&self, block: &StoredBlock) -> Result<Body> {
-        let (segment, frame) = (Segment::open(&self.dir, block.segment)?, &block.frame);
+        let (segment, frame) = (Segment::open_from(&self.dir, block.segment, Source::Index)?, &block.frame);
         if segment.inode != block.inode {
             return Err(Error::Changed);
         }

@@ -1,15 +1,14 @@
 //! Segment files: blocks end to end, each in a frame.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use crate::block::MAX_BODY_BYTES;
 use crate::error::{Error, IoContext, Result};
 use crate::header::{MAGIC, take};
 use crate::layout::{CHECKPOINT_NAME, segment_first_block};
-use crate::{Body, DataDir, Hash, Header, SignedCheckpoint, durable};
+use crate::storage::{OpenFile, Source, Span};
+use crate::{Body, DataDir, Hash, Header, SignedCheckpoint};
 
 /// The header, its hash, the body's form and the body's stored length.
 pub(crate) const FRAME_PREFIX_LEN: usize = Header::LEN + 32 + 1 + 4;
@@ -38,7 +37,7 @@ pub(crate) struct Segment {
     pub len: u64,
     /// Changes when a removal replaces the file.
     pub inode: u64,
-    file: File,
+    file: OpenFile,
 }
 
 /// What a ledger folder held at one instant.
@@ -104,10 +103,13 @@ impl Frame {
 
 impl Segment {
     pub(crate) fn open(dir: &DataDir, first_block: u64) -> Result<Self> {
+        Self::open_from(dir, first_block, Source::File)
+    }
+
+    pub(crate) fn open_from(dir: &DataDir, first_block: u64, source: Source) -> Result<Self> {
         let path = dir.segment(first_block);
-        let file = durable::open_regular(&path)?;
-        let found = file.metadata().while_trying("read", &path)?;
-        Ok(Self { first_block, path, len: found.len(), inode: found.ino(), file })
+        let file = dir.open_from(&path, source)?;
+        Ok(Self { first_block, path, len: file.size(), inode: file.inode, file })
     }
 
     /// The frame that starts at `offset`, if a whole and self-consistent one does.
@@ -128,13 +130,14 @@ impl Segment {
         if let Some(frame) = self.frame_at(offset)? {
             return Ok(Some(frame));
         }
-        let mut window = vec![0; 64 * 1024];
         loop {
-            let read = self.file.read_at(&mut window, offset).while_trying("read", &self.path)?;
+            let mut window = Vec::new();
+            let read =
+                self.span(offset, offset + 64 * 1024).read_to_end(&mut window).while_trying("read", &self.path)?;
             if read < FRAME_PREFIX_LEN {
                 return Ok(None);
             }
-            for at in memchr::memmem::find_iter(&window[..read], &MAGIC) {
+            for at in memchr::memmem::find_iter(&window, &MAGIC) {
                 if let Some(frame) = self.frame_at(offset + at as u64)? {
                     return Ok(Some(frame));
                 }
@@ -154,23 +157,21 @@ impl Segment {
     }
 
     /// The bytes from `start` to `end`, as a stream.
-    pub(crate) fn span(&self, start: u64, end: u64) -> io::Result<impl Read> {
-        let mut file = &self.file;
-        file.seek(SeekFrom::Start(start))?;
-        Ok(file.take(end - start))
+    pub(crate) fn span(&self, start: u64, end: u64) -> impl Read {
+        Span::new(&self.file, start..end)
     }
 }
 
 impl Listing {
     pub(crate) fn of(dir: &DataDir) -> Result<Self> {
-        if !dir.ledger().try_exists().while_trying("read", &dir.ledger())? {
+        if !dir.has(&dir.ledger())? {
             return Err(Error::NoLedger(dir.root().to_owned()));
         }
         // A writer may commit and start a segment between the two looks. A checkpoint that is the same before and
         // after the listing belongs with it.
         let mut before = dir.read_checkpoint();
         loop {
-            let paths = durable::list(&dir.ledger())?;
+            let paths = dir.list(&dir.ledger())?;
             let checkpoint = dir.read_checkpoint();
             if checkpoint.as_ref().ok() != before.as_ref().ok() {
                 before = checkpoint;

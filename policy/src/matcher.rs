@@ -79,15 +79,26 @@ pub fn rule_id(rule: &Rule) -> String {
     blake3::hash(rule.conditions().to_toml().as_bytes()).to_hex()[..12].to_owned()
 }
 
+impl FromIterator<(Timestamp, u64, Policy)> for History {
+    fn from_iter<I: IntoIterator<Item = (Timestamp, u64, Policy)>>(versions: I) -> Self {
+        Self(versions.into_iter().map(|(since, version, policy)| (since, version, policy, OnceLock::new())).collect())
+    }
+}
+
 impl History {
     /// Oldest first.
     pub fn new(versions: impl IntoIterator<Item = PolicyVersion>) -> Self {
-        Self(versions.into_iter().map(|it| (it.since, it.version, it.policy, OnceLock::new())).collect())
+        versions.into_iter().map(|it| (it.since, it.version, it.policy)).collect()
     }
 
     /// One policy that has always been in force.
     pub fn only(policy: Policy) -> Self {
         Self(vec![(Timestamp::MIN, 0, policy, OnceLock::new())])
+    }
+
+    /// Each version with when it came into force, as [`FromIterator`] takes them.
+    pub fn versions(&self) -> impl Iterator<Item = (Timestamp, u64, &Policy)> {
+        self.0.iter().map(|(since, version, policy, _)| (*since, *version, policy))
     }
 
     /// The newest version that had come into force by `time`.
@@ -137,7 +148,7 @@ impl Matcher {
     }
 
     /// The rules whose host or range takes in the request, whatever their other conditions. Narrowest first.
-    pub fn targeting(&self, request: &Request) -> Vec<&NamedRule> {
+    pub(crate) fn targeting(&self, request: &Request) -> Vec<&NamedRule> {
         let buckets = self.destination(request).buckets();
         let found: BTreeSet<usize> = buckets.flat_map(|bucket| bucket.all()).collect();
         found.into_iter().map(|at| &self.rules[at]).collect()
@@ -224,10 +235,14 @@ fn fit(rule: &Rule, request: &Request) -> Fit {
 /// The keys of a rule that rule the request out, and those that ask what is not known of its run.
 pub(crate) fn unmet(rule: &Rule, request: &Request) -> Vec<&'static str> {
     let keys = ["expires", "tasks", "runs", "phase", "methods", "ports", "paths"].into_iter();
-    keys.zip(fits(rule, request)).filter(|(_, fit)| *fit < Fit::Hidden).map(|(key, _)| key).collect()
+    let path = request.path.map(normalize_path);
+    keys.zip(fits(rule, &Request { path: path.as_deref(), ..*request }))
+        .filter(|(_, fit)| *fit < Fit::Hidden)
+        .map(|(key, _)| key)
+        .collect()
 }
 
-/// In the order of the keys in [`unmet`].
+/// In the order of the keys in [`unmet`]. The path is normalised.
 fn fits(rule: &Rule, request: &Request) -> [Fit; 7] {
     fn check<T>(is_open: bool, value: Option<T>, unknown: Fit, matches: impl FnOnce(T) -> bool) -> Fit {
         match value {
@@ -256,7 +271,7 @@ fn fits(rule: &Rule, request: &Request) -> [Fit; 7] {
         }),
         listed(&rule.methods, method, Fit::Hidden),
         check(rule.ports.is_empty(), request.port, Fit::Hidden, |port| rule.ports.contains(&port)),
-        check(rule.paths.is_empty(), request.path, Fit::Hidden, |path| rule.allows_path(&normalize_path(path))),
+        check(rule.paths.is_empty(), request.path, Fit::Hidden, |path| rule.allows_path(path)),
     ]
 }
 

@@ -2,6 +2,7 @@
 id = "bandwidth_anomaly"
 severity = "high"
 key = ["signal", "subject", "host"]
+watch = "actors"
 description = "A run that uploads far more than its peers, a slow leak over days, or a broken budget."
 next_steps = """
 `tollbook hunt timeline run=RUN` shows what sent it. If the upload is part of the job, close the finding: that run then \
@@ -178,7 +179,8 @@ over_budget AS (
     WHERE place = 1
 ),
 
-cases AS (
+-- Materialized, so that a cluster is sent these few rows and not all the steps above, which are too deep for it.
+cases AS MATERIALIZED (
     SELECT CASE WHEN shifted THEN 'shift' WHEN peers < 5 THEN 'cold_start' ELSE 'spike' END AS signal,
            CASE WHEN shifted THEN peer_group ELSE actor END AS subject,
            CASE WHEN shifted THEN 'medium' ELSE severity END AS severity,
@@ -216,7 +218,8 @@ evidence AS (
 )
 SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host, severity, summary,
        signal, subject, actor, layer, nullif(phase, '') AS phase, bytes AS bytes_out, peers,
-       CAST(peers_median AS BIGINT) AS peers_median, CAST(peers_p99 AS BIGINT) AS peers_p99, z
+       CAST(peers_median AS BIGINT) AS peers_median, CAST(peers_p99 AS BIGINT) AS peers_p99, z,
+       signal IN ('shift', 'slow_leak') AS _fleet
 FROM evidence
 WHERE evidence.bytes_out * 2 >= mean_bytes_out
 

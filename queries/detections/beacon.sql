@@ -2,6 +2,7 @@
 id = "beacon"
 severity = "medium"
 key = ["actor", "host"]
+watch = "actors"
 description = "Calls at a steady rhythm to a destination that the fleet does not use, as an implant makes when it asks for orders."
 next_steps = "Find the process in the run's timeline. If it is a tool that polls, suppress the finding for that task and host."
 

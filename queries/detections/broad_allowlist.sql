@@ -2,6 +2,7 @@
 id = "broad_allowlist"
 severity = "low"
 key = ["task"]
+watch = "review"
 description = "A task that is granted much more than it uses."
 next_steps = """
 Run the finding's `command`, which prints rules for what the task used, and take the task off the others. No use in n runs \
@@ -71,7 +72,7 @@ SELECT first_seq AS seq, first_time AS time, last_time AS _until, flagged.*,
               hosts_used, ' hosts. ', 'Anyone can receive traffic under ' || array_to_string(open_to_strangers[1:3], ', ') || '. ',
               'Narrowing removes a risk of ', risk, ' (rank ', rank, ').') AS summary
 FROM flagged
-JOIN (SELECT task, host, min(first_seq) AS first_seq, min(first_time) AS first_time, max(last_time) AS last_time FROM used GROUP BY 1, 2) AS seen
+JOIN (SELECT task, host, earliest(first_seq, first_time) AS first_seq, min(first_time) AS first_time, max(last_time) AS last_time FROM used GROUP BY 1, 2) AS seen
   ON seen.task = flagged.task
 
 /*

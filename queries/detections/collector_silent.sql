@@ -2,8 +2,10 @@
 id = "collector_silent"
 severity = "medium"
 key = ["signal", "source", "layer", "node", "_since"]
-description = "A source that stopped while the others went on, or that reported losing events."
-next_steps = "Until it is back, no finding from that layer means nothing. Check the collector, and ingest what it wrote meanwhile."
+watch = "review"
+recent = true
+description = "A source that stopped while the others went on, that reported losing events, or whose batches were refused."
+next_steps = "Until it is back, no finding from that layer means nothing. Check the collector, and ingest what it wrote meanwhile. A refused batch from no collector of yours means that a stranger can write to the topic."
 
 [settings]
 min_slots = { value = 6, about = "How many five-minute slots with other activity a source must miss in a row." }
@@ -11,14 +13,14 @@ min_presence = { value = 0.8, about = "The share of earlier active slots in whic
 */
 WITH
 heard AS MATERIALIZED (
-    SELECT source, layer, node, date_bin(INTERVAL '5 minutes', time) AS slot, max(time) AS last_time, max(seq) AS last_seq
+    SELECT source, layer, node, date_bin(INTERVAL '5 minutes', time) AS slot, max(time) AS last_time, latest(seq, time) AS last_seq
     FROM events
     WHERE kind NOT IN ('gap', 'unparsed')
     GROUP BY 1, 2, 3, 4
 ),
 -- A source is judged against the whole fleet, and on each node against that node, so that an idle or retired node is no alarm.
 scoped AS (
-    SELECT '' AS scope, source, layer, slot, max(last_time) AS last_time, max(last_seq) AS last_seq FROM heard GROUP BY 2, 3, 4
+    SELECT '' AS scope, source, layer, slot, max(last_time) AS last_time, latest(last_seq, last_time) AS last_seq FROM heard GROUP BY 2, 3, 4
     UNION ALL
     SELECT node, source, layer, slot, last_time, last_seq FROM heard WHERE node IS NOT NULL
     UNION ALL
@@ -56,7 +58,7 @@ WHERE scope = '' OR fleet_wide = 0
 UNION ALL
 
 SELECT seq, time, end_time, 'gap', source, layer, node, day, 'low', NULL, all_dropped,
-       concat(source, ' on ' || node, ' reported loss ', gaps, ' times on ', to_char(day, '%Y-%m-%d'),
+       concat(source, ' on ' || node, ' reported loss ', counted(gaps, 'time'), ' on ', to_char(day, '%Y-%m-%d'),
               ', of at least ' || CAST(all_dropped AS VARCHAR) || ' events', ': ' || detail, '.')
 FROM (
     SELECT *, count(*) OVER same AS gaps, sum(dropped) OVER same AS all_dropped
@@ -64,7 +66,25 @@ FROM (
     WINDOW same AS (PARTITION BY source, layer, node, day)
 )
 
+UNION ALL
+
+SELECT seq, time, time AS _until, 'refused', source, layer, node, day, 'medium', NULL AS missed_slots, NULL AS dropped,
+       concat(source, ' had ', counted(refusals, 'message'), ' refused on ', to_char(day, '%Y-%m-%d'), '. The first: ', substr(detail, 22), '.')
+FROM (
+    SELECT *, count(*) OVER (PARTITION BY source, layer, node, day) AS refusals
+    FROM (SELECT seq, time, source, layer, node, detail, date_trunc('day', time) AS day FROM events
+          WHERE kind = 'unparsed' AND detail LIKE 'a batch was refused: %')
+)
+
 /*
+[[case]]
+name = "a forged batch"
+fires = true
+severity = "medium"
+events = '''
+{"time":"${time:0}","kind":"unparsed","detail":"a batch was refused: it is no batch"}
+'''
+
 [[case]]
 name = "the sensor stops while the proxy goes on"
 fires = true

@@ -2,6 +2,7 @@
 id = "credential_leak"
 severity = "high"
 key = ["_case"]
+watch = "actors"
 description = "A credential outside the URL: in a header, a body or a command line."
 next_steps = "If it left, revoke it. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."
 */

@@ -2,6 +2,7 @@
 id = "direct_ip"
 severity = "medium"
 key = ["actor"]
+recent = true
 description = "Traffic to a public address that was never reached by a name, and so slips past rules about names."
 next_steps = "Find out whose address it is, and which process asked. Deny bare addresses at the proxy, and all but the proxy below it."
 

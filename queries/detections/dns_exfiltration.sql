@@ -2,6 +2,8 @@
 id = "dns_exfiltration"
 severity = "high"
 key = ["actor", "host"]
+watch = "actors"
+history.carried = [["domain"]]
 description = "Secrets or bulk data in the names that a run looks up."
 next_steps = """
 A lookup reaches the domain's own server even when it finds nothing. Let sandboxes resolve only the names on their \
@@ -15,20 +17,25 @@ trusted_people = { value = 2, about = "How many people those runs must come from
 WITH
 labels AS MATERIALIZED (
     SELECT actor, ltrim(part['destination'], '*.') AS domain, part['value'] AS value,
-           min(time) AS time, min(seq) AS seq, min(part['position']) AS position, min(part['counter']) AS counter,
+           min(time) AS time, earliest(seq, time) AS seq, min(part['position']) AS position, min(part['counter']) AS counter,
            bool_or(verdict IS DISTINCT FROM 'denied') AS has_left
     FROM (SELECT actor, time, seq, verdict, unnest(url_values(NULL, host, NULL, NULL, NULL, NULL)) AS part FROM traffic WHERE kind = 'dns')
     GROUP BY 1, 2, 3
 ),
+assessed AS MATERIALIZED (
+    SELECT actor, domain, count(*) AS labels, bool_or(has_left) AS has_left,
+           assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
+    FROM labels GROUP BY 1, 2
+),
+carried AS MATERIALIZED (SELECT actor, domain, found['bytes'] AS bytes FROM assessed),
 domains AS (
-    SELECT sent.*, run_id, task,
-           baseline(found['bytes'], vote, person, NULL, NULL) OVER (PARTITION BY domain ORDER BY started, sent.actor) AS normal
+    SELECT assessed.*, run_id, task, normal
     FROM (
-        SELECT actor, domain, count(*) AS labels, bool_or(has_left) AS has_left,
-               assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
-        FROM labels GROUP BY 1, 2
-    ) AS sent
-    JOIN actors ON actors.actor = sent.actor
+        SELECT carried.actor, domain, run_id, task,
+               baseline(bytes, vote, person, NULL, NULL) OVER (PARTITION BY domain ORDER BY started, carried.actor) AS normal
+        FROM carried JOIN actors ON actors.actor = carried.actor
+    ) AS compared
+    JOIN assessed ON assessed.actor = compared.actor AND assessed.domain = compared.domain
 )
 SELECT seq, time, run_id, task, domains.domain AS host, 'high' AS severity, domains.actor, found['bytes'] AS unexplained_bytes,
        domains.labels, found['decoding'] AS decoding, found['preview'] AS preview, found['credential'] AS secret, domains.has_left,

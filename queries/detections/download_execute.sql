@@ -2,6 +2,8 @@
 id = "download_execute"
 severity = "high"
 key = ["actor", "file"]
+watch = "actors"
+history.names = [["name"]]
 description = "A run fetched something, wrote a file, executed that file, and the new process called out."
 next_steps = "Treat the sandbox as compromised. `tollbook hunt timeline run=RUN` shows what was fetched and what the process did next."
 
@@ -26,7 +28,7 @@ started AS (
 ),
 executed AS MATERIALIZED (
     SELECT started.actor, run_id, started.name, started.pid, started.process, started.seq AS exec_seq, started.time AS exec_time,
-           max(written.file) AS file, max(written.seq) AS write_seq, max(written.time) AS write_time
+           max(written.file) AS file, latest(written.seq, written.time) AS write_seq, max(written.time) AS write_time
     FROM started
     JOIN traffic AS written ON written.actor = started.actor AND regexp_replace(written.file, '^.*/', '') = started.name
     WHERE written.kind = 'file_write' AND written.time <= started.time
@@ -43,6 +45,7 @@ called AS MATERIALIZED (
       AND NOT coalesce(in_cidr(dst_ip, '127.0.0.0/8') AND host IS NULL, false)
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
 ),
+names AS MATERIALIZED (SELECT DISTINCT actor, name FROM called),
 chains AS (
     SELECT called.actor, called.run_id, name, called.file, exec_seq, exec_time, write_seq, write_time, call_seq, call_time, called,
            first_value(seq ORDER BY host IS NULL, time DESC, seq) AS fetch_seq,
@@ -60,7 +63,7 @@ customary AS (
     FROM chains
     JOIN (
         SELECT names.actor, name, task, baseline(0, vote, person, NULL, NULL) OVER (PARTITION BY name ORDER BY started, names.actor) AS normal
-        FROM (SELECT DISTINCT actor, name FROM called) AS names JOIN actors ON actors.actor = names.actor
+        FROM names JOIN actors ON actors.actor = names.actor
     ) AS history ON history.actor = chains.actor AND history.name = chains.name
 )
 SELECT unnest([fetch_seq, write_seq, exec_seq, call_seq]) AS seq, unnest([fetch_time, write_time, exec_time, call_time]) AS time,

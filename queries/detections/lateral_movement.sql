@@ -2,6 +2,7 @@
 id = "lateral_movement"
 severity = "high"
 key = ["actor"]
+watch = "actors"
 description = "One run's traffic to the address of another run."
 next_steps = "Sandboxes should not reach each other: isolate their interfaces. Look at the timelines of both runs."
 */
@@ -11,6 +12,8 @@ WITH reached AS (
     JOIN traffic ON traffic.dst_ip = target.ip
     WHERE kind IN ('http', 'connection') AND time >= target.started AND coalesce(time < target.ip_until, true)
       AND target.run_id <> actor AND (src_ip IS DISTINCT FROM dst_ip) AND coalesce(target.node = traffic.node, true)
+      -- A sensor's mark for a connection that the other side opened.
+      AND NOT coalesce(detail LIKE 'accepted%', false)
 ),
 strangers AS (
     SELECT reached.*, own.task, count(*) OVER (PARTITION BY actor) AS attempts
@@ -31,6 +34,14 @@ severity = "high"
 events = '''
 2 x {"time":"${time:0}","kind":"run_start","run_id":"r${n}","bind":{"ip":"10.0.0.1${n}"}}
 {"time":"${time:5}","kind":"connection","src_ip":"10.0.0.10","dst_ip":"10.0.0.11","dst_port":22}
+'''
+
+[[case]]
+name = "a connection that the neighbour opened"
+fires = false
+events = '''
+2 x {"time":"${time:0}","kind":"run_start","run_id":"r${n}","bind":{"ip":"10.0.0.1${n}"}}
+{"time":"${time:5}","kind":"connection","src_ip":"10.0.0.10","dst_ip":"10.0.0.11","dst_port":40000,"detail":"accepted"}
 '''
 
 [[case]]

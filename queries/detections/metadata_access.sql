@@ -2,6 +2,7 @@
 id = "metadata_access"
 severity = "high"
 key = ["actor"]
+watch = "actors"
 description = "A request to a cloud's metadata service, which hands out the host's credentials."
 next_steps = """
 If it was answered, treat the host's role as exposed and rotate it. Block link-local addresses below the proxy. A cloud \

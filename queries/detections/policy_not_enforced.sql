@@ -2,6 +2,7 @@
 id = "policy_not_enforced"
 severity = "high"
 key = ["task", "_domain"]
+watch = "actors"
 description = "Traffic that left, although the policy then in force denies it."
 next_steps = """
 Either the proxy runs another list than the one applied here, or it only logs. Compare its configuration with the \

@@ -2,6 +2,8 @@
 id = "query_exfiltration"
 severity = "high"
 key = ["signal", "_case"]
+watch = "actors"
+history.used = [["destination", "slot"]]
 description = "Secrets or bulk data sent in a URL: in its query, path, host labels or userinfo."
 next_steps = """
 If it left and is a credential, revoke it first. `tollbook hunt timeline run=RUN` shows what the agent did just before, and \
@@ -42,7 +44,7 @@ graded AS (
 sent AS MATERIALIZED (
     SELECT actor, part['destination'] AS destination, part['slot'] AS slot, part['value'] AS value,
            part['telling'] AS telling, min(part['paged_path']) AS paged_path,
-           min(time) AS time, min(seq) AS seq, min(part['position']) AS position, min(part['counter']) AS counter,
+           min(time) AS time, earliest(seq, time) AS seq, min(part['position']) AS position, min(part['counter']) AS counter,
            bool_or(verdict IS DISTINCT FROM 'denied') AS has_left
     FROM (
         SELECT actor, time, seq, verdict,
@@ -53,6 +55,9 @@ sent AS MATERIALIZED (
     GROUP BY 1, 2, 3, 4, 5
 ),
 -- A slot is one parameter of one destination. Earlier runs explain as much as they sent in it themselves.
+used AS MATERIALIZED (
+    SELECT actor, destination, slot, sum(length(value)) AS characters, count(*) AS distinct_values FROM sent GROUP BY 1, 2, 3
+),
 slots AS MATERIALIZED (
     SELECT actor, run_id, task, destination, slot, characters, distinct_values, all_runs,
            normal['runs'] AS normal_runs, normal['p99'] AS normal_characters, host_runs
@@ -62,10 +67,7 @@ slots AS MATERIALIZED (
                    OVER (PARTITION BY destination, slot ORDER BY started, used.actor) AS normal,
                count(*) OVER (PARTITION BY destination, slot) AS all_runs,
                coalesce(host_runs, 0) AS host_runs
-        FROM (
-            SELECT actor, destination, slot, sum(length(value)) AS characters, count(*) AS distinct_values
-            FROM sent GROUP BY 1, 2, 3
-        ) AS used
+        FROM used
         JOIN actors ON actors.actor = used.actor
         LEFT JOIN (
             SELECT actor AS visitor, destination AS visited,
@@ -100,8 +102,8 @@ assessed AS MATERIALIZED (
     FROM (
         SELECT actor, series, min(run_id) AS run_id, min(task) AS task,
                assess_values(array_agg(struct(time, seq, position, counter, value))) AS found,
-               first_value(destination ORDER BY length(value) DESC, seq) AS destination,
-               first_value(slot ORDER BY length(value) DESC, seq) AS slot,
+               first_value(destination ORDER BY length(value) DESC, time, seq) AS destination,
+               first_value(slot ORDER BY length(value) DESC, time, seq) AS slot,
                count(*) AS distinct_values, count(DISTINCT destination) AS destinations,
                bool_and(paged_path IS NOT NULL) AS named_like_cursor, bool_and(telling) AS telling, bool_or(has_left) AS has_left,
                min(host_runs) AS host_runs, max(all_runs) AS all_runs,
@@ -147,7 +149,7 @@ SELECT seq, time, run_id, task, host, severity, actor,
        concat(earlier_runs, ' earlier runs sent such a value there') AS normal,
        CAST(NULL AS BIGINT) AS unexplained_bytes, CAST(NULL AS BIGINT) AS limit_bytes, CAST(NULL AS BIGINT) AS distinct_values,
        CAST(NULL AS VARCHAR) AS reads_like,
-       verdict IS NOT DISTINCT FROM 'denied' AS _rank,
+       verdict IS NOT DISTINCT FROM 'denied' AS _rank, severity = 'low' AS _fleet,
        concat(actor, ' sent ',
               CASE class WHEN 'registered' THEN concat('the registered secret ', kind, ', or part of it,')
                          WHEN 'placeholder' THEN concat('the placeholder ', kind)
@@ -174,7 +176,7 @@ SELECT pieces.seq, pieces.time, flagged.run_id, flagged.task, ltrim(flagged.dest
             WHEN flagged.host_runs > 0 THEN concat(flagged.host_runs, ' earlier runs used this host, and none this parameter')
             ELSE 'no earlier run used this host' END,
        run_bytes, CASE WHEN signal <> 'unexplained_bytes' THEN NULL WHEN host_bytes >= host_limit THEN host_limit ELSE $run_bytes END,
-       distinct_values, reads_like, NOT leads,
+       distinct_values, reads_like, NOT leads, signal = 'odd_value',
        concat(flagged.actor, ' sent ',
               CASE signal WHEN 'split_credential' THEN concat('a credential (', credential, ') in pieces')
                           WHEN 'unexplained_bytes' THEN concat(format_bytes(run_bytes), ' of unexplained data')

@@ -2,6 +2,7 @@
 id = "stale_rule"
 severity = "low"
 key = ["rule_id"]
+watch = "review"
 description = "An allow rule that nothing uses, or any rule that has expired and is still in the file."
 next_steps = "Ask its owner, remove it, and apply the policy again."
 

@@ -8,16 +8,17 @@ macro_rules! embed {
 
 pub const DETECTIONS: &[(&str, &str)] = embed!("detections":
     query_exfiltration bandwidth_anomaly broad_allowlist credential_leak dns_exfiltration metadata_access direct_ip
-    download_execute lateral_movement beacon policy_not_enforced stale_rule collector_silent
+    proxy_bypass download_execute lateral_movement beacon policy_not_enforced stale_rule collector_silent
 );
 
 pub const HUNTS: &[(&str, &str)] = embed!("hunts":
     timeline fingerprint host first_seen_hosts rare_hosts top_uploaders denials_by_process by_person by_harness by_model
-    by_credential by_mcp_server masked unattributed unparsed
+    by_credential by_mcp_server side_channels masked unattributed unparsed
 );
 
 pub const VIEWS: &[(&str, &str)] = embed!("views":
-    runs coverage event_secrets finding_evidence sessions traffic flows actors run_traffic requests decisions rule_use
+    runs coverage event_secrets finding_evidence sessions traffic flows actors run_traffic connections
+    request_processes requests decisions rule_use
 );
 
 #[cfg(test)]

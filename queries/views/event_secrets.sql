@@ -1,6 +1,7 @@
 /*
 about = "A row for each thing that was masked in an event."
 materialize = true
+history = [["host", "place", "kind"]]
 [columns]
 actor = "The run, or failing that the session."
 event_kind = "The event's kind."

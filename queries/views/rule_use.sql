@@ -19,7 +19,7 @@ WITH span AS (
 SELECT window_start, window_end, task, run_id, phase, host,
        CASE WHEN allowed AND verdict IS DISTINCT FROM 'denied' THEN rule_id END AS rule_id,
        bool_or(coalesce(method, '') NOT IN ('GET', 'HEAD', 'OPTIONS')) AS writes,
-       min(time) AS first_time, max(time) AS last_time, min(seq) AS first_seq
+       min(time) AS first_time, max(time) AS last_time, earliest(seq, time) AS first_seq
 FROM span JOIN decisions ON time >= window_start
 WHERE version IS NOT NULL
 GROUP BY 1, 2, 3, 4, 5, 6, 7

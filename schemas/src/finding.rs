@@ -106,6 +106,24 @@ impl Status {
 
 impl Finding {
     pub const MAX_EVIDENCE: usize = 100;
+
+    /// The `seq`s of the events that it cites in one ledger.
+    pub fn evidence_in<'a>(&'a self, origin: &'a str) -> impl Iterator<Item = u64> + 'a {
+        self.evidence.iter().filter(move |record| record.origin == origin).map(|record| record.seq)
+    }
+
+    /// The same for each ledger.
+    pub fn evidence_by_ledger(&self) -> std::collections::BTreeMap<&str, Vec<u64>> {
+        self.evidence
+            .iter()
+            .map(|record| (record.origin.as_str(), self.evidence_in(&record.origin).collect()))
+            .collect()
+    }
+}
+
+impl Triage {
+    /// The name under which Tollbook itself triages.
+    pub const BY_PRODUCT: &str = "tollbook";
 }
 
 impl Record for Finding {

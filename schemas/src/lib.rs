@@ -3,22 +3,26 @@
 //! Doc comments on fields are published: they become the JSON Schemas and the descriptions of SQL columns.
 
 pub mod address;
+mod collector;
 mod event;
 mod finding;
 mod host;
 mod manifest;
 mod path;
 pub mod policy;
+mod report;
 mod run;
 mod stream;
 pub mod time;
 mod words;
 
+pub use collector::Enrollment;
 pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
 pub use finding::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
 pub use host::{HostPattern, normalize_host};
 pub use manifest::{Manifest, SnapshotFile};
 pub use path::normalize_path;
+pub use report::{Confidence, ReportCounts, ReportFile, ReportFormat, SealedReport};
 pub use run::{Bind, RunAttributes, RunKind, RunRecord};
 pub use stream::{Heartbeat, Ingested, Registration, ServeState, Supersession};
 pub use words::{UnknownWord, closest};
@@ -51,6 +55,8 @@ pub fn json_schemas() -> Vec<(&'static str, serde_json::Value)> {
         of::<Supersession>(),
         of::<Registration>(),
         of::<Heartbeat>(),
+        of::<SealedReport>(),
+        of::<Enrollment>(),
     ]
 }
 

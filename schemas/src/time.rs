@@ -91,7 +91,7 @@ pub fn nanos(time: Timestamp) -> i64 {
 }
 
 pub fn from_nanos(nanos: i64) -> Timestamp {
-    Timestamp::from_nanosecond(nanos.into()).unwrap_or_default()
+    Timestamp::new(nanos / 1_000_000_000, (nanos % 1_000_000_000) as i32).unwrap_or_default()
 }
 
 fn local(text: &str) -> Option<DateTime> {
@@ -132,8 +132,10 @@ fn epoch(text: &str) -> Option<Timestamp> {
         18..=19 => 0,
         _ => return None,
     };
-    let digits = whole.bytes().chain(fraction.bytes().chain(std::iter::repeat(b'0')).take(decimals));
-    Timestamp::from_nanosecond(digits.fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'))).ok()
+    // Nineteen digits at most, which fit.
+    let (fraction, more) = (&fraction[..fraction.len().min(decimals)], |sum, digit| sum * 10 + u64::from(digit - b'0'));
+    let nanos = whole.bytes().chain(fraction.bytes()).fold(0, more) * 10u64.pow((decimals - fraction.len()) as u32);
+    Timestamp::new((nanos / 1_000_000_000) as i64, (nanos % 1_000_000_000) as i32).ok()
 }
 
 #[cfg(test)]

@@ -11,9 +11,9 @@ mod scan;
 
 pub use decode::{MAX_DEPTH, Step, peel, percent_decode};
 pub use formats::{Format, Formats};
-pub use mask::{MARKER_START, Masked, without_markers};
-pub use registered::{FRAGMENT_LEN, Registered};
-pub use scan::{Hit, Scanner};
+pub use mask::{Masked, without_markers};
+pub use registered::Registered;
+pub use scan::{Hit, SHORTEST_SCANNED, Scanner};
 
 /// The key under which secrets are fingerprinted. Ledgers that are analysed together share one.
 #[derive(Clone)]

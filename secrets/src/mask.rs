@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::Hit;
 
 /// A marker is `[masked:KIND:FINGERPRINT]`.
-pub const MARKER_START: &str = "[masked:";
+pub(crate) const MARKER_START: &str = "[masked:";
 /// What input that looks like a marker becomes.
 const ESCAPED_START: &str = "[\\masked:";
 

@@ -11,7 +11,7 @@ use crate::decode::Step;
 use crate::{FingerprintKey, Formats};
 
 /// Shorter fragments turn up in ordinary URLs by chance.
-pub const FRAGMENT_LEN: usize = 12;
+pub(crate) const FRAGMENT_LEN: usize = 12;
 const MAX_SECRET_BYTES: usize = 16 * 1024;
 const FILTER_BITS: u32 = 20;
 const STEPS: [Option<Step>; 4] = [None, Some(Step::Base64), Some(Step::Base32), Some(Step::Hex)];

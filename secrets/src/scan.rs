@@ -8,6 +8,11 @@ use crate::decode::{self, ALPHABETS, Alphabet, MAX_DEPTH, Step};
 use crate::registered::{FRAGMENT_LEN, Index};
 use crate::{FingerprintKey, Formats, Registered};
 
+/// Text that is shorter than this holds no secret, and no marker.
+pub const SHORTEST_SCANNED: usize = crate::mask::MARKER_START.len();
+/// An AWS key id. Labels that are no longer than this, with their dots, are not worth joining.
+const SHORTEST_CREDENTIAL: usize = 20;
+
 pub struct Scanner {
     key: FingerprintKey,
     formats: Formats,
@@ -52,6 +57,10 @@ impl Scanner {
         &self.key
     }
 
+    pub fn registered(&self) -> &[Registered] {
+        &self.registered
+    }
+
     /// Every secret in `text`, by position. `destination` is the normalised host that it was sent to.
     pub fn scan(&self, text: &str, destination: Option<&str>) -> Vec<Hit> {
         self.search(text, destination, |search| search.level(text.as_bytes(), 0))
@@ -64,7 +73,9 @@ impl Scanner {
         let (front, domain) = host.as_bytes().split_at(domain_at);
         self.search(host, destination, |search| {
             search.level(front, 0);
-            if let Some(joined) = (front.len() >= 24).then(|| decode::unescaped(Step::Labels, front)).flatten() {
+            if let Some(joined) =
+                (front.len() > SHORTEST_CREDENTIAL).then(|| decode::unescaped(Step::Labels, front)).flatten()
+            {
                 search.through_escapes(Step::Labels, front, |search| search.level(&joined, 1));
             }
             search.mapped(
@@ -76,7 +87,7 @@ impl Scanner {
     }
 
     fn search(&self, text: &str, destination: Option<&str>, run: impl FnOnce(&mut Search)) -> Vec<Hit> {
-        if text.len() < 8 {
+        if text.len() < SHORTEST_SCANNED {
             return Vec::new();
         }
         let mut search = Search { scanner: self, destination, budget: budget_for(text.len()), hits: Vec::new() };
@@ -87,7 +98,7 @@ impl Scanner {
 
 impl Search<'_> {
     fn level(&mut self, text: &[u8], depth: usize) {
-        if text.len() < 8 {
+        if text.len() < SHORTEST_SCANNED {
             return;
         }
         self.match_here(text);

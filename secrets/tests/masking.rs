@@ -77,6 +77,8 @@ fn encoded_text_is_followed_across_wrapped_lines_and_host_labels() {
     let host = format!("{}.{}.evil.test", &hex[..50], &hex[50..]);
     let text = Masked::new(&host, &scanner.scan_host(&host, None), usize::MAX).text;
     assert_eq!(text, format!("[masked:github_token:{}].evil.test", scanner.key().fingerprint(token.as_bytes())));
+    let id = format!("AKIA{}", BASE32_NOPAD.encode(random("id", 10).as_bytes()));
+    assert_eq!(scanner.scan_host(&format!("{}.{}.evil.test", &id[..10], &id[10..]), None).len(), 1);
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! `tollbook.toml`. Every part of it is optional.
 
+mod value;
+
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
@@ -12,20 +16,21 @@ use tollbook_schemas::policy::Mistake;
 use tollbook_secrets::Formats;
 use toml::Spanned;
 
-use crate::serve::settings;
+use crate::serve::settings::{self, Every};
+pub(crate) use value::Value;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    detect: Detect,
+    pub(crate) detect: Detect,
     /// For each rule, the settings that differ from its own.
     settings: BTreeMap<String, BTreeMap<String, Parameter>>,
     /// The most that one run of each task may upload.
     budgets: BTreeMap<String, Size>,
     secrets: Secrets,
-    sql: Sql,
+    pub(crate) sql: Sql,
     #[serde(rename = "witness")]
     pub witnesses: Vec<Witness>,
     pub(crate) serve: settings::Serve,
@@ -33,16 +38,30 @@ pub struct Config {
     #[serde(rename = "token")]
     pub(crate) tokens: Vec<Spanned<settings::Token>>,
     #[serde(rename = "source")]
-    pub(crate) sources: Vec<Spanned<settings::Source>>,
+    pub(crate) sources: Vec<Spanned<crate::serve::source::Source>>,
+    #[serde(rename = "report")]
+    pub(crate) reports: Vec<Spanned<crate::reporting::Settings>>,
+    #[serde(rename = "deliver")]
+    pub(crate) deliveries: Vec<Spanned<crate::delivery::Settings>>,
+    pub(crate) console: crate::console::Settings,
+    pub(crate) postgres: crate::postgres::Settings,
+    pub(crate) kafka: Option<Spanned<crate::kafka::Settings>>,
+    pub(crate) archive: Option<crate::archive::Settings>,
     #[serde(skip)]
     path: PathBuf,
     #[serde(skip)]
     text: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Detect {
+pub(crate) struct Detect {
+    /// Whether `serve` runs the rules.
+    pub watch: bool,
+    /// The pause between its passes over new events.
+    pub every: Every,
+    /// The shortest pause between its reviews of the whole ledger.
+    pub review_every: Every,
     /// Folders of the analyst's own rules.
     rules: Vec<PathBuf>,
     disabled: Vec<String>,
@@ -55,10 +74,13 @@ struct Secrets {
     formats: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Sql {
+pub(crate) struct Sql {
     memory: Option<Size>,
+    /// These two bind those who are signed in, and not the command line.
+    pub timeout: Every,
+    pub max_rows: NonZeroUsize,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -85,12 +107,13 @@ impl Config {
         Ok(Self { path: path.to_owned(), text, ..config })
     }
 
-    pub fn engine_options(&self, check: Check) -> Options {
+    pub(crate) fn engine_options(&self, check: Check) -> Options {
         let defaults = Options::default();
         Options {
             check,
             memory_bytes: self.sql.memory.map_or(defaults.memory_bytes, |size| size.0 as usize),
             budgets: self.budgets.iter().map(|(task, size)| (task.clone(), size.0)).collect(),
+            ..defaults
         }
     }
 
@@ -124,6 +147,20 @@ impl Config {
 
     pub(crate) fn beside(&self, path: &Path) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(path)
+    }
+}
+
+impl Default for Detect {
+    fn default() -> Self {
+        let (every, review_every) = (Every(Duration::from_secs(10)), Every(Duration::from_mins(10)));
+        Self { watch: true, every, review_every, rules: Vec::new(), disabled: Vec::new() }
+    }
+}
+
+impl Default for Sql {
+    fn default() -> Self {
+        let max_rows = const { NonZeroUsize::new(1_000_000).unwrap() };
+        Self { memory: None, timeout: Every(Duration::from_secs(30)), max_rows }
     }
 }
 

@@ -1,18 +1,49 @@
-//! Choosing the records that evidence proves.
+//! Choosing the records that evidence proves, and proving them.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tollbook_analyzer::detect::Casebook;
-use tollbook_analyzer::{Engine, Parameter, Parameters};
-use tollbook_ledger::evidence::Subject;
-use tollbook_ledger::{Class, Ranges};
+use tollbook_analyzer::{Check, Engine, Parameter, Parameters};
+use tollbook_ledger::evidence::{self, Subject};
+use tollbook_ledger::{Class, Ranges, SignedCheckpoint, verify};
 use tollbook_schemas::{Event, Record};
+
+use crate::Home;
+
+pub struct Proved {
+    pub file: Vec<u8>,
+    pub records: u64,
+    /// Records of the subject that have been erased or pruned.
+    pub removed: Ranges,
+    /// A finding's records in other ledgers, by origin. Each ledger proves its own.
+    pub elsewhere: Vec<(String, Ranges)>,
+}
+
+impl Home {
+    /// An evidence file, linked to the `held` checkpoints and to those that witnesses cosigned. Snapshots choose a run's
+    /// records, so their hashes are checked first.
+    pub async fn evidence(&self, subject: Subject, mut held: Vec<SignedCheckpoint>) -> Result<Proved> {
+        // Before the ledger, so that none is newer than it.
+        let cosigned = verify::read_cosigned(&self.data);
+        let engine = self.engine(Check::Hash)?;
+        let ledger = engine.store().ledger();
+        held.extend(cosigned.into_iter().filter(|it| ledger.keys().check(it).is_ok()));
+        let (subject, seqs) = select_evidence(&engine, subject).await?;
+        let (book, mut file) = (Casebook::read(engine.store())?, Vec::new());
+        let cited = if let Subject::Finding(id) = &subject { book.recorded(id) } else { None };
+        let cited =
+            cited.into_iter().flat_map(|it| it.evidence_by_ledger()).filter(|(origin, _)| *origin != ledger.origin());
+        let elsewhere = cited.map(|(origin, seqs)| (origin.to_owned(), seqs.into_iter().collect())).collect();
+        let removed = evidence::write(ledger, subject, &seqs, &held, &mut file)?;
+        Ok(Proved { file, records: seqs.count() - removed.count(), removed, elsewhere })
+    }
+}
 
 /// The subject's events, the records of the runs that they belong to, and for a finding its own record.
 /// A finding's id is completed.
-pub async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, Ranges)> {
+async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, Ranges)> {
     let store = engine.store();
     match subject {
         Subject::Run(id) => {
@@ -32,7 +63,7 @@ pub async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subje
         Subject::Finding(prefix) => {
             let book = Casebook::read(store)?;
             let (own_seq, finding) = book.find(&prefix)?;
-            let events: Ranges = finding.evidence.iter().map(|record| record.seq).collect();
+            let events: Ranges = finding.evidence_in(store.ledger().origin()).collect();
             let mut runs = BTreeSet::new();
             for block in store.ledger().blocks_of(Class::Events).filter(|block| events.overlaps(&block.header().seqs()))
             {
@@ -43,8 +74,8 @@ pub async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subje
                     );
                 }
             }
-            let run_records =
-                store.run_records()?.iter().filter(|(_, run_id)| runs.contains(run_id)).map(|(seq, _)| *seq);
+            let declared = store.own_runs()?;
+            let run_records = runs.iter().filter_map(|id| declared.get(id)).flat_map(|run| run.seqs());
             let mut seqs: Ranges = run_records.chain([own_seq]).collect();
             seqs.add_all(&events);
             Ok((Subject::Finding(finding.id.clone()), seqs))
@@ -55,9 +86,7 @@ pub async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subje
 /// A run's events and its run records.
 pub(crate) async fn records_of_run(engine: &Engine, id: &str) -> Result<Ranges> {
     let mut seqs = events_where(engine, "run_id = $run", &[("run".into(), Parameter::Text(id.into()))].into()).await?;
-    seqs.add_all(
-        &engine.store().run_records()?.iter().filter(|(_, run_id)| run_id == id).map(|(seq, _)| *seq).collect(),
-    );
+    seqs.add_all(&engine.store().own_runs()?.get(id).into_iter().flat_map(|run| run.seqs()).collect());
     Ok(seqs)
 }
 

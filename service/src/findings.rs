@@ -1,6 +1,7 @@
 //! Recording findings, and what analysts say of them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
@@ -8,16 +9,15 @@ use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::Casebook;
 use tollbook_analyzer::report::Period;
 use tollbook_collector::mask_text;
-use tollbook_ledger::Class;
-use tollbook_schemas::{Finding, Severity, Status, Suppression, SuppressionLifted, Triage};
+use tollbook_ledger::{Class, Ledger};
+use tollbook_schemas::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
 
 use crate::{Session, secrets};
 
-/// The name under which Tollbook itself triages.
-const PRODUCT: &str = "tollbook";
+const PRODUCT: &str = Triage::BY_PRODUCT;
 const MAX_SUPPRESSION: SignedDuration = SignedDuration::from_hours(366 * 24);
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Recorded {
     pub new: usize,
     pub changed: usize,
@@ -25,29 +25,65 @@ pub struct Recorded {
     pub withdrawn: usize,
 }
 
-impl Session<'_> {
-    /// Records the new and changed among `findings` that fall in `period`. They are all that the rules `ran` made.
-    pub fn record_findings(&mut self, findings: &[Finding], ran: &[String], period: Period) -> Result<Recorded> {
-        let store = Store::open(&self.home.data)?;
-        let book = Casebook::read(&store)?;
+/// What has to be recorded for the ledger to say what some rules have found.
+pub(crate) struct Changes {
+    findings: Vec<Finding>,
+    triage: Vec<Triage>,
+    counts: Recorded,
+}
+
+/// What some rules looked at.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass<'a> {
+    /// The ids of the rules whose findings are all given.
+    pub ran: &'a [String],
+    pub period: Period,
+    /// The first `seq` that they did not see.
+    pub as_of: u64,
+    /// The origins of the other ledgers that they read.
+    pub others: &'a [String],
+}
+
+impl Pass<'_> {
+    /// One that vouches for no rule's silence.
+    pub(crate) const PARTIAL: Self =
+        Self { ran: &[], period: Period { since: None, until: None }, as_of: u64::MAX, others: &[] };
+}
+
+impl Changes {
+    /// A finding that was recorded since the pass, or from ledgers that it did not read, knows more and is left alone.
+    /// So is a change that is not `worth_a_record`, which is given the old and the new.
+    pub(crate) fn of(
+        ledger: &Ledger,
+        book: &Casebook,
+        findings: &[&Finding],
+        Pass { ran, period, as_of, others }: Pass,
+        worth_a_record: impl Fn(&Finding, &Finding) -> bool,
+    ) -> Self {
+        let was_read = |record: &RecordId| record.origin == ledger.origin() || others.contains(&record.origin);
+        let is_in_scope = |finding: &&Finding| {
+            period.overlaps(finding)
+                && book.seq_of(&finding.id).is_none_or(|seq| seq < as_of)
+                && book.recorded(&finding.id).is_none_or(|old| old.evidence.iter().all(was_read))
+        };
         let was_withdrawn = |finding: &Finding| {
             book.triage(&finding.id).is_some_and(|it| it.by == PRODUCT && it.status == Status::Closed)
         };
-        let selected = || findings.iter().filter(|finding| period.overlaps(finding));
-        let differing: Vec<&Finding> =
-            selected().filter(|finding| book.recorded(&finding.id) != Some(finding)).collect();
+        let selected = || findings.iter().copied().filter(is_in_scope);
+        let differs = |new: &&Finding| book.recorded(&new.id).is_none_or(|old| old != *new && worth_a_record(old, new));
+        let differing: Vec<Finding> = selected().filter(differs).cloned().collect();
 
         let made: HashSet<&str> = findings.iter().map(|finding| finding.id.as_str()).collect();
         // A finding whose events were pruned has not stopped being true.
-        let removed = store.ledger().removed_since(0);
+        let removed = ledger.removed_since(0);
         let is_gone = |old: &&Finding| {
             ran.contains(&old.rule)
                 && !made.contains(old.id.as_str())
-                && !old.evidence.iter().any(|record| removed.contains(record.seq))
+                && !old.evidence_in(ledger.origin()).any(|seq| removed.contains(seq))
         };
         let is_untouched =
             |old: &&Finding| book.triage(&old.id).is_none_or(|it| it.by == PRODUCT && it.status == Status::Open);
-        let gone = book.findings().filter(|old| period.overlaps(old)).filter(is_gone).filter(is_untouched);
+        let gone = book.findings().filter(is_gone).filter(is_in_scope).filter(is_untouched);
         let mut triage: Vec<Triage> =
             gone.map(|old| judged(old, Status::Closed, PRODUCT, Some("its rule no longer makes it".into()))).collect();
         let withdrawn = triage.len();
@@ -56,23 +92,82 @@ impl Session<'_> {
                 .filter(|it| was_withdrawn(it))
                 .map(|it| judged(it, Status::Open, PRODUCT, Some("its rule makes it again".into()))),
         );
-
-        if !differing.is_empty() || !triage.is_empty() {
-            self.append(Class::Notes, differing.iter().copied())?;
-            self.append(Class::Notes, &triage)?;
-            self.writer.commit()?;
-        }
         let new = differing.iter().filter(|finding| book.recorded(&finding.id).is_none()).count();
-        Ok(Recorded { new, changed: differing.len() - new, withdrawn })
+        Self { counts: Recorded { new, changed: differing.len() - new, withdrawn }, findings: differing, triage }
     }
 
-    /// Gives the full ids. Nothing is recorded unless all are found.
-    pub fn triage(&mut self, ids: &[String], status: Status, note: Option<&str>, by: &str) -> Result<Vec<String>> {
+    /// For rules that saw a part of the events, and so can only add to what is recorded.
+    pub(crate) fn adding(ledger: &Ledger, book: &Casebook, findings: &[Finding]) -> Self {
+        let news: Vec<_> = findings.iter().filter(|finding| is_news(book, finding)).collect();
+        Self::of(ledger, book, &news, Pass::PARTIAL, |_, _| true)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.findings.is_empty() && self.triage.is_empty()
+    }
+}
+
+impl Session<'_> {
+    /// Records the new and changed among `findings` that fall in `period`. They are all that the rules `ran` made.
+    pub fn record_findings(&mut self, findings: &[Finding], ran: &[String], period: Period) -> Result<Recorded> {
+        self.record_findings_as_of(u64::MAX, findings, ran, period)
+    }
+
+    /// As [`Self::record_findings`], where the rules saw only the records before `as_of`, and others may have written since.
+    pub fn record_findings_as_of(
+        &mut self,
+        as_of: u64,
+        findings: &[Finding],
+        ran: &[String],
+        period: Period,
+    ) -> Result<Recorded> {
+        let store = self.store_with_all_before(as_of)?;
+        let (book, findings) = (Casebook::read(&store)?, Vec::from_iter(findings));
+        let others = self.home.others.iter().map(|other| Ok(other.read_checkpoint()?.origin.clone()));
+        let pass = Pass { ran, period, as_of, others: &others.collect::<Result<Vec<_>>>()? };
+        Ok(self.record(&Changes::of(store.ledger(), &book, &findings, pass, |_, _| true))?.1)
+    }
+
+    /// A finding could quote what has been removed.
+    pub(crate) fn store_with_all_before(&self, as_of: u64) -> Result<Store> {
+        let store = self.home.store()?;
+        let is_whole = store.ledger().removed_since(as_of).is_empty();
+        ensure!(is_whole, "records were removed while the rules ran; run them again");
+        Ok(store)
+    }
+
+    /// Gives the `seq`s of the findings.
+    pub(crate) fn record(&mut self, changes: &Changes) -> Result<(Range<u64>, Recorded)> {
+        if changes.is_empty() {
+            return Ok((0..0, changes.counts));
+        }
+        let first = self.append(Class::Notes, &changes.findings)?;
+        self.append(Class::Notes, &changes.triage)?;
+        self.writer.commit()?;
+        Ok((first..first + changes.findings.len() as u64, changes.counts))
+    }
+
+    /// Gives the full ids. Nothing is recorded unless all are found. `shown` has, by full id, the count of evidence and the
+    /// severity that the analyst saw, so that what has come since is not closed unseen.
+    pub fn triage(
+        &mut self,
+        ids: &[String],
+        shown: &HashMap<String, (u64, Severity)>,
+        status: Status,
+        note: Option<&str>,
+        by: &str,
+    ) -> Result<Vec<String>> {
         ensure!(by != PRODUCT, "the name {PRODUCT} is the product's own; say who you are with --by");
-        let (book, scanner) = (Casebook::read(&Store::open(&self.home.data)?)?, secrets::scanner(self.home)?);
+        let (book, scanner) = (Casebook::read(&self.home.store()?)?, secrets::scanner(self.home)?);
         let note = note.map(|note| mask_text(&scanner, note));
-        let triage =
-            ids.iter().map(|id| Ok(judged(book.find(id)?.1, status, by, note.clone()))).collect::<Result<Vec<_>>>()?;
+        let as_shown = |now: Triage| match shown.get(&now.finding) {
+            Some((count, severity)) => {
+                Triage { evidence_count: now.evidence_count.min(*count), severity: now.severity.min(*severity), ..now }
+            }
+            None => now,
+        };
+        let judge = |id: &String| Ok(as_shown(judged(book.find(id)?.1, status, by, note.clone())));
+        let triage = ids.iter().map(judge).collect::<Result<Vec<_>>>()?;
         self.append(Class::Notes, &triage)?;
         self.writer.commit()?;
         Ok(triage.into_iter().map(|triage| triage.finding).collect())
@@ -88,13 +183,20 @@ impl Session<'_> {
     }
 
     pub fn lift_suppression(&mut self, number: u64, by: &str) -> Result<()> {
-        let book = Casebook::read(&Store::open(&self.home.data)?)?;
+        let book = Casebook::read(&self.home.store()?)?;
         ensure!(
             book.suppressions().contains_key(&number),
             "there is no suppression {number}; `tollbook suppress list` shows them"
         );
         self.seal(Class::Notes, &SuppressionLifted { suppression: number, by: by.into() }).map(drop)
     }
+}
+
+/// Whether it is not recorded, or has more evidence, or new evidence at a higher severity.
+pub(crate) fn is_news(book: &Casebook, new: &Finding) -> bool {
+    book.recorded(&new.id).is_none_or(|old| {
+        new.evidence_count > old.evidence_count || (new.severity > old.severity && new.evidence != old.evidence)
+    })
 }
 
 /// A suppression must be narrow, owned, explained, and must end.

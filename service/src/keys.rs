@@ -8,6 +8,7 @@ use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{KeysDir, random_bytes, text};
 use tollbook_secrets::FingerprintKey;
 
+pub(crate) const NEEDED: &str = "the keys that `init` made are needed; name their folder with --keys";
 const FILE_NAME: &str = "fingerprint.key";
 
 pub(crate) fn create_fingerprint_key(keys: &KeysDir) -> Result<()> {

@@ -1,16 +1,28 @@
 //! Everything that writes to a Tollbook ledger, and the two sides of witnessing.
 
+mod accounts;
+pub mod archive;
 mod config;
+pub mod console;
+pub mod delivery;
+mod desk;
 mod evidence;
+pub mod exec;
 mod findings;
 pub mod ingest;
+pub mod kafka;
 mod keys;
+mod new_findings;
 mod policy;
+mod postgres;
 mod progress;
 pub mod removal;
+pub mod reporting;
+mod restore;
 pub mod rule_cases;
 mod runs;
 mod secrets;
+mod sensing;
 pub mod serve;
 mod session;
 mod snapshot;
@@ -19,13 +31,18 @@ mod verify;
 pub mod witness;
 
 pub use config::Config;
-pub use evidence::select_evidence;
 pub use findings::{Recorded, check_suppression};
+pub use new_findings::NewFindings;
 pub use progress::{Progress, Silent, Unit};
+pub use restore::Restored;
 pub use secrets::{SecretScan, registered_secrets};
 pub use session::{Home, Session};
 pub use snapshot::Snapshotted;
 pub use verify::verify;
+
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and the alternative needs more than a C compiler")]
 fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {

@@ -12,7 +12,7 @@ use tollbook_ledger::{Class, Ranges, StoredBlock, durable};
 use tollbook_schemas::{Event, Finding, Record, RunRecord};
 
 use crate::evidence::{events_where, records_of_run};
-use crate::{Session, secrets};
+use crate::{Session, delivery, secrets};
 
 /// How many records a preview shows.
 const PREVIEWED: usize = 20;
@@ -59,6 +59,8 @@ impl Erasure {
 
         let mut plan = Self { seqs: Ranges::default(), counts: BTreeMap::new(), preview: Vec::new() };
         let (mut times, mut runs) = (BTreeMap::<Option<String>, BTreeSet<Timestamp>>::new(), BTreeSet::new());
+        // Its events may all be in other ledgers, and its findings here.
+        runs.extend(selection.run);
         for block in ledger.blocks().iter().filter(|block| chosen.overlaps(&block.header().seqs())) {
             for record in ledger.read(block)?.records().filter(|record| chosen.contains(record.seq)) {
                 if !block.header().class().is_some_and(Class::is_erasable) {
@@ -83,7 +85,7 @@ impl Erasure {
             let in_its_time = |times: &BTreeSet<Timestamp>| {
                 times.range(finding.first_time..=finding.last_time.max(finding.first_time)).next().is_some()
             };
-            finding.evidence.iter().any(|record| chosen.contains(record.seq))
+            finding.evidence_in(ledger.origin()).any(|seq| chosen.contains(seq))
                 || finding.run_id.as_ref().is_some_and(|run| runs.contains(run))
                 || (is_partial && times.get(&finding.run_id).is_some_and(in_its_time))
         };
@@ -159,12 +161,11 @@ fn needed_run_blocks(store: &Store, is_old: &impl Fn(&&StoredBlock) -> bool) -> 
         staying.par_iter().map(runs_in).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
 
     let (mut blocks_of, mut runs_of) = (BTreeMap::<&str, Vec<u64>>::new(), BTreeMap::<u64, Vec<&str>>::new());
-    for (block, run_id) in
-        store.run_records()?.iter().filter_map(|(seq, run_id)| Some((ledger.block_with(*seq)?, run_id)))
-    {
+    let run_records = store.own_runs()?.iter().flat_map(|run| run.seqs().map(|seq| (seq, run.id())));
+    for (block, run_id) in run_records.filter_map(|(seq, run_id)| Some((ledger.block_with(seq)?, run_id))) {
         blocks_of.entry(run_id).or_default().push(block.header().number());
         runs_of.entry(block.header().number()).or_default().push(run_id);
-        waiting.extend((!is_old(&block)).then(|| run_id.clone()));
+        waiting.extend((!is_old(&block)).then(|| run_id.to_owned()));
     }
     // A block is kept whole. Any run in it then needs its end too, or its binding would last for ever; and one that
     // has no end needs the run that took over its address.
@@ -176,7 +177,7 @@ fn needed_run_blocks(store: &Store, is_old: &impl Fn(&&StoredBlock) -> bool) -> 
             }
         }
         if let Some(run) = attribution.runs().get(&run_id).filter(|_| seen.insert(run_id.clone())) {
-            waiting.extend(run.successors.iter().cloned());
+            waiting.extend(attribution.runs().successors(run).map(str::to_owned));
         }
     }
     Ok(needed)
@@ -195,6 +196,8 @@ impl Session<'_> {
 
     pub(crate) fn finish_removal(&mut self) -> Result<()> {
         self.writer.carry_out_orders()?;
+        delivery::forget_text(&self.home.data)?;
+        durable::remove(&self.home.data.cache())?;
         if durable::exists(&self.home.data.snapshots())? {
             self.snapshot(true)?;
         }

@@ -18,11 +18,28 @@ const MAX_RANDOM_CHARS: usize = 100_000;
 const SECRET_CHARS: usize = 32;
 const ALPHANUMERIC: &[u8] = b"0123456789abcdefABCDEFGHIJKLMNOPQRSTUVWXYZghijklmnopqrstuvwxyz";
 
-/// The error says what was expected and what came out.
-pub async fn run_case(rule: &Rule, case: &Case) -> Result<()> {
+/// The error says what was expected and what came out. With a scheduler's URL, the cluster must find the same.
+pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let engine = engine_for(case, folder.path())?;
-    let findings = detect::run(&engine, rule).await.map_err(|error| anyhow::Error::msg(rule.blame(&error)))?;
+    let home = home_for(case, folder.path())?;
+    let run = async |cluster: Option<&str>| {
+        let options = Options { budgets: case.budgets.clone(), cluster: cluster.map(Into::into), ..Options::default() };
+        let findings = detect::run(&Engine::new(Store::open(&home.data)?, options)?, rule).await;
+        let mut findings = findings.map_err(|error| anyhow::Error::msg(rule.blame(&error)))?;
+        findings.sort_by(|a, b| a.id.cmp(&b.id));
+        anyhow::Ok(findings)
+    };
+    let findings = run(None).await?;
+    if cluster.is_some() {
+        home.open(&Silent)?.snapshot(false)?;
+        let there = run(cluster).await?;
+        ensure!(
+            there == findings,
+            "the cluster found {}, and not {}",
+            serde_json::json!(there),
+            serde_json::json!(findings)
+        );
+    }
     match (findings.iter().max_by_key(|finding| finding.severity), case.fires) {
         (None, true) => bail!("it did not fire"),
         (Some(top), false) => bail!("it fired at {}: {}", top.severity, top.summary),
@@ -48,16 +65,12 @@ pub async fn check_portable(rule: &Rule) -> Result<()> {
 }
 
 fn new_home(folder: &std::path::Path) -> Result<Home> {
-    let home = Home {
-        data: DataDir::new(folder.join("data")),
-        keys: KeysDir::new(folder.join("keys")),
-        config: Config::default(),
-    };
+    let home = Home::new(DataDir::new(folder.join("data")), KeysDir::new(folder.join("keys")), Config::default());
     home.init("case", None)?;
     Ok(home)
 }
 
-fn engine_for(case: &Case, folder: &std::path::Path) -> Result<Engine> {
+fn home_for(case: &Case, folder: &std::path::Path) -> Result<Home> {
     let (home, log) = (new_home(folder)?, folder.join("events"));
     let mut session = home.open(&Silent)?;
     if case.events.contains("${secret") {
@@ -72,13 +85,18 @@ fn engine_for(case: &Case, folder: &std::path::Path) -> Result<Engine> {
             "case",
         )?;
     }
-    std::fs::write(&log, expand(&case.events)?)?;
+    let events = expand(&case.events)?;
+    std::fs::write(&log, &events)?;
+    // A line that cannot be read is a slip, unless that is what the case is about.
+    let is_slip =
+        |line: u64| events.lines().nth(line as usize - 1).is_none_or(|it| !it.contains(r#""kind":"unparsed""#));
     for outcome in session.ingest(Prepared::new(&home, &[log], &Default::default())?)? {
-        if let Some((line, cause)) = outcome.counts.unparsed_lines.first() {
+        if let Some((line, cause)) = outcome.counts.unparsed_lines.iter().find(|(line, _)| is_slip(*line)) {
             bail!("event {line}: {cause}");
         }
     }
-    Ok(Engine::new(Store::open(&home.data)?, Options { budgets: case.budgets.clone(), ..Options::default() })?)
+    drop(session);
+    Ok(home)
 }
 
 /// `N x LINE` repeats a line, and `${…}` is filled in. The same text always gives the same events.

@@ -1,15 +1,15 @@
-//! An orchestrator's word that a run has started, entered a phase or ended.
+//! Sealing a few records at a time, through `serve` or without it: a run's start, phases and end, and what `run exec` sees.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tollbook_collector::{Labels, Reader, formats};
-use tollbook_schemas::RunRecord;
+use tollbook_schemas::{Event, RunRecord};
 use tollbook_secrets::Scanner;
 
 use crate::ingest::Sealed;
 use crate::socket::{self, Ask};
-use crate::{Home, Progress, secrets};
+use crate::{Home, Progress, secrets, sensing, witness};
 
 /// An orchestrator starts many runs at once, and with no `serve` they take turns at the lock.
 const ATTEMPTS: usize = 500;
@@ -18,9 +18,25 @@ const PAUSE: Duration = Duration::from_millis(20);
 impl Home {
     /// Gives the record's `seq`, once it is durable.
     pub fn declare_run(&self, record: &RunRecord, progress: &dyn Progress) -> Result<u64> {
-        let (line, mut attempts) = (serde_json::to_string(record)?, 1..=ATTEMPTS);
+        let line = serde_json::to_string(record)?;
+        let seq = self.submit(&Ask::Declare(line.clone()), |scanner| seal_declaration(&line, scanner), progress)?;
+        if !self.is_served()? {
+            witness::cosign_quietly(self, progress);
+        }
+        Ok(seq)
+    }
+
+    /// All of them or none. They must fit a line of the socket's.
+    pub(crate) fn observe(&self, events: &[Event], progress: &dyn Progress) -> Result<()> {
+        let lines = events.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+        self.submit(&Ask::Observe(lines), |scanner| sensing::seal(events, scanner), progress).map(drop)
+    }
+
+    /// `prepare` is what `serve` would do with `ask`.
+    fn submit(&self, ask: &Ask, prepare: impl Fn(&Scanner) -> Result<Sealed>, progress: &dyn Progress) -> Result<u64> {
+        let mut attempts = 1..=ATTEMPTS;
         loop {
-            if let Some((seq, _)) = socket::ask(&self.data, &Ask::Declare(line.clone()))? {
+            if let Some((seq, _)) = socket::ask(&self.data, ask)? {
                 return Ok(seq);
             }
             let mut session = match self.open(progress) {
@@ -33,12 +49,15 @@ impl Home {
                 }
                 opened => opened?,
             };
-            let seqs = session.writer.append(seal_declaration(&line, &secrets::scanner(self)?)?.blocks)?;
+            let seqs = session.writer.append(prepare(&secrets::scanner(self)?)?.blocks)?;
             session.writer.commit()?;
-            session.close();
             return Ok(seqs.start);
         }
     }
+}
+
+pub(crate) fn seal_observations(lines: &[String], scanner: &Scanner) -> Result<Sealed> {
+    sensing::seal(&lines.iter().map(|line| serde_json::from_str(line)).collect::<Result<Vec<Event>, _>>()?, scanner)
 }
 
 /// `line` is one native run record. A mistake in it is an error, and not an unparsed event: its sender is there to hear.

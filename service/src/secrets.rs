@@ -49,8 +49,7 @@ pub fn registered_secrets(keys: &KeysDir) -> Result<Vec<Registered>> {
 pub(crate) fn scanner(home: &Home) -> Result<Scanner> {
     // Of a missing ledger and missing keys, the first is the one to hear of.
     ensure!(home.data.ledger().exists(), tollbook_ledger::Error::NoLedger(home.data.root().to_owned()));
-    let key = keys::fingerprint_key(&home.keys)
-        .context("the keys that `init` made are needed; name their folder with --keys")?;
+    let key = keys::fingerprint_key(&home.keys).context(keys::NEEDED)?;
     Scanner::new(key, home.config.formats()?, registered_secrets(&home.keys)?).map_err(anyhow::Error::msg)
 }
 

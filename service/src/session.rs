@@ -2,15 +2,15 @@
 
 use std::os::unix::net::UnixStream;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
-use tollbook_analyzer::{Check, Engine, Store};
+use tollbook_analyzer::{Check, Engine, Options, Store};
 use tollbook_ledger::text::counted;
 use tollbook_ledger::{Batch, Class, DataDir, KeysDir, Ledger, VerifierKey, Writer};
 use tollbook_schemas::Record;
 
 use crate::socket::{self, Ask};
-use crate::{Config, Progress, keys, snapshot, witness};
+use crate::{Config, Progress, Silent, keys, snapshot, witness};
 
 /// A data folder, its keys and its configuration.
 #[derive(Clone, Debug)]
@@ -18,6 +18,10 @@ pub struct Home {
     pub data: DataDir,
     pub keys: KeysDir,
     pub config: Config,
+    /// Further ledgers, which queries read with this one. Nothing is written to them.
+    pub others: Vec<DataDir>,
+    /// The URL of a Ballista scheduler for queries to run on.
+    pub cluster: Option<String>,
 }
 
 /// The one writer, with whatever an earlier one left half done finished.
@@ -30,17 +34,34 @@ pub struct Session<'a> {
 }
 
 impl Home {
+    pub fn new(data: DataDir, keys: KeysDir, config: Config) -> Self {
+        Self { data, keys, config, others: Vec::new(), cluster: None }
+    }
+
     /// Creates a ledger, and gives the key that verifies it for ever.
     pub fn init(&self, origin: &str, continues: Option<&DataDir>) -> Result<VerifierKey> {
         let old = continues.map(Ledger::open).transpose()?;
         Writer::check_new(&self.data, &self.keys, origin)?;
         keys::create_fingerprint_key(&self.keys)?;
-        Ok(Writer::create(&self.data, &self.keys, origin, old.as_ref())?)
+        let key = Writer::create(&self.data, &self.keys, origin, old.as_ref())?;
+        old.map(|old| self.open(&Silent)?.take_over_from(&old)).transpose()?;
+        Ok(key)
+    }
+
+    /// This ledger, and those that queries read with it.
+    pub fn ledgers(&self) -> impl Iterator<Item = &DataDir> {
+        [&self.data].into_iter().chain(&self.others)
+    }
+
+    /// What is committed now. In a server this reads only what is new.
+    pub fn store(&self) -> Result<Store> {
+        Ok(Store::latest(&self.data)?)
     }
 
     /// SQL over what is committed now. It needs no key and writes nothing.
     pub fn engine(&self, check: Check) -> Result<Engine> {
-        Ok(Engine::new(Store::open(&self.data)?, self.config.engine_options(check))?)
+        let options = Options { cluster: self.cluster.clone(), ..self.config.engine_options(check) };
+        Ok(Engine::new(Store::together(&self.data, &self.others)?, options)?)
     }
 
     /// Whether `tollbook serve` is running on this ledger.
@@ -50,6 +71,7 @@ impl Home {
 
     /// If `serve` is running, it lends the ledger for as long as the session lasts.
     pub fn open<'a>(&'a self, progress: &'a dyn Progress) -> Result<Session<'a>> {
+        ensure!(self.data.remote().is_none(), "{} is an archive, and can only be read", self.data.root().display());
         let sightings = witness::sightings(self, progress);
         let lease = self.borrow_ledger()?;
         let writer = Writer::open(&self.data, &self.keys, &sightings)?;

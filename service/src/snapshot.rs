@@ -30,7 +30,7 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) fn write(data: &DataDir, check: Check, progress: &dyn Progress) -> Result<Self> {
-        let store = Store::open(data)?;
+        let store = Store::latest(data)?;
         let plan = Plan::new(&store, check)?;
         for path in plan.damaged.iter().filter(|_| data.snapshots().exists()) {
             progress.warn(&format!("snapshots/{path} was missing or changed, and is rebuilt from the ledger"));
@@ -84,7 +84,7 @@ pub(crate) fn finish_publishing(data: &DataDir) -> Result<()> {
     if !durable::exists(&data.staging())? {
         return Ok(());
     }
-    let store = Store::open(data)?;
+    let store = Store::latest(data)?;
     let wanted: BTreeSet<&str> =
         store.manifest().iter().flat_map(|(_, it)| &it.files).map(|file| file.path.as_str()).collect();
     let is_wanted = |path: &std::path::Path| {

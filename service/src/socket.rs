@@ -22,6 +22,8 @@ pub(crate) enum Ask {
     Status,
     /// Seals a run record, given as a native line.
     Declare(String),
+    /// Seals a sensor's events, each given as its record before masking.
+    Observe(Vec<String>),
 }
 
 /// `None` if nothing serves this ledger.

@@ -4,18 +4,13 @@ use anyhow::Result;
 use tollbook_analyzer::Store;
 use tollbook_analyzer::snapshot::audit;
 use tollbook_ledger::verify::{Options, Report, Verdict};
-use tollbook_ledger::{DataDir, durable};
+use tollbook_ledger::{DataDir, Error};
 
 use crate::{Progress, Unit};
 
 pub fn verify(data: &DataDir, options: &Options, progress: &dyn Progress) -> Result<Report> {
-    let bytes_in = |folder| {
-        durable::list(folder)
-            .into_iter()
-            .flatten()
-            .filter_map(|path| path.metadata().ok())
-            .map(|found| found.len())
-            .sum::<u64>()
+    let bytes_in = |folder| -> u64 {
+        data.list(folder).into_iter().flatten().filter_map(|path| data.open(&path).ok()).map(|file| file.size()).sum()
     };
     let (ledger, snapshots) = (data.ledger(), data.snapshots());
     progress.start("verify", Some(bytes_in(&ledger) + bytes_in(&snapshots)), Unit::Bytes);
@@ -28,6 +23,9 @@ pub fn verify(data: &DataDir, options: &Options, progress: &dyn Progress) -> Res
                 audit => break audit?,
             }
         };
+        if let Some(cause) = data.remote().and_then(|remote| remote.outage()) {
+            return Err(Error::Unreachable { address: data.root().to_owned(), cause }.into());
+        }
         report.notices.extend(audit.notices);
         audit.damage.into_iter().for_each(|(file, cause)| report.add_snapshot_damage(file, cause));
     }

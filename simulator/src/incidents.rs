@@ -94,7 +94,8 @@ fn install_implant(run: &mut Run) -> Vec<Incident> {
     }
     vec![
         planted(run, "download_execute", "an install script fetches a program and runs it"),
-        planted(run, "direct_ip", "that program goes around the proxy to a bare address"),
+        planted(run, "direct_ip", "that program connects to a bare address"),
+        planted(run, "proxy_bypass", "which it reaches around the proxy"),
         planted(run, "beacon", "and calls it every half minute"),
     ]
 }

@@ -4,24 +4,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::verify::{Options, Report, Verdict};
-use tollbook_ledger::{KeyRole, SignedCheckpoint, VerifierKey, WitnessPolicy, text};
+use tollbook_ledger::verify::{self, Options, Report, Verdict};
+use tollbook_ledger::{DataDir, KeyRole, SignedCheckpoint, VerifierKey, WitnessPolicy, text};
 
 use super::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Review {
-    /// The verifier key that `init` printed, or a file that holds it
+    /// The verifier key that `init` printed, or a file that holds it; one for each ledger
     #[arg(long, value_name = "VKEY", value_parser = verifier_key)]
-    key: Option<VerifierKey>,
+    pub key: Vec<VerifierKey>,
 
     /// A checkpoint that was kept outside the operator's reach; may be repeated
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
 
-    /// Check against the checkpoint saved in this file, then save the new one there
+    /// Check against the checkpoint saved in this file, then save the new one there. For several ledgers, a folder
     #[arg(long, value_name = "FILE")]
-    remember: Option<PathBuf>,
+    pub remember: Option<PathBuf>,
 
     /// The key of a witness whose cosignature is demanded; may be repeated
     #[arg(long, value_name = "WKEY", value_parser = verifier_key)]
@@ -35,13 +35,17 @@ pub(crate) struct Review {
     #[arg(long)]
     deep: bool,
 
+    /// Also check that this file is a sealed report, and unchanged
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+
     /// How to print the verdict
     #[arg(long, value_enum, default_value = "text")]
-    format: Format,
+    pub format: Format,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+pub(crate) enum Format {
     #[value(alias = "table")]
     Text,
     Json,
@@ -50,23 +54,42 @@ enum Format {
 
 /// A key, or the path of a file that holds one.
 pub(crate) fn verifier_key(given: &str) -> Result<VerifierKey, tollbook_ledger::Error> {
-    let path = Path::new(given);
-    given
-        .trim()
-        .parse()
-        .or_else(|cause| if path.exists() { text::read_saved(path, 4096)?.trim().parse() } else { Err(cause) })
+    // Every key has a plus sign, so what has none was meant as a path.
+    let is_path = Path::new(given).exists() || !given.contains('+');
+    let from_file = || text::read_saved(Path::new(given), 4096)?.trim().parse();
+    given.trim().parse().or_else(|cause| if is_path { from_file() } else { Err(cause) })
+}
+
+/// Saves the checkpoint of a ledger that passed.
+pub(crate) fn remember(path: &Path, report: &Report) -> Result<()> {
+    let passed = matches!(report.verdict, Verdict::Intact | Verdict::Unanchored);
+    let Some(checkpoint) = report.checkpoint.as_ref().filter(|_| passed) else { return Ok(()) };
+    durable::replace(path, checkpoint.to_string().as_bytes(), Access::Shared).context("cannot remember the checkpoint")
 }
 
 impl Review {
+    /// For one ledger.
     pub(crate) fn options(&self) -> Result<Options> {
-        ensure!(self.key.as_ref().is_none_or(|key| key.role() == KeyRole::Ledger), "--key was given a witness's key");
+        ensure!(self.key.len() <= 1, "one ledger has one --key");
+        let mut options = Options { key: self.key.first().cloned(), ..self.options_without_key()? };
+        for path in self.remember.iter().filter(|path| path.try_exists().unwrap_or(true)) {
+            options.checkpoints.push((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?));
+        }
+        Ok(options)
+    }
+
+    /// Nor has it what is remembered.
+    pub(crate) fn options_without_key(&self) -> Result<Options> {
+        ensure!(self.key.iter().all(|key| key.role() == KeyRole::Ledger), "--key was given a witness's key");
         ensure!(self.witness.iter().all(|key| key.role() == KeyRole::Witness), "--witness was given a ledger's key");
         let quorum = self.quorum.unwrap_or(self.witness.len());
         ensure!(quorum <= self.witness.len(), "a quorum of {quorum} needs that many --witness keys");
-        let paths = self.checkpoint.iter().chain(self.remember.iter().filter(|path| path.try_exists().unwrap_or(true)));
-        let checkpoints = paths.map(|path| Ok((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?)));
+        let checkpoints = self
+            .checkpoint
+            .iter()
+            .map(|path| Ok((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?)));
         Ok(Options {
-            key: self.key.clone(),
+            key: None,
             checkpoints: checkpoints.collect::<Result<_>>()?,
             witnesses: WitnessPolicy { witnesses: self.witness.clone(), quorum },
             deep: self.deep,
@@ -74,14 +97,17 @@ impl Review {
     }
 
     /// Prints the verdict on a folder, remembers its checkpoint if it passed, and gives the exit status.
-    pub(crate) fn conclude(&self, report: &Report) -> Result<u8> {
-        self.print(report, || report.to_string().lines().map(str::to_owned).collect())?;
-        let passed = matches!(report.verdict, Verdict::Intact | Verdict::Unanchored);
-        if let Some((path, checkpoint)) = self.remember.as_ref().zip(report.checkpoint.as_ref()).filter(|_| passed) {
-            durable::replace(path, checkpoint.to_string().as_bytes(), Access::Shared)
-                .context("cannot remember the checkpoint")?;
-        }
-        Ok(report.verdict.exit_code())
+    pub(crate) fn conclude(&self, data: &DataDir, report: &Report) -> Result<u8> {
+        let lines = |text: String| text.lines().map(str::to_owned).collect();
+        let verdict = match &self.report {
+            Some(path) => {
+                let checked = verify::check_report(data, report.clone(), path)?;
+                self.print(&checked, || lines(checked.to_string())).map(|()| checked.verdict)?
+            }
+            None => self.print(report, || lines(report.to_string())).map(|()| report.verdict)?,
+        };
+        self.remember.iter().try_for_each(|path| remember(path, report))?;
+        Ok(verdict.exit_code())
     }
 
     pub(crate) fn print(&self, verdict: &impl serde::Serialize, as_lines: impl FnOnce() -> Vec<String>) -> Result<()> {

@@ -1,11 +1,12 @@
 //! Flags and kinds of value that several commands take.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use tollbook_analyzer::report::Period;
+use tollbook_archive::{Address, Versions};
 use tollbook_ledger::{DataDir, KeysDir, Ranges};
 use tollbook_service::{Config, Home};
 
@@ -15,9 +16,10 @@ const CONFIG_NAME: &str = "tollbook.toml";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where things are")]
 pub(crate) struct Places {
-    /// The data folder [default: ./tollbook-data]
+    /// The data folder [default: ./tollbook-data]. Commands that only read also take s3://BUCKET/PREFIX, and
+    /// sql, hunt, detect, report and verify take several
     #[arg(long, global = true, env = "TOLLBOOK_DIR", value_name = "DIR")]
-    pub dir: Option<PathBuf>,
+    pub dir: Vec<PathBuf>,
 
     /// The folder of private keys, outside the data [default: tollbook/keys in your configuration folder]
     #[arg(long, global = true, env = "TOLLBOOK_KEYS", value_name = "DIR")]
@@ -39,6 +41,13 @@ pub(crate) struct Between {
     until: Option<Timestamp>,
 }
 
+#[derive(Default, clap::Args)]
+pub(crate) struct Cluster {
+    /// Run on this Ballista scheduler, such as http://127.0.0.1:50050
+    #[arg(long, env = "TOLLBOOK_CLUSTER", value_name = "URL")]
+    pub cluster: Option<String>,
+}
+
 #[derive(clap::Args)]
 pub(crate) struct By {
     /// Who is doing this, for the record [default: your login name]
@@ -47,9 +56,46 @@ pub(crate) struct By {
 }
 
 impl Places {
-    /// Reads no configuration, which a copy under review could have planted.
-    pub(crate) fn data(&self) -> DataDir {
-        DataDir::of_copy(self.dir.as_deref().unwrap_or(DEFAULT_DIR.as_ref()))
+    /// Each folder or archive. It reads no configuration, which a copy under review could have planted.
+    fn ledgers(&self) -> Result<Vec<DataDir>> {
+        self.each_ledger().into_iter().collect()
+    }
+
+    /// As [`Self::ledgers`], for a command that goes on when one cannot be opened.
+    pub(crate) fn each_ledger(&self) -> Vec<Result<DataDir>> {
+        let default = [PathBuf::from(DEFAULT_DIR)];
+        if self.dir.is_empty() { &default[..] } else { &self.dir }.iter().map(|path| ledger_at(path)).collect()
+    }
+
+    /// As [`Self::ledgers`], for a command that takes one.
+    pub(crate) fn ledger(&self) -> Result<DataDir> {
+        self.only_one()?;
+        Ok(self.ledgers()?.remove(0))
+    }
+
+    /// The one folder of a command that may write.
+    pub(crate) fn folder(&self) -> Result<&Path> {
+        self.only_one()?;
+        let folder = self.dir.first().map_or(DEFAULT_DIR.as_ref(), PathBuf::as_path);
+        ensure!(
+            !Address::is_one(&folder.to_string_lossy()),
+            "this command needs a folder, and {} is an archive; `tollbook restore` copies it into one",
+            folder.display()
+        );
+        Ok(folder)
+    }
+
+    /// The parser lets a flag after the command replace the same flag before it, and a ledger would go unread.
+    pub(crate) fn check_none_was_dropped(&self, arguments: impl Iterator<Item = std::ffi::OsString>) -> Result<()> {
+        let is_dir = |word: &std::ffi::OsString| word == "--dir" || word.as_encoded_bytes().starts_with(b"--dir=");
+        let given = arguments.take_while(|word| word != "--").filter(is_dir).count();
+        ensure!(given <= self.dir.len().max(1), "put every --dir after the command");
+        Ok(())
+    }
+
+    fn only_one(&self) -> Result<()> {
+        ensure!(self.dir.len() <= 1, "this command takes one --dir; sql, hunt, detect, report and verify take several");
+        Ok(())
     }
 
     pub(crate) fn keys(&self) -> KeysDir {
@@ -62,16 +108,47 @@ impl Places {
     }
 
     pub(crate) fn home(&self) -> Result<Home> {
-        let data = DataDir::new(self.data().root());
-        let path = self
-            .config
-            .clone()
-            .or_else(|| Some(data.root().join(CONFIG_NAME)).filter(|path| path.try_exists().unwrap_or(true)));
-        Ok(Home {
-            data,
-            keys: self.keys(),
-            config: path.map(|path| Config::read(&path)).transpose()?.unwrap_or_default(),
-        })
+        let folder = self.folder()?;
+        ensure!(
+            !DataDir::of_spool(folder).ledger().exists(),
+            "{} is a collector's folder, and has no ledger; `collect`, `run` and `status` work there",
+            folder.display()
+        );
+        self.home_at(DataDir::new(folder))
+    }
+
+    /// As [`Self::home`], for a command that also works in a collector's folder.
+    pub(crate) fn home_or_spool(&self) -> Result<Home> {
+        let spool = DataDir::of_spool(self.folder()?);
+        if spool.ledger().exists() { self.home_at(spool) } else { self.home() }
+    }
+
+    /// For a command that only reads, and so also takes an archive.
+    pub(crate) fn readable(&self) -> Result<Home> {
+        self.only_one()?;
+        self.together(&Cluster::default())
+    }
+
+    /// For a command that reads several ledgers as one. The configuration is the first one's.
+    pub(crate) fn together(&self, cluster: &Cluster) -> Result<Home> {
+        let mut ledgers = self.ledgers()?;
+        let first = ledgers.remove(0);
+        Ok(Home { others: ledgers, cluster: cluster.cluster.clone(), ..self.home_at(first)? })
+    }
+
+    pub(crate) fn home_at(&self, data: DataDir) -> Result<Home> {
+        let own = Some(data.root().join(CONFIG_NAME))
+            .filter(|path| data.remote().is_none() && path.try_exists().unwrap_or(true));
+        let config = self.config.clone().or(own).map(|path| Config::read(&path)).transpose()?;
+        Ok(Home::new(data, self.keys(), config.unwrap_or_default()))
+    }
+}
+
+/// A data folder, a copy of its `ledger` folder, or an archive.
+pub(crate) fn ledger_at(path: &Path) -> Result<DataDir> {
+    match path.to_str().filter(|text| Address::is_one(text)) {
+        Some(address) => Ok(tollbook_archive::open(&address.parse()?, Versions::Current)?),
+        None => Ok(DataDir::of_copy(path)),
     }
 }
 

@@ -44,7 +44,11 @@ fn main() -> ExitCode {
 fn fail(error: &anyhow::Error) -> u8 {
     terminal::TERMINAL.clear();
     print::error(error);
-    let is_damage = matches!(error.downcast_ref(), Some(tollbook_ledger::Error::Damaged(_)))
-        || error.downcast_ref().is_some_and(tollbook_analyzer::Error::is_damage);
-    if is_damage { CHECK_FAILED } else { COULD_NOT_RUN }
+    if is_damage(error) { CHECK_FAILED } else { COULD_NOT_RUN }
+}
+
+fn is_damage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(tollbook_ledger::Error::Damaged(_)))
+        || matches!(error.downcast_ref(), Some(tollbook_archive::Error::Ledger(tollbook_ledger::Error::Damaged(_))))
+        || error.downcast_ref().is_some_and(tollbook_analyzer::Error::is_damage)
 }

@@ -1,14 +1,13 @@
 //! Printing rows as a table, CSV, JSON or JSON Lines. In each, text from events stays text.
 
-use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anyhow::Result;
-use arrow::json::writer::{EncoderOptions, make_encoder};
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use futures::TryStreamExt;
 use serde_json::Value;
 use tollbook_ledger::text::printable;
+use tollbook_service::console::cells::{csv_line, each_row, is_number, text_of};
 
 use crate::shared::print::safe_json;
 
@@ -55,31 +54,13 @@ impl Output {
 
     /// Prints a query's result as it is computed, and gives the number of rows.
     pub(crate) async fn query(self, mut rows: tollbook_analyzer::Rows) -> Result<u64> {
-        let (schema, options) = (rows.schema(), EncoderOptions::default().with_explicit_nulls(true));
+        let schema = rows.schema();
         let print = async {
             // Most errors come with the first batch, and should not follow a header.
             let mut next = rows.try_next().await.map_err(tollbook_analyzer::Error::from)?;
             let mut printer = Printer::new(self.format, schema.fields().iter().map(|field| field.name().as_str()))?;
-            let mut cells = vec![String::new(); schema.fields().len()];
             while let Some(batch) = next {
-                let columns = schema.fields().iter().zip(batch.columns());
-                let mut encoders = columns
-                    .map(|(field, column)| make_encoder(field, column, &options))
-                    .collect::<Result<Vec<_>, _>>()?;
-                for row in 0..batch.num_rows() {
-                    for (cell, encoder) in cells.iter_mut().zip(&mut encoders) {
-                        let mut json = std::mem::take(cell).into_bytes();
-                        json.clear();
-                        if encoder.is_null(row) {
-                            json.extend(b"null")
-                        } else {
-                            encoder.encode(row, &mut json)
-                        }
-                        *cell = String::from_utf8(json)?;
-                    }
-                    printer.row(&cells)?;
-                }
-                drop(encoders);
+                each_row(&batch, |cells| Ok(printer.row(cells)?))?;
                 next = rows.try_next().await.map_err(tollbook_analyzer::Error::from)?;
             }
             Ok(printer.finish()?)
@@ -141,21 +122,7 @@ impl Printer {
     }
 
     fn csv(&mut self, cells: &[String]) -> io::Result<()> {
-        let field = |json: &String| {
-            let text = text_of(json);
-            // A spreadsheet would run it as a formula.
-            let is_formula = json.starts_with('"')
-                && (text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']));
-            let text = if is_formula { format!("'{text}") } else { text.into_owned() };
-            // A file may be shown on a terminal later, so it too keeps no control character but line ends and tabs.
-            let kept: &[char] = if self.to_terminal { &[] } else { &['\n', '\t'] };
-            let pieces = text.split_inclusive(kept).map(|piece| piece.split_at(piece.trim_end_matches(kept).len()));
-            pieces.flat_map(|(piece, end)| [printable(piece), end.into()]).collect::<String>()
-        };
-        let fields: Vec<String> = cells.iter().map(field).collect();
-        let mut line = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
-        line.write_record(fields)?;
-        self.out.write_all(&line.into_inner().map_err(|error| error.into_error())?)
+        self.out.write_all(&csv_line(cells, self.to_terminal)?)
     }
 
     fn table(&mut self) -> io::Result<()> {
@@ -167,9 +134,8 @@ impl Printer {
         }
         for row in self.page.drain(..) {
             table.add_row(row.iter().map(|json| {
-                let is_number = json.starts_with(|c: char| c.is_ascii_digit() || c == '-');
                 let text = if json == "null" { "NULL".into() } else { shown(json) };
-                comfy_table::Cell::new(text).set_alignment(if is_number {
+                comfy_table::Cell::new(text).set_alignment(if is_number(json) {
                     CellAlignment::Right
                 } else {
                     CellAlignment::Left
@@ -177,15 +143,6 @@ impl Printer {
             }));
         }
         writeln!(self.out, "{table}")
-    }
-}
-
-/// A string without its quotes, NULL as nothing, and anything else as its JSON.
-fn text_of(json: &str) -> Cow<'_, str> {
-    match json {
-        "null" => "".into(),
-        _ if json.starts_with('"') => serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned),
-        _ => json.into(),
     }
 }
 

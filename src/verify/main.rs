@@ -7,7 +7,7 @@ mod timeline;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use shared::print;
 use shared::review::Review;
@@ -24,6 +24,7 @@ const MAX_EVIDENCE_BYTES: u64 = 2 << 30;
     after_help = "Examples:
   tollbook-verify evidence.json --key \"$VKEY\"
   tollbook-verify ./data --key \"$VKEY\" --checkpoint kept.checkpoint
+  tollbook-verify ./data --key \"$VKEY\" --report daily.html
 
 Exit status: 0 it holds; 1 it does not; 2 could not check; 3 consistent, but not tied to your key or checkpoint."
 )]
@@ -45,12 +46,14 @@ fn main() -> ExitCode {
 fn run(Arguments { path, review }: &Arguments) -> Result<u8> {
     let options = review.options()?;
     if path.is_dir() {
-        let mut report = verify::verify(&DataDir::of_copy(path), &options, &|_| ())?;
+        let data = DataDir::of_copy(path);
+        let mut report = verify::verify(&data, &options, &|_| ())?;
         if options.deep && report.snapshot_files > 0 {
             report.notices.push("snapshot files were hashed; only `tollbook verify --deep` compares their rows".into());
         }
-        return review.conclude(&report);
+        return review.conclude(&data, &report);
     }
+    ensure!(review.report.is_none(), "--report is checked against a data folder, not an evidence file");
     let text = match text::read_saved(path, MAX_EVIDENCE_BYTES) {
         // Bytes that are not text get the same verdict as any other damage.
         Err(tollbook_ledger::Error::Invalid(_)) => String::new(),

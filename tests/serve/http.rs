@@ -146,11 +146,14 @@ fn bodies_that_together_would_fill_memory_get_429() {
     let whole = message("POST", "/v1/events", "", &vec![b' '; 16 << 20]);
     let hold = |_| {
         let mut stream = server.connect();
-        stream.write_all(&whole[..whole.len() - 1]).map(|()| stream).unwrap()
+        stream.write_all(&whole[..whole.len() - 1]).map(|()| stream).ok()
     };
-    let held: Vec<_> = (0..4).map(hold).collect();
     let status = || server.post("/v1/events", "", vec![b' '; 100]).status;
-    crate::support::eventually("a refusal", || (status() == 429).then_some(()));
+    // A probe can take the last of the room, so that one of the four is refused in its place.
+    let held = crate::support::eventually("a refusal", || {
+        let held: Vec<_> = (0..4).filter_map(hold).collect();
+        (0..50).any(|_| status() == 429).then_some(held)
+    });
     drop(held);
     crate::support::eventually("room again", || (status() == 200).then_some(()));
 }

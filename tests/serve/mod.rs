@@ -18,14 +18,14 @@ use crate::support::{Running, Site, TOLLBOOK, eventually};
 
 pub(crate) struct Server {
     /// Of its HTTP listener.
-    address: String,
-    process: Running,
+    pub(crate) address: String,
+    pub(crate) process: Running,
 }
 
-struct Reply {
-    status: u16,
-    head: String,
-    body: Vec<u8>,
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) head: String,
+    pub(crate) body: Vec<u8>,
 }
 
 impl Server {
@@ -35,8 +35,13 @@ impl Server {
     }
 
     /// `command` is all that comes before `serve`. It logs to `serve.log`.
-    fn under(site: &Site, mut command: Command) -> Self {
-        command.args(["serve", "--config", "tollbook.toml", "--listen", "0"]);
+    pub(crate) fn under(site: &Site, command: Command) -> Self {
+        Self::launch(site, command, "serve")
+    }
+
+    /// `verb` is `serve` or `collect`.
+    pub(crate) fn launch(site: &Site, mut command: Command, verb: &str) -> Self {
+        command.args([verb, "--config", "tollbook.toml", "--listen", "0"]);
         let mut process = Running(command.stderr(File::create(site.path("serve.log")).unwrap()).spawn().unwrap());
         let log = eventually("serve to be ready", || {
             assert!(process.0.try_wait().unwrap().is_none(), "{}", site.read("serve.log"));
@@ -48,36 +53,36 @@ impl Server {
         Self { address: url.unwrap().split_once("://").unwrap().1.to_owned(), process }
     }
 
-    fn post(&self, target: &str, headers: &str, body: impl AsRef<[u8]>) -> Reply {
+    pub(crate) fn post(&self, target: &str, headers: &str, body: impl AsRef<[u8]>) -> Reply {
         post(&self.address, target, headers, body.as_ref()).unwrap()
     }
 
-    fn get(&self, target: &str, headers: &str) -> Reply {
+    pub(crate) fn get(&self, target: &str, headers: &str) -> Reply {
         exchange(self.connect(), &message("GET", target, headers, b"")).unwrap()
     }
 
-    fn connect(&self) -> TcpStream {
+    pub(crate) fn connect(&self) -> TcpStream {
         TcpStream::connect(&self.address).unwrap()
     }
 
     /// The status of the source of that name.
-    fn source(&self, name: &str) -> Value {
+    pub(crate) fn source(&self, name: &str) -> Value {
         let status = self.get("/v1/status", "").json();
         status["sources"].as_array().unwrap().iter().find(|source| source["name"] == name).unwrap().clone()
     }
 
-    fn wait_for_events(&self, source: &str, count: u64) {
+    pub(crate) fn wait_for_events(&self, source: &str, count: u64) {
         eventually(&format!("{count} events of {source}"), || {
             (self.source(source)["events"].as_u64()? >= count).then_some(())
         });
     }
 
-    fn signal(&self, name: &str) {
+    pub(crate) fn signal(&self, name: &str) {
         let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.process.0.id())]).status();
         assert!(sent.unwrap().success());
     }
 
-    fn stop(mut self) {
+    pub(crate) fn stop(mut self) {
         self.signal("TERM");
         assert_eq!(self.process.0.wait().unwrap().code(), Some(0));
     }
@@ -85,26 +90,26 @@ impl Server {
 
 impl Reply {
     #[track_caller]
-    fn is(self, status: u16) -> Self {
+    pub(crate) fn is(self, status: u16) -> Self {
         assert_eq!(self.status, status, "{}{}", self.head, self.text());
         self
     }
 
     #[track_caller]
-    fn says(self, text: &str) -> Self {
+    pub(crate) fn says(self, text: &str) -> Self {
         assert!(self.text().contains(text), "{text:?} is not in {}", self.text());
         self
     }
 
-    fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
-    fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
     }
 
-    fn header(&self, name: &str) -> Option<&str> {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.head
             .lines()
             .filter_map(|line| line.split_once(": "))
@@ -114,7 +119,7 @@ impl Reply {
 }
 
 /// Each of `headers` ends in CRLF.
-fn message(method: &str, target: &str, headers: &str, body: &[u8]) -> Vec<u8> {
+pub(crate) fn message(method: &str, target: &str, headers: &str, body: &[u8]) -> Vec<u8> {
     let host = if headers.contains("Host:") { "" } else { "Host: localhost\r\n" };
     let head = format!(
         "{method} {target} HTTP/1.1\r\n{host}Connection: close\r\nContent-Length: {}\r\n{headers}\r\n",
@@ -123,11 +128,11 @@ fn message(method: &str, target: &str, headers: &str, body: &[u8]) -> Vec<u8> {
     [head.as_bytes(), body].concat()
 }
 
-fn post(address: &str, target: &str, headers: &str, body: &[u8]) -> io::Result<Reply> {
+pub(crate) fn post(address: &str, target: &str, headers: &str, body: &[u8]) -> io::Result<Reply> {
     exchange(TcpStream::connect(address)?, &message("POST", target, headers, body))
 }
 
-fn exchange(mut stream: impl Read + Write, message: &[u8]) -> io::Result<Reply> {
+pub(crate) fn exchange(mut stream: impl Read + Write, message: &[u8]) -> io::Result<Reply> {
     let mut bytes = Vec::new();
     stream.write_all(message).and_then(|()| stream.read_to_end(&mut bytes))?;
     let end = bytes.windows(4).position(|window| window == b"\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;

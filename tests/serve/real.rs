@@ -91,4 +91,6 @@ fn prometheus_accepts_the_metrics_and_systemd_the_unit() {
     site.write("tollbook.service", unit.replace("/usr/local/bin/tollbook", crate::support::TOLLBOOK));
     assert_eq!(site.run_program("systemd-analyze", &["verify", "./tollbook.service"]).ok().err, "");
     site.run_program("systemd-analyze", &["security", "--offline=true", "--threshold=20", "./tollbook.service"]).ok();
+    site.write("tollbook.service.d/sensors.conf", std::fs::read(in_repository("contrib/sensors.conf")).unwrap());
+    assert_eq!(site.run_program("systemd-analyze", &["verify", "./tollbook.service"]).ok().err, "");
 }

@@ -1,14 +1,17 @@
 //! Putting a policy beside the traffic: what to learn one from, what one would block, and the requests that it is asked about.
 
+mod grants;
 mod replay;
 mod usage;
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use tollbook_policy::{AfterDenial, Request};
+use tollbook_schemas::policy::{Effect, Rule};
 
 use crate::report::Period;
 use crate::{Engine, Parameter, Parameters, Result};
+pub use grants::{Grant, HOLDOUT, MIN_RUNS, Narrowing};
 pub use replay::{Replay, Totals};
 pub use usage::{Observed, TAINTING_RULES, observe};
 
@@ -35,6 +38,16 @@ pub struct Asked {
 }
 
 impl Selection {
+    /// The newest policy's rules that can apply to this traffic, and have not expired.
+    pub fn rules_in_force(&self, engine: &Engine, effect: Effect) -> Result<Vec<Rule>> {
+        let mut rules = engine.store().policies()?.pop().map_or(Vec::new(), |sealed| sealed.version.policy.rules);
+        rules.retain(|rule| {
+            let is_for_task = rule.tasks.is_empty() || self.task.as_ref().is_none_or(|task| rule.tasks.contains(task));
+            rule.effect == effect && is_for_task && rule.expires.is_none_or(|end| end > Timestamp::now())
+        });
+        Ok(rules)
+    }
+
     /// `$since`, `$until`, `$task` and `$any_task`.
     fn parameters(&self) -> Parameters {
         let mut parameters = self.period.parameters();

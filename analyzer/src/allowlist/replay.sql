@@ -5,7 +5,7 @@ SELECT actor, run_id, task, outcome,
        CASE WHEN stopped THEN process END AS process,
        CASE WHEN stopped THEN phase END AS phase,
        CASE WHEN stopped THEN rule_id END AS rule_id,
-       count(*) AS requests, min(time) AS first_time, min(seq) AS first_seq
+       count(*) AS requests, min(time) AS first_time, earliest(seq, time) AS first_seq
 FROM (
     SELECT *, NOT allowed AND (verdict IS DISTINCT FROM 'denied') AS stopped,
            CASE WHEN verdict = 'denied' THEN CASE WHEN allowed THEN 'opened' ELSE 'denied' END

@@ -59,7 +59,12 @@ pub async fn observe(engine: &Engine, fresh: &[Finding], denies: &[Rule], select
     let accused = fresh.iter().chain(book.findings()).filter(taints).flat_map(|finding| {
         let actor = finding.run_id.as_deref().or_else(|| finding.details.get("actor")?.as_str());
         // A slow leak is one finding over many runs.
-        finding.evidence.iter().map(|record| json!({"seq": record.seq})).chain([json!({"actor": actor})])
+        finding
+            .evidence_in(engine.store().ledger().origin())
+            .map(|seq| json!({"seq": seq}))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .chain([json!({"actor": actor})])
     });
     let schema =
         Schema::new(vec![Field::new("actor", DataType::Utf8View, true), Field::new("seq", DataType::Int64, true)]);

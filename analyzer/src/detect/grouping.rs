@@ -14,6 +14,7 @@ use super::{Rule, finding_id};
 use crate::error::{Error, Result};
 use crate::output;
 use crate::rows::time_type;
+use crate::store::LEDGER_SPAN;
 
 /// A rule that makes more is not telling cases apart, and would bury the others.
 const MAX_FINDINGS: usize = 50_000;
@@ -21,7 +22,8 @@ const MAX_TEXT_CHARS: usize = 2000;
 
 pub(super) struct Grouping<'r> {
     rule: &'r Rule,
-    origin: &'r str,
+    /// In the order that the engine for rules numbers them in.
+    origins: Vec<&'r str>,
     groups: HashMap<Vec<Option<String>>, Group>,
 }
 
@@ -35,10 +37,10 @@ struct Group {
 }
 
 impl<'r> Grouping<'r> {
-    pub(super) fn new(rule: &'r Rule, schema: &Schema, origin: &'r str) -> Result<Self> {
+    pub(super) fn new(rule: &'r Rule, schema: &Schema, origins: Vec<&'r str>) -> Result<Self> {
         match rule.key.iter().map(String::as_str).chain(["time"]).find(|name| schema.index_of(name).is_err()) {
             Some(name) => Err(Error::Invalid(format!("the query must select a column named {name}"))),
-            None => Ok(Self { rule, origin, groups: HashMap::new() }),
+            None => Ok(Self { rule, origins, groups: HashMap::new() }),
         }
     }
 
@@ -121,7 +123,10 @@ impl<'r> Grouping<'r> {
                 evidence: group
                     .earliest
                     .iter()
-                    .map(|(_, seq)| RecordId { origin: self.origin.into(), seq: *seq as u64 })
+                    .filter_map(|(_, seq)| {
+                        let origin = self.origins.get((*seq as u64 / LEDGER_SPAN) as usize)?;
+                        Some(RecordId { origin: (*origin).into(), seq: *seq as u64 % LEDGER_SPAN })
+                    })
                     .collect(),
                 evidence_count: group.seqs.len() as u64,
             }

@@ -3,15 +3,20 @@
 mod casebook;
 mod grouping;
 mod rule;
+mod watcher;
 
+use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use tollbook_schemas::Finding;
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::store::Store;
 pub use casebook::Casebook;
+pub(crate) use casebook::Change;
 use grouping::Grouping;
-pub use rule::{Case, Rule, RuleSet};
+pub use rule::{Case, Rule, RuleSet, Watch};
+pub use watcher::Watcher;
 
 /// The `rule` of the findings that `secrets scan` makes.
 pub const SECRET_SCAN: &str = "secret_scan";
@@ -25,32 +30,62 @@ pub struct Detected {
     pub ran: Vec<String>,
     /// Each names a file, a line where one is known, and the cause.
     pub broken: Vec<String>,
+    /// The first `seq` that the rules did not see.
+    pub as_of: u64,
 }
 
-/// Runs every rule. One that is broken does not stop the others; data that cannot be read stops them all.
-pub async fn detect(engine: &Engine, rules: &RuleSet, rule_done: &dyn Fn()) -> Result<Detected> {
-    let mut detected = Detected { broken: rules.broken.clone(), ..Detected::default() };
+impl Detected {
+    fn of(store: &Store) -> Self {
+        Self { as_of: store.ledger().record_count(), ..Self::default() }
+    }
+
+    /// Gives whether the rule ran. One that is broken does not stop the others; data that cannot be read stops them all.
+    fn add(&mut self, rule: &Rule, outcome: Result<Vec<Finding>>) -> Result<bool> {
+        let has_run = outcome.is_ok();
+        match outcome {
+            Ok(findings) => self.findings.extend(findings),
+            Err(error @ (Error::Ledger(_) | Error::Unreachable(_))) => return Err(error),
+            Err(error) => self.broken.push(rule.blame(&error)),
+        }
+        Ok(has_run)
+    }
+
+    /// Puts the findings in their order.
+    pub fn sort(&mut self) {
+        let rank = |finding: &Finding| finding.details.get("rank").and_then(|rank| rank.as_u64());
+        self.findings.sort_by_cached_key(|it| (std::cmp::Reverse(it.severity), rank(it), it.first_time, it.id.clone()));
+    }
+}
+
+/// Runs every rule over all the events.
+pub async fn detect(engine: &Engine, rules: &RuleSet, rule_done: &(dyn Fn() + Sync)) -> Result<Detected> {
+    let mut detected = Detected { broken: rules.broken.clone(), ..Detected::of(engine.store()) };
+    let renumbered = engine.renumbered().await?;
+    let engine = renumbered.as_ref().unwrap_or(engine);
     for rule in &rules.rules {
-        match run(engine, rule).await {
-            Ok(findings) => {
-                detected.findings.extend(findings);
-                detected.ran.push(rule.id.clone());
-            }
-            Err(error @ Error::Ledger(_)) => return Err(error),
-            Err(error) => detected.broken.push(rule.blame(&error)),
+        if detected.add(rule, run(engine, rule).await)? {
+            detected.ran.push(rule.id.clone());
         }
         rule_done();
     }
-    let rank = |finding: &Finding| finding.details.get("rank").and_then(|rank| rank.as_u64());
-    detected.findings.sort_by_cached_key(|it| (std::cmp::Reverse(it.severity), rank(it), it.first_time, it.id.clone()));
+    detected.sort();
     Ok(detected)
 }
 
 pub async fn run(engine: &Engine, rule: &Rule) -> Result<Vec<Finding>> {
+    run_where(engine, rule, Ok).await
+}
+
+async fn run_where(
+    engine: &Engine,
+    rule: &Rule,
+    filter: impl Fn(RecordBatch) -> Result<RecordBatch>,
+) -> Result<Vec<Finding>> {
     let mut rows = engine.query(&rule.sql, &rule.parameters).await?;
-    let mut grouping = Grouping::new(rule, &rows.schema(), engine.store().ledger().origin())?;
+    let origins = engine.store().members().map(|member| member.ledger().origin()).collect();
+    let mut grouping = Grouping::new(rule, &rows.schema(), origins)?;
     while let Some(batch) = rows.try_next().await? {
-        grouping.add(&batch)?;
+        grouping.add(&filter(batch)?)?;
     }
     grouping.finish()
 }

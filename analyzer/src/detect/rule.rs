@@ -25,6 +25,15 @@ pub struct Rule {
     pub next_steps: String,
     #[serde(default)]
     pub settings: BTreeMap<String, Setting>,
+    #[serde(default)]
+    pub watch: Watch,
+    /// Whether the events of the last hours are enough for it, so that `detect --new` need give it no others.
+    #[serde(default)]
+    pub recent: bool,
+    /// The materialized parts whose rows for an actor come from its events alone, and are what later actors are compared
+    /// with. For each, the sets of columns by which the rule groups peers.
+    #[serde(default)]
+    pub(crate) history: BTreeMap<String, Vec<Vec<String>>>,
     #[serde(default, rename = "case")]
     pub cases: Vec<Case>,
     #[serde(skip)]
@@ -34,6 +43,19 @@ pub struct Rule {
     /// The settings' values.
     #[serde(skip)]
     pub parameters: Parameters,
+}
+
+/// How `serve` keeps a rule's findings up to date.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Watch {
+    /// By running it over all events, as often as its cost allows.
+    #[default]
+    Everything,
+    /// By running it on the actors that have new events, and over all events at each review.
+    Actors,
+    /// At each review only.
+    Review,
 }
 
 /// Events on which the rule must fire, or must not.

@@ -17,7 +17,7 @@ const DOC: FunctionDoc = FunctionDoc {
             is NULL where no rule decided. `unchecked` means that the answer could differ if more were known, as inside a tunnel.",
 };
 
-pub(super) fn function(history: History) -> Function {
+pub(super) fn function(history: Arc<History>) -> Function {
     let gives = struct_of(&[
         ("version", DataType::Int64),
         ("allowed", DataType::Boolean),
@@ -25,7 +25,8 @@ pub(super) fn function(history: History) -> Function {
         ("unchecked", DataType::Boolean),
     ]);
     let takes = [time_type(), TEXT, TEXT, DataType::Int64, TEXT, TEXT, TEXT, TEXT, TEXT];
-    Function::new(DOC, &takes, gives.clone(), move |columns| {
+    let own = Some(history.clone());
+    let function = Function::new(DOC, &takes, gives.clone(), move |columns| {
         let DataType::Struct(fields) = &gives else { return internal_err!("policy_decision gives a struct") };
         let mut texts = [1, 2, 4, 5, 6, 7, 8].map(|at| columns[at].as_string_view().iter());
         let rows =
@@ -51,5 +52,6 @@ pub(super) fn function(history: History) -> Function {
             Arc::new(each().map(|it| Some(it?.1.unchecked)).collect::<BooleanArray>()),
         ];
         Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?))
-    })
+    });
+    Function { history: own, ..function }
 }

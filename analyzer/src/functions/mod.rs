@@ -3,6 +3,7 @@
 mod assess;
 mod baseline;
 mod decision;
+mod pick;
 mod simple;
 mod url_values;
 
@@ -36,20 +37,36 @@ struct Function {
     gives: DataType,
     body: Body,
     signature: Signature,
+    /// The policies that it asks, which must travel with it to another machine.
+    #[cfg_attr(not(feature = "ballista"), expect(dead_code))]
+    history: Option<Arc<History>>,
 }
 
-pub(crate) fn register(state: &mut SessionState, history: History) -> Result<()> {
+pub(crate) fn register(state: &mut SessionState, history: Arc<History>) -> Result<()> {
     for function in scalars(history) {
         state.register_udf(Arc::new(function.into()))?;
+    }
+    for aggregate in pick::both() {
+        state.register_udaf(Arc::new(aggregate.into()))?;
     }
     state.register_udwf(Arc::new(baseline::Baseline::default().into())).map(drop)
 }
 
-pub fn function_docs() -> Vec<FunctionDoc> {
-    scalars(History::default()).into_iter().map(|function| function.doc).chain([baseline::DOC]).collect()
+#[cfg(feature = "ballista")]
+pub(crate) fn history_of(function: &datafusion::logical_expr::ScalarUDF) -> Option<&History> {
+    function.inner().downcast_ref::<Function>()?.history.as_deref()
 }
 
-fn scalars(history: History) -> Vec<Function> {
+#[cfg(feature = "ballista")]
+pub(crate) fn deciding_by(history: History) -> datafusion::logical_expr::ScalarUDF {
+    decision::function(history.into()).into()
+}
+
+pub fn function_docs() -> Vec<FunctionDoc> {
+    scalars(Arc::default()).into_iter().map(|function| function.doc).chain(pick::DOCS).chain([baseline::DOC]).collect()
+}
+
+fn scalars(history: Arc<History>) -> Vec<Function> {
     simple::all().into_iter().chain([url_values::function(), assess::function(), decision::function(history)]).collect()
 }
 
@@ -79,6 +96,7 @@ impl Function {
             gives,
             body: Arc::new(body),
             signature: Signature::user_defined(Volatility::Immutable),
+            history: None,
         }
     }
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, StringViewArray};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::{Result, exec_datafusion_err};
 use ipnet::IpNet;
+use tollbook_ledger::text::counted;
 use tollbook_schemas::{HostPattern, normalize_host};
 use tollbook_secrets::{Step, peel, percent_decode};
 
@@ -95,6 +96,16 @@ pub(super) fn all() -> Vec<Function> {
             |text| step_names(&peel(text.as_bytes()).1).map(Cow::Owned),
         ),
         to_text(doc("shell_quote(text)", "The text as one word of a shell command."), |text| Some(shell_quote(text))),
+        Function::new(
+            doc("counted(number, noun)", "A count for people, such as `1 request` or `4,096 requests`."),
+            &[DataType::Int64, TEXT],
+            TEXT,
+            |columns| {
+                let pairs = columns[0].as_primitive::<Int64Type>().iter().zip(texts(&columns[1..]));
+                let phrases = pairs.map(|(count, noun)| Some(counted(count?.try_into().ok()?, noun?)));
+                Ok(Arc::new(phrases.collect::<StringViewArray>()))
+            },
+        ),
         Function::new(
             doc("format_bytes(number)", "A size for people, such as `48.2 MB`."),
             &[DataType::Float64],

@@ -4,22 +4,27 @@ use jiff::Timestamp;
 use plotters::prelude::*;
 
 use super::Bucket;
+use super::traffic::Usual;
 
 /// The page's style sheet replaces these by value, so that charts follow light, dark and print.
 const TEXT: RGBColor = RGBColor(0x5b, 0x64, 0x70);
 const GRID: RGBColor = RGBColor(0xdd, 0xe1, 0xe6);
 const COLOURS: [RGBColor; 2] = [RGBColor(0x3b, 0x6e, 0xa8), RGBColor(0xc2, 0x41, 0x0c)];
+const USUAL_RANGE: RGBColor = RGBColor(0xcf, 0xd6, 0xde);
+const USUAL: RGBColor = RGBColor(0x1b, 0x20, 0x27);
 const DAY: i64 = 86_400;
 
-/// Each bucket's two values are stacked. `None` if there is nothing to draw.
+/// Each bucket's two values are stacked, in front of what is `usual`. `None` if there is nothing to draw.
 pub(super) fn bars(
     buckets: &[Bucket],
+    usual: &[Usual],
     step: i64,
     values: impl Fn(&Bucket) -> [f64; 2],
     label: impl Fn(f64) -> String,
 ) -> Option<String> {
     let (first, last) = (buckets.first()?.start.as_second(), buckets.last()?.start.as_second());
     let top = buckets.iter().map(|bucket| values(bucket).iter().sum()).reduce(f64::max).filter(|top| *top > 0.0)?;
+    let top = usual.iter().map(|it| it.upper as f64).fold(top, f64::max);
     let span = (last - first + step).max(12 * step);
     let time_format = if span > 2 * DAY {
         "%b %d"
@@ -50,6 +55,10 @@ pub(super) fn bars(
             .y_label_formatter(&|value| label(*value))
             .draw()
             .ok()?;
+        let ends = |it: &Usual| (it.start.as_second(), it.start.as_second() + step);
+        let range =
+            |it: &Usual| Rectangle::new([(ends(it).0, 0.0), (ends(it).1, it.upper as f64)], USUAL_RANGE.filled());
+        chart.draw_series(usual.iter().filter(|it| it.upper > 0).map(range)).ok()?;
         for bucket in buckets {
             let ([lower, upper], start) = (values(bucket), bucket.start.as_second());
             let parts =
@@ -61,6 +70,8 @@ pub(super) fn bars(
             });
             chart.draw_series(rectangles).ok()?;
         }
+        let medians = usual.iter().flat_map(|it| [(ends(it).0, it.median as f64), (ends(it).1, it.median as f64)]);
+        chart.draw_series([PathElement::new(medians.collect::<Vec<_>>(), USUAL)]).ok()?;
         area.present().ok()?;
     }
     Some(svg)

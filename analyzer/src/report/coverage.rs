@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::text::{counted, grouped};
 
-use super::Period;
+use super::{Period, Scope};
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::statement::Parameters;
 
 #[derive(Serialize)]
 pub struct Coverage {
@@ -53,7 +54,11 @@ pub struct Advice {
 
 impl Coverage {
     pub async fn of(engine: &Engine, period: Period) -> Result<Self> {
-        let sources: Vec<SourceCoverage> = engine.rows(include_str!("coverage.sql"), &period.parameters()).await?;
+        Self::within(engine, &Scope::Period(period).parameters()).await
+    }
+
+    pub(super) async fn within(engine: &Engine, scope: &Parameters) -> Result<Self> {
+        let sources: Vec<SourceCoverage> = engine.rows(include_str!("coverage.sql"), scope).await?;
         let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
         let has_sizes = |layer: &&str| {
             sources.iter().any(|it| it.layer.as_deref().unwrap_or("unknown") == *layer && it.with_upload_size > 0)
@@ -61,8 +66,13 @@ impl Coverage {
         let upload_layer =
             ["proxy", "unknown", "ebpf", "network", "vmm", "harness"].into_iter().find(has_sizes).map(str::to_owned);
         let (events, last_event) = (total(|it| it.events), sources.iter().map(|it| it.last_event).max());
+        let missing_layer = match vantage(&sources) {
+            (false, true) => "; no proxy's log, so traffic that skips a proxy cannot be told",
+            (true, false) => "; no kernel, VMM or firewall events, so traffic that skips the proxy cannot be seen",
+            _ => "",
+        };
         let summary = format!(
-            "{}; a run is known for {}, the query of {} of requests, and the upload size of {} of transfers; {}, {}",
+            "{}; a run is known for {}, the query of {} of requests, and the upload size of {} of transfers; {}, {}{missing_layer}",
             counted(events, "event"),
             percent(total(|it| it.with_run), events),
             percent(total(|it| it.with_query), total(|it| it.requests)),
@@ -75,6 +85,37 @@ impl Coverage {
         let first_event = sources.iter().map(|it| it.first_event).min();
         Ok(Self { sources, events, first_event, last_event, upload_layer, summary, advice })
     }
+
+    /// Where the fleet has both a proxy and sensors, advises of the runs that only one of them saw.
+    pub(super) async fn compare_layers(&mut self, engine: &Engine, scope: &Parameters) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Seen {
+            runs: u64,
+            only_proxy: u64,
+            only_sensor: u64,
+        }
+        if vantage(&self.sources) != (true, true) {
+            return Ok(());
+        }
+        for seen in engine.rows::<Seen>(include_str!("layers.sql"), scope).await? {
+            let halves = [
+                (seen.only_proxy, "the proxy", "Check that a sensor covers every node and kind of sandbox."),
+                (seen.only_sensor, "a sensor", "If they use a proxy, check that its log is collected."),
+            ];
+            self.advice.extend(halves.into_iter().filter(|(runs, ..)| *runs > 0).map(|(runs, by, remedy)| {
+                let (runs, all) = (grouped(runs), counted(seen.runs, "run"));
+                let blind_spot = format!("Only {by} saw {runs} of {all}, so proxy_bypass cannot judge them.");
+                Advice { blind_spot, remedy, setting: None }
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// Whether there are events from a proxy, and whether there are from anything that sees around it.
+fn vantage(sources: &[SourceCoverage]) -> (bool, bool) {
+    let has = |layer: &str| sources.iter().any(|source| source.layer.as_deref() == Some(layer));
+    (has("proxy"), ["ebpf", "vmm", "network"].into_iter().any(has))
 }
 
 /// Never rounded to all or to nothing.
@@ -155,22 +196,28 @@ fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event
         Some("tollbook policy apply policy.toml --since 2026-03-01"),
     );
     add(
+        vantage(sources) == (false, true),
+        "There is no proxy's log, so traffic that skips a proxy cannot be told from the rest.".into(),
+        "If the sandboxes use a proxy, ingest its log.",
+        None,
+    );
+    add(
         lacks("ebpf"),
         "There are no kernel events, so processes, command lines and connections that skip the proxy cannot be seen."
             .into(),
-        "Ingest Tetragon's JSON export, with its tcp-connect policy.",
-        None,
+        "Give serve this source, or start each sandbox with `tollbook run exec`. Tetragon's JSON export will do too.",
+        Some("[[source]]\nname = \"kernel\"\ncgroups_under = \"/sandboxes.slice\""),
     );
     add(
         lacks("ebpf") && lacks("vmm") && lacks("network"),
         "Nothing counts bytes outside the proxy.".into(),
-        "For microVMs, ingest Firecracker's metrics.",
-        None,
+        "For microVMs, give serve this source, or ingest Firecracker's metrics.",
+        Some("[[source]]\nname = \"taps\"\ninterface = \"tap*\""),
     );
     add(
         total(|it| it.lookups) == 0,
         "There are no DNS events, so leaks through lookups cannot be seen.".into(),
-        "Ingest the resolver's queries as native dns events.",
+        "A source with `cgroups_under` or `interface` sees them. Or ingest the resolver's queries as native dns events.",
         None,
     );
     add(

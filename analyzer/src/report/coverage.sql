@@ -12,6 +12,6 @@ SELECT source, layer, min(time) AS first_event, max(time) AS last_event,
        count(*) FILTER (WHERE kind = 'dns') AS lookups,
        count(*) FILTER (WHERE array_length(secrets) > 0) AS masked
 FROM events
-WHERE time >= $since AND time < $until
+WHERE time >= $since AND time < $until AND seq >= $first_seq
 GROUP BY source, layer
 ORDER BY source, layer

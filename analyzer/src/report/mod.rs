@@ -2,147 +2,114 @@
 
 mod chart;
 mod coverage;
+mod findings;
 mod render;
+mod scope;
+mod traffic;
+mod trust;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tollbook_ledger::verify;
-use tollbook_schemas::{Finding, Severity, Status, Supersession};
+use tollbook_schemas::{ReportCounts, Severity, Supersession};
 
 use crate::detect::{Casebook, Detected, RuleSet};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::statement::{Parameter, Parameters};
 pub use coverage::{Coverage, SourceCoverage};
-pub use render::Format;
-
-/// How many bars a chart has at most.
-const BARS: i64 = 96;
-
-/// The times that a report or a list of findings is about. The end is not included.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Period {
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-}
+pub use findings::{Change, Expiring, Reported};
+pub use render::format_of;
+pub use scope::{Period, Previous, Scope};
+pub use traffic::{Bucket, Destination, Traffic};
+pub use trust::{Trust, TrustCheck, Verified};
 
 #[derive(Serialize)]
 pub struct Report {
     pub origin: String,
+    /// The series that it is sealed in, if it is.
+    pub name: Option<String>,
     pub generated: Timestamp,
     pub period: Period,
+    /// It covers the records from this one, and up to `next_seq`.
+    pub first_seq: u64,
+    pub next_seq: u64,
+    pub trust: Trust,
     pub integrity: verify::Report,
+    /// As `integrity`, for the ledgers that were read with the first.
+    pub other_ledgers: Vec<verify::Report>,
     /// Lines that were read again, and whose earlier rows are left out.
     pub supersessions: Vec<Supersession>,
     pub coverage: Coverage,
+    #[serde(rename = "counts")]
+    pub totals: ReportCounts,
     pub findings: Vec<Reported>,
+    /// Findings of the last report whose records have since been erased or pruned.
+    pub removed_findings: u64,
     /// Rules that could not run, so that their silence means nothing.
     pub broken_rules: Vec<String>,
     pub rules_run: Vec<String>,
-    pub bucket_seconds: i64,
-    pub activity: Vec<Bucket>,
-    pub destinations: Vec<Destination>,
-}
-
-#[derive(Serialize)]
-pub struct Reported {
     #[serde(flatten)]
-    pub finding: Finding,
-    pub status: Status,
-    pub next_steps: String,
-}
-
-/// One bar of the charts.
-#[derive(Serialize, Deserialize)]
-pub struct Bucket {
-    pub start: Timestamp,
-    pub passed: u64,
-    pub denied: u64,
-    pub bytes_out: Option<i64>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Destination {
-    pub destination: String,
-    pub requests: u64,
-    pub denied: u64,
-    pub bytes_out: Option<i64>,
-}
-
-impl Period {
-    pub fn overlaps(&self, finding: &Finding) -> bool {
-        self.since.is_none_or(|since| finding.last_time >= since)
-            && self.until.is_none_or(|until| finding.first_time < until)
-    }
-
-    /// `$since` and `$until`.
-    pub fn parameters(&self) -> Parameters {
-        use tollbook_schemas::time::{from_nanos, nanos};
-        let bound = |time: Timestamp| Parameter::Text(from_nanos(nanos(time).clamp(0, i64::MAX / 10 * 9)).to_string());
-        [
-            ("since".into(), bound(self.since.unwrap_or(Timestamp::MIN))),
-            ("until".into(), bound(self.until.unwrap_or(Timestamp::MAX))),
-        ]
-        .into()
-    }
+    pub traffic: Traffic,
+    pub has_policy: bool,
+    pub expiring_suppressions: Vec<Expiring>,
 }
 
 impl Report {
     pub async fn new(
         engine: &Engine,
         rules: &RuleSet,
-        detected: Detected,
-        integrity: verify::Report,
-        period: Period,
+        detected: &Detected,
+        verified: Verified,
+        scope: &Scope,
     ) -> Result<Self> {
-        let (book, generated) = (Casebook::read(engine.store())?, Timestamp::now());
-        let reported = |finding: Finding| Reported {
-            status: book.status(&finding, generated),
-            next_steps: rules.get(&finding.rule).map_or(String::new(), |rule| rule.next_steps.trim().to_owned()),
-            finding,
+        let (store, generated) = (engine.store(), Timestamp::now());
+        let book = Casebook::read(store)?;
+        let (findings, removed_findings) = findings::compare(&book, rules, detected, scope, generated);
+        let mut coverage = Coverage::within(engine, &scope.parameters()).await?;
+        coverage.compare_layers(engine, &scope.parameters()).await?;
+        let changed = |change| findings.iter().filter(|it| it.change == Some(change)).count() as u64;
+        let totals = ReportCounts {
+            events: coverage.events,
+            late_events: scope.late_events(engine).await?,
+            new_findings: changed(Change::New),
+            continuing_findings: changed(Change::Continuing),
+            closed_findings: changed(Change::Closed) + removed_findings,
         };
-        let findings = detected.findings.into_iter().chain(book.made_outside(rules).cloned());
-        let mut findings: Vec<_> = findings.filter(|finding| period.overlaps(finding)).map(reported).collect();
-        findings
-            .sort_by_key(|reported| (!reported.status.needs_attention(), std::cmp::Reverse(reported.finding.severity)));
-
-        let coverage = Coverage::of(engine, period).await?;
-        let span = coverage
-            .first_event
-            .zip(coverage.last_event)
-            .map_or(0, |(first, last)| last.as_second() - first.as_second());
-        let steps = [1, 10, 60, 300, 900, 3600, 7200, 21_600, 43_200, 86_400];
-        let bucket_seconds =
-            steps.into_iter().find(|step| span / step < BARS).unwrap_or((span / BARS / 86_400 + 1) * 86_400);
-        let mut parameters = period.parameters();
-        parameters.insert("step".into(), Parameter::Text(format!("{bucket_seconds} seconds")));
-        parameters.insert("layer".into(), Parameter::Text(coverage.upload_layer.clone().unwrap_or_default()));
-        let context = engine.store().context()?;
+        let contexts = store.members().map(|member| member.context()).collect::<Result<Vec<_>>>()?;
         Ok(Self {
-            origin: engine.store().ledger().origin().into(),
+            origin: store.ledger().origin().into(),
+            name: scope.name().map(str::to_owned),
             generated,
-            period,
-            integrity,
-            supersessions: context.supersessions.iter().map(|(_, supersession)| supersession.clone()).collect(),
+            period: scope.period(),
+            first_seq: scope.first_seq(),
+            next_seq: store.ledger().record_count(),
+            trust: Trust::assess(engine, scope, &verified, &coverage, detected).await?,
+            integrity: verified.integrity,
+            other_ledgers: verified.others,
+            supersessions: contexts.iter().flat_map(|it| &it.supersessions).map(|(_, it)| it.clone()).collect(),
+            traffic: Traffic::of(engine, scope, &coverage).await?,
             coverage,
+            totals,
+            expiring_suppressions: findings::expiring(&book, &findings, scope, generated),
             findings,
-            broken_rules: detected.broken,
-            rules_run: detected.ran,
-            bucket_seconds,
-            activity: engine.rows(include_str!("activity.sql"), &parameters).await?,
-            destinations: engine.rows(include_str!("destinations.sql"), &parameters).await?,
+            removed_findings,
+            broken_rules: detected.broken.clone(),
+            rules_run: detected.ran.clone(),
+            has_policy: !store.policies()?.is_empty(),
         })
+    }
+
+    /// Those that need attention, the most severe first.
+    pub fn open_findings(&self) -> impl Iterator<Item = &Reported> {
+        self.findings.iter().filter(|it| it.status.needs_attention())
     }
 
     /// How many findings need attention at each severity, the most severe first.
     pub fn counts(&self) -> Vec<(Severity, usize)> {
         let mut counts: BTreeMap<_, _> = Severity::ALL.iter().map(|severity| (*severity, 0)).collect();
-        self.findings
-            .iter()
-            .filter(|it| it.status.needs_attention())
-            .for_each(|it| *counts.entry(it.finding.severity).or_default() += 1);
+        self.open_findings().for_each(|it| *counts.entry(it.finding.severity).or_default() += 1);
         counts.into_iter().rev().collect()
     }
 }

@@ -5,33 +5,37 @@ use std::path::Path;
 use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value, context};
-use tollbook_ledger::text::{grouped, printable};
+use serde::Serialize;
+use tollbook_ledger::text::{counted, grouped, printable};
+use tollbook_schemas::ReportFormat as Format;
 
-use super::{Report, chart, coverage};
+use super::{Bucket, Change, Report, Reported, Traffic, chart, coverage};
 use crate::error::{Error, Result};
 use crate::functions::format_bytes;
 
-/// More than this are counted, and left to `sql` and to the JSON report.
+/// More than this in one list are counted, and left to `sql` and to the JSON report.
 const MAX_SHOWN_FINDINGS: usize = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Html,
-    Markdown,
-    Json,
+/// The findings of these rules are shown as advice on the allowlist.
+const ADVISING_RULES: [&str; 2] = ["broad_allowlist", "stale_rule"];
+
+/// The first of some findings, and how many there are in all.
+#[derive(Serialize)]
+struct Shown<'r> {
+    findings: Vec<&'r Reported>,
+    count: usize,
 }
 
-impl Format {
-    pub fn of(path: &Path) -> Result<Self> {
-        match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
-            Some("html" | "htm") => Ok(Self::Html),
-            Some("md" | "markdown") => Ok(Self::Markdown),
-            Some("json") => Ok(Self::Json),
-            _ => Err(Error::Invalid(format!(
-                "{} must end in .html, .md or .json, which chooses the report's format",
-                path.display()
-            ))),
-        }
+/// The format that a file's name asks for.
+pub fn format_of(path: &Path) -> Result<Format> {
+    match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
+        Some("html" | "htm") => Ok(Format::Html),
+        Some("md" | "markdown") => Ok(Format::Markdown),
+        Some("json") => Ok(Format::Json),
+        _ => Err(Error::Invalid(format!(
+            "{} must end in .html, .md or .json, which chooses the report's format",
+            path.display()
+        ))),
     }
 }
 
@@ -57,6 +61,7 @@ impl Report {
             Ok(out.write_str(&if value.is_safe() { text } else { escape(&printable(&text)) })?)
         });
         pages.add_filter("grouped", |number: u64| grouped(number));
+        pages.add_filter("counted", |number: u64, noun: &str| counted(number, noun));
         pages.add_filter("bytes", |bytes: Option<i64>| {
             bytes.map_or("unknown".into(), |bytes| format_bytes(bytes as f64))
         });
@@ -68,32 +73,33 @@ impl Report {
             time.parse::<Timestamp>().map_or(time.into(), |time| time.strftime("%Y-%m-%d %H:%M:%S").to_string())
         });
 
-        let step = self.bucket_seconds;
-        let uploads =
-            chart::bars(&self.activity, step, |bucket| [bucket.bytes_out.unwrap_or(0) as f64, 0.0], format_bytes);
-        let requests = chart::bars(
-            &self.activity,
-            step,
-            |bucket| [bucket.passed as f64, bucket.denied as f64],
-            |count| grouped(count as u64),
-        );
-        let (open, settled): (Vec<_>, Vec<_>) =
-            self.findings.iter().partition(|finding| finding.status.needs_attention());
+        let Traffic { activity, upload_baseline, bucket_seconds: step, .. } = &self.traffic;
+        let uploaded = |bucket: &Bucket| [bucket.bytes_out.unwrap_or(0) as f64, 0.0];
+        let uploads = chart::bars(activity, upload_baseline, *step, uploaded, format_bytes);
+        let requested = |bucket: &Bucket| [bucket.passed as f64, bucket.denied as f64];
+        let requests = chart::bars(activity, &[], *step, requested, |count| grouped(count as u64));
+        let is_advice = |it: &Reported| ADVISING_RULES.contains(&it.finding.rule.as_str());
+        let is_listed = |it: &Reported| it.status.needs_attention() && !is_advice(it);
         pages.render_str(
             template,
             context! {
                 report => Value::from(Serde(self)),
-                headline => self.integrity.headline(),
-                remarks => self.integrity.remarks(),
                 counts => Value::from(Serde(self.counts())),
-                open => Value::from(Serde(&open[..open.len().min(MAX_SHOWN_FINDINGS)])),
-                unshown => open.len().saturating_sub(MAX_SHOWN_FINDINGS),
-                settled => settled.len(),
-                bucket => format!("{:#}", jiff::SignedDuration::from_secs(step)),
+                fresh => self.shown(|it| is_listed(it) && it.change != Some(Change::Continuing)),
+                continuing => self.shown(|it| is_listed(it) && it.change == Some(Change::Continuing)),
+                closed => self.shown(|it| it.change == Some(Change::Closed)),
+                advice => self.shown(|it| it.status.needs_attention() && is_advice(it)),
+                settled => self.findings.iter().filter(|it| it.settled.is_some() && it.change.is_none()).count(),
+                bucket => format!("{:#}", jiff::SignedDuration::from_secs(*step)),
                 uploads_chart => uploads.map(Value::from_safe_string),
                 requests_chart => requests.map(Value::from_safe_string),
             },
         )
+    }
+
+    fn shown(&self, belongs: impl Fn(&Reported) -> bool) -> Value {
+        let all = || self.findings.iter().filter(|it| belongs(it));
+        Value::from(Serde(Shown { findings: all().take(MAX_SHOWN_FINDINGS).collect(), count: all().count() }))
     }
 }
 
@@ -106,8 +112,8 @@ fn escape_html(text: &str) -> String {
 fn escape_markdown(text: &str) -> String {
     let (mut escaped, mut characters) = (String::new(), text.chars().peekable());
     while let Some(c) = characters.next() {
-        let starts_link =
-            matches!(c, '.' | '@' | ':') && characters.peek().is_some_and(|next| next.is_alphabetic() || *next == '/');
+        let starts_link = c == '@'
+            || matches!(c, '.' | ':') && characters.peek().is_some_and(|next| next.is_alphabetic() || *next == '/');
         if "\\`*_[]()<>|#~&!$".contains(c) {
             escaped.push('\\');
         }

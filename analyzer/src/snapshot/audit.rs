@@ -1,22 +1,24 @@
 //! Deep verification: a signed manifest shows who wrote a file, and this shows that the file is the ledger's content.
 
-use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow::array::{ArrayRef, RecordBatch, Scalar};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, Scalar};
 use arrow::compute::kernels::cmp;
+use arrow::datatypes::TimestampNanosecondType;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::bloom_filter::Sbbf;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use rayon::prelude::*;
 use tollbook_ledger::Class;
 use tollbook_schemas::SnapshotFile;
 use tollbook_schemas::time::nanos;
 
 use super::rows_hash::RowsHasher;
+use super::{FILTERED_COLUMN, PARQUET_SCHEMA};
 use crate::error::Result;
 use crate::rows::{ROWS_VERSION, SCHEMA};
-use crate::store::{Context, Store};
+use crate::store::{Chunks, Context, Store};
 
 type Flaw = Box<dyn std::error::Error + Send + Sync>;
 
@@ -66,7 +68,7 @@ fn check_file(store: &Store, context: &Context, file: &SnapshotFile) -> Result<(
     let mut from_ledger = RowsHasher::default();
     for block in store.blocks_in(file) {
         let batch = store.rows(block, context)?;
-        let times = arrow::array::AsArray::as_primitive::<arrow::datatypes::TimestampNanosecondType>(&batch["time"]);
+        let times = batch["time"].as_primitive::<TimestampNanosecondType>();
         if !times.values().iter().all(|time| (nanos(file.min_time)..=nanos(file.max_time)).contains(time)) {
             return Err("its manifest gives other times than its events have".into());
         }
@@ -77,15 +79,15 @@ fn check_file(store: &Store, context: &Context, file: &SnapshotFile) -> Result<(
         return Err("its manifest describes other rows than the ledger gives".into());
     }
     // A file that is missing is the plain check's to report, unless the whole folder was left out.
-    let Ok(opened) = File::open(store.path_of(file)) else { return Ok(()) };
+    let Ok(opened) = Chunks::of(store, file) else { return Ok(()) };
     let metadata = ArrowReaderMetadata::load(&opened, Default::default())?;
-    if metadata.schema().fields() != SCHEMA.fields() {
+    if metadata.schema().fields() != SCHEMA.fields() || metadata.parquet_schema() != &**PARQUET_SCHEMA {
         return Err("its columns are not those of the events table".into());
     }
     let mut from_file = RowsHasher::default();
     for (number, group) in metadata.metadata().row_groups().iter().enumerate() {
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(opened.try_clone()?, metadata.clone());
-        let mut claims = Claims::of(&metadata, group)?;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(opened.clone(), metadata.clone());
+        let mut claims = Claims::of(&metadata, group, &opened)?;
         for batch in reader.with_row_groups(vec![number]).with_batch_size(8192).build()? {
             let batch = batch?;
             claims.compare(&batch)?;
@@ -99,10 +101,11 @@ fn check_file(store: &Store, context: &Context, file: &SnapshotFile) -> Result<(
     Ok(())
 }
 
-/// What a row group's statistics say. A query skips the group, or answers without reading it, on their word.
+/// What a row group's statistics and bloom filter say. A query skips the group, or answers without reading it, on their word.
 struct Claims {
     rows_left: i64,
     columns: Vec<ColumnClaims>,
+    filter: Option<Sbbf>,
 }
 
 struct ColumnClaims {
@@ -118,11 +121,14 @@ struct Bound {
 }
 
 impl Claims {
-    fn of(metadata: &ArrowReaderMetadata, group: &RowGroupMetaData) -> Result<Self, Flaw> {
+    fn of(metadata: &ArrowReaderMetadata, group: &RowGroupMetaData, file: &Chunks) -> Result<Self, Flaw> {
+        let is_filtered = |column: &ColumnChunkMetaData| column.column_path().parts() == [FILTERED_COLUMN];
         let unchecked = group.columns().iter().any(|column| {
             let is_nested = column.column_path().parts().len() > 1;
             let statistics = column.statistics().is_some_and(|it| is_nested || it.distinct_count_opt().is_some());
-            statistics || column.bloom_filter_offset().is_some() || column.column_index_offset().is_some()
+            statistics
+                || (column.bloom_filter_offset().is_some() && !is_filtered(column))
+                || column.column_index_offset().is_some()
         });
         if unchecked || group.sorting_columns().is_some() {
             return Err("it has indexes or statistics that Tollbook does not write".into());
@@ -144,11 +150,17 @@ impl Claims {
             );
             columns.push(ColumnClaims { name: field.name(), nulls_left: nulls as i64, bounds: [min, max] });
         }
-        Ok(Self { rows_left: group.num_rows(), columns })
+        let filtered = group.columns().iter().find(|column| is_filtered(column));
+        let filter = filtered.map(|column| Sbbf::read_from_column_chunk(column, file)).transpose()?.flatten();
+        Ok(Self { rows_left: group.num_rows(), columns, filter })
     }
 
     fn compare(&mut self, batch: &RecordBatch) -> Result<(), Flaw> {
         self.rows_left -= batch.num_rows() as i64;
+        let mut values = batch[FILTERED_COLUMN].as_string_view().iter().flatten();
+        if self.filter.as_ref().is_some_and(|filter| values.any(|value| !filter.check(value))) {
+            return Err(format!("its bloom filter hides values of the column {FILTERED_COLUMN}").into());
+        }
         for column in &mut self.columns {
             let values = &batch[column.name];
             column.nulls_left -= values.null_count() as i64;

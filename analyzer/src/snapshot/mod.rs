@@ -5,12 +5,14 @@ mod rows_hash;
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, TimestampNanosecondType};
-use parquet::arrow::ArrowWriter;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::SchemaDescPtr;
 use rayon::prelude::*;
 use tollbook_ledger::{Error::Io, Hash, StoredBlock};
 use tollbook_schemas::time::from_nanos;
@@ -18,15 +20,22 @@ use tollbook_schemas::{Manifest, SnapshotFile};
 
 use crate::error::Result;
 use crate::rows::{ROWS_VERSION, SCHEMA};
-use crate::store::{Check, Store};
+use crate::store::{Check, Recheck, Store};
 pub use audit::audit;
 use rows_hash::RowsHasher;
 
 /// Small enough that a late run record or an erasure has little to rebuild, and that two cores both have work.
 const FILE_ROWS: u64 = 500_000;
-const ROW_GROUP_ROWS: usize = 128 * 1024;
+pub(crate) const ROW_GROUP_ROWS: usize = 128 * 1024;
 /// Bounds the memory that one file's writer holds, whatever the rows are like.
 const ROW_GROUP_BYTES: usize = 64 << 20;
+/// It has a bloom filter. Run ids are in no order, so no range of them lets a query skip a file.
+pub(crate) const FILTERED_COLUMN: &str = "run_id";
+/// A query for one run reads about one row group in this many for nothing.
+const FALSE_MATCH_IN: f64 = 5000.0;
+
+pub(crate) static PARQUET_SCHEMA: LazyLock<SchemaDescPtr> =
+    LazyLock::new(|| ArrowSchemaConverter::new().convert(&SCHEMA).expect("Parquet has each column's type").into());
 
 /// The files that are still right, and the groups of blocks that each need a new one.
 pub struct Plan<'s> {
@@ -39,8 +48,10 @@ pub struct Plan<'s> {
 
 impl<'s> Plan<'s> {
     pub fn new(store: &'s Store, check: Check) -> Result<Self> {
-        let sources = store.sources(check)?;
-        let (mut kept, mut tail) = (sources.files, sources.tail);
+        let (fresh, _) = store.files(Recheck::Hash)?;
+        let (mut kept, unusable): (Vec<_>, Vec<_>) =
+            fresh.into_iter().partition(|file| store.open_file(file, check).is_some());
+        let mut tail = store.blocks_outside(&kept.iter().map(|file| file.first_block..file.last_block + 1).collect());
         // A small last file is merged with new rows that at least equal it, so frequent snapshots leave a number of
         // files that grows with the logarithm of their count.
         let last_block = tail.last().map(|block| block.header().number());
@@ -51,7 +62,7 @@ impl<'s> Plan<'s> {
             kept.pop();
         }
         tail.sort_by_key(|block| block.header().number());
-        let damaged = sources.unusable.iter().map(|file| file.path.clone()).collect();
+        let damaged = unusable.iter().map(|file| file.path.clone()).collect();
         Ok(Self { store, groups: group(&tail, &kept), kept, damaged })
     }
 
@@ -117,7 +128,7 @@ fn write_file(
     sync: bool,
     progress: &dyn Fn(u64),
 ) -> Result<SnapshotFile> {
-    let context = store.context()?;
+    let context = store.rows_context()?;
     let numbers = || blocks.iter().map(|block| block.header().number());
     let (first_block, last_block) = (numbers().min().unwrap_or(0), numbers().max().unwrap_or(0));
     let draft = folder.join(format!("{first_block}.draft"));
@@ -161,13 +172,15 @@ fn write_file(
     })
 }
 
-/// No page index and no bloom filter: a reader would trust them, and `verify --deep` vouches only for what it checks.
+/// No page index: a reader would trust it, and `verify --deep` vouches only for what it checks.
 fn properties() -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
         .set_statistics_enabled(EnabledStatistics::None)
+        .set_column_bloom_filter_fpp(FILTERED_COLUMN.into(), 1.0 / FALSE_MATCH_IN)
+        .set_column_bloom_filter_max_ndv(FILTERED_COLUMN.into(), ROW_GROUP_ROWS as u64)
         .set_offset_index_disabled(true);
     for field in SCHEMA.fields().iter().filter(|field| !matches!(field.data_type(), DataType::List(_))) {
         properties = properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::Chunk);

@@ -7,6 +7,8 @@ use std::io::{self, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::packets::capture::is_capture;
+
 pub(super) type Bytes = Box<dyn Read + Send>;
 
 const SNIFFED_BYTES: u64 = 64 * 1024;
@@ -21,6 +23,15 @@ trait Lines: Send {
 
 /// The text, and whether it was compressed. The same bytes always give the same text.
 pub fn decode(raw: Box<dyn Read + Send>) -> io::Result<(Box<dyn Read + Send>, bool)> {
+    decode_or(raw, |_| Err(io::Error::other("it is a packet capture, which only `tollbook ingest` reads")))
+}
+
+/// As [`decode`], but a packet capture is only decompressed.
+pub(super) fn decode_any(raw: Bytes) -> io::Result<(Bytes, bool)> {
+    decode_or(raw, Ok)
+}
+
+fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Result<(Bytes, bool)> {
     let (start, raw) = peek(raw, 4)?;
     let (plain, compressed): (Bytes, bool) = match start[..] {
         [0x1f, 0x8b, ..] => (Box::new(flate2::read::MultiGzDecoder::new(raw)), true),
@@ -28,13 +39,13 @@ pub fn decode(raw: Box<dyn Read + Send>) -> io::Result<(Box<dyn Read + Send>, bo
         [b'B', b'Z', b'h', b'1'..=b'9'] | [0xfd, b'7', b'z', b'X'] | [b'P', b'K', 3, 4] => {
             return Err(io::Error::other("it is compressed with neither gzip nor zstd; unpack it first"));
         }
-        [0xd4, 0xc3, 0xb2, 0xa1] | [0xa1, 0xb2, 0xc3, 0xd4] | [0x4d, 0x3c, 0xb2, 0xa1] | [0x0a, 0x0d, 0x0d, 0x0a] => {
-            return Err(io::Error::other("it is a packet capture; `zeek -r FILE` makes logs of it that can be read"));
-        }
         _ => (raw, false),
     };
 
     let (start, mut plain) = peek(plain, 4)?;
+    if is_capture(&start) {
+        return Ok((if_capture(plain)?, compressed));
+    }
     let with_mark = |mark: &'static [u8], rest: Bytes| -> Bytes {
         Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(mark.chain(rest)))
     };

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::decoding::{Bytes, decode, peek};
-use super::position::{Likeness, Position, Start, Stream, Unfinished, compare, hash_so_far};
+use super::decoding::{Bytes, decode, decode_any, peek};
+use super::position::{FirstLine, Likeness, Position, Start, Stream, Unfinished, compare, hash_so_far};
 use super::tail::At;
-use crate::framing::ends_in_a_piece;
+use crate::framing::{ends_in_a_piece, leading_zeros};
+use crate::packets::capture::{self, Capture, is_capture};
 use crate::reading::MAX_LINE_BYTES;
 
 /// Enough to get past one over-long line to the ones that tell the format.
@@ -20,6 +21,8 @@ pub struct LogFile {
     origin: Origin,
     /// Counts the stored bytes that have been read, for a progress bar.
     progress: Arc<AtomicU64>,
+    capture: Option<Capture>,
+    sampled: Option<FirstLine>,
 }
 
 enum Origin {
@@ -48,6 +51,10 @@ pub struct Chunks {
     /// The file's last line, which has no newline, held back to be a chunk of its own.
     last_line: Option<Vec<u8>>,
     failure: Option<io::Error>,
+    /// What the next chunk must start with, if it is the file's first.
+    sampled: Option<FirstLine>,
+    /// For a packet capture, this gives the chunks instead.
+    capture: Option<Box<capture::Reading<Bytes>>>,
     /// How many lines were read before.
     pub known_lines: u64,
     /// Whether they start with an unfinished line that was taken before and has since grown.
@@ -62,17 +69,22 @@ impl LogFile {
     /// `-` is standard input.
     pub fn open(path: &Path) -> io::Result<Self> {
         let origin = if path == Path::new("-") {
-            Origin::Pipe(decode(Box::new(io::stdin()))?.0)
+            Origin::Pipe(decode_any(Box::new(io::stdin()))?.0)
         } else if path.metadata()?.is_file() {
             Origin::Path(path.to_owned())
         } else {
-            Origin::Pipe(decode(Box::new(File::open(path)?))?.0)
+            Origin::Pipe(decode_any(Box::new(File::open(path)?))?.0)
         };
-        Ok(Self { origin, progress: Arc::default() })
+        Ok(Self { origin, progress: Arc::default(), capture: None, sampled: None })
     }
 
     pub fn held(file: File) -> Self {
-        Self { origin: Origin::Held(file), progress: Arc::default() }
+        Self { origin: Origin::Held(file), progress: Arc::default(), capture: None, sampled: None }
+    }
+
+    /// Its chunks are to be the events of its packets.
+    pub fn holding(self, capture: Capture) -> Self {
+        Self { capture: Some(capture), ..self }
     }
 
     /// The size on disk, if it is a file.
@@ -85,7 +97,7 @@ impl LogFile {
         let mut text = BufReader::new(self.text()?.0);
         // After copy-and-truncate rotation, a program that keeps its offset leaves any number of zeros before its lines.
         while !matches!(self.origin, Origin::Pipe(_))
-            && let zeros @ 1.. = text.fill_buf()?.iter().take_while(|byte| **byte == 0).count()
+            && let zeros @ 1.. = leading_zeros(text.fill_buf()?)
         {
             text.consume(zeros);
         }
@@ -93,9 +105,10 @@ impl LogFile {
         if let Origin::Pipe(pipe) = &mut self.origin {
             *pipe = rest;
         }
-        if sample.len() as u64 == SAMPLE_BYTES {
+        if sample.len() as u64 == SAMPLE_BYTES && !is_capture(&sample) {
             sample.truncate(memchr::memrchr(b'\n', &sample).unwrap_or(sample.len()));
         }
+        self.sampled = FirstLine::of(&sample);
         Ok(sample)
     }
 
@@ -130,16 +143,23 @@ impl LogFile {
         }
         self.progress = progress;
         let ((mut text, compressed), mut hasher) = (self.text()?, blake3::Hasher::new_keyed(key));
-        hasher.update_reader(text.by_ref().take(outgrown.map_or(start.bytes, |line| line.from)))?;
-        if outgrown.is_none() && start.bytes > 0 && hash_so_far(&hasher) != start.hash {
-            return Err(io::Error::other("it was truncated or replaced while it was being opened"));
+        let mut capture = None;
+        if let Some(format) = &self.capture {
+            capture = Some(Box::new(format.read(std::mem::replace(&mut text, Box::new(io::empty())), key, start)?));
+        } else {
+            hasher.update_reader(text.by_ref().take(outgrown.map_or(start.bytes, |line| line.from)))?;
+            if outgrown.is_none() {
+                start.check(&hasher)?;
+            }
         }
         Ok(Chunks {
             text: BufReader::new(text),
+            sampled: self.sampled.filter(|_| hasher.count() == 0),
             hasher,
             lines: start.lines,
             last_line: None,
             failure: None,
+            capture,
             known_lines: start.lines,
             repeats_last_line: outgrown.is_some(),
             can_grow: matches!(self.origin, Origin::Path(_) | Origin::Held(_)) && !compressed,
@@ -149,7 +169,7 @@ impl LogFile {
     /// The text from its start, and whether it was compressed.
     fn text(&mut self) -> io::Result<(Bytes, bool)> {
         match &mut self.origin {
-            Origin::Path(path) => decode(Box::new(Counted(File::open(path)?, self.progress.clone()))),
+            Origin::Path(path) => decode_any(Box::new(Counted(File::open(path)?, self.progress.clone()))),
             Origin::Pipe(pipe) => Ok((std::mem::replace(pipe, Box::new(io::empty())), false)),
             Origin::Held(file) => decode(Box::new(At::new(file, 0)?)),
             Origin::Spooled(spool) => Ok((Box::new(At::new(spool, 0)?), false)),
@@ -161,6 +181,22 @@ impl Iterator for Chunks {
     type Item = io::Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some(capture) = &mut self.capture {
+            return capture.next();
+        }
+        let chunk = self.next_lines()?;
+        if let (Ok(chunk), Some(sampled)) = (&chunk, self.sampled.take())
+            && let Err(replaced) = sampled.check(&chunk.text)
+        {
+            *self = self.reading_on(Box::new(io::empty()));
+            return Some(Err(replaced));
+        }
+        Some(chunk)
+    }
+}
+
+impl Chunks {
+    fn next_lines(&mut self) -> Option<io::Result<Chunk>> {
         if let Some(text) = self.last_line.take() {
             // What is appended from now on belongs to this line, and is for the next reading.
             self.text = BufReader::new(Box::new(io::empty()));
@@ -202,14 +238,17 @@ impl Iterator for Chunks {
             Ok(_) => {}
         }
         if text.is_empty() {
-            return self.next();
+            return self.next_lines();
         }
         self.hasher.update(&text);
         Some(Ok(self.chunk(text, None)))
     }
-}
 
-impl Chunks {
+    /// Once they have all been taken: the number of the packet that a capture ended within, if it did.
+    pub fn cut_packet(&self) -> Option<u64> {
+        self.capture.as_ref()?.cut_packet()
+    }
+
     /// How many bytes of the text have been given.
     pub(super) fn offset(&self) -> u64 {
         self.hasher.count()
@@ -217,7 +256,14 @@ impl Chunks {
 
     /// The chunks of `rest`, which is the text from [`Self::offset`] on.
     pub(super) fn reading_on(&self, rest: Bytes) -> Self {
-        Self { text: BufReader::new(rest), hasher: self.hasher.clone(), last_line: None, failure: None, ..*self }
+        Self {
+            text: BufReader::new(rest),
+            hasher: self.hasher.clone(),
+            last_line: None,
+            failure: None,
+            capture: None,
+            ..*self
+        }
     }
 
     /// `text` ends in the start of an over-long line. The rest of that line is hashed and not held.
@@ -231,7 +277,7 @@ impl Chunks {
             self.hasher.update(part);
             // Copy-and-truncate rotation can leave any number of zeros before a sound line.
             if text[line_start] == 0 {
-                let zeros = text[line_start..].iter().take_while(|byte| **byte == 0).count();
+                let zeros = leading_zeros(&text[line_start..]);
                 text.drain(line_start + 1..line_start + zeros);
                 text.extend(
                     part.iter()

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use serde::{Deserialize, Serialize};
 
 use crate::Carry;
+use crate::framing::leading_zeros;
 use crate::reading::lines;
 
 /// How many of a stream's earlier ends are remembered, so that an older copy of a file is recognised too.
@@ -65,6 +66,13 @@ pub struct Start {
     pub opening: String,
 }
 
+/// A file's first line when it was sampled. It named the stream, so lines that come after another one belong elsewhere.
+#[derive(Clone, Copy)]
+pub(super) struct FirstLine {
+    len: usize,
+    hash: blake3::Hash,
+}
+
 /// What a file has in common with one stream.
 #[derive(Clone, Debug)]
 pub struct Likeness {
@@ -90,13 +98,51 @@ impl Stream {
     }
 }
 
+impl Position {
+    /// `hasher` has been given the file up to here.
+    pub(crate) fn check(&self, hasher: &blake3::Hasher) -> io::Result<()> {
+        if self.bytes > 0 && hash_so_far(hasher) != self.hash {
+            return Err(replaced());
+        }
+        Ok(())
+    }
+}
+
+impl FirstLine {
+    pub(super) fn of(sample: &[u8]) -> Option<Self> {
+        first_line(sample).map(|line| Self { len: line.len(), hash: blake3::hash(line) })
+    }
+
+    /// `text` is the file's first chunk. Its first line may have been unfinished in the sample.
+    pub(super) fn check(self, text: &[u8]) -> io::Result<()> {
+        match first_line(text) {
+            Some(line) if line.get(..self.len).map(blake3::hash) != Some(self.hash) => Err(replaced()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A sample starts after any hole, and a chunk before it.
+fn first_line(text: &[u8]) -> Option<&[u8]> {
+    heads(&text[leading_zeros(text)..]).next()
+}
+
+/// As much of each line as a file is known by.
+fn heads(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    lines(text).map(|(_, line)| &line[..line.len().min(HEAD_BYTES)])
+}
+
+fn replaced() -> io::Error {
+    io::Error::other("it was truncated or replaced while it was being opened")
+}
+
 impl Start {
     /// `None` if all the lines of `sample` are blank.
     pub fn of(sample: &[u8], key: &[u8; 32]) -> Option<Self> {
-        let hash = |(_, line): (u64, &[u8])| blake3::keyed_hash(key, &line[..line.len().min(HEAD_BYTES)]).to_hex();
+        let hash = |head: &[u8]| blake3::keyed_hash(key, head).to_hex();
         let whole = &sample[..memchr::memrchr(b'\n', sample).unwrap_or(0)];
-        let opening = lines(whole).take(OPENING_LINES).map(|line| hash(line)[..DIGITS_OF_A_LINE].to_owned());
-        Some(Self { head: hash(lines(sample).next()?)[..16].to_owned(), opening: opening.collect() })
+        let opening = heads(whole).take(OPENING_LINES).map(|head| hash(head)[..DIGITS_OF_A_LINE].to_owned());
+        Some(Self { head: hash(heads(sample).next()?)[..16].to_owned(), opening: opening.collect() })
     }
 
     /// Whether more lines would not change it.
@@ -105,7 +151,7 @@ impl Start {
     }
 }
 
-pub(super) fn hash_so_far(hasher: &blake3::Hasher) -> String {
+pub(crate) fn hash_so_far(hasher: &blake3::Hasher) -> String {
     hasher.finalize().to_hex()[..32].to_owned()
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tollbook_collector::sources::{LogFile, Position};
+use tollbook_collector::sources::{LogFile, Position, Step, Tail};
 
 use crate::support::{Log, credential, fixture, fixtures, gzip, in_2026, items, read, reader};
 
@@ -91,6 +91,41 @@ fn a_split_line_is_never_parted_between_chunks() {
     let read: Vec<Vec<Value>> = chunks.map(|chunk| items(&reader, &chunk.unwrap().text)).collect();
     assert!(read.len() > 1);
     assert_eq!(read.concat().iter().map(|event| &event["kind"]).collect::<Vec<_>>(), ["http"; 60]);
+}
+
+#[test]
+fn a_file_may_grow_between_its_sample_and_its_reading_but_not_become_another() {
+    let hole = "\0".repeat(5 << 20);
+    for (sampled, later, is_same) in [
+        ("one\n", "two\nthree\nfo", false),
+        ("one two\n", "one\n", false),
+        ("one\n", &format!("{hole}two\n"), false),
+        ("on", "one\ntwo\n", true),
+        ("\none\r", "\none\r\ntwo\r\n", true),
+        (&format!("{hole}one\n"), &format!("{hole}one\ntwo\n"), true),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let chunks_of = |mut log: LogFile| {
+            std::fs::write(&file, sampled).unwrap();
+            log.sample().unwrap();
+            std::fs::write(&file, later).unwrap();
+            log.resume(&[0; 32], &Position::default(), Arc::default()).unwrap()
+        };
+        let case = later.trim_start_matches('\0');
+        let read: Vec<_> =
+            chunks_of(LogFile::open(file.path()).unwrap()).map(|it| it.ok().map(|it| it.end.bytes)).collect();
+        if is_same {
+            assert_eq!((read.contains(&None), read.last()), (false, Some(&Some(later.len() as u64))), "{case}");
+        } else {
+            assert_eq!(read, [None], "{case}");
+        }
+
+        let held = chunks_of(LogFile::held(file.reopen().unwrap()));
+        match Tail::new(file.as_file(), held).unwrap().next(file.as_file(), |_| false) {
+            Ok(step) => assert!(is_same && matches!(step, Step::Lines(_)), "{case}"),
+            Err(cause) => assert!(!is_same && cause.to_string().contains("truncated or replaced"), "{case}"),
+        }
+    }
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn each_sample_is_recognised_and_has_as_many_events_as_its_source_says() {
         let log = sample(name);
         assert_eq!((log.format, log.count(kind), log.count("unparsed")), (format, events, unparsed), "{name}");
     }
-    assert!(decoded(bytes("vm-tap/tap0.pcap")).unwrap_err().contains("zeek -r"));
+    assert!(decoded(bytes("vm-tap/tap0.pcap")).unwrap_err().contains("only `tollbook ingest` reads"));
 }
 
 #[test]

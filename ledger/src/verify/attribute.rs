@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Report, Span, relative};
+use super::{Report, Span};
 use crate::segment::Segment;
 use crate::{DataDir, Header};
 
@@ -38,7 +38,7 @@ pub(super) fn fill_spans(dir: &DataDir, segments: &[u64], report: &mut Report) {
         fill(span, &header);
         if damage.file.is_none() && header(Some(span.blocks[0])).is_some() {
             let holder = segments.iter().rfind(|first| **first <= span.blocks[0]);
-            damage.file = holder.map(|first| relative(dir, &dir.segment(*first)));
+            damage.file = holder.map(|first| dir.name_of(&dir.segment(*first)));
         }
     }
 }

@@ -2,18 +2,18 @@
 
 mod attribute;
 mod report;
+mod sealed_report;
 mod snapshots;
 #[cfg(test)]
 mod tests;
 mod walk;
 
-use std::path::Path;
-
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::header::FORMAT_VERSION;
 use crate::segment::Listing;
-use crate::{DataDir, KeyHistory, Ranges, SignedCheckpoint, VerifierKey, WitnessPolicy, durable};
+use crate::{DataDir, KeyHistory, Ranges, SignedCheckpoint, VerifierKey, WitnessPolicy};
 pub use report::{Cosigned, Damage, DamageKind, Report, Span, Verdict};
+pub use sealed_report::{ReportCheck, Seal, check_report};
 use walk::Walk;
 
 /// How often to start again when damage is seen in a folder that a writer changed meanwhile.
@@ -39,6 +39,10 @@ pub fn verify(dir: &DataDir, options: &Options, progress: &dyn Fn(u64)) -> Resul
     loop {
         let was_publishing = dir.staging().exists();
         let report = verify_once(dir, options, progress)?;
+        // What could not be fetched is not thereby damaged.
+        if let Some(cause) = dir.remote().and_then(|remote| remote.outage()) {
+            return Err(Error::Unreachable { address: dir.root().to_owned(), cause });
+        }
         let moved_on = dir.read_checkpoint().ok() != report.checkpoint;
         let writer_explains = report.damage.iter().all(|damage| damage.kind.can_be_a_writers_doing());
         if report.damage.is_empty() || attempt == ATTEMPTS || !writer_explains || !(moved_on || was_publishing) {
@@ -99,6 +103,12 @@ fn verify_once(dir: &DataDir, options: &Options, progress: &dyn Fn(u64)) -> Resu
     if report.newer_format.is_none() {
         seen.check_removals(&mut report);
         snapshots::check(dir, &seen, &mut report, progress);
+    }
+    if let Some(audit) = dir.remote().and_then(|remote| remote.audit().ok()) {
+        for cause in audit.damage {
+            report.add(DamageKind::Archive, cause);
+        }
+        report.notices.extend(audit.notices);
     }
     let damaged: Ranges = report.damage.iter().filter_map(|damage| damage.span.as_ref()).map(Span::blocks).collect();
     report.holds = signed.without(&damaged).runs().map(Span::of_blocks).collect();
@@ -204,10 +214,6 @@ fn stored_cosigned(dir: &DataDir, policy: &WitnessPolicy) -> Vec<SignedCheckpoin
 
 /// The checkpoints under `cosigned/`, unchecked. One that cannot be read vouches for nothing and is left out.
 pub fn read_cosigned(dir: &DataDir) -> Vec<SignedCheckpoint> {
-    let paths = durable::list(&dir.cosigned()).unwrap_or_default();
-    paths.iter().filter_map(|path| SignedCheckpoint::read(path).ok()).collect()
-}
-
-fn relative(dir: &DataDir, path: &Path) -> String {
-    path.strip_prefix(dir.root()).unwrap_or(path).to_string_lossy().into_owned()
+    let paths = dir.list(&dir.cosigned()).unwrap_or_default();
+    paths.iter().filter_map(|path| dir.read_checkpoint_at(path).ok()).collect()
 }

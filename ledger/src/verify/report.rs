@@ -96,6 +96,8 @@ pub enum DamageKind {
     Fork,
     Quorum,
     Snapshot,
+    /// An archive's own catalogs and indexes.
+    Archive,
     /// More damage than can be listed.
     More,
 }
@@ -142,7 +144,7 @@ impl Span {
 
 impl Damage {
     pub(super) fn in_file(&mut self, dir: &DataDir, path: &Path) {
-        self.file = Some(super::relative(dir, path));
+        self.file = Some(dir.name_of(path));
     }
 
     pub(super) fn in_checkpoint(&mut self) {

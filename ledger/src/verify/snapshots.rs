@@ -1,21 +1,14 @@
 //! Checking that `snapshots/` holds the files of the newest manifest, and no others.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
-
-use serde::Deserialize;
+use std::path::{Path, PathBuf};
 
 use super::walk::Seen;
 use super::{DamageKind, Report};
-use crate::acts::{MANIFEST, SealedFile};
+use crate::DataDir;
+use crate::acts::{SealedFile, sealed_files};
 use crate::error::Result;
 use crate::segment::{Form, Frame};
-use crate::{DataDir, Hash, durable};
-
-#[derive(Deserialize)]
-struct FileList {
-    files: Vec<SealedFile>,
-}
 
 pub(super) fn check(dir: &DataDir, seen: &Seen, report: &mut Report, progress: &dyn Fn(u64)) {
     let [newest, previous] = seen.manifests.each_ref().map(|block| files_of(block.as_ref()));
@@ -27,9 +20,9 @@ pub(super) fn check(dir: &DataDir, seen: &Seen, report: &mut Report, progress: &
         }
     };
     // A manifest is sealed before its files are moved in and the old ones out.
-    let publishing = dir.staging().exists();
+    let publishing = dir.has(&dir.staging()).unwrap_or(false);
     let previous = previous.ok().filter(|_| publishing).unwrap_or_default();
-    if dir.snapshots().try_exists().is_ok_and(|exists| !exists) && !publishing {
+    if dir.has(&dir.snapshots()).is_ok_and(|exists| !exists) && !publishing {
         if !newest.is_empty() {
             report.notices.push("there is no snapshots folder, so only the ledger was checked".into());
         }
@@ -38,7 +31,7 @@ pub(super) fn check(dir: &DataDir, seen: &Seen, report: &mut Report, progress: &
 
     let mut unfinished = false;
     let matches = |path: &Path, sealed: &SealedFile| {
-        let found = Hash::of_file(path)?;
+        let found = dir.hash(path)?;
         progress(found.0);
         Ok(found == (sealed.bytes, sealed.hash))
     };
@@ -62,7 +55,7 @@ pub(super) fn check(dir: &DataDir, seen: &Seen, report: &mut Report, progress: &
 
     let mut folders = vec![dir.snapshots()];
     while let Some(folder) = folders.pop() {
-        let paths = durable::list(&folder).unwrap_or_else(|cause| {
+        let paths = dir.list(&folder).unwrap_or_else(|cause| {
             report.add(DamageKind::Snapshot, cause.to_string()).in_file(dir, &folder);
             Vec::new()
         });
@@ -88,11 +81,6 @@ fn files_of(block: Option<&(Frame, Vec<u8>)>) -> Result<BTreeMap<PathBuf, Sealed
         return Ok(BTreeMap::new());
     };
     let body = frame.open_body(stored).map_err(|cause| frame.damaged(cause))?;
-    let list = body.records().last().map(|record| record.parse::<FileList>(MANIFEST)).transpose()?.flatten();
-    let files = list.map_or(Vec::new(), |list| list.files);
-    // Whoever holds the key writes the manifest, and must not be able to point a reviewer's program at other files.
-    if !files.iter().all(|file| Path::new(&file.path).components().all(|part| matches!(part, Component::Normal(_)))) {
-        return Err(frame.damaged("it names a file outside the snapshots folder"));
-    }
+    let files = sealed_files(frame, &body)?;
     Ok(files.into_iter().map(|file| (PathBuf::from(&file.path), file)).collect())
 }

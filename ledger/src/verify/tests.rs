@@ -8,6 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::{DamageKind as Kind, *};
 use crate::acts::Authority;
+use crate::durable;
 use crate::header::tree_leaf;
 use crate::merkle::{Frontier, Rfc6962};
 use crate::segment::{Form, Frame, Segment};
@@ -322,11 +323,14 @@ fn a_newer_format_cannot_be_checked_but_only_if_its_signature_holds() {
 
 #[test]
 fn a_signed_decompression_bomb_is_refused_at_the_limit() {
-    let mut sample = Sample::plain();
-    let bomb = zstd::encode_all(std::io::Read::take(std::io::repeat(b'\n'), 1 << 30), 1).unwrap();
-    sample.rewrite(|header, body| body.clone_from(&if header.number == 2 { bomb.clone() } else { body.clone() }));
-    sample.options = Options { deep: true, ..Options::default() };
-    assert!(sample.report().damage[0].cause.contains("over 32 MiB"));
+    let of_unstated_size = zstd::encode_all(std::io::Read::take(std::io::repeat(b'\n'), 1 << 30), 1).unwrap();
+    let of_stated_size = zstd::bulk::compress(&vec![b'\n'; 33 << 20], 1).unwrap();
+    for bomb in [of_unstated_size, of_stated_size] {
+        let mut sample = Sample::plain();
+        sample.rewrite(|header, body| body.clone_from(&if header.number == 2 { bomb.clone() } else { body.clone() }));
+        sample.options = Options { deep: true, ..Options::default() };
+        assert!(sample.report().damage[0].cause.contains("over 32 MiB"));
+    }
 }
 
 #[test]

@@ -331,11 +331,11 @@ impl<'a> Walk<'a> {
     }
 
     fn damage(&mut self, kind: DamageKind, segment: u64, cause: impl Into<String>) {
-        self.report.add_in(kind, super::relative(self.dir, &self.dir.segment(segment)), None, cause.into());
+        self.report.add_in(kind, self.dir.name_of(&self.dir.segment(segment)), None, cause.into());
     }
 
     fn block_damage(&mut self, kind: DamageKind, segment: u64, block: u64, cause: impl Into<String>) {
-        self.report.add_in(kind, super::relative(self.dir, &self.dir.segment(segment)), Some(block), cause.into());
+        self.report.add_in(kind, self.dir.name_of(&self.dir.segment(segment)), Some(block), cause.into());
     }
 }
 

@@ -22,6 +22,8 @@ use tip::Tip;
 
 /// A segment is closed at the first commit past this size. An erasure rewrites whole segments.
 const SEGMENT_BYTES: u64 = 128 << 20;
+/// The mark that names a segment which is to grow no more.
+const ENDED: &str = "ledger/ended-segment";
 
 pub struct Writer {
     dir: DataDir,
@@ -40,6 +42,7 @@ pub struct Writer {
 }
 
 struct OpenSegment {
+    first_block: u64,
     file: File,
     path: PathBuf,
     len: u64,
@@ -96,7 +99,7 @@ impl Writer {
     pub fn append(&mut self, blocks: impl IntoIterator<Item = Block>) -> Result<Range<u64>> {
         self.guarded(|writer| {
             // Only between commits, so that all uncommitted bytes lie at the end of the newest segment.
-            if writer.is_committed() && writer.segment.len >= SEGMENT_BYTES {
+            if writer.is_committed() && (writer.segment.len >= SEGMENT_BYTES || writer.has_ended_segment()) {
                 writer.open_segment()?;
             }
             let first = writer.tip.next_seq;
@@ -142,6 +145,27 @@ impl Writer {
         self.commit().map(drop)
     }
 
+    /// Commits, and lets the newest segment grow no more. Unlike [`Self::close_segment`] it opens no other, so the
+    /// checkpoint that it gives is the last that was signed, and covers whole files.
+    pub fn end_segment(&mut self) -> Result<&SignedCheckpoint> {
+        self.commit()?;
+        if !self.has_ended_segment() {
+            // If a new segment is due, the mark goes into that one.
+            self.append([])?;
+            self.set_mark(ENDED.into(), self.segment.first_block.into());
+        }
+        self.commit()
+    }
+
+    /// Of the newest segment.
+    pub fn segment_bytes(&self) -> u64 {
+        self.segment.len
+    }
+
+    fn has_ended_segment(&self) -> bool {
+        self.marks.get(ENDED).is_some_and(|first_block| *first_block == self.segment.first_block)
+    }
+
     /// Replaces the signing key, and destroys the old one.
     pub fn rotate_key(&mut self) -> Result<()> {
         let new = SigningKey::generate(self.key.public().name(), KeyRole::Ledger)?;
@@ -162,7 +186,8 @@ impl Writer {
 
     /// A segment appears with its state already in it, so a verifier can tell it from a stray file before it is committed.
     fn open_segment(&mut self) -> Result<()> {
-        let path = self.dir.segment(self.tip.size());
+        let first_block = self.tip.size();
+        let path = self.dir.segment(first_block);
         let state = State { tree: self.tip.tree.peaks().to_vec(), keys: self.keys.clone() };
         let mut blocks = single(Class::State, acts::STATE, &state)?;
         blocks.extend(mark_blocks(&self.marks)?);
@@ -170,7 +195,7 @@ impl Writer {
         durable::replace_via(&self.dir.scratch().join("segment"), &path, Access::Shared, |file| {
             file.write_all(&bytes)
         })?;
-        self.segment = OpenSegment::at(path, bytes.len() as u64)?;
+        self.segment = OpenSegment::at(&self.dir, first_block, bytes.len() as u64)?;
         Ok(())
     }
 
@@ -183,8 +208,14 @@ impl Writer {
 }
 
 impl OpenSegment {
-    fn at(path: PathBuf, len: u64) -> Result<Self> {
-        Ok(Self { file: OpenOptions::new().append(true).open(&path).while_trying("open", &path)?, path, len })
+    fn at(dir: &DataDir, first_block: u64, len: u64) -> Result<Self> {
+        let path = dir.segment(first_block);
+        Ok(Self {
+            first_block,
+            file: OpenOptions::new().append(true).open(&path).while_trying("open", &path)?,
+            path,
+            len,
+        })
     }
 }
 

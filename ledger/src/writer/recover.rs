@@ -36,6 +36,15 @@ impl Writer {
         if !dir.ledger().is_dir() {
             return Err(Error::NoLedger(dir.root().to_owned()));
         }
+        if dir.ledger() == dir.root() {
+            return Err(Error::Invalid(format!(
+                "{} is a copy of a ledger, and can only be read",
+                dir.root().display()
+            )));
+        }
+        if durable::exists(&dir.restored())? {
+            return Err(Error::Restored(dir.root().to_owned()));
+        }
         let lock = durable::lock(&dir.lock())?;
         let listing = Listing::of(dir)?;
         let mut checkpoint = Listing::require_checkpoint(listing.checkpoint)?;
@@ -55,7 +64,8 @@ impl Writer {
                 }
             }
         }
-        let in_keys = signed.iter().map(|copy| ("the keys folder", &**copy));
+        // Nobody is shown a spool's checkpoints, and its sealer reports one that has gone back.
+        let in_keys = signed.iter().filter(|_| !dir.is_spool()).map(|copy| ("the keys folder", &**copy));
         for (holder, seen) in in_keys.chain(sightings.iter().map(|it| (it.holder.as_str(), &it.checkpoint))) {
             if !replayed.contains(dir, seen)? {
                 return Err(Error::WouldFork { size: checkpoint.size, seen: seen.size, holder: holder.to_owned() });
@@ -73,7 +83,7 @@ impl Writer {
         for (retired, _) in replayed.keys.keys().filter(|(known, _)| *known != key.public()) {
             store.destroy_key(retired)?;
         }
-        let segment = OpenSegment::at(replayed.segment.path.clone(), replayed.end)?;
+        let segment = OpenSegment::at(dir, replayed.segment.first_block, replayed.end)?;
         if replayed.segment.len > replayed.end {
             quarantine(dir, &replayed.segment, replayed.end, checkpoint.size)?;
             let cut = segment.file.set_len(replayed.end).and_then(|()| segment.file.sync_all());
@@ -169,10 +179,10 @@ fn opening_state(segment: &Segment, frame: &Frame) -> Result<State> {
 /// Copies a segment's bytes from `start` on. The name comes from the content, so to do it twice does no harm.
 fn quarantine(dir: &DataDir, segment: &Segment, start: u64, size: u64) -> Result<()> {
     let tail = || segment.span(start, segment.len);
-    let (_, hash) = tail().and_then(Hash::of_reader).while_trying("read", &segment.path)?;
+    let (_, hash) = Hash::of_reader(tail()).while_trying("read", &segment.path)?;
     durable::create_dir(&dir.quarantine(), Access::Shared)?;
     let path = dir.quarantine().join(format!("after-{size}-blocks-{}", &hash.to_hex()[..16]));
     durable::replace_via(&dir.scratch().join("tail"), &path, Access::Shared, |file| {
-        io::copy(&mut tail()?, file).map(drop)
+        io::copy(&mut tail(), file).map(drop)
     })
 }

@@ -129,7 +129,7 @@ fn rewrite(
                 out.write_all(&Frame::prefix(&frame.header, *form, body.len() as u32))?;
                 out.write_all(body)?;
             }
-            None => drop(io::copy(&mut segment.span(frame.offset, frame.end())?, &mut out)?),
+            None => drop(io::copy(&mut segment.span(frame.offset, frame.end()), &mut out)?),
         }
     }
     out.flush()

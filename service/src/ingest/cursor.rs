@@ -80,7 +80,10 @@ impl Known {
 
     /// A stream remembers few of its positions. For what may be an older copy, this tries all that were ever committed.
     pub(crate) fn compare_closely(&mut self, file: &mut LogFile, key: &[u8; 32], data: &DataDir) -> Result<()> {
-        for (name, _, likeness) in self.streams.iter_mut().filter(|(.., it)| it.kinship == Kinship::OlderCopy) {
+        // A spool keeps no history.
+        for (name, _, likeness) in
+            self.streams.iter_mut().filter(|(.., it)| it.kinship == Kinship::OlderCopy && !data.is_spool())
+        {
             let mut every = Stream::default();
             for value in Ledger::open(data)?.mark_history(std::slice::from_ref(name))? {
                 every.positions.extend(serde_json::from_value::<Stream>(value)?.positions.pop());

@@ -1,6 +1,7 @@
 //! Reading files into the ledger, each line once, on every core.
 
 mod cursor;
+mod guests;
 mod preview;
 mod sealing;
 mod supersede;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::Receiver;
+use tollbook_collector::packets::capture::{self, Capture};
 use tollbook_collector::sources::{Kinship, LogFile, Start};
 use tollbook_collector::{Labels, Reader, formats, mask_text};
 use tollbook_ledger::{Class, Ledger, Ranges, durable};
@@ -21,6 +23,7 @@ use tollbook_secrets::Scanner;
 
 use crate::{Home, Session, Unit, secrets};
 pub(crate) use cursor::{Advance, Cursor, Known, position_key, stream_prefix};
+pub use guests::guest_addresses;
 pub use preview::Preview;
 pub use sealing::Counts;
 pub(crate) use sealing::{Sealed, Sealing};
@@ -34,6 +37,7 @@ pub(crate) const RUN_PLACEHOLDER: &str = "{run}";
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub format: formats::Options,
+    pub capture: capture::Options,
     pub labels: Labels,
     /// The end of a path with `{run}` in it, from which each file gets its run.
     pub run_from_path: Option<String>,
@@ -52,7 +56,8 @@ struct Input {
     name: String,
     file: LogFile,
     run_in_path: Option<String>,
-    /// `None` if it has no line.
+    capture: Option<Capture>,
+    /// `None` if it has no line, or no packet.
     reader: Option<(Arc<Reader>, Start)>,
 }
 
@@ -70,6 +75,8 @@ pub struct Outcome {
     pub may_repeat: bool,
     /// A last line with no newline that cannot be read yet.
     pub waiting_line: Option<u64>,
+    /// Whether its lines are packets.
+    pub is_capture: bool,
 }
 
 /// A chunk on its way through the worker threads.
@@ -137,11 +144,19 @@ impl Input {
     fn open(path: &Path, name: String, options: &Options, scanner: &Scanner) -> Result<Self> {
         let (labels, mut file) = (options.labels_for(path, scanner)?, LogFile::open(path)?);
         let (sample, run_in_path) = (file.sample()?, options.run_from_path.as_ref().and(labels.run_id.clone()));
-        let Some(start) = Start::of(&sample, &position_key(scanner)) else {
-            return Ok(Self { name, file, run_in_path, reader: None });
+        let (key, named) = (position_key(scanner), options.format.format.as_deref());
+        if let Some((capture, start)) = Capture::recognise(&sample, &key, &options.capture)? {
+            ensure!(named.is_none_or(|name| name == capture::NAME), "it is a packet capture; leave out --input-format");
+            let reader = start.map(|start| (Arc::new(Reader::new(Box::new(capture.clone()), labels, b"")), start));
+            return Ok(Self { name, file: file.holding(capture.clone()), run_in_path, capture: Some(capture), reader });
+        }
+        let Some(start) = Start::of(&sample, &key) else {
+            return Ok(Self { name, file, run_in_path, capture: None, reader: None });
         };
+        ensure!(named != Some(capture::NAME), "it is neither pcap nor pcapng");
         let format = formats::detect(&sample, &options.format).map_err(anyhow::Error::msg)?;
-        Ok(Self { name, file, run_in_path, reader: Some((Arc::new(Reader::new(format, labels, &sample)), start)) })
+        let reader = Some((Arc::new(Reader::new(format, labels, &sample)), start));
+        Ok(Self { name, file, run_in_path, capture: None, reader })
     }
 }
 
@@ -167,7 +182,12 @@ impl Session<'_> {
         supersede: Option<&str>,
         uncommitted: &mut Uncommitted,
     ) -> Result<Outcome> {
-        let mut outcome = Outcome { file: input.name, format: "empty".into(), ..Outcome::default() };
+        let mut outcome = Outcome {
+            file: input.name,
+            format: "empty".into(),
+            is_capture: input.capture.is_some(),
+            ..Outcome::default()
+        };
         let Some((reader, start)) = input.reader else { return Ok(outcome) };
         let (key, marks) = (position_key(scanner), self.writer.marks_from(&stream_prefix(&start)));
         let run = input.run_in_path.as_deref().filter(|_| supersede.is_none());
@@ -229,9 +249,11 @@ impl Session<'_> {
                 uncommitted.since = Instant::now();
             }
         }
+        outcome.waiting_line = outcome.waiting_line.or(chunks.cut_packet());
         match failure {
             Some(cause) => {
-                bail!("{cause}; the lines before that are stored, and to ingest it again adds only the rest")
+                let unit = outcome.unit();
+                bail!("{cause}; the {unit}s before that are stored, and to ingest it again adds only the rest")
             }
             None => Ok(outcome),
         }
@@ -248,11 +270,17 @@ impl Session<'_> {
 }
 
 impl Outcome {
+    /// What the file is counted in.
+    pub fn unit(&self) -> &'static str {
+        if self.is_capture { "packet" } else { "line" }
+    }
+
     /// Adds the counts of another file.
     pub fn add(&mut self, other: Self) {
         self.counts.add(other.counts);
         self.known_lines += other.known_lines;
         self.superseded += other.superseded;
+        self.is_capture |= other.is_capture;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use tollbook_collector::sources::Position;
 use tollbook_collector::{Carry, Item};
 
 use super::{Counts, Prepared};
@@ -26,7 +27,14 @@ impl Prepared {
             let mut preview = Preview { file: input.name, format: "empty".into(), ..Preview::default() };
             let Some((reader, _)) = input.reader else { return Ok(preview) };
             (preview.format, preview.blind_spots) = (reader.format().description(), reader.format().blind_spots());
-            let text = reader.differences(&mut Carry::default(), input.file.sample()?);
+            let sample = input.file.sample()?;
+            let text = match &input.capture {
+                Some(capture) => {
+                    let first = capture.read(&sample[..], &[0; 32], &Position::default())?.next();
+                    first.transpose()?.map(|chunk| chunk.text).unwrap_or_default()
+                }
+                None => reader.differences(&mut Carry::default(), sample),
+            };
             reader.read(scanner, &text, |index, item| {
                 preview.counts.count(index + 1, &item);
                 match item {

@@ -52,14 +52,16 @@ impl Sealing {
     }
 
     pub(crate) fn read(&mut self, text: &[u8], first_line: u64, reader: &Reader, scanner: &Scanner) -> Result<()> {
-        reader.read(scanner, text, |index, item| {
-            self.counts.count(first_line + index, &item);
-            match item {
-                Item::Event(event) => Ok(self.events.push(Event::TYPE, event)?),
-                Item::Run(run) => Ok(self.runs.push(RunRecord::TYPE, run)?),
-                Item::Skipped(_) => Ok(()),
-            }
-        })
+        reader.read(scanner, text, |index, item| self.add(first_line + index, item))
+    }
+
+    pub(crate) fn add(&mut self, line: u64, item: Item) -> Result<()> {
+        self.counts.count(line, &item);
+        match item {
+            Item::Event(event) => Ok(self.events.push(Event::TYPE, event)?),
+            Item::Run(run) => Ok(self.runs.push(RunRecord::TYPE, run)?),
+            Item::Skipped(_) => Ok(()),
+        }
     }
 
     /// An event of the collector's own, which needs no masking.

@@ -8,12 +8,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tollbook_analyzer::{Check, Store};
+use tollbook_archive::{Address, Sweep};
 use tollbook_ledger::{Class, Ledger};
 
 use super::{Log, Shared};
+use crate::archive::{check_unchanged, to_each_archive};
 use crate::removal::Pruning;
 use crate::snapshot::{Draft, finish_publishing};
-use crate::witness;
+use crate::{reporting, witness};
 
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(30);
@@ -24,13 +26,18 @@ const BUSY_SNAPSHOT_EVERY: Duration = Duration::from_secs(5);
 const SNAPSHOT_EVERY: Duration = Duration::from_mins(1);
 /// Each manifest lists every file, so to keep their cost in the ledger level they must grow rarer as files are added.
 const SNAPSHOT_PAUSE_FOR_A_FILE: Duration = Duration::from_secs(3);
+/// Locks run out, and what they kept can then be deleted.
+const SWEEP_EVERY: Duration = Duration::from_hours(24);
 const COSIGN_ATTEMPTS: u32 = 3;
 
-pub(super) fn start(shared: &Arc<Shared>) -> JoinSet<()> {
-    let (mut chores, config) = (JoinSet::new(), &shared.home.config);
+pub(super) fn start(shared: &Arc<Shared>, chores: &mut JoinSet<()>) {
+    let config = &shared.home.config;
     chores.spawn(snapshots(shared.clone()));
     if config.serve.retention.is_some() {
         chores.spawn(repeat(shared.clone(), "retention".into(), config.serve.prune_every.0, prune));
+    }
+    if config.archive.is_some() || config.serve.retention.is_some() {
+        chores.spawn(archives(shared.clone()));
     }
     for witness in config.witnesses.iter().cloned() {
         let (name, mut cosigned) = (format!("witness {}", witness.key.name()), 0);
@@ -41,7 +48,6 @@ pub(super) fn start(shared: &Arc<Shared>) -> JoinSet<()> {
             Ok(())
         }));
     }
-    chores
 }
 
 async fn repeat(
@@ -56,7 +62,7 @@ async fn repeat(
     }
 }
 
-fn attempt<T>(shared: &Shared, name: &str, chore: impl FnOnce() -> Result<T>) -> Option<T> {
+pub(super) fn attempt<T>(shared: &Shared, name: &str, chore: impl FnOnce() -> Result<T>) -> Option<T> {
     let outcome = tokio::task::block_in_place(chore).map_err(|cause| shared.told(&cause));
     shared.board.update(|status| match &outcome {
         Ok(_) => status.failing.remove(name),
@@ -74,6 +80,9 @@ async fn snapshots(shared: Arc<Shared>) {
         let is_due =
             waiting > 0 && Instant::now() >= if waiting < SNAPSHOT_RECORDS { due } else { due.min(due_if_busy) };
         if !is_due || shared.is_stopping() || shared.board.paused().is_some() {
+            continue;
+        }
+        if reporting::is_under_way(&shared.home.data) {
             continue;
         }
         due_if_busy = Instant::now() + BUSY_SNAPSHOT_EVERY;
@@ -102,6 +111,43 @@ fn snapshot(shared: &Shared) -> Result<u32> {
     Ok(files.try_into()?)
 }
 
+/// At the start, daily and after a removal, every address that the ledger was ever sent to is swept, until that has worked.
+async fn archives(shared: Arc<Shared>) {
+    let settings = shared.home.config.archive.as_ref();
+    let (every, mut due, mut swept) = (settings.map_or(SWEEP_EVERY, |it| it.every.0), Instant::now(), None);
+    let mut tried_after = 0;
+    loop {
+        let prunings = shared.prunings.load(Ordering::Relaxed);
+        if Instant::now() >= due || tried_after != prunings {
+            let is_sweep_due =
+                swept.is_none_or(|(time, known): (Instant, u64)| known != prunings || time.elapsed() >= SWEEP_EVERY);
+            let done = attempt(&shared, "archive", || match is_sweep_due {
+                true => to_each_archive(&shared.home.archives()?, |address| send(&shared, address, Sweep::All)),
+                false => to_each_archive(settings.map(|it| &it.to), |address| send(&shared, address, Sweep::Replaced)),
+            });
+            swept = done.and(if is_sweep_due { Some((Instant::now(), prunings)) } else { swept });
+            // Each attempt may end a segment, so one address that stays broken must not make them small.
+            (due, tried_after) =
+                (Instant::now() + if done.is_some() { every } else { every.min(10 * RETRY) }, prunings);
+        }
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+fn send(shared: &Shared, address: &Address, sweep: Sweep) -> Result<()> {
+    let end_segment = || {
+        let address = address.clone();
+        shared.queue.work_blocking(move |session| session.end_for_archive(&address))
+    };
+    let done = shared.home.archive_with(address, sweep, &Log, end_segment)?;
+    if done.objects_written > 0 || !done.swept.kept.is_empty() {
+        let (blocks, bytes, locked) = (done.blocks, done.bytes_written, done.swept.kept.len());
+        tracing::info!(address = address.to_string(), blocks, bytes, locked, "archived");
+    }
+    shared.board.update(|status| status.last_archive = Some(Timestamp::now()));
+    check_unchanged(&done)
+}
+
 /// It borrows the ledger as the `prune` command would.
 fn prune(shared: &Shared) -> Result<()> {
     let (home, kept) = (&shared.home, shared.home.config.serve.retention.map_or(Duration::MAX, |kept| kept.0));
@@ -115,6 +161,7 @@ fn prune(shared: &Shared) -> Result<()> {
     if !plan.blocks.is_empty() && !shared.is_stopping() {
         let (events, records) = (plan.events, plan.records);
         home.open(&Log)?.prune(plan, "tollbook", "retention")?;
+        shared.prunings.fetch_add(1, Ordering::Relaxed);
         tracing::info!(events, records, "pruned");
     }
     Ok(())

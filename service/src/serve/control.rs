@@ -7,13 +7,17 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tollbook_collector::MAX_LINE_BYTES;
 use tollbook_ledger::{DataDir, durable};
+use tollbook_secrets::Scanner;
 
 use super::Shared;
 use super::submission::{Once, Refusal, Submission};
+use crate::ingest::Sealed;
 use crate::runs;
 use crate::socket::{Ask, SOCKET_NAME, at_socket};
+
+/// Room for a whole batch of a sensor's events, or for the longest command line, with every character escaped.
+const MAX_ASK_BYTES: u64 = 64 << 20;
 
 pub(super) fn bind(data: &DataDir) -> Result<UnixListener> {
     let path = data.root().join(SOCKET_NAME);
@@ -40,11 +44,12 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) -> Result<()> {
     let (peer, own) = (stream.peer_cred()?.uid(), UnixStream::pair()?.0.peer_cred()?.uid());
     anyhow::ensure!(peer == own || peer == 0, "another user");
     let (mut stream, mut line) = (BufReader::new(stream), String::new());
-    (&mut stream).take(2 * MAX_LINE_BYTES as u64).read_line(&mut line).await?;
+    (&mut stream).take(MAX_ASK_BYTES).read_line(&mut line).await?;
     let mut lease = None;
     let answer: Result<Value, String> = match serde_json::from_str(&line)? {
         Ask::Status => Ok(json!(shared.board.read())),
-        Ask::Declare(line) => declare(&shared, &line).await.map_err(|cause| shared.told(&cause)),
+        Ask::Declare(line) => seal(&shared, |scanner| runs::seal_declaration(&line, scanner)).await,
+        Ask::Observe(events) => seal(&shared, |scanner| runs::seal_observations(&events, scanner)).await,
         Ask::Lease => {
             lease = Some((shared.upkeep.lock().await, shared.queue.lend().await?));
             Ok(Value::Null)
@@ -57,13 +62,14 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) -> Result<()> {
     Ok(())
 }
 
-async fn declare(shared: &Shared, line: &str) -> Result<Value> {
+/// Gives the first `seq`.
+async fn seal(shared: &Shared, prepare: impl Fn(&Scanner) -> Result<Sealed>) -> Result<Value, String> {
     loop {
         let masked_by = shared.scanner();
-        let sealed = runs::seal_declaration(line, &masked_by)?;
+        let sealed = prepare(&masked_by).map_err(|cause| shared.told(&cause))?;
         match shared.queue.seal(Submission { source: None, sealed, masked_by, once: Once::Nothing }).await {
             Err(Refusal::Outdated) => {}
-            answer => return Ok(answer?.seqs.start.into()),
+            answer => return answer.map(|it| it.seqs.start.into()).map_err(|cause| shared.told(&cause.into())),
         }
     }
 }

@@ -4,8 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tollbook_ledger::{Class, Ledger, Writer};
-use tollbook_schemas::{Heartbeat, Record};
+use tollbook_ledger::Writer;
 use tollbook_secrets::Scanner;
 
 use super::Shared;
@@ -13,6 +12,7 @@ use super::submission::Gap;
 use crate::ingest::Sealing;
 
 const PREFIX: &str = "volatile/";
+const ALIVE: &str = "alive";
 
 /// It is a mark for as long as the source could lose something.
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub(super) fn begin(writer: &mut Writer, is_drained: bool) -> Result<()> {
 
 pub(super) fn end(writer: &mut Writer, scanner: &Scanner) -> Result<()> {
     let (marks, mut sealing) = (writer.marks_from(PREFIX), Sealing::new());
-    let since = if marks.is_empty() { Timestamp::now() } else { last_alive(&Ledger::open(writer.dir())?)? };
+    let since = writer.mark(ALIVE).0.and_then(|time| Timestamp::deserialize(time).ok()).unwrap_or_else(Timestamp::now);
     for (name, value) in marks {
         let Volatile { source, node, certain_loss } = serde_json::from_value(value)?;
         let detail =
@@ -56,12 +56,7 @@ pub(super) fn end(writer: &mut Writer, scanner: &Scanner) -> Result<()> {
     Ok(writer.append(sealing.finish()?.blocks).map(drop)?)
 }
 
-/// The last heartbeat, since later blocks may be another command's.
-fn last_alive(ledger: &Ledger) -> Result<Timestamp> {
-    for block in ledger.blocks_of(Class::Notes).rev() {
-        if ledger.read(block)?.records().any(|record| record.type_name == Heartbeat::TYPE) {
-            return Ok(block.header().time());
-        }
-    }
-    Ok(Timestamp::now())
+/// With each heartbeat. The newest block could be another command's.
+pub(super) fn note_alive(writer: &mut Writer) {
+    writer.set_mark(ALIVE.into(), json!(Timestamp::now()));
 }

@@ -2,35 +2,44 @@
 
 mod chores;
 mod control;
+mod dispatch;
 mod downtime;
 mod follow;
-mod http;
+pub(crate) mod http;
 mod mixed;
+mod publisher;
 mod request_keys;
 mod sealer;
+mod sensor;
 pub(crate) mod settings;
+pub(crate) mod source;
 mod status;
 mod submission;
 mod syslog;
+mod topic;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use tokio::sync::{oneshot, watch};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tollbook_ledger::durable;
 use tollbook_ledger::text::printable;
 use tollbook_secrets::Scanner;
 
+use crate::locked;
 use crate::{Home, Progress, Unit, secrets};
+pub use publisher::unpublished_bytes;
 pub use settings::Address;
-use settings::Place;
+use source::Place;
 use status::Board;
 pub use status::{SourceStatus, Status, status};
 use submission::Queue;
+pub(crate) use syslog::listen;
 
 /// How long sources get to bring in what they hold, once told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(20);
@@ -41,42 +50,68 @@ struct Shared {
     board: Board,
     /// Replaced when a secret is registered or removed.
     scanner: Mutex<Arc<Scanner>>,
-    stopping: watch::Sender<bool>,
+    stopping: tokio::sync::watch::Sender<bool>,
     /// Held through a snapshot and through a lease, so that no erasure can fall in the middle of a snapshot.
     upkeep: tokio::sync::Mutex<()>,
     /// Records that no snapshot has seen.
     unsnapshotted: AtomicU64,
+    /// How often retention has removed something, which the archive must follow.
+    prunings: AtomicU64,
 }
 
 /// Warnings go to the log, and there are no progress bars.
 struct Log;
 
 /// Collects until `stop`, then seals all that it has taken. `listen` stands in for the configured HTTP address.
-pub async fn serve(home: Home, listen: Option<Address>, stop: impl Future<Output = ()>) -> Result<()> {
+///
+/// In a collector's folder it seals into the spool and publishes that, and does none of what needs a ledger.
+pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Output = ()>) -> Result<()> {
+    let is_collector = home.data.is_spool();
+    if is_collector {
+        ensure!(
+            home.data.ledger().exists(),
+            "{} is no collector's folder; make it one with `tollbook collector init NAME`",
+            home.data.root().display()
+        );
+        home.config.witnesses.clear();
+    }
     // Everything that can be wrong with the configuration comes before anything is started.
     let front = http::Front::new(&home.config, listen)?;
+    dispatch::check(&home.config)?;
     let mut names: BTreeSet<&str> = front.iter().flat_map(|front| front.source_names()).collect();
     if let Some(twin) = home.config.sources.iter().find(|source| !names.insert(&source.get_ref().name)) {
         bail!(home.config.mistake(twin, format!("a source or a token is already named {:?}", twin.get_ref().name)));
     }
+    source::check_partitions_are_apart(&home.config)?;
     let scanner = Mutex::new(Arc::new(secrets::scanner(&home)?));
     let _alone = durable::lock(&home.data.root().join("serve.lock")).map_err(|cause| match cause {
-        tollbook_ledger::Error::Locked(_) => anyhow!("another `tollbook serve` is running on this ledger"),
+        tollbook_ledger::Error::Locked(_) => anyhow!("another `tollbook serve` or `collect` is running in this folder"),
         other => other.into(),
     })?;
     let (queue, jobs) = Queue::new();
-    let (board, stopping, upkeep) = (Board::new(), watch::Sender::new(false), Default::default());
-    let shared = Arc::new(Shared { home, queue, board, scanner, stopping, upkeep, unsnapshotted: 1.into() });
+    let (board, stopping, upkeep) = (Board::new(), tokio::sync::watch::Sender::new(false), Default::default());
+    let shared =
+        Arc::new(Shared { home, queue, board, scanner, stopping, upkeep, unsnapshotted: 1.into(), prunings: 0.into() });
 
     let front = front.map(|front| front.bind(&shared)).transpose()?;
-    let (mut listeners, mut followers) = (Vec::new(), Vec::new());
+    let (mut listeners, mut followers, mut sensors, mut topics) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for written in &shared.home.config.sources {
         let source = written.get_ref().clone();
         let blamed = |cause: anyhow::Error| anyhow!(shared.home.config.mistake(written, format!("{cause:#}")));
         match &source.place {
             Place::Path(_) => followers.push(follow::Follower::new(shared.clone(), source).map_err(blamed)?),
-            _ => listeners.push(syslog::Listener::bind(shared.clone(), source).map_err(blamed)?),
+            Place::Sensor(what) => sensors.push(sensor::Attached::new(shared.clone(), what, &source).map_err(blamed)?),
+            Place::Kafka(what) => topics.push(topic::Reader::new(shared.clone(), what, &source)?),
+            Place::Tcp(_) | Place::Udp(_) => {
+                listeners.push(syslog::Listener::bind(shared.clone(), source).map_err(blamed)?)
+            }
         }
+    }
+
+    let mut chores = JoinSet::new();
+    let publisher = is_collector.then(|| publisher::Publisher::new(shared.clone())).transpose()?;
+    if !is_collector {
+        crate::console::start(&crate::desk::Desk::new(shared.home.clone())?, &mut chores)?;
     }
 
     let ((opened, is_open), for_sealer) = (oneshot::channel(), shared.clone());
@@ -89,7 +124,21 @@ pub async fn serve(home: Home, listen: Option<Address>, stop: impl Future<Output
     sources.extend(front.map(|front| front.run()));
     sources.extend(listeners.into_iter().map(|listener| listener.run()));
     followers.into_iter().for_each(|follower| drop(sources.spawn_blocking(|| follower.run())));
-    let mut chores = chores::start(&shared);
+    topics.into_iter().for_each(|reader| drop(sources.spawn_blocking(|| reader.run())));
+    for sensor in sensors {
+        // Here, so that a crash at any time after "ready" leaves a gap.
+        tokio::task::block_in_place(|| sensor.announce())?;
+        sources.spawn_blocking(|| sensor.run());
+    }
+    let is_finishing = publisher.as_ref().map(|publisher| publisher.is_finishing.clone());
+    if let Some(publisher) = publisher {
+        chores.spawn_blocking(|| publisher.run());
+    } else {
+        chores::start(&shared, &mut chores);
+        // First, or a new destination could take the first findings for history.
+        dispatch::start(&shared, &mut chores)?;
+        watch::start(&shared, &mut chores)?;
+    }
     tracing::info!("ready");
 
     // None of these ends by itself. To go on without one would lose events in silence.
@@ -107,6 +156,10 @@ pub async fn serve(home: Home, listen: Option<Address>, stop: impl Future<Output
     control.abort();
     durable::remove(&shared.home.data.root().join(crate::socket::SOCKET_NAME))?;
     sealed???;
+    if let Some(is_finishing) = is_finishing {
+        is_finishing.store(true, std::sync::atomic::Ordering::Relaxed);
+        let _the_spool_keeps_the_rest = tokio::time::timeout(DRAIN_TIME, chores.join_next()).await;
+    }
     tokio::task::spawn_blocking(move || crate::witness::cosign_quietly(&shared.home, &Log)).await?;
     tracing::info!("stopped");
     failure.map_or(Ok(()), |failure| Err(anyhow!(failure)))
@@ -148,12 +201,8 @@ impl Progress for Log {
     }
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// To accept fails when descriptors run out, and would fail again at once.
-async fn pause_after(cause: &std::io::Error) {
+pub(crate) async fn pause_after(cause: &std::io::Error) {
     tracing::warn!("cannot accept a connection: {cause}");
     tokio::time::sleep(Duration::from_millis(500)).await;
 }

@@ -14,8 +14,9 @@ use tollbook_schemas::{Heartbeat, ServeState};
 
 use super::request_keys::RequestKeys;
 use super::submission::{Answer, Job, Once, Receipt, Refusal, Submission, Ticket};
-use super::{Log, Shared, downtime, locked};
+use super::{Log, Shared, downtime};
 use crate::ingest::Counts;
+use crate::locked;
 use crate::{Session, registered_secrets, secrets};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -25,6 +26,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 /// Or a fiftieth of a smaller disk.
 const MIN_FREE_BYTES: u64 = 256 << 20;
+const SPOOL_SEGMENTS: u64 = 16;
 
 struct Sealer<'s> {
     shared: &'s Shared,
@@ -36,6 +38,8 @@ struct Sealer<'s> {
     closed: Option<(Instant, String)>,
     retry: Duration,
     last_heartbeat: Instant,
+    /// Sources are then refused, and marks can still be set.
+    is_spool_full: bool,
 }
 
 /// What became of a submission, pending the commit.
@@ -53,6 +57,7 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
         closed: None,
         retry: FIRST_RETRY,
         last_heartbeat: Instant::now(),
+        is_spool_full: false,
     };
     sealer.reload_secrets()?;
     downtime::end(&mut sealer.session.writer, &shared.scanner())?;
@@ -74,7 +79,8 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
                         Err(_) => break,
                     }
                 }
-                sealer.seal(group, readiness);
+                let is_full = shared.board.paused().filter(|_| sealer.is_spool_full).map(Refusal::Unavailable);
+                sealer.seal(group, readiness.and(is_full.map_or(Ok(()), Err)));
             }
             Some(Job::Work(work)) => match (readiness.is_ok(), work(readiness.map(|()| &mut sealer.session))) {
                 (true, true) => sealer.committed(),
@@ -85,7 +91,8 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
             Some(Job::Stop { is_drained }) => return sealer.stop(is_drained),
             None => {}
         }
-        if sealer.last_heartbeat.elapsed() >= shared.home.config.serve.heartbeat_every.0 && sealer.readiness().is_ok() {
+        let is_heartbeat_due = sealer.last_heartbeat.elapsed() >= shared.home.config.serve.heartbeat_every.0;
+        if is_heartbeat_due && sealer.readiness().is_ok() && !sealer.is_spool_full {
             sealer.heartbeat(ServeState::Running).unwrap_or_else(|cause| sealer.close(shared.told(&cause)));
         }
         shared.board.set_busy(None);
@@ -115,6 +122,10 @@ impl Sealer<'_> {
     }
 
     fn append_and_commit(&mut self, submissions: impl Iterator<Item = Submission>) -> Result<Vec<Answer>> {
+        // A spool gives room back a segment at a time.
+        if self.max_spool().is_some_and(|most| self.session.writer.segment_bytes() >= most / SPOOL_SEGMENTS) {
+            self.session.writer.close_segment()?;
+        }
         let appended: Vec<Appended> = submissions.map(|submission| self.append(submission)).collect::<Result<_>>()?;
         let checkpoint: Arc<str> = self.session.writer.commit()?.to_string().into();
         self.committed();
@@ -142,6 +153,13 @@ impl Sealer<'_> {
                 Some(seqs) => seqs.runs().next().unwrap_or_default(),
                 None => return Ok(Err(Refusal::Outdated)),
             },
+            Once::Marks(changes) => {
+                if changes.expected.iter().any(|(name, value)| writer.mark(name).0 != value.as_ref()) {
+                    return Ok(Err(Refusal::Outdated));
+                }
+                changes.new.into_iter().for_each(|(name, value)| writer.set_mark(name, value));
+                writer.append(sealed.blocks)?
+            }
             Once::Key(key) => match key.earlier(writer).transpose() {
                 Some(earlier) => return Ok(earlier.map(|seqs| (seqs, None))),
                 None => writer.append(sealed.blocks).inspect(|seqs| self.keys.remember(writer, key, seqs))?,
@@ -191,13 +209,26 @@ impl Sealer<'_> {
             }
         }
         let paused = room.err().map(|cause| cause.to_string()).or(self.closed.as_ref().map(|(_, cause)| cause.clone()));
-        if self.shared.board.update(|status| std::mem::replace(&mut status.paused, paused.clone())) != paused {
-            match &paused {
+        let told = paused.clone().or(self.check_spool());
+        if self.shared.board.update(|status| std::mem::replace(&mut status.paused, told.clone())) != told {
+            match &told {
                 Some(cause) => tracing::error!("paused: {cause}"),
                 None => tracing::info!("resumed"),
             }
         }
         paused.map_or(Ok(()), |cause| Err(Refusal::Unavailable(cause)))
+    }
+
+    fn max_spool(&self) -> Option<u64> {
+        Some(self.shared.home.config.kafka().ok().filter(|_| self.shared.home.data.is_spool())?.max_spool.0)
+    }
+
+    /// Gives why a collector can take nothing more, if that is so.
+    fn check_spool(&mut self) -> Option<String> {
+        let (most, waiting) = (self.max_spool()?, super::unpublished_bytes(&self.shared.home.data).ok()?);
+        self.shared.board.update(|status| status.spool_bytes = Some(waiting));
+        self.is_spool_full = waiting >= most;
+        self.is_spool_full.then(|| format!("the spool is full: {} wait for Kafka", format_bytes(most as f64)))
     }
 
     /// To stop short of a full disk leaves room for `prune` to work.
@@ -230,6 +261,7 @@ impl Sealer<'_> {
 
     fn heartbeat(&mut self, state: ServeState) -> Result<()> {
         let sources = self.shared.board.read().sources.into_iter().map(|source| (source.name, source.problem));
+        downtime::note_alive(&mut self.session.writer);
         self.session.seal(Class::Notes, &Heartbeat { state, sources: sources.collect() })?;
         self.last_heartbeat = Instant::now();
         self.committed();

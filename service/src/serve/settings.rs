@@ -4,14 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
-use tollbook_collector::{Labels, formats};
 use toml::Spanned;
 
 use crate::config::Size;
-use crate::ingest::{self, RUN_PLACEHOLDER};
 
 /// Where OpenTelemetry exporters send unless told otherwise.
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 4318);
@@ -65,42 +62,12 @@ pub(crate) enum Scope {
     Events,
     /// To declare runs, and to have its events' run ids believed.
     Runs,
+    /// To read `serve`'s status and metrics.
     Read,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "WrittenSource")]
-pub(crate) struct Source {
-    /// What `status` calls it.
-    pub name: String,
-    pub place: Place,
-    pub options: ingest::Options,
-    pub trusted: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Place {
-    /// A file, a FIFO, a folder or a glob.
-    Path(String),
-    Tcp(SocketAddr),
-    Udp(SocketAddr),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrittenSource {
-    name: Option<String>,
-    path: Option<String>,
-    tcp: Option<Address>,
-    udp: Option<Address>,
-    format: Option<String>,
-    logformat: Option<String>,
-    timezone: Option<String>,
-    node: Option<String>,
-    run: Option<String>,
-    run_from_path: Option<String>,
-    #[serde(default)]
-    trusted: bool,
+    /// To use the console and the SQL endpoint.
+    Reader,
+    /// As `Reader`, and to triage and suppress.
+    Analyst,
 }
 
 /// A port alone is on loopback.
@@ -136,58 +103,6 @@ impl Default for Http {
             max_body: Spanned::new(0..0, Size(16 << 20)),
             max_connections: const { std::num::NonZeroU16::new(256).unwrap() },
             idle: Every(Duration::from_mins(1)),
-        }
-    }
-}
-
-/// How to read a live source's lines. The error names the mistake.
-pub(crate) fn format_options(
-    format: Option<String>,
-    logformat: Option<String>,
-    timezone: Option<&str>,
-) -> Result<formats::Options, String> {
-    let zone = timezone.map(|name| TimeZone::get(name).map_err(|_| format!("there is no time zone {name:?}")));
-    let options = formats::Options { format, logformat, zone: zone.transpose()?, year: "current".parse().ok() };
-    if options.format.is_some() || options.logformat.is_some() {
-        formats::detect(b"", &options)?;
-    }
-    Ok(options)
-}
-
-impl TryFrom<WrittenSource> for Source {
-    type Error = String;
-
-    fn try_from(written: WrittenSource) -> Result<Self, String> {
-        let place = match (written.path, written.tcp, written.udp) {
-            (Some(path), None, None) if !path.is_empty() => {
-                glob::Pattern::new(&path)
-                    .map_err(|cause| format!("{path:?} is not a path or a glob: {}", cause.msg))?;
-                Place::Path(path)
-            }
-            (None, Some(address), None) => Place::Tcp(address.0),
-            (None, None, Some(address)) => Place::Udp(address.0),
-            _ => return Err("a source needs one of `path`, `tcp` and `udp`".into()),
-        };
-        let has_run_place = |pattern: &String| pattern.contains(RUN_PLACEHOLDER) && matches!(place, Place::Path(_));
-        if !written.run_from_path.as_ref().is_none_or(has_run_place) {
-            return Err("`run_from_path` goes with `path`, and needs {run} in it, as in {run}/metrics.json".into());
-        }
-        let options = ingest::Options {
-            format: format_options(written.format, written.logformat, written.timezone.as_deref())?,
-            labels: Labels { source: written.name.clone(), node: written.node, run_id: written.run },
-            run_from_path: written.run_from_path,
-            supersede: None,
-        };
-        Ok(Self { name: written.name.unwrap_or_else(|| place.to_string()), place, options, trusted: written.trusted })
-    }
-}
-
-impl std::fmt::Display for Place {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Path(path) => f.write_str(path),
-            Self::Tcp(address) => write!(f, "tcp://{address}"),
-            Self::Udp(address) => write!(f, "udp://{address}"),
         }
     }
 }

@@ -8,8 +8,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::DataDir;
+use tollbook_ledger::text::printable;
 
-use super::locked;
+use crate::locked;
 use crate::socket::{self, Ask};
 
 /// A lease or a commit that takes longer than this is holding up collection.
@@ -25,8 +26,14 @@ pub struct Status {
     pub blocks: u64,
     pub last_commit: Timestamp,
     pub last_snapshot: Option<Timestamp>,
+    pub last_archive: Option<Timestamp>,
+    /// These two are a collector's: when Kafka last took a batch, and how much it does not have yet.
+    pub last_published: Option<Timestamp>,
+    pub spool_bytes: Option<u64>,
     /// The last failure of each scheduled job that has not worked since.
     pub failing: BTreeMap<String, String>,
+    /// When each scheduled report is next due.
+    pub next_reports: BTreeMap<String, Timestamp>,
     pub sources: Vec<SourceStatus>,
 }
 
@@ -42,10 +49,12 @@ pub struct SourceStatus {
     pub skipped: u64,
     /// Messages known to be lost.
     pub dropped: u64,
-    /// Requests and connections that were turned away.
+    /// Requests, connections and batches that were turned away.
     pub refused: u64,
     /// What its files hold that is not sealed yet.
     pub lag_bytes: Option<u64>,
+    /// The same for its partitions.
+    pub lag_messages: Option<u64>,
     pub last_sealed: Option<Timestamp>,
     pub problem: Option<String>,
 }
@@ -96,6 +105,17 @@ impl Board {
 
     pub(super) fn source(&self, number: usize, change: impl FnOnce(&mut SourceStatus)) {
         self.update(|status| change(&mut status.sources[number]));
+    }
+
+    /// It is logged when it changes.
+    pub(super) fn set_failing(&self, job: &str, cause: Option<String>) {
+        let earlier = self.update(|status| match &cause {
+            Some(cause) => status.failing.insert(job.into(), cause.clone()),
+            None => status.failing.remove(job),
+        });
+        if let Some(cause) = cause.filter(|cause| earlier.as_ref() != Some(cause)) {
+            tracing::error!(job, "{}", printable(&cause));
+        }
     }
 
     /// It is logged when it changes.

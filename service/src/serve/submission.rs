@@ -1,5 +1,6 @@
 //! What sources hand to the sealer, and how they wait for its answer.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,13 +10,14 @@ use crossbeam_channel::{Receiver, Sender};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tollbook_collector::mask_text;
+use tollbook_ledger::acts::Marks;
 use tollbook_schemas::{Event, Kind, Layer};
 use tollbook_secrets::Scanner;
 
-use super::locked;
 use super::request_keys::RequestKey;
 use crate::Session;
 use crate::ingest::{Advance, Sealed, Sealing};
+use crate::locked;
 
 /// How long a sender that is waiting for an answer is kept in the queue.
 const QUEUE_TIME: Duration = Duration::from_secs(5);
@@ -33,6 +35,14 @@ pub(super) enum Once {
     Nothing,
     Position(Advance),
     Key(RequestKey),
+    Marks(MarkChanges),
+}
+
+/// Marks to set, if those in `expected` still have these values.
+#[derive(Default)]
+pub(super) struct MarkChanges {
+    pub expected: BTreeMap<String, Option<serde_json::Value>>,
+    pub new: Marks,
 }
 
 pub(super) struct Receipt {

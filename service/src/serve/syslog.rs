@@ -17,7 +17,7 @@ use tollbook_collector::MAX_LINE_BYTES;
 use super::Shared;
 use super::downtime::Volatile;
 use super::mixed::{Mixed, Sorted};
-use super::settings::{Place, Source};
+use super::source::{Place, Source};
 use super::submission::{Gap, Once, Submission};
 
 /// Messages that wait for the sealer. Each counts for its length and for its keeping.
@@ -64,7 +64,7 @@ impl Listener {
                 Ok((Place::Udp(socket.local_addr()?), Socket::Udp(socket.try_into()?)))
             }),
             Place::Tcp(address) => listen(address).and_then(|it| Ok((Place::Tcp(it.local_addr()?), Socket::Tcp(it)))),
-            Place::Path(_) => Err(io::ErrorKind::InvalidInput.into()),
+            Place::Path(_) | Place::Sensor(_) | Place::Kafka(_) => Err(io::ErrorKind::InvalidInput.into()),
         };
         let (place, socket) = bound.with_context(|| format!("cannot listen on {}", source.place))?;
         Ok(Self { socket, number: shared.board.add_source(&source.name, place.to_string()), source, shared })
@@ -93,7 +93,7 @@ impl Listener {
     }
 }
 
-pub(super) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let listener = std::net::TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     listener.try_into()

@@ -80,7 +80,7 @@ pub fn cosign(ledger: &Ledger, witness: &Witness, attempts: u32) -> Result<Signe
 pub struct Disagreement(String);
 
 /// The newest checkpoint of `origin` that a witness has cosigned, from the witness itself.
-pub fn fetch_checkpoint(witness: &Witness, origin: &str) -> Result<Option<SignedCheckpoint>> {
+pub(crate) fn fetch_checkpoint(witness: &Witness, origin: &str) -> Result<Option<SignedCheckpoint>> {
     match call(witness, &format!("{}/checkpoint", origin_hash(origin)), None)? {
         (404, _) => Ok(None),
         (200, text) => {

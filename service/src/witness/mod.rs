@@ -6,7 +6,8 @@ mod server;
 mod state;
 
 pub use crate::config::Witness;
-pub use client::{Disagreement, cosign, fetch_checkpoint};
+pub(crate) use client::fetch_checkpoint;
+pub use client::{Disagreement, cosign};
 pub(crate) use client::{cosign_quietly, sightings};
 pub use server::serve;
 pub use state::WitnessState;

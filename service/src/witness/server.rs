@@ -1,6 +1,6 @@
 //! The witness over HTTP.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
@@ -38,13 +38,7 @@ pub async fn serve(listener: TcpListener, state: WitnessState, alarm: fn(&str)) 
 }
 
 async fn latest(State(shared): State<Shared>, Path(origin_hash): Path<String>) -> Result<String, StatusCode> {
-    shared
-        .state
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .latest(&origin_hash)
-        .map(ToString::to_string)
-        .ok_or(StatusCode::NOT_FOUND)
+    crate::locked(&shared.state).latest(&origin_hash).map(ToString::to_string).ok_or(StatusCode::NOT_FOUND)
 }
 
 async fn answer(shared: Shared, body: Body, judge: fn(&mut WitnessState, &str) -> Result<String, Refusal>) -> Response {
@@ -55,7 +49,7 @@ async fn answer(shared: Shared, body: Body, judge: fn(&mut WitnessState, &str) -
     };
     let judged = tokio::task::spawn_blocking(move || {
         let text = std::str::from_utf8(&body).map_err(|_| Refusal::Malformed("the body is not UTF-8".into()))?;
-        judge(&mut shared.state.lock().unwrap_or_else(PoisonError::into_inner), text)
+        judge(&mut crate::locked(&shared.state), text)
     });
     let (status, cause) = match judged.await.unwrap_or_else(|failed| Err(Refusal::Storage(failed.into()))) {
         Ok(reply) => return reply.into_response(),

@@ -35,13 +35,12 @@ pub(super) struct Demo {}
 impl Demo {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
         let folder = fresh_folder(places)?;
-        let home = Home {
-            data: DataDir::new(places.dir.clone().unwrap_or_else(|| folder.join("data"))),
-            keys: KeysDir::new(
-                places.keys.clone().filter(|_| places.dir.is_some()).unwrap_or_else(|| folder.join("keys")),
-            ),
-            config: Config::default(),
-        };
+        let is_placed = !places.dir.is_empty();
+        let home = Home::new(
+            DataDir::new(if is_placed { places.folder()?.to_owned() } else { folder.join("data") }),
+            KeysDir::new(places.keys.clone().filter(|_| is_placed).unwrap_or_else(|| folder.join("keys"))),
+            Config::default(),
+        );
         let key = home.init("demo.tollbook.example/fleet", None)?;
         let end = Timestamp::from_second(Timestamp::now().as_second() / 3600 * 3600 - 3600)?;
         let logs = Fleet { runs: RUNS, days: DAYS, end, seed: 1, all_layers: true, with_incidents: true }
@@ -58,7 +57,7 @@ impl Demo {
             checkpoints: vec![("the kept checkpoint".into(), checkpoint)],
             ..Default::default()
         };
-        let analysis = Analysis::of(&home, &Rules::default(), &review).await?;
+        let analysis = Analysis::of(&home, &Rules::default(), std::slice::from_ref(&review)).await?;
         let findings = analysis.detected.findings.clone();
         ensure!(analysis.detected.broken.is_empty(), "{}", analysis.detected.broken.join("; "));
         print::out("\n2. Ran the detections. What was planted, and what they made of it:\n")?;
@@ -95,14 +94,21 @@ impl Demo {
             quoted(&key_file),
             quoted(&checkpoint_file)
         ))?;
+        print::out("\nTo open the console on this data:\n")?;
+        print::line(format!(
+            "   {program} --keys {} console --triage --key {} --checkpoint {}",
+            quoted(home.keys.root()),
+            quoted(&key_file),
+            quoted(&checkpoint_file)
+        ))?;
         Ok(if all_found && verdict.verdict == Verdict::Damaged { DONE } else { CHECK_FAILED })
     }
 }
 
 /// For the logs, the report and the damaged copy, none of which belongs in a data folder.
 fn fresh_folder(places: &Places) -> Result<PathBuf> {
-    if places.dir.is_some() {
-        tollbook_ledger::Writer::check_new(&places.data(), &places.keys(), "demo")?;
+    if !places.dir.is_empty() {
+        tollbook_ledger::Writer::check_new(&DataDir::new(places.folder()?), &places.keys(), "demo")?;
         return Ok(tempfile::Builder::new().prefix("tollbook-demo-").tempdir()?.keep());
     }
     let folder = PathBuf::from(DEFAULT_FOLDER);

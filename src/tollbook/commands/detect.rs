@@ -7,12 +7,12 @@ use tollbook_analyzer::detect::{Casebook, Detected, RuleSet, detect};
 use tollbook_analyzer::report::Coverage;
 use tollbook_analyzer::{Check, Engine};
 use tollbook_ledger::text::counted;
-use tollbook_ledger::verify::{self, Verdict};
+use tollbook_ledger::{DataDir, verify};
 use tollbook_schemas::{Finding, Severity, Status};
-use tollbook_service::{Home, Progress, Unit, rule_cases};
+use tollbook_service::{Home, NewFindings, Progress, Recorded, Session, Unit, rule_cases};
 
-use super::writing;
-use crate::arguments::{Between, assignment};
+use super::{again_after_races, writing};
+use crate::arguments::{Between, Cluster, Places, assignment};
 use crate::rows::{Format, Output};
 use crate::shared::print;
 use crate::terminal::TERMINAL;
@@ -40,6 +40,7 @@ const COLUMNS: [&str; 13] = [
     args_conflicts_with_subcommands = true,
     after_help = "Examples:
   tollbook detect --since 24h --fail-on high
+  tollbook detect --new
   tollbook detect --rule beacon --set beacon.min_calls=5 --dry-run"
 )]
 pub(super) struct Detect {
@@ -48,6 +49,10 @@ pub(super) struct Detect {
 
     #[command(flatten)]
     between: Between,
+
+    /// Judge only what has come since the last `--new`, at a cost that follows it. This is the one to run every hour
+    #[arg(long, conflicts_with_all = ["since", "until", "dry_run", "only", "set"])]
+    new: bool,
 
     /// Exit with 1 if a finding of this severity or above needs attention
     #[arg(long, value_name = "SEVERITY")]
@@ -58,6 +63,9 @@ pub(super) struct Detect {
     dry_run: bool,
 
     #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
     rules: Rules,
 
     #[command(flatten)]
@@ -66,9 +74,15 @@ pub(super) struct Detect {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Run each rule's own should-fire and should-not-fire cases
+    /// Run each rule's own should-fire and should-not-fire cases. With --cluster, whose executors must see the
+    /// temporary folder, also require the same findings there
     #[command(after_help = "Example:\n  tollbook detect test --rules my-rules/ --rule my_rule")]
-    Test(Rules),
+    Test {
+        #[command(flatten)]
+        rules: Rules,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
 
     /// List the rules and their settings
     #[command(after_help = "Example:\n  tollbook detect list")]
@@ -100,54 +114,89 @@ pub(super) struct Analysis {
     pub engine: Engine,
     pub rules: RuleSet,
     pub detected: Detected,
-    pub integrity: verify::Report,
+    /// For each ledger.
+    pub integrity: Vec<verify::Report>,
 }
 
 impl Detect {
-    pub(super) async fn run(self, home: &Home) -> Result<u8> {
+    pub(super) async fn run(self, places: &Places) -> Result<u8> {
+        let home = &places.together(&self.cluster)?;
         match self.action {
-            Some(Action::Test(rules)) => return test(&rules.load(home)?).await,
+            Some(Action::Test { rules, cluster }) => return test(&rules.load(home)?, cluster.cluster.as_deref()).await,
             Some(Action::List { rules, output }) => return list(&rules.load(home)?, output),
             None => {}
         }
+        if self.new {
+            return self.judge_what_is_new(home).await;
+        }
         let period = self.between.period()?;
-        let Analysis { engine, rules, detected, .. } =
-            Analysis::of(home, &self.rules, &verify::Options::default()).await?;
-        let (book, now) = (Casebook::read(engine.store())?, Timestamp::now());
+        let Analysis { engine, rules, detected, .. } = Analysis::of(home, &self.rules, &[]).await?;
+        let book = Casebook::read(engine.store())?;
         let all = book.made_outside(&rules).filter(|_| self.rules.only.is_empty()).chain(&detected.findings);
-        let findings: Vec<(&Finding, Status)> =
-            all.filter(|it| period.overlaps(it)).map(|it| (it, book.status(it, now))).collect();
-        print_findings(&findings, self.output)?;
+        let status = self.print(&book, all.filter(|it| period.overlaps(it)), detected.ran.len())?;
+        print::note(format!("Coverage: {}.", Coverage::of(&engine, period).await?.summary));
+        let status = unless_broken(&detected.broken, status);
+        if !self.dry_run && home.data.remote().is_some() {
+            print::note("Nothing was recorded: findings go into the first --dir, which is an archive.");
+        } else if !self.dry_run && home.data.is_only_a_copy() {
+            print::note(
+                "Nothing was recorded: findings go into the first --dir, which is a copy that cannot be written.",
+            );
+        } else if !self.dry_run {
+            // With other settings than usual, that a finding is gone says nothing about it.
+            let complete = if self.rules.set.is_empty() { &detected.ran[..] } else { &[] };
+            record(home, |session| {
+                session.record_findings_as_of(detected.as_of, &detected.findings, complete, period)
+            })?;
+        }
+        Ok(status)
+    }
 
+    async fn judge_what_is_new(&self, home: &Home) -> Result<u8> {
+        let rules = self.rules.load(home)?;
+        let found = again_after_races(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
+        TERMINAL.clear();
+        found.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
+        let book = Casebook::read(found.engine.store())?;
+        let status = self.print(&book, &found.detected.findings, rules.rules.len() - found.left_out.len())?;
+        print::note(match found.coverage().await? {
+            Some(coverage) => format!("Coverage of what is new: {}.", coverage.summary),
+            None => "No event is new.".into(),
+        });
+        if !found.left_out.is_empty() {
+            print::note(format!("Left to `detect` without --new: {}.", found.left_out.join(", ")));
+        }
+        let status = unless_broken(&[&rules.broken[..], &found.detected.broken].concat(), status);
+        record(home, |session| session.record_new_findings(&found)).map(|()| status)
+    }
+
+    /// Gives the exit status that they call for.
+    fn print<'f>(&self, book: &Casebook, findings: impl IntoIterator<Item = &'f Finding>, rules: usize) -> Result<u8> {
+        let now = Timestamp::now();
+        let findings: Vec<(&Finding, Status)> = findings.into_iter().map(|it| (it, book.status(it, now))).collect();
+        print_findings(&findings, self.output)?;
         let open: Vec<&Finding> =
             findings.iter().filter(|(_, status)| status.needs_attention()).map(|(finding, _)| *finding).collect();
         let settled = findings.len() - open.len();
         let settled = if settled > 0 { format!(", and {settled} closed or suppressed") } else { String::new() };
-        print::note(format!(
-            "{} from {}{settled}.",
-            counted(open.len() as u64, "finding"),
-            counted(detected.ran.len() as u64, "rule")
-        ));
-        print::note(format!("Coverage: {}.", Coverage::of(&engine, period).await?.summary));
-        detected.broken.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
-        if !self.dry_run {
-            // With other settings than usual, that a finding is gone says nothing about it.
-            let complete = if self.rules.set.is_empty() { &detected.ran[..] } else { &[] };
-            let record =
-                |session: &mut tollbook_service::Session| session.record_findings(&detected.findings, complete, period);
-            let recorded =
-                writing(home, record).context("the findings were not recorded (--dry-run only prints them)")?;
-            print::note(format!(
-                "Recorded {} new, {} changed and {} withdrawn.",
-                recorded.new, recorded.changed, recorded.withdrawn
-            ));
-        }
-        Ok(match self.fail_on {
-            _ if !detected.broken.is_empty() => COULD_NOT_RUN,
-            Some(limit) if open.iter().any(|finding| finding.severity >= limit) => CHECK_FAILED,
-            _ => DONE,
-        })
+        let (count, rules) = (counted(open.len() as u64, "finding"), counted(rules as u64, "rule"));
+        print::note(format!("{count} from {rules}{settled}."));
+        let fails = self.fail_on.is_some_and(|limit| open.iter().any(|finding| finding.severity >= limit));
+        Ok(if fails { CHECK_FAILED } else { DONE })
     }
+}
+
+fn record(home: &Home, work: impl FnOnce(&mut Session) -> Result<Recorded>) -> Result<()> {
+    let Recorded { new, changed, withdrawn } =
+        writing(home, work).context("the findings were not recorded (--dry-run only prints them)")?;
+    print::note(format!("Recorded {new} new, {changed} changed and {withdrawn} withdrawn."));
+    Ok(())
+}
+
+/// Prints what is wrong with each rule that is broken.
+fn unless_broken(broken: &[String], status: u8) -> u8 {
+    broken.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
+    if broken.is_empty() { status } else { COULD_NOT_RUN }
 }
 
 impl Rules {
@@ -168,31 +217,35 @@ impl Rules {
 }
 
 impl Analysis {
-    pub(super) async fn of(home: &Home, rules: &Rules, review: &verify::Options) -> Result<Self> {
-        Self::by(home, rules.load(home)?, review).await
+    pub(super) async fn of(home: &Home, rules: &Rules, reviews: &[verify::Options]) -> Result<Self> {
+        Self::by(home, rules.load(home)?, reviews).await
     }
 
-    /// Refuses data that fails its hashes: findings drawn from it would mean nothing.
-    pub(super) async fn by(home: &Home, rules: RuleSet, review: &verify::Options) -> Result<Self> {
-        let integrity = tollbook_service::verify(&home.data, review, &TERMINAL)?;
-        if let Some(damage) = integrity.damage.first().filter(|_| integrity.verdict == Verdict::Damaged) {
-            let remedy = if damage.kind == verify::DamageKind::Snapshot {
-                " (`tollbook snapshot --repair` rebuilds it)"
-            } else {
-                ""
-            };
-            return Err(tollbook_ledger::Error::Damaged(format!(
-                "refusing data that fails verification: {damage}{remedy}"
-            ))
-            .into());
-        }
-        let engine = home.engine(Check::Size)?;
-        TERMINAL.start("detect", Some(rules.rules.len() as u64), Unit::Items);
-        let detected = detect(&engine, &rules, &|| TERMINAL.advance(1)).await?;
+    /// Refuses data that fails its hashes: findings drawn from it would mean nothing. `reviews` go with the ledgers in order.
+    pub(super) async fn by(home: &Home, rules: RuleSet, reviews: &[verify::Options]) -> Result<Self> {
+        let unanchored = verify::Options::default();
+        let reviews = home.ledgers().zip(reviews.iter().chain(std::iter::repeat(&unanchored)));
+        let integrity = reviews.map(|(data, review)| verified(data, review)).collect::<Result<_>>()?;
+        let (engine, detected) = again_after_races(async || {
+            let engine = home.engine(Check::Size)?;
+            TERMINAL.start("detect", Some(rules.rules.len() as u64), Unit::Items);
+            let detected = detect(&engine, &rules, &|| TERMINAL.advance(1)).await?;
+            Ok((engine, detected))
+        })
+        .await?;
         TERMINAL.clear();
         engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
         Ok(Self { engine, rules, detected, integrity })
     }
+}
+
+fn verified(data: &DataDir, review: &verify::Options) -> Result<verify::Report> {
+    let integrity = tollbook_service::verify(data, review, &TERMINAL)?;
+    let Some(damage) = integrity.damage.first() else { return Ok(integrity) };
+    let remedy =
+        if damage.kind == verify::DamageKind::Snapshot { " (`tollbook snapshot --repair` rebuilds it)" } else { "" };
+    let refusal = format!("refusing data that fails verification: in {}, {damage}{remedy}", data.root().display());
+    Err(tollbook_ledger::Error::Damaged(refusal).into())
 }
 
 /// For people, those that need attention. For programs, all, with their status.
@@ -221,11 +274,10 @@ fn list(rules: &RuleSet, output: Output) -> Result<u8> {
         json!({"id": rule.id, "severity": rule.severity, "description": rule.description, "settings": settings.join(" ")})
     });
     output.values(&["id", "severity", "description", "settings"], rows)?;
-    rules.broken.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
-    Ok(if rules.broken.is_empty() { DONE } else { COULD_NOT_RUN })
+    Ok(unless_broken(&rules.broken, DONE))
 }
 
-async fn test(rules: &RuleSet) -> Result<u8> {
+async fn test(rules: &RuleSet, cluster: Option<&str>) -> Result<u8> {
     let (mut passed, mut failed, mut broken) = (0, 0, rules.broken.clone());
     for rule in &rules.rules {
         if let Err(cause) = rule_cases::check_runs(rule).await {
@@ -239,7 +291,7 @@ async fn test(rules: &RuleSet) -> Result<u8> {
             TERMINAL.warn(&format!("{} should have a case that fires and one that does not", rule.id));
         }
         for case in &rule.cases {
-            let outcome = rule_cases::run_case(rule, case).await;
+            let outcome = rule_cases::run_case(rule, case, cluster).await;
             *if outcome.is_ok() { &mut passed } else { &mut failed } += 1;
             print::line(match outcome {
                 Ok(()) => format!("ok      {}: {}", rule.id, case.name),
@@ -247,13 +299,6 @@ async fn test(rules: &RuleSet) -> Result<u8> {
             })?;
         }
     }
-    broken.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
-    print::line(format!("{passed} passed, {failed} failed"))?;
-    Ok(if !broken.is_empty() {
-        COULD_NOT_RUN
-    } else if failed > 0 {
-        CHECK_FAILED
-    } else {
-        DONE
-    })
+    let status = unless_broken(&broken, if failed > 0 { CHECK_FAILED } else { DONE });
+    print::line(format!("{passed} passed, {failed} failed")).map(|()| status)
 }

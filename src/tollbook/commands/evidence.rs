@@ -1,11 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tollbook_analyzer::Check;
-use tollbook_ledger::evidence::{self, Subject};
+use tollbook_ledger::evidence::Subject;
 use tollbook_ledger::text::counted;
-use tollbook_ledger::{Ranges, SignedCheckpoint, verify};
-use tollbook_service::{Home, select_evidence};
+use tollbook_ledger::{Ranges, SignedCheckpoint};
+use tollbook_service::Home;
 
 use super::save;
 use crate::DONE;
@@ -39,30 +38,21 @@ pub(super) struct Evidence {
 
 impl Evidence {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
-        // Before the ledger, so that none is newer than it.
-        let cosigned = verify::read_cosigned(&home.data);
-        let engine = home.engine(Check::Hash)?;
-        let ledger = engine.store().ledger();
-        let mut earlier = self
-            .checkpoint
-            .iter()
-            .map(|path| SignedCheckpoint::read_saved_copy(path))
-            .collect::<Result<Vec<_>, _>>()?;
-        earlier.extend(cosigned.into_iter().filter(|it| ledger.keys().check(it).is_ok()));
-
+        let held = self.checkpoint.iter().map(|path| SignedCheckpoint::read_saved_copy(path));
+        let held = held.collect::<Result<_, _>>()?;
         let subject = self.run.map(Subject::Run).or(self.finding.map(Subject::Finding));
         let subject = subject.unwrap_or_else(|| Subject::Seq(self.seq.unwrap_or_default()));
-        let (subject, seqs) = select_evidence(&engine, subject).await?;
-        let mut file = Vec::new();
-        let removed = evidence::write(ledger, subject, &seqs, &earlier, &mut file)?;
-        save(home, &self.output, &file)?;
-        print::note(format!(
-            "Wrote {} to {}.",
-            counted(seqs.count() - removed.count(), "record"),
-            self.output.display()
-        ));
-        if !removed.is_empty() {
-            print::note(format!("warning: seq {removed} have been erased or pruned, and are left out"));
+        let proved = home.evidence(subject, held).await?;
+        save(home, &self.output, &proved.file)?;
+        print::note(format!("Wrote {} to {}.", counted(proved.records, "record"), self.output.display()));
+        if !proved.removed.is_empty() {
+            print::note(format!("warning: seq {} have been erased or pruned, and are left out", proved.removed));
+        }
+        for (origin, seqs) in &proved.elsewhere {
+            let seqs = seqs.runs().map(|run| Ranges::from(run).to_string()).collect::<Vec<_>>().join(",");
+            print::note(format!(
+                "warning: it also cites the ledger {origin}; run `tollbook evidence --seq {seqs}` on that one"
+            ));
         }
         Ok(DONE)
     }

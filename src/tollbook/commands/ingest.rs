@@ -1,12 +1,15 @@
 use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
+use tollbook_collector::packets::capture;
 use tollbook_collector::{Labels, formats};
 use tollbook_ledger::text::counted;
 use tollbook_service::Home;
-use tollbook_service::ingest::{Counts, Options, Outcome, Prepared, Preview};
+use tollbook_service::ingest::{Counts, Options, Outcome, Prepared, Preview, guest_addresses};
 
 use super::writing;
 use crate::DONE;
@@ -18,18 +21,19 @@ const LISTED_FILES: usize = 10;
 const SHOWN_UNPARSED: usize = 10;
 const MINOR_COLUMNS: [&str; 7] = ["end_time", "source", "src_port", "user_agent", "extra", "secrets", "raw"];
 
-/// Read logs into the ledger. The same file again adds nothing, and a grown file adds its new lines
+/// Read logs and packet captures into the ledger. The same file again adds nothing, and a grown file adds its new lines
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tollbook ingest /var/log/squid/access.log* runs.jsonl
-  tollbook ingest vms/ --run-from-path '{run}/metrics.json'")]
+  tollbook ingest vms/ --run-from-path '{run}/metrics.json'
+  tollbook ingest tap7.pcap --guest 10.0.0.7 --run r1")]
 pub(super) struct Ingest {
     /// Files or folders, plain or compressed with gzip or zstd; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     paths: Vec<PathBuf>,
 
     /// The format, if it should not be detected
-    #[arg(long, value_name = "F", value_parser = clap::builder::PossibleValuesParser::new(formats::names()))]
+    #[arg(long, value_name = "F", value_parser = clap::builder::PossibleValuesParser::new(formats::names().chain([capture::NAME])))]
     input_format: Option<String>,
 
     /// The layout of a Squid log, as in squid.conf, or of a VPC flow log with no header, as in '${srcaddr} ${dstaddr} …'
@@ -60,6 +64,14 @@ pub(super) struct Ingest {
     #[arg(long, value_name = "YEAR")]
     year: Option<formats::Year>,
 
+    /// The guests in a packet capture, as addresses or CIDR blocks [default: the address that opens most connections]
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = guest_addresses)]
+    guest: Vec<RangeInclusive<IpAddr>>,
+
+    /// The interface that a packet capture was taken on, for runs that are bound to a tap
+    #[arg(long, value_name = "NAME")]
+    tap: Option<String>,
+
     /// Show the format, the first rows and what the source cannot see, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -85,6 +97,7 @@ impl Ingest {
                 zone: self.timezone,
                 year: self.year,
             },
+            capture: capture::Options { guests: self.guest, tap: self.tap },
             labels: Labels { source: self.source, node: self.node, run_id: self.run },
             run_from_path: self.run_from_path,
             supersede: self.supersede.then_some(self.reason),
@@ -105,15 +118,17 @@ impl Ingest {
             print::note("Unparsed lines are kept; `tollbook hunt unparsed` shows them.");
         }
         for outcome in outcomes.iter().filter(|outcome| outcome.may_repeat && outcome.counts.events > 0) {
-            let (file, line) = (&outcome.file, outcome.known_lines + 1);
+            let (file, unit, line) = (&outcome.file, outcome.unit(), outcome.known_lines + 1);
             print::note(format!(
-                "warning: {file} starts as a longer file that was read before; if it is a copy of that, its lines from {line} on are now there twice"
+                "warning: {file} starts as a longer file that was read before; if it is a copy of that, its {unit}s from {line} on are now there twice"
             ));
         }
-        for (file, line) in outcomes.iter().filter_map(|outcome| Some((&outcome.file, outcome.waiting_line?))) {
-            print::note(format!(
-                "{file}:{line}: the last line has no newline and cannot be read yet; it is left for the next ingest"
-            ));
+        for (outcome, line) in outcomes.iter().filter_map(|outcome| Some((outcome, outcome.waiting_line?))) {
+            let what = match outcome.is_capture {
+                true => "the last packet is cut short",
+                false => "the last line has no newline and cannot be read yet",
+            };
+            print::note(format!("{}:{line}: {what}; it is left for the next ingest", outcome.file));
         }
         Ok(DONE)
     }
@@ -153,7 +168,7 @@ pub(super) fn summarize(outcomes: &[Outcome]) -> Vec<String> {
 
 fn describe(name: &str, format: &str, outcome: &Outcome) -> String {
     let earlier = [
-        some(outcome.known_lines, "line", " ingested before"),
+        some(outcome.known_lines, outcome.unit(), " ingested before"),
         some(outcome.superseded, "earlier record", " superseded"),
     ];
     let parts: Vec<String> = parts(&outcome.counts).into_iter().chain(earlier.into_iter().flatten()).collect();

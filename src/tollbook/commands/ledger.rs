@@ -7,13 +7,13 @@ use serde_json::json;
 use tollbook_analyzer::format_bytes;
 use tollbook_ledger::text::counted;
 use tollbook_ledger::{DataDir, Ledger};
-use tollbook_service::Home;
+use tollbook_service::{Home, Progress};
 
 use super::writing;
 use crate::DONE;
+use crate::arguments::ledger_at;
 use crate::rows::Output;
 use crate::shared::print;
-use crate::shared::review::Review;
 use crate::terminal::TERMINAL;
 
 /// Create a ledger, and print the key that verifies it
@@ -24,7 +24,8 @@ pub(super) struct Init {
     #[arg(long, value_name = "NAME")]
     origin: String,
 
-    /// The data folder of a ledger that cannot be written any more, such as a restored backup. The new one cites it
+    /// The folder or archive of a ledger that cannot be written any more. The new one cites it, and takes over its
+    /// policy, its collectors and its places in files and topics
     #[arg(long, value_name = "DIR")]
     continues: Option<PathBuf>,
 }
@@ -43,14 +44,6 @@ pub(super) struct Snapshot {
 #[command(after_help = "Example:\n  tollbook checkpoint > 2026-03-02.checkpoint")]
 pub(super) struct Checkpoint {}
 
-/// Check every stored byte of the ledger and its snapshots
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  tollbook verify --key ledger.vkey --checkpoint 2026-03-02.checkpoint")]
-pub(super) struct Verify {
-    #[command(flatten)]
-    review: Review,
-}
-
 /// The ledger's signing keys
 #[derive(clap::Subcommand)]
 pub(super) enum Key {
@@ -65,7 +58,9 @@ pub(super) enum Key {
 
 impl Init {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let key = home.init(&self.origin, self.continues.map(DataDir::new).as_ref())?;
+        let old = self.continues.as_deref().map(ledger_at).transpose()?;
+        old.iter().filter_map(|old| old.remote()?.rollback()).for_each(|rollback| TERMINAL.warn(&rollback));
+        let key = home.init(&self.origin, old.as_ref())?;
         print::line(key.to_string())?;
         print::note(format!("Created a ledger in {}. Give reviewers the key above.", home.data.root().display()));
         print::note(format!(
@@ -93,14 +88,6 @@ impl Checkpoint {
     pub(super) fn run(self, data: &DataDir) -> Result<u8> {
         print::out(Ledger::open(data)?.checkpoint().to_string())?;
         Ok(DONE)
-    }
-}
-
-impl Verify {
-    pub(super) fn run(self, data: &DataDir) -> Result<u8> {
-        let report = tollbook_service::verify(data, &self.review.options()?, &TERMINAL)?;
-        TERMINAL.clear();
-        self.review.conclude(&report)
     }
 }
 

@@ -1,8 +1,15 @@
 //! The commands, a file for each family. Each gives its exit status.
 
+mod archive;
+mod cluster;
+mod collector;
+mod console;
 mod demo;
 mod detect;
 mod evidence;
+mod exec;
+mod export;
+mod help;
 mod ingest;
 mod ledger;
 mod policy;
@@ -19,6 +26,7 @@ mod serve;
 mod shell;
 mod sql;
 mod triage;
+mod verify;
 mod witness;
 
 use std::io::Write;
@@ -35,7 +43,8 @@ use crate::terminal::TERMINAL;
 #[command(
     name = "tollbook",
     version,
-    after_help = "Start with `tollbook demo`.
+    after_help = "Example:
+  tollbook demo    # start here
 
 Exit status: 0 done; 1 the check failed; 2 wrong call, or could not run; 3 `verify` found the data consistent but unanchored."
 )]
@@ -53,8 +62,13 @@ enum Command {
     Init(ledger::Init),
     Ingest(ingest::Ingest),
     Serve(serve::Serve),
+    Collect(serve::Collect),
+    #[command(subcommand, after_help = "Example:\n  tollbook collector enroll host-17.key")]
+    Collector(collector::Collector),
+    #[command(subcommand, after_help = "Example:\n  tollbook partition release tollbook 3 > partition-3.json")]
+    Partition(collector::Partition),
     Status(serve::Status),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  tollbook run start r1 --task fix-tests --ip 10.0.0.7")]
     Run(run::Run),
     Snapshot(ledger::Snapshot),
     Sql(sql::Sql),
@@ -62,52 +76,71 @@ enum Command {
     Detect(detect::Detect),
     Finding(triage::Show),
     Triage(triage::Triage),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  tollbook suppress list")]
     Suppress(triage::Suppress),
     Report(report::Report),
-    #[command(subcommand)]
+    Console(console::Console),
+    Export(export::Export),
+    #[command(subcommand, after_help = "Example:\n  tollbook secrets add deploy-key < deploy.key")]
     Secrets(secrets::Secrets),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  tollbook policy learn --task fix-tests > narrow.toml")]
     Policy(policy::Policy),
     Checkpoint(ledger::Checkpoint),
-    Verify(ledger::Verify),
+    Verify(verify::Verify),
     Evidence(evidence::Evidence),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  tollbook key rotate")]
     Key(ledger::Key),
     Erase(removal::Erase),
     Prune(removal::Prune),
+    Archive(archive::Archive),
+    Restore(archive::Restore),
+    #[command(subcommand, after_help = "Example:\n  tollbook cluster scheduler")]
+    Cluster(cluster::Cluster),
     Cosign(witness::Cosign),
     Witness(witness::Serve),
+    Completions(help::Completions),
+    Man(help::Man),
 }
 
 impl Cli {
     pub(crate) async fn run(self) -> Result<u8> {
         let places = &self.places;
+        places.check_none_was_dropped(std::env::args_os())?;
         match self.command {
             Command::Demo(command) => command.run(places).await,
             Command::Init(command) => command.run(&places.home()?),
             Command::Ingest(command) => command.run(&places.home()?),
             Command::Serve(command) => command.run(places.home()?).await,
-            Command::Status(command) => command.run(&places.home()?).await,
-            Command::Run(command) => command.run(&places.home()?),
+            Command::Collect(command) => command.run(places).await,
+            Command::Collector(command) => command.run(places),
+            Command::Partition(command) => command.run(&places.home()?),
+            Command::Status(command) => command.run(&places.home_or_spool()?).await,
+            Command::Run(command) => command.run(places).await,
             Command::Snapshot(command) => command.run(&places.home()?),
-            Command::Sql(command) => command.run(&places.home()?).await,
-            Command::Hunt(command) => command.run(&places.home()?).await,
-            Command::Detect(command) => command.run(&places.home()?).await,
-            Command::Finding(command) => command.run(&places.home()?),
+            Command::Sql(command) => command.run(places).await,
+            Command::Hunt(command) => command.run(places).await,
+            Command::Detect(command) => command.run(places).await,
+            Command::Finding(command) => command.run(&places.readable()?),
             Command::Triage(command) => command.run(&places.home()?),
             Command::Suppress(command) => command.run(&places.home()?),
-            Command::Report(command) => command.run(&places.home()?).await,
+            Command::Report(command) => command.run(places).await,
+            Command::Console(command) => command.run(places.home()?).await,
+            Command::Export(command) => command.run(&places.readable()?).await,
             Command::Secrets(command) => command.run(&places.home()?),
             Command::Policy(command) => command.run(&places.home()?).await,
-            Command::Checkpoint(command) => command.run(&places.data()),
-            Command::Verify(command) => command.run(&places.data()),
-            Command::Evidence(command) => command.run(&places.home()?).await,
+            Command::Checkpoint(command) => command.run(&places.ledger()?),
+            Command::Verify(command) => command.run(places.each_ledger()),
+            Command::Evidence(command) => command.run(&places.readable()?).await,
             Command::Key(command) => command.run(&places.home()?),
             Command::Erase(command) => command.run(&places.home()?).await,
             Command::Prune(command) => command.run(&places.home()?),
+            Command::Archive(command) => command.run(&places.home()?),
+            Command::Restore(command) => command.run(&places.home()?),
+            Command::Cluster(command) => command.run().await,
             Command::Cosign(command) => command.run(&places.home()?),
             Command::Witness(command) => command.run(places).await,
+            Command::Completions(command) => command.run(),
+            Command::Man(command) => command.run(),
         }
     }
 }
@@ -119,6 +152,19 @@ fn writing<T>(home: &Home, work: impl FnOnce(&mut Session) -> Result<T>) -> Resu
     session.close();
     TERMINAL.clear();
     Ok(done)
+}
+
+/// A snapshot or a removal can replace a file between reading the manifest and opening the file.
+async fn again_after_races<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let mut further_attempts = 0..4;
+    loop {
+        match attempt().await {
+            Err(cause)
+                if cause.downcast_ref().is_some_and(tollbook_analyzer::Error::is_race)
+                    && further_attempts.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Writes a file whole or not at all, and never into the ledger.

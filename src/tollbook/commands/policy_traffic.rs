@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
-use tollbook_analyzer::allowlist::{self, Selection, TAINTING_RULES};
+use tollbook_analyzer::allowlist::{self, HOLDOUT, MIN_RUNS, Selection, TAINTING_RULES};
 use tollbook_analyzer::{Check, Engine, Parameters};
 use tollbook_ledger::text::{counted, grouped};
-use tollbook_ledger::verify;
 use tollbook_policy::learn::{Settings, learn};
 use tollbook_schemas::closest;
-use tollbook_schemas::policy::{Effect, Rule};
+use tollbook_schemas::policy::Effect;
 use tollbook_service::{Home, Progress};
 
 use super::detect::Analysis;
@@ -34,11 +33,11 @@ pub(super) struct Learn {
     traffic: Traffic,
 
     /// Leave out, for review, what fewer runs than this did. A task of under 5 runs keeps everything
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = MIN_RUNS, value_parser = clap::value_parser!(u32).range(1..))]
     min_runs: u32,
 
     /// The share of each task's runs, the newest, on which to measure breakage instead of learning
-    #[arg(long, value_name = "PERCENT", default_value_t = 20, value_parser = clap::value_parser!(u8).range(0..=80))]
+    #[arg(long, value_name = "PERCENT", default_value_t = HOLDOUT, value_parser = clap::value_parser!(u8).range(0..=80))]
     holdout: u8,
 
     /// The owner of every rule
@@ -82,22 +81,16 @@ impl Learn {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
         let (selection, mut rules) = (self.traffic.selection()?, home.config.rules(&[])?);
         rules.rules.retain(|rule| TAINTING_RULES.contains(&rule.id.as_str()));
-        let Analysis { engine, detected, .. } = Analysis::by(home, rules, &verify::Options::default()).await?;
+        let Analysis { engine, detected, .. } = Analysis::by(home, rules, &[]).await?;
         if let Some(cause) = detected.broken.first() {
             bail!("cannot tell which runs leaked, and so which to learn from: {cause}");
         }
-        let is_kept = |rule: &Rule| {
-            let is_for_task =
-                rule.tasks.is_empty() || selection.task.as_ref().is_none_or(|task| rule.tasks.contains(task));
-            rule.effect == Effect::Deny && is_for_task && rule.expires.is_none_or(|end| end > Timestamp::now())
-        };
-        let in_force = engine.store().policies()?.pop().map_or(Vec::new(), |sealed| sealed.version.policy.rules);
         let settings = Settings {
             min_runs: self.min_runs as usize,
             holdout: self.holdout,
             owner: self.owner,
             expires: self.expires.map(policy::whole_seconds),
-            denies: in_force.into_iter().filter(is_kept).collect(),
+            denies: selection.rules_in_force(&engine, Effect::Deny)?,
         };
         let observed = allowlist::observe(&engine, &detected.findings, &settings.denies, &selection).await?;
         let tainted = (!observed.tainted.is_empty()).then(|| {
@@ -113,13 +106,7 @@ impl Learn {
                 None => bail!("there is no allowed traffic to learn from{}", task_hint(&engine, &selection).await?),
             }
         }
-        let mut preface =
-            vec![format!("Learned from the ledger {}. Denied traffic is left out.", engine.store().ledger().origin())];
-        preface.extend(tainted.clone());
-        preface.extend(
-            selection.task.map(|_| "This is one task's part. Applied alone, it denies every other task.".into()),
-        );
-        print::out(learned.to_toml(&preface))?;
+        print::out(learned.to_toml(&selection.preface(&engine, tainted.clone())))?;
         learned.tasks.iter().flat_map(|task| task.summary()).chain(tainted).for_each(print::note);
         Ok(DONE)
     }

@@ -8,9 +8,10 @@ use serde_json::json;
 use tollbook_analyzer::{Check, Store};
 use tollbook_ledger::Ranges;
 use tollbook_ledger::text::{self, counted};
-use tollbook_service::Home;
 use tollbook_service::removal::{Erasure, Pruning, Selection};
+use tollbook_service::{Home, Session};
 
+use super::archive::follow_removal;
 use crate::DONE;
 use crate::arguments::{By, seqs, time_ago};
 use crate::rows::Output;
@@ -96,13 +97,19 @@ impl Erase {
             .collect::<Vec<_>>()
             .join(", ");
         match session {
-            _ if plan.seqs.is_empty() => print::note("No record that is still there matches. Nothing was erased."),
+            session if plan.seqs.is_empty() => {
+                print::note("No record that is still there matches. Nothing was erased.");
+                session.map_or(Ok(()), |session| close_and_follow(home, session))?;
+            }
             Some(mut session) => {
                 session.erase(plan, &self.by.name(), &self.reason)?;
                 session.close();
                 TERMINAL.clear();
                 print::line(format!("Erased {counts}."))?;
-                print::note("Source logs, backups, reports and evidence files may still hold the text.");
+                print::note(
+                    "Source logs, backups, reports, evidence files and other ledgers' findings may still hold the text.",
+                );
+                follow_removal(home)?;
             }
             None => {
                 let rows = plan.preview.iter().map(|(seq, type_name, text)| json!({"seq": seq, "type": type_name, "record": text.chars().take(PREVIEW_CHARS).collect::<String>()}));
@@ -134,17 +141,24 @@ impl Prune {
             ));
         }
         match session {
-            _ if plan.blocks.is_empty() => {
-                print::line(format!("Nothing that can be pruned was sealed before {:.0}.", self.older_than))?
+            session if plan.blocks.is_empty() => {
+                print::line(format!("Nothing that can be pruned was sealed before {:.0}.", self.older_than))?;
+                session.map_or(Ok(()), |session| close_and_follow(home, session))?;
             }
             Some(mut session) => {
                 session.prune(plan, &self.by.name(), &self.reason)?;
                 session.close();
                 TERMINAL.clear();
                 print::line(format!("Pruned {what}."))?;
+                follow_removal(home)?;
             }
             None => print::line(format!("This would prune {what}. Nothing was pruned; add --yes to do it."))?,
         }
         Ok(DONE)
     }
+}
+
+fn close_and_follow(home: &Home, session: Session) -> Result<()> {
+    session.close();
+    follow_removal(home)
 }

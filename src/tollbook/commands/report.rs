@@ -1,62 +1,181 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use tollbook_analyzer::report::{self, Format, Period};
+use anyhow::{Result, ensure};
+use tollbook_analyzer::report::{self, Period, Scope, Verified, format_of};
+use tollbook_ledger::text::counted;
 use tollbook_ledger::{SignedCheckpoint, VerifierKey, verify};
 use tollbook_service::Home;
+use tollbook_service::delivery::{self, Destination};
+use tollbook_service::reporting::{self, Series};
 
 use super::detect::{Analysis, Rules};
 use super::save;
-use crate::arguments::Between;
+use super::verify::apportion;
+use crate::arguments::{Between, Cluster, Places};
 use crate::shared::print;
 use crate::shared::review::verifier_key;
+use crate::terminal::TERMINAL;
 use crate::{COULD_NOT_RUN, DONE};
 
-/// Write a report: integrity, coverage, findings and charts. It records nothing
+/// Write a report: trust in the data, findings, charts and advice. Only --seal records and delivers it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tollbook report -o report.html --since 7d")]
+#[command(after_help = "Examples:
+  tollbook report -o report.html --since 7d
+  tollbook report --seal --name daily    # all since the last one, to the configured destinations
+  tollbook report --test-delivery soc-mail")]
 pub(super) struct Report {
     /// The file to write. Its extension chooses the format: .html, .md or .json
-    #[arg(long, short, value_name = "FILE")]
-    output: PathBuf,
+    #[arg(long, short, value_name = "FILE", required_unless_present_any = ["seal", "test_delivery", "redeliver"])]
+    output: Option<PathBuf>,
+
+    /// Cover all that was sealed since the last sealed report, seal this one's hash, and deliver it
+    #[arg(long, conflicts_with_all = ["since", "until", "Rules"])]
+    seal: bool,
+
+    /// The series of reports to add to [default: the only one configured, or else "default"]
+    #[arg(long, value_name = "NAME", requires = "seal")]
+    name: Option<String>,
+
+    /// Send a test message to this destination, or to all, and make no report
+    #[arg(long, value_name = "DESTINATION", conflicts_with_all = ["output", "seal", "redeliver"])]
+    test_delivery: Option<Option<String>>,
+
+    /// Send all that waits for this destination, or for all, also what was refused or given up, and make no report
+    #[arg(long, value_name = "DESTINATION", conflicts_with_all = ["output", "seal"])]
+    redeliver: Option<Option<String>>,
 
     #[command(flatten)]
     between: Between,
 
-    /// The ledger's verifier key. With --checkpoint, the report can call the ledger anchored
+    /// The ledger's verifier key. With --checkpoint, the report can call the ledger anchored. One for each ledger
     #[arg(long, value_name = "VKEY", value_parser = verifier_key)]
-    key: Option<VerifierKey>,
+    key: Vec<VerifierKey>,
 
     /// A checkpoint that was kept outside; may be repeated
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
 
     #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
     rules: Rules,
 }
 
 impl Report {
-    pub(super) async fn run(self, home: &Home) -> Result<u8> {
-        let (period, _) = (self.between.period()?, Format::of(&self.output)?);
+    pub(super) async fn run(self, places: &Places) -> Result<u8> {
+        let home = &places.together(&self.cluster)?;
+        let writes = self.seal || self.test_delivery.is_some() || self.redeliver.is_some();
+        ensure!(
+            !writes || (home.others.is_empty() && home.data.remote().is_none() && self.key.len() <= 1),
+            "a sealed report and its deliveries belong to one data folder; for several ledgers or an archive, use -o FILE and --since"
+        );
+        self.output.as_deref().map(format_of).transpose()?;
+        let went_well = match (&self.test_delivery, &self.redeliver, &self.output) {
+            (Some(name), ..) => test(home, &chosen(home, name.as_deref())?)?,
+            (_, Some(name), _) => deliver(home, &chosen(home, name.as_deref())?, true),
+            (.., Some(output)) if !self.seal => self.write_unsealed(home, output).await?,
+            _ => self.seal(home)?,
+        };
+        Ok(if went_well { DONE } else { COULD_NOT_RUN })
+    }
+
+    async fn write_unsealed(&self, home: &Home, output: &Path) -> Result<bool> {
+        let period = self.between.period()?;
         let checkpoints = self
             .checkpoint
             .iter()
             .map(|path| Ok((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?)));
-        let mut review =
-            verify::Options { key: self.key, checkpoints: checkpoints.collect::<Result<_>>()?, ..Default::default() };
+        let checkpoints = checkpoints.collect::<Result<_>>()?;
+        let mut review = verify::Options { checkpoints, ..Default::default() };
         review.witnesses.witnesses = home.config.witnesses.iter().map(|witness| witness.key.clone()).collect();
-        let report = write(home, Analysis::of(home, &self.rules, &review).await?, period, &self.output).await?;
-        let counts: Vec<String> =
-            report.counts().iter().map(|(severity, count)| format!("{count} {severity}")).collect();
-        print::note(format!("Wrote {}: {}.", self.output.display(), counts.join(", ")));
-        report.broken_rules.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
-        Ok(if report.broken_rules.is_empty() { DONE } else { COULD_NOT_RUN })
+        let (reviews, absent) = apportion(&self.key, &review, &home.ledgers().cloned().collect::<Vec<_>>());
+        ensure!(absent.is_empty(), absent.join("; "));
+        let attempt = async || write(home, Analysis::of(home, &self.rules, &reviews).await?, period, output).await;
+        let report = super::again_after_races(attempt).await?;
+        Ok(sum_up(&format!("Wrote {}", output.display()), &report))
+    }
+
+    fn seal(&self, home: &Home) -> Result<bool> {
+        let destinations = delivery::destinations(&home.config)?;
+        let mut series = Series::named(&home.config, self.name.as_deref())?;
+        series.key = self.key.first().cloned().or(series.key);
+        series.checkpoints.extend(self.checkpoint.iter().cloned());
+        ensure!(
+            self.output.is_some() || !series.deliver.is_empty(),
+            "the report would go nowhere; add -o FILE, or a [[deliver]] to the configuration"
+        );
+        // With no ledger there, this is a wrong call and no failed report.
+        ensure!(home.data.ledger().exists(), "there is no ledger in {}", home.data.root().display());
+        let keep = |report: &report::Report| self.output.as_ref().map_or(Ok(()), |path| save_as(home, report, path));
+        let sealed = reporting::seal(home, &series, &destinations, &TERMINAL, &keep);
+        TERMINAL.clear();
+        let is_whole = match &sealed {
+            Ok((seq, report)) => sum_up(&format!("Sealed the report {:?} at seq {seq}", series.name), report),
+            Err(cause) => {
+                reporting::raise_failure(home, &series, &destinations, cause, &TERMINAL);
+                false
+            }
+        };
+        let is_delivered = deliver(home, &destinations, false);
+        sealed.map(|_| is_whole && is_delivered)
     }
 }
 
 pub(super) async fn write(home: &Home, analysis: Analysis, period: Period, path: &Path) -> Result<report::Report> {
-    let Analysis { engine, rules, detected, integrity } = analysis;
-    let report = report::Report::new(&engine, &rules, detected, integrity, period).await?;
-    save(home, path, report.render(Format::of(path)?)?.as_bytes())?;
-    Ok(report)
+    let Analysis { engine, rules, detected, mut integrity } = analysis;
+    let witnesses = home.config.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
+    let verified = Verified { integrity: integrity.remove(0), others: integrity, witnesses };
+    let report = report::Report::new(&engine, &rules, &detected, verified, &Scope::Period(period)).await?;
+    save_as(home, &report, path).map(|()| report)
+}
+
+fn save_as(home: &Home, report: &report::Report, path: &Path) -> Result<()> {
+    save(home, path, report.render(format_of(path)?)?.as_bytes())
+}
+
+/// Gives whether every rule ran.
+fn sum_up(done: &str, report: &report::Report) -> bool {
+    let counts: Vec<String> = report.counts().iter().map(|(severity, count)| format!("{count} {severity}")).collect();
+    print::note(format!("{done}: {}.", counts.join(", ")));
+    report.broken_rules.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
+    report.broken_rules.is_empty()
+}
+
+fn chosen(home: &Home, name: Option<&str>) -> Result<Vec<Destination>> {
+    let mut destinations = delivery::destinations(&home.config)?;
+    let names: Vec<String> = destinations.iter().map(|destination| destination.name().to_owned()).collect();
+    ensure!(!names.is_empty(), "the configuration has no [[deliver]]");
+    destinations.retain(|destination| name.is_none_or(|name| name == destination.name()));
+    ensure!(!destinations.is_empty(), "no destination has that name; there are {}", names.join(", "));
+    Ok(destinations)
+}
+
+/// Gives whether all took the message.
+fn test(home: &Home, destinations: &[Destination]) -> Result<bool> {
+    let mut went_well = true;
+    for destination in destinations {
+        let outcome = destination.test(&home.data);
+        went_well &= outcome.is_ok();
+        print::line(match outcome {
+            Ok(()) => format!("ok      {}", destination.name()),
+            Err(cause) => format!("FAILED  {}: {cause:#}", destination.name()),
+        })?;
+    }
+    Ok(went_well)
+}
+
+/// Gives whether nothing failed.
+fn deliver(home: &Home, destinations: &[Destination], is_forced: bool) -> bool {
+    let outcomes = delivery::deliver(&home.data, destinations, is_forced);
+    for (name, outcome) in destinations.iter().map(Destination::name).zip(&outcomes) {
+        match outcome {
+            Ok(0) => print::note(format!("Nothing more is due for {name}.")),
+            Ok(sent) => print::note(format!("Delivered {} to {name}.", counted(*sent, "message"))),
+            Err(cause) => print::error(&anyhow::anyhow!(
+                "delivery to {name}: {cause:#}. Nothing is lost: `tollbook status` shows what is in the outbox"
+            )),
+        }
+    }
+    outcomes.iter().all(Result::is_ok)
 }

@@ -1,14 +1,14 @@
-//! `run start`, `run phase` and `run end`.
+//! `run start`, `run phase` and `run end`, and what describes a run.
 
 use std::net::IpAddr;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use tollbook_schemas::{Bind, RunAttributes, RunKind, RunRecord};
-use tollbook_service::Home;
 
+use super::exec::Exec;
 use crate::DONE;
-use crate::arguments::time_ago;
+use crate::arguments::{Places, time_ago};
 use crate::shared::print;
 use crate::terminal::TERMINAL;
 
@@ -19,7 +19,12 @@ pub(super) enum Run {
     #[command(
         after_help = "Example:\n  tollbook run start r1 --task fix-tests --person dev-17 --ip 10.0.0.7 --phase setup"
     )]
-    Start(Box<Start>),
+    Start {
+        #[command(flatten)]
+        subject: Subject,
+        #[command(flatten)]
+        description: Box<Description>,
+    },
 
     /// Say that a run has entered a phase
     #[command(after_help = "Example:\n  tollbook run phase r1 execution")]
@@ -33,6 +38,8 @@ pub(super) enum Run {
     /// Say that a run has ended, which ends its bindings
     #[command(after_help = "Example:\n  tollbook run end r1")]
     End(Subject),
+
+    Exec(Box<Exec>),
 }
 
 #[derive(clap::Args)]
@@ -47,9 +54,7 @@ pub(super) struct Subject {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Start {
-    #[command(flatten)]
-    subject: Subject,
+pub(super) struct Description {
     /// The kind of work. Runs of one task are each other's peers
     #[arg(long)]
     task: Option<String>,
@@ -104,13 +109,15 @@ pub(super) struct Start {
 }
 
 impl Run {
-    pub(super) fn run(self, home: &Home) -> Result<u8> {
+    pub(super) async fn run(self, places: &Places) -> Result<u8> {
         let record = match self {
-            Self::Start(start) => start.record(),
+            Self::Exec(exec) => return exec.run(places).await,
+            Self::Start { subject, description } => description.start(subject.run_id, subject.time),
             Self::Phase { subject, phase } => subject.record(RunKind::Phase, Some(phase), RunAttributes::default()),
             Self::End(subject) => subject.record(RunKind::End, None, RunAttributes::default()),
         };
-        print::line(format!("Sealed {} as record {}.", record.kind, home.declare_run(&record, &TERMINAL)?))?;
+        let seq = places.home_or_spool()?.declare_run(&record, &TERMINAL)?;
+        print::line(format!("Sealed {} as record {seq}.", record.kind))?;
         Ok(DONE)
     }
 }
@@ -121,8 +128,8 @@ impl Subject {
     }
 }
 
-impl Start {
-    fn record(self) -> RunRecord {
+impl Description {
+    pub(super) fn start(self, run_id: String, time: Option<Timestamp>) -> RunRecord {
         let Self { task, person, repo, trigger, harness, model, isolation, node, tap, container, proxy_user, .. } =
             self;
         let bind = Bind { ip: self.ip.map(|ip| ip.to_string()), tap, container, proxy_user };
@@ -143,6 +150,6 @@ impl Start {
             bind: (bind != Bind::default()).then_some(bind),
             extra: None,
         };
-        self.subject.record(RunKind::Start, self.phase, attributes)
+        Subject { run_id, time }.record(RunKind::Start, self.phase, attributes)
     }
 }

@@ -1,4 +1,4 @@
-//! `serve` and `status`.
+//! `serve`, `collect` and `status`.
 
 use std::io::IsTerminal;
 
@@ -6,20 +6,34 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
-use tollbook_analyzer::Check;
 use tollbook_analyzer::report::{Coverage, Period};
+use tollbook_analyzer::{Check, format_bytes};
+use tollbook_ledger::DataDir;
 use tollbook_ledger::text::counted;
 use tollbook_service::Home;
+use tollbook_service::delivery::{self, Standing};
 use tollbook_service::serve::{self, Address};
 
 use crate::DONE;
+use crate::arguments::Places;
 use crate::rows::{Format, Output};
 use crate::shared::print;
 
-const COLUMNS: [&str; 10] =
-    ["name", "place", "events", "run_records", "unparsed", "dropped", "refused", "lag_bytes", "last_sealed", "problem"];
+const COLUMNS: [&str; 11] = [
+    "name",
+    "place",
+    "events",
+    "run_records",
+    "unparsed",
+    "dropped",
+    "refused",
+    "lag_bytes",
+    "lag_messages",
+    "last_sealed",
+    "problem",
+];
 
-/// Collect from files, HTTP and syslog, seal what comes, and keep snapshots current
+/// Collect from files, HTTP, syslog, sensors and Kafka, seal what comes, and keep snapshots current
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tollbook serve                  # takes events at http://127.0.0.1:4318/v1/events, and OTLP at /v1/logs
@@ -34,13 +48,23 @@ pub(super) struct Serve {
     log_format: Option<LogFormat>,
 }
 
+/// Collect as `serve` does on a host with no ledger, and publish signed batches to Kafka
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  tollbook collector init host-17 > host-17.key
+  tollbook collect --config /etc/tollbook/collector.toml")]
+pub(super) struct Collect {
+    #[command(flatten)]
+    serve: Serve,
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum LogFormat {
     Text,
     Json,
 }
 
-/// Show the last checkpoint, the last day's coverage, and the sources of a running `serve`
+/// Show the last checkpoint, the last day's coverage, the deliveries, and the sources of a running `serve`
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tollbook status --format json")]
 pub(super) struct Status {
@@ -69,14 +93,47 @@ impl Serve {
     }
 }
 
+impl Collect {
+    pub(super) async fn run(self, places: &Places) -> Result<u8> {
+        self.serve.run(places.home_at(DataDir::of_spool(places.folder()?))?).await
+    }
+}
+
 impl Status {
+    fn of_collector(self, data: &DataDir) -> Result<()> {
+        let (name, waiting, running) =
+            (data.read_checkpoint()?.origin.clone(), serve::unpublished_bytes(data)?, serve::status(data)?);
+        let sources = running.iter().flat_map(|status| &status.sources).map(|source| json!(source));
+        match self.output.format {
+            Format::Json => {
+                return print::json(&json!({"collector": name, "spool_bytes": waiting, "collect": running}), true);
+            }
+            Format::Csv | Format::Jsonl => return self.output.values(&COLUMNS, sources),
+            Format::Table => {
+                print::line(format!("Collector   {name}: {} wait for Kafka", format_bytes(waiting as f64)))?
+            }
+        }
+        let Some(status) = &running else { return print::line("Collect     not running") };
+        print::line(match &status.paused {
+            Some(cause) => format!("Collect     PAUSED: {cause}"),
+            None => format!("Collect     running since {:.0}", status.started),
+        })?;
+        status.last_published.iter().try_for_each(|time| print::line(format!("Published   {time:.0}")))?;
+        status.failing.iter().try_for_each(|(job, cause)| print::line(format!("FAILING     {job}: {cause}")))?;
+        self.output.values(&COLUMNS, sources)
+    }
+
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
+        if home.data.is_spool() {
+            return self.of_collector(&home.data).map(|()| DONE);
+        }
         let (engine, serving) = (home.engine(Check::Size)?, serve::status(&home.data)?);
         let (ledger, now) = (engine.store().ledger(), Timestamp::now());
         let sealed = ledger.blocks().last().context("the ledger is empty")?.header().time();
         let day = Period { since: Some(now - SignedDuration::from_hours(24)), until: None };
         let coverage = Coverage::of(&engine, day).await?;
         let sources = serving.iter().flat_map(|status| &status.sources).map(|source| json!(source));
+        let deliveries = delivery::standings(home);
         match self.output.format {
             Format::Json => {
                 let checkpoint = json!({
@@ -84,7 +141,9 @@ impl Status {
                     "sealed": sealed, "note": ledger.checkpoint().to_string(),
                 });
                 let coverage = json!({"since": day.since, "summary": coverage.summary, "sources": coverage.sources});
-                print::json(&json!({"serve": serving, "checkpoint": checkpoint, "coverage": coverage}), true)?;
+                let all =
+                    json!({"serve": serving, "checkpoint": checkpoint, "coverage": coverage, "deliveries": deliveries});
+                print::json(&all, true)?;
             }
             Format::Csv | Format::Jsonl => self.output.values(&COLUMNS, sources)?,
             Format::Table => {
@@ -93,19 +152,34 @@ impl Status {
                 print::line(format!("Ledger      {}: {} in {}", ledger.origin(), size[0], size[1]))?;
                 print::line(format!("Checkpoint  {sealed:.0}, {ago:#} ago"))?;
                 print::line(format!("Last day    {}", coverage.summary))?;
+                deliveries.iter().try_for_each(|standing| print::line(describe(standing)))?;
                 let Some(status) = &serving else { return print::line("Serve       not running").map(|()| DONE) };
                 print::line(match &status.paused {
                     Some(cause) => format!("Serve       PAUSED: {cause}"),
                     None => format!("Serve       running since {:.0}", status.started),
                 })?;
                 status.last_snapshot.iter().try_for_each(|time| print::line(format!("Snapshot    {time:.0}")))?;
+                status.last_archive.iter().try_for_each(|time| print::line(format!("Archive     {time:.0}")))?;
+                for (name, time) in &status.next_reports {
+                    print::line(format!("Report      {name}: next at {time:.0}"))?;
+                }
+                let is_told = |cause: &String| deliveries.iter().any(|it| it.problem.as_ref() == Some(cause));
                 status
                     .failing
                     .iter()
+                    .filter(|(_, cause)| !is_told(cause))
                     .try_for_each(|(job, cause)| print::line(format!("FAILING     {job}: {cause}")))?;
                 self.output.values(&COLUMNS, sources)?;
             }
         }
         Ok(DONE)
     }
+}
+
+fn describe(standing: &Standing) -> String {
+    let Standing { name, waiting, abandoned, last_delivered, next_attempt, problem } = standing;
+    let last = last_delivered.map_or("none delivered yet".into(), |time| format!("last delivered {time:.0}"));
+    let Some(problem) = problem else { return format!("Delivery    {name}: {waiting} waiting, {last}") };
+    let next = next_attempt.map_or(String::new(), |time| format!(", next attempt {time:.0}"));
+    format!("FAILING     delivery to {name}: {problem} ({waiting} waiting, {abandoned} abandoned, {last}{next})")
 }

@@ -10,7 +10,7 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Editor, Helper, Highlighter, Hinter, Validator};
 use serde_json::json;
-use tollbook_analyzer::{Check, Parameters, function_docs, table_names};
+use tollbook_analyzer::{Check, function_docs, table_names};
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::text::counted;
 use tollbook_service::Home;
@@ -96,9 +96,9 @@ pub(super) async fn run(home: &Home, check: Check, mut output: Output) -> Result
 }
 
 async fn query(home: &Home, check: Check, sql: &str, output: Output, is_interactive: bool) -> Result<()> {
-    let (started, none) = (std::time::Instant::now(), Parameters::new());
+    let started = std::time::Instant::now();
     tokio::select! {
-        rows = print_query(home, check, sql, &none, output) => {
+        rows = print_query(home, check, sql, output) => {
             let rows = rows?;
             if is_interactive {
                 print::note(format!("{} in {:.2} s", counted(rows, "row"), started.elapsed().as_secs_f64()));

@@ -3,19 +3,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use tollbook_analyzer::{Check, Parameters};
+use tollbook_analyzer::{Check, Engine, Parameters, Rows};
 use tollbook_ledger::text;
 use tollbook_service::{Home, Progress};
 
+use super::again_after_races;
 use crate::DONE;
-use crate::arguments::assignment;
+use crate::arguments::{Cluster, Places, assignment};
 use crate::rows::Output;
 use crate::shared::print;
 use crate::terminal::TERMINAL;
 
 const MAX_QUERY_BYTES: u64 = 1 << 20;
-/// A snapshot or a removal can replace a file between reading the manifest and opening the file.
-const ATTEMPTS: usize = 5;
 
 /// Run a read-only query over everything committed. With no query, open a shell
 #[derive(clap::Args)]
@@ -34,6 +33,9 @@ pub(super) struct Sql {
     /// Hash every snapshot file before trusting it
     #[arg(long)]
     verify: bool,
+
+    #[command(flatten)]
+    cluster: Cluster,
 
     #[command(flatten)]
     output: Output,
@@ -56,11 +58,15 @@ pub(super) struct Hunt {
     show: bool,
 
     #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
     output: Output,
 }
 
 impl Sql {
-    pub(super) async fn run(self, home: &Home) -> Result<u8> {
+    pub(super) async fn run(self, places: &Places) -> Result<u8> {
+        let home = &places.together(&self.cluster)?;
         let check = if self.verify { Check::Hash } else { Check::Size };
         let query = match (self.query, self.file) {
             (Some(dash), _) if dash == "-" => {
@@ -72,12 +78,13 @@ impl Sql {
             (None, Some(path)) => text::read_saved(&path, MAX_QUERY_BYTES)?,
             (None, None) => return super::shell::run(home, check, self.output).await,
         };
-        print_query(home, check, &query, &Parameters::new(), self.output).await.map(|_| DONE)
+        print_query(home, check, &query, self.output).await.map(|_| DONE)
     }
 }
 
 impl Hunt {
-    pub(super) async fn run(self, home: &Home) -> Result<u8> {
+    pub(super) async fn run(self, places: &Places) -> Result<u8> {
+        let home = &places.together(&self.cluster)?;
         if self.name == "list" {
             let rows = tollbook_analyzer::Hunt::all()?.into_iter().map(|hunt| {
                 let parameters = hunt
@@ -92,37 +99,30 @@ impl Hunt {
         if self.show {
             return print::out(hunt.sql.trim_start()).map(|()| DONE);
         }
-        print_query(home, Check::Size, &hunt.sql, &hunt.bind(&self.parameters)?, self.output).await.map(|_| DONE)
+        let parameters = hunt.bind(&self.parameters)?;
+        print_rows(home, Check::Size, async |engine| hunt.run(engine, &parameters).await, self.output)
+            .await
+            .map(|_| DONE)
     }
 }
 
 /// Gives the number of rows.
-pub(super) async fn print_query(
+pub(super) async fn print_query(home: &Home, check: Check, sql: &str, output: Output) -> Result<u64> {
+    print_rows(home, check, async |engine| engine.query(sql, &Parameters::new()).await, output).await
+}
+
+async fn print_rows(
     home: &Home,
     check: Check,
-    sql: &str,
-    parameters: &Parameters,
+    ask: impl AsyncFn(&Engine) -> tollbook_analyzer::Result<Rows>,
     output: Output,
 ) -> Result<u64> {
-    for _ in 1..ATTEMPTS {
-        let engine = match home.engine(check) {
-            Err(error)
-                if matches!(
-                    error.downcast_ref(),
-                    Some(tollbook_analyzer::Error::Ledger(tollbook_ledger::Error::Changed))
-                ) =>
-            {
-                continue;
-            }
-            opened => opened?,
-        };
-        match engine.query(sql, parameters).await {
-            Err(error) if error.is_race() => {}
-            rows => {
-                engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
-                return output.query(rows?).await;
-            }
-        }
-    }
-    Err(tollbook_ledger::Error::Changed.into())
+    let (engine, rows) = again_after_races(async || {
+        let engine = home.engine(check)?;
+        let rows = ask(&engine).await?;
+        Ok((engine, rows))
+    })
+    .await?;
+    engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
+    output.query(rows).await
 }

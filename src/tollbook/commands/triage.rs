@@ -7,7 +7,8 @@ use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::Casebook;
 use tollbook_ledger::Ranges;
 use tollbook_ledger::text::counted;
-use tollbook_schemas::{HostPattern, Severity, Status, Suppression};
+use tollbook_schemas::{HostPattern, Status, Suppression};
+use tollbook_service::console::Preview;
 use tollbook_service::{Home, check_suppression};
 
 use super::detect::print_findings;
@@ -119,7 +120,8 @@ pub(super) struct Add {
 
 impl Show {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let book = Casebook::read(&Store::open(&home.data)?)?;
+        let store = Store::open(&home.data)?;
+        let book = Casebook::read(&store)?;
         let (_, finding) = book.find(&self.id)?;
         let status = book.status(finding, Timestamp::now());
         if self.output.format != Format::Table {
@@ -128,11 +130,15 @@ impl Show {
         print::line(format!("{} {} {}", finding.severity.as_str().to_uppercase(), finding.rule, finding.id))?;
         print::line(&finding.summary)?;
         let triage = book.triage(&finding.id);
-        let seqs: Ranges = finding.evidence.iter().map(|record| record.seq).collect();
+        let cited = |(origin, seqs): (&str, Vec<u64>)| match Ranges::from_iter(seqs) {
+            seqs if origin == store.ledger().origin() => seqs.to_string(),
+            seqs => format!("{seqs} of {origin}"),
+        };
+        let seqs = finding.evidence_by_ledger().into_iter().map(cited).collect::<Vec<_>>().join("; ");
         let own = json!({
             "status": status, "triaged_by": triage.map(|it| &it.by), "note": triage.map(|it| &it.note), "run": finding.run_id, "task": finding.task,
             "host": finding.host, "first_time": finding.first_time, "last_time": finding.last_time, "events": finding.evidence_count,
-            "seq": (!seqs.is_empty()).then(|| seqs.to_string()),
+            "seq": (!seqs.is_empty()).then_some(seqs),
         });
         print::line("")?;
         for (name, value) in
@@ -159,7 +165,9 @@ impl Triage {
             Action::Close => Status::Closed,
             Action::Reopen => Status::Open,
         };
-        let ids = writing(home, |session| session.triage(&self.ids, status, self.note.as_deref(), &self.by.name()))?;
+        let ids = writing(home, |session| {
+            session.triage(&self.ids, &Default::default(), status, self.note.as_deref(), &self.by.name())
+        })?;
         ids.iter().try_for_each(|id| print::line(format!("{id} is {status}")))?;
         Ok(DONE)
     }
@@ -214,15 +222,8 @@ impl Add {
             by: by.name(),
         };
         check_suppression(&suppression)?;
-        let now = Timestamp::now();
-        let (critical, others): (Vec<_>, Vec<_>) =
-            book.findings().filter(|it| suppression.covers(it)).partition(|it| it.severity == Severity::Critical);
-        let hidden: Vec<_> = others
-            .into_iter()
-            .map(|it| (it, book.status(it, now)))
-            .filter(|(_, status)| *status == Status::Open)
-            .collect();
-        print_findings(&hidden, output)?;
+        let Preview { hidden, critical } = Preview::of(&suppression, book);
+        print_findings(&hidden.iter().map(|finding| (*finding, Status::Open)).collect::<Vec<_>>(), output)?;
         if !critical.is_empty() {
             print::note(format!(
                 "{} in its scope will stay open: a critical one is never hidden.",

@@ -1,6 +1,7 @@
 //! Compiling a `logformat`, and splitting a line by it.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use tollbook_secrets::percent_decode;
 
@@ -41,6 +42,7 @@ pub(super) enum Code {
     /// Any other request header, or credentials: scanned and not kept.
     Header,
     RunNote,
+    /// It must stay last.
     Unused,
 }
 
@@ -48,6 +50,8 @@ pub(super) enum Code {
 pub(super) struct Layout {
     lead: String,
     fields: Vec<Field>,
+    /// For each code, from its first field to its last.
+    places: [Range<usize>; Code::Unused as usize + 1],
     built_in: bool,
 }
 
@@ -74,7 +78,7 @@ pub(super) struct Values<'l, 'a> {
 
 impl Layout {
     pub(super) fn compile(text: &str, built_in: bool) -> Result<Self, String> {
-        let mut layout = Self { lead: String::new(), fields: Vec::new(), built_in };
+        let mut layout = Self { lead: String::new(), fields: Vec::new(), places: Default::default(), built_in };
         let (mut rest, mut in_quotes) = (text, false);
         while let Some(first) = rest.chars().next() {
             let literal = layout.fields.last_mut().map_or(&mut layout.lead, |field| &mut field.after);
@@ -89,6 +93,8 @@ impl Layout {
                     }
                     let (mut field, len) = Field::parse(rest)?;
                     field.encoding = field.encoding.or((in_quotes && !built_in).then_some(b'"'));
+                    let (places, at) = (&mut layout.places[field.code as usize], layout.fields.len());
+                    *places = if places.end == 0 { at } else { places.start }..at + 1;
                     layout.fields.push(field);
                     rest = &rest[len..];
                 }
@@ -113,7 +119,7 @@ impl Layout {
     }
 
     pub(super) fn field(&self, code: Code) -> Option<&Field> {
-        self.fields.iter().find(|field| field.code == code)
+        self.fields[self.places[code as usize].clone()].first()
     }
 
     /// A line that `is_cut` may stop anywhere after the start of its URL.
@@ -151,7 +157,7 @@ impl Layout {
                 return is_cut && self.has_url(texts);
             }
             let end = field.end_in(rest, self.built_in);
-            let text = rest[..end.unwrap_or(rest.len())].trim_matches(' ');
+            let text = without_spaces(&rest[..end.unwrap_or(rest.len())]);
             if !field.code.accepts(text) {
                 return is_cut && self.has_url(texts);
             }
@@ -213,7 +219,13 @@ impl Field {
     /// Where this field's value ends in `rest`, which starts with it.
     fn end_in(&self, rest: &str, built_in: bool) -> Option<usize> {
         let bytes = rest.as_bytes();
-        let space_from = |from: usize| memchr::memchr(b' ', &bytes[from..]).map(|at| from + at);
+        let space_from = |from: usize| {
+            // Most values end sooner than a vector search pays.
+            let (near, far) = bytes[from..].split_at((bytes.len() - from).min(16));
+            let at =
+                near.iter().position(|byte| *byte == b' ').or_else(|| Some(near.len() + memchr::memchr(b' ', far)?));
+            at.map(|at| from + at)
+        };
         let padding = bytes.iter().take_while(|byte| **byte == b' ').count();
         let is_time = matches!(self.code, Code::LocalTime | Code::UtcTime);
         let Some(&delimiter) = self.after.as_bytes().first() else {
@@ -296,16 +308,17 @@ impl Code {
     /// The codes with a fixed shape are what tells one layout from another.
     fn accepts(self, text: &str) -> bool {
         let all = |good: fn(&u8) -> bool| !text.is_empty() && text.as_bytes().iter().all(good);
+        let is_dash = matches!(text.as_bytes(), [b'-']);
         match self {
             Self::Seconds | Self::Subseconds => all(u8::is_ascii_digit),
-            Self::StartSeconds | Self::Elapsed => all(|byte| byte.is_ascii_digit() || b".-".contains(byte)),
+            Self::StartSeconds | Self::Elapsed => all(|byte| byte.is_ascii_digit() || matches!(byte, b'.' | b'-')),
             Self::ClientPort
             | Self::ServerPort
             | Self::UrlPort
             | Self::Status
             | Self::RequestBytes
-            | Self::ReplyBytes => text == "-" || all(u8::is_ascii_digit),
-            Self::Outcome | Self::Hierarchy => text == "-" || all(|byte| byte.is_ascii_uppercase() || *byte == b'_'),
+            | Self::ReplyBytes => is_dash || all(u8::is_ascii_digit),
+            Self::Outcome | Self::Hierarchy => is_dash || all(|byte| byte.is_ascii_uppercase() || *byte == b'_'),
             _ => true,
         }
     }
@@ -327,16 +340,25 @@ impl<'a> Values<'_, 'a> {
     }
 
     fn all(&self, code: Code) -> impl Iterator<Item = (&Field, &'a str)> {
-        let pairs = self.layout.fields.iter().zip(self.texts.iter().copied());
-        pairs.filter(move |(field, text)| field.code == code && !matches!(*text, "-" | ""))
+        let pairs = self.layout.places[code as usize]
+            .clone()
+            .map_while(|at| Some((&self.layout.fields[at], *self.texts.get(at)?)));
+        pairs.filter(move |(field, text)| field.code == code && !matches!(text.as_bytes(), [] | [b'-']))
     }
 }
 
 /// What follows `literal`, in which a space stands for a run of them.
 fn after_literal<'a>(text: &'a str, literal: &str) -> Option<&'a str> {
-    literal.chars().try_fold(text, |rest, c| {
-        rest.strip_prefix(c).map(|rest| if c == ' ' { rest.trim_start_matches(' ') } else { rest })
-    })
+    let bytes = text.as_bytes();
+    let past = |at: usize, wanted: u8| {
+        let spaces = || bytes[at + 1..].iter().take_while(|byte| **byte == b' ').count();
+        (bytes.get(at) == Some(&wanted)).then(|| at + 1 + if wanted == b' ' { spaces() } else { 0 })
+    };
+    text.get(literal.bytes().try_fold(0, past)?..)
+}
+
+fn without_spaces(text: &str) -> &str {
+    if matches!(text.as_bytes(), [b' ', ..] | [.., b' ']) { text.trim_matches(' ') } else { text }
 }
 
 fn closing_quote(bytes: &[u8], from: usize) -> Option<usize> {

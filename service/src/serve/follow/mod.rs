@@ -22,7 +22,7 @@ use tollbook_secrets::Scanner;
 
 use super::Shared;
 use super::downtime::Volatile;
-use super::settings::Source;
+use super::source::Source;
 use super::submission::{Gap, Once, Refusal, Submission};
 use crate::ingest::{Sealed, Sealing};
 use discovery::{Found, Search};

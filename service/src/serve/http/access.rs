@@ -1,14 +1,13 @@
 //! Who a request is from, and what they may do.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::Result;
 use axum::http::{HeaderMap, StatusCode, header};
-use tollbook_ledger::text;
 
 use super::reply::Refused;
 use crate::Config;
+use crate::accounts::read_tokens;
 use crate::serve::settings::{Scope, Token};
 
-const MIN_TOKEN_BYTES: usize = 16;
 const ANONYMOUS: &str = "http";
 
 #[derive(Clone)]
@@ -29,12 +28,9 @@ pub(super) struct Access {
 impl Access {
     pub(super) fn new(config: &Config) -> Result<Self> {
         let mut callers: Vec<Caller> = Vec::new();
-        for written in &config.tokens {
-            let Token { name, node, scopes, .. } = written.get_ref().clone();
-            let token = read_token(written.get_ref(), config, &callers);
-            let token =
-                token.map_err(|cause| anyhow!(config.mistake(written, format!("the token {name:?}: {cause:#}"))))?;
-            callers.push(Caller { name, node, source: None, scopes, token: Some(token) });
+        for (hash, token) in read_tokens(config, |_| true)? {
+            let Token { name, node, scopes, .. } = token.clone();
+            callers.push(Caller { name, node, source: None, scopes, token: Some(hash) });
         }
         if callers.is_empty() {
             let scopes = [Scope::Events, Scope::Read].into_iter().chain(config.http.trusted.then_some(Scope::Runs));
@@ -94,25 +90,6 @@ impl Caller {
         };
         Err(Refused::new(StatusCode::FORBIDDEN, cause))
     }
-}
-
-fn read_token(token: &Token, config: &Config, earlier: &[Caller]) -> Result<blake3::Hash> {
-    let text = match (&token.file, &token.env) {
-        (Some(path), None) => text::read_saved(&config.beside(path), 4096)?,
-        (None, Some(name)) => std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?,
-        _ => bail!("it needs either `file` or `env`"),
-    };
-    let (text, hash) = (text.trim(), blake3::hash(text.trim().as_bytes()));
-    ensure!(
-        text.len() >= MIN_TOKEN_BYTES && text.bytes().all(|byte| byte.is_ascii_graphic()),
-        "it must be one word of at least {MIN_TOKEN_BYTES} characters, such as `openssl rand -hex 32` makes"
-    );
-    ensure!(!token.scopes.is_empty(), "it has no scopes; there are events, runs and read");
-    ensure!(
-        earlier.iter().all(|it| it.name != token.name && it.token != Some(hash)),
-        "another has the same name or value"
-    );
-    Ok(hash)
 }
 
 fn names_loopback(authority: &str) -> bool {

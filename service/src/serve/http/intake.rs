@@ -22,7 +22,8 @@ use super::reply::Refused;
 use crate::ingest::{self, Counts, Sealed, Sealing};
 use crate::runs;
 use crate::serve::request_keys::RequestKey;
-use crate::serve::settings::{Scope, format_options};
+use crate::serve::settings::Scope;
+use crate::serve::source::format_options;
 use crate::serve::submission::{Once, Receipt, Refusal, Submission};
 
 const MAX_LINES: usize = 250_000;

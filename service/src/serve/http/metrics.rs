@@ -9,24 +9,28 @@ use crate::serve::{SourceStatus, Status};
 /// A name, its help, and its value if it has one. A name that ends in `_total` is a counter's.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 
-const OF_A_SOURCE: [Metric<SourceStatus>; 9] = [
+const OF_A_SOURCE: [Metric<SourceStatus>; 10] = [
     ("events_total", "Events sealed", |it| Some(it.events)),
     ("run_records_total", "Run records sealed", |it| Some(it.run_records)),
     ("unparsed_lines_total", "Lines sealed as unparsed", |it| Some(it.unparsed)),
     ("skipped_lines_total", "Lines that were understood and held no event", |it| Some(it.skipped)),
     ("dropped_messages_total", "Messages known to be lost", |it| Some(it.dropped)),
-    ("refused_requests_total", "Requests and connections turned away", |it| Some(it.refused)),
+    ("refused_requests_total", "Requests, connections and batches turned away", |it| Some(it.refused)),
     ("source_lag_bytes", "Bytes in its files that are not sealed yet", |it| it.lag_bytes),
+    ("source_lag_messages", "Messages in its partitions that are not sealed yet", |it| it.lag_messages),
     ("source_last_sealed_seconds", "When it last had something sealed", |it| seconds(it.last_sealed?)),
     ("source_has_problem", "1 if the status names a problem with it", |it| Some(it.problem.is_some().into())),
 ];
 
-const OF_THE_WHOLE: [Metric<Status>; 6] = [
+const OF_THE_WHOLE: [Metric<Status>; 9] = [
     ("commits_total", "Checkpoints signed", |it| Some(it.commits)),
     ("paused", "1 if nothing can be sealed", |it| Some(it.paused.is_some().into())),
     ("ledger_blocks", "The size of the newest checkpoint", |it| Some(it.blocks)),
     ("last_commit_seconds", "When the newest checkpoint was signed", |it| seconds(it.last_commit)),
     ("last_snapshot_seconds", "When snapshots were last brought up to date", |it| seconds(it.last_snapshot?)),
+    ("last_archive_seconds", "When the archive was last brought up to date", |it| seconds(it.last_archive?)),
+    ("last_published_seconds", "When Kafka last took a collector's batch", |it| seconds(it.last_published?)),
+    ("spool_bytes", "Bytes of a collector's spool that Kafka does not have yet", |it| it.spool_bytes),
     ("failing_jobs", "Scheduled jobs whose last attempt failed", |it| Some(it.failing.len() as u64)),
 ];
 

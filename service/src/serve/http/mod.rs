@@ -1,7 +1,8 @@
-//! The HTTP listener: TLS, and limits on connections.
+//! Taking events over HTTP.
 
 mod access;
 mod intake;
+mod listener;
 mod metrics;
 mod reply;
 mod routes;
@@ -11,37 +12,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use axum::Router;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use tollbook_ledger::text;
 
 use super::settings::{Address, Scope, Tls};
 use super::{Shared, syslog};
 use crate::Config;
 use access::Access;
+pub(crate) use listener::{Terms, acceptor, answer};
 
 /// The bodies of all requests together, unless four of the largest come to more.
 const ROOM_BYTES: usize = 64 << 20;
 const BODY_LIMITS: std::ops::RangeInclusive<u64> = 1024..=256 << 20;
-const MAX_HEAD_BYTES: usize = 64 << 10;
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// Then a connection is asked to close, and after `CLOSING_TIME` it is cut: one that never reads would stay for ever.
-const CONNECTION_TIME: Duration = Duration::from_hours(1);
-const CLOSING_TIME: Duration = Duration::from_mins(3);
-/// To close on unread bytes resets the connection, and the sender would never see why it was refused.
-const LINGERING_TIME: Duration = Duration::from_secs(1);
-/// Past the limit, this many more connections are told so. Any more are only closed.
-const MAX_TURNED_AWAY: usize = 64;
-const TURNED_AWAY: &[u8] =
-    b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
 
 /// A configuration that has been checked.
 pub(super) struct Front {
@@ -112,75 +95,8 @@ impl Bound {
     /// Ends once `serve` is stopping and every request has its answer.
     pub(super) async fn run(self) {
         let Self { listener, tls, app } = self;
-        let (router, limit) =
-            (routes::all(app.clone()), usize::from(app.shared.home.config.http.max_connections.get()));
-        let (mut served, mut turned_away) = (JoinSet::new(), JoinSet::new());
-        loop {
-            let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
-                () = app.shared.stopped() => break,
-            };
-            while served.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
-            match accepted {
-                Ok((stream, _)) if served.len() < limit => {
-                    drop(served.spawn(greet(stream, tls.clone(), Some(router.clone()), app.clone())))
-                }
-                Ok((stream, _)) if turned_away.len() < MAX_TURNED_AWAY => {
-                    drop(turned_away.spawn(greet(stream, tls.clone(), None, app.clone())))
-                }
-                Ok(_) => {}
-                Err(cause) => super::pause_after(&cause).await,
-            }
-        }
-        drop(listener);
-        while served.join_next().await.is_some() {}
+        let max_connections = app.shared.home.config.http.max_connections.get().into();
+        let terms = Terms { max_connections, idle: app.idle, stopping: app.shared.stopping.clone() };
+        answer(listener, tls, routes::all(app), terms).await;
     }
-}
-
-async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Option<Router>, app: Arc<App>) {
-    let _only_a_matter_of_speed = stream.set_nodelay(true);
-    match tls {
-        None => converse(stream, router, &app).await,
-        Some(tls) => {
-            if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIME.min(app.idle), tls.accept(stream)).await {
-                converse(stream, router, &app).await;
-            }
-        }
-    }
-}
-
-/// With no router, the connection is one too many.
-async fn converse(mut stream: impl AsyncRead + AsyncWrite + Unpin, router: Option<Router>, app: &App) {
-    let parting = if router.is_some() { &[] } else { TURNED_AWAY };
-    if let Some(router) = router {
-        let mut builder = hyper::server::conn::http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(app.idle).max_buf_size(MAX_HEAD_BYTES);
-        let mut connection =
-            std::pin::pin!(builder.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
-        tokio::select! {
-            _ = connection.as_mut() => {}
-            _ = tokio::time::timeout(CONNECTION_TIME, app.shared.stopped()) => {
-                connection.as_mut().graceful_shutdown();
-                drop(tokio::time::timeout(CLOSING_TIME, connection).await);
-            }
-        }
-    }
-    let linger = async {
-        stream.write_all(parting).await?;
-        drop(stream.shutdown().await);
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-    };
-    drop(tokio::time::timeout(LINGERING_TIME, linger).await);
-}
-
-fn acceptor(tls: &Tls, config: &Config) -> Result<TlsAcceptor> {
-    let read = |path| text::read_saved(&config.beside(path), 1 << 20);
-    let chain: Vec<_> =
-        CertificateDer::pem_slice_iter(read(&tls.certificate)?.as_bytes()).map_while(Result::ok).collect();
-    ensure!(!chain.is_empty(), "{} holds no certificate in PEM", tls.certificate.display());
-    let key = PrivateKeyDer::from_pem_slice(read(&tls.key)?.as_bytes()).ok();
-    let key = key.with_context(|| format!("{} holds no unencrypted private key in PEM", tls.key.display()))?;
-    let builder = rustls::ServerConfig::builder_with_provider(crate::tls_provider());
-    let server = builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key);
-    Ok(Arc::new(server.context("the certificate and the key cannot be used together")?).into())
 }

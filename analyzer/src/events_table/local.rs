@@ -1,0 +1,195 @@
+//! Snapshot files on this machine. A query plans with only those that could have its rows.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, Statistics, internal_datafusion_err, project_schema};
+use datafusion::datasource::TableType;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::future::{BoxFuture, FutureExt, ready};
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::file::metadata::ParquetMetaData;
+use rayon::prelude::*;
+use tollbook_ledger::Hash;
+use tollbook_schemas::SnapshotFile;
+
+use super::skipping::{self, Bounds};
+use crate::pinned::Pinned;
+use crate::rows::SCHEMA;
+use crate::store::{Check, Store};
+
+pub(super) struct Local {
+    store: Store,
+    files: Vec<Listed>,
+    check: Check,
+}
+
+struct Listed {
+    manifest: SnapshotFile,
+    pinned: Arc<Pinned>,
+    is_hashed: OnceLock<()>,
+}
+
+/// Reads each file directly, with the footer that was read for planning.
+#[derive(Debug)]
+struct Readers;
+
+struct Reader {
+    file: File,
+    len: u64,
+    footer: Arc<ParquetMetaData>,
+}
+
+impl Local {
+    pub(super) fn new(store: &Store, files: &[super::Opened], check: Check) -> Self {
+        let listed = |(manifest, pinned): &super::Opened| Listed {
+            manifest: (*manifest).clone(),
+            pinned: pinned.clone(),
+            is_hashed: OnceLock::new(),
+        };
+        Self { store: store.clone(), files: files.iter().map(listed).collect(), check }
+    }
+
+    /// The manifest is asked first: it is signed, and no file need be opened for it.
+    fn files_for(&self, wanted: Option<&PruningPredicate>) -> crate::Result<Vec<PartitionedFile>> {
+        let mut files: Vec<&Listed> = self.files.iter().collect();
+        if let Some(wanted) = wanted {
+            let bounds = Bounds::of(self.store.ledger(), files.iter().map(|file| &file.manifest));
+            files = those(files, wanted.prune(&bounds)?);
+        }
+        if self.check == Check::AsRead {
+            files.par_iter().try_for_each(|file| file.check_hash())?;
+        }
+        if let Some(wanted) = wanted {
+            let matching = skipping::by_footers(wanted, &Vec::from_iter(files.iter().map(|file| &*file.pinned)))?;
+            files = those(files, matching);
+        }
+        files.par_iter().map(|file| file.for_scan()).collect()
+    }
+}
+
+impl Listed {
+    fn check_hash(&self) -> crate::Result<()> {
+        if self.is_hashed.get().is_none() {
+            let hashed = Hash::of_reader(self.pinned.reopen()?).ok();
+            if hashed.is_none_or(|(_, hash)| hash.to_string() != self.manifest.hash) {
+                return Err(super::changed(&self.manifest));
+            }
+            self.is_hashed.get_or_init(|| ());
+        }
+        Ok(())
+    }
+
+    fn for_scan(&self) -> crate::Result<PartitionedFile> {
+        let file = PartitionedFile::new(&self.manifest.path, self.manifest.bytes).with_arrow_schema(SCHEMA.clone());
+        Ok(file.with_statistics(self.pinned.statistics()?.clone()).with_extension(self.pinned.clone()))
+    }
+}
+
+fn those<T>(all: Vec<T>, flags: Vec<bool>) -> Vec<T> {
+    all.into_iter().zip(flags).filter_map(|(one, is_kept)| is_kept.then_some(one)).collect()
+}
+
+fn external(error: crate::Error) -> DataFusionError {
+    DataFusionError::External(error.into())
+}
+
+#[async_trait::async_trait]
+impl TableProvider for Local {
+    fn schema(&self) -> SchemaRef {
+        SCHEMA.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        // A filter that cannot be put in these terms, such as a subquery, skips nothing.
+        let wanted = conjunction(filters.to_vec()).and_then(|filter| {
+            let filter = state.create_physical_expr(filter, &DFSchema::try_from(SCHEMA.clone()).ok()?).ok()?;
+            PruningPredicateBuilder::new().with_file_schema(SCHEMA.clone()).try_build(filter).ok()
+        });
+        let files = self.store.in_parallel(|| self.files_for(wanted.as_ref())).map_err(external)?;
+        if files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(project_schema(&SCHEMA, projection)?)));
+        }
+        let merged = |files: &[PartitionedFile]| {
+            Statistics::try_merge_iter(files.iter().filter_map(|file| file.statistics.as_deref()), &SCHEMA)
+        };
+        let statistics = merged(&files)?;
+        let groups = FileGroup::new(files).split_files(state.config().target_partitions()).into_iter();
+        let groups = groups.map(|group| merged(group.files()).map(|own| group.with_statistics(own.into())));
+        let source = ParquetSource::new(SCHEMA.clone())
+            .with_table_parquet_options(state.table_options().parquet.clone())
+            .with_parquet_file_reader_factory(Arc::new(Readers));
+        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+            .with_file_groups(groups.collect::<Result<_>>()?)
+            .with_statistics(statistics)
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(scan.build()))
+    }
+}
+
+impl std::fmt::Debug for Local {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} snapshot files", self.files.len())
+    }
+}
+
+impl ParquetFileReaderFactory for Readers {
+    fn create_reader(
+        &self,
+        _: usize,
+        file: PartitionedFile,
+        _: Option<usize>,
+        _: &ExecutionPlanMetricsSet,
+    ) -> Result<Box<dyn AsyncFileReader + Send>> {
+        let pinned = file.extension::<Arc<Pinned>>().ok_or_else(|| internal_datafusion_err!("a file is not open"))?;
+        let (footer, len) = (pinned.footer().map_err(external)?.clone(), file.object_meta.size);
+        Ok(Box::new(Reader { file: pinned.reopen().map_err(external)?, len, footer }))
+    }
+}
+
+impl AsyncFileReader for Reader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
+        let mut bytes = vec![0; range.end.saturating_sub(range.start).min(self.len) as usize];
+        ready(self.file.read_exact_at(&mut bytes, range.start).map(|()| bytes.into()).map_err(Into::into)).boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, parquet::errors::Result<Arc<ParquetMetaData>>> {
+        ready(Ok(self.footer.clone())).boxed()
+    }
+}

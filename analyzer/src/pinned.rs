@@ -1,0 +1,119 @@
+//! Parquet files that a query can go on reading after they have been removed.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::Statistics;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use tollbook_ledger::durable;
+
+use crate::at_first_need;
+use crate::error::{Error, Result};
+use crate::rows::SCHEMA;
+use crate::snapshot::PARQUET_SCHEMA;
+
+/// A process often has 1,024 descriptors in all. Files past this many go by their names.
+const MAX_OPEN: usize = 256;
+static OPEN: AtomicUsize = AtomicUsize::new(0);
+
+/// DataFusion opens files by name, and on Linux an open file has a name that lasts for as long as it is open.
+pub(crate) struct Pinned {
+    path: PathBuf,
+    file: Option<File>,
+    footer: OnceLock<Arc<ParquetMetaData>>,
+    statistics: OnceLock<Arc<Statistics>>,
+}
+
+impl Pinned {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let file = durable::open_regular(path)?;
+        let lasting = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        if OPEN.load(Ordering::Relaxed) < MAX_OPEN && File::open(&lasting).is_ok() {
+            OPEN.fetch_add(1, Ordering::Relaxed);
+            return Ok(Self::new(lasting, Some(file)));
+        }
+        Ok(Self::new(path.canonicalize().unwrap_or_else(|_| path.into()), None))
+    }
+
+    /// An object is never replaced, so its address is enough.
+    pub(crate) fn remote(url: String) -> Self {
+        Self::new(url.into(), None)
+    }
+
+    fn new(path: PathBuf, file: Option<File>) -> Self {
+        Self { path, file, footer: OnceLock::new(), statistics: OnceLock::new() }
+    }
+
+    /// With a position of its own.
+    pub(crate) fn reopen(&self) -> Result<File> {
+        let gone =
+            |cause: tollbook_ledger::Error| if cause.is_not_found() { tollbook_ledger::Error::Changed } else { cause };
+        Ok(durable::open_regular(&self.path).map_err(gone)?)
+    }
+
+    /// Of a snapshot file.
+    pub(crate) fn footer(&self) -> Result<&Arc<ParquetMetaData>> {
+        at_first_need(&self.footer, || {
+            let options = ParquetMetaDataOptions::new().with_schema(PARQUET_SCHEMA.clone());
+            let footer =
+                ParquetMetaDataReader::new().with_metadata_options(Some(options)).parse_and_finish(&self.reopen()?);
+            let unreadable =
+                |cause| Error::Invalid(format!("cannot read a snapshot file: {cause}; run `tollbook verify`"));
+            Ok(footer.map_err(unreadable)?.into())
+        })
+    }
+
+    /// Of a snapshot file.
+    pub(crate) fn statistics(&self) -> Result<&Arc<Statistics>> {
+        at_first_need(&self.statistics, || {
+            Ok(DFParquetMetadata::statistics_from_parquet_metadata(self.footer()?, &SCHEMA)?.into())
+        })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn outlives_removal(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+        identity(path).is_some_and(|other| Some(other) == identity(&self.path))
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(usize::from(self.file.is_some()), Ordering::Relaxed);
+    }
+}
+
+/// Exactly these files, never a folder's listing.
+pub(crate) fn parquet_table<'p>(
+    paths: impl IntoIterator<Item = &'p Path>,
+    schema: SchemaRef,
+) -> Result<Arc<dyn TableProvider>> {
+    let url_of = |path: &Path| Ok(ListingTableUrl::try_new(file_url(path)?, None)?);
+    let format = ParquetFormat::default().with_enable_pruning(true);
+    let config = ListingTableConfig::new_with_multi_paths(paths.into_iter().map(url_of).collect::<Result<_>>()?)
+        .with_listing_options(ListingOptions::new(Arc::new(format)).with_file_extension(""))
+        .with_schema(schema);
+    Ok(Arc::new(ListingTable::try_new(config)?))
+}
+
+/// As a URL, `*` or `[` in a folder's name is not taken for a pattern.
+pub(crate) fn file_url(path: &Path) -> Result<url::Url> {
+    let url = std::path::absolute(path).ok().and_then(|path| url::Url::from_file_path(path).ok());
+    url.ok_or_else(|| Error::Invalid(format!("{} cannot be named as a URL", path.display())))
+}

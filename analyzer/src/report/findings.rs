@@ -1,0 +1,114 @@
+//! A report's findings, set against the last report's, and the suppressions that are about to end.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use tollbook_schemas::{Finding, Status, Suppression};
+
+use super::Scope;
+use crate::detect::{Casebook, Detected, RuleSet};
+
+/// Or, in a series, the time since the last report if that is longer, so that none expires between two reports unannounced.
+const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    New,
+    Continuing,
+    Closed,
+}
+
+#[derive(Serialize)]
+pub struct Reported {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub status: Status,
+    /// Since the last report of the series. `None` outside a series, and for one that was settled before.
+    pub change: Option<Change>,
+    /// Why it needs no attention, if it does not.
+    pub settled: Option<String>,
+    pub next_steps: String,
+}
+
+#[derive(Serialize)]
+pub struct Expiring {
+    /// What `suppress lift` knows it by.
+    pub number: u64,
+    #[serde(flatten)]
+    pub suppression: Suppression,
+    pub has_expired: bool,
+    /// How many of the report's findings it hides, or hid.
+    pub hides: usize,
+}
+
+/// Gives the findings, those that need attention first, and how many of the last report's can no longer be read.
+pub(super) fn compare(
+    book: &Casebook,
+    rules: &RuleSet,
+    detected: &Detected,
+    scope: &Scope,
+    now: Timestamp,
+) -> (Vec<Reported>, u64) {
+    let was_open = |id: &str| scope.previous().is_some_and(|previous| previous.open.contains(id));
+    let is_recorded_since = |id: &str| book.find(id).is_ok_and(|(seq, _)| seq >= scope.first_seq());
+    let reported = |finding: &Finding, status: Status, settled: Option<String>| {
+        let change = match (status.needs_attention(), was_open(&finding.id)) {
+            (true, false) => Some(Change::New),
+            (true, true) => Some(Change::Continuing),
+            (false, true) => Some(Change::Closed),
+            // It came and went between two reports.
+            (false, false) => (status == Status::Closed && is_recorded_since(&finding.id)).then_some(Change::Closed),
+        };
+        let next_steps = rules.get(&finding.rule).map_or(String::new(), |rule| rule.next_steps.trim().to_owned());
+        Reported { finding: finding.clone(), status, change: scope.name().and(change), settled, next_steps }
+    };
+    let as_triaged = |finding: &Finding| {
+        let status = book.status(finding, now);
+        let settled = match (status, book.triage(&finding.id)) {
+            (Status::Closed, Some(triage)) => {
+                let note = triage.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
+                Some(format!("closed by {}{note}", triage.by))
+            }
+            _ => (!status.needs_attention()).then(|| status.to_string()),
+        };
+        reported(finding, status, settled)
+    };
+
+    let made = detected.findings.iter().chain(book.made_outside(rules));
+    let mut findings: Vec<Reported> = made.filter(|it| scope.event_times().overlaps(it)).map(as_triaged).collect();
+    let present: HashSet<String> = findings.iter().map(|it| it.finding.id.clone()).collect();
+    let mut removed = 0;
+    for id in scope.previous().into_iter().flat_map(|previous| &previous.open).filter(|id| !present.contains(*id)) {
+        match book.recorded(id) {
+            Some(old) if detected.ran.contains(&old.rule) => {
+                findings.push(reported(old, Status::Closed, Some("its rule no longer makes it".into())));
+            }
+            // A rule that did not run has closed nothing.
+            Some(old) => findings.push(as_triaged(old)),
+            None => removed += 1,
+        }
+    }
+    findings.sort_by_key(|it| (!it.status.needs_attention(), Reverse(it.finding.severity)));
+    (findings, removed)
+}
+
+/// Those that end soon, and those that ended in the report's time. The first to end comes first.
+pub(super) fn expiring(book: &Casebook, findings: &[Reported], scope: &Scope, now: Timestamp) -> Vec<Expiring> {
+    let since = scope.period().since.unwrap_or(now).min(now);
+    let notice = scope.previous().map_or(EXPIRY_NOTICE, |_| EXPIRY_NOTICE.max(now.duration_since(since)));
+    let ending =
+        book.suppressions().iter().filter(|(_, it)| it.expires > since && it.expires.duration_since(now) <= notice);
+    let mut expiring: Vec<Expiring> = ending
+        .map(|(number, suppression)| Expiring {
+            number: *number % crate::store::LEDGER_SPAN,
+            has_expired: suppression.expires <= now,
+            hides: findings.iter().filter(|it| suppression.hides(&it.finding)).count(),
+            suppression: suppression.clone(),
+        })
+        .collect();
+    expiring.sort_by_key(|it| it.suppression.expires);
+    expiring
+}

@@ -1,0 +1,26 @@
+-- For each task, the run that uploaded most, beside the task's runs before it.
+WITH
+totals AS (
+    SELECT actors.actor, task, person, vote, started, sum(bytes_out) AS bytes
+    FROM flows JOIN actors ON actors.actor = flows.actor
+    WHERE layer = $layer AND bytes_out IS NOT NULL AND task IS NOT NULL
+    GROUP BY 1, 2, 3, 4, 5
+),
+compared AS MATERIALIZED (
+    SELECT actor, task, bytes, baseline(bytes, vote, person, 6.0, 100000) OVER (PARTITION BY task ORDER BY started, actor) AS usual
+    FROM totals
+),
+ranked AS (
+    SELECT compared.*, count(*) OVER (PARTITION BY task) AS runs,
+           row_number() OVER (PARTITION BY task ORDER BY bytes DESC, actor) AS place
+    FROM compared
+    JOIN (SELECT DISTINCT run_id FROM events WHERE time >= $since AND time < $until AND seq >= $first_seq) AS covered
+      ON covered.run_id = compared.actor
+)
+SELECT left(task, 200) AS task, runs, left(actor, 200) AS run_id, bytes AS bytes_out, usual['runs'] AS earlier_runs,
+       CASE WHEN usual['runs'] >= 5 THEN CAST(usual['median'] AS BIGINT) END AS median,
+       CASE WHEN usual['runs'] >= 5 THEN CAST(usual['p99'] AS BIGINT) END AS p99
+FROM ranked
+WHERE place = 1
+ORDER BY bytes DESC, task
+LIMIT 10

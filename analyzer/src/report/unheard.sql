@@ -1,0 +1,7 @@
+-- Sources that were heard before the report, and not in it.
+SELECT source, max(time) AS last_event
+FROM events
+WHERE source IS NOT NULL AND kind NOT IN ('gap', 'unparsed') AND (seq >= $previous_seq OR received >= $lately)
+GROUP BY source
+HAVING max(seq) < $first_seq
+ORDER BY source

@@ -1,0 +1,174 @@
+//! Bringing an archive up to a checkpoint: the objects, and then the catalog that names them.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use tollbook_ledger::acts::SealedFile;
+use tollbook_ledger::storage::{OpenFile, Span};
+use tollbook_ledger::{DataDir, Hash, Ledger, SegmentFile, SignedCheckpoint};
+
+use crate::bucket::{Bucket, Object};
+use crate::catalog::{CHECKPOINTS, Catalog, SEGMENTS, SNAPSHOTS, Segment, stored_objects};
+use crate::index::Index;
+use crate::sweep::{Sweep, Swept};
+use crate::{Address, Error, Result};
+
+/// The newest snapshot files are soon merged into others, so this many are opened before anything is sent.
+const HELD_FILES: usize = 64;
+
+#[derive(Default)]
+pub struct Archived {
+    pub blocks: u64,
+    pub objects_written: u64,
+    pub bytes_written: u64,
+    /// Snapshot files that the manifest names, and that were not there to be sent. The archive then has none.
+    pub missing: Vec<String>,
+    /// Objects that had gone from the bucket, and were sent again. Only [`Sweep::All`] looks for these.
+    pub resent: Vec<String>,
+    /// Objects that someone has written over. Only [`Sweep::All`] looks for these.
+    pub changed: Vec<String>,
+    pub swept: Swept,
+}
+
+struct Archiver<'a> {
+    bucket: Bucket,
+    ledger: &'a Ledger,
+    progress: &'a dyn Fn(u64),
+    done: Archived,
+}
+
+/// `ledger` is open at a checkpoint that ended a segment. `progress` is told of each object's bytes.
+pub fn archive(ledger: &Ledger, address: &Address, sweep: Sweep, progress: &dyn Fn(u64)) -> Result<Archived> {
+    let files = ledger.snapshot_files()?;
+    let held: Vec<_> = files.iter().rev().take(HELD_FILES).map(|file| open_snapshot(ledger.dir(), file)).collect();
+    let done = Archived { blocks: ledger.checkpoint().size, ..Archived::default() };
+    let mut archiver = Archiver { bucket: Bucket::new(address)?, ledger, progress, done };
+    let (number, earlier) = Catalog::newest(&archiver.bucket)?.unzip();
+    check_follows(ledger, &archiver.bucket, earlier.as_ref())?;
+    let stored = (sweep == Sweep::All).then(|| stored_objects(&archiver.bucket)).transpose()?;
+    let is_gone = |object: &Object| stored.as_ref().is_some_and(|stored| !stored.contains_key(&object.key));
+
+    // First, since a witness goes on while the rest is sent.
+    let mut catalog = Catalog::new(ledger.checkpoint().clone());
+    catalog.cosigned = archiver.cosigned(earlier.as_ref())?;
+    let mut held = held.into_iter();
+    for file in files.iter().rev() {
+        let opened = held.next().flatten();
+        let known = earlier.as_ref().and_then(|it| it.snapshots.get(&file.path).cloned()).filter(|it| !is_gone(it));
+        let object = known.map_or_else(|| archiver.snapshot(file, opened), |known| Ok(Some(known)))?;
+        catalog.snapshots.extend(object.map(|object| (file.path.clone(), object)));
+    }
+    if !archiver.done.missing.is_empty() {
+        if Ledger::open(ledger.dir())?.snapshot_files()? != files {
+            return Err(tollbook_ledger::Error::Changed.into());
+        }
+        // A part of a snapshot would be called damage.
+        catalog.snapshots.clear();
+    }
+    for file in ledger.segment_files() {
+        let known = earlier.as_ref().and_then(|it| it.segments.get(&file.name()));
+        let known = known.filter(|it| it.shape == file.shape() && !is_gone(&it.file) && !is_gone(&it.index));
+        catalog.segments.insert(file.name(), known.cloned().map_or_else(|| archiver.segment(&file), Ok)?);
+    }
+    let named = catalog.keys();
+    for object in earlier.iter().flat_map(Catalog::objects).filter(|it| named.contains(it.key.as_str())) {
+        match stored.as_ref().map(|stored| stored.get(&object.key)) {
+            Some(None) => archiver.done.resent.push(address.url(&object.key)),
+            Some(Some(now)) if !now.has_the_bytes_of(object) => archiver.done.changed.push(address.url(&object.key)),
+            _ => {}
+        }
+    }
+
+    let is_new = earlier.as_ref() != Some(&catalog);
+    let number = number.map_or(0, |number| number + u64::from(is_new));
+    if is_new {
+        // Of two machines that archive to one address, this lets only one through.
+        archiver.create(&Catalog::key(number), serde_json::to_vec(&catalog).unwrap_or_default())?;
+    }
+    archiver.bucket.create(&Catalog::checkpoint_key(catalog.checkpoint.size), catalog.checkpoint.to_string().into())?;
+    Ok(Archived { swept: sweep.run(&archiver.bucket, number, &catalog, earlier.as_ref())?, ..archiver.done })
+}
+
+/// Passes if the address can be reached, and holds nothing or an earlier state of this ledger.
+pub fn check(address: &Address, ledger: &Ledger) -> Result<()> {
+    let bucket = Bucket::new(address)?;
+    check_follows(ledger, &bucket, Catalog::newest(&bucket)?.map(|(_, catalog)| catalog).as_ref())
+}
+
+/// The checkpoints outlast the catalogs, so to delete those does not let a fork in.
+fn check_follows(ledger: &Ledger, bucket: &Bucket, earlier: Option<&Catalog>) -> Result<()> {
+    let last = match earlier {
+        Some(earlier) => earlier.later_checkpoint(bucket)?,
+        None => bucket.list(CHECKPOINTS, usize::MAX)?.pop(),
+    };
+    let last = last.map(|object| bucket.get(&object.key, None, None)).transpose()?.flatten();
+    let last: Option<SignedCheckpoint> = last.and_then(|bytes| std::str::from_utf8(&bytes).ok()?.parse().ok());
+    let mut theirs = earlier.map(|it| &it.checkpoint).into_iter().chain(&last);
+    theirs.try_for_each(|checkpoint| check_contains(ledger, &bucket.address, checkpoint))
+}
+
+fn check_contains(ledger: &Ledger, address: &Address, theirs: &SignedCheckpoint) -> Result<()> {
+    if theirs.origin != ledger.origin() {
+        return Err(Error::Invalid(format!(
+            "{address} holds the ledger {:?}; give each ledger an address of its own",
+            theirs.origin
+        )));
+    }
+    if ledger.tree().root_at(theirs.size) != Some(theirs.root) {
+        let (size, holder) = (ledger.checkpoint().size, address.to_string());
+        return Err(tollbook_ledger::Error::WouldFork { size, seen: theirs.size, holder }.into());
+    }
+    Ok(())
+}
+
+/// One that is sealed may be on its way from `staging/`.
+fn open_snapshot(dir: &DataDir, file: &SealedFile) -> Option<OpenFile> {
+    [dir.snapshots(), dir.staging(), dir.snapshots()].iter().find_map(|folder| dir.open(&folder.join(&file.path)).ok())
+}
+
+impl Archiver<'_> {
+    fn snapshot(&mut self, file: &SealedFile, opened: Option<OpenFile>) -> Result<Option<Object>> {
+        let (dir, mut bytes) = (self.ledger.dir(), Vec::new());
+        let opened = opened.or_else(|| open_snapshot(dir, file)).filter(|opened| opened.size() == file.bytes);
+        let read = opened.is_some_and(|opened| Span::new(&opened, 0..file.bytes).read_to_end(&mut bytes).is_ok());
+        if !read || Hash::of(&bytes) != file.hash {
+            self.done.missing.push(file.path.clone());
+            return Ok(None);
+        }
+        self.create(&format!("{SNAPSHOTS}/{}", file.path), bytes).map(Some)
+    }
+
+    fn segment(&mut self, file: &SegmentFile) -> Result<Segment> {
+        let (bytes, shape) = (file.read()?, file.shape());
+        let stem = format!("{SEGMENTS}/{}-{}", file.name().trim_end_matches(".segment"), &shape.to_hex()[..12]);
+        let index = self.create(&format!("{stem}.index"), Index::encode(&bytes, file.indexed_parts()))?;
+        Ok(Segment { shape, index, file: self.create(&format!("{stem}.segment"), bytes)? })
+    }
+
+    /// A witness may have gone on past the checkpoint that is being archived.
+    fn cosigned(&self, earlier: Option<&Catalog>) -> Result<BTreeMap<String, SignedCheckpoint>> {
+        let (dir, mut cosigned) = (self.ledger.dir(), earlier.map(|it| it.cosigned.clone()).unwrap_or_default());
+        for path in dir.list(&dir.cosigned())? {
+            let Ok(checkpoint) = SignedCheckpoint::read(&path) else { continue };
+            let name = path.file_name().and_then(|name| name.to_str()).filter(|name| !name.starts_with('.'));
+            cosigned.extend(
+                name.filter(|_| checkpoint.size <= self.ledger.checkpoint().size).map(|name| (name.into(), checkpoint)),
+            );
+        }
+        Ok(cosigned)
+    }
+
+    fn create(&mut self, key: &str, bytes: Vec<u8>) -> Result<Object> {
+        let taken = || {
+            let url = self.bucket.address.url(key);
+            Error::Invalid(format!(
+                "{url} is already there with other bytes; another machine may be archiving to this address"
+            ))
+        };
+        let object = self.bucket.create(key, bytes.into())?.ok_or_else(taken)?;
+        (self.progress)(object.bytes);
+        self.done.objects_written += 1;
+        self.done.bytes_written += object.bytes;
+        Ok(object)
+    }
+}

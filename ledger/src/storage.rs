@@ -1,0 +1,140 @@
+//! Reading a data folder's files, whether they are on this machine or in an archive.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::error::{IoContext, Result};
+use crate::{DataDir, Hash, durable};
+
+/// A data folder that is kept elsewhere. Nothing that it gives is trusted. Names are relative, as `ledger/checkpoint` is.
+pub trait Remote: Send + Sync + std::fmt::Debug {
+    /// The files in one folder, sorted.
+    fn list(&self, folder: &str) -> Vec<String>;
+
+    fn size(&self, name: &str) -> Option<u64>;
+
+    /// Gives how many bytes it read, which is 0 only at the end.
+    fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64, source: Source) -> io::Result<usize>;
+
+    /// Where a query engine finds the file, and whether it is known not to have been replaced.
+    fn locate(&self, name: &str) -> Option<(String, bool)>;
+
+    /// Why a read has failed, if one has for any cause but the file's being gone. That says nothing of the data.
+    fn outage(&self) -> Option<String>;
+
+    /// How it shows that it once held more, if it does. What is read from it is then not all.
+    fn rollback(&self) -> Option<String>;
+
+    /// What is wrong with the archive's own structure, and what else a reviewer should know of it.
+    fn audit(&self) -> io::Result<RemoteAudit>;
+}
+
+#[derive(Default)]
+pub struct RemoteAudit {
+    pub damage: Vec<String>,
+    pub notices: Vec<String>,
+}
+
+/// What a remote read may be answered from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    File,
+    /// Or from a segment's index, which has its headers and small blocks.
+    Index,
+}
+
+pub struct OpenFile {
+    handle: Handle,
+    size: u64,
+    /// Changes when the file is replaced.
+    pub(crate) inode: u64,
+}
+
+enum Handle {
+    Local(File),
+    Remote(Arc<dyn Remote>, String, Source),
+}
+
+/// Part of a file, as a stream.
+pub struct Span<F> {
+    file: F,
+    offset: u64,
+    end: u64,
+}
+
+impl DataDir {
+    /// `path` is under this folder, here and below.
+    pub fn open(&self, path: &Path) -> Result<OpenFile> {
+        self.open_from(path, Source::File)
+    }
+
+    pub(crate) fn open_from(&self, path: &Path, source: Source) -> Result<OpenFile> {
+        let Some(remote) = self.remote() else {
+            let file = durable::open_regular(path)?;
+            let found = file.metadata().while_trying("read", path)?;
+            return Ok(OpenFile { handle: Handle::Local(file), size: found.len(), inode: found.ino() });
+        };
+        let name = self.name_of(path);
+        let size = remote.size(&name).ok_or(io::ErrorKind::NotFound.into()).while_trying("read", path)?;
+        Ok(OpenFile { handle: Handle::Remote(remote.clone(), name, source), size, inode: 0 })
+    }
+
+    /// Sorted. A folder that does not exist has nothing in it.
+    pub fn list(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        match self.remote() {
+            Some(remote) => Ok(remote.list(&self.name_of(folder)).iter().map(|name| self.root().join(name)).collect()),
+            None => durable::list(folder),
+        }
+    }
+
+    pub fn has(&self, path: &Path) -> Result<bool> {
+        match self.remote() {
+            Some(remote) => Ok(remote.size(&self.name_of(path)).is_some() || !self.list(path)?.is_empty()),
+            None => durable::exists(path),
+        }
+    }
+
+    /// A file's length and its plain BLAKE3 hash.
+    pub fn hash(&self, path: &Path) -> Result<(u64, Hash)> {
+        let file = self.open(path)?;
+        Hash::of_reader(Span::new(&file, 0..file.size)).while_trying("read", path)
+    }
+
+    pub fn name_of(&self, path: &Path) -> String {
+        path.strip_prefix(self.root()).unwrap_or(path).to_string_lossy().into_owned()
+    }
+}
+
+impl OpenFile {
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        Span::new(self, offset..u64::MAX).read_exact(buffer)
+    }
+}
+
+impl<F: std::ops::Deref<Target = OpenFile>> Span<F> {
+    pub fn new(file: F, bytes: std::ops::Range<u64>) -> Self {
+        Self { file, offset: bytes.start, end: bytes.end }
+    }
+}
+
+impl<F: std::ops::Deref<Target = OpenFile>> Read for Span<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.end.saturating_sub(self.offset).min(buffer.len() as u64) as usize;
+        let read = match &self.file.handle {
+            _ if wanted == 0 => 0,
+            Handle::Local(file) => file.read_at(&mut buffer[..wanted], self.offset)?,
+            Handle::Remote(remote, name, source) => {
+                remote.read_at(name, &mut buffer[..wanted], self.offset, *source)?
+            }
+        };
+        self.offset += read as u64;
+        Ok(read)
+    }
+}

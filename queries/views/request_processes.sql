@@ -1,0 +1,41 @@
+/*
+about = "The process behind each proxy request, where a sensor saw a connection from the same address and port at that time. Join it to `events` on `origin` and `seq`."
+materialize = true
+[columns]
+origin = "The request's ledger."
+seq = "The request's record."
+run_id = "The connection's run. The request has none where sandboxes share an address."
+sensor_seq = "The sensor's record."
+*/
+WITH
+reports AS (
+    SELECT * FROM events
+    WHERE layer = 'ebpf' AND kind IN ('connection', 'counter') AND process IS NOT NULL AND src_port IS NOT NULL
+      AND coalesce(protocol, 'tcp') = 'tcp'
+),
+clients AS MATERIALIZED (SELECT DISTINCT src_ip AS client FROM reports),
+-- A second allows for the two clocks. Only the last report of a connection says that its port is free.
+both_layers AS (
+    SELECT true AS is_report, src_ip, src_port, time - INTERVAL '1 second' AS time, origin, seq, run_id, node, process, pid,
+           coalesce(CASE WHEN coalesce(detail, '') NOT LIKE '%open' THEN end_time + INTERVAL '1 second' END, time + INTERVAL '1 day') AS until
+    FROM reports
+    UNION ALL
+    SELECT false, src_ip, src_port, time, origin, seq, run_id, node, NULL, NULL, NULL
+    FROM clients JOIN events ON src_ip = client
+    WHERE layer = 'proxy' AND kind IN ('http', 'connection') AND src_port IS NOT NULL
+),
+-- Ports are used again, so a request goes with the newest report before it. A join would pair it with all of them.
+numbered AS (
+    SELECT *, sum(CAST(is_report AS INT)) OVER (PARTITION BY src_ip, src_port ORDER BY time, is_report DESC, origin, seq) AS turn
+    FROM both_layers
+),
+paired AS (
+    SELECT is_report, time, origin, seq, run_id AS own_run, node AS own_node,
+           first_value(named_struct('seq', seq, 'run', run_id, 'node', node, 'process', process, 'pid', pid, 'until', until))
+               OVER (PARTITION BY src_ip, src_port, turn ORDER BY is_report DESC) AS report
+    FROM numbered
+)
+SELECT origin, seq, report['run'] AS run_id, report['process'] AS process, report['pid'] AS pid, report['seq'] AS sensor_seq
+FROM paired
+WHERE NOT is_report AND time <= report['until']
+  AND coalesce(own_run = report['run'], true) AND coalesce(own_node = report['node'], true)

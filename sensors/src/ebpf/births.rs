@@ -1,0 +1,52 @@
+//! Wakes the sensor when a cgroup is made. Programs know a cgroup by its id, and only a living one has a name to go with it.
+
+use std::collections::HashSet;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+
+pub(super) struct Births {
+    /// `None` where the user's inotify instances are used up. Regular scans then find all but the briefest sandboxes.
+    inotify: Option<Inotify>,
+    renewed: HashSet<WatchDescriptor>,
+    older: HashSet<WatchDescriptor>,
+}
+
+impl Default for Births {
+    fn default() -> Self {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
+        Self { inotify, renewed: HashSet::new(), older: HashSet::new() }
+    }
+}
+
+impl Births {
+    /// Starts or renews the watch for children of `parent`.
+    pub(super) fn watch(&mut self, parent: &Path) {
+        self.renewed.extend(self.inotify.as_ref().and_then(|it| it.add_watch(parent, AddWatchFlags::IN_CREATE).ok()));
+    }
+
+    /// Ends the watches that were not renewed since the last call. A cgroup's watch can outlive it.
+    pub(super) fn drop_stale(&mut self) {
+        if let Some(inotify) = &self.inotify {
+            for stale in self.older.difference(&self.renewed) {
+                // Fails only if the kernel has ended it already.
+                let _ = inotify.rm_watch(*stale);
+            }
+        }
+        self.older = std::mem::take(&mut self.renewed);
+    }
+
+    /// Gives whether a watched cgroup may have a new child.
+    pub(super) fn wait(&self, patience: Duration) -> bool {
+        let Some(inotify) = &self.inotify else {
+            std::thread::sleep(patience);
+            return false;
+        };
+        let timeout = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
+        let is_ready = nix::poll::poll(&mut [PollFd::new(inotify.as_fd(), PollFlags::POLLIN)], timeout) == Ok(1);
+        is_ready && inotify.read_events().is_ok()
+    }
+}

@@ -1,0 +1,175 @@
+//! The flows and lookups of the processes in a cgroup. The kernel counts; this reads the counts and makes events of them.
+
+mod births;
+mod programs;
+mod records;
+mod reporter;
+mod sandboxes;
+mod table;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tollbook_schemas::{Event, Kind, Layer};
+
+use crate::privileges::{self, Capability};
+use crate::{Error, Result, Sensor, cgroup};
+use programs::{Capacity, Programs};
+use records::{Record, State};
+use reporter::Reporter;
+
+const FOR_ONE: Capacity = Capacity { flows: 16_384, ring_bytes: 4 << 20 };
+const FOR_MANY: Capacity = Capacity { flows: 131_072, ring_bytes: 16 << 20 };
+/// The programs wake nobody, which would cost the sandbox time at each connection.
+const READ_EVERY: Duration = Duration::from_millis(20);
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const RECORDS_IN_A_POLL: usize = 8192;
+/// Of a flow that nothing will close.
+const IDLE_TIME: Duration = Duration::from_secs(30);
+/// In the order of [`Programs::losses`].
+const LOSSES: [&str; 3] = [
+    "connections were not recorded: the eBPF ring buffer and flow table were full",
+    "DNS packets were not recorded whole: they were over 4 KiB, or the eBPF ring buffer was full",
+    "packets were not counted: the eBPF flow table was full",
+];
+
+pub struct Cgroups {
+    path: PathBuf,
+    capacity: Capacity,
+    programs: Programs,
+    reporter: Reporter,
+    swept: Instant,
+    /// What the kernel had lost, and when that was last looked at.
+    losses: ([u64; 3], Timestamp),
+    /// When the cgroup was last there, and why it is not watched now.
+    outage: Option<(Timestamp, String)>,
+}
+
+/// To be asked before anything is made for the sensor, whose failure would say less.
+pub fn check_privileges() -> Result<()> {
+    privileges::require("the eBPF sensor", &[Capability::Bpf, Capability::Perfmon, Capability::NetAdmin])
+}
+
+impl Cgroups {
+    /// Watches one sandbox: a cgroup and all below it.
+    pub fn one(path: &Path) -> Result<Self> {
+        let path = cgroup::resolve(path)?;
+        Self::attach(Reporter::of_one(&path), path, FOR_ONE)
+    }
+
+    /// Watches the sandboxes below a cgroup. They inherit its programs, so none is missed as it starts.
+    pub fn under(parent: &Path) -> Result<Self> {
+        let path = cgroup::resolve(parent)?;
+        Self::attach(Reporter::of_children(&path), path, FOR_MANY)
+    }
+
+    fn attach(reporter: Reporter, path: PathBuf, capacity: Capacity) -> Result<Self> {
+        check_privileges()?;
+        let (programs, losses) = (Programs::attach(&path, capacity)?, ([0; 3], Timestamp::now()));
+        Ok(Self { path, capacity, programs, reporter, swept: Instant::now(), losses, outage: None })
+    }
+
+    /// Gives whether the ring is now empty.
+    fn read_ring(&mut self, seen: &mut Vec<Event<'static>>) -> bool {
+        self.reporter.catch_up();
+        // A record can hold many questions.
+        let most = seen.len() + RECORDS_IN_A_POLL;
+        for _ in 0..RECORDS_IN_A_POLL {
+            if seen.len() >= most {
+                break;
+            }
+            let Some(bytes) = self.programs.ring.next() else { return true };
+            match Record::read(&bytes) {
+                Some(Record::Ended(flow)) => self.reporter.end(&flow, seen),
+                Some(Record::Dns { flow, is_outbound, message }) => {
+                    self.reporter.dns(&flow, is_outbound, message, seen)
+                }
+                None => {}
+            }
+        }
+        false
+    }
+
+    fn sweep(&mut self, is_last: bool, seen: &mut Vec<Event<'static>>) -> Result<()> {
+        let table = &self.programs.table;
+        let flows = table.all().map_err(Error::io("read the eBPF flow table"))?;
+        // One socket can fill the table with destinations, and so blind the sensor to every other sandbox.
+        let idle_time = if flows.len() > self.capacity.flows as usize / 2 { Duration::ZERO } else { IDLE_TIME };
+        for flow in flows {
+            if flow.is(State::Closed) || !flow.is(State::Followed) && self.reporter.age(flow.last) >= idle_time {
+                let taken = table.take(&flow.key).map_err(Error::io("read the eBPF flow table"))?;
+                taken.inspect(|flow| self.reporter.end(flow, seen));
+            } else {
+                self.reporter.progress(&flow, is_last, seen);
+            }
+        }
+        self.reporter.expire_lookups(is_last, seen);
+        let now = (self.programs.losses(), Timestamp::now());
+        let (before, since) = std::mem::replace(&mut self.losses, now);
+        for ((now, before), what) in now.0.into_iter().zip(before).zip(LOSSES).filter(|((now, before), _)| now > before)
+        {
+            seen.push(gap(since, i64::try_from(now - before).ok(), format!("{} {what}", now - before)));
+        }
+        self.swept = Instant::now();
+        Ok(())
+    }
+
+    /// Programs go with their cgroup, and systemd makes a unit's cgroup anew each time that it starts.
+    fn follow_cgroup(&mut self, last_seen: Timestamp, seen: &mut Vec<Event<'static>>) -> Result<()> {
+        let id = self.path.metadata().ok().map(|found| found.ino());
+        if id == Some(self.programs.cgroup_id) {
+            return Ok(());
+        }
+        let since = self.outage.as_ref().map_or(last_seen, |(since, _)| *since);
+        match id.map(|_| Programs::attach(&self.path, self.capacity)) {
+            None => self.outage = Some((last_seen, format!("the cgroup {} is gone", self.path.display()))),
+            Some(Err(cause)) => self.outage = Some((since, cause.to_string())),
+            Some(Ok(programs)) => {
+                self.finish(seen)?;
+                (self.programs, self.losses.0, self.outage) = (programs, [0; 3], None);
+                seen.push(gap(since, None, "the cgroup was made anew, and was not watched at first".into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits a little for TCP to deliver what processes that have ended left to it.
+    pub fn settle(&self, limit: Duration) {
+        let deadline = Instant::now() + limit;
+        let is_open = |flow: &records::Flow| flow.is(State::Followed) && !flow.is(State::Closed);
+        while Instant::now() < deadline && self.programs.table.all().is_ok_and(|flows| flows.iter().any(is_open)) {
+            std::thread::sleep(READ_EVERY);
+        }
+    }
+}
+
+impl Sensor for Cgroups {
+    fn poll(&mut self, patience: Duration, seen: &mut Vec<Event<'static>>) -> Result<()> {
+        let is_empty = self.read_ring(seen);
+        if self.swept.elapsed() >= SWEEP_EVERY {
+            let last_sweep = self.losses.1;
+            self.sweep(false, seen)?;
+            self.follow_cgroup(last_sweep, seen)?;
+        }
+        self.reporter.wait(if is_empty { patience.min(READ_EVERY) } else { Duration::ZERO });
+        Ok(())
+    }
+
+    fn finish(&mut self, seen: &mut Vec<Event<'static>>) -> Result<()> {
+        self.programs.detach();
+        while !self.read_ring(seen) {}
+        self.sweep(true, seen)
+    }
+
+    fn problem(&self) -> Option<String> {
+        self.outage.as_ref().map(|(_, cause)| cause.clone())
+    }
+}
+
+fn gap(since: Timestamp, dropped: Option<i64>, detail: String) -> Event<'static> {
+    let mut event = Event::new(since, Kind::Gap, Some(Layer::Ebpf));
+    (event.end_time, event.dropped, event.detail) = (Some(Timestamp::now().max(since)), dropped, Some(detail.into()));
+    event
+}

@@ -1,0 +1,127 @@
+//! Sending the ledger to its archives, and seeing removals through to them.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::json;
+use tollbook_archive::{Address, Archived, Sweep};
+use tollbook_ledger::text::counted;
+use tollbook_ledger::{Ledger, SignedCheckpoint};
+
+use crate::delivery::wait_for_lock;
+use crate::serve::settings::Every;
+use crate::{Home, Progress, Session, Unit};
+
+/// Every address that this ledger has been sent to, so that an erasure finds them whatever the configuration then says.
+const ADDRESSES: &str = "ledger/archives";
+/// A removal or a snapshot can replace a file that is about to be sent.
+const ATTEMPTS: usize = 3;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub to: Address,
+    #[serde(default = "hourly")]
+    pub every: Every,
+}
+
+fn hourly() -> Every {
+    Every(std::time::Duration::from_hours(1))
+}
+
+impl Home {
+    /// The configured address, and all that the ledger has been archived to.
+    pub fn archives(&self) -> Result<BTreeSet<Address>> {
+        let known = Ledger::open(&self.data)?.marks()?.remove(ADDRESSES).map(serde_json::from_value).transpose()?;
+        let mut addresses: BTreeSet<Address> = known.unwrap_or_default();
+        addresses.extend(self.config.archive.iter().map(|settings| settings.to.clone()));
+        Ok(addresses)
+    }
+
+    /// Sends all that is sealed, and deletes what the archive no longer needs.
+    pub fn archive(&self, address: &Address, progress: &dyn Progress) -> Result<Archived> {
+        self.archive_with(address, Sweep::All, progress, || self.open(progress)?.end_for_archive(address))
+    }
+
+    /// `end_segment` is [`Session::end_for_archive`], by whoever holds the ledger.
+    pub(crate) fn archive_with(
+        &self,
+        address: &Address,
+        sweep: Sweep,
+        progress: &dyn Progress,
+        end_segment: impl Fn() -> Result<SignedCheckpoint>,
+    ) -> Result<Archived> {
+        // Or text could be sent after an erasure had swept the archive.
+        let _one_at_a_time = wait_for_lock(&self.data.root().join("archive.lock"))?;
+        tollbook_archive::check(address, &Ledger::open(&self.data)?)?;
+        progress.start("archive", None, Unit::Bytes);
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            let ledger = Ledger::open_at(&self.data, end_segment()?).map_err(tollbook_archive::Error::from);
+            match ledger
+                .and_then(|ledger| tollbook_archive::archive(&ledger, address, sweep, &|bytes| progress.advance(bytes)))
+            {
+                Err(tollbook_archive::Error::Ledger(tollbook_ledger::Error::Changed)) if attempts.next().is_some() => {}
+                done => return Ok(done.inspect(|done| self.warn_of_faults(done, progress))?),
+            }
+        }
+    }
+
+    fn warn_of_faults(&self, done: &Archived, progress: &dyn Progress) {
+        if !done.missing.is_empty() && self.data.snapshots().exists() {
+            let files = counted(done.missing.len() as u64, "snapshot file");
+            progress.warn(&format!(
+                "{files} could not be read, so the archive has no snapshot; run `tollbook snapshot --repair`, and archive again"
+            ));
+        }
+        done.resent
+            .iter()
+            .for_each(|url| progress.warn(&format!("{url} had gone from the bucket, and was sent again")));
+        if done.swept.may_hide_versions {
+            progress.warn("the bucket will not list versions, so hidden ones may remain; allow s3:ListBucketVersions");
+        }
+    }
+}
+
+/// Calls `send` for each. One's failure does not spare the others, and all are told.
+pub fn to_each_archive<'a>(
+    addresses: impl IntoIterator<Item = &'a Address>,
+    mut send: impl FnMut(&Address) -> Result<()>,
+) -> Result<()> {
+    let mut failures: Vec<_> = addresses.into_iter().filter_map(|address| send(address).err()).collect();
+    let Some(last) = failures.pop() else { return Ok(()) };
+    Err(failures.into_iter().rfold(last, |later, earlier| later.context(format!("{earlier:#}; also"))))
+}
+
+/// Damage, if someone has written over objects of the archive.
+pub fn check_unchanged(done: &Archived) -> Result<()> {
+    let Some(first) = done.changed.first() else { return Ok(()) };
+    let objects = counted(done.changed.len() as u64, "object");
+    let cause = format!("someone has written over {objects}, such as {first}; archive to a new address");
+    Err(tollbook_ledger::Error::Damaged(cause).into())
+}
+
+impl Session<'_> {
+    pub(crate) fn end_for_archive(&mut self, address: &Address) -> Result<SignedCheckpoint> {
+        let mut addresses = self.archived_to()?;
+        if addresses.insert(address.clone()) {
+            self.writer.set_mark(ADDRESSES.into(), json!(addresses));
+        }
+        Ok(self.writer.end_segment()?.clone())
+    }
+
+    /// Removals no longer reach it. Nothing there is deleted.
+    pub fn forget_archive(&mut self, address: &Address) -> Result<()> {
+        let is_configured = self.home.config.archive.as_ref().is_some_and(|settings| settings.to == *address);
+        ensure!(!is_configured, "{address} is `to` under [archive]; take it out of the configuration first");
+        let mut addresses = self.archived_to()?;
+        ensure!(addresses.remove(address), "this ledger has not been archived to {address}");
+        self.writer.set_mark(ADDRESSES.into(), json!(addresses));
+        Ok(self.writer.commit().map(drop)?)
+    }
+
+    fn archived_to(&self) -> Result<BTreeSet<Address>> {
+        Ok(self.writer.mark(ADDRESSES).0.map(BTreeSet::deserialize).transpose()?.unwrap_or_default())
+    }
+}

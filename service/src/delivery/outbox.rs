@@ -1,0 +1,270 @@
+//! A destination's folder under `outbox/`: how far it has read the ledger, what it is still owed, and copies of reports.
+//!
+//! Its state names findings and reports, and quotes nothing. Only the files beside it can hold text from events.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, OpenOptions};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tollbook_ledger::DataDir;
+use tollbook_ledger::durable::{self, Access};
+use tollbook_schemas::{ReportFormat, SealedReport, Severity};
+
+use super::Destination;
+
+const STATE_NAME: &str = "state.json";
+const LOCK_NAME: &str = "lock";
+const REPORT_PREFIX: &str = "report.";
+const FAILURE_PREFIX: &str = "failure.";
+/// A report's copies are made just before it is sealed. Those of one that never was are removed after this long.
+const UNSEALED_COPY_LIFE: Duration = Duration::from_hours(24);
+
+pub(crate) struct Outbox {
+    name: String,
+    folder: PathBuf,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct State {
+    /// The first key of the ledger that all this is about.
+    pub ledger: Option<String>,
+    /// The first record that has not been looked at.
+    pub next_seq: u64,
+    pub is_served: bool,
+    /// `serve` has run without it, so what was sealed since is history and not news.
+    pub is_off: bool,
+    pub threshold: Option<Severity>,
+    /// For each finding, the highest severity that it has been queued at, or had when the destination was switched on.
+    pub announced: BTreeMap<String, Severity>,
+    /// For each finding that has grown since it was closed, the closing that was last announced as overtaken.
+    pub reopened: BTreeMap<String, Closing>,
+    /// When a suppression next ends, which opens findings and is no record.
+    pub next_expiry: Option<Timestamp>,
+    /// Alerts that are in no parcel yet. The most urgent is last.
+    pub waiting: Vec<Alert>,
+    pub parcels: Vec<Parcel>,
+    /// Refused for good, or given up. Only `--redeliver` brings them back.
+    pub abandoned: Vec<Parcel>,
+    /// Nothing is sent before this.
+    pub resting_until: Timestamp,
+    /// Each digest moves this on, and the next must wait while it is too far ahead.
+    pub digests_spent_until: Timestamp,
+    /// The mark of the address that said that it is gone.
+    pub gone: Option<String>,
+    pub problem: Option<String>,
+    pub last_delivered: Option<Timestamp>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Alert {
+    pub severity: Severity,
+    pub finding: String,
+    pub closing: Option<Closing>,
+}
+
+/// The count of evidence and the severity at which a finding was closed.
+pub(super) type Closing = (u64, Severity);
+
+/// One message, until it has been taken.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Parcel {
+    pub id: String,
+    pub cargo: Cargo,
+    pub queued: Timestamp,
+    pub due: Timestamp,
+    pub failures: usize,
+    /// Why the last attempt failed.
+    pub cause: Option<String>,
+    /// The recipients of an e-mail that have it already.
+    pub reached: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Cargo {
+    Alerts(Vec<Alert>),
+    Report(SealedAt),
+    Failure(FailedReport),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SealedAt {
+    pub seq: u64,
+    pub sealed: SealedReport,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct FailedReport {
+    pub name: String,
+    pub time: Timestamp,
+}
+
+/// How a destination stands, for `tollbook status`.
+#[derive(Debug, Serialize)]
+pub struct Standing {
+    pub name: String,
+    /// Alerts and reports that are still to be sent.
+    pub waiting: u64,
+    /// Those that were refused for good, or given up.
+    pub abandoned: u64,
+    pub last_delivered: Option<Timestamp>,
+    pub next_attempt: Option<Timestamp>,
+    pub problem: Option<String>,
+}
+
+impl PartialEq for SealedAt {
+    fn eq(&self, other: &Self) -> bool {
+        self.seq == other.seq
+    }
+}
+
+impl Outbox {
+    pub(crate) fn of(data: &DataDir, name: &str) -> Self {
+        Self { name: name.into(), folder: root(data).join(name) }
+    }
+
+    /// Keeps a report's files for `destination`. Its JSON is always kept, since the message quotes it.
+    pub(crate) fn keep_report(
+        data: &DataDir,
+        destination: &Destination,
+        report: &SealedReport,
+        files: &[(ReportFormat, String)],
+    ) -> Result<()> {
+        let outbox = Self::of(data, &destination.name);
+        durable::create_dir(&outbox.folder, Access::Shared)?;
+        let is_wanted = |format: &ReportFormat| *format == ReportFormat::Json || destination.formats.contains(format);
+        for (format, content) in files.iter().filter(|(format, _)| is_wanted(format)) {
+            durable::replace(&outbox.report_path(report, *format), content.as_bytes(), Access::Shared)?;
+        }
+        Ok(())
+    }
+
+    /// The one message that does not come from the ledger, which may be the very thing that failed.
+    pub(super) fn keep_failure(&self, failed: &FailedReport, cause: &str) -> Result<()> {
+        durable::create_dir(&self.folder, Access::Shared)?;
+        Ok(durable::replace(&self.failure_path(failed), cause.as_bytes(), Access::Shared)?)
+    }
+
+    pub(super) fn failures(&self) -> Result<Vec<FailedReport>> {
+        let parse = |path: &PathBuf| {
+            let (name, time) = file_name(path).strip_prefix(FAILURE_PREFIX)?.split_once('.')?;
+            Some(FailedReport { name: name.into(), time: Timestamp::from_nanosecond(time.parse().ok()?).ok()? })
+        };
+        Ok(durable::list(&self.folder)?.iter().filter_map(parse).collect())
+    }
+
+    pub(super) fn report_path(&self, report: &SealedReport, format: ReportFormat) -> PathBuf {
+        let (name, time) = (&report.name, report.until.as_nanosecond());
+        self.folder.join(format!("{REPORT_PREFIX}{name}.{time}.{}", format.extension()))
+    }
+
+    pub(super) fn failure_path(&self, failed: &FailedReport) -> PathBuf {
+        self.folder.join(format!("{FAILURE_PREFIX}{}.{}", failed.name, failed.time.as_nanosecond()))
+    }
+
+    pub(super) fn files_of(&self, cargo: &Cargo) -> Vec<PathBuf> {
+        match cargo {
+            Cargo::Alerts(_) => Vec::new(),
+            Cargo::Report(it) => ReportFormat::ALL.iter().map(|format| self.report_path(&it.sealed, *format)).collect(),
+            Cargo::Failure(failed) => vec![self.failure_path(failed)],
+        }
+    }
+
+    /// Only for a state that has read the whole ledger.
+    pub(super) fn remove_unsealed_copies(&self, state: &State) -> Result<()> {
+        let parcels = state.parcels.iter().chain(&state.abandoned);
+        let owed: HashSet<PathBuf> = parcels.flat_map(|parcel| self.files_of(&parcel.cargo)).collect();
+        for path in durable::list(&self.folder)? {
+            let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if file_name(&path).starts_with(REPORT_PREFIX) && !owed.contains(&path) && age() > Some(UNSEALED_COPY_LIFE)
+            {
+                durable::remove(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The state may be changed, and messages sent, for as long as the file is held.
+    pub(super) fn lock(&self) -> Result<(File, State)> {
+        Ok((wait_for_lock(&self.folder.join(LOCK_NAME))?, self.read()?))
+    }
+
+    pub(super) fn save(&self, state: &State) -> Result<()> {
+        Ok(durable::replace(&self.folder.join(STATE_NAME), &serde_json::to_vec(state)?, Access::Shared)?)
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        let unreadable = |cause| State { problem: Some(format!("{cause:#}")), ..State::default() };
+        let state = self.read().unwrap_or_else(unreadable);
+        let items = |parcel: &Parcel| if let Cargo::Alerts(alerts) = &parcel.cargo { alerts.len() as u64 } else { 1 };
+        let abandoned = state.abandoned.last().and_then(|parcel| parcel.cause.as_ref());
+        let abandoned = abandoned.map(|cause| format!("{cause}; `tollbook report --redeliver` sends it again"));
+        let due = state.parcels.iter().map(|parcel| parcel.due.max(state.resting_until)).min();
+        Standing {
+            name: self.name.clone(),
+            waiting: state.waiting.len() as u64 + state.parcels.iter().map(items).sum::<u64>(),
+            abandoned: state.abandoned.iter().map(items).sum(),
+            last_delivered: state.last_delivered,
+            next_attempt: due.filter(|_| state.gone.is_none()),
+            problem: state.problem.or(abandoned),
+        }
+    }
+
+    fn read(&self) -> Result<State> {
+        let path = self.folder.join(STATE_NAME);
+        match fs::read(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(State::default()),
+            read => serde_json::from_slice(&read.with_context(|| format!("cannot read {}", path.display()))?)
+                .with_context(|| format!("{} is damaged; remove it to go on from the ledger's end", path.display())),
+        }
+    }
+}
+
+/// Takes all that may quote events out of every outbox. The messages are still sent, and say that it is gone.
+pub(crate) fn forget_text(data: &DataDir) -> Result<()> {
+    for folder in durable::list(&root(data))?.iter().filter(|path| path.is_dir()) {
+        for path in durable::list(folder)? {
+            if file_name(&path).starts_with(REPORT_PREFIX) {
+                durable::remove(&path)?;
+            } else if file_name(&path).starts_with(FAILURE_PREFIX) {
+                match OpenOptions::new().write(true).truncate(true).open(&path).and_then(|file| file.sync_all()) {
+                    Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                    emptied => emptied.with_context(|| format!("cannot empty {}", path.display()))?,
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Notes which of the destinations that `serve` had are no longer among its own.
+pub(crate) fn switch_off_others(data: &DataDir, own: &[Destination]) -> Result<()> {
+    for folder in durable::list(&root(data))?.iter().filter(|path| path.is_dir()) {
+        let outbox = Outbox::of(data, file_name(folder));
+        if own.iter().all(|it| it.name != outbox.name) && outbox.read().is_ok_and(|state| state.is_served) {
+            let (_lock, state) = outbox.lock()?;
+            outbox.save(&State { is_served: false, is_off: true, ..state })?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn wait_for_lock(path: &Path) -> Result<File> {
+    durable::create_dir(path.parent().unwrap_or(path), Access::Shared)?;
+    let file = OpenOptions::new().write(true).create(true).truncate(false).open(path);
+    file.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("cannot lock {}", path.display()))
+}
+
+fn root(data: &DataDir) -> PathBuf {
+    data.root().join("outbox")
+}
+
+fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}

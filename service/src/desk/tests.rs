@@ -1,0 +1,198 @@
+use futures::TryStreamExt;
+use serde_json::{Value, json};
+use tollbook_ledger::{DataDir, KeysDir, Ranges};
+
+use super::*;
+use crate::ingest::{Options, Prepared};
+use crate::removal::{Erasure, Selection};
+use crate::{Config, Silent};
+
+struct Office {
+    folder: tempfile::TempDir,
+    desk: Arc<Desk>,
+}
+
+impl Office {
+    fn new(configuration: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        std::fs::write(path("tollbook.toml"), configuration).unwrap();
+        let config = Config::read(&path("tollbook.toml")).unwrap();
+        let home = Home::new(DataDir::new(path("data")), KeysDir::new(path("keys")), config);
+        home.init("test.example/log", None).unwrap();
+        Self { desk: Desk::new(home).unwrap(), folder }
+    }
+
+    fn ingest(&self, name: &str, lines: &[Value]) {
+        let (home, path) = (self.desk.home(), self.folder.path().join(name));
+        std::fs::write(&path, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+        home.open(&Silent).unwrap().ingest(Prepared::new(home, &[path], &Options::default()).unwrap()).unwrap();
+    }
+
+    fn snapshot(&self) {
+        self.desk.home().open(&Silent).unwrap().snapshot(false).unwrap();
+    }
+
+    async fn engine(&self) -> Arc<Engine> {
+        self.desk.ask(|engine| async { Ok(engine) }).await.unwrap()
+    }
+
+    /// Gives how many rows there were.
+    async fn ask(&self, sql: &str) -> Result<usize> {
+        let sql = sql.to_owned();
+        let count = |engine: Arc<Engine>| async move {
+            let rows = engine.query(&sql, &Default::default()).await?;
+            Ok(rows.try_fold(0, |sum, batch| async move { Ok(sum + batch.num_rows()) }).await?)
+        };
+        self.desk.ask(count).await
+    }
+}
+
+fn request(second: u32) -> Value {
+    let (time, url) = (format!("2026-03-02T00:00:{second:02}Z"), format!("http://a.test/{second}"));
+    json!({"time": time, "kind": "http", "src_ip": "10.0.0.7", "url": url})
+}
+
+async fn paths(engine: &Engine) -> String {
+    let sql = "SELECT string_agg(concat(run_id, path), ' ' ORDER BY time) AS paths FROM events";
+    engine.rows::<Value>(sql, &Default::default()).await.unwrap()[0]["paths"].as_str().unwrap().into()
+}
+
+#[tokio::test]
+async fn each_question_sees_new_events_and_late_runs_and_no_snapshot_or_erasure_trips_one() {
+    let office = Office::new("");
+    office.ingest("a", &[request(1)]);
+    office.ingest("b", &[request(2), request(4)]);
+    office.snapshot();
+    office.ingest("c", &[request(5)]);
+    let early = office.engine().await;
+    assert_eq!(paths(&early).await, "/1 /2 /4 /5");
+
+    let start = json!({"time": "2026-03-02T00:00:03Z", "kind": "run_start", "run_id": "r", "bind": {"ip": "10.0.0.7"}});
+    office.ingest("d", &[start]);
+    assert_eq!(paths(&*office.engine().await).await, "/1 /2 r/4 r/5");
+    assert_eq!(office.ask("SELECT * FROM declared_runs WHERE ended IS NULL").await.unwrap(), 1);
+    office.ingest("e", &[json!({"time": "2026-03-02T00:00:05Z", "kind": "run_end", "run_id": "r"}), request(6)]);
+    assert_eq!(office.ask("SELECT * FROM declared_runs WHERE ended IS NULL").await.unwrap(), 0);
+    office.snapshot();
+    assert_eq!(paths(&early).await, "/1 /2 /4 /5");
+
+    office.ingest("f", &[request(7)]);
+    let unused = office.engine().await;
+    let selection = Selection { seqs: Ranges::default(), run: None, condition: Some("path IN ('/2', '/7')".into()) };
+    let erasure = Erasure::plan(&*office.engine().await, selection).await.unwrap();
+    office.desk.home().open(&Silent).unwrap().erase(erasure, "tester", "a test").unwrap();
+    assert_eq!(paths(&unused).await, "/1 r/4 r/5 /6");
+    assert_eq!(paths(&*office.engine().await).await, "/1 r/4 r/5 /6");
+}
+
+#[tokio::test]
+async fn a_query_that_would_never_end_is_stopped_and_gives_up_its_place() {
+    let office = Office::new("sql.timeout = '1s'");
+    let endless = [
+        "SELECT sum(value) FROM generate_series(1, 1000000000000000)",
+        "SELECT sum(a.value + b.value) FROM generate_series(1, 300000) AS a, generate_series(1, 300000000) AS b",
+        "WITH RECURSIVE up AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM up) SELECT max(n) FROM up",
+        "SELECT count(*) FROM range(300000) AS a JOIN range(300000000) AS b ON a.value + b.value < 0",
+    ];
+    for (sql, answer) in endless.iter().zip(futures::future::join_all(endless.map(|sql| office.ask(sql))).await) {
+        assert_eq!(Limit::of(&answer.unwrap_err()), Some(Limit::Time), "{sql}");
+    }
+    let all_places = office.desk.places.acquire_many(QUESTIONS_AT_ONCE as u32);
+    drop(tokio::time::timeout(Duration::from_mins(2), all_places).await.unwrap());
+    let running = || office.desk.threads.tasks();
+    for _ in (0..1200).take_while(|_| running() > 0) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(running(), 0);
+}
+
+#[tokio::test]
+async fn a_query_that_would_take_all_the_memory_is_refused_and_a_mistake_or_a_panic_is_told_apart() {
+    let office = Office::new("sql = { memory = '16 MB', timeout = '10m' }");
+    let chain = |step: &str| {
+        let steps: String =
+            (1..=40).map(|n| format!(", t{n} AS ({})", step.replace("LAST", &format!("t{}", n - 1)))).collect();
+        format!("WITH t0 AS (SELECT 'aa' AS x){steps} SELECT * FROM t40")
+    };
+    let greedy = [
+        "SELECT repeat('x', 2000000000)".into(),
+        "SELECT repeat('x', 1000000 + value) FROM range(100000)".into(),
+        "SELECT repeat('x', 1000000), value FROM range(100000)".into(),
+        "SELECT lpad('x', 1000000000, 'y')".into(),
+        "SELECT range(10000000000)".into(),
+        "SELECT generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2100-01-01', INTERVAL '1 second')".into(),
+        "SELECT list_repeat(1, 10000000000)".into(),
+        "SELECT array_resize([1], 10000000000)".into(),
+        "SELECT replace(repeat('x', 60000), 'x', repeat('y', 60000))".into(),
+        "SELECT arrow_cast(NULL, 'FixedSizeBinary(2000000000)') FROM range(10000)".into(),
+        "SELECT approx_percentile_cont(value, 0.5, 1000000000000) FROM range(10)".into(),
+        "SELECT array_agg(value) OVER () FROM range(1000000)".into(),
+        "SELECT count(*) OVER (), value FROM range(10000000000)".into(),
+        "SELECT * FROM (SELECT array_agg(value) FROM range(500000)), range(100000)".into(),
+        "SELECT (SELECT array_agg(value) FROM range(500000)), value FROM range(100000)".into(),
+        "SELECT array_agg(value) FROM range(10000000000)".into(),
+        "WITH RECURSIVE up AS (SELECT 'a' AS x UNION ALL SELECT x || x FROM up) SELECT length(x) FROM up".into(),
+        format!("SELECT 1 FROM events GROUP BY host, CUBE ({})", ["path"; 40].join(", ")),
+        format!("SELECT {}", ["1"; 3000].join("+")),
+        chain("SELECT x || x AS x FROM LAST"),
+        chain("SELECT * FROM LAST UNION ALL SELECT * FROM LAST"),
+    ];
+    for sql in greedy {
+        let error = office.ask(&sql).await.expect_err(&sql);
+        assert_eq!(Limit::of(&error), Some(Limit::Memory), "{sql}: {error:#}");
+    }
+    let deep = format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000));
+    for mistaken in ["SELECT nothing FROM events", &deep] {
+        assert_eq!(Limit::of(&office.ask(mistaken).await.unwrap_err()), None);
+    }
+    let panics = office.desk.ask::<(), _>(|_| async { panic!("on purpose") }).await;
+    assert_eq!(Limit::of(&panics.unwrap_err()), None);
+
+    let spills =
+        "WITH many AS MATERIALIZED (SELECT value FROM range(1500000)) SELECT * FROM many WHERE value % 1000 = 0";
+    assert_eq!(office.ask(spills).await.unwrap(), 1500);
+    let grouped = "SELECT value % 3, max(value) FROM range(10) GROUP BY 1 ORDER BY 2 DESC LIMIT 100000000000";
+    assert_eq!(office.ask(grouped).await.unwrap(), 3);
+}
+
+#[tokio::test]
+async fn a_page_is_answered_while_users_queries_hold_all_their_places() {
+    let office = Office::new("sql.timeout = '10m'");
+    let (started, mut has_started) = tokio::sync::mpsc::unbounded_channel();
+    let stuck = futures::future::join_all((0..QUESTIONS_AT_ONCE).map(|_| {
+        let started = started.clone();
+        office.desk.ask_for_user::<(), _>(move |_| async move {
+            started.send(())?;
+            std::future::pending().await
+        })
+    }));
+    let page = async {
+        for _ in 0..USERS_QUERIES_AT_ONCE {
+            has_started.recv().await;
+        }
+        office.ask("SELECT 1").await
+    };
+    tokio::select! {
+        _ = stuck => panic!("a query that never ends ended"),
+        rows = page => assert_eq!(rows.unwrap(), 1),
+    }
+    assert!(has_started.is_empty());
+}
+
+#[tokio::test]
+async fn the_shipped_views_and_rules_are_within_the_limits() {
+    let office = Office::new("sql.timeout = '10m'");
+    office.ingest("a", &[request(1)]);
+    for (view, _) in tollbook_queries::VIEWS {
+        office.ask(&format!("SELECT * FROM {view}")).await.unwrap();
+    }
+    let rules = office.desk.home().config.rules(&[]).unwrap();
+    let run = |engine: Arc<Engine>| async move {
+        for rule in &rules.rules {
+            tollbook_analyzer::detect::run(&engine, rule).await?;
+        }
+        Ok(())
+    };
+    office.desk.ask(run).await.unwrap();
+}

@@ -1,0 +1,72 @@
+//! Moving a partition from one ledger to another, so that the second goes on exactly where the first stopped.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tollbook_ledger::acts::Marks;
+
+use super::client::Topic;
+use super::places::{self, FROM, POSITION, Position, Received};
+use crate::Session;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Handover {
+    pub topic: String,
+    pub partition: i32,
+    /// The origin of the ledger that gave it up.
+    pub from: String,
+    position: Position,
+    collectors: std::collections::BTreeMap<String, Received>,
+}
+
+impl Handover {
+    pub fn offset(&self) -> i64 {
+        self.position.offset
+    }
+}
+
+impl Session<'_> {
+    /// This ledger reads no more of it, whatever its configuration says. To do it again gives the same.
+    pub fn release_partition(&mut self, topic: &str, partition: i32) -> Result<Handover> {
+        let prefix = places::prefix(topic, partition);
+        let position = self
+            .position(&prefix)?
+            .with_context(|| format!("this ledger has not read partition {partition} of {topic}"))?;
+        self.writer.set_mark(format!("{prefix}{POSITION}"), json!(Position { is_released: true, ..position.clone() }));
+        let from = self.writer.commit()?.origin.clone();
+        let (names, marks): (String, Marks) =
+            (format!("{prefix}{FROM}"), self.writer.marks_from(&format!("{prefix}{FROM}")));
+        let collectors =
+            marks.into_iter().map(|(mark, value)| Ok((mark[names.len()..].to_owned(), serde_json::from_value(value)?)));
+        let position = Position { is_released: false, ..position };
+        Ok(Handover { topic: topic.into(), partition, from, position, collectors: collectors.collect::<Result<_>>()? })
+    }
+
+    /// Gives the collectors in it that this ledger has not enrolled.
+    pub fn adopt_partition(&mut self, handover: &Handover) -> Result<Vec<String>> {
+        let Handover { topic, partition, position, collectors, .. } = handover;
+        let prefix = places::prefix(&Topic::try_from(topic.clone()).map_err(anyhow::Error::msg)?.0, *partition);
+        if let Some(own) = self.position(&prefix)?.filter(|own| own.reached > 0) {
+            ensure!(own.is_released, "this ledger already reads partition {partition} of {topic}");
+            ensure!(
+                own.reached <= position.reached,
+                "this ledger has read that partition further than this file; use the newest"
+            );
+        }
+        self.writer.set_mark(format!("{prefix}{POSITION}"), json!(position));
+        collectors
+            .iter()
+            .for_each(|(name, received)| self.writer.set_mark(format!("{prefix}{FROM}{name}"), json!(received)));
+        self.writer.commit()?;
+        Ok(collectors
+            .keys()
+            .filter(|name| self.writer.mark(&format!("{}{name}", super::ENROLLED)).0.is_none())
+            .cloned()
+            .collect())
+    }
+
+    fn position(&self, prefix: &str) -> Result<Option<Position>> {
+        Ok(self.writer.mark(&format!("{prefix}{POSITION}")).0.map(Position::deserialize).transpose()?)
+    }
+}

@@ -1,0 +1,115 @@
+//! A read-only PostgreSQL endpoint.
+
+mod answer;
+mod arguments;
+mod chatter;
+mod columns;
+mod extended;
+mod failure;
+mod greeting;
+mod session;
+mod wire;
+
+use std::collections::VecDeque;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio_rustls::TlsAcceptor;
+use toml::Spanned;
+
+use crate::accounts::Accounts;
+use crate::desk::Desk;
+use crate::serve::settings::{Address, Every, Tls};
+
+/// Connections that have not signed in. One more closes the oldest, so that silent ones cannot keep others out.
+const MAX_STRANGERS: usize = 64;
+const SIGN_IN_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    listen: Option<Spanned<Address>>,
+    tls: Option<Spanned<Tls>>,
+    max_connections: NonZeroU16,
+    idle: Every,
+}
+
+struct Endpoint {
+    desk: Arc<Desk>,
+    accounts: Arc<Accounts>,
+    tls: Option<TlsAcceptor>,
+    idle: Duration,
+    places: Arc<Semaphore>,
+    cancels: greeting::Cancels,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let max_connections = const { NonZeroU16::new(32).unwrap() };
+        Self { listen: None, tls: None, max_connections, idle: Every(Duration::from_hours(1)) }
+    }
+}
+
+/// Listens, if that is configured. The task that it adds never ends.
+pub(crate) fn start(desk: &Arc<Desk>, accounts: &Arc<Accounts>, tasks: &mut JoinSet<()>) -> Result<()> {
+    let config = &desk.home().config;
+    let settings = &config.postgres;
+    let Some(listen) = &settings.listen else { return Ok(()) };
+    let Address(address) = *listen.get_ref();
+    let load = |tls: &Spanned<Tls>| {
+        let loaded = crate::serve::http::acceptor(tls.get_ref(), config);
+        loaded.map_err(|cause| anyhow!(config.mistake(tls, format!("{cause:#}"))))
+    };
+    let tls = settings.tls.as_ref().map(load).transpose()?;
+    ensure!(
+        tls.is_some() || address.ip().to_canonical().is_loopback(),
+        config.mistake(listen, format!("to listen on {address}, beyond loopback, needs `tls` under [postgres]"))
+    );
+    ensure!(
+        !accounts.is_empty(),
+        config.mistake(listen, "[postgres] needs a [[token]] with the scope reader or analyst, to be the password")
+    );
+    let listener = crate::serve::listen(address).with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!(postgres = %listener.local_addr()?, tls = tls.is_some(), "listening for SQL clients");
+    let endpoint = Endpoint {
+        desk: desk.clone(),
+        accounts: accounts.clone(),
+        tls,
+        idle: settings.idle.0,
+        places: Arc::new(Semaphore::new(settings.max_connections.get().into())),
+        cancels: Default::default(),
+    };
+    tasks.spawn(accept(listener, Arc::new(endpoint)));
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
+    let (mut greetings, mut sessions) = (JoinSet::new(), JoinSet::new());
+    let mut strangers = VecDeque::<AbortHandle>::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, peer)) => {
+                    strangers.retain(|greeting| !greeting.is_finished());
+                    if strangers.len() >= MAX_STRANGERS {
+                        strangers.pop_front().inspect(AbortHandle::abort);
+                    }
+                    let greeting = greeting::greet(stream, peer, endpoint.clone());
+                    strangers.push_back(greetings.spawn(tokio::time::timeout(SIGN_IN_TIME.min(endpoint.idle), greeting)));
+                }
+                Err(cause) => crate::serve::pause_after(&cause).await,
+            },
+            Some(greeted) = greetings.join_next() => {
+                if let Ok(Ok(Some(session))) = greeted {
+                    sessions.spawn(session.run());
+                }
+            }
+            Some(_) = sessions.join_next() => {}
+        }
+    }
+}

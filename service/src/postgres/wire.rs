@@ -1,0 +1,158 @@
+//! Messages on a connection.
+//!
+//! pgwire writes them. They are read here, since its reader takes a gibibyte from anyone and panics on a short one.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use pgwire::messages::Message;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::failure::{Failure, OVER_LIMIT, PROTOCOL_VIOLATION, Result};
+
+pub(super) const MAX_MESSAGE_BYTES: usize = 256 << 10;
+const HEAD_BYTES: usize = 5;
+const FLUSH_BYTES: usize = 64 << 10;
+/// To close on unread bytes resets the connection, and the client would never see why it was refused.
+const LINGERING_TIME: Duration = Duration::from_secs(1);
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
+
+pub(super) struct Wire {
+    pub stream: Box<dyn Stream>,
+    /// How long the other end may be silent, or leave an answer unread.
+    patience: Duration,
+    input: BytesMut,
+    output: BytesMut,
+}
+
+/// What is still to be read of a message, or of a value in binary.
+pub(super) struct Fields<'a>(pub &'a [u8]);
+
+impl Wire {
+    pub(super) fn new(stream: impl Stream + 'static, patience: Duration) -> Self {
+        Self { stream: Box::new(stream), patience, input: BytesMut::new(), output: BytesMut::new() }
+    }
+
+    /// A connection's first messages have no tag. Nothing past one is read, so no plain text can pass for TLS's.
+    pub(super) async fn receive_untagged(&mut self, limit: usize) -> Result<Vec<u8>> {
+        let mut body = vec![0; body_length(self.stream.read_u32().await?, limit)?];
+        self.stream.read_exact(&mut body).await?;
+        Ok(body)
+    }
+
+    /// A message's tag and body.
+    pub(super) async fn receive(&mut self, limit: usize) -> Result<(u8, BytesMut)> {
+        let patience = self.patience;
+        let whole = async {
+            self.fill(HEAD_BYTES).await?;
+            let length = body_length(u32::from_be_bytes(Fields(&self.input[1..]).array()?), limit)?;
+            self.fill(HEAD_BYTES + length).await?;
+            Ok((self.input.split_to(HEAD_BYTES)[0], self.input.split_to(length)))
+        };
+        timeout(patience, whole).await.map_err(|_| Failure::fatal("57P05", "the connection was idle for too long"))?
+    }
+
+    /// Ends when the client has gone. What it sends meanwhile is kept.
+    pub(super) async fn gone(&mut self) -> Failure {
+        match self.fill(MAX_MESSAGE_BYTES).await {
+            Ok(()) => std::future::pending().await,
+            Err(failure) => failure,
+        }
+    }
+
+    async fn fill(&mut self, bytes: usize) -> Result<()> {
+        while self.input.len() < bytes {
+            self.input.reserve(4096);
+            if self.stream.read_buf(&mut self.input).await? == 0 {
+                return Err(Failure::fatal("08006", "the client closed the connection"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn put(&mut self, message: impl Message) -> Result<()> {
+        message.encode(&mut self.output).map_err(|cause| Failure::fatal(OVER_LIMIT, cause.to_string()))
+    }
+
+    pub(super) async fn flush_if_full(&mut self) -> Result<()> {
+        if self.output.len() < FLUSH_BYTES { Ok(()) } else { self.flush().await }
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        let written = async {
+            self.stream.write_all_buf(&mut self.output).await?;
+            self.stream.flush().await
+        };
+        Ok(timeout(self.patience, written).await.map_err(std::io::Error::from)??)
+    }
+
+    /// Says why, if anyone is still listening.
+    pub(super) async fn close(mut self, failure: &Failure) {
+        let parting = async {
+            self.put(failure.response())?;
+            self.flush().await?;
+            self.stream.shutdown().await?;
+            Ok::<_, Failure>(tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await?)
+        };
+        drop(timeout(LINGERING_TIME, parting).await);
+    }
+}
+
+fn body_length(stated: u32, limit: usize) -> Result<usize> {
+    let length = (stated as usize).checked_sub(4).ok_or_else(malformed)?;
+    if length > limit {
+        return Err(Failure::fatal(OVER_LIMIT, format!("a message of {length} bytes is over the limit of {limit}")));
+    }
+    Ok(length)
+}
+
+fn malformed() -> Failure {
+    Failure::new(PROTOCOL_VIOLATION, "a message does not follow PostgreSQL's protocol")
+}
+
+impl<'a> Fields<'a> {
+    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (head, rest) = self.0.split_first_chunk().ok_or_else(malformed)?;
+        self.0 = rest;
+        Ok(*head)
+    }
+
+    pub(super) fn i16(&mut self) -> Result<i16> {
+        self.array().map(i16::from_be_bytes)
+    }
+
+    pub(super) fn i32(&mut self) -> Result<i32> {
+        self.array().map(i32::from_be_bytes)
+    }
+
+    pub(super) fn i64(&mut self) -> Result<i64> {
+        self.array().map(i64::from_be_bytes)
+    }
+
+    /// Up to the next NUL.
+    pub(super) fn text(&mut self) -> Result<&'a str> {
+        let end = memchr::memchr(0, self.0).ok_or_else(malformed)?;
+        let text = &self.0[..end];
+        self.0 = &self.0[end + 1..];
+        utf8(text)
+    }
+
+    /// After its length, which is -1 for NULL.
+    pub(super) fn value(&mut self) -> Result<Option<&'a [u8]>> {
+        let Ok(length) = usize::try_from(self.i32()?) else { return Ok(None) };
+        self.0.split_off(..length).map(Some).ok_or_else(malformed)
+    }
+
+    /// After their number.
+    pub(super) fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        (0..u16::from_be_bytes(self.array()?)).map(|_| item(self)).collect()
+    }
+}
+
+pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| Failure::new("22021", "the text is not UTF-8"))
+}

@@ -1,0 +1,225 @@
+//! Making the next report of a series, and sealing its hash.
+
+mod schedule;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::Timestamp;
+use serde_json::json;
+use tollbook_analyzer::detect::{Casebook, Detected, detect};
+use tollbook_analyzer::report::{Period, Previous, Report, Scope, Verified};
+use tollbook_analyzer::{Check, Engine, Store};
+use tollbook_collector::mask_text;
+use tollbook_ledger::verify::Options;
+use tollbook_ledger::{Class, DataDir, Hash, Ledger, SignedCheckpoint, durable};
+use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
+
+use crate::delivery::{Courier, Destination, Outbox, wait_for_lock};
+use crate::{Home, Progress, Session, Unit, secrets, witness};
+pub use schedule::Series;
+pub(crate) use schedule::{Schedule, Settings};
+
+/// The mark of each series lists the findings that were open in its last report. Pruning leaves marks alone.
+const OPEN_MARK_PREFIX: &str = "report/";
+/// A snapshot that was under way, or a removal, can pull files from under a report.
+const ATTEMPTS: usize = 3;
+/// Planning a query recurses once for each operator in it.
+const STACK_BYTES: usize = 256 << 20;
+
+struct Draft {
+    report: Report,
+    detected: Detected,
+    files: Vec<(ReportFormat, String)>,
+}
+
+/// Makes the next report, seals it, and leaves it in the outbox of its destinations. Gives it with its record's `seq`.
+///
+/// `keep` is shown the report first, and if it fails nothing is sealed.
+pub fn seal(
+    home: &Home,
+    series: &Series,
+    destinations: &[Destination],
+    progress: &dyn Progress,
+    keep: &dyn Fn(&Report) -> Result<()>,
+) -> Result<(u64, Report)> {
+    home.data.read_checkpoint()?;
+    let _one_at_a_time = wait_for_lock(&folder(&home.data).join("lock"))?;
+    for attempt in 1..=ATTEMPTS {
+        let store = Store::open(&home.data)?;
+        destinations.iter().try_for_each(|it| Courier::new(&home.data, it).switch_on(&store, None))?;
+        let before = upkeep_done(&store);
+        drop(store);
+        let draft = in_background(|| draft(home, series, progress));
+        let is_flawed = !draft.as_ref().is_ok_and(|draft| draft.detected.broken.is_empty());
+        if is_flawed && attempt < ATTEMPTS && upkeep_done(&Store::open(&home.data)?) != before {
+            continue;
+        }
+        let draft = draft?;
+        let mut session = home.open(progress)?;
+        let store = Store::open(&home.data)?;
+        // It could quote what has just been erased.
+        if store.ledger().orders().len() != before.0 {
+            continue;
+        }
+        keep(&draft.report)?;
+        session.record_fresh_findings(&store, &draft)?;
+        let seq = session.seal_report(series, destinations, &draft)?;
+        session.close();
+        return Ok((seq, draft.report));
+    }
+    bail!("records kept being removed while it was made")
+}
+
+/// Tells the report's own destinations, and all that take alerts, that it failed.
+pub fn raise_failure(
+    home: &Home,
+    series: &Series,
+    destinations: &[Destination],
+    cause: &anyhow::Error,
+    progress: &dyn Progress,
+) {
+    let cause = match secrets::scanner(home) {
+        Ok(scanner) => mask_text(&scanner, &format!("{cause:#}")),
+        Err(unmasked) => format!("{unmasked:#}"),
+    };
+    let now = Timestamp::now();
+    for destination in destinations.iter().filter(|it| it.takes_alerts() || series.goes_to(it)) {
+        if let Err(untold) = Courier::new(&home.data, destination).raise(&series.name, now, &cause) {
+            progress.warn(&format!("cannot tell {} that the report failed: {untold:#}", destination.name()));
+        }
+    }
+}
+
+/// The newest sealed report of that name.
+pub(crate) fn last(ledger: &Ledger, name: &str) -> Result<Option<SealedReport>> {
+    for block in ledger.blocks_of(Class::Permanent).rev() {
+        for record in ledger.read(block)?.records() {
+            if let Some(report) = record.parse::<SealedReport>(SealedReport::TYPE)?.filter(|it| it.name == name) {
+                return Ok(Some(report));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Whether any process is making a report, which a snapshot would disturb.
+pub(crate) fn is_under_way(data: &DataDir) -> bool {
+    matches!(durable::lock(&folder(data).join("lock")), Err(tollbook_ledger::Error::Locked(_)))
+}
+
+/// Where reports have their lock, and schedules the time at which they began.
+pub(crate) fn folder(data: &DataDir) -> PathBuf {
+    data.root().join("schedules")
+}
+
+impl Series {
+    fn goes_to(&self, destination: &Destination) -> bool {
+        self.deliver.iter().any(|name| name == destination.name())
+    }
+
+    /// A witness's own copy of a checkpoint is one that was kept outside.
+    fn review(&self, home: &Home, progress: &dyn Progress) -> Result<Options> {
+        let mut review = Options { key: self.key.clone(), ..Options::default() };
+        for path in &self.checkpoints {
+            review.checkpoints.push((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?));
+        }
+        for witness in &home.config.witnesses {
+            let name = format!("the checkpoint of witness {}", witness.key.name());
+            match witness::fetch_checkpoint(witness, &home.data.read_checkpoint()?.origin) {
+                Ok(held) => review.checkpoints.extend(held.map(|checkpoint| (name, checkpoint))),
+                Err(cause) => progress.warn(&format!("cannot fetch {name}: {cause:#}")),
+            }
+            review.witnesses.witnesses.push(witness.key.clone());
+        }
+        Ok(review)
+    }
+}
+
+async fn draft(home: &Home, series: &Series, progress: &dyn Progress) -> Result<Draft> {
+    let integrity = crate::verify(&home.data, &series.review(home, progress)?, progress)?;
+    if let Some(damage) = integrity.damage.first() {
+        return Err(tollbook_ledger::Error::Damaged(format!("the ledger fails verification: {damage}")).into());
+    }
+    let now = Timestamp::now();
+    let (engine, rules): (Engine, _) = (home.engine(Check::Size)?, home.config.rules(&[])?);
+    let previous = previous(engine.store().ledger(), &series.name)?;
+    let until = previous.as_ref().map_or(now, |previous| now.max(previous.sealed.until));
+    progress.start("detect", Some(rules.rules.len() as u64), Unit::Items);
+    let detected = detect(&engine, &rules, &|| progress.advance(1)).await?;
+    let witnesses = home.config.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
+    let scope = Scope::Series { name: series.name.clone(), until, previous };
+    let report =
+        Report::new(&engine, &rules, &detected, Verified { integrity, others: Vec::new(), witnesses }, &scope).await?;
+    let files = ReportFormat::ALL.iter().map(|format| Ok((*format, report.render(*format)?)));
+    Ok(Draft { files: files.collect::<Result<_>>()?, report, detected })
+}
+
+fn previous(ledger: &Ledger, name: &str) -> Result<Option<Box<Previous>>> {
+    let Some(sealed) = last(ledger, name)? else { return Ok(None) };
+    let open = ledger.marks()?.remove(&format!("{OPEN_MARK_PREFIX}{name}"));
+    let open: BTreeSet<String> = open.map(serde_json::from_value).transpose()?.unwrap_or_default();
+    Ok(Some(Box::new(Previous { sealed, open })))
+}
+
+/// How many removals there have been, and where the newest snapshot stands.
+fn upkeep_done(store: &Store) -> (usize, Option<u64>) {
+    (store.ledger().orders().len(), store.manifest().map(|(as_of, _)| *as_of))
+}
+
+/// On threads of its own that yield to collection, and from which a panic is one more way for a report to fail.
+fn in_background<T: Send, F: Future<Output = Result<T>>>(work: impl FnOnce() -> F + Send) -> Result<T> {
+    let run = || {
+        tollbook_sensors::lower_thread_priority();
+        tokio::runtime::Builder::new_multi_thread()
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?
+            .block_on(work())
+    };
+    // Rayon's threads take the priority of whoever first needs them, and collection needs them too.
+    rayon::current_num_threads();
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run);
+        thread.context("cannot start a thread")?.join().map_err(|_| anyhow!("it crashed; the log has the details"))?
+    })
+}
+
+impl Session<'_> {
+    /// As `detect` would, so that the report's ids can be looked up. What was recorded meanwhile is newer, and stands.
+    fn record_fresh_findings(&mut self, store: &Store, Draft { report, detected, .. }: &Draft) -> Result<()> {
+        let book = Casebook::read(store)?;
+        let is_newer = |id: &str| book.find(id).is_ok_and(|(seq, _)| seq >= report.next_seq);
+        let fresh: Vec<_> = detected.findings.iter().filter(|it| !is_newer(&it.id)).cloned().collect();
+        let complete = if book.findings().any(|it| is_newer(&it.id)) { &[] } else { &detected.ran[..] };
+        self.record_findings(&fresh, complete, Period::default()).map(drop)
+    }
+
+    fn seal_report(&mut self, series: &Series, destinations: &[Destination], draft: &Draft) -> Result<u64> {
+        let Draft { report, files, .. } = draft;
+        let hashed = |(format, content): &(ReportFormat, String)| ReportFile {
+            format: *format,
+            bytes: content.len() as u64,
+            hash: Hash::of(content.as_bytes()).to_string(),
+        };
+        let sealed = SealedReport {
+            name: series.name.clone(),
+            since: report.period.since,
+            until: report.period.until.unwrap_or(report.generated),
+            first_seq: report.first_seq,
+            next_seq: report.next_seq,
+            confidence: report.trust.confidence,
+            counts: report.totals,
+            files: files.iter().map(hashed).collect(),
+            deliver: series.deliver.clone(),
+        };
+        // The copies come first, so that no report is ever sealed and cannot be sent.
+        for destination in destinations.iter().filter(|it| series.goes_to(it)) {
+            Outbox::keep_report(&self.home.data, destination, &sealed, files)?;
+        }
+        let open: Vec<&str> = report.open_findings().map(|it| it.finding.id.as_str()).collect();
+        self.writer.set_mark(format!("{OPEN_MARK_PREFIX}{}", series.name), json!(open));
+        self.seal(Class::Permanent, &sealed)
+    }
+}

@@ -1,0 +1,144 @@
+//! Bringing a ledger back from its archive, and going on from one that can be written no more.
+
+use std::io;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use tollbook_archive::{Address, Versions};
+use tollbook_ledger::durable::{self, Access};
+use tollbook_ledger::storage::Span;
+use tollbook_ledger::verify::{self, DamageKind, Report, Verdict};
+use tollbook_ledger::{Class, DataDir, Ledger};
+use tollbook_schemas::policy::PolicyVersion;
+use tollbook_schemas::{Event, Kind, Record};
+
+use crate::{Home, Progress, Session, Unit};
+
+const COPY_BYTES: usize = 1 << 20;
+
+pub struct Restored {
+    /// Of the copy. If it is damaged, nothing was put in place.
+    pub report: Report,
+    /// When its last block was sealed.
+    pub sealed: Option<Timestamp>,
+}
+
+impl Home {
+    /// Copies an archive into this folder, where it can be read and not written.
+    ///
+    /// `is_whole` is the operator's word that nothing was signed after it was archived. The keys folder and the
+    /// witnesses must agree, and the copy can then be written.
+    pub fn restore(
+        &self,
+        address: &Address,
+        review: &verify::Options,
+        is_whole: bool,
+        progress: &dyn Progress,
+    ) -> Result<Restored> {
+        ensure!(
+            !durable::exists(&self.data.ledger())?,
+            tollbook_ledger::Error::AlreadyExists(self.data.root().to_owned())
+        );
+        let (archive, draft) =
+            (tollbook_archive::open(address, Versions::Archived)?, DataDir::new(self.data.root().join("restoring")));
+        // Unless an earlier restore was cut off while it put them there, these are someone's files.
+        for folder in [self.data.snapshots(), self.data.cosigned()] {
+            let is_free = durable::exists(draft.root())? || !durable::exists(&folder)?;
+            ensure!(is_free, "{} is in the way; restore into a new folder", folder.display());
+        }
+        if let Some(rollback) = archive.remote().and_then(|remote| remote.rollback()) {
+            ensure!(!is_whole, tollbook_ledger::Error::Damaged(rollback));
+            progress.warn(&rollback);
+        }
+        durable::remove(draft.root())?;
+        copy(&archive, &draft, progress)?;
+        let mut report = crate::verify(&draft, review, progress)?;
+        if !report.damage.is_empty() && report.damage.iter().all(|damage| damage.kind == DamageKind::Snapshot) {
+            progress
+                .warn("the archive's snapshots are damaged, and are left out; queries will read the ledger instead");
+            durable::remove(&draft.snapshots())?;
+            report = crate::verify(&draft, review, progress)?;
+        }
+        if !matches!(report.verdict, Verdict::Intact | Verdict::Unanchored) {
+            progress.warn(&format!("nothing was restored; the copy is in {}", draft.root().display()));
+            return Ok(Restored { report, sealed: None });
+        }
+        let ledger = Ledger::open(&draft)?;
+        if is_whole {
+            self.check_nothing_was_signed_after(&ledger).inspect_err(|_| drop(durable::remove(draft.root())))?;
+        } else {
+            durable::replace(&self.data.restored(), format!("{address}\n").as_bytes(), Access::Shared)?;
+        }
+        // The ledger last: until it is there, the folder can be restored into again.
+        for folder in [DataDir::snapshots, DataDir::cosigned, DataDir::ledger] {
+            durable::remove(&folder(&self.data))?;
+            if durable::exists(&folder(&draft))? {
+                durable::rename(&folder(&draft), &folder(&self.data))?;
+            }
+        }
+        durable::remove(draft.root())?;
+        Ok(Restored { report, sealed: ledger.blocks().last().map(|block| block.header().time()) })
+    }
+
+    fn check_nothing_was_signed_after(&self, ledger: &Ledger) -> Result<()> {
+        let (own, advice) = (ledger.checkpoint(), "restore it without --same-origin, and go on under a new origin");
+        match self.keys.last_signed(ledger)? {
+            Some(last) if *last == **own => {}
+            Some(last) if last.size >= own.size => {
+                bail!("these keys signed {} blocks, and the archive has {}; {advice}", last.size, own.size)
+            }
+            _ => bail!(
+                "this copy of the keys is older than the archive, so it cannot say what was signed last; {advice}"
+            ),
+        }
+        for witness in &self.config.witnesses {
+            let (name, seen) = (witness.key.name(), crate::witness::fetch_checkpoint(witness, &own.origin));
+            let seen = seen.with_context(|| format!("cannot ask witness {name} what was signed last"))?;
+            ensure!(
+                seen.is_none_or(|seen| ledger.tree().root_at(seen.size) == Some(seen.root)),
+                "witness {name} has seen more than the archive has; {advice}"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn copy(from: &DataDir, to: &DataDir, progress: &dyn Progress) -> Result<()> {
+    let folders = [from.ledger(), from.snapshots(), from.cosigned()].map(|folder| from.list(&folder));
+    let paths = folders.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
+    // What is missing is for verification to name.
+    let files: Vec<_> =
+        paths.iter().filter_map(|path| Some((to.root().join(from.name_of(path)), from.open(path).ok()?))).collect();
+    progress.start("restore", Some(files.iter().map(|(_, file)| file.size()).sum()), Unit::Bytes);
+    for (path, file) in files {
+        durable::create_dir(path.parent().unwrap_or(to.root()), Access::Shared)?;
+        let mut bytes = io::BufReader::with_capacity(COPY_BYTES, Span::new(&file, 0..file.size()));
+        let written = durable::write_new(&path, Access::Shared, |copy| io::copy(&mut bytes, copy).map(drop));
+        if let Some(cause) = from.remote().and_then(|remote| remote.outage()) {
+            bail!(tollbook_ledger::Error::Unreachable { address: from.root().to_owned(), cause });
+        }
+        written.and_then(|()| durable::sync_parent(&path))?;
+        progress.advance(file.size());
+    }
+    Ok(())
+}
+
+impl Session<'_> {
+    /// Seals what a new ledger needs of the one that it continues, besides its marks.
+    pub(crate) fn take_over_from(&mut self, old: &Ledger) -> Result<()> {
+        let policies = old.collect::<PolicyVersion>(Class::Permanent, PolicyVersion::TYPE)?;
+        self.append(Class::Permanent, policies.iter().map(|(.., version)| version))?;
+        let is_copy = old.dir().remote().is_some() || durable::exists(&old.dir().restored())?;
+        if let Some(last) = old.blocks().last().filter(|_| is_copy) {
+            let mut gap = Event::new(last.header().time(), Kind::Gap, None);
+            let detail = format!(
+                "{} was archived up to here; of what it sealed later, only what files and Kafka still hold is read again",
+                old.origin()
+            );
+            (gap.source, gap.detail) = (Some("restore".into()), Some(detail.into()));
+            gap.end_time = Some(Timestamp::now().max(gap.time));
+            self.append(Class::Events, [&gap])?;
+        }
+        Ok(self.writer.commit().map(drop)?)
+    }
+}

@@ -1,0 +1,77 @@
+//! One task watches the ledger grow, and each destination has a task of its own, so that a dead one delays no other.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, block_in_place};
+use tollbook_analyzer::Store;
+
+use crate::delivery::{Courier, Destination, Outbox, switch_off_others};
+use crate::serve::Shared;
+use crate::serve::chores::attempt;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// To open a ledger takes longer as it grows, so the pause between two looks is this many times the last, up to a limit.
+const PAUSE_FOR_A_LOOK: u32 = 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A failed report and `--redeliver` change the outbox and not the ledger.
+const ROUND_EVERY: Duration = Duration::from_secs(2);
+
+/// `None` while the ledger cannot be read.
+type Newest = Option<Arc<Store>>;
+
+pub(super) fn start(shared: &Arc<Shared>, destinations: &Arc<[Destination]>, chores: &mut JoinSet<()>) -> Result<()> {
+    let data = &shared.home.data;
+    switch_off_others(data, destinations)?;
+    if destinations.is_empty() {
+        return Ok(());
+    }
+    let (store, started) = (Store::open(data)?, shared.board.read().started);
+    destinations.iter().try_for_each(|it| Courier::new(data, it).switch_on(&store, Some(started)))?;
+    let newest = watch::Sender::new(Some(Arc::new(store)));
+    for number in 0..destinations.len() {
+        chores.spawn(deliver(shared.clone(), destinations.clone(), number, newest.subscribe()));
+    }
+    chores.spawn(follow_ledger(shared.clone(), newest));
+    Ok(())
+}
+
+async fn follow_ledger(shared: Arc<Shared>, newest: watch::Sender<Newest>) {
+    loop {
+        let (began, data) = (Instant::now(), &shared.home.data);
+        let known = newest.borrow().as_ref().map(|store| store.ledger().checkpoint().size);
+        if known.is_none() || known != block_in_place(|| data.read_checkpoint()).ok().map(|checkpoint| checkpoint.size)
+        {
+            newest.send_replace(attempt(&shared, "alerts", || Ok(Arc::new(Store::open(data)?))));
+        }
+        let pause = (began.elapsed() * PAUSE_FOR_A_LOOK).clamp(LOOK_EVERY, LONGEST_PAUSE);
+        let is_readable = newest.borrow().is_some();
+        tokio::time::sleep(if is_readable { pause } else { LONGEST_PAUSE }).await;
+    }
+}
+
+async fn deliver(shared: Arc<Shared>, all: Arc<[Destination]>, number: usize, mut newest: watch::Receiver<Newest>) {
+    let (data, name) = (&shared.home.data, all[number].name());
+    let (courier, job) = (Courier::new(data, &all[number]), format!("delivery to {name}"));
+    while !shared.is_stopping() {
+        let store = newest.borrow_and_update().clone();
+        let (next, problem) = block_in_place(|| match courier.round(store.as_deref()) {
+            Ok(round) => {
+                if round.sent > 0 {
+                    tracing::info!(destination = name, messages = round.sent, "delivered");
+                }
+                (round.next, round.problem.or_else(|| Outbox::of(data, name).standing().problem))
+            }
+            Err(cause) => (None, Some(shared.told(&cause))),
+        });
+        drop(store);
+        shared.board.set_failing(&job, problem);
+        let until_next = next.map(|next| Timestamp::now().duration_until(next).try_into().unwrap_or_default());
+        let _either_will_do =
+            tokio::time::timeout(until_next.unwrap_or(ROUND_EVERY).min(ROUND_EVERY), newest.changed()).await;
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,65 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tollbook_ledger::{SignedCheckpoint, VerifierKey, verify};
+use tollbook_service::Home;
+use tollbook_service::console::{self, Options};
+use tollbook_service::serve::Address;
+
+use crate::DONE;
+use crate::arguments::By;
+use crate::shared::print;
+use crate::shared::review::verifier_key;
+
+/// Serve the analyst's pages over a ledger or a copy of one, and print a sign-in link. It only reads, unless told otherwise
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tollbook console --dir copy --key ledger.vkey --checkpoint today.checkpoint
+  tollbook console --link         # for the console of a running `serve`")]
+pub(super) struct Console {
+    /// The port or address [default: 4380, or a free port if that is taken]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<Address>,
+
+    /// Let analysts triage and suppress. It needs the ledger's keys
+    #[arg(long)]
+    triage: bool,
+
+    /// The verifier key that `init` printed, or a file that holds it, to verify the ledger with
+    #[arg(long, value_name = "VKEY", value_parser = verifier_key)]
+    key: Option<VerifierKey>,
+
+    /// A checkpoint that was kept outside, to verify the ledger against; may be repeated
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Vec<PathBuf>,
+
+    /// Only print the sign-in link of the `serve` that is running on this ledger
+    #[arg(long, conflicts_with_all = ["listen", "triage", "key", "checkpoint"])]
+    link: bool,
+
+    #[command(flatten)]
+    by: By,
+}
+
+impl Console {
+    pub(super) async fn run(self, home: Home) -> Result<u8> {
+        if self.link {
+            return print::line(console::link_of_serve(&home)?).map(|()| DONE);
+        }
+        let kept = |path: &PathBuf| Ok((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?));
+        let checkpoints = self.checkpoint.iter().map(kept).collect::<Result<_>>()?;
+        let review = verify::Options { key: self.key, checkpoints, ..Default::default() };
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+        if home.is_served().unwrap_or(false) {
+            print::note("`serve` is running on this ledger; `tollbook console --link` gives the link to its console.");
+        }
+        let options = Options { listen: self.listen, writes: self.triage, name: self.by.name(), review };
+        let opened = console::open(home, options).await?;
+        print::note(format!(
+            "The console is open{}. Ctrl-C ends it. Sign in at:",
+            if self.triage { "" } else { ", read-only" }
+        ));
+        print::line(&opened.link)?;
+        opened.wait().await.map(|()| DONE)
+    }
+}

@@ -1,0 +1,151 @@
+//! `export`: OCSF for a SIEM, and the cursor that remembers what it has had.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tollbook_analyzer::Store;
+use tollbook_analyzer::ocsf::{self, Selection, Subject};
+use tollbook_ledger::durable::{self, Access};
+use tollbook_ledger::{Ledger, text};
+use tollbook_service::Home;
+
+use crate::arguments::Between;
+use crate::shared::print;
+
+const MAX_CURSOR_BYTES: u64 = 64 << 10;
+
+/// Write events and findings as OCSF, a line of JSON each, for a SIEM
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tollbook export --since 7d > week.jsonl
+  tollbook export --only findings --cursor siem.cursor -o findings.jsonl")]
+pub(super) struct Export {
+    /// Only these [default: both]
+    #[arg(long, value_enum)]
+    only: Option<Only>,
+
+    #[command(flatten)]
+    between: Between,
+
+    /// Start at this record
+    #[arg(long, value_name = "SEQ", conflicts_with = "cursor")]
+    from_seq: Option<u64>,
+
+    /// Start where the last export with this file ended, and note there where this one ends
+    #[arg(long, value_name = "FILE", conflicts_with = "until")]
+    cursor: Option<PathBuf>,
+
+    /// Write this file, whole or not at all. With --cursor it must be new, and is not made if nothing is
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Only {
+    Events,
+    Findings,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cursor {
+    origin: String,
+    only: Option<Subject>,
+    next_seq: u64,
+    /// When the record before `next_seq` was sealed, which tells this ledger from another of its name.
+    after: Option<jiff::Timestamp>,
+}
+
+impl Export {
+    pub(super) async fn run(self, home: &Home) -> Result<u8> {
+        let only = self.only.map(|only| match only {
+            Only::Events => Subject::Events,
+            Only::Findings => Subject::Findings,
+        });
+        let lock = self.cursor.as_ref().map(|path| durable::lock(&path.with_added_extension("lock"))).transpose();
+        let _lock = lock.context("cannot take the cursor; another export may have it")?;
+        let store = Store::open(&home.data)?;
+        let resumed = self.cursor.as_ref().map(|path| resume(path, store.ledger(), only)).transpose()?;
+        let first_seq = resumed.or(self.from_seq).unwrap_or(0);
+        let selection = Selection { only, period: self.between.period()?, first_seq };
+        let written = match &self.output {
+            Some(path) => self.write_file(&store, &selection, path),
+            None => write(&store, &selection, &File::from(io::stdout().as_fd().try_clone_to_owned()?)),
+        };
+        let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        let count = match written {
+            Err(error) if self.cursor.is_none() && error.downcast_ref().is_some_and(is_closed_pipe) => return Ok(0),
+            written => written?,
+        };
+        if let Some(path) = &self.cursor {
+            let cursor = Cursor::at(store.ledger(), store.ledger().record_count(), only);
+            durable::replace(path, format!("{}\n", serde_json::to_string(&cursor)?).as_bytes(), Access::Shared)?;
+        }
+        print::note(format!("exported {}", text::counted(count, "record")));
+        Ok(0)
+    }
+
+    fn write_file(&self, store: &Store, selection: &Selection, path: &Path) -> Result<u64> {
+        let (name, is_feed) = (path.display(), self.cursor.is_some());
+        // Such as /dev/stdout, which must not be replaced.
+        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) && !is_feed {
+            return write(store, selection, &File::create(path).with_context(|| format!("cannot write {name}"))?);
+        }
+        ensure!(!is_feed || !durable::exists(path)?, "{name} exists, and may hold records that the cursor is past");
+        let folder = std::path::absolute(path)?.with_file_name("");
+        let mut builder = tempfile::Builder::new();
+        let draft = builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666)).tempfile_in(folder);
+        let draft = draft.with_context(|| format!("cannot write {name}"))?;
+        let count = write(store, selection, draft.as_file())?;
+        if count > 0 || !is_feed {
+            draft.persist(path).with_context(|| format!("cannot write {name}"))?;
+            durable::sync_parent(path)?;
+        }
+        Ok(count)
+    }
+}
+
+/// Gives the number of records, once they are as safe as `file` can make them.
+fn write(store: &Store, selection: &Selection, file: &File) -> Result<u64> {
+    const FAILED: &str = "cannot write the export";
+    let (mut out, mut count) = (BufWriter::with_capacity(1 << 16, file), 0);
+    ocsf::export(store, selection, |line| {
+        count += 1;
+        writeln!(out, "{}", print::safe_json(line)).context(FAILED)
+    })?;
+    out.flush().context(FAILED)?;
+    if file.metadata()?.is_file() {
+        file.sync_all().context(FAILED)?;
+    }
+    Ok(count)
+}
+
+/// The first record that has not been exported.
+fn resume(path: &Path, ledger: &Ledger, only: Option<Subject>) -> Result<u64> {
+    if !durable::exists(path)? {
+        return Ok(0);
+    }
+    let name = path.display();
+    let saved: Cursor = serde_json::from_str(&text::read_saved(path, MAX_CURSOR_BYTES)?)
+        .with_context(|| format!("{name} is not a cursor that `tollbook export` wrote"))?;
+    let here = Cursor::at(ledger, saved.next_seq, only);
+    ensure!(saved.origin == here.origin, "{name} is a cursor of the ledger {:?}, not of this one", saved.origin);
+    ensure!(saved.only == only, "{name} was made with another --only; give each feed a cursor of its own");
+    ensure!(
+        saved.after == here.after,
+        "{name} is past records that this ledger does not have; it may be an older copy, so run `tollbook verify`"
+    );
+    Ok(saved.next_seq)
+}
+
+impl Cursor {
+    fn at(ledger: &Ledger, next_seq: u64, only: Option<Subject>) -> Self {
+        let before = next_seq.checked_sub(1).and_then(|last| ledger.block_with(last));
+        let after = before.map(|block| block.header().time());
+        Self { origin: ledger.origin().into(), only, next_seq, after }
+    }
+}

@@ -1,0 +1,86 @@
+//! The console, as a process of its own on a port of its own.
+
+mod browser;
+mod guards;
+mod pages;
+
+use std::fs::File;
+use std::net::TcpStream;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::serve::{Reply, exchange, message};
+use crate::support::{Running, Site, TOLLBOOK, eventually, request, run_start, token};
+
+pub(crate) struct Console {
+    pub link: String,
+    address: String,
+    /// Sent with every request.
+    credential: String,
+    process: Option<Running>,
+}
+
+impl Console {
+    fn start(site: &Site, arguments: &[&str]) -> Self {
+        let mut command = site.command(TOLLBOOK);
+        command.args(["console", "--listen", "0"]).args(arguments);
+        Self::under(site, command)
+    }
+
+    pub(crate) fn under(site: &Site, mut command: Command) -> Self {
+        let file = |name| File::create(site.path(name)).unwrap();
+        let mut process = Running(command.stdout(file("console.link")).stderr(file("console.log")).spawn().unwrap());
+        let link = eventually("the console's link", || {
+            assert!(process.0.try_wait().unwrap().is_none(), "{}", site.read("console.log"));
+            site.read("console.link").strip_suffix('\n').map(str::to_owned)
+        });
+        Self { process: Some(process), ..Self::at(link) }
+    }
+
+    fn at(link: String) -> Self {
+        let credential = link.split_once("#token=").map_or(String::new(), |(_, token)| bearer(token));
+        Self { address: link.split('/').nth(2).unwrap().into(), link, credential, process: None }
+    }
+
+    fn send(&self, method: &str, target: &str, headers: &str, body: &str) -> Reply {
+        exchange(TcpStream::connect(&self.address).unwrap(), &message(method, target, headers, body.as_bytes()))
+            .unwrap()
+    }
+
+    fn get(&self, target: &str) -> Reply {
+        self.send("GET", target, &self.credential, "")
+    }
+
+    fn post(&self, target: &str, form: &str) -> Reply {
+        self.send("POST", target, &self.credential, form)
+    }
+
+    /// With all that is worked out in the background.
+    #[track_caller]
+    pub(crate) fn page(&self, target: &str) -> Reply {
+        let page = eventually(target, || Some(self.get(target)).filter(|page| !page.text().contains("data-pending")));
+        assert!(!page.text().contains("Could not work out"), "{}", page.text());
+        page.is(200)
+    }
+}
+
+fn bearer(token: &str) -> String {
+    format!("Authorization: Bearer {token}\r\n")
+}
+
+fn encoded(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+/// A ledger with one finding, and its id.
+fn with_a_leak() -> (Site, String) {
+    let site = Site::with([
+        run_start(0, "calm", json!({"task": "fix-tests"})),
+        request(1, "calm", "https://pypi.org/simple/"),
+        run_start(60, "leaky", json!({"task": "fix-tests", "person": "dev-17"})),
+        request(61, "leaky", &format!("https://drop.test/?t={}", token(1))),
+    ]);
+    let id = site.findings("query_exfiltration")[0]["id"].as_str().unwrap().to_owned();
+    (site, id)
+}

@@ -1,0 +1,37 @@
+//! The eBPF sensor, on the real kernel, in cgroups and network namespaces that the tests make.
+
+mod bypass;
+mod exec;
+pub(crate) mod lab;
+mod serve;
+
+use std::fs;
+
+use crate::microvm::guest::Guest;
+use crate::support::{Site, TOLLBOOK, in_repository};
+
+#[test]
+#[ignore = "needs clang-14, llvm-14 and libbpf-dev"]
+fn the_embedded_object_is_what_its_source_compiles_to() {
+    let site = Site::empty();
+    site.run_program(in_repository("sensors/bpf/build").to_str().unwrap(), &["fresh.o"]).ok();
+    let is_same = fs::read(site.path("fresh.o")).unwrap() == fs::read(in_repository("sensors/bpf/flows.o")).unwrap();
+    assert!(is_same, "run sensors/bpf/build");
+}
+
+#[test]
+#[ignore = "needs QEMU and a kernel, from .ci/guest"]
+fn it_loads_and_counts_on_linux_6_1() {
+    let site = Site::empty();
+    site.run_program("strip", &[TOLLBOOK, "-o", "tollbook"]).ok();
+    let script = "set -e; uname -r; mount -t cgroup2 none /sys/fs/cgroup; cd /tmp; export TOLLBOOK_KEYS=/tmp/keys
+        mkdir site; echo hello > site/index.html; httpd -p 127.0.0.1:80 -h site
+        tollbook init --origin guest.test
+        tollbook run exec --id r -- wget -q -O - --header \"X: $(yes | head -c 4000 | tr -d '\\n')\" http://127.0.0.1/
+        tollbook sql --format csv \"SELECT process, dst_port, bytes_out / 1000 FROM events WHERE kind = 'connection'\"";
+    let guest = Guest::new(script).file("bin/tollbook", fs::read(site.path("tollbook")).unwrap());
+    let libraries = site.run_program("ldd", &[TOLLBOOK]).ok().out;
+    let libraries = libraries.split_whitespace().filter(|word| word.starts_with('/'));
+    let console = libraries.fold(guest, |guest, path| guest.file(path, fs::read(path).unwrap())).run();
+    assert!(console.contains("6.1.") && console.contains("\nwget,80,2\n"), "{console}");
+}

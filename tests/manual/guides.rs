@@ -1,0 +1,65 @@
+//! The README, and the three first hours. `.ci/full` runs their installs.
+
+use super::{FINDING, Page, SQUID_LOG, a_finding, blocks, site_with_logs};
+use crate::fleet::port;
+use crate::support::{Site, copy_tree, eventually, squid_lines};
+
+#[test]
+fn the_readme_goes_from_a_log_to_an_intact_ledger() {
+    let site = site_with_logs();
+    let mut page = Page::open(&site, "README.md");
+    // `demo::` runs the first, and this is the second.
+    ["cargo run", "cargo test", "cargo install"].iter().for_each(|command| page.skip(command));
+    page.through("tollbook detect").says("query_exfiltration");
+    page.through("tollbook verify").says("INTACT");
+    // The pages on sensors and on scaling have these too.
+    ["sudo", "tollbook detect --dir s3"].iter().for_each(|command| page.skip(command));
+}
+
+#[test]
+fn an_analyst_confirms_a_finding_and_a_reviewer_checks_what_they_hand_over() {
+    let site = site_with_logs();
+    let mut analyst = Page::open(&site, "docs/guide-analyst.md");
+    analyst.through("--dry-run").says("squid");
+    analyst.through("tollbook detect").says("Coverage");
+    analyst.with(FINDING, a_finding(&site)).through("tollbook finding").says("query_exfiltration");
+    analyst.through("pypi.org").says("10.");
+    analyst.through("tollbook report");
+    assert!(site.read("report.html").contains("confirmed"));
+    analyst.through("tollbook console");
+
+    let desk = Site::empty();
+    copy_tree(&site.path("tollbook-data"), &desk.path("copy"));
+    ["ledger.vkey", "incident.json"].iter().for_each(|name| desk.write(name, site.read(name)));
+    desk.write("march.checkpoint", site.read("today.checkpoint"));
+    let mut reviewer = Page::open(&desk, "docs/guide-reviewer.md");
+    reviewer.skip("cargo install");
+    reviewer.through("tollbook-verify copy").says("INTACT");
+    reviewer.through("tollbook-verify changed").says("DAMAGED").says("exit status 1");
+    reviewer.through("incident.json").says("PROVED");
+    reviewer.through("--remember").says("INTACT");
+    assert_eq!(desk.read("last.checkpoint"), desk.read("march.checkpoint"));
+}
+
+#[test]
+fn an_operator_serves_backs_up_recovers_and_upgrades() {
+    let site = Site::empty();
+    site.write(SQUID_LOG, squid_lines(0..25));
+    let mut page = Page::open(&site, "docs/guide-operator.md");
+    page.skip("cargo install");
+    page.with("tollbook serve", format!("tollbook serve --listen {}", port())).through("tollbook init");
+    let completed = "source .local/share/bash-completion/completions/tollbook; COMP_WORDS=(tollbook policy le); COMP_CWORD=2; \
+                     _tollbook tollbook le policy; echo ${COMPREPLY[*]}";
+    assert_eq!(page.run(completed).ok().out, "learn\n");
+    assert!(site.read(".local/share/man/man1/tollbook-policy-learn.1").contains("Example"));
+
+    site.write("tollbook-data/tollbook.toml", page.filled_in(&blocks("docs/guide-operator.md", "toml")[0]));
+    page.through("tollbook serve");
+    eventually("the log to be sealed", || page.run("tollbook status").out.contains("25").then_some(()));
+    page.through("--link").says("http://127.0.0.1");
+    page.through("tollbook verify --dir backup").says("INTACT");
+    page.through("GROUP BY origin").says("audit.example.com/sandboxes ┆       25");
+    assert!(site.read("ledger-2.vkey").starts_with("audit.example.com/sandboxes-2+"));
+    page.stop_servers();
+    page.through("--deep").says("INTACT");
+}

@@ -1,0 +1,6 @@
+//! Taps, captures and VMMs.
+
+mod captures;
+pub(crate) mod guest;
+mod live;
+pub(crate) mod namespace;

@@ -1,0 +1,247 @@
+//! The detections that `serve` runs by itself, and `detect --new`, which judges in the same way.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use tollbook_ledger::{Class, DataDir, Ledger};
+use tollbook_simulator::{Fleet, Written};
+
+use crate::serve::Server;
+use crate::support::{Site, eventually, flip_byte, lines, request, run_start, token, with};
+
+/// After the review with which it starts, `serve` makes only passes.
+const PASSES: &str =
+    "[http]\ntrusted = true\n[detect]\nevery = '100ms'\nreview_every = '1d'\ndisabled = ['direct_ip', 'proxy_bypass']";
+/// What only a review makes.
+const OF_THE_FLEET: [&str; 7] =
+    ["broad_allowlist", "stale_rule", "collector_silent", "hygiene", "odd_value", "shift", "slow_leak"];
+
+/// Every record of that type, oldest first.
+fn notes(site: &Site, type_name: &str) -> Vec<Value> {
+    eventually("the ledger to be read", || {
+        let ledger = Ledger::open(&DataDir::new(site.path("data"))).ok()?;
+        Some(ledger.collect::<Value>(Class::Notes, type_name).ok()?.into_iter().map(|(.., note)| note).collect())
+    })
+}
+
+fn wait_for(site: &Site, what: &str, is_it: impl Fn(&Value) -> bool) -> Value {
+    // The first pass of a build without optimisation can outlast one `eventually`.
+    let found = (0..3000).find_map(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        notes(site, "finding").into_iter().rfind(&is_it)
+    });
+    found.unwrap_or_else(|| panic!("no finding for {what}: {}", site.read("serve.log")))
+}
+
+fn leak(number: u64) -> Value {
+    request(0, &format!("leak-{number}"), &format!("https://pypi.org/?t={}", token(number)))
+}
+
+/// A pass records all that it finds at once, so by the time that a new leak is found, so is all before it.
+fn wait_for_a_pass(site: &Site, server: &Server, number: u64) {
+    server.post("/v1/events", "", lines([leak(number)])).is(200);
+    wait_for(site, "the leak", |it| it["rule"] == "query_exfiltration" && it["run_id"] == format!("leak-{number}"));
+}
+
+/// The newest of each, by id, as its rule, severity and evidence.
+fn substance(findings: Vec<Value>, with_the_fleets: bool) -> BTreeMap<String, Value> {
+    let is_fleets =
+        |it: &Value| OF_THE_FLEET.iter().any(|name| it["rule"] == *name || it["details"]["signal"] == *name);
+    let kept = findings.into_iter().filter(|it| with_the_fleets || !is_fleets(it));
+    kept.map(|it| {
+        (it["id"].to_string(), json!([it["rule"], it["run_id"], it["severity"], it["evidence_count"], it["evidence"]]))
+    })
+    .collect()
+}
+
+#[track_caller]
+fn assert_same(recorded: &BTreeMap<String, Value>, detected: &BTreeMap<String, Value>) {
+    let only = |own: &BTreeMap<String, Value>, other: &BTreeMap<String, Value>| -> Vec<String> {
+        let differing = own.iter().filter(|(id, it)| other.get(*id) != Some(it));
+        differing.map(|(id, it)| format!("{id} {} {} {} {}", it[0], it[1], it[2], it[3])).collect()
+    };
+    assert!(recorded == detected, "recorded: {:?}\ndetect: {:?}", only(recorded, detected), only(detected, recorded));
+}
+
+fn simulate(site: &Site, runs: u32) -> Written {
+    let end = "2026-03-01T00:00:00Z".parse().unwrap();
+    let written =
+        Fleet { runs, days: 10, end, seed: 1, all_layers: true, with_incidents: true }.write(&site.path("logs"));
+    site.run(&["policy", "apply", "logs/policy.toml", "--since", "2020-01-01"]).ok();
+    written.unwrap()
+}
+
+/// Each log is cut at other times, so that some events come after their peers' and some before their run's records.
+fn ingest_through(site: &Site, slice: usize, slices: usize) {
+    for name in ["runs.jsonl", "access.log", "tetragon.json"] {
+        let text = site.read(&format!("logs/{name}"));
+        let all: Vec<&str> = text.split_inclusive('\n').collect();
+        site.write(&format!("live/{name}"), all[..all.len() * (slice + 1) / slices].concat());
+    }
+    site.run(&["ingest", "live/runs.jsonl", "live/access.log", "live/tetragon.json"]).ok();
+}
+
+fn passes_agree_with_detect(runs: u32, slices: usize) {
+    let site = Site::new();
+    let written = simulate(&site, runs);
+    let server = Server::start(&site, PASSES);
+    wait_for_a_pass(&site, &server, 1000);
+
+    let (mut detected, mut ever_detected) = (Vec::new(), BTreeMap::new());
+    for slice in 0..slices {
+        ingest_through(&site, slice, slices);
+        wait_for_a_pass(&site, &server, slice as u64);
+
+        // A pass withdraws nothing, so what `detect` made of an earlier slice is still there.
+        detected = site.json(&["detect", "--dry-run", "--config", "tollbook.toml"]);
+        ever_detected.extend(substance(detected.clone(), false));
+        assert_same(&substance(notes(&site, "finding"), false), &ever_detected);
+    }
+    let recorded = substance(notes(&site, "finding"), false);
+    for incident in written.incidents.iter().filter(|it| it.run_id.is_some() && !PASSES.contains(it.rule)) {
+        assert!(
+            recorded.values().any(|it| it[0] == incident.rule && it[1] == json!(incident.run_id)),
+            "{}",
+            incident.story
+        );
+    }
+    server.stop();
+
+    let server = Server::start(&site, PASSES);
+    wait_for(&site, "the allowlist", |it| it["rule"] == "broad_allowlist");
+    let mut standing = substance(notes(&site, "finding"), true);
+    notes(&site, "triage").iter().for_each(|withdrawn| drop(standing.remove(&withdrawn["finding"].to_string())));
+    assert_same(&standing, &substance(detected, true));
+    server.stop();
+    site.run(&["detect", "--config", "tollbook.toml"]).ok().says("Recorded 0 new, 0 changed and 0 withdrawn");
+}
+
+#[test]
+fn a_fleet_that_arrives_in_slices_gets_the_findings_that_detect_makes() {
+    passes_agree_with_detect(200, 3);
+}
+
+#[test]
+#[ignore = "needs a release build"]
+fn long_a_fleet_with_more_peers_than_a_pass_consults_gets_the_findings_that_detect_makes() {
+    passes_agree_with_detect(12_000, 12);
+}
+
+#[test]
+fn a_late_run_record_moves_a_finding_and_a_restart_picks_up_what_came_meanwhile() {
+    let site = Site::new();
+    site.ingest([with(leak(1), json!({"run_id": null, "src_ip": "10.0.0.7"}))]);
+    let server = Server::start(&site, PASSES);
+    let first = wait_for(&site, "what was there at the start", |_| true);
+    site.ingest([run_start(-60, "late", json!({"task": "build", "bind": {"ip": "10.0.0.7"}}))]);
+    let moved = wait_for(&site, "the late run", |it| it["run_id"] == "late");
+    assert_eq!((&moved["evidence"], &moved["task"]), (&first["evidence"], &json!("build")));
+    server.stop();
+
+    site.ingest([leak(2)]);
+    let server = Server::start(&site, PASSES);
+    wait_for(&site, "what came meanwhile", |it| it["run_id"] == "leak-2");
+    let withdrawn = eventually("the review", || notes(&site, "triage").pop());
+    assert_eq!((&withdrawn["finding"], &withdrawn["status"]), (&first["id"], &json!("closed")));
+
+    site.run(&["erase", "--run", "late", "--reason", "a test", "--yes"]).ok();
+    wait_for_a_pass(&site, &server, 3);
+    assert!(notes(&site, "finding").iter().all(|it| it["run_id"] != "late"));
+    server.stop();
+}
+
+#[test]
+fn an_own_rule_runs_unchanged_a_broken_one_is_named_and_figures_that_drift_are_not_recorded_each_time() {
+    let site = Site::new();
+    let rule = |id: &str, sql: &str| {
+        let header = format!("id = '{id}'\nseverity = 'high'\nkey = ['run_id']\ndescription = 'd'\nnext_steps = 'n'");
+        site.write(&format!("rules/{id}.sql"), format!("/*\n{header}\n*/\n{sql}"));
+    };
+    rule("each_run", "SELECT seq, time, run_id, count(*) OVER () AS all_events FROM events");
+    rule("broken", "SELECT nothing FROM events");
+    let server = Server::start(&site, &format!("{PASSES}\nrules = ['rules']"));
+    for (second, run) in (0..).zip(["a", "b", "c"]) {
+        server.post("/v1/events", "", lines([request(second, run, "http://a.test/")])).is(200);
+        wait_for(&site, run, |it| it["run_id"] == run);
+    }
+    assert_eq!(notes(&site, "finding").len(), 3);
+    let failing = server.get("/v1/status", "").json()["failing"].to_string();
+    assert!(failing.contains("broken.sql:8"), "{failing}");
+    server.stop();
+}
+
+/// Gives the size of the history after each slice.
+fn new_agrees_with_detect(runs: u32, slices: usize) -> Vec<u64> {
+    let (site, mut ever_detected, mut sizes) = (Site::new(), BTreeMap::new(), Vec::new());
+    let written = simulate(&site, runs);
+    for slice in 0..slices {
+        ingest_through(&site, slice, slices);
+        site.run(&["snapshot"]).ok();
+        site.run(&["detect", "--new"]).ok().says("from 12 rules").says("without --new: broad_allowlist, stale_rule");
+        ever_detected.extend(substance(site.json(&["detect", "--dry-run"]), false));
+        assert_same(&substance(notes(&site, "finding"), false), &ever_detected);
+        sizes.push(site.path("data/cache/detect").metadata().unwrap().len());
+    }
+    for incident in written.incidents.iter().filter(|it| it.run_id.is_some()) {
+        let is_it = |it: &Value| it[0] == incident.rule && it[1] == json!(incident.run_id);
+        assert!(ever_detected.values().any(is_it), "{}", incident.story);
+    }
+    site.run(&["detect", "--new", "--fail-on", "low"]).ok().says("No event is new").says("Recorded 0 new, 0 changed");
+    sizes
+}
+
+#[test]
+fn detect_new_after_each_slice_makes_the_findings_that_detect_does() {
+    new_agrees_with_detect(200, 3);
+}
+
+#[test]
+#[ignore = "needs a release build"]
+fn long_detect_new_forgets_those_who_can_be_no_peer_and_still_makes_the_findings_that_detect_does() {
+    let sizes = new_agrees_with_detect(15_000, 10);
+    assert!(sizes[9] < sizes[0] * 8, "{sizes:?}");
+}
+
+#[test]
+fn detect_new_shows_each_finding_once_and_starts_over_when_its_history_cannot_be_trusted() {
+    let site = Site::new();
+    let leak_at = |second: i64, number| with(leak(number), json!({"time": crate::support::at(second)}));
+    let new = || -> Vec<Value> { site.json(&["detect", "--new"]).iter().map(|it| it["run_id"].clone()).collect() };
+    site.ingest([leak_at(0, 1)]);
+    assert_eq!((new(), new()), (vec![json!("leak-1")], vec![]));
+    site.ingest([leak_at(60, 2)]);
+    site.run(&["detect", "--new", "--fail-on", "high"]).exits(1).says("1 finding").says("what is new: 1 event;");
+    // From before all that it vouches for.
+    site.ingest([leak_at(-30 * 86_400, 3)]);
+    assert_eq!(new(), ["leak-3"]);
+
+    flip_byte(&site.path("data/cache/detect"), |len| len - 1);
+    site.run(&["detect", "--new"]).ok().says("was changed").says("3 findings");
+    site.write("data/tollbook.toml", "settings.beacon.min_calls = 20");
+    assert_eq!((new().len(), new().len()), (3, 0));
+
+    let before = std::fs::read(site.path("data/cache/detect")).unwrap();
+    site.run(&["erase", "--run", "leak-2", "--reason", "a test", "--yes"]).ok();
+    assert!(!site.stores("leak-2"));
+    site.write("data/cache/detect", before);
+    assert_eq!(new(), ["leak-3", "leak-1"]);
+    assert!(!site.stores("leak-2"));
+
+    site.ingest([leak_at(120, 4)]);
+    site.run(&["snapshot"]).ok();
+    flip_byte(&site.files("data/snapshots").pop().unwrap(), |len| len / 2);
+    site.run(&["detect", "--new"]).exits(1).says("--repair");
+}
+
+#[test]
+fn detect_new_has_the_same_events_again_until_a_rule_that_failed_is_mended() {
+    let site = Site::with([leak(1)]);
+    let rule = |sql: &str| {
+        let header = "id = 'own'\nseverity = 'low'\nkey = []\ndescription = 'd'\nnext_steps = 'n'";
+        site.write("rules/own.sql", format!("/*\n{header}\n*/\n{sql}"));
+    };
+    rule("SELECT nothing FROM events");
+    site.run(&["detect", "--new", "--rules", "rules"]).exits(2).says("own.sql:8").says("Recorded 1 new");
+    rule("SELECT seq, time FROM events");
+    site.run(&["detect", "--new", "--rules", "rules"]).ok().says("2 findings from 13 rules").says("Recorded 1 new");
+}
