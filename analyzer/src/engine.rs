@@ -31,7 +31,7 @@ use crate::pinned::parquet_table;
 use crate::statement::{Parameters, Parsed, Stage};
 use crate::store::{Check, Store};
 use crate::tables::{self, View};
-use crate::{cluster, functions, locked, output};
+use crate::{cluster, functions, locked, memory, output};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -97,6 +97,7 @@ impl Engine {
         settings.sql_parser.collect_spans = true;
         // Snapshots have none, and deep verification would not vouch for one.
         settings.execution.parquet.enable_page_index = false;
+        memory::spill_batches_apart(settings)?;
         let runtime = allowance.runtime();
         let mut base = SessionStateBuilder::new()
             .with_config(config)

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool, MemoryReservation};
 
 /// One allowance for what can spill to disk and another for what cannot. In a shared one a sort takes all there is, and
@@ -11,17 +12,30 @@ use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool, MemoryRes
 pub(crate) struct SplitPool {
     spilling: GreedyMemoryPool,
     fixed: GreedyMemoryPool,
+    /// For batches on their way between threads. Each that is refused takes a file, so a sort must not crowd them out.
+    queued: GreedyMemoryPool,
     /// To refuse a sort tells it to spill. One that holds less than this has nothing to give up, and would fail instead.
     floor: usize,
 }
 
+/// A repartition in DataFusion 55 can wait for ever once it has two spill files open (apache/datafusion#24883). This closes
+/// each with its first batch.
+pub(crate) fn spill_batches_apart(settings: &mut ConfigOptions) -> Result<()> {
+    settings.set("datafusion.execution.max_spill_file_size_bytes", "1")
+}
+
 impl SplitPool {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self { spilling: GreedyMemoryPool::new(bytes), fixed: GreedyMemoryPool::new(bytes), floor: bytes / 32 }
+        let [spilling, fixed, queued] = [bytes, bytes, bytes / 2].map(GreedyMemoryPool::new);
+        Self { spilling, fixed, queued, floor: bytes / 32 }
     }
 
     fn part(&self, reservation: &MemoryReservation) -> &GreedyMemoryPool {
-        if reservation.consumer().can_spill() { &self.spilling } else { &self.fixed }
+        match reservation.consumer() {
+            consumer if !consumer.can_spill() => &self.fixed,
+            consumer if consumer.name().starts_with("RepartitionExec") => &self.queued,
+            _ => &self.spilling,
+        }
     }
 }
 
@@ -47,7 +61,7 @@ impl MemoryPool for SplitPool {
     }
 
     fn reserved(&self) -> usize {
-        self.spilling.reserved() + self.fixed.reserved()
+        self.spilling.reserved() + self.fixed.reserved() + self.queued.reserved()
     }
 }
 
@@ -61,17 +75,42 @@ impl fmt::Display for SplitPool {
 mod tests {
     use std::sync::Arc;
 
+    use arrow::array::{Int64Array, RecordBatch};
+    use datafusion::datasource::memory::MemorySourceConfig;
+    use datafusion::execution::TaskContext;
     use datafusion::execution::memory_pool::MemoryConsumer;
+    use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+    use datafusion::physical_plan::repartition::RepartitionExec;
+    use datafusion::physical_plan::{Partitioning, collect};
+    use datafusion::prelude::SessionConfig;
 
     use super::*;
 
     #[test]
-    fn a_sort_that_has_all_it_may_leaves_room_for_its_merge_and_for_another_sort_to_start() {
+    fn a_sort_that_has_all_it_may_leaves_room_for_its_merge_for_another_sort_to_start_and_for_queues() {
         let pool: Arc<dyn MemoryPool> = Arc::new(SplitPool::new(100));
         let [sort, merge, other] =
             [true, false, true].map(|spills| MemoryConsumer::new("").with_can_spill(spills).register(&pool));
         let granted = [(&sort, 100), (&sort, 1), (&merge, 100), (&merge, 1), (&other, 10), (&other, 1)]
             .map(|(it, more)| it.try_grow(more).is_ok());
         assert_eq!(granted, [true, false, true, false, true, false]);
+        let queue = MemoryConsumer::new("RepartitionExec[0]").with_can_spill(true).register(&pool);
+        assert_eq!([25, 25, 1].map(|more| queue.try_grow(more).is_ok()), [true, true, false]);
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+    async fn a_repartition_that_spills_from_several_threads_comes_to_an_end() {
+        let mut config = SessionConfig::new().with_batch_size(1000);
+        spill_batches_apart(config.options_mut()).unwrap();
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(1, 1.0).build_arc().unwrap();
+        let context = Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime));
+        let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(0..1000)) as _)]).unwrap();
+        for _ in 0..20 {
+            let source = MemorySourceConfig::try_new_exec(&vec![vec![batch.clone(); 50]; 4], batch.schema(), None);
+            let plan = RepartitionExec::try_new(source.unwrap(), Partitioning::RoundRobinBatch(2)).unwrap();
+            let rows = collect(Arc::new(plan), context.clone());
+            let batches = tokio::time::timeout(std::time::Duration::from_secs(60), rows).await.expect("a deadlock");
+            assert_eq!(batches.unwrap().iter().map(RecordBatch::num_rows).sum::<usize>(), 200_000);
+        }
     }
 }

@@ -146,6 +146,8 @@ impl Watcher {
         let names: StringViewArray = group.iter().map(|task| Some(&*task.subject)).collect();
         engine.define("watched", RecordBatch::try_from_iter([("subject", Arc::new(names) as _)])?)?;
         let narrow = engine.narrowed(&tasks::events_sql(group), events_of(group) <= FEW_EVENTS).await?;
+        let spans = tasks::spans(group);
+        define_runs(&narrow, group.iter().map(|task| &*task.subject), &spans)?;
         let subjects: Vec<Subject> = group.iter().map(|task| self.history.subject(&task.subject)).collect();
         let actors = self.remember(&narrow, &subjects).await?;
         if group.iter().all(|task| task.new_from.is_none()) {
@@ -161,7 +163,7 @@ impl Watcher {
         // Views that were worked out without the peers must not be used.
         let judge = narrow.narrowed("SELECT * FROM events", false).await?;
         tables(None).try_for_each(|(name, rows)| judge.define(name, rows))?;
-        define_runs(&judge, with_peers.iter().map(|subject| self.history.name(*subject)), &tasks::spans(group))?;
+        define_runs(&judge, with_peers.iter().map(|subject| self.history.name(*subject)), &spans)?;
         for (at, rule) in self.rules.iter().enumerate().filter(|(at, _)| !self.broken.contains_key(at)) {
             judge.give_stages(tables(Some(at)).collect())?;
             detected.add(rule, run_where(&judge, rule, |rows| own_rows(rows, &actors)).await)?;
