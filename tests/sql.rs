@@ -195,3 +195,11 @@ fn a_query_plans_with_only_the_snapshot_files_that_could_have_its_rows() {
         assert_eq!((site.sql(&sql).as_array().unwrap().len(), planned), (rows, files), "{condition}");
     }
 }
+
+#[test]
+fn a_join_that_does_not_fit_in_memory_names_the_setting() {
+    let site = Site::new();
+    fs::write(site.path("data/tollbook.toml"), "sql.memory = '1 MB'").unwrap();
+    let join = "SELECT count(*) FROM range(1000000) AS a JOIN range(1000000) AS b ON a.value = b.value";
+    site.run(&["sql", join]).exits(2).says("more memory than `sql.memory` allows");
+}

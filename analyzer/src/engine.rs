@@ -33,6 +33,10 @@ use crate::store::{Check, Store};
 use crate::tables::{self, View};
 use crate::{cluster, functions, locked, memory, output};
 
+/// A join's smaller side is shared by all threads up to this size. To deal it out means dealing out the events too, and
+/// counts its text many times against the memory limit.
+const SHARED_JOIN_BYTES: usize = 512 << 20;
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub check: Check,
@@ -97,6 +101,7 @@ impl Engine {
         settings.sql_parser.collect_spans = true;
         // Snapshots have none, and deep verification would not vouch for one.
         settings.execution.parquet.enable_page_index = false;
+        settings.optimizer.hash_join_single_partition_threshold = SHARED_JOIN_BYTES;
         memory::spill_batches_apart(settings)?;
         let runtime = allowance.runtime();
         let mut base = SessionStateBuilder::new()

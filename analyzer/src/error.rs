@@ -9,7 +9,7 @@ pub enum Error {
     #[error(transparent)]
     Ledger(#[from] tollbook_ledger::Error),
 
-    #[error("{}", .0.strip_backtrace())]
+    #[error("{}", described(.0))]
     Sql(DataFusionError),
 
     #[error("cannot write a Parquet file: {0}")]
@@ -44,6 +44,13 @@ impl From<DataFusionError> for Error {
             None => Self::Sql(error),
         }
     }
+}
+
+/// A refusal of memory names DataFusion's pools, and not the setting behind them.
+fn described(error: &DataFusionError) -> String {
+    let cause = error.strip_backtrace();
+    let is_refusal = crate::limits::is_exhaustion(error) && cause.contains("Failed to allocate");
+    if is_refusal { format!("the query needs more memory than `sql.memory` allows: {cause}") } else { cause }
 }
 
 /// Parquet's reader keeps only the text of some of its store's errors.
