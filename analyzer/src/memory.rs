@@ -6,7 +6,7 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool, MemoryReservation};
 
-/// One allowance for what can spill to disk and another for what cannot. In a shared one a sort takes all there is, and
+/// An allowance each for what can spill to disk, what cannot, and queues. In a shared one a sort takes all there is, and
 /// then fails for want of the room that it needs in order to spill.
 #[derive(Debug)]
 pub(crate) struct SplitPool {
@@ -67,7 +67,7 @@ impl MemoryPool for SplitPool {
 
 impl fmt::Display for SplitPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} for what can spill, and {} for the rest", self.spilling, self.fixed)
+        write!(f, "{} for what can spill, {} for queues, and {} for the rest", self.spilling, self.queued, self.fixed)
     }
 }
 
