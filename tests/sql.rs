@@ -197,9 +197,11 @@ fn a_query_plans_with_only_the_snapshot_files_that_could_have_its_rows() {
 }
 
 #[test]
-fn a_join_that_does_not_fit_in_memory_names_the_setting() {
+fn a_join_that_does_not_fit_in_memory_names_the_setting_unless_it_can_be_run_again_by_sorting() {
     let site = Site::new();
     fs::write(site.path("data/tollbook.toml"), "sql.memory = '1 MB'").unwrap();
     let join = "SELECT count(*) FROM range(1000000) AS a JOIN range(1000000) AS b ON a.value = b.value";
     site.run(&["sql", join]).exits(2).says("more memory than `sql.memory` allows");
+    let materialized = format!("WITH joined AS MATERIALIZED ({join}) SELECT * FROM joined");
+    assert_eq!(site.sql(&materialized), json!([[1_000_000]]));
 }

@@ -3,6 +3,7 @@
 mod narrowed;
 pub mod prepared;
 mod pushdown;
+mod second_try;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -40,7 +41,7 @@ const SHARED_JOIN_BYTES: usize = 512 << 20;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub check: Check,
-    /// Past this, sorts and aggregates spill to disk. Past as much again, joins and merges fail.
+    /// Past this, sorts and aggregates spill to disk. Hash joins have as much again.
     pub memory_bytes: usize,
     /// The most that one run of a task may upload.
     pub budgets: BTreeMap<String, u64>,
@@ -282,7 +283,7 @@ impl Engine {
             return stand_in(plan.schema().inner().clone());
         }
         let held = held_by(&frame);
-        self.allowance.keep(self.execute(frame).await?, &held).await
+        self.gather_frame(frame, |rows| self.allowance.keep(rows, &held)).await
     }
 
     async fn table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {

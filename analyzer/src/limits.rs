@@ -37,6 +37,8 @@ const GUEST_BATCH_ROWS: usize = 2048;
 const DISK_FOR_MEMORY: u64 = 8;
 const MIN_DISK_BYTES: u64 = 256 << 20;
 const SPILLED_GROUP_BYTES: usize = 16 << 20;
+/// A sort merges so many of its spilled files at once, and holds a batch or two of each.
+const MERGED_FILES: usize = 32;
 
 /// Memory and temporary disk, for all the engines that are given it.
 #[derive(Clone)]
@@ -87,9 +89,10 @@ impl Allowance {
 
     fn new(user: User, memory_bytes: usize) -> Result<Self> {
         let disk_bytes = (memory_bytes as u64).saturating_mul(DISK_FOR_MEMORY).max(MIN_DISK_BYTES);
-        let pool = TrackConsumersPool::new(SplitPool::new(memory_bytes), NonZeroUsize::MIN);
+        let pool = TrackConsumersPool::new(SplitPool::new(memory_bytes, user == User::Guest), NonZeroUsize::MIN);
         let mut runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(pool))
+            .with_max_spill_merge_fan_in(MERGED_FILES)
             .with_object_store_registry(Arc::new(Buckets::default()));
         let (kept, kept_on_disk) = match user {
             User::Command => (memory_bytes, usize::MAX / 2),
@@ -107,8 +110,12 @@ impl Allowance {
         self.runtime.clone()
     }
 
+    pub(crate) fn is_guests(&self) -> bool {
+        self.user == User::Guest
+    }
+
     pub(crate) fn restrict(&self, state: &mut SessionState) -> Result<()> {
-        if self.user == User::Guest {
+        if self.is_guests() {
             let settings = state.config_mut().options_mut();
             settings.set("datafusion.execution.batch_size", &GUEST_BATCH_ROWS.to_string())?;
             // It sets aside room for as many groups as LIMIT names, before it has seen one.
@@ -119,15 +126,15 @@ impl Allowance {
     }
 
     pub(crate) fn check_statement(&self, statement: &Statement) -> Result<()> {
-        Ok(if self.user == User::Guest { size::check_statement(statement) } else { Ok(()) }?)
+        Ok(if self.is_guests() { size::check_statement(statement) } else { Ok(()) }?)
     }
 
     pub(crate) fn check_plan(&self, plan: &LogicalPlan) -> Result<()> {
-        Ok(if self.user == User::Guest { size::check_plan(plan) } else { Ok(()) }?)
+        Ok(if self.is_guests() { size::check_plan(plan) } else { Ok(()) }?)
     }
 
     pub(crate) fn guard(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(if self.user == User::Guest { guard::around_each(plan)? } else { plan })
+        Ok(if self.is_guests() { guard::around_each(plan)? } else { plan })
     }
 
     /// Makes a table of `rows`: in memory if there is room, and otherwise in a temporary file.

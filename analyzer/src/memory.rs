@@ -4,7 +4,7 @@ use std::fmt;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation};
 
 /// An allowance each for what can spill to disk, what cannot, and queues. In a shared one a sort takes all there is, and
 /// then fails for want of the room that it needs in order to spill.
@@ -14,8 +14,13 @@ pub(crate) struct SplitPool {
     fixed: GreedyMemoryPool,
     /// For batches on their way between threads. Each that is refused takes a file, so a sort must not crowd them out.
     queued: GreedyMemoryPool,
+    /// Without a limit. A merge holds rows that its sort was allowed, or a few batches from disk; but DataFusion counts a buffer
+    /// once for each batch that shares it, and a merge that is refused cannot spill.
+    merging: GreedyMemoryPool,
     /// To refuse a sort tells it to spill. One that holds less than this has nothing to give up, and would fail instead.
     floor: usize,
+    /// Counts merges as `fixed` instead, for SQL that could make a batch as large as it likes.
+    refuses_merges: bool,
 }
 
 /// A repartition in DataFusion 55 can wait for ever once it has two spill files open (apache/datafusion#24883). This closes
@@ -25,18 +30,23 @@ pub(crate) fn spill_batches_apart(settings: &mut ConfigOptions) -> Result<()> {
 }
 
 impl SplitPool {
-    pub(crate) fn new(bytes: usize) -> Self {
-        let [spilling, fixed, queued] = [bytes, bytes, bytes / 2].map(GreedyMemoryPool::new);
-        Self { spilling, fixed, queued, floor: bytes / 32 }
+    pub(crate) fn new(bytes: usize, refuses_merges: bool) -> Self {
+        let [spilling, fixed, queued, merging] = [bytes, bytes, bytes / 2, usize::MAX / 2].map(GreedyMemoryPool::new);
+        Self { spilling, fixed, queued, merging, floor: bytes / 32, refuses_merges }
     }
 
     fn part(&self, reservation: &MemoryReservation) -> &GreedyMemoryPool {
         match reservation.consumer() {
+            consumer if !self.refuses_merges && is_merge(consumer) => &self.merging,
             consumer if !consumer.can_spill() => &self.fixed,
             consumer if consumer.name().starts_with("RepartitionExec") => &self.queued,
             _ => &self.spilling,
         }
     }
+}
+
+fn is_merge(consumer: &MemoryConsumer) -> bool {
+    ["ExternalSorterMerge", "SortPreservingMergeExec"].iter().any(|name| consumer.name().starts_with(name))
 }
 
 impl MemoryPool for SplitPool {
@@ -61,7 +71,7 @@ impl MemoryPool for SplitPool {
     }
 
     fn reserved(&self) -> usize {
-        self.spilling.reserved() + self.fixed.reserved() + self.queued.reserved()
+        self.spilling.reserved() + self.fixed.reserved() + self.queued.reserved() + self.merging.reserved()
     }
 }
 
@@ -78,7 +88,6 @@ mod tests {
     use arrow::array::{Int64Array, RecordBatch};
     use datafusion::datasource::memory::MemorySourceConfig;
     use datafusion::execution::TaskContext;
-    use datafusion::execution::memory_pool::MemoryConsumer;
     use datafusion::execution::runtime_env::RuntimeEnvBuilder;
     use datafusion::physical_plan::repartition::RepartitionExec;
     use datafusion::physical_plan::{Partitioning, collect};
@@ -88,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_sort_that_has_all_it_may_leaves_room_for_its_merge_for_another_sort_to_start_and_for_queues() {
-        let pool: Arc<dyn MemoryPool> = Arc::new(SplitPool::new(100));
+        let pool: Arc<dyn MemoryPool> = Arc::new(SplitPool::new(100, true));
         let [sort, merge, other] =
             [true, false, true].map(|spills| MemoryConsumer::new("").with_can_spill(spills).register(&pool));
         let granted = [(&sort, 100), (&sort, 1), (&merge, 100), (&merge, 1), (&other, 10), (&other, 1)]
@@ -96,6 +105,17 @@ mod tests {
         assert_eq!(granted, [true, false, true, false, true, false]);
         let queue = MemoryConsumer::new("RepartitionExec[0]").with_can_spill(true).register(&pool);
         assert_eq!([25, 25, 1].map(|more| queue.try_grow(more).is_ok()), [true, true, false]);
+    }
+
+    #[test]
+    fn only_a_guests_merge_is_refused_or_takes_room_from_a_join() {
+        let granted = [true, false].map(|refuses_merges| {
+            let pool: Arc<dyn MemoryPool> = Arc::new(SplitPool::new(100, refuses_merges));
+            let [merge, join] =
+                ["ExternalSorterMerge[0]", "HashJoinInput"].map(|name| MemoryConsumer::new(name).register(&pool));
+            [(&merge, 60), (&merge, 60), (&join, 60), (&join, 60)].map(|(it, more)| it.try_grow(more).is_ok())
+        });
+        assert_eq!(granted, [[true, false, false, false], [true, true, true, false]]);
     }
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

@@ -137,7 +137,7 @@ impl Limit {
 }
 
 fn out_of_memory(cause: &str) -> anyhow::Error {
-    anyhow!(Stopped(Limit::Memory, format!("the query needs more memory than it may have (`sql.memory`): {cause}")))
+    anyhow!(Stopped(Limit::Memory, format!("the query needs more memory than `sql.memory` allows: {cause}")))
 }
 
 /// Never, where the system does not say what a process holds.

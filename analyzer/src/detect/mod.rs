@@ -9,6 +9,7 @@ use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use tollbook_schemas::Finding;
 
+use crate::Rows;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -81,13 +82,16 @@ async fn run_where(
     rule: &Rule,
     filter: impl Fn(RecordBatch) -> Result<RecordBatch>,
 ) -> Result<Vec<Finding>> {
-    let mut rows = engine.query(&rule.sql, &rule.parameters).await?;
-    let origins = engine.store().members().map(|member| member.ledger().origin()).collect();
-    let mut grouping = Grouping::new(rule, &rows.schema(), origins)?;
-    while let Some(batch) = rows.try_next().await? {
-        grouping.add(&filter(batch)?)?;
-    }
-    grouping.finish()
+    let filter = &filter;
+    let group = |mut rows: Rows| async move {
+        let origins = engine.store().members().map(|member| member.ledger().origin()).collect();
+        let mut grouping = Grouping::new(rule, &rows.schema(), origins)?;
+        while let Some(batch) = rows.try_next().await? {
+            grouping.add(&filter(batch)?)?;
+        }
+        grouping.finish()
+    };
+    engine.gather(&rule.sql, &rule.parameters, group).await
 }
 
 /// A finding's id: a hash of its rule and the values of the rule's key.
