@@ -80,6 +80,23 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_copy_with_other_line_ends_adds_only_its_new_lines() {
+    for (own, other) in [("\n", "\r\n"), ("\r\n", "\n")] {
+        let site = Site::new();
+        let after = |text: &str, end: &str| {
+            let ran = site.pipe(&["ingest", "-"], text.replace('\n', end)).ok();
+            assert!(!ran.err.contains("warning"), "{}", ran.err);
+            site.count()
+        };
+        let (short, long, longest) = (squid_lines(0..30), squid_lines(0..40), squid_lines(0..50));
+        let counts = [after(&short, own), after(&short, other), after(&long, other), after(&long, own)];
+        assert_eq!(json!(counts), json!([30, 30, 40, 40]));
+        let counts = [after(longest.trim_end(), own), after(longest.trim_end(), other), after(&longest, other)];
+        assert_eq!(json!(counts), json!([50, 50, 50]));
+    }
+}
+
+#[test]
 fn lines_that_cannot_be_read_are_kept_counted_and_shown_with_their_cause() {
     let site = Site::new();
     let good = lines([request(0, "r", "https://a.test/")]);

@@ -3,10 +3,11 @@
 mod har;
 mod otlp;
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::framing::MAX_LINE_BYTES;
 use crate::packets::capture::is_capture;
 
 pub(super) type Bytes = Box<dyn Read + Send>;
@@ -78,6 +79,25 @@ pub(super) fn peek(mut reader: Bytes, len: u64) -> io::Result<(Vec<u8>, Bytes)> 
     let mut start = Vec::new();
     reader.by_ref().take(len).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(reader))))
+}
+
+/// The text as an editor or a transfer of the other kind would have saved it: LF for CRLF, and CRLF for LF.
+pub(super) fn with_other_line_ends(text: Bytes) -> Bytes {
+    Converted::boxed(OtherLineEnds(BufReader::new(text)))
+}
+
+struct OtherLineEnds(BufReader<Bytes>);
+
+impl Lines for OtherLineEnds {
+    fn write_more(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
+        let read = self.0.by_ref().take(2 * MAX_LINE_BYTES as u64).read_until(b'\n', out)?;
+        match out[..] {
+            [.., b'\r', b'\n'] => drop(out.remove(out.len() - 2)),
+            [.., b'\n'] => out.insert(out.len() - 1, b'\r'),
+            _ => {}
+        }
+        Ok(read > 0)
+    }
 }
 
 struct ReturnsAsNewlines(Bytes);

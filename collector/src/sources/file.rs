@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::decoding::{Bytes, decode, decode_any, peek};
-use super::position::{FirstLine, Likeness, Position, Start, Stream, Unfinished, compare, hash_so_far};
+use super::decoding::{Bytes, decode, decode_any, peek, with_other_line_ends};
+use super::position::{FirstLine, Kinship, Likeness, Position, Start, Stream, Unfinished, compare, hash_so_far};
 use super::tail::At;
 use crate::framing::{ends_in_a_piece, leading_zeros};
 use crate::packets::capture::{self, Capture, is_capture};
@@ -128,7 +128,21 @@ impl LogFile {
             return Ok(Vec::new());
         }
         self.spool()?;
-        compare(self.text()?.0, key, start, streams)
+        let mut found = compare(self.text()?.0, key, start, streams)?;
+        let is_unexplained = |(stream, it): (&&Stream, &Likeness)| it.shared.is_none() && stream.opens_like(start);
+        if self.capture.is_some() || !streams.iter().zip(&found).any(is_unexplained) {
+            return Ok(found);
+        }
+        let converted = compare(with_other_line_ends(self.text()?.0), key, start, streams)?;
+        for (likeness, other) in found.iter_mut().zip(converted).filter(|(it, _)| it.shared.is_none()) {
+            let shared = other.shared.map(|shared| shared.found_in(self.text()?.0, key)).transpose()?;
+            // The stream's offsets are not this file's, so it cannot be the one to go on.
+            let kinship = if other.kinship == Kinship::OlderCopy { Kinship::OlderCopy } else { Kinship::Differs };
+            if shared.is_some() {
+                *likeness = Likeness { kinship, shared };
+            }
+        }
+        Ok(found)
     }
 
     /// Starts at a position that [`Self::compare`] found. `progress` is advanced by each stored byte read.

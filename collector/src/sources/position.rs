@@ -1,6 +1,6 @@
 //! How far a file has been read. A file is known by its content, so its name and inode play no part.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +91,11 @@ pub enum Kinship {
 }
 
 impl Stream {
+    /// Line ends play no part in it.
+    pub(super) fn opens_like(&self, start: &Start) -> bool {
+        !self.positions.is_empty() && self.opening.bytes().zip(start.opening.bytes()).all(|(a, b)| a == b)
+    }
+
     /// This stream, read on to `position`.
     pub fn reaching(&self, position: Position) -> Self {
         let kept = &self.positions[self.positions.len().saturating_sub(KEPT_POSITIONS - 1)..];
@@ -105,6 +110,24 @@ impl Position {
             return Err(replaced());
         }
         Ok(())
+    }
+
+    /// The same place in `text`, which has the same lines with other ends.
+    pub(super) fn found_in(mut self, text: impl Read, key: &[u8; 32]) -> io::Result<Self> {
+        let (mut text, mut hasher, mut lines) = (BufReader::new(text), blake3::Hasher::new_keyed(key), self.lines);
+        while lines > 0 {
+            let available = Some(text.fill_buf()?).filter(|bytes| !bytes.is_empty()).ok_or_else(replaced)?;
+            let newline = memchr::memchr(b'\n', available);
+            let used = newline.map_or(available.len(), |at| at + 1);
+            hasher.update(&available[..used]);
+            text.consume(used);
+            lines -= u64::from(newline.is_some());
+        }
+        if let Some(line) = &mut self.unfinished {
+            let len = self.bytes.saturating_sub(std::mem::replace(&mut line.from, hasher.count()));
+            hasher.update_reader(text.take(len))?;
+        }
+        Ok(Self { bytes: hasher.count(), hash: hash_so_far(&hasher), ..self })
     }
 }
 
@@ -162,11 +185,8 @@ pub(super) fn compare(
     start: &Start,
     streams: &[&Stream],
 ) -> io::Result<Vec<Likeness>> {
-    let opens_alike = |stream: &Stream| {
-        !stream.positions.is_empty() && stream.opening.bytes().zip(start.opening.bytes()).all(|(a, b)| a == b)
-    };
     let first_guess = |stream: &&Stream| Likeness {
-        kinship: if opens_alike(stream) { Kinship::OlderCopy } else { Kinship::Differs },
+        kinship: if stream.opens_like(start) { Kinship::OlderCopy } else { Kinship::Differs },
         shared: None,
     };
     let mut found: Vec<Likeness> = streams.iter().map(first_guess).collect();
