@@ -65,8 +65,8 @@ fn assert_same(recorded: &BTreeMap<String, Value>, detected: &BTreeMap<String, V
 
 fn simulate(site: &Site, runs: u32) -> Written {
     let end = "2026-03-01T00:00:00Z".parse().unwrap();
-    let written =
-        Fleet { runs, days: 10, end, seed: 1, all_layers: true, with_incidents: true }.write(&site.path("logs"));
+    let days = (runs / 1500).max(10);
+    let written = Fleet { runs, days, end, seed: 1, all_layers: true, with_incidents: true }.write(&site.path("logs"));
     site.run(&["policy", "apply", "logs/policy.toml", "--since", "2020-01-01"]).ok();
     written.unwrap()
 }
@@ -198,7 +198,9 @@ fn detect_new_after_each_slice_makes_the_findings_that_detect_does() {
 #[test]
 #[ignore = "needs a release build"]
 fn long_detect_new_forgets_those_who_can_be_no_peer_and_still_makes_the_findings_that_detect_does() {
-    let sizes = new_agrees_with_detect(15_000, 10);
+    // The last 640 users of a host that few runs use reach back some 20,000 runs, so a smaller fleet is remembered whole.
+    let sizes = new_agrees_with_detect(60_000, 10);
+    println!("{sizes:?}");
     assert!(sizes[9] < sizes[0] * 8, "{sizes:?}");
 }
 
