@@ -95,7 +95,7 @@ fn triage_is_recorded_and_new_evidence_reopens_a_closed_finding() {
     let id = site.findings("paste_site")[0]["id"].as_str().unwrap().to_owned();
     site.run(&["triage", "acknowledge", &id]).ok();
     site.run(&["triage", "close", &id[..8], "--note", "a test upload"]).ok();
-    site.run(&["finding", &id]).ok().says("a test upload").says("tester");
+    site.run(&["finding", &id]).ok().says("a test upload").says("tester").says("┆ GET /9 ").says("10 of 500 events");
     site.findings("paste_site");
     assert_eq!(statuses(&site), json!([["closed"], ["open"]]));
     site.ingest([request(600, "r1", "https://paste.test/")]);
@@ -131,4 +131,15 @@ fn a_finding_that_a_late_run_record_moves_is_withdrawn_and_made_anew() {
     site.ingest([run_start(0, "r1", json!({"bind": {"ip": "10.0.0.7"}}))]);
     site.run(&["detect", "--rule", "query_exfiltration"]).ok().says("1 new, 0 changed and 1 withdrawn");
     assert_eq!(statuses(&site), json!([["open"], ["closed"]]));
+}
+
+#[test]
+fn a_rule_whose_join_outgrows_memory_makes_the_same_finding() {
+    let site = with_own_rule();
+    let joined = "FROM events JOIN (SELECT a.value FROM range(1000000) AS a JOIN range(1000000) AS b USING (value)) ON value = seq";
+    let plain = site.json(&["detect", "--rule", "paste_site", "--dry-run"]);
+    site.write("rules/paste.sql", OWN_RULE.replace("FROM events", joined));
+    site.write("data/tollbook.toml", "detect.rules = ['../rules']\nsql.memory = '1 MB'");
+    site.run(&["sql", &format!("SELECT count(*) {joined}")]).exits(2).says("sql.memory");
+    assert_eq!((plain.len(), site.json(&["detect", "--rule", "paste_site", "--dry-run"])), (2, plain));
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use tollbook_ledger::verify::{Options, Verdict};
 
-use crate::support::{Site, VERIFIER, request, run_start, token};
+use crate::support::{Site, VERIFIER, request, run_start, token, with};
 
 fn two_runs() -> Site {
     Site::with([
@@ -80,4 +80,14 @@ fn evidence_is_tied_to_a_reviewers_checkpoint_only_if_it_was_made_for_it() {
     site.run_program(VERIFIER, &check).exits(2).says("no proof that links it");
     site.run(&["evidence", "--run", "mine", "--checkpoint", "kept", "-o", "e.json"]).ok();
     assert!(!site.run_program(VERIFIER, &check).ok().out.contains("make up"));
+}
+
+#[test]
+fn a_sessions_evidence_holds_its_events_and_no_others() {
+    let from = |second, ip: &str| with(request(second, "", "https://a.test/"), json!({"run_id": null, "src_ip": ip}));
+    let site = Site::with([from(0, "10.0.0.7"), from(1, "10.0.0.8"), from(2, "10.0.0.7")]);
+    let session = site.sql("SELECT actor FROM sessions WHERE client = '10.0.0.7'");
+    site.run(&["evidence", "--run", session[0][0].as_str().unwrap(), "-o", "e.json"]).ok().says("2 records");
+    let shown = site.run_program(VERIFIER, &["e.json", "--key", "vkey"]).ok().says("10.0.0.7");
+    assert!(!shown.out.contains("10.0.0.8"));
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tollbook_analyzer::Store;
 use tollbook_ledger::{Class, DataDir, Hash, KeysDir, Writer};
 
-use crate::support::{Site, VERIFIER, copy_tree, flip_byte, request, squid_lines, with};
+use crate::support::{Site, VERIFIER, at, copy_tree, flip_byte, lines, request, run_start, squid_lines, with};
 
 const SEGMENT: &str = "data/ledger/00000000000000000000.segment";
 
@@ -177,6 +177,37 @@ fn a_restored_backup_refuses_to_sign_and_goes_on_under_a_new_origin() {
     site.run(&["init", "--dir", "new", "--origin", "test.example/second", "--continues", "backup"]).ok();
     site.run(&["ingest", "log", "--dir", "new"]).ok().says("3 events, 2 lines ingested before");
     site.run(&["verify", "--dir", "new"]).exits(3).says("continues test.example/log");
+}
+
+#[test]
+fn a_ledger_that_continues_needs_the_old_keys_keeps_the_open_runs_and_marks_what_a_copy_may_lack() {
+    let bound = |run: &str, ip: &str| run_start(0, run, json!({"task": "build", "bind": {"ip": ip}}));
+    let ended = json!({"time": at(1), "kind": "run_end", "run_id": "ended"});
+    let site = Site::with([bound("open", "10.0.0.7"), bound("ended", "10.0.0.8"), ended]);
+    copy_tree(&site.path("data/ledger"), &site.path("backup/ledger"));
+    let init = |new: &str, old: &str, more: &[&str]| {
+        site.run(&[&["init", "--dir", new, "--origin", new, "--continues", old], more].concat())
+    };
+    init("new", "bakcup", &[]).exits(2).says("--continues names no ledger");
+    init("new", "backup", &["--keys", "fresh"]).exits(2).says("--keys-lost");
+    assert!(!site.path("new").exists() && !site.path("fresh").exists());
+    init("keyless", "backup", &["--keys", "fresh", "--keys-lost"]).ok().says("no registered secret is masked");
+
+    for (new, old, gaps) in [("recovered", "backup", 1), ("planned", "data", 0)] {
+        assert!(!init(new, old, &[]).ok().err.contains("warning"));
+        let event = with(request(5, "", "https://a.test/"), json!({"run_id": null, "src_ip": "10.0.0.7"}));
+        site.pipe(&["ingest", "-", "--dir", new], lines([event])).ok();
+        let sql = "SELECT min(run_id) AS run, count(*) FILTER (WHERE kind = 'gap') AS gaps,
+                          (SELECT count(*) FROM declared_runs) AS runs FROM events";
+        assert_eq!(site.json(&["sql", sql, "--dir", new]), [json!({"run": "open", "gaps": gaps, "runs": 1})]);
+        assert_eq!(
+            site.json(&["sql", sql, "--dir", new, "--dir", old]),
+            [json!({"run": "open", "gaps": gaps, "runs": 2})]
+        );
+    }
+    site.keep_checkpoint("kept");
+    site.run(&["verify", "--dir", "planned", "--checkpoint", "kept"]).exits(1).says("the wrong file");
+    site.run_program(VERIFIER, &["fresh"]).exits(2).says("give a data folder");
 }
 
 #[test]

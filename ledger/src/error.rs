@@ -18,7 +18,7 @@ pub enum Error {
     #[error("another process is writing to this ledger (it holds {}); wait for it to finish", .0.display())]
     Locked(PathBuf),
 
-    #[error("the ledger's signing key is not in {}; name the keys folder with --keys", .0.display())]
+    #[error("the ledger's signing key is not in {}; name the keys folder with --keys. A copy of it from before a `key rotate` has only the retired key", .0.display())]
     NoSigningKey(PathBuf),
 
     #[error("the keys folder {} is inside the data folder, so every copy of the data would carry the signing key; choose another with --keys", .0.display())]

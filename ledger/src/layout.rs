@@ -108,7 +108,8 @@ impl DataDir {
         self.root.join("restored")
     }
 
-    pub(crate) fn lock(&self) -> PathBuf {
+    /// The writer makes it, and it stays.
+    pub fn lock(&self) -> PathBuf {
         self.root.join("lock")
     }
 

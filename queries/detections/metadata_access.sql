@@ -9,7 +9,7 @@ If it was answered, treat the host's role as exposed and rotate it. Block link-l
 SDK that only probes for credentials can be told not to."""
 */
 WITH attempts AS (
-    SELECT seq, time, actor, run_id, coalesce(host, dst_ip) AS host, dst_ip, path, process, status, verdict,
+    SELECT seq, time, actor, run_id, coalesce(host, dst_ip) AS host, dst_ip, path, process, status AS http_status, verdict,
            count(*) OVER (PARTITION BY actor) AS attempts,
            count(*) FILTER (WHERE verdict = 'denied') OVER (PARTITION BY actor) AS denied
     FROM traffic

@@ -48,8 +48,15 @@ async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, 
     match subject {
         Subject::Run(id) => {
             let seqs = records_of_run(engine, &id).await?;
+            if !seqs.is_empty() {
+                return Ok((Subject::Run(id), seqs));
+            }
+            // A session has no records of its own that a reviewer could check such a label against.
+            let (name, of_session) =
+                (Parameter::Text(id.clone()), "seq IN (SELECT seq FROM traffic WHERE actor = $name)");
+            let seqs = events_where(engine, of_session, &[("name".into(), name)].into()).await?;
             ensure!(!seqs.is_empty(), "no event or run record has the run {id:?}");
-            Ok((Subject::Run(id), seqs))
+            Ok((Subject::Seq(seqs.clone()), seqs))
         }
         Subject::Seq(seqs) => {
             ensure!(

@@ -11,6 +11,10 @@ use tollbook_secrets::FingerprintKey;
 pub(crate) const NEEDED: &str = "the keys that `init` made are needed; name their folder with --keys";
 const FILE_NAME: &str = "fingerprint.key";
 
+pub(crate) fn has_fingerprint_key(keys: &KeysDir) -> bool {
+    keys.root().join(FILE_NAME).exists()
+}
+
 pub(crate) fn create_fingerprint_key(keys: &KeysDir) -> Result<()> {
     let path = keys.root().join(FILE_NAME);
     if path.exists() {

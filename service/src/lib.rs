@@ -4,6 +4,7 @@ mod accounts;
 pub mod archive;
 mod config;
 pub mod console;
+mod continuing;
 pub mod delivery;
 mod desk;
 mod evidence;
@@ -31,6 +32,7 @@ mod verify;
 pub mod witness;
 
 pub use config::Config;
+pub use continuing::OldKeys;
 pub use findings::{Recorded, check_suppression};
 pub use new_findings::NewFindings;
 pub use progress::{Progress, Silent, Unit};

@@ -1,4 +1,4 @@
-//! Bringing a ledger back from its archive, and going on from one that can be written no more.
+//! Bringing a ledger back from its archive.
 
 use std::io;
 
@@ -8,11 +8,9 @@ use tollbook_archive::{Address, Versions};
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::storage::Span;
 use tollbook_ledger::verify::{self, DamageKind, Report, Verdict};
-use tollbook_ledger::{Class, DataDir, Ledger};
-use tollbook_schemas::policy::PolicyVersion;
-use tollbook_schemas::{Event, Kind, Record};
+use tollbook_ledger::{DataDir, Ledger};
 
-use crate::{Home, Progress, Session, Unit};
+use crate::{Home, Progress, Unit};
 
 const COPY_BYTES: usize = 1 << 20;
 
@@ -121,24 +119,4 @@ fn copy(from: &DataDir, to: &DataDir, progress: &dyn Progress) -> Result<()> {
         progress.advance(file.size());
     }
     Ok(())
-}
-
-impl Session<'_> {
-    /// Seals what a new ledger needs of the one that it continues, besides its marks.
-    pub(crate) fn take_over_from(&mut self, old: &Ledger) -> Result<()> {
-        let policies = old.collect::<PolicyVersion>(Class::Permanent, PolicyVersion::TYPE)?;
-        self.append(Class::Permanent, policies.iter().map(|(.., version)| version))?;
-        let is_copy = old.dir().remote().is_some() || durable::exists(&old.dir().restored())?;
-        if let Some(last) = old.blocks().last().filter(|_| is_copy) {
-            let mut gap = Event::new(last.header().time(), Kind::Gap, None);
-            let detail = format!(
-                "{} was archived up to here; of what it sealed later, only what files and Kafka still hold is read again",
-                old.origin()
-            );
-            (gap.source, gap.detail) = (Some("restore".into()), Some(detail.into()));
-            gap.end_time = Some(Timestamp::now().max(gap.time));
-            self.append(Class::Events, [&gap])?;
-        }
-        Ok(self.writer.commit().map(drop)?)
-    }
 }

@@ -66,7 +66,7 @@ pub async fn check_portable(rule: &Rule) -> Result<()> {
 
 fn new_home(folder: &std::path::Path) -> Result<Home> {
     let home = Home::new(DataDir::new(folder.join("data")), KeysDir::new(folder.join("keys")), Config::default());
-    home.init("case", None)?;
+    home.init("case")?;
     Ok(home)
 }
 

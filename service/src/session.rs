@@ -10,7 +10,7 @@ use tollbook_ledger::{Batch, Class, DataDir, KeysDir, Ledger, VerifierKey, Write
 use tollbook_schemas::Record;
 
 use crate::socket::{self, Ask};
-use crate::{Config, Progress, Silent, keys, snapshot, witness};
+use crate::{Config, Progress, keys, snapshot, witness};
 
 /// A data folder, its keys and its configuration.
 #[derive(Clone, Debug)]
@@ -39,13 +39,14 @@ impl Home {
     }
 
     /// Creates a ledger, and gives the key that verifies it for ever.
-    pub fn init(&self, origin: &str, continues: Option<&DataDir>) -> Result<VerifierKey> {
-        let old = continues.map(Ledger::open).transpose()?;
+    pub fn init(&self, origin: &str) -> Result<VerifierKey> {
+        self.create(origin, None)
+    }
+
+    pub(crate) fn create(&self, origin: &str, continues: Option<&Ledger>) -> Result<VerifierKey> {
         Writer::check_new(&self.data, &self.keys, origin)?;
         keys::create_fingerprint_key(&self.keys)?;
-        let key = Writer::create(&self.data, &self.keys, origin, old.as_ref())?;
-        old.map(|old| self.open(&Silent)?.take_over_from(&old)).transpose()?;
-        Ok(key)
+        Ok(Writer::create(&self.data, &self.keys, origin, continues)?)
     }
 
     /// This ledger, and those that queries read with it.

@@ -47,6 +47,11 @@ fn run(Arguments { path, review }: &Arguments) -> Result<u8> {
     let options = review.options()?;
     if path.is_dir() {
         let data = DataDir::of_copy(path);
+        ensure!(
+            data.ledger().exists(),
+            "there is no ledger in {}; give a data folder, its `ledger` folder or an evidence file",
+            path.display()
+        );
         let mut report = verify::verify(&data, &options, &|_| ())?;
         if options.deep && report.snapshot_files > 0 {
             report.notices.push("snapshot files were hashed; only `tollbook verify --deep` compares their rows".into());

@@ -30,13 +30,13 @@ fn an_analyst_confirms_a_finding_and_a_reviewer_checks_what_they_hand_over() {
 
     let desk = Site::empty();
     copy_tree(&site.path("tollbook-data"), &desk.path("copy"));
-    ["ledger.vkey", "incident.json"].iter().for_each(|name| desk.write(name, site.read(name)));
+    ["ledger.vkey", "incident.json", "today.checkpoint"].iter().for_each(|name| desk.write(name, site.read(name)));
     desk.write("march.checkpoint", site.read("today.checkpoint"));
     let mut reviewer = Page::open(&desk, "docs/guide-reviewer.md");
     reviewer.skip("cargo install");
     reviewer.through("tollbook-verify copy").says("INTACT");
     reviewer.through("tollbook-verify changed").says("DAMAGED").says("exit status 1");
-    reviewer.through("incident.json").says("PROVED");
+    assert!(!reviewer.through("incident.json").says("PROVED").out.contains("did not make up"));
     reviewer.through("--remember").says("INTACT");
     assert_eq!(desk.read("last.checkpoint"), desk.read("march.checkpoint"));
 }
@@ -52,13 +52,14 @@ fn an_operator_serves_backs_up_recovers_and_upgrades() {
                      _tollbook tollbook le policy; echo ${COMPREPLY[*]}";
     assert_eq!(page.run(completed).ok().out, "learn\n");
     assert!(site.read(".local/share/man/man1/tollbook-policy-learn.1").contains("Example"));
+    assert!(site.read(".local/share/man/man1/tollbook-serve.1").contains(env!("CARGO_PKG_VERSION")));
 
     site.write("tollbook-data/tollbook.toml", page.filled_in(&blocks("docs/guide-operator.md", "toml")[0]));
     page.through("tollbook serve");
     eventually("the log to be sealed", || page.run("tollbook status").out.contains("25").then_some(()));
     page.through("--link").says("http://127.0.0.1");
     page.through("tollbook verify --dir backup").says("INTACT");
-    page.through("GROUP BY origin").says("audit.example.com/sandboxes ┆       25");
+    page.through("GROUP BY origin").says("sandboxes   ┆       25").says("sandboxes-2 ┆        1");
     assert!(site.read("ledger-2.vkey").starts_with("audit.example.com/sandboxes-2+"));
     page.stop_servers();
     page.through("--deep").says("INTACT");

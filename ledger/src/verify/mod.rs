@@ -172,7 +172,9 @@ fn check_outside(
     let size = checkpoint.size;
     if let Err(cause) = keys.check(checkpoint) {
         // A rollback can also cut off the rotation that brought in this checkpoint's key.
-        let hint = if size > seen.size {
+        let hint = if checkpoint.origin != keys.first().name() {
+            ": either it is the wrong file, or this is not the ledger that it was kept from"
+        } else if size > seen.size {
             ", and covers more blocks than are here: the ledger may have been rolled back"
         } else {
             ""

@@ -19,7 +19,7 @@ impl Office {
         std::fs::write(path("tollbook.toml"), configuration).unwrap();
         let config = Config::read(&path("tollbook.toml")).unwrap();
         let home = Home::new(DataDir::new(path("data")), KeysDir::new(path("keys")), config);
-        home.init("test.example/log", None).unwrap();
+        home.init("test.example/log").unwrap();
         Self { desk: Desk::new(home).unwrap(), folder }
     }
 

@@ -73,7 +73,10 @@ pub(super) fn start(shared: &Arc<Shared>, chores: &mut JoinSet<()>) -> Result<()
     ] {
         let (beat, mut first_pass) = (beat(name)?, first_pass.clone());
         let review = async move {
-            first_pass.wait_for(|has_passed| *has_passed).await?;
+            // The passes have ended: either `serve` is stopping, or they have said why.
+            if first_pass.wait_for(|has_passed| *has_passed).await.is_err() {
+                return Ok(());
+            }
             beat.review_for_ever(&rules, pause, rest).await
         };
         spawn(chores, name, review)?;

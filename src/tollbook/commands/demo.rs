@@ -41,7 +41,7 @@ impl Demo {
             KeysDir::new(places.keys.clone().filter(|_| is_placed).unwrap_or_else(|| folder.join("keys"))),
             Config::default(),
         );
-        let key = home.init("demo.tollbook.example/fleet", None)?;
+        let key = home.init("demo.tollbook.example/fleet")?;
         let end = Timestamp::from_second(Timestamp::now().as_second() / 3600 * 3600 - 3600)?;
         let logs = Fleet { runs: RUNS, days: DAYS, end, seed: 1, all_layers: true, with_incidents: true }
             .write(&folder.join("logs"))?;

@@ -15,7 +15,7 @@ use crate::shared::print;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").required(true), after_help = "Example:\n  tollbook evidence --run r1 -o r1.evidence.json")]
 pub(super) struct Evidence {
-    /// Every event and run record of this run
+    /// Every event and run record of this run, or every event of this session
     #[arg(long, value_name = "ID", group = "subject")]
     run: Option<String>,
 

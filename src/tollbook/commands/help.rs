@@ -1,9 +1,9 @@
 //! Shell completions and man pages, made from the commands' own help.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 
 use super::Cli;
 use crate::DONE;
@@ -38,20 +38,30 @@ impl Completions {
 
 impl Man {
     pub(super) fn run(self) -> Result<u8> {
-        let command = Cli::command().disable_help_subcommand(true);
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
         let Some(folder) = self.into else {
             let mut page = Vec::new();
-            clap_mangen::Man::new(command).render(&mut page)?;
+            page_of(&command).render(&mut page)?;
             return print::out(String::from_utf8(page)?).map(|()| DONE);
         };
-        let written = std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(command, &folder));
+        let written = std::fs::create_dir_all(&folder).and_then(|()| write_pages(&command, &folder));
         written.with_context(|| format!("cannot write to {}", folder.display())).map(|()| DONE)
     }
 }
 
+fn page_of(command: &Command) -> clap_mangen::Man {
+    clap_mangen::Man::new(command.clone()).source(concat!("tollbook ", env!("CARGO_PKG_VERSION")))
+}
+
+fn write_pages(command: &Command, folder: &Path) -> std::io::Result<()> {
+    page_of(command).generate_to(folder)?;
+    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write_pages(inner, folder))
+}
+
 #[cfg(test)]
 mod tests {
-    use clap::{Command, Parser};
+    use clap::Parser;
 
     use super::*;
 

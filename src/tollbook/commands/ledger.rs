@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tollbook_analyzer::format_bytes;
 use tollbook_ledger::text::counted;
 use tollbook_ledger::{DataDir, Ledger};
-use tollbook_service::{Home, Progress};
+use tollbook_service::{Home, OldKeys, Progress};
 
 use super::writing;
 use crate::DONE;
@@ -25,9 +25,13 @@ pub(super) struct Init {
     origin: String,
 
     /// The folder or archive of a ledger that cannot be written any more. The new one cites it, and takes over its
-    /// policy, its collectors and its places in files and topics
+    /// policy, its open runs, its collectors and its places in files and topics
     #[arg(long, value_name = "DIR")]
     continues: Option<PathBuf>,
+
+    /// Go on without that ledger's keys. Files are read again from their start, and secrets must be registered again
+    #[arg(long, requires = "continues")]
+    keys_lost: bool,
 }
 
 /// Bring the Parquet files up to date
@@ -58,9 +62,19 @@ pub(super) enum Key {
 
 impl Init {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let old = self.continues.as_deref().map(ledger_at).transpose()?;
-        old.iter().filter_map(|old| old.remote()?.rollback()).for_each(|rollback| TERMINAL.warn(&rollback));
-        let key = home.init(&self.origin, old.as_ref())?;
+        let key = match self.continues.as_deref().map(ledger_at).transpose()? {
+            None => home.init(&self.origin)?,
+            Some(old) => {
+                ensure!(
+                    old.remote().is_some() || old.ledger().exists(),
+                    "--continues names no ledger: {}",
+                    old.root().display()
+                );
+                old.remote().and_then(|remote| remote.rollback()).iter().for_each(|rollback| TERMINAL.warn(rollback));
+                let old_keys = if self.keys_lost { OldKeys::Lost } else { OldKeys::Here };
+                home.init_continuing(&self.origin, &old, old_keys, &TERMINAL)?
+            }
+        };
         print::line(key.to_string())?;
         print::note(format!("Created a ledger in {}. Give reviewers the key above.", home.data.root().display()));
         print::note(format!(
@@ -99,6 +113,7 @@ impl Key {
                 print::note(
                     "This key signs from now on. Reviewers keep the first one; a witness that is not Tollbook's own needs this one.",
                 );
+                print::note("Back up the keys folder again: an earlier copy cannot sign for this ledger any more.");
             }
             Self::List(output) => {
                 let ledger = Ledger::open(&home.data)?;

@@ -9,6 +9,7 @@ mod detect;
 mod evidence;
 mod exec;
 mod export;
+mod finding;
 mod help;
 mod ingest;
 mod ledger;
@@ -74,7 +75,7 @@ enum Command {
     Sql(sql::Sql),
     Hunt(sql::Hunt),
     Detect(detect::Detect),
-    Finding(triage::Show),
+    Finding(finding::Show),
     Triage(triage::Triage),
     #[command(subcommand, after_help = "Example:\n  tollbook suppress list")]
     Suppress(triage::Suppress),

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::Casebook;
-use tollbook_ledger::Ranges;
 use tollbook_ledger::text::counted;
 use tollbook_schemas::{HostPattern, Status, Suppression};
 use tollbook_service::console::Preview;
@@ -15,19 +14,8 @@ use super::detect::print_findings;
 use super::writing;
 use crate::DONE;
 use crate::arguments::{By, assignment, time_ahead};
-use crate::rows::{Format, Output};
+use crate::rows::Output;
 use crate::shared::print;
-
-/// Show one recorded finding in full
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  tollbook finding 3f2b8c1e")]
-pub(super) struct Show {
-    /// Its id, or the start of it
-    id: String,
-
-    #[command(flatten)]
-    output: Output,
-}
 
 /// Record a judgement of findings. New evidence reopens a closed one
 #[derive(clap::Args)]
@@ -116,45 +104,6 @@ pub(super) struct Add {
     by: By,
     #[command(flatten)]
     output: Output,
-}
-
-impl Show {
-    pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let store = Store::open(&home.data)?;
-        let book = Casebook::read(&store)?;
-        let (_, finding) = book.find(&self.id)?;
-        let status = book.status(finding, Timestamp::now());
-        if self.output.format != Format::Table {
-            return print_findings(&[(finding, status)], self.output).map(|()| DONE);
-        }
-        print::line(format!("{} {} {}", finding.severity.as_str().to_uppercase(), finding.rule, finding.id))?;
-        print::line(&finding.summary)?;
-        let triage = book.triage(&finding.id);
-        let cited = |(origin, seqs): (&str, Vec<u64>)| match Ranges::from_iter(seqs) {
-            seqs if origin == store.ledger().origin() => seqs.to_string(),
-            seqs => format!("{seqs} of {origin}"),
-        };
-        let seqs = finding.evidence_by_ledger().into_iter().map(cited).collect::<Vec<_>>().join("; ");
-        let own = json!({
-            "status": status, "triaged_by": triage.map(|it| &it.by), "note": triage.map(|it| &it.note), "run": finding.run_id, "task": finding.task,
-            "host": finding.host, "first_time": finding.first_time, "last_time": finding.last_time, "events": finding.evidence_count,
-            "seq": (!seqs.is_empty()).then_some(seqs),
-        });
-        print::line("")?;
-        for (name, value) in
-            own.as_object().into_iter().flatten().chain(&finding.details).filter(|(_, value)| !value.is_null())
-        {
-            print::line(format!(
-                "  {name:<19} {}",
-                value.as_str().map_or_else(|| Value::to_string(value), str::to_owned)
-            ))?;
-        }
-        if let Ok(rule) = home.config.rules(&[])?.get(&finding.rule) {
-            print::line("")?;
-            print::line(rule.next_steps.trim())?;
-        }
-        Ok(DONE)
-    }
 }
 
 impl Triage {

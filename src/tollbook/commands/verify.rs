@@ -16,7 +16,9 @@ use crate::terminal::TERMINAL;
 #[command(after_help = "Examples:
   tollbook verify --key ledger.vkey --checkpoint 2026-03-02.checkpoint
   tollbook verify --key ledger.vkey --report daily.html
-  tollbook verify --dir s3://audit/east --dir s3://audit/west --key east.vkey --key west.vkey --remember seen/")]
+  tollbook verify --dir s3://audit/east --dir s3://audit/west --key east.vkey --key west.vkey --remember seen/
+
+The separate program `tollbook-verify PATH` takes the same options, and also checks evidence files.")]
 pub(super) struct Verify {
     #[command(flatten)]
     review: Review,

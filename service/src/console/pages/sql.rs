@@ -150,7 +150,7 @@ async fn schema() -> Result<Value> {
         let folder = tempfile::tempdir()?;
         let (data, keys) = (DataDir::new(folder.path().join("data")), KeysDir::new(folder.path().join("keys")));
         let home = Home::new(data, keys, Config::default());
-        home.init("empty", None)?;
+        home.init("empty")?;
         let (engine, mut tables) = (home.engine(Check::Size)?, Vec::new());
         for (name, _) in table_names()? {
             let table = engine.describe(name).await?;

@@ -1,0 +1,87 @@
+//! Going on, in a new ledger, from one that can be written no more.
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use tollbook_analyzer::Store;
+use tollbook_ledger::{Class, DataDir, Error, Ledger, Ranges, VerifierKey, durable};
+use tollbook_schemas::policy::PolicyVersion;
+use tollbook_schemas::{Event, Kind, Record, RunRecord};
+
+use crate::{Home, Progress, keys};
+
+/// What the operator says of the keys that the old ledger was written with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OldKeys {
+    Here,
+    Lost,
+}
+
+impl Home {
+    /// As [`Self::init`], for a ledger that cites `old`, and takes over its marks, its policy and its open runs.
+    pub fn init_continuing(
+        &self,
+        origin: &str,
+        old: &DataDir,
+        old_keys: OldKeys,
+        progress: &dyn Progress,
+    ) -> Result<VerifierKey> {
+        let old = Ledger::open(old)?;
+        let (last_signed, folder) = (self.keys.last_signed(&old), self.keys.root().display());
+        let otherwise =
+            "files are read again from their start, and no registered secret is masked until it is added again";
+        ensure!(
+            old_keys == OldKeys::Lost || keys::has_fingerprint_key(&self.keys),
+            "the keys of {} are not in {folder}. Put them there, or name their folder with --keys. If they are lost, add \
+             --keys-lost: {otherwise}",
+            old.origin()
+        );
+        if matches!(last_signed, Err(Error::NoSigningKey(_))) {
+            progress.warn(&format!(
+                "{folder} never signed {}; without its fingerprint.key and secrets, {otherwise}",
+                old.origin()
+            ));
+        }
+        // Only the folder that the writer itself used has a lock.
+        let is_original = old.dir().remote().is_none() && durable::exists(&old.dir().lock())?;
+        let is_whole = is_original && last_signed.is_ok_and(|last| last.as_ref() == Some(old.checkpoint()));
+
+        let policies = old.collect::<PolicyVersion>(Class::Permanent, PolicyVersion::TYPE)?;
+        // Damage is one of the reasons to go on in a new ledger.
+        let runs = records_of_open_runs(old.dir()).unwrap_or_else(|cause| {
+            progress.warn(&format!("declare again the runs that are still open, which cannot be read: {cause}"));
+            Vec::new()
+        });
+        let key = self.create(origin, Some(&old))?;
+        let mut session = self.open(progress)?;
+        session.append(Class::Permanent, policies.iter().map(|(.., version)| version))?;
+        session.append(Class::Runs, &runs)?;
+        session.append(Class::Events, &gap_after(&old).filter(|_| !is_whole))?;
+        session.writer.commit()?;
+        Ok(key)
+    }
+}
+
+/// Of the runs that have neither ended nor lost a binding to another.
+fn records_of_open_runs(dir: &DataDir) -> Result<Vec<RunRecord>> {
+    let store = Store::open(dir)?;
+    let (runs, mut records) = (store.own_runs()?, Vec::new());
+    let open = runs.iter().filter(|run| run.ended().is_none() && runs.successors(run).next().is_none());
+    let seqs: Ranges = open.flat_map(|run| run.seqs()).collect();
+    for block in store.ledger().blocks_of(Class::Runs).filter(|block| seqs.overlaps(&block.header().seqs())) {
+        for record in store.ledger().read(block)?.records().filter(|record| seqs.contains(record.seq)) {
+            records.extend(record.parse::<RunRecord>(RunRecord::TYPE)?);
+        }
+    }
+    Ok(records)
+}
+
+fn gap_after(copy: &Ledger) -> Option<Event<'static>> {
+    let mut gap = Event::new(copy.blocks().last()?.header().time(), Kind::Gap, None);
+    let detail = format!(
+        "{} was copied up to here; of what it sealed later, only what files and Kafka still hold is read again",
+        copy.origin()
+    );
+    (gap.source, gap.detail) = (Some("restore".into()), Some(detail.into()));
+    gap.end_time = Some(Timestamp::now().max(gap.time));
+    Some(gap)
+}

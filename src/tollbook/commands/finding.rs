@@ -1,0 +1,106 @@
+//! One finding, with its first events.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tollbook_analyzer::Store;
+use tollbook_analyzer::detect::Casebook;
+use tollbook_ledger::text::counted;
+use tollbook_ledger::{Class, Ledger, Ranges};
+use tollbook_schemas::{Event, Finding, Record};
+use tollbook_service::Home;
+
+use super::detect::print_findings;
+use crate::DONE;
+use crate::rows::{Format, Output};
+use crate::shared::print;
+
+const SHOWN_EVENTS: usize = 10;
+const MAX_WHAT_CHARS: usize = 200;
+
+/// Show one recorded finding in full
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tollbook finding 3f2b8c1e")]
+pub(super) struct Show {
+    /// Its id, or the start of it
+    id: String,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Show {
+    pub(super) fn run(self, home: &Home) -> Result<u8> {
+        let store = Store::open(&home.data)?;
+        let book = Casebook::read(&store)?;
+        let (_, finding) = book.find(&self.id)?;
+        let status = book.status(finding, Timestamp::now());
+        if self.output.format != Format::Table {
+            return print_findings(&[(finding, status)], self.output).map(|()| DONE);
+        }
+        print::line(format!("{} {} {}", finding.severity.as_str().to_uppercase(), finding.rule, finding.id))?;
+        print::line(&finding.summary)?;
+        let triage = book.triage(&finding.id);
+        let cited = |(origin, seqs): (&str, Vec<u64>)| match Ranges::from_iter(seqs) {
+            seqs if origin == store.ledger().origin() => seqs.to_string(),
+            seqs => format!("{seqs} of {origin}"),
+        };
+        let seqs = finding.evidence_by_ledger().into_iter().map(cited).collect::<Vec<_>>().join("; ");
+        let own = json!({
+            "status": status, "triaged_by": triage.map(|it| &it.by), "note": triage.map(|it| &it.note), "run": finding.run_id, "task": finding.task,
+            "host": finding.host, "first_time": finding.first_time, "last_time": finding.last_time, "events": finding.evidence_count,
+            "seq": (!seqs.is_empty()).then_some(seqs),
+        });
+        print::line("")?;
+        for (name, value) in
+            own.as_object().into_iter().flatten().chain(&finding.details).filter(|(_, value)| !value.is_null())
+        {
+            print::line(format!(
+                "  {name:<19} {}",
+                value.as_str().map_or_else(|| Value::to_string(value), str::to_owned)
+            ))?;
+        }
+        print_events(store.ledger(), finding, self.output)?;
+        if let Ok(rule) = home.config.rules(&[])?.get(&finding.rule) {
+            print::line("")?;
+            print::line(rule.next_steps.trim())?;
+        }
+        Ok(DONE)
+    }
+}
+
+/// They are read from the ledger, and not from a snapshot.
+fn print_events(ledger: &Ledger, finding: &Finding, output: Output) -> Result<()> {
+    let (seqs, mut rows) = (finding.evidence_in(ledger.origin()).take(SHOWN_EVENTS).collect::<Ranges>(), Vec::new());
+    for block in ledger.blocks_of(Class::Events).filter(|block| seqs.overlaps(&block.header().seqs())) {
+        for record in ledger.read(block)?.records().filter(|record| seqs.contains(record.seq)) {
+            rows.extend(record.parse::<Event>(Event::TYPE)?.map(|event| row(record.seq, &event)));
+        }
+    }
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let (shown, all) = (rows.len() as u64, finding.evidence_count);
+    print::line("")?;
+    output.values(&["seq", "time", "kind", "destination", "what", "verdict", "bytes_out"], rows)?;
+    if shown < all {
+        let more =
+            format!("`tollbook evidence --finding {} -o FILE` saves up to {}", finding.id, Finding::MAX_EVIDENCE);
+        print::line(format!("{shown} of {}. {more}.", counted(all, "event")))?;
+    }
+    Ok(())
+}
+
+fn row(seq: u64, event: &Event) -> Value {
+    let query = event.query.as_deref().filter(|query| !query.is_empty()).map(|query| format!("?{query}"));
+    let target = format!("{}{}", event.path.as_deref().unwrap_or_default(), query.unwrap_or_default());
+    let parts = [event.method.as_deref(), Some(&target), event.command.as_deref().or(event.process.as_deref())];
+    let mut what = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ");
+    if let Some((end, _)) = what.char_indices().nth(MAX_WHAT_CHARS) {
+        what.replace_range(end.., "…");
+    }
+    json!({
+        "seq": seq, "time": event.time, "kind": event.kind, "destination": event.host.as_ref().or(event.dst_ip.as_ref()),
+        "what": what, "verdict": event.verdict, "bytes_out": event.bytes_out,
+    })
+}
