@@ -205,3 +205,19 @@ fn a_join_that_does_not_fit_in_memory_names_the_setting_unless_it_can_be_run_aga
     let materialized = format!("WITH joined AS MATERIALIZED ({join}) SELECT * FROM joined");
     assert_eq!(site.sql(&materialized), json!([[1_000_000]]));
 }
+
+#[test]
+fn a_join_with_no_equality_that_runs_out_of_memory_says_so_and_one_in_a_recursion_runs_each_round() {
+    let site = Site::new();
+    fs::write(site.path("data/tollbook.toml"), "sql.memory = '1 MB'").unwrap();
+    let join = "SELECT count(*)
+                FROM (SELECT a.value % 3 AS n FROM range(1000000) AS a JOIN range(1000000) AS b USING (value) GROUP BY 1) AS few
+                JOIN range(5000000) AS many ON n > many.value";
+    site.run(&["sql", join]).exits(2).says("more memory than `sql.memory` allows");
+    assert_eq!(site.sql(&format!("WITH joined AS MATERIALIZED ({join}) SELECT * FROM joined")), json!([[3]]));
+
+    let rising = "WITH RECURSIVE chains AS (
+                      SELECT 0 AS n UNION ALL SELECT value FROM chains JOIN range(4) ON value > n
+                  ) SELECT count(*) FROM chains";
+    assert_eq!(site.sql(rising), json!([[8]]));
+}

@@ -1,6 +1,7 @@
 //! The one entry point for SQL. It only reads, and only Tollbook's tables.
 
 mod narrowed;
+mod once;
 pub mod prepared;
 mod pushdown;
 mod second_try;
@@ -257,7 +258,7 @@ impl Engine {
         }
         let context = Arc::new(frame.task_ctx());
         limits::begin_step();
-        let plan = self.allowance.guard(frame.create_physical_plan().await?)?;
+        let plan = self.allowance.guard(once::before_nested_loops(frame.create_physical_plan().await?)?)?;
         // Planning reads a file that has gone as empty. From here on one that goes is an error.
         if locked(&self.events).as_ref().is_some_and(|events| !events.is_in_place()) {
             return Err(tollbook_ledger::Error::Changed.into());
