@@ -200,8 +200,7 @@ fn detect_new_after_each_slice_makes_the_findings_that_detect_does() {
 fn long_detect_new_forgets_those_who_can_be_no_peer_and_still_makes_the_findings_that_detect_does() {
     // The last 640 users of a host that few runs use reach back some 20,000 runs, so a smaller fleet is remembered whole.
     let sizes = new_agrees_with_detect(60_000, 10);
-    println!("{sizes:?}");
-    assert!(sizes[9] < sizes[0] * 8, "{sizes:?}");
+    assert!(sizes[9] < sizes[4] * 11 / 10, "twice the runs must take no more room: {sizes:?}");
 }
 
 #[test]
