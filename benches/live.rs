@@ -1,5 +1,5 @@
 //! Loads a real `serve` over HTTP, and times a line's way from a file to `sql`. `cargo bench --bench live -- SECONDS`
-//! (60 unless given).
+//! (60 unless given). `unwatched` after that turns its detection off.
 
 mod support;
 
@@ -51,7 +51,9 @@ fn batch(number: u64) -> Vec<u8> {
 impl Server {
     fn start(folder: &Path) -> Self {
         assert!(tollbook(folder, &["init", "--origin", "bench.example"]).output().unwrap().status.success());
-        std::fs::write(folder.join("data/tollbook.toml"), "[[source]]\nname = 'file'\npath = '../access.log'").unwrap();
+        let watch = std::env::args().all(|argument| argument != "unwatched");
+        let config = format!("detect.watch = {watch}\n[[source]]\nname = 'file'\npath = '../access.log'");
+        std::fs::write(folder.join("data/tollbook.toml"), config).unwrap();
         let log = File::create(folder.join("log")).unwrap();
         let process = tollbook(folder, &["serve", "--listen", "0"]).stderr(log).spawn().unwrap();
         let mut server = Self { process, address: String::new() };
