@@ -193,7 +193,9 @@ fn a_ledger_that_continues_needs_the_old_keys_keeps_the_open_runs_and_marks_what
     assert!(!site.path("new").exists() && !site.path("fresh").exists());
     init("keyless", "backup", &["--keys", "fresh", "--keys-lost"]).ok().says("no registered secret is masked");
 
-    for (new, old, gaps) in [("recovered", "backup", 1), ("planned", "data", 0)] {
+    copy_tree(&site.path("data"), &site.path("unarchived"));
+    ["lock", "restored"].iter().for_each(|name| site.write(&format!("unarchived/{name}"), ""));
+    for (new, old, gaps) in [("recovered", "backup", 1), ("resumed", "unarchived", 1), ("planned", "data", 0)] {
         assert!(!init(new, old, &[]).ok().err.contains("warning"));
         let event = with(request(5, "", "https://a.test/"), json!({"run_id": null, "src_ip": "10.0.0.7"}));
         site.pipe(&["ingest", "-", "--dir", new], lines([event])).ok();

@@ -41,8 +41,9 @@ impl Home {
                 old.origin()
             ));
         }
-        // Only the folder that the writer itself used has a lock.
-        let is_original = old.dir().remote().is_none() && durable::exists(&old.dir().lock())?;
+        // A plain backup has no lock. A restored archive can have one, from a write that was refused.
+        let is_archived = old.dir().remote().is_some() || durable::exists(&old.dir().restored())?;
+        let is_original = !is_archived && durable::exists(&old.dir().lock())?;
         let is_whole = is_original && last_signed.is_ok_and(|last| last.as_ref() == Some(old.checkpoint()));
 
         let policies = old.collect::<PolicyVersion>(Class::Permanent, PolicyVersion::TYPE)?;
