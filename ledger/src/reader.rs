@@ -237,6 +237,19 @@ impl Ledger {
         Ok(found)
     }
 
+    /// Visits the records of one class that are among `seqs`, oldest first. It reads only their blocks.
+    pub fn each_among(
+        &self,
+        class: Class,
+        seqs: &Ranges,
+        mut visit: impl FnMut(crate::Record) -> Result<()>,
+    ) -> Result<()> {
+        for block in self.blocks_of(class).filter(|block| seqs.overlaps(&block.header().seqs())) {
+            self.read(block)?.records().filter(|record| seqs.contains(record.seq)).try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+
     /// The files of the newest manifest.
     pub fn snapshot_files(&self) -> Result<Vec<SealedFile>> {
         let newest = self.blocks.iter().rfind(|block| block.header().class() == Some(Class::Manifest));

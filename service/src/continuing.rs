@@ -68,11 +68,10 @@ fn records_of_open_runs(dir: &DataDir) -> Result<Vec<RunRecord>> {
     let (runs, mut records) = (store.own_runs()?, Vec::new());
     let open = runs.iter().filter(|run| run.ended().is_none() && runs.successors(run).next().is_none());
     let seqs: Ranges = open.flat_map(|run| run.seqs()).collect();
-    for block in store.ledger().blocks_of(Class::Runs).filter(|block| seqs.overlaps(&block.header().seqs())) {
-        for record in store.ledger().read(block)?.records().filter(|record| seqs.contains(record.seq)) {
-            records.extend(record.parse::<RunRecord>(RunRecord::TYPE)?);
-        }
-    }
+    store.ledger().each_among(Class::Runs, &seqs, |record| {
+        records.extend(record.parse::<RunRecord>(RunRecord::TYPE)?);
+        Ok(())
+    })?;
     Ok(records)
 }
 

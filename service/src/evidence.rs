@@ -72,15 +72,13 @@ async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, 
             let (own_seq, finding) = book.find(&prefix)?;
             let events: Ranges = finding.evidence_in(store.ledger().origin()).collect();
             let mut runs = BTreeSet::new();
-            for block in store.ledger().blocks_of(Class::Events).filter(|block| events.overlaps(&block.header().seqs()))
-            {
-                for record in store.ledger().read(block)?.records().filter(|record| events.contains(record.seq)) {
-                    let event = record.parse::<Event>(Event::TYPE)?;
-                    runs.extend(
-                        event.as_ref().and_then(|event| store.attribution().ok()?.run_of(event)).map(str::to_owned),
-                    );
-                }
-            }
+            store.ledger().each_among(Class::Events, &events, |record| {
+                let event = record.parse::<Event>(Event::TYPE)?;
+                runs.extend(
+                    event.as_ref().and_then(|event| store.attribution().ok()?.run_of(event)).map(str::to_owned),
+                );
+                Ok(())
+            })?;
             let declared = store.own_runs()?;
             let run_records = runs.iter().filter_map(|id| declared.get(id)).flat_map(|run| run.seqs());
             let mut seqs: Ranges = run_records.chain([own_seq]).collect();

@@ -72,11 +72,10 @@ impl Show {
 /// They are read from the ledger, and not from a snapshot.
 fn print_events(ledger: &Ledger, finding: &Finding, output: Output) -> Result<()> {
     let (seqs, mut rows) = (finding.evidence_in(ledger.origin()).take(SHOWN_EVENTS).collect::<Ranges>(), Vec::new());
-    for block in ledger.blocks_of(Class::Events).filter(|block| seqs.overlaps(&block.header().seqs())) {
-        for record in ledger.read(block)?.records().filter(|record| seqs.contains(record.seq)) {
-            rows.extend(record.parse::<Event>(Event::TYPE)?.map(|event| row(record.seq, &event)));
-        }
-    }
+    ledger.each_among(Class::Events, &seqs, |record| {
+        rows.extend(record.parse::<Event>(Event::TYPE)?.map(|event| row(record.seq, &event)));
+        Ok(())
+    })?;
     if rows.is_empty() {
         return Ok(());
     }
