@@ -169,7 +169,7 @@ fn old_squids_and_tetragons_own_samples_read_correctly() {
 
 #[test]
 fn a_kernel_log_with_no_year_is_refused_until_one_is_given() {
-    let log = std::fs::read(in_repository("collector/tests/fixtures/netfilter.log")).unwrap();
+    let log = std::fs::read(in_repository("collector/formats/tests/fixtures/netfilter.log")).unwrap();
     let first_line = log.split_inclusive(|byte| *byte == b'\n').next().unwrap();
     Site::new().pipe(&["ingest", "-"], first_line).exits(2).says("pass --year and --timezone");
     assert_eq!(
@@ -181,7 +181,7 @@ fn a_kernel_log_with_no_year_is_refused_until_one_is_given() {
 #[test]
 fn a_compressed_archive_is_read_once() {
     let site = Site::new();
-    let archive = std::fs::read(in_repository("collector/tests/fixtures/har.har")).unwrap();
+    let archive = std::fs::read(in_repository("collector/formats/tests/fixtures/har.har")).unwrap();
     site.write("run.har.gz", gzip(&archive));
     site.write("run.har", archive);
     site.run(&["ingest", "run.har.gz"]).ok().says("har, 3 events");

@@ -71,7 +71,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         clean.replace('\n', "\r").into_bytes(),
         clean.trim_end().into(),
         utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
-        utf16(&clean, u16::to_be_bytes),
+        utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
         zstd::encode_all(clean.as_bytes(), 1).unwrap(),
         [vec![0; 3 << 20], clean.clone().into()].concat(),
         prefixed("Feb  2 03:00:08 gw squid[12]: "),

@@ -15,9 +15,9 @@ use datafusion::execution::context::SessionContext;
 use datafusion::prelude::{col, lit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use tollbook_ledger::text::counted;
 use tollbook_ledger::{Ranges, StoredBlock};
 use tollbook_schemas::SnapshotFile;
+use tollbook_text::counted;
 
 use crate::engine::Options;
 use crate::error::{Error, Result, mismatch};

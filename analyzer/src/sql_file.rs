@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tollbook_schemas::policy::Mistake;
+use tollbook_schemas::policy::ParseError;
 
 use crate::statement::{Parameter, Parameters};
 
@@ -20,7 +20,7 @@ pub struct Setting {
 }
 
 /// The header and the query. Each keeps the other's lines as blank ones, so that errors name the file's own lines.
-pub(crate) fn split<H: DeserializeOwned>(text: &str) -> Result<(H, String), Mistake> {
+pub(crate) fn split<H: DeserializeOwned>(text: &str) -> Result<(H, String), ParseError> {
     let (mut header, mut sql, mut opened) = (String::new(), String::new(), None);
     for (number, line) in (1..).zip(text.lines()) {
         match (line.trim(), opened) {
@@ -33,12 +33,12 @@ pub(crate) fn split<H: DeserializeOwned>(text: &str) -> Result<(H, String), Mist
         sql.push('\n');
     }
     if let Some(line) = opened {
-        return Err(Mistake { line, cause: "this `/*` has no `*/` on a line of its own".into() });
+        return Err(ParseError { line, cause: "this `/*` has no `*/` on a line of its own".into() });
     }
     if header.trim().is_empty() {
-        return Err(Mistake { line: 1, cause: "it has no header: TOML between a line `/*` and a line `*/`".into() });
+        return Err(ParseError { line: 1, cause: "it has no header: TOML between a line `/*` and a line `*/`".into() });
     }
-    Ok((toml::from_str(&header).map_err(|error| Mistake::in_toml(&header, &error))?, sql))
+    Ok((toml::from_str(&header).map_err(|error| ParseError::in_toml(&header, &error))?, sql))
 }
 
 /// The defaults, with `given` over them.

@@ -1,9 +1,9 @@
 //! Any bytes as pcap or pcapng. Every event can be read back, and a second reading adds nothing.
 #![no_main]
 
-use tollbook_collector::formats::Format;
-use tollbook_collector::packets::capture::{Capture, Options};
-use tollbook_collector::sources::Position;
+use tollbook_formats::formats::Format;
+use tollbook_formats::files::capture::{Capture, Options};
+use tollbook_formats::files::Position;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (key, mut position) = ([7; 32], Position::default());

@@ -6,8 +6,8 @@ use std::io::{Cursor, Read};
 use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
-use tollbook_collector::formats::{self, Options, Year};
-use tollbook_collector::{Carry, Labels, Reader, mask_text, sources};
+use tollbook_formats::formats::{self, Options, Year};
+use tollbook_formats::{ParserState, Labels, Reader, mask_text, files};
 use tollbook_secrets::{FingerprintKey, Formats, Scanner};
 
 static SCANNER: LazyLock<Scanner> =
@@ -18,14 +18,14 @@ static ONLY: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("FORMAT")
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let options = Options { year: Some(Year::Given(2026)), zone: Some(TimeZone::UTC), ..Options::default() };
     let mut lines = Vec::new();
-    let _ = sources::decode(Box::new(Cursor::new(bytes.to_vec())))
+    let _ = files::decode(Box::new(Cursor::new(bytes.to_vec())))
         .and_then(|(decoded, _)| decoded.take(1 << 20).read_to_end(&mut lines));
     if ONLY.is_some() {
         return read(&lines, &lines, &Options { format: ONLY.clone(), ..options });
     }
 
     let text = String::from_utf8_lossy(bytes);
-    let _ = (mask_text(&SCANNER, &text), SCANNER.scan_host(&text, None), tollbook_secrets::peel(bytes));
+    let _ = (mask_text(&SCANNER, &text), SCANNER.scan_host(&text, None), tollbook_secrets::decode_layers(bytes));
     // A first line that starts like a logformat is taken as one.
     let logformat = text.lines().next().filter(|line| line.starts_with(['%', '$'])).map(str::to_owned);
     read(&lines, &lines, &Options { logformat, ..options.clone() });
@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 fn read(lines: &[u8], sample: &[u8], options: &Options) {
     let Ok(format) = formats::detect(sample, options) else { return };
     let reader = Reader::new(format, Labels::default(), sample);
-    let passed = reader.differences(&mut Carry::default(), lines.to_vec());
+    let passed = reader.normalize(&mut ParserState::default(), lines.to_vec());
     assert_eq!(passed.split(|byte| *byte == b'\n').count(), lines.split(|byte| *byte == b'\n').count());
     reader.read(&SCANNER, &passed, |_, _| Ok::<_, ()>(())).unwrap();
 }

@@ -3,8 +3,8 @@
 
 use std::sync::LazyLock;
 
-use tollbook_collector::otlp::{Encoding, to_lines};
-use tollbook_collector::{Labels, Reader, formats};
+use tollbook_formats::otlp::{Encoding, to_lines};
+use tollbook_formats::{Labels, Reader, formats};
 use tollbook_secrets::{FingerprintKey, Formats, Scanner};
 
 const LIMIT: usize = 1 << 16;

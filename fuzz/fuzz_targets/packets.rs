@@ -5,7 +5,7 @@
 #![no_main]
 
 use jiff::{SignedDuration, Timestamp};
-use tollbook_collector::packets::{Frame, Framing, Traffic};
+use tollbook_packets::{Frame, Framing, Traffic};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (mut rest, mut traffic, mut seen) = (input, Traffic::default(), Vec::new());

@@ -86,7 +86,7 @@ pub struct PolicyVersion {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{line}: {cause}")]
-pub struct Mistake {
+pub struct ParseError {
     pub line: u64,
     pub cause: String,
 }
@@ -123,7 +123,7 @@ impl Record for PolicyVersion {
     const TYPE: &'static str = "policy";
 }
 
-impl Mistake {
+impl ParseError {
     /// The line and cause of an error in any TOML file.
     pub fn in_toml(text: &str, error: &toml::de::Error) -> Self {
         Self::at(text, error.span().map_or(0, |span| span.start), error.message().trim().into())
@@ -136,8 +136,8 @@ impl Mistake {
 }
 
 impl Policy {
-    pub fn from_toml(text: &str) -> Result<Self, Mistake> {
-        let written: WrittenPolicy = toml::from_str(text).map_err(|error| Mistake::in_toml(text, &error))?;
+    pub fn from_toml(text: &str) -> Result<Self, ParseError> {
+        let written: WrittenPolicy = toml::from_str(text).map_err(|error| ParseError::in_toml(text, &error))?;
         let line_starts: Vec<usize> = text.match_indices('\n').map(|(at, _)| at + 1).collect();
         let line_of = |at: usize| 1 + line_starts.partition_point(|start| *start <= at) as u64;
         let mut rules = Vec::new();
@@ -147,7 +147,7 @@ impl Policy {
                 let rule = rule
                     .into_inner()
                     .check(effect, start)
-                    .map_err(|(at, cause)| Mistake { line: line_of(at), cause })?;
+                    .map_err(|(at, cause)| ParseError { line: line_of(at), cause })?;
                 rules.push(Rule { line: Some(line_of(start)), ..rule });
             }
         }

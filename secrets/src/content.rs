@@ -115,7 +115,7 @@ fn information(bytes: &[u8]) -> f64 {
 }
 
 /// The text without UUIDs, dates and times, which ordinary requests are full of.
-pub fn residue(text: &str) -> Cow<'_, str> {
+pub fn without_ids_and_times(text: &str) -> Cow<'_, str> {
     static STRUCTURED: LazyLock<Option<Regex>> = LazyLock::new(|| {
         let uuid = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}";
         let time = r"(?:19|20)[0-9]{2}-[01][0-9]-[0-3][0-9](?:(?:T|%20|\+)(?:[0-9:.]|%3A){5,24}(?:Z|(?:%2B|[+-])(?:[0-9:]|%3A){2,5})?)?";
@@ -135,7 +135,7 @@ fn has_two_hyphens(text: &str) -> bool {
 }
 
 /// Whether it is encoded data or running text, rather than a name.
-pub fn is_telling(text: &str) -> bool {
+pub fn is_payload(text: &str) -> bool {
     if !text.contains(['%', '+', ' ']) {
         return is_opaque(text);
     }
@@ -187,7 +187,7 @@ pub(crate) fn looks_random(text: &str) -> bool {
     text.len() >= MIN_RANDOM_CHARS
         && !is_file_path
         && (is_opaque(text)
-            || (text.len() == 36 && residue(text).is_empty())
+            || (text.len() == 36 && without_ids_and_times(text).is_empty())
             || (!text.contains('.') && text.split(['-', '_', '/', '+', '=']).any(is_mixed)))
 }
 

@@ -254,7 +254,7 @@ pub fn percent_decoded(text: &str) -> Cow<'_, str> {
 
 /// Decodes a whole value for as long as that reveals text, and gives the result with the steps taken.
 /// The result is at most 64 times the size of `text`, and 4 KiB more.
-pub fn peel(text: &[u8]) -> (Vec<u8>, Vec<Step>) {
+pub fn decode_layers(text: &[u8]) -> (Vec<u8>, Vec<Step>) {
     let limit = budget_for(text.len());
     let (mut current, mut steps) = (text.to_vec(), Vec::new());
     while steps.len() < MAX_DEPTH

@@ -10,11 +10,11 @@ use std::sync::OnceLock;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
-use tollbook_schemas::policy::Mistake;
+use tollbook_schemas::policy::ParseError;
 use tollbook_schemas::{HostPattern, SecretClass, normalize_host};
 
 use crate::checksum::Checksum;
-use crate::decode::peel;
+use crate::decode::decode_layers;
 
 const BUILT_IN: &str = include_str!("../formats.toml");
 /// How far `before` may reach back.
@@ -94,14 +94,15 @@ fn credential() -> SecretClass {
 
 impl Formats {
     /// The built-in formats, and those in `own`: the text of a TOML file laid out as `formats.toml` is.
-    pub fn load(own: &str) -> Result<Self, Mistake> {
-        let parse =
-            |text| toml::from_str::<File>(text).map(|file| file.format).map_err(|error| Mistake::in_toml(text, &error));
+    pub fn load(own: &str) -> Result<Self, ParseError> {
+        let parse = |text| {
+            toml::from_str::<File>(text).map(|file| file.format).map_err(|error| ParseError::in_toml(text, &error))
+        };
         let mut formats: Vec<Format> = parse(BUILT_IN)?.into_iter().map(toml::Spanned::into_inner).collect();
         formats.push(Format::user_flag());
         for format in parse(own)? {
             let line = 1 + own[..format.span().start].matches('\n').count() as u64;
-            format.get_ref().check().map_err(|cause| Mistake { line, cause })?;
+            format.get_ref().check().map_err(|cause| ParseError { line, cause })?;
             formats.push(Format { origin: Origin::Own, ..format.into_inner() });
         }
         let prefixes_of = |(at, format): (usize, &Format)| (0..format.prefixes.len()).map(move |number| (at, number));
@@ -111,7 +112,7 @@ impl Formats {
             &prefix[..prefix.len().min(INDEXED_BYTES)]
         });
         let automaton = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).prefilter(false).build(starts);
-        let automaton = automaton.map_err(|cause| Mistake { line: 1, cause: cause.to_string() })?;
+        let automaton = automaton.map_err(|cause| ParseError { line: 1, cause: cause.to_string() })?;
         Ok(Self { formats, automaton, owners })
     }
 
@@ -278,7 +279,7 @@ fn is_within(host: &str, domain: &str) -> bool {
 
 /// The hosts that a JWT names as its issuer or audience.
 fn jwt_parties(token: &[u8]) -> Vec<String> {
-    let payload = token.split(|byte| *byte == b'.').nth(1).map(|payload| peel(payload).0).unwrap_or_default();
+    let payload = token.split(|byte| *byte == b'.').nth(1).map(|payload| decode_layers(payload).0).unwrap_or_default();
     let claims: serde_json::Value = serde_json::from_slice(&payload).unwrap_or_default();
     let audiences = claims["aud"].as_array().into_iter().flatten();
     let parties = [&claims["iss"], &claims["aud"]].into_iter().chain(audiences).filter_map(|party| party.as_str());

@@ -14,7 +14,7 @@ mod registered;
 mod scan;
 mod shape;
 
-pub use decode::{MAX_DEPTH, Step, peel, percent_decode, percent_decoded};
+pub use decode::{MAX_DEPTH, Step, decode_layers, percent_decode, percent_decoded};
 pub use env_file::ENV_FILE;
 pub use formats::{Format, Formats};
 pub use hit::Hit;

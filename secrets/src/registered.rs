@@ -60,7 +60,7 @@ impl Registered {
         for spelling in spellings(secret).iter().take(if whole_only { 1 } else { usize::MAX }) {
             for (at, fragment) in spelling.text.windows(FRAGMENT_LEN).enumerate() {
                 let covered = spelling.secret_bytes(at..at + FRAGMENT_LEN, secret.len());
-                if whole_only || is_telling(&secret[covered.clone()], &public[covered]) {
+                if whole_only || is_payload(&secret[covered.clone()], &public[covered]) {
                     let step = STEPS.iter().position(|step| *step == spelling.step).unwrap_or_default() as u8;
                     stored
                         .push([index.slot(fragment).to_be_bytes().as_slice(), &[step], &index.hash(fragment)].concat());
@@ -181,13 +181,13 @@ fn spellings(secret: &[u8]) -> Vec<Spelling> {
 }
 
 /// A fragment tells only if at least half of it is this secret's own, and it is not one character over and over.
-fn is_telling(bytes: &[u8], public: &[bool]) -> bool {
+fn is_payload(bytes: &[u8], public: &[bool]) -> bool {
     let distinct = bytes.iter().enumerate().filter(|(at, byte)| !bytes[..*at].contains(byte)).count();
     let own = public.iter().filter(|public| !**public).count();
     own >= FRAGMENT_LEN / 2 && distinct >= 4
 }
 
-/// Marks what other secrets and ordinary text share with this one: a vendor's prefix, a JWT's header, PEM's armour and
+/// Cursors what other secrets and ordinary text share with this one: a vendor's prefix, a JWT's header, PEM's armour and
 /// the fixed start of its body, a URL's scheme and host.
 fn public_bytes(secret: &[u8], formats: &Formats) -> Vec<bool> {
     let mut public = vec![false; secret.len()];

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tollbook_schemas::SecretClass;
 
-use crate::decode::{self, ALPHABETS, Alphabet, MAX_DEPTH, Step, peel, percent_decoded};
+use crate::decode::{self, ALPHABETS, Alphabet, MAX_DEPTH, Step, decode_layers, percent_decoded};
 use crate::env_file::{self, ENV_FILE};
 use crate::hit::{self, Hit};
 use crate::named::{self, Syntax};
@@ -99,7 +99,7 @@ impl Scanner {
         hit::widen(&mut known, text);
         for hit in known.iter_mut().filter(|hit| hit.kind == ENV_FILE) {
             // A form writes a space as a plus.
-            let mut file = peel(text[hit.range.clone()].as_bytes()).0;
+            let mut file = decode_layers(text[hit.range.clone()].as_bytes()).0;
             file.iter_mut().filter(|byte| **byte == b'+').for_each(|byte| *byte = b' ');
             hit.fingerprint = self.key.fingerprint(&file);
         }

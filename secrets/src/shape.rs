@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::content::{self, LONG_VALUE, MIN_DATA_CHARS, TextKind};
-use crate::decode::{Step, peel, percent_decoded};
+use crate::decode::{Step, decode_layers, percent_decoded};
 use crate::env_file;
 
 /// Paging cursors of one series share at least this much of their start.
@@ -57,7 +57,7 @@ impl Shape {
         fingerprint: impl Fn(&[u8]) -> String,
         opened_format: impl Fn(&[u8]) -> Option<String>,
     ) -> Self {
-        let value = content::residue(sent);
+        let value = content::without_ids_and_times(sent);
         let characters = percent_decoded(&value).len();
         if value.len() < MIN_DATA_CHARS || content::is_number(&value) {
             return Self {
@@ -70,7 +70,7 @@ impl Shape {
                 variables: 0,
             };
         }
-        let (decoded, steps) = peel(value.as_bytes());
+        let (decoded, steps) = decode_layers(value.as_bytes());
         let reading = content::read(&decoded, &steps, characters >= LONG_VALUE);
         let (undecoded, is_dense) = content::undecoded_bytes(&[&value]);
         let look = match reading.reads_like {

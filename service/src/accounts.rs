@@ -1,7 +1,6 @@
 //! The configured tokens, and who may use the console and the SQL endpoint.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tollbook_ledger::text;
 
 use crate::Config;
 use crate::serve::settings::{Scope, Token};
@@ -59,7 +58,7 @@ impl Token {
 
     fn hash(&self, config: &Config) -> Result<blake3::Hash> {
         let text = match (&self.file, &self.env) {
-            (Some(path), None) => text::read_saved(&config.beside(path), 4096)?,
+            (Some(path), None) => tollbook_text::read_user_file(&config.beside(path), 4096)?,
             (None, Some(name)) => {
                 std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?
             }

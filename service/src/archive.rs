@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
-use tollbook_archive::{Address, Archived, Sweep};
-use tollbook_ledger::text::counted;
+use tollbook_archive::{Address, ArchiveSummary, Cleanup};
 use tollbook_ledger::{Ledger, SignedCheckpoint};
+use tollbook_text::counted;
 
 use crate::delivery::wait_for_lock;
 use crate::serve::settings::Every;
@@ -33,25 +33,25 @@ fn hourly() -> Every {
 impl Home {
     /// The configured address, and all that the ledger has been archived to.
     pub fn archives(&self) -> Result<BTreeSet<Address>> {
-        let known = Ledger::open(&self.data)?.marks()?.remove(ADDRESSES).map(serde_json::from_value).transpose()?;
+        let known = Ledger::open(&self.data)?.cursors()?.remove(ADDRESSES).map(serde_json::from_value).transpose()?;
         let mut addresses: BTreeSet<Address> = known.unwrap_or_default();
         addresses.extend(self.config.archive.iter().map(|settings| settings.to.clone()));
         Ok(addresses)
     }
 
     /// Sends all that is sealed, and deletes what the archive no longer needs.
-    pub fn archive(&self, address: &Address, progress: &dyn Progress) -> Result<Archived> {
-        self.archive_with(address, Sweep::All, progress, || self.open(progress)?.end_for_archive(address))
+    pub fn archive(&self, address: &Address, progress: &dyn Progress) -> Result<ArchiveSummary> {
+        self.archive_with(address, Cleanup::All, progress, || self.open(progress)?.end_for_archive(address))
     }
 
     /// `end_segment` is [`Session::end_for_archive`], by whoever holds the ledger.
     pub(crate) fn archive_with(
         &self,
         address: &Address,
-        sweep: Sweep,
+        sweep: Cleanup,
         progress: &dyn Progress,
         end_segment: impl Fn() -> Result<SignedCheckpoint>,
-    ) -> Result<Archived> {
+    ) -> Result<ArchiveSummary> {
         // Or text could be sent after an erasure had swept the archive.
         let _one_at_a_time = wait_for_lock(&self.data.root().join("archive.lock"))?;
         tollbook_archive::check(address, &Ledger::open(&self.data)?)?;
@@ -68,7 +68,7 @@ impl Home {
         }
     }
 
-    fn warn_of_faults(&self, done: &Archived, progress: &dyn Progress) {
+    fn warn_of_faults(&self, done: &ArchiveSummary, progress: &dyn Progress) {
         if !done.missing.is_empty() && self.data.snapshots().exists() {
             let files = counted(done.missing.len() as u64, "snapshot file");
             progress.warn(&format!(
@@ -78,7 +78,7 @@ impl Home {
         done.resent
             .iter()
             .for_each(|url| progress.warn(&format!("{url} had gone from the bucket, and was sent again")));
-        if done.swept.may_hide_versions {
+        if done.cleanup.may_hide_versions {
             progress.warn("the bucket will not list versions, so hidden ones may remain; allow s3:ListBucketVersions");
         }
     }
@@ -95,7 +95,7 @@ pub fn to_each_archive<'a>(
 }
 
 /// Damage, if someone has written over objects of the archive.
-pub fn check_unchanged(done: &Archived) -> Result<()> {
+pub fn check_unchanged(done: &ArchiveSummary) -> Result<()> {
     let Some(first) = done.changed.first() else { return Ok(()) };
     let objects = counted(done.changed.len() as u64, "object");
     let cause = format!("someone has written over {objects}, such as {first}; archive to a new address");
@@ -106,7 +106,7 @@ impl Session<'_> {
     pub(crate) fn end_for_archive(&mut self, address: &Address) -> Result<SignedCheckpoint> {
         let mut addresses = self.archived_to()?;
         if addresses.insert(address.clone()) {
-            self.writer.set_mark(ADDRESSES.into(), json!(addresses));
+            self.writer.set_cursor(ADDRESSES.into(), json!(addresses));
         }
         Ok(self.writer.end_segment()?.clone())
     }
@@ -117,11 +117,11 @@ impl Session<'_> {
         ensure!(!is_configured, "{address} is `to` under [archive]; take it out of the configuration first");
         let mut addresses = self.archived_to()?;
         ensure!(addresses.remove(address), "this ledger has not been archived to {address}");
-        self.writer.set_mark(ADDRESSES.into(), json!(addresses));
+        self.writer.set_cursor(ADDRESSES.into(), json!(addresses));
         Ok(self.writer.commit().map(drop)?)
     }
 
     fn archived_to(&self) -> Result<BTreeSet<Address>> {
-        Ok(self.writer.mark(ADDRESSES).0.map(BTreeSet::deserialize).transpose()?.unwrap_or_default())
+        Ok(self.writer.cursor(ADDRESSES).0.map(BTreeSet::deserialize).transpose()?.unwrap_or_default())
     }
 }

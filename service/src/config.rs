@@ -8,13 +8,14 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use tollbook_analyzer::detect::RuleSet;
 use tollbook_analyzer::{Check, Options, Parameter};
-use tollbook_ledger::{DataDir, KeyRole, VerifierKey, text};
-use tollbook_schemas::policy::Mistake;
+use tollbook_ledger::DataDir;
+use tollbook_schemas::policy::ParseError;
 use tollbook_secrets::Formats;
+use tollbook_witness::Witness;
 use toml::Spanned;
 
 use crate::serve::settings::{self, Every};
@@ -85,13 +86,6 @@ pub(crate) struct Sql {
     pub max_rows: NonZeroUsize,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Witness {
-    pub url: String,
-    pub key: VerifierKey,
-}
-
 /// A number of bytes, or text such as `50 MB` or `2GiB`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Parameter")]
@@ -100,9 +94,9 @@ pub(crate) struct Size(pub u64);
 impl Config {
     /// Paths in the file are relative to it.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = text::read_saved(path, MAX_FILE_BYTES)?;
-        let config: Self =
-            toml::from_str(&text).map_err(|error| anyhow!("{}:{}", path.display(), Mistake::in_toml(&text, &error)))?;
+        let text = tollbook_text::read_user_file(path, MAX_FILE_BYTES)?;
+        let config: Self = toml::from_str(&text)
+            .map_err(|error| anyhow!("{}:{}", path.display(), ParseError::in_toml(&text, &error)))?;
         for witness in &config.witnesses {
             witness.check().with_context(|| path.display().to_string())?;
         }
@@ -154,14 +148,14 @@ impl Config {
 
     pub fn formats(&self) -> Result<Formats> {
         let path = self.secrets.formats.as_deref().map(|path| self.beside(path));
-        let own = path.as_deref().map(|path| text::read_saved(path, MAX_FILE_BYTES)).transpose()?;
+        let own = path.as_deref().map(|path| tollbook_text::read_user_file(path, MAX_FILE_BYTES)).transpose()?;
         Formats::load(own.as_deref().unwrap_or_default())
             .map_err(|mistake| anyhow!("{}:{mistake}", path.unwrap_or_default().display()))
     }
 
     /// `cause`, after the file and the line of `part`.
     pub(crate) fn mistake<T>(&self, part: &Spanned<T>, cause: impl Into<String>) -> String {
-        format!("{}:{}", self.path.display(), Mistake::at(&self.text, part.span().start, cause.into()))
+        format!("{}:{}", self.path.display(), ParseError::at(&self.text, part.span().start, cause.into()))
     }
 
     pub(crate) fn beside(&self, path: &Path) -> PathBuf {
@@ -180,18 +174,6 @@ impl Default for Sql {
     fn default() -> Self {
         let max_rows = const { NonZeroUsize::new(1_000_000).unwrap() };
         Self { memory: None, timeout: Every(Duration::from_secs(30)), max_rows }
-    }
-}
-
-impl Witness {
-    pub fn check(&self) -> Result<()> {
-        ensure!(
-            self.url.starts_with("http://") || self.url.starts_with("https://"),
-            "the witness URL {:?} must start with http:// or https://",
-            self.url
-        );
-        ensure!(self.key.role() == KeyRole::Witness, "{} is a ledger's key, not a witness's", self.key);
-        Ok(())
     }
 }
 

@@ -101,7 +101,7 @@ fn records_of_open_runs(dir: &DataDir) -> Result<Vec<RunRecord>> {
     let (runs, mut records) = (store.own_runs()?, Vec::new());
     let open = runs.iter().filter(|run| run.ended().is_none() && runs.successors(run).next().is_none());
     let seqs: Ranges = open.flat_map(|run| run.seqs()).collect();
-    store.ledger().each_among(Class::Runs, &seqs, |record| {
+    store.ledger().for_each_record(Class::Runs, &seqs, |record| {
         records.extend(record.parse::<RunRecord>(RunRecord::TYPE)?);
         Ok(())
     })?;

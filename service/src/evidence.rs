@@ -72,7 +72,7 @@ async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, 
             let (own_seq, finding) = book.find(&prefix)?;
             let events: Ranges = finding.evidence_in(store.ledger().origin()).collect();
             let mut runs = BTreeSet::new();
-            store.ledger().each_among(Class::Events, &events, |record| {
+            store.ledger().for_each_record(Class::Events, &events, |record| {
                 let event = record.parse::<Event>(Event::TYPE)?;
                 runs.extend(
                     event.as_ref().and_then(|event| store.attribution().ok()?.run_of(event)).map(str::to_owned),

@@ -14,11 +14,11 @@ use nix::sys::prctl::set_dumpable;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
 use nix::unistd::{Gid, Pid, Uid, User, geteuid, setfsgid, setfsuid};
-use tollbook_collector::Labels;
-use tollbook_ledger::text::counted;
+use tollbook_formats::Labels;
 use tollbook_schemas::{Event, Kind, Layer, RunAttributes, RunKind, RunRecord};
 use tollbook_sensors::ebpf::{self, Cgroups};
 use tollbook_sensors::{Isolation, OwnCgroup, confine};
+use tollbook_text::counted;
 
 use crate::config::Private;
 use crate::sensing::Pump;

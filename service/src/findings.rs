@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::Casebook;
 use tollbook_analyzer::report::Period;
-use tollbook_collector::mask_text;
+use tollbook_formats::mask_text;
 use tollbook_ledger::{Class, Ledger};
 use tollbook_schemas::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
 

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use data_encoding::HEXLOWER;
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::{KeysDir, random_bytes, text};
+use tollbook_ledger::{KeysDir, random_bytes};
 use tollbook_secrets::FingerprintKey;
 
 pub(crate) const NEEDED: &str = "the keys that `init` made are needed; name their folder with --keys";
@@ -31,7 +31,9 @@ pub(crate) fn create_fingerprint_key(keys: &KeysDir) -> Result<()> {
 
 pub(crate) fn fingerprint_key(keys: &KeysDir) -> Result<FingerprintKey> {
     let path = keys.root().join(FILE_NAME);
-    let bytes =
-        HEXLOWER.decode(text::read_saved(&path, 1024)?.trim().as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
+    let bytes = HEXLOWER
+        .decode(durable::read_text(&path, 1024)?.trim().as_bytes())
+        .ok()
+        .and_then(|bytes| bytes.try_into().ok());
     bytes.map(FingerprintKey::new).with_context(|| format!("{} is not 64 hex digits", path.display()))
 }

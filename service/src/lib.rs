@@ -1,4 +1,4 @@
-//! Everything that writes to a Tollbook ledger, and the two sides of witnessing.
+//! Everything that writes to a Tollbook ledger.
 
 mod accounts;
 pub mod archive;
@@ -13,7 +13,6 @@ mod findings;
 pub mod ingest;
 pub mod kafka;
 mod keys;
-mod listening;
 mod new_findings;
 mod permissions;
 mod policy;
@@ -31,7 +30,6 @@ mod session;
 mod snapshot;
 mod socket;
 mod verify;
-pub mod witness;
 
 pub use config::Config;
 pub use continuing::OldKeys;
@@ -46,9 +44,4 @@ pub use verify::verify;
 
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and the alternative needs more than a C compiler")]
-fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }

@@ -26,7 +26,7 @@ pub struct NewFindings {
 
 impl NewFindings {
     pub async fn of(home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
-        let is_own = home.others.is_empty() && home.data.remote().is_none() && !home.data.is_only_a_copy();
+        let is_own = home.others.is_empty() && home.data.remote().is_none() && !home.data.is_read_only_copy();
         ensure!(is_own, "--new works on one ledger, which it must be able to write");
         let engine = Engine::new(home.store()?, home.config.engine_options(Check::Size))?;
         let key = keys::fingerprint_key(&home.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tollbook_analyzer::Store;
-use tollbook_collector::mask_text;
+use tollbook_formats::mask_text;
 use tollbook_ledger::Class;
 use tollbook_schemas::policy::{Policy, PolicyVersion, Rule};
 

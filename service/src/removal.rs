@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use rustix::io::Errno;
 use tollbook_analyzer::{Engine, Store};
-use tollbook_collector::mask_text;
-use tollbook_ledger::acts::Authority;
+use tollbook_formats::mask_text;
+use tollbook_ledger::control::Authority;
 use tollbook_ledger::{Class, Ranges, StoredBlock, Writer, durable};
 use tollbook_schemas::{Event, Finding, Record, RunRecord};
 
@@ -224,7 +224,7 @@ impl Session<'_> {
     }
 
     pub(crate) fn finish_removal(&mut self) -> Result<()> {
-        self.writer.carry_out_orders().context("an erasure or pruning is signed, and cannot be finished yet")?;
+        self.writer.apply_removals().context("an erasure or pruning is signed, and cannot be finished yet")?;
         delivery::forget_text(&self.home.data)?;
         durable::remove(&self.home.data.cache())?;
         if self.had_snapshots || durable::exists(&self.home.data.snapshots())? {

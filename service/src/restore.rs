@@ -9,8 +9,8 @@ use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::storage::Span;
 use tollbook_ledger::verify::{self, DamageKind, Report, Verdict};
 use tollbook_ledger::{DataDir, Ledger};
+use tollbook_witness::{Divergence, external_checkpoint};
 
-use crate::witness::{Disagreement, sighting};
 use crate::{Home, Progress, Unit};
 
 const COPY_BYTES: usize = 1 << 20;
@@ -93,9 +93,9 @@ impl Home {
         }
         for witness in &self.config.witnesses {
             let name = witness.key.name();
-            let is_in_archive = match sighting(ledger.dir(), witness) {
+            let is_in_archive = match external_checkpoint(ledger.dir(), witness) {
                 Ok(seen) => seen.root.is_some() && ledger.tree().root_at(seen.size) == seen.root,
-                Err(cause) if cause.is::<Disagreement>() => false,
+                Err(cause) if cause.is::<Divergence>() => false,
                 Err(cause) => return Err(cause.context(format!("cannot ask witness {name} what was signed last"))),
             };
             ensure!(is_in_archive, "witness {name} has seen more than the archive has; {advice}");

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tollbook_collector::{Labels, Reader, formats};
+use tollbook_formats::{Labels, Reader, formats};
 use tollbook_schemas::{Event, RunRecord};
 use tollbook_secrets::Scanner;
 
 use crate::ingest::Sealed;
 use crate::socket::{self, Ask};
-use crate::{Home, Progress, secrets, sensing, witness};
+use crate::{Home, Progress, secrets, sensing};
 
 /// An orchestrator starts many runs at once, and with no `serve` they take turns at the lock.
 const ATTEMPTS: usize = 500;
@@ -21,7 +21,7 @@ impl Home {
         let line = serde_json::to_string(record)?;
         let seq = self.submit(&Ask::Declare(line.clone()), |scanner| seal_declaration(&line, scanner), progress)?;
         if !self.is_served()? {
-            witness::cosign_quietly(self, progress);
+            self.cosign(progress);
         }
         Ok(seq)
     }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use tollbook_analyzer::detect::{SECRET_SCAN, finding_id};
 use tollbook_analyzer::{Store, report::Period};
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::{Class, KeysDir, Ranges, StoredBlock, text};
+use tollbook_ledger::{Class, KeysDir, Ranges, StoredBlock};
 use tollbook_schemas::{Event, Finding, HostPattern, Record, RecordId, Registration, SecretClass, Severity, Verdict};
 use tollbook_secrets::{Registered, Scanner};
 
@@ -41,7 +41,7 @@ struct Sighted {
 pub fn registered_secrets(keys: &KeysDir) -> Result<Vec<Registered>> {
     let paths = durable::list(&keys.root().join("secrets"))?;
     let read = |path: &PathBuf| {
-        serde_json::from_str(&text::read_saved(path, MAX_FILE_BYTES)?).with_context(|| path.display().to_string())
+        serde_json::from_str(&durable::read_text(path, MAX_FILE_BYTES)?).with_context(|| path.display().to_string())
     };
     paths.iter().filter(|path| path.extension().is_some_and(|extension| extension == "json")).map(read).collect()
 }
@@ -152,7 +152,7 @@ fn scan_block(store: &Store, block: &StoredBlock, scanner: &Scanner, wanted: &[R
     for record in store.ledger().read(block)?.records() {
         let Some(mut event) = record.parse::<Event>(Event::TYPE)? else { continue };
         let masked_before = std::mem::take(&mut event.secrets);
-        tollbook_collector::mask_registered(scanner, &mut event);
+        tollbook_formats::mask_registered(scanner, &mut event);
         // What was masked as a vendor's credential at the time has the same fingerprint.
         let earlier =
             masked_before.iter().filter(|secret| secret.class != SecretClass::Registered).map(|secret| (secret, false));
@@ -206,7 +206,7 @@ fn finding(store: &Store, key: &[Option<String>], mut case: Vec<&Sighted>) -> Re
         summary: format!(
             "The secret {}, or part of it, is in {} of {} from before it was registered. {fate} ({}).",
             lead.name,
-            text::counted(case.len() as u64, "event"),
+            tollbook_text::counted(case.len() as u64, "event"),
             lead.run_id.as_deref().unwrap_or("clients with no run"),
             lead.place,
         ),

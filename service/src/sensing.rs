@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crossbeam_channel::{Sender, TrySendError};
-use tollbook_collector::{Item, Labels, mask_event};
+use tollbook_formats::{Item, Labels, mask_event};
 use tollbook_schemas::Event;
 use tollbook_secrets::Scanner;
 use tollbook_sensors::Sensor;

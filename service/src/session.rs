@@ -5,12 +5,12 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use tollbook_analyzer::{Check, Engine, Options, Store};
-use tollbook_ledger::text::counted;
 use tollbook_ledger::{Batch, Class, DataDir, KeysDir, Ledger, Ranges, VerifierKey, Writer, durable};
 use tollbook_schemas::Record;
+use tollbook_text::counted;
 
 use crate::socket::{self, Ask};
-use crate::{Config, Progress, keys, permissions, snapshot, witness};
+use crate::{Config, Progress, keys, permissions, snapshot};
 
 /// A data folder, its keys and its configuration.
 #[derive(Clone, Debug)]
@@ -77,13 +77,19 @@ impl Home {
         self.open_to_prune(&Ranges::default(), progress)
     }
 
+    /// Asks the configured witnesses to cosign the newest checkpoint, and warns of those that do not.
+    pub(crate) fn cosign(&self, progress: &dyn Progress) {
+        tollbook_witness::cosign_with_all(&self.data, &self.config.witnesses, |text| progress.warn(text));
+    }
+
     /// As [`Self::open`], and makes room on a full disk. Unless `blocks` is empty, [`Session::prune`] must follow.
     pub(crate) fn open_to_prune<'a>(&'a self, blocks: &Ranges, progress: &'a dyn Progress) -> Result<Session<'a>> {
         ensure!(self.data.remote().is_none(), "{} is an archive, and can only be read", self.data.root().display());
-        let sightings = witness::sightings(self, progress)?;
+        let external_checkpoints =
+            tollbook_witness::external_checkpoints(&self.data, &self.config.witnesses, |text| progress.warn(text))?;
         let lease = self.borrow_ledger()?;
         let had_snapshots = durable::exists(&self.data.snapshots())?;
-        let writer = Writer::open_to_prune(&self.data, &self.keys, &sightings, blocks)?;
+        let writer = Writer::open_to_prune(&self.data, &self.keys, &external_checkpoints, blocks)?;
         if let Err(cause) = permissions::close_data_folder(&self.data) {
             progress.warn(&format!("{cause:#}"));
         }
@@ -152,7 +158,7 @@ impl Session<'_> {
     pub fn close(self) {
         let (home, progress) = (self.home, self.progress);
         drop(self);
-        witness::cosign_quietly(home, progress);
+        home.cosign(progress);
     }
 
     /// Appends records of one type, and gives the first one's `seq`.

@@ -1,4 +1,4 @@
 //! What `tollbook` and `tollbook-verify` have in common.
 
 pub(crate) mod print;
-pub(crate) mod review;
+pub(crate) mod verify_args;

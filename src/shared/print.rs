@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use tollbook_ledger::text::{is_unprintable, printable};
+use tollbook_text::{is_unprintable, printable};
 
 /// Writes data that is already safe to show. A reader that has gone away is no error.
 pub(crate) fn out(text: impl AsRef<str>) -> Result<()> {

@@ -6,8 +6,8 @@ use anyhow::Result;
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use futures::TryStreamExt;
 use serde_json::Value;
-use tollbook_ledger::text::printable;
 use tollbook_service::console::cells::{csv_line, each_row, is_number, text_of};
+use tollbook_text::printable;
 
 use crate::shared::print::safe_json;
 

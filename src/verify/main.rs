@@ -10,9 +10,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use shared::print;
-use shared::review::Review;
+use shared::verify_args::VerifyArgs;
 use tollbook_ledger::verify::Verdict;
-use tollbook_ledger::{DataDir, evidence, text, verify};
+use tollbook_ledger::{DataDir, evidence, verify};
 
 const MAX_EVIDENCE_BYTES: u64 = 2 << 30;
 
@@ -33,7 +33,7 @@ struct Arguments {
     path: PathBuf,
 
     #[command(flatten)]
-    review: Review,
+    args: VerifyArgs,
 }
 
 fn main() -> ExitCode {
@@ -43,8 +43,8 @@ fn main() -> ExitCode {
     }))
 }
 
-fn run(Arguments { path, review }: &Arguments) -> Result<u8> {
-    let options = review.options()?;
+fn run(Arguments { path, args }: &Arguments) -> Result<u8> {
+    let options = args.options()?;
     if path.is_dir() {
         let data = DataDir::of_copy(path);
         ensure!(
@@ -56,15 +56,15 @@ fn run(Arguments { path, review }: &Arguments) -> Result<u8> {
         if options.deep && report.snapshot_files > 0 {
             report.notices.push("snapshot files were hashed; only `tollbook verify --deep` compares their rows".into());
         }
-        return review.conclude(&data, &report);
+        return args.conclude(&data, &report);
     }
-    ensure!(review.report.is_none(), "--report is checked against a data folder, not an evidence file");
-    let text = match text::read_saved(path, MAX_EVIDENCE_BYTES) {
+    ensure!(args.report.is_none(), "--report is checked against a data folder, not an evidence file");
+    let text = match tollbook_text::read_user_file(path, MAX_EVIDENCE_BYTES) {
         // Bytes that are not text get the same verdict as any other damage.
-        Err(tollbook_ledger::Error::Invalid(_)) => String::new(),
+        Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => String::new(),
         read => read?,
     };
     let checked = evidence::check(&text, &options)?;
-    review.print(&checked, || timeline::describe(&checked))?;
+    args.print(&checked, || timeline::describe(&checked))?;
     Ok(checked.verdict.exit_code())
 }

@@ -1,15 +1,15 @@
 //! Checked evidence as text for a person.
 
 use serde_json::Value;
-use tollbook_ledger::evidence::{Checked, ProvedRecord, Subject};
-use tollbook_ledger::text::counted;
+use tollbook_ledger::evidence::{EvidenceReport, ProvedRecord, Subject};
 use tollbook_ledger::verify::Verdict;
+use tollbook_text::counted;
 
 /// What a line leaves out, to be short. `--format json` has everything.
 const UNSHOWN: [&str; 8] = ["time", "end_time", "kind", "source", "secrets", "evidence", "details", "src_port"];
 const MAX_VALUE_CHARS: usize = 400;
 
-pub(crate) fn describe(checked: &Checked) -> Vec<String> {
+pub(crate) fn describe(checked: &EvidenceReport) -> Vec<String> {
     match &checked.checkpoint {
         Some(checkpoint) => proved(checked, checkpoint),
         None => ["DAMAGED: this evidence proves nothing".into()]
@@ -19,7 +19,7 @@ pub(crate) fn describe(checked: &Checked) -> Vec<String> {
     }
 }
 
-fn proved(checked: &Checked, checkpoint: &tollbook_ledger::Checkpoint) -> Vec<String> {
+fn proved(checked: &EvidenceReport, checkpoint: &tollbook_ledger::Checkpoint) -> Vec<String> {
     let count = counted(checked.records.len() as u64, "record");
     let mut lines = vec![match checked.verdict {
         Verdict::Intact => format!("PROVED: {count} in the ledger {}, as signed under your key", checkpoint.origin),

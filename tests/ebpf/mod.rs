@@ -15,10 +15,11 @@ use crate::support::{Site, TOLLBOOK, in_repository};
 #[ignore = "needs clang-14, llvm-14 and libbpf-dev"]
 fn the_embedded_objects_are_what_their_sources_compile_to() {
     let site = Site::empty();
-    site.run_program(in_repository("sensors/bpf/build").to_str().unwrap(), &["."]).ok();
+    site.run_program(in_repository("collector/sensors/bpf/build").to_str().unwrap(), &["."]).ok();
     for name in ["flows.o", "guards.o"] {
-        let is_same = fs::read(site.path(name)).unwrap() == fs::read(in_repository("sensors/bpf").join(name)).unwrap();
-        assert!(is_same, "{name} differs; run sensors/bpf/build");
+        let is_same =
+            fs::read(site.path(name)).unwrap() == fs::read(in_repository("collector/sensors/bpf").join(name)).unwrap();
+        assert!(is_same, "{name} differs; run collector/sensors/bpf/build");
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::process::Stdio;
 
 use serde_json::json;
-use tollbook_ledger::acts::Authority;
+use tollbook_ledger::control::Authority;
 use tollbook_ledger::{DataDir, KeysDir, Writer};
 
 use crate::support::{Running, Site, TOLLBOOK, copy_tree, squid_lines};

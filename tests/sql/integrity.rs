@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde_json::json;
+use tollbook_ledger::FileTree;
 use tollbook_ledger::Hash;
-use tollbook_ledger::acts::SealedFile;
-use tollbook_ledger::merkle::FileTree;
+use tollbook_ledger::control::SealedFile;
 
 use crate::support::{Site, copy_tree, flip_byte, in_repository, request};
 

@@ -6,7 +6,7 @@ mod usage;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use tollbook_policy::{AfterDenial, Request};
+use tollbook_policy::{AfterDenialLint, Request};
 use tollbook_schemas::policy::{Effect, Rule};
 
 use crate::report::Period;
@@ -80,7 +80,7 @@ impl Asked {
 }
 
 /// Shows `watch` every denial that could matter to it.
-pub async fn show_denials(engine: &Engine, watch: &mut AfterDenial) -> Result<()> {
+pub async fn show_denials(engine: &Engine, watch: &mut AfterDenialLint) -> Result<()> {
     let Some((since, until)) = watch.span() else { return Ok(()) };
     let sql = "SELECT * FROM requests WHERE verdict IN ('denied', 'would_deny') AND time >= $since AND time <= $until";
     let period = Period { since: Some(since), until: Some(until) };

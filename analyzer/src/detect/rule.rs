@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use tollbook_ledger::{durable, text};
+use tollbook_ledger::durable;
 use tollbook_schemas::Severity;
 
 use super::SECRET_SCAN;
@@ -134,7 +134,7 @@ impl RuleSet {
                 !hidden && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"))
             };
             for path in durable::list(folder)?.iter().filter(|path| is_rule(path)) {
-                let text = text::read_saved(path, MAX_FILE_BYTES).map_err(|cause| cause.to_string());
+                let text = tollbook_text::read_user_file(path, MAX_FILE_BYTES).map_err(|cause| cause.to_string());
                 match text.and_then(|text| Rule::parse(path.display().to_string(), &text)) {
                     Ok(rule) => match own.iter().find(|earlier| earlier.id == rule.id) {
                         Some(earlier) => {

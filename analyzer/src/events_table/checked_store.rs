@@ -17,9 +17,9 @@ use object_store::{
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use tokio::sync::OnceCell;
+use tollbook_ledger::FileTree;
 use tollbook_ledger::Hash;
-use tollbook_ledger::acts::SealedFile;
-use tollbook_ledger::merkle::FileTree;
+use tollbook_ledger::control::SealedFile;
 use url::Url;
 
 use crate::{Error, locked};

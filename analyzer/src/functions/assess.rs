@@ -8,7 +8,7 @@ use serde::Serialize;
 use tollbook_schemas::SecretClass;
 use tollbook_secrets::content::{self, LONG_VALUE, Reading, TextKind};
 use tollbook_secrets::{
-    ENV_FILE, FingerprintKey, Formats, Look, SHARED_START, Scanner, Shape, Step, measured_markers, peel,
+    ENV_FILE, FingerprintKey, Formats, Look, SHARED_START, Scanner, Shape, Step, decode_layers, measured_markers,
     percent_decoded,
 };
 
@@ -168,10 +168,10 @@ fn assess_stored(mut pieces: Vec<(Option<i64>, &str)>) -> Assessment {
     orders.retain(|order| std::ptr::eq(*order, &in_time_order) || **order != in_time_order);
     let is_cut =
         has_one_length(&in_time_order) || in_time_order.iter().any(|value| percent_decoded(value).len() >= LONG_VALUE);
-    let mut readings: Vec<_> = orders.iter().map(|order| peel(order.concat().as_bytes())).collect();
+    let mut readings: Vec<_> = orders.iter().map(|order| decode_layers(order.concat().as_bytes())).collect();
     if stripped.len() > 1 {
         // Pieces that were each encoded by themselves.
-        let apart: Vec<_> = stripped.iter().map(|value| peel(value.as_bytes())).collect();
+        let apart: Vec<_> = stripped.iter().map(|value| decode_layers(value.as_bytes())).collect();
         let disguised: Vec<_> =
             apart.into_iter().filter(|(_, steps)| steps.iter().any(|step| step.disguises())).collect();
         readings.extend(

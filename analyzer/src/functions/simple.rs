@@ -7,9 +7,9 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, StringViewArra
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::{Result, exec_datafusion_err};
 use ipnet::IpNet;
-use tollbook_ledger::text::counted;
 use tollbook_schemas::{HostPattern, normalize_host};
-use tollbook_secrets::{Step, peel, percent_decoded};
+use tollbook_secrets::{Step, decode_layers, percent_decoded};
+use tollbook_text::counted;
 
 use super::{Function, FunctionDoc, TEXT};
 use tollbook_schemas::address;
@@ -88,14 +88,14 @@ pub(super) fn all() -> Vec<Function> {
                 "decode_text(text)",
                 "What is under percent, base64, base32, hex, gzip and zlib, to a depth of 5. The text itself if that is nothing.",
             ),
-            |text| Some(String::from_utf8_lossy(&peel(text.as_bytes()).0).into_owned().into()),
+            |text| Some(String::from_utf8_lossy(&decode_layers(text.as_bytes()).0).into_owned().into()),
         ),
         to_text(
             doc(
                 "decode_steps(text)",
                 "The steps that `decode_text` takes, such as `base64, gzip`. NULL if there are none.",
             ),
-            |text| step_names(&peel(text.as_bytes()).1).map(Cow::Owned),
+            |text| step_names(&decode_layers(text.as_bytes()).1).map(Cow::Owned),
         ),
         to_text(doc("shell_quote(text)", "The text as one word of a shell command."), |text| Some(shell_quote(text))),
         Function::new(

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, Strin
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, internal_err};
-use tollbook_secrets::content::{self, MIN_DATA_CHARS, is_telling};
+use tollbook_secrets::content::{self, MIN_DATA_CHARS, is_payload};
 use tollbook_secrets::{Look, Shape, measured_markers, percent_decoded, without_markers};
 
 use super::simple::parameters;
@@ -146,7 +146,7 @@ fn list(values: &[Value], lengths: Vec<usize>) -> Result<ArrayRef> {
         text(|value| Some(&value.text)),
         Arc::new(Int64Array::from_iter_values(values.iter().map(|value| value.position))),
         Arc::new(values.iter().map(|value| value.counter).collect::<Int64Array>()),
-        Arc::new(values.iter().map(|value| Some(value.is_telling())).collect::<BooleanArray>()),
+        Arc::new(values.iter().map(|value| Some(value.is_payload())).collect::<BooleanArray>()),
         text(|value| value.paged_path.as_deref()),
         Arc::new(Int64Array::from_iter_values(values.iter().map(|value| value.characters() as i64))),
         Arc::new(values.iter().map(|value| Some(value.shape.is_some())).collect::<BooleanArray>()),
@@ -160,8 +160,8 @@ fn list(values: &[Value], lengths: Vec<usize>) -> Result<ArrayRef> {
 }
 
 impl Value<'_> {
-    fn is_telling(&self) -> bool {
-        self.shape.as_ref().map_or_else(|| is_telling(&self.text), |shape| shape.look != Look::Word)
+    fn is_payload(&self) -> bool {
+        self.shape.as_ref().map_or_else(|| is_payload(&self.text), |shape| shape.look != Look::Word)
     }
 
     fn characters(&self) -> usize {
@@ -208,7 +208,7 @@ impl<'a> Request<'a> {
         for (name, value) in parameters(self.query) {
             let odd_name = telling_part(name).filter(|_| name.len() >= 16 || value.is_empty());
             if value.len() >= MIN_DATA_CHARS {
-                let (name, stored) = (percent_decoded(name), residue(value));
+                let (name, stored) = (percent_decoded(name), without_ids_and_times(value));
                 let lower = name.to_ascii_lowercase();
                 let stored = (stored.len() >= MIN_DATA_CHARS).then_some((stored, None));
                 let mut parts = stored.into_iter().chain(masked_parts(value)).peekable();
@@ -262,8 +262,8 @@ impl<'a> Request<'a> {
 
 /// A name, label or path segment, if it is long enough and odd enough to count.
 fn telling_part(text: &str) -> Option<Part<'_>> {
-    let rest = (text.len() >= MIN_OTHER_VALUE).then(|| residue(text))?;
-    (rest.len() >= MIN_OTHER_VALUE && is_telling(&rest)).then_some((rest, None))
+    let rest = (text.len() >= MIN_OTHER_VALUE).then(|| without_ids_and_times(text))?;
+    (rest.len() >= MIN_OTHER_VALUE && is_payload(&rest)).then_some((rest, None))
 }
 
 fn masked_parts(text: &str) -> impl Iterator<Item = Part<'_>> {
@@ -273,10 +273,10 @@ fn masked_parts(text: &str) -> impl Iterator<Item = Part<'_>> {
 }
 
 /// The text without markers, UUIDs, dates and times.
-fn residue(text: &str) -> Cow<'_, str> {
+fn without_ids_and_times(text: &str) -> Cow<'_, str> {
     match without_markers(text) {
-        Cow::Borrowed(text) => content::residue(text),
-        Cow::Owned(text) => content::residue(&text).into_owned().into(),
+        Cow::Borrowed(text) => content::without_ids_and_times(text),
+        Cow::Owned(text) => content::without_ids_and_times(&text).into_owned().into(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tollbook_ledger::text::{counted, grouped};
+use tollbook_text::{counted, grouped};
 
 use super::{Period, Scope};
 use crate::engine::Engine;

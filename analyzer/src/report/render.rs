@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value, context};
 use serde::Serialize;
-use tollbook_ledger::text::{counted, grouped, printable};
 use tollbook_schemas::ReportFormat as Format;
+use tollbook_text::{counted, grouped, printable};
 
 use super::{Bucket, Change, Report, Reported, Traffic, chart, coverage};
 use crate::error::{Error, Result};

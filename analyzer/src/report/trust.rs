@@ -5,11 +5,11 @@ use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use tollbook_ledger::text::{counted, grouped};
 use tollbook_ledger::verify::{self, Verdict};
 use tollbook_ledger::{Class, Ledger};
 use tollbook_schemas::Confidence::{self, Good, Impaired, Limited};
 use tollbook_schemas::{Finding, Heartbeat, Record, ServeState};
+use tollbook_text::{counted, grouped};
 
 use super::coverage::percent;
 use super::scope::time_parameter;

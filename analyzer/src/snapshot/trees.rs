@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::Path;
 
 use rayon::prelude::*;
+use tollbook_ledger::FileTree;
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::merkle::FileTree;
 use tollbook_schemas::SnapshotFile;
 
 use crate::error::Result;

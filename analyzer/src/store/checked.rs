@@ -13,8 +13,8 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMe
 use parquet::file::reader::{ChunkReader, Length};
 use tollbook_ledger::DataDir;
 use tollbook_ledger::Error::{Changed, Io};
-use tollbook_ledger::acts::SealedFile;
-use tollbook_ledger::merkle::FileTree;
+use tollbook_ledger::FileTree;
+use tollbook_ledger::control::SealedFile;
 use tollbook_ledger::storage::{OpenFile, Span};
 use tollbook_schemas::SnapshotFile;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
-use tollbook_ledger::acts::SealedFile;
+use tollbook_ledger::control::SealedFile;
 use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_schemas::SnapshotFile;
 use tollbook_schemas::time::nanos;

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use tollbook_ledger::text;
 
 use super::{Config, MAX_FILE_BYTES};
 
@@ -33,7 +32,7 @@ impl Value {
     pub(crate) fn read(&self) -> Result<String> {
         let text = match self {
             Self::Written(text) => text.clone(),
-            Self::File(path) => text::read_saved(path, MAX_FILE_BYTES)?,
+            Self::File(path) => tollbook_text::read_user_file(path, MAX_FILE_BYTES)?,
             Self::Variable(name) => {
                 std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?
             }

@@ -6,7 +6,7 @@ use std::io;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::json::writer::{EncoderOptions, make_encoder};
-use tollbook_ledger::text::printable;
+use tollbook_text::printable;
 
 /// Shows `visit` each row, with each cell as JSON.
 pub fn each_row(batch: &RecordBatch, mut visit: impl FnMut(&[String]) -> Result<()>) -> Result<()> {

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tollbook_analyzer::{Parameter, Parameters, format_bytes};
-use tollbook_ledger::text::grouped;
+use tollbook_text::grouped;
 
 const MAX_BARS: i64 = 96;
 const MAX_TICKS: i64 = 8;

@@ -21,13 +21,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::{Ledger, SignedCheckpoint, VerifierKey, text, verify};
+use tollbook_ledger::{Ledger, VerifierKey, verify};
+use tollbook_listener::http::{ConnectionLimits, serve};
 use toml::Spanned;
 use url::Url;
 
 use crate::accounts::{Accounts, Person, Role};
 use crate::desk::Desk;
-use crate::listening::http::{Terms, answer};
 use crate::serve::http::acceptor;
 use crate::serve::settings::Tls;
 use crate::serve::{self, Address};
@@ -94,10 +94,9 @@ pub(crate) fn start(desk: &Arc<Desk>, tasks: &mut JoinSet<()>) -> Result<()> {
     if !home.config.console.enabled {
         return crate::postgres::start(desk, &Arc::new(Accounts::new(&home.config)?), tasks);
     }
-    let mut review = verify::Options { key: home.config.console.key.clone(), ..Default::default() };
-    for path in home.config.console.checkpoints.iter().map(|path| home.config.beside(path)) {
-        review.checkpoints.push((path.display().to_string(), SignedCheckpoint::read_saved_copy(&path)?));
-    }
+    let keys = home.config.console.key.iter().cloned().collect();
+    let checkpoint_files = home.config.console.checkpoints.iter().map(|path| home.config.beside(path)).collect();
+    let review = verify::TrustAnchors { keys, checkpoint_files, ..Default::default() }.for_one()?;
     let options = Options { listen: None, writes: true, name: "operator".into(), review };
     let (app, link) = App::start(desk, options, tasks)?;
     // A log is often shipped elsewhere, so the token goes only to a terminal, and to a file beside the keys.
@@ -138,7 +137,7 @@ pub fn link_of_serve(home: &Home) -> Result<String> {
         home.is_served()?,
         "no `tollbook serve` is running on this ledger; `tollbook console` opens one without it"
     );
-    text::read_saved(&link_file(home), 4096).context("`serve` has no console, or has another keys folder (--keys)")
+    durable::read_text(&link_file(home), 4096).context("`serve` has no console, or has another keys folder (--keys)")
 }
 
 impl Opened {
@@ -184,8 +183,8 @@ impl App {
             memory: Default::default(),
         });
         crate::postgres::start(desk, &app.accounts, tasks)?;
-        let terms = Terms { max_connections: MAX_CONNECTIONS, idle: IDLE, stopping: Default::default() };
-        tasks.spawn(answer(listener, tls, pages::router(app.clone()), terms));
+        let terms = ConnectionLimits { max_connections: MAX_CONNECTIONS, idle: IDLE, stopping: Default::default() };
+        tasks.spawn(serve(listener, tls, pages::router(app.clone()), terms));
         Ok((app, link))
     }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use minijinja::value::Rest;
 use minijinja::{Environment, Error, HtmlEscape, Value};
 use tollbook_analyzer::{format_bytes, shell_quote};
-use tollbook_ledger::text::{counted, grouped, is_unprintable, printable};
+use tollbook_text::{counted, grouped, is_unprintable, printable};
 
 macro_rules! templates {
     ($($name:ident)*) => {

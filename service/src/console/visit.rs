@@ -12,7 +12,7 @@ use axum::response::{Html, IntoResponse, Response};
 use minijinja::value::Serde;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tollbook_ledger::text::printable;
+use tollbook_text::printable;
 
 use super::App;
 use crate::accounts::{Person, Role};

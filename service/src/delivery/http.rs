@@ -63,7 +63,7 @@ impl Endpoint {
 
     /// Redirects are not followed: the configured address is the only one that is told anything.
     fn post(&self, url: &Url, headers: &[(&str, &str)], body: &str) -> Result<Reply> {
-        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crate::tls_provider());
+        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(tollbook_listener::tls_provider());
         let mut config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .timeout_global(Some(TIMEOUT))

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tollbook_analyzer::report::{Change, Trust};
-use tollbook_ledger::text::{counted, grouped, printable};
 use tollbook_schemas::{Confidence, Finding, ReportFormat, SealedReport, Severity};
+use tollbook_text::{counted, grouped, printable};
 
 /// Of any one text that an agent can choose.
 const MAX_QUOTED_CHARS: usize = 500;

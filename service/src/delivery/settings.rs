@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use tollbook_ledger::text;
 use tollbook_schemas::{ReportFormat, Severity};
 
 use super::http::{Endpoint, Slack, Webhook};
@@ -88,7 +87,11 @@ impl Settings {
             }
             Some(value) => Ok(value.beside(config)),
         };
-        let ca = self.ca.as_ref().map(|path| text::read_saved(&config.beside(path), MAX_FILE_BYTES)).transpose()?;
+        let ca = self
+            .ca
+            .as_ref()
+            .map(|path| tollbook_text::read_user_file(&config.beside(path), MAX_FILE_BYTES))
+            .transpose()?;
         match (&self.folder, &self.webhook, &self.slack, &self.smtp) {
             (Some(path), None, None, None) => {
                 self.takes_only("folder", &["formats"])?;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Result, ensure};
-use tollbook_collector::sources::{Chunk, Chunks, Kinship, Likeness, LogFile, Rereading, Start, Stream};
-use tollbook_collector::{Carry, Labels, Reader};
-use tollbook_ledger::acts::{Marks, Removes};
+use tollbook_formats::files::{Chunk, Chunks, Comparison, LogFile, Overlap, Rereading, Start, Stream};
+use tollbook_formats::{Labels, ParserState, Reader};
+use tollbook_ledger::control::{Cursors, RemovalTarget};
 use tollbook_ledger::{Class, DataDir, Ledger, Ranges};
 use tollbook_schemas::Supersession;
 use tollbook_secrets::Scanner;
@@ -21,7 +21,7 @@ pub(crate) struct Known {
     /// What a stream of the file's own would be called, and what it would start as.
     new_name: String,
     new_stream: Stream,
-    pub streams: Vec<(String, Stream, Likeness)>,
+    pub streams: Vec<(String, Stream, Comparison)>,
     /// Whether it may be a shorter copy of a stream that has no digests, and from which records were erased.
     may_hold_erased: bool,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Cursor {
     /// As it was when this reader began, so that a reading adds one position however many commits it takes.
     base: Stream,
     reached: Option<String>,
-    carry: Carry,
+    carry: ParserState,
     replaced: Option<Replaced>,
     repeats_last_line: bool,
     may_hold_erased: bool,
@@ -88,8 +88,8 @@ pub(crate) fn stream_prefix(start: &Start) -> String {
 
 pub(super) fn is_any_erased(ledger: &Ledger, seqs: &Ranges) -> bool {
     ledger.orders().iter().any(|order| match &order.removes {
-        Removes::ErasedSeqs(erased) => erased.runs().any(|run| seqs.overlaps(&run)),
-        Removes::PrunedBlocks(_) => false,
+        RemovalTarget::ErasedSeqs(erased) => erased.runs().any(|run| seqs.overlaps(&run)),
+        RemovalTarget::PrunedBlocks(_) => false,
     })
 }
 
@@ -99,7 +99,7 @@ impl Known {
         file: &mut LogFile,
         key: &[u8; 32],
         start: Start,
-        marks: Marks,
+        marks: Cursors,
         labels: &Labels,
     ) -> Result<Self> {
         let hashed = |label: &String| blake3::keyed_hash(key, label.as_bytes()).to_hex()[..16].to_owned();
@@ -123,11 +123,11 @@ impl Known {
         file: &mut LogFile,
         key: &[u8; 32],
         start: Start,
-        marks: Marks,
+        marks: Cursors,
         labels: &Labels,
     ) -> Result<Self> {
         let own = Self::compare(file, key, start.clone(), marks.clone(), labels)?;
-        if own.has(Kinship::Holds) {
+        if own.has(Overlap::Holds) {
             return Ok(own);
         }
         Ok(Self { new_stream: own.new_stream, ..Self::compare(file, key, start, marks, &Labels::default())? })
@@ -139,7 +139,7 @@ impl Known {
         // A spool keeps no history.
         for (name, _, likeness) in self.streams.iter_mut().filter(|it| is_doubtful(it) && !data.is_spool()) {
             let (ledger, mut every, mut seqs) = (Ledger::open(data)?, Stream::default(), Ranges::default());
-            for value in ledger.mark_history(std::slice::from_ref(name))? {
+            for value in ledger.cursor_history(std::slice::from_ref(name))? {
                 let mut stream: Stream = serde_json::from_value(value)?;
                 every.positions.extend(stream.positions.pop());
                 seqs.add_all(&stream.added.into());
@@ -151,13 +151,13 @@ impl Known {
         Ok(())
     }
 
-    pub(crate) fn has(&self, kinship: Kinship) -> bool {
-        self.streams.iter().any(|(.., likeness)| likeness.kinship == kinship)
+    pub(crate) fn has(&self, overlap: Overlap) -> bool {
+        self.streams.iter().any(|(.., likeness)| likeness.overlap == overlap)
     }
 
     /// Whether it may be an older copy of a stream of which only positions are known.
     pub(super) fn may_repeat(&self) -> bool {
-        self.streams.iter().any(is_doubtful) && !self.has(Kinship::Holds)
+        self.streams.iter().any(is_doubtful) && !self.has(Overlap::Holds)
     }
 
     /// Goes on after the longest part that any stream has read.
@@ -166,7 +166,7 @@ impl Known {
         let may_hold_erased = self.may_hold_erased;
         let sharing = self.streams.into_iter().filter(|_| replaced.is_none());
         let sharing =
-            sharing.filter_map(|(name, stream, it)| Some((it.shared?, it.kinship == Kinship::Holds, name, stream)));
+            sharing.filter_map(|(name, stream, it)| Some((it.shared?, it.overlap == Overlap::Holds, name, stream)));
         let (position, continued) = match sharing.max_by_key(|(shared, holds, ..)| (shared.bytes, *holds)) {
             Some((shared, holds, name, stream)) => (shared, holds.then_some((name, stream))),
             None => Default::default(),
@@ -178,7 +178,8 @@ impl Known {
         let kind =
             if file.is_capture() { LogKind::Capture } else { LogKind::File { last_reread, copied: copied.into() } };
         let mut chunks = file.resume(&position_key(scanner), &position, bytes_read)?;
-        let preceding = Text::new(reader.clone(), &mut Carry::default(), 1, std::mem::take(&mut chunks.preceding));
+        let preceding =
+            Text::new(reader.clone(), &mut ParserState::default(), 1, std::mem::take(&mut chunks.preceding));
         let reading = LogReading::new(scanner, &name, kind, provenance).after(preceding, scanner)?;
 
         let outgrown = position.unfinished.filter(|_| chunks.repeats_last_line);
@@ -198,8 +199,8 @@ impl Known {
     }
 }
 
-fn is_doubtful((_, stream, likeness): &(String, Stream, Likeness)) -> bool {
-    likeness.kinship == Kinship::OlderCopy && !stream.has_digests
+fn is_doubtful((_, stream, likeness): &(String, Stream, Comparison)) -> bool {
+    likeness.overlap == Overlap::OlderCopy && !stream.has_digests
 }
 
 impl Cursor {
@@ -245,7 +246,7 @@ impl Session<'_> {
         scanner: &Scanner,
     ) -> Result<Option<Appended>> {
         let Advance { name, from, mut to, replaced } = advance;
-        let (now, is_new) = self.writer.mark(&name);
+        let (now, is_new) = self.writer.cursor(&name);
         let now: Option<Stream> = now.cloned().map(serde_json::from_value).transpose()?;
         if now.as_ref().map(|it| it.positions.last().map_or("", |position| &position.hash)) != from.as_deref() {
             return Ok(None);
@@ -253,7 +254,7 @@ impl Session<'_> {
         if let Some(Replaced { supersession, streams, .. }) = replaced {
             self.append(Class::Runs, [&supersession])?;
             for ended in streams {
-                self.writer.set_mark(ended, serde_json::to_value(Stream::default())?);
+                self.writer.set_cursor(ended, serde_json::to_value(Stream::default())?);
             }
         }
         let appended = lines.append(&mut self.writer, index, scanner)?;
@@ -264,7 +265,7 @@ impl Session<'_> {
         to.copied = Ranges::from([uncommitted.copied, appended.copied.clone().into()].concat()).into();
         let last_line = to.positions.last_mut().and_then(|position| position.unfinished.as_mut());
         last_line.into_iter().for_each(|line| line.seqs = seqs.clone().into());
-        self.writer.set_mark(name, serde_json::to_value(to)?);
+        self.writer.set_cursor(name, serde_json::to_value(to)?);
         Ok(Some(appended))
     }
 }

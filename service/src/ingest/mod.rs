@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::Receiver;
-use tollbook_collector::packets::capture::{self, Capture};
-use tollbook_collector::sources::{LogFile, Start};
-use tollbook_collector::{Labels, Reader, formats, mask_text};
+use tollbook_formats::files::capture::{self, Capture};
+use tollbook_formats::files::{LogFile, Start};
+use tollbook_formats::{Labels, Reader, formats, mask_text};
 use tollbook_ledger::{Class, Ledger, Ranges, durable};
 use tollbook_schemas::Ingested;
 use tollbook_secrets::Scanner;
@@ -198,7 +198,7 @@ impl Session<'_> {
             ..Outcome::default()
         };
         let Some((reader, start)) = input.reader else { return Ok(outcome) };
-        let (key, marks) = (position_key(scanner), self.writer.marks_from(&stream_prefix(&start)));
+        let (key, marks) = (position_key(scanner), self.writer.cursors_with_prefix(&stream_prefix(&start)));
         let compare = if supersede.is_some() { Known::compare_to_supersede } else { Known::compare };
         let mut known = compare(&mut input.file, &key, start, marks, &input.labels)?;
         known.compare_closely(&mut input.file, &key, &self.home.data)?;

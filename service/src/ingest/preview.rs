@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tollbook_collector::sources::Position;
-use tollbook_collector::{Carry, Item};
+use tollbook_formats::files::Position;
+use tollbook_formats::{Item, ParserState};
 
 use super::{Counts, Prepared};
 
@@ -33,7 +33,7 @@ impl Prepared {
                     let first = capture.read(&sample[..], &[0; 32], &Position::default())?.next();
                     first.transpose()?.map(|chunk| chunk.text).unwrap_or_default()
                 }
-                None => reader.differences(&mut Carry::default(), sample),
+                None => reader.normalize(&mut ParserState::default(), sample),
             };
             reader.read(scanner, &text, |index, item| {
                 preview.counts.count(index + 1, &item);

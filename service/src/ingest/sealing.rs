@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use tollbook_collector::{Item, Reader};
+use tollbook_formats::{Item, Reader};
 use tollbook_ledger::{Batch, Block, Class};
 use tollbook_schemas::{Event, Kind, Record, RunRecord};
 use tollbook_secrets::Scanner;
@@ -81,7 +81,7 @@ impl Counts {
                 let cause = event.detail.as_deref().unwrap_or_default();
                 self.masked += event.secrets.len() as u64;
                 self.unparsed += 1;
-                self.refused_runs += u64::from(cause == tollbook_collector::UNTRUSTED_RUN);
+                self.refused_runs += u64::from(cause == tollbook_formats::UNTRUSTED_RUN);
                 if self.unparsed_lines.len() < SHOWN_UNPARSED {
                     self.unparsed_lines.push((line, cause.into()));
                 }

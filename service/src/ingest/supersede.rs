@@ -1,7 +1,7 @@
 //! Reading a file again in the place of an earlier reading.
 
 use anyhow::{Result, ensure};
-use tollbook_collector::sources::{Kinship, Position, Rereading, Stream};
+use tollbook_formats::files::{Overlap, Position, Rereading, Stream};
 use tollbook_ledger::{Ledger, Ranges};
 use tollbook_schemas::Supersession;
 
@@ -9,20 +9,20 @@ use super::cursor::{Known, Replaced, is_any_erased};
 
 /// Every record that came from the file.
 pub(super) fn earlier_reading(ledger: &Ledger, known: &Known, file: &str, reason: &str) -> Result<Replaced> {
-    let overlaps = known.streams.iter().any(|(.., it)| match it.kinship {
-        Kinship::Holds => false,
-        Kinship::OlderCopy => true,
-        Kinship::Differs => it.shared.is_some(),
+    let overlaps = known.streams.iter().any(|(.., it)| match it.overlap {
+        Overlap::Holds => false,
+        Overlap::OlderCopy => true,
+        Overlap::Differs => it.shared.is_some(),
     });
     ensure!(!overlaps, "part of it was ingested as a longer or another file; supersede the whole of that file");
-    let held: Vec<_> = known.streams.iter().filter(|(.., it)| it.kinship == Kinship::Holds).collect();
+    let held: Vec<_> = known.streams.iter().filter(|(.., it)| it.overlap == Overlap::Holds).collect();
     ensure!(!held.is_empty(), "it has not been ingested, so there is nothing to supersede; leave out --supersede");
     let is_one_log = held.iter().all(|(_, one, _)| held.iter().all(|(_, other, _)| one.could_be(other)));
     ensure!(is_one_log, "it was ingested for several nodes or runs; say with --node or --run which to supersede");
     let streams: Vec<String> = held.iter().map(|(name, ..)| name.clone()).collect();
 
     let (mut seqs, mut copied, mut last_line) = (Ranges::default(), Ranges::default(), 0);
-    for value in ledger.mark_history(&streams)? {
+    for value in ledger.cursor_history(&streams)? {
         let stream: Stream = serde_json::from_value(value)?;
         let interrupted = stream.rereading.unwrap_or_default();
         seqs.add_all(&stream.added.into());

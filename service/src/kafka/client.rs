@@ -13,7 +13,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 use serde::Deserialize;
-use tollbook_ledger::text::printable;
+use tollbook_text::printable;
 
 use crate::Config;
 use crate::config::{Size, Value};

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tollbook_collector::mask_text;
+use tollbook_formats::mask_text;
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::{Class, DataDir, KeyRole, KeysDir, Ledger, SigningKey, VerifierKey, Writer, text};
+use tollbook_ledger::{Class, DataDir, KeyRole, KeysDir, Ledger, SigningKey, VerifierKey, Writer};
 use tollbook_schemas::{Enrollment, Record};
 
 use super::batch::fingerprints_of;
@@ -56,7 +56,7 @@ fn key_path(keys: &KeysDir, name: &str) -> PathBuf {
 /// The key of the collector whose folder this is.
 pub(crate) fn collector_key(home: &Home) -> Result<SigningKey> {
     let path = key_path(&home.keys, &home.data.read_checkpoint()?.origin);
-    let key = SigningKey::from_private_text(&text::read_saved(&path, 1024)?);
+    let key = SigningKey::from_private_text(&durable::read_text(&path, 1024)?);
     key.with_context(|| format!("{} is not a collector's key", path.display()))
 }
 
@@ -114,11 +114,11 @@ impl Session<'_> {
     }
 
     fn enrollment(&self, name: &str) -> Result<Option<Enrollment>> {
-        Ok(self.writer.mark(&format!("{ENROLLED}{name}")).0.map(Enrollment::deserialize).transpose()?)
+        Ok(self.writer.cursor(&format!("{ENROLLED}{name}")).0.map(Enrollment::deserialize).transpose()?)
     }
 
     fn seal_enrollment(&mut self, enrollment: &Enrollment) -> Result<()> {
-        self.writer.set_mark(format!("{ENROLLED}{}", enrollment.name), json!(enrollment));
+        self.writer.set_cursor(format!("{ENROLLED}{}", enrollment.name), json!(enrollment));
         self.seal(Class::Permanent, enrollment).map(drop)
     }
 }
@@ -126,7 +126,7 @@ impl Session<'_> {
 /// Every collector that was ever enrolled, by name.
 pub fn standings(home: &Home) -> Result<Vec<Standing>> {
     let ledger = Ledger::open(&home.data)?;
-    let (marks, records) = (ledger.marks()?, ledger.collect::<Enrollment>(Class::Permanent, Enrollment::TYPE)?);
+    let (marks, records) = (ledger.cursors()?, ledger.collect::<Enrollment>(Class::Permanent, Enrollment::TYPE)?);
     let since: std::collections::HashMap<_, _> =
         records.into_iter().map(|(_, header, it)| (it.name, header.time())).collect();
     let own_fingerprints = secrets::scanner(home).ok().map(|scanner| fingerprints_of(&scanner));

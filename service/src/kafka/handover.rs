@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tollbook_ledger::acts::Marks;
+use tollbook_ledger::control::Cursors;
 
 use super::client::Topic;
 use super::places::{self, FROM, POSITION, Position, Received};
@@ -33,10 +33,11 @@ impl Session<'_> {
         let position = self
             .position(&prefix)?
             .with_context(|| format!("this ledger has not read partition {partition} of {topic}"))?;
-        self.writer.set_mark(format!("{prefix}{POSITION}"), json!(Position { is_released: true, ..position.clone() }));
+        self.writer
+            .set_cursor(format!("{prefix}{POSITION}"), json!(Position { is_released: true, ..position.clone() }));
         let from = self.writer.commit()?.origin.clone();
-        let (names, marks): (String, Marks) =
-            (format!("{prefix}{FROM}"), self.writer.marks_from(&format!("{prefix}{FROM}")));
+        let (names, marks): (String, Cursors) =
+            (format!("{prefix}{FROM}"), self.writer.cursors_with_prefix(&format!("{prefix}{FROM}")));
         let collectors =
             marks.into_iter().map(|(mark, value)| Ok((mark[names.len()..].to_owned(), serde_json::from_value(value)?)));
         let position = Position { is_released: false, ..position };
@@ -54,19 +55,19 @@ impl Session<'_> {
                 "this ledger has read that partition further than this file; use the newest"
             );
         }
-        self.writer.set_mark(format!("{prefix}{POSITION}"), json!(position));
+        self.writer.set_cursor(format!("{prefix}{POSITION}"), json!(position));
         collectors
             .iter()
-            .for_each(|(name, received)| self.writer.set_mark(format!("{prefix}{FROM}{name}"), json!(received)));
+            .for_each(|(name, received)| self.writer.set_cursor(format!("{prefix}{FROM}{name}"), json!(received)));
         self.writer.commit()?;
         Ok(collectors
             .keys()
-            .filter(|name| self.writer.mark(&format!("{}{name}", super::ENROLLED)).0.is_none())
+            .filter(|name| self.writer.cursor(&format!("{}{name}", super::ENROLLED)).0.is_none())
             .cloned()
             .collect())
     }
 
     fn position(&self, prefix: &str) -> Result<Option<Position>> {
-        Ok(self.writer.mark(&format!("{prefix}{POSITION}")).0.map(Position::deserialize).transpose()?)
+        Ok(self.writer.cursor(&format!("{prefix}{POSITION}")).0.map(Position::deserialize).transpose()?)
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod client;
 mod collectors;
 mod handover;
 pub(crate) mod places;
+pub(crate) mod spool;
 
 pub(crate) use client::Settings;
 pub(crate) use collectors::{ENROLLED, collector_key};

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tollbook_analyzer::engine::prepared::{Argument, ClientQuery};
 use tollbook_analyzer::{Engine, Error};
-use tollbook_ledger::text::counted;
+use tollbook_text::counted;
 
 use super::arguments;
 use super::columns::{Columns, postgres_type};

@@ -11,7 +11,7 @@ use pgwire::api::Type;
 use pgwire::api::results::{DataRowEncoder, FieldFormat, FieldInfo};
 use pgwire::messages::data::{DataRow, RowDescription};
 use tollbook_analyzer::engine::prepared::column_name;
-use tollbook_ledger::text::is_unprintable;
+use tollbook_text::is_unprintable;
 
 use super::failure::{Failure, OVER_LIMIT, PROTOCOL_VIOLATION, Result};
 

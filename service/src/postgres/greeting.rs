@@ -8,13 +8,13 @@ use pgwire::messages::response::SslResponse;
 use pgwire::messages::startup::{Authentication, BackendKeyData, NegotiateProtocolVersion, SecretKey};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tollbook_listener::Share;
 
 use super::Endpoint;
 use super::chatter::Variables;
 use super::failure::{Failure, INTERNAL, NOT_SUPPORTED, PROTOCOL_VIOLATION, Result};
 use super::session::Session;
 use super::wire::{Fields, Wire};
-use crate::listening::Share;
 
 /// The longest message before signing in.
 const MAX_STRANGER_BYTES: usize = 8 << 10;

@@ -18,11 +18,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tollbook_listener::{Pool, back_off_after};
 use toml::Spanned;
 
 use crate::accounts::Accounts;
 use crate::desk::Desk;
-use crate::listening::{Pool, pause_after};
 use crate::serve::settings::{Address, Every, Tls};
 
 /// Connections that have not signed in.
@@ -103,7 +103,7 @@ async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
                     }
                 });
             }
-            Err(cause) => pause_after(&cause).await,
+            Err(cause) => back_off_after(&cause).await,
         }
         while connections.try_join_next().is_some() {}
     }

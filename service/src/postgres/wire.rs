@@ -8,9 +8,9 @@ use bytes::BytesMut;
 use pgwire::messages::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
+use tollbook_listener::{Evicted, Share};
 
 use super::failure::{Failure, OVER_LIMIT, PROTOCOL_VIOLATION, Result};
-use crate::listening::{Evicted, Share};
 
 pub(super) const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const HEAD_BYTES: usize = 5;

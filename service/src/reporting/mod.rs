@@ -11,13 +11,13 @@ use serde_json::json;
 use tollbook_analyzer::detect::{Casebook, Detected, detect};
 use tollbook_analyzer::report::{Period, Previous, Report, Scope, Verified};
 use tollbook_analyzer::{Check, Engine, Store};
-use tollbook_collector::mask_text;
-use tollbook_ledger::verify::Options;
-use tollbook_ledger::{Class, DataDir, Hash, Ledger, SignedCheckpoint, durable};
+use tollbook_formats::mask_text;
+use tollbook_ledger::verify::{Options, TrustAnchors};
+use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
 use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
 
 use crate::delivery::{Courier, Destination, Outbox, wait_for_lock};
-use crate::{Home, Progress, Session, Unit, secrets, witness};
+use crate::{Home, Progress, Session, Unit, secrets};
 pub use schedule::Series;
 pub(crate) use schedule::{Schedule, Settings};
 
@@ -119,26 +119,20 @@ impl Series {
         self.deliver.iter().any(|name| name == destination.name())
     }
 
-    /// A witness's own copy of a checkpoint is one that was kept outside.
-    fn review(&self, home: &Home, progress: &dyn Progress) -> Result<Options> {
-        let mut review = Options { key: self.key.clone(), ..Options::default() };
-        for path in &self.checkpoints {
-            review.checkpoints.push((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?));
-        }
-        for witness in &home.config.witnesses {
-            let name = format!("the checkpoint of witness {}", witness.key.name());
-            match witness::fetch_checkpoint(&home.data, witness) {
-                Ok(checkpoint) => review.checkpoints.push((name, checkpoint)),
-                Err(cause) => progress.warn(&format!("cannot fetch {name}: {cause:#}")),
-            }
-            review.witnesses.witnesses.push(witness.key.clone());
-        }
-        Ok(review)
+    fn verify_options(&self, home: &Home, progress: &dyn Progress) -> Result<Options> {
+        let anchors = TrustAnchors {
+            keys: self.key.iter().cloned().collect(),
+            checkpoint_files: self.checkpoints.clone(),
+            witnesses: WitnessPolicy::optional(home.config.witnesses.iter().map(|witness| witness.key.clone())),
+        };
+        let mut options = anchors.for_one()?;
+        tollbook_witness::add_anchors(&mut options, &home.data, &home.config.witnesses, |text| progress.warn(text));
+        Ok(options)
     }
 }
 
 async fn draft(home: &Home, series: &Series, progress: &dyn Progress) -> Result<Draft> {
-    let integrity = crate::verify(&home.data, &series.review(home, progress)?, progress)?;
+    let integrity = crate::verify(&home.data, &series.verify_options(home, progress)?, progress)?;
     if let Some(damage) = integrity.damage.first() {
         return Err(tollbook_ledger::Error::Damaged(format!("the ledger fails verification: {damage}")).into());
     }
@@ -158,7 +152,7 @@ async fn draft(home: &Home, series: &Series, progress: &dyn Progress) -> Result<
 
 fn previous(ledger: &Ledger, name: &str) -> Result<Option<Box<Previous>>> {
     let Some(sealed) = last(ledger, name)? else { return Ok(None) };
-    let open = ledger.marks()?.remove(&format!("{OPEN_MARK_PREFIX}{name}"));
+    let open = ledger.cursors()?.remove(&format!("{OPEN_MARK_PREFIX}{name}"));
     let open: BTreeSet<String> = open.map(serde_json::from_value).transpose()?.unwrap_or_default();
     Ok(Some(Box::new(Previous { sealed, open })))
 }
@@ -219,7 +213,7 @@ impl Session<'_> {
             Outbox::keep_report(&self.home.data, destination, &sealed, files)?;
         }
         let open: Vec<&str> = report.open_findings().map(|it| it.finding.id.as_str()).collect();
-        self.writer.set_mark(format!("{OPEN_MARK_PREFIX}{}", series.name), json!(open));
+        self.writer.set_cursor(format!("{OPEN_MARK_PREFIX}{}", series.name), json!(open));
         self.seal(Class::Permanent, &sealed)
     }
 }

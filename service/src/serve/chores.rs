@@ -8,14 +8,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tollbook_analyzer::{Check, Store};
-use tollbook_archive::{Address, Sweep};
+use tollbook_archive::{Address, Cleanup};
 use tollbook_ledger::{Class, Ledger};
 
 use super::{Log, Shared};
 use crate::archive::{check_unchanged, to_each_archive};
 use crate::removal::Pruning;
+use crate::reporting;
 use crate::snapshot::{Draft, finish_publishing};
-use crate::{reporting, witness};
 
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(30);
@@ -43,7 +43,7 @@ pub(super) fn start(shared: &Arc<Shared>, chores: &mut JoinSet<()>) {
         let (name, mut cosigned) = (format!("witness {}", witness.key.name()), 0);
         chores.spawn(repeat(shared.clone(), name, config.serve.cosign_every.0, move |shared| {
             if shared.home.data.read_checkpoint()?.size != cosigned {
-                cosigned = witness::cosign(&Ledger::open(&shared.home.data)?, &witness, COSIGN_ATTEMPTS)?.size;
+                cosigned = tollbook_witness::cosign(&Ledger::open(&shared.home.data)?, &witness, COSIGN_ATTEMPTS)?.size;
             }
             Ok(())
         }));
@@ -122,8 +122,10 @@ async fn archives(shared: Arc<Shared>) {
             let is_sweep_due =
                 swept.is_none_or(|(time, known): (Instant, u64)| known != prunings || time.elapsed() >= SWEEP_EVERY);
             let done = attempt(&shared, "archive", || match is_sweep_due {
-                true => to_each_archive(&shared.home.archives()?, |address| send(&shared, address, Sweep::All)),
-                false => to_each_archive(settings.map(|it| &it.to), |address| send(&shared, address, Sweep::Replaced)),
+                true => to_each_archive(&shared.home.archives()?, |address| send(&shared, address, Cleanup::All)),
+                false => {
+                    to_each_archive(settings.map(|it| &it.to), |address| send(&shared, address, Cleanup::Replaced))
+                }
             });
             swept = done.and(if is_sweep_due { Some((Instant::now(), prunings)) } else { swept });
             // Each attempt may end a segment, so one address that stays broken must not make them small.
@@ -134,14 +136,14 @@ async fn archives(shared: Arc<Shared>) {
     }
 }
 
-fn send(shared: &Shared, address: &Address, sweep: Sweep) -> Result<()> {
+fn send(shared: &Shared, address: &Address, sweep: Cleanup) -> Result<()> {
     let end_segment = || {
         let address = address.clone();
         shared.queue.work_blocking(move |session| session.end_for_archive(&address))
     };
     let done = shared.home.archive_with(address, sweep, &Log, end_segment)?;
-    if done.objects_written > 0 || !done.swept.kept.is_empty() {
-        let (blocks, bytes, locked) = (done.blocks, done.bytes_written, done.swept.kept.len());
+    if done.objects_written > 0 || !done.cleanup.locked.is_empty() {
+        let (blocks, bytes, locked) = (done.blocks, done.bytes_written, done.cleanup.locked.len());
         tracing::info!(address = address.to_string(), blocks, bytes, locked, "archived");
     }
     shared.board.update(|status| status.last_archive = Some(Timestamp::now()));

@@ -33,7 +33,7 @@ pub(super) async fn serve(listener: UnixListener, shared: Arc<Shared>) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => drop(connections.spawn(converse(stream, shared.clone()))),
-            Err(cause) => crate::listening::pause_after(&cause).await,
+            Err(cause) => tollbook_listener::back_off_after(&cause).await,
         }
         while connections.try_join_next().is_some() {}
     }

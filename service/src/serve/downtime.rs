@@ -27,7 +27,7 @@ impl Volatile {
     /// To be done before the source takes anything.
     pub(super) fn announce(self, shared: &Shared) -> Result<()> {
         shared.queue.work_blocking(move |session| {
-            session.writer.set_mark(format!("{PREFIX}{}", self.source), json!(self));
+            session.writer.set_cursor(format!("{PREFIX}{}", self.source), json!(self));
             Ok(session.writer.commit().map(drop)?)
         })
     }
@@ -35,28 +35,29 @@ impl Volatile {
 
 /// At a clean stop, most sources have been drained and have lost nothing.
 pub(super) fn begin(writer: &mut Writer, is_drained: bool) -> Result<()> {
-    for (name, value) in writer.marks_from(PREFIX) {
+    for (name, value) in writer.cursors_with_prefix(PREFIX) {
         if is_drained && Volatile::deserialize(value)?.certain_loss.is_none() {
-            writer.set_mark(name, Value::Null);
+            writer.set_cursor(name, Value::Null);
         }
     }
     Ok(())
 }
 
 pub(super) fn end(writer: &mut Writer, scanner: &Scanner) -> Result<()> {
-    let (marks, mut sealing) = (writer.marks_from(PREFIX), Sealing::new());
-    let since = writer.mark(ALIVE).0.and_then(|time| Timestamp::deserialize(time).ok()).unwrap_or_else(Timestamp::now);
+    let (marks, mut sealing) = (writer.cursors_with_prefix(PREFIX), Sealing::new());
+    let since =
+        writer.cursor(ALIVE).0.and_then(|time| Timestamp::deserialize(time).ok()).unwrap_or_else(Timestamp::now);
     for (name, value) in marks {
         let Volatile { source, node, certain_loss } = serde_json::from_value(value)?;
         let detail =
             certain_loss.unwrap_or("tollbook did not stop cleanly, and may have lost what it had received".into());
         Gap { source, node, since, detail, ..Gap::default() }.add_to(&mut sealing, scanner)?;
-        writer.set_mark(name, Value::Null);
+        writer.set_cursor(name, Value::Null);
     }
     Ok(writer.append(sealing.finish()?.blocks).map(drop)?)
 }
 
 /// With each heartbeat. The newest block could be another command's.
 pub(super) fn note_alive(writer: &mut Writer) {
-    writer.set_mark(ALIVE.into(), json!(Timestamp::now()));
+    writer.set_cursor(ALIVE.into(), json!(Timestamp::now()));
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tollbook_collector::formats::{self, Format, Parsed};
-use tollbook_collector::{Carry, Labels, Reader};
+use tollbook_formats::formats::{self, Format, Parsed};
+use tollbook_formats::{Labels, ParserState, Reader};
 use tollbook_schemas::Layer;
 use tollbook_secrets::Scanner;
 
@@ -19,7 +19,7 @@ pub(super) struct Mixed {
     options: formats::Options,
     labels: Labels,
     is_trusted: bool,
-    readers: Vec<(Arc<Reader>, Carry)>,
+    readers: Vec<(Arc<Reader>, ParserState)>,
     reading: Arc<LogReading>,
 }
 
@@ -62,7 +62,7 @@ impl Mixed {
                     samples.filter_map(|it| Some(self.reader(formats::detect(it, &self.options).ok()?, it)));
                 if let Some(reader) = readers.find(|reader| reader.understands(line)) {
                     found = Some(self.readers.len());
-                    self.readers.push((reader, Carry::default()));
+                    self.readers.push((reader, ParserState::default()));
                 }
                 guesses += 1;
             }
@@ -79,7 +79,7 @@ impl Mixed {
             next_line += 1 + memchr::memchr_iter(b'\n', &lines).count() as u64;
             Arc::new(match found.map(|at| &mut self.readers[at]) {
                 Some((reader, carry)) => Text::new(reader.clone(), carry, first_line, lines),
-                None => Text::new(fallback.clone(), &mut Carry::default(), first_line, lines),
+                None => Text::new(fallback.clone(), &mut ParserState::default(), first_line, lines),
             })
         };
         Sorted { texts: stretches.into_iter().map(text).collect(), reading: self.reading.clone() }

@@ -28,8 +28,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tollbook_ledger::durable;
-use tollbook_ledger::text::printable;
 use tollbook_secrets::Scanner;
+use tollbook_text::printable;
 
 use crate::locked;
 use crate::{Home, Progress, Unit, secrets};
@@ -160,7 +160,7 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
         is_finishing.store(true, std::sync::atomic::Ordering::Relaxed);
         let _the_spool_keeps_the_rest = tokio::time::timeout(DRAIN_TIME, chores.join_next()).await;
     }
-    tokio::task::spawn_blocking(move || crate::witness::cosign_quietly(&shared.home, &Log)).await?;
+    tokio::task::spawn_blocking(move || shared.home.cosign(&Log)).await?;
     tracing::info!("stopped");
     failure.map_or(Ok(()), |failure| Err(anyhow!(failure)))
 }
@@ -180,7 +180,7 @@ impl Shared {
 
     /// An error as it may be logged or sent back: it can quote a log's text.
     fn told(&self, error: &anyhow::Error) -> String {
-        let mut told = printable(&tollbook_collector::mask_text(&self.scanner(), &format!("{error:#}"))).into_owned();
+        let mut told = printable(&tollbook_formats::mask_text(&self.scanner(), &format!("{error:#}"))).into_owned();
         // What `ingest` takes as a flag is here a source's key, or a request's parameter.
         for (flag, key) in
             [("--input-format", "`format`"), ("--logformat", "`logformat`"), ("--timezone", "`timezone`")]

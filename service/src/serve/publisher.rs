@@ -13,14 +13,14 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::types::RDKafkaErrorCode;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::spool::{Place, Spool, Spooled};
-use tollbook_ledger::{DataDir, Hash, SigningKey, text};
+use tollbook_ledger::{DataDir, Hash, SigningKey};
 use tollbook_schemas::{Event, Flag, Kind, Record, RunRecord};
 
 use super::Shared;
 use crate::kafka::batch::{self, Heading, MAX_TEXT_BYTES};
 use crate::kafka::client::{self, Context};
 use crate::kafka::collector_key;
+use crate::kafka::spool::{Place, Spool, Spooled};
 use crate::locked;
 
 const JOB: &str = "publishing";
@@ -66,7 +66,7 @@ fn state_path(data: &DataDir) -> PathBuf {
 
 fn read_state(data: &DataDir) -> Result<Option<Published>> {
     let path = state_path(data);
-    let read = || anyhow::Ok(serde_json::from_str(&text::read_saved(&path, 4096)?)?);
+    let read = || anyhow::Ok(serde_json::from_str(&durable::read_text(&path, 4096)?)?);
     durable::exists(&path)?.then(read).transpose().with_context(|| format!("cannot read {}", path.display()))
 }
 

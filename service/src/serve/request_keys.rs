@@ -42,7 +42,7 @@ impl RequestKey {
 
     /// The records of the request that first came with this key.
     pub(super) fn earlier(&self, writer: &Writer) -> Result<Option<Range<u64>>, Refusal> {
-        match writer.mark(&self.name).0.and_then(|value| Seen::deserialize(value).ok()) {
+        match writer.cursor(&self.name).0.and_then(|value| Seen::deserialize(value).ok()) {
             Some(Seen(_, body, ..)) if body != self.body => Err(Refusal::KeyReused),
             seen => Ok(seen.map(|Seen(.., start, end)| start..end)),
         }
@@ -52,7 +52,8 @@ impl RequestKey {
 impl RequestKeys {
     pub(super) fn of(writer: &Writer) -> Self {
         let time = |value: &Value| Seen::deserialize(value).map_or(0, |seen| seen.0);
-        let mut keys: Vec<_> = writer.marks_from(PREFIX).into_iter().map(|(name, it)| (time(&it), name)).collect();
+        let mut keys: Vec<_> =
+            writer.cursors_with_prefix(PREFIX).into_iter().map(|(name, it)| (time(&it), name)).collect();
         keys.sort();
         Self(keys.into())
     }
@@ -61,9 +62,9 @@ impl RequestKeys {
         let now = Timestamp::now().as_second();
         let is_full = |keys: &VecDeque<_>| keys.len() >= KEPT_KEYS;
         while is_full(&self.0) || self.0.front().is_some_and(|(time, _)| now - time > KEPT_SECONDS) {
-            self.0.pop_front().into_iter().for_each(|(_, name)| writer.set_mark(name, Value::Null));
+            self.0.pop_front().into_iter().for_each(|(_, name)| writer.set_cursor(name, Value::Null));
         }
-        writer.set_mark(key.name.clone(), json!(Seen(now, key.body, seqs.start, seqs.end)));
+        writer.set_cursor(key.name.clone(), json!(Seen(now, key.body, seqs.start, seqs.end)));
         self.0.push_back((now, key.name));
     }
 }

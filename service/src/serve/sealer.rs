@@ -170,10 +170,10 @@ impl Sealer<'_> {
                 Vec::new()
             }
             Once::Marks(changes, batches) => {
-                if changes.expected.iter().any(|(name, value)| writer.mark(name).0 != value.as_ref()) {
+                if changes.expected.iter().any(|(name, value)| writer.cursor(name).0 != value.as_ref()) {
                     return Ok(Err(Refusal::Outdated));
                 }
-                changes.new.into_iter().for_each(|(name, value)| writer.set_mark(name, value));
+                changes.new.into_iter().for_each(|(name, value)| writer.set_cursor(name, value));
                 batches
             }
             Once::Key(key, lines) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tollbook_collector::Labels;
+use tollbook_formats::Labels;
 use tollbook_schemas::{Event, Kind};
 use tollbook_sensors::Sensor;
 use tollbook_sensors::ebpf::Cgroups;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
-use tollbook_collector::{Labels, formats};
+use tollbook_formats::{Labels, formats};
 
 use super::settings::{Address, Every};
 use crate::ingest::copies::Provenance;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::DataDir;
-use tollbook_ledger::text::printable;
+use tollbook_text::printable;
 
 use crate::locked;
 use crate::socket::{self, Ask};

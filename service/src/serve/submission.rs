@@ -9,8 +9,8 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
-use tollbook_collector::mask_text;
-use tollbook_ledger::acts::Marks;
+use tollbook_formats::mask_text;
+use tollbook_ledger::control::Cursors;
 use tollbook_schemas::{Event, Kind, Layer};
 use tollbook_secrets::Scanner;
 
@@ -40,11 +40,11 @@ pub(super) enum Once {
     Marks(MarkChanges, Vec<Lines>),
 }
 
-/// Marks to set, if those in `expected` still have these values.
+/// Cursors to set, if those in `expected` still have these values.
 #[derive(Default)]
 pub(super) struct MarkChanges {
     pub expected: BTreeMap<String, Option<serde_json::Value>>,
-    pub new: Marks,
+    pub new: Cursors,
 }
 
 pub(super) struct Receipt {
@@ -178,7 +178,7 @@ impl Gap {
             source = self.source,
             dropped = self.dropped,
             "gap: {}",
-            tollbook_ledger::text::printable(event.detail.as_deref().unwrap_or_default())
+            tollbook_text::printable(event.detail.as_deref().unwrap_or_default())
         );
         sealing.push(&event)
     }

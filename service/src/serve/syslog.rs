@@ -12,7 +12,8 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
-use tollbook_collector::MAX_LINE_BYTES;
+use tollbook_formats::MAX_LINE_BYTES;
+use tollbook_listener::{MeteredStream, Pool, Share, back_off_after};
 
 use super::Shared;
 use super::downtime::Volatile;
@@ -20,7 +21,6 @@ use super::mixed::{Mixed, Sorted};
 use super::source::{Place, Source};
 use super::submission::{Gap, Once, Submission};
 use crate::ingest::Sealing;
-use crate::listening::{Metered, Pool, Share, pause_after};
 
 /// Messages that wait for the sealer. Each counts for its length and for its keeping.
 const QUEUE_BYTES: usize = 32 << 20;
@@ -111,7 +111,7 @@ impl Inlet {
                     Some(share) => drop(connections.spawn(self.clone().read(stream, share))),
                     None => self.count_refusal(),
                 },
-                Err(cause) => pause_after(&cause).await,
+                Err(cause) => back_off_after(&cause).await,
             }
         }
         if tokio::time::timeout(LAST_CALL, async { while connections.join_next().await.is_some() {} }).await.is_err() {
@@ -121,7 +121,7 @@ impl Inlet {
     }
 
     async fn read(self, stream: TcpStream, share: Share) {
-        let (mut stream, mut has_delivered) = (BufReader::new(Metered::new(stream, &share)), false);
+        let (mut stream, mut has_delivered) = (BufReader::new(MeteredStream::new(stream, &share)), false);
         loop {
             let mut message = Vec::new();
             let frame = tokio::time::timeout(IDLE_TIME, next_frame(&mut stream, &mut message));

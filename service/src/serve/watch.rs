@@ -13,9 +13,9 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
 use tollbook_analyzer::detect::{Casebook, Detected, Rule, RuleSet, Watch, Watcher, detect};
 use tollbook_analyzer::{Allowance, Check, Engine, Follower};
-use tollbook_ledger::text::printable;
 use tollbook_ledger::{Class, Ledger};
 use tollbook_schemas::{Finding, Severity};
+use tollbook_text::printable;
 
 use super::Shared;
 use super::chores::attempt;

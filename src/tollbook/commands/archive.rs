@@ -3,14 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use tollbook_analyzer::{format_bytes, shell_quote};
 use tollbook_archive::Address;
-use tollbook_ledger::text::counted;
 use tollbook_service::Home;
 use tollbook_service::archive::{check_unchanged, to_each_archive};
+use tollbook_text::counted;
 
 use super::writing;
 use crate::DONE;
 use crate::shared::print;
-use crate::shared::review::{Review, remember};
+use crate::shared::verify_args::{VerifyArgs, remember};
 use crate::terminal::TERMINAL;
 
 /// Send all that is sealed, and its snapshots, to S3. The AWS_… variables give the credentials and the endpoint
@@ -40,7 +40,7 @@ pub(super) struct Restore {
     same_origin: bool,
 
     #[command(flatten)]
-    review: Review,
+    args: VerifyArgs,
 }
 
 impl Archive {
@@ -57,12 +57,12 @@ impl Archive {
 
 impl Restore {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let restored = home.restore(&self.address, &self.review.options()?, self.same_origin, &TERMINAL)?;
+        let restored = home.restore(&self.address, &self.args.options()?, self.same_origin, &TERMINAL)?;
         TERMINAL.clear();
         let (report, folder) = (&restored.report, home.data.root().to_string_lossy());
-        self.review.print(report, || report.to_string().lines().map(str::to_owned).collect())?;
+        self.args.print(report, || report.to_string().lines().map(str::to_owned).collect())?;
         let Some(sealed) = restored.sealed else { return Ok(report.verdict.exit_code()) };
-        self.review.remember.iter().try_for_each(|path| remember(path, report))?;
+        self.args.remember.iter().try_for_each(|path| remember(path, report))?;
         print::note(format!("Restored all that was sealed up to {sealed:.0} into {folder}."));
         if !self.same_origin {
             print::note(format!(
@@ -85,12 +85,12 @@ fn send(home: &Home, address: &Address) -> Result<()> {
     let done = home.archive(address, &TERMINAL)?;
     TERMINAL.clear();
     let [blocks, written] = [counted(done.blocks, "block"), counted(done.objects_written, "object")];
-    let (bytes, deleted) = (format_bytes(done.bytes_written as f64), done.swept.deleted);
+    let (bytes, deleted) = (format_bytes(done.bytes_written as f64), done.cleanup.deleted);
     print::line(format!("{address} has {blocks}: {written} written now ({bytes}), and {deleted} deleted."))?;
-    if !done.swept.kept.is_empty() {
-        let copies = counted(done.swept.kept.len() as u64, "earlier object");
+    if !done.cleanup.locked.is_empty() {
+        let copies = counted(done.cleanup.locked.len() as u64, "earlier object");
         print::line(format!("The bucket would not delete {copies}, which may hold what was erased or pruned:"))?;
-        for kept in &done.swept.kept {
+        for kept in &done.cleanup.locked {
             print::line(format!(
                 "  locked  {}{}",
                 kept.url,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use tollbook_ledger::{DataDir, VerifierKey, text};
+use tollbook_ledger::{DataDir, VerifierKey};
 use tollbook_service::Home;
 use tollbook_service::kafka::{self, Handover};
 
@@ -13,7 +13,7 @@ use crate::DONE;
 use crate::arguments::{By, Places};
 use crate::rows::Output;
 use crate::shared::print;
-use crate::shared::review::verifier_key;
+use crate::shared::verify_args::verifier_key;
 
 const MAX_HANDOVER_BYTES: u64 = 256 << 20;
 const COLUMNS: [&str; 11] = [
@@ -131,8 +131,9 @@ impl Partition {
                 ));
             }
             Self::Adopt { file } => {
-                let handover: Handover = serde_json::from_str(&text::read_saved(&file, MAX_HANDOVER_BYTES)?)
-                    .with_context(|| format!("{} is not what `partition release` printed", file.display()))?;
+                let handover: Handover =
+                    serde_json::from_str(&tollbook_text::read_user_file(&file, MAX_HANDOVER_BYTES)?)
+                        .with_context(|| format!("{} is not what `partition release` printed", file.display()))?;
                 let unenrolled = writing(home, |session| session.adopt_partition(&handover))?;
                 let Handover { topic, partition, from, .. } = &handover;
                 print::line(format!(

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tollbook_ledger::{SignedCheckpoint, VerifierKey, verify};
+use tollbook_ledger::VerifierKey;
+use tollbook_ledger::verify::TrustAnchors;
 use tollbook_service::Home;
 use tollbook_service::console::{self, Options};
 use tollbook_service::serve::Address;
@@ -9,7 +10,7 @@ use tollbook_service::serve::Address;
 use crate::DONE;
 use crate::arguments::By;
 use crate::shared::print;
-use crate::shared::review::verifier_key;
+use crate::shared::verify_args::verifier_key;
 
 /// Serve the analyst's pages over a ledger or a copy of one, and print a sign-in link. It only reads, unless told otherwise
 #[derive(clap::Args)]
@@ -46,9 +47,8 @@ impl Console {
         if self.link {
             return print::line(console::link_of_serve(&home)?).map(|()| DONE);
         }
-        let kept = |path: &PathBuf| Ok((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?));
-        let checkpoints = self.checkpoint.iter().map(kept).collect::<Result<_>>()?;
-        let review = verify::Options { key: self.key, checkpoints, ..Default::default() };
+        let keys = self.key.into_iter().collect();
+        let review = TrustAnchors { keys, checkpoint_files: self.checkpoint, ..Default::default() }.for_one()?;
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
         if home.is_served().unwrap_or(false) {
             print::note("`serve` is running on this ledger; `tollbook console --link` gives the link to its console.");

@@ -5,13 +5,13 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use tollbook_analyzer::report::Period;
 use tollbook_analyzer::shell_quote;
-use tollbook_ledger::text::counted;
 use tollbook_ledger::verify::{self, Verdict};
 use tollbook_ledger::{DataDir, KeysDir, durable};
 use tollbook_schemas::Finding;
 use tollbook_service::ingest::{Options, Prepared};
 use tollbook_service::{Config, Home, Silent};
 use tollbook_simulator::{Fleet, Incident, Written};
+use tollbook_text::counted;
 
 use super::detect::{Analysis, Rules};
 use super::{ingest, policy, report, writing};

@@ -6,10 +6,10 @@ use serde_json::json;
 use tollbook_analyzer::detect::{Casebook, Detected, Override, RuleSet, detect};
 use tollbook_analyzer::report::Coverage;
 use tollbook_analyzer::{Check, Engine};
-use tollbook_ledger::text::counted;
 use tollbook_ledger::{DataDir, verify};
 use tollbook_schemas::{Finding, Severity, Status};
 use tollbook_service::{Home, NewFindings, Progress, Recorded, Session, Unit, rule_cases};
+use tollbook_text::counted;
 
 use super::{again_after_races, writing};
 use crate::arguments::{Between, Cluster, Places, assignment};
@@ -139,7 +139,7 @@ impl Detect {
         let status = unless_broken(&detected.broken, status);
         if !self.dry_run && home.data.remote().is_some() {
             print::note("Nothing was recorded: findings go into the first --dir, which is an archive.");
-        } else if !self.dry_run && home.data.is_only_a_copy() {
+        } else if !self.dry_run && home.data.is_read_only_copy() {
             print::note(
                 "Nothing was recorded: findings go into the first --dir, which is a copy that cannot be written.",
             );

@@ -2,9 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use tollbook_ledger::evidence::Subject;
-use tollbook_ledger::text::counted;
 use tollbook_ledger::{Ranges, SignedCheckpoint};
 use tollbook_service::Home;
+use tollbook_text::counted;
 
 use super::save;
 use crate::DONE;
@@ -38,7 +38,7 @@ pub(super) struct Evidence {
 
 impl Evidence {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
-        let held = self.checkpoint.iter().map(|path| SignedCheckpoint::read_saved_copy(path));
+        let held = self.checkpoint.iter().map(|path| SignedCheckpoint::read_user_file(path));
         let held = held.collect::<Result<_, _>>()?;
         let subject = self.run.map(Subject::Run).or(self.finding.map(Subject::Finding));
         let subject = subject.unwrap_or_else(|| Subject::Seq(self.seq.unwrap_or_default()));

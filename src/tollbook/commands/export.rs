@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tollbook_analyzer::Store;
 use tollbook_analyzer::ocsf::{self, Selection, Subject};
+use tollbook_ledger::Ledger;
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::{Ledger, text};
 use tollbook_service::Home;
 
 use crate::arguments::Between;
@@ -85,7 +85,7 @@ impl Export {
             let cursor = Cursor::at(store.ledger(), store.ledger().record_count(), only);
             durable::replace(path, format!("{}\n", serde_json::to_string(&cursor)?).as_bytes(), Access::Shared)?;
         }
-        print::note(format!("exported {}", text::counted(count, "record")));
+        print::note(format!("exported {}", tollbook_text::counted(count, "record")));
         Ok(0)
     }
 
@@ -128,7 +128,7 @@ fn resume(path: &Path, ledger: &Ledger, only: Option<Subject>) -> Result<u64> {
         return Ok(0);
     }
     let name = path.display();
-    let saved: Cursor = serde_json::from_str(&text::read_saved(path, MAX_CURSOR_BYTES)?)
+    let saved: Cursor = serde_json::from_str(&durable::read_text(path, MAX_CURSOR_BYTES)?)
         .with_context(|| format!("{name} is not a cursor that `tollbook export` wrote"))?;
     let here = Cursor::at(ledger, saved.next_seq, only);
     ensure!(saved.origin == here.origin, "{name} is a cursor of the ledger {:?}, not of this one", saved.origin);

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::Casebook;
-use tollbook_ledger::text::counted;
 use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_schemas::{Event, Finding, Record};
 use tollbook_service::Home;
+use tollbook_text::counted;
 
 use super::detect::print_findings;
 use crate::DONE;
@@ -72,7 +72,7 @@ impl Show {
 /// They are read from the ledger, and not from a snapshot.
 fn print_events(ledger: &Ledger, finding: &Finding, output: Output) -> Result<()> {
     let (seqs, mut rows) = (finding.evidence_in(ledger.origin()).take(SHOWN_EVENTS).collect::<Ranges>(), Vec::new());
-    ledger.each_among(Class::Events, &seqs, |record| {
+    ledger.for_each_record(Class::Events, &seqs, |record| {
         if let Some(mut event) = record.parse::<Event>(Event::TYPE)? {
             finding.withhold_pieces(&mut event);
             rows.push(row(record.seq, &event));

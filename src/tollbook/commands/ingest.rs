@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use tollbook_collector::packets::capture;
-use tollbook_collector::{Labels, formats};
-use tollbook_ledger::text::counted;
+use tollbook_formats::files::capture;
+use tollbook_formats::{Labels, formats};
 use tollbook_service::Home;
 use tollbook_service::ingest::{Counts, Options, Outcome, Prepared, Preview, guest_addresses};
+use tollbook_text::counted;
 
 use super::writing;
 use crate::DONE;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tollbook_analyzer::format_bytes;
-use tollbook_ledger::text::counted;
 use tollbook_ledger::{DataDir, Error, Ledger, VerifierKey};
 use tollbook_service::{Home, OldKeys, Progress};
+use tollbook_text::counted;
 
 use super::writing;
 use crate::DONE;
@@ -69,7 +69,7 @@ impl Init {
         let created = self.create(home);
         if let Err(Some(Error::OriginTaken(known))) = created.as_ref().map_err(|cause| cause.downcast_ref()) {
             match &known.first_key {
-                Some(key) => print::line(key.to_string())?,
+                Some(key) => print::line(key)?,
                 None => print::note("`tollbook init` in that ledger's own folder prints its key again."),
             }
         }

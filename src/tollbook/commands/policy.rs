@@ -2,9 +2,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
-use tollbook_ledger::text::{self, counted};
 use tollbook_schemas::policy;
 use tollbook_service::Home;
+use tollbook_text::counted;
 
 use super::writing;
 use crate::DONE;
@@ -76,7 +76,7 @@ pub(super) fn whole_seconds(time: Timestamp) -> Timestamp {
 /// `-` is standard input.
 pub(super) fn read(path: &Path) -> Result<policy::Policy> {
     let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
-    let text = text::read_saved(source, MAX_FILE_BYTES)?;
+    let text = tollbook_text::read_user_file(source, MAX_FILE_BYTES)?;
     // It is what a command that failed leaves behind a `>`.
     ensure!(
         !text.trim().is_empty(),

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use tollbook_analyzer::Store;
-use tollbook_ledger::text::{self, counted, printable};
 use tollbook_policy::dialects::{self, Dialect, ExportOptions, Files, Refusal};
 use tollbook_schemas::policy::Effect;
 use tollbook_service::Home;
+use tollbook_text::{counted, printable};
 
 use super::policy::{MAX_FILE_BYTES, NO_POLICY};
 use crate::DONE;
@@ -54,7 +54,10 @@ impl Import {
         let (mut sections, mut notes, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
         for file in &self.files {
             let name = file.display().to_string();
-            let text = text::read_saved(if name == "-" { Path::new("/dev/stdin") } else { file }, MAX_FILE_BYTES)?;
+            let text = tollbook_text::read_user_file(
+                if name == "-" { Path::new("/dev/stdin") } else { file },
+                MAX_FILE_BYTES,
+            )?;
             let imported = dialects::import(file, &text, self.from, &Disk)
                 .map_err(|mistake| anyhow!("{}", printable(&mistake.placed_in(&name))))?;
             notes.push(format!("{name}: {}, {}", imported.dialect, counted(imported.rules.len() as u64, "rule")));
@@ -97,7 +100,7 @@ impl Export {
 
 impl Files for Disk {
     fn read(&self, file: &Path) -> Result<String, String> {
-        text::read_saved(file, MAX_FILE_BYTES).map_err(|cause| format!("{:#}", anyhow!(cause)))
+        tollbook_text::read_user_file(file, MAX_FILE_BYTES).map_err(|cause| format!("{:#}", anyhow!(cause)))
     }
 
     fn list(&self, folder: &Path) -> Vec<PathBuf> {

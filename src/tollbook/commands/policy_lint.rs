@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tollbook_analyzer::{Check, allowlist};
-use tollbook_ledger::text::counted;
-use tollbook_policy::{AfterDenial, Change, last_changed, lint, rule_id};
+use tollbook_policy::{AfterDenialLint, Change, last_changed, lint, rule_id};
 use tollbook_schemas::Severity;
 use tollbook_schemas::policy::{Policy, PolicyVersion};
 use tollbook_service::Home;
+use tollbook_text::counted;
 
 use super::policy::{self, NO_POLICY};
 use crate::rows::Output;
@@ -50,7 +50,7 @@ impl Lint {
         match &engine {
             Some(engine) => {
                 let within = SignedDuration::from_hours(self.within.into());
-                let mut watch = AfterDenial::new(policy, additions(policy, &versions), within);
+                let mut watch = AfterDenialLint::new(policy, additions(policy, &versions), within);
                 allowlist::show_denials(engine, &mut watch).await?;
                 problems.extend(watch.problems());
             }

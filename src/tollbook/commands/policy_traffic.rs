@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tollbook_analyzer::allowlist::{self, HOLDOUT, MIN_RUNS, Selection, TAINTING_RULES};
 use tollbook_analyzer::{Check, Engine, Parameters};
-use tollbook_ledger::text::{counted, grouped};
 use tollbook_policy::learn::{Settings, learn};
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Effect;
 use tollbook_service::{Home, Progress};
+use tollbook_text::{counted, grouped};
 
 use super::detect::Analysis;
 use super::policy;

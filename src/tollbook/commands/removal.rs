@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use tollbook_analyzer::{Check, Store};
 use tollbook_ledger::Ranges;
-use tollbook_ledger::text::{self, counted};
 use tollbook_service::Home;
 use tollbook_service::removal::{Erasure, Pruning, Selection};
+use tollbook_text::counted;
 
 use super::archive::follow_removal;
 use crate::DONE;
@@ -81,9 +81,9 @@ pub(super) struct Prune {
 impl Erase {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
         ensure!(!self.reason.trim().is_empty(), "an erasure needs a reason");
-        let listed = self
-            .seq_file
-            .map(|path| seqs(&text::read_saved(&path, MAX_LIST_BYTES)?).with_context(|| path.display().to_string()));
+        let listed = self.seq_file.map(|path| {
+            seqs(&tollbook_text::read_user_file(&path, MAX_LIST_BYTES)?).with_context(|| path.display().to_string())
+        });
         let seqs = self.seq.iter().chain(&listed.transpose()?).flat_map(Ranges::runs).collect();
         // The lock first, so that nothing which quotes these records is added between the plan and the order.
         let session = self.yes.then(|| home.open(&TERMINAL)).transpose()?;

@@ -2,18 +2,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use tollbook_analyzer::report::{self, Period, Scope, Verified, format_of};
-use tollbook_ledger::text::counted;
-use tollbook_ledger::{SignedCheckpoint, VerifierKey, verify};
+use tollbook_ledger::verify::TrustAnchors;
+use tollbook_ledger::{VerifierKey, WitnessPolicy};
 use tollbook_service::Home;
 use tollbook_service::delivery::{self, Destination};
 use tollbook_service::reporting::{self, Series};
+use tollbook_text::counted;
 
 use super::detect::{Analysis, Rules, print_overrides};
 use super::save;
-use super::verify::apportion;
 use crate::arguments::{Between, Cluster, Places};
 use crate::shared::print;
-use crate::shared::review::verifier_key;
+use crate::shared::verify_args::verifier_key;
 use crate::terminal::TERMINAL;
 use crate::{COULD_NOT_RUN, DONE};
 
@@ -82,16 +82,12 @@ impl Report {
 
     async fn write_unsealed(&self, home: &Home, output: &Path) -> Result<bool> {
         let period = self.between.period()?;
-        let checkpoints = self
-            .checkpoint
-            .iter()
-            .map(|path| Ok((path.display().to_string(), SignedCheckpoint::read_saved_copy(path)?)));
-        let checkpoints = checkpoints.collect::<Result<_>>()?;
-        let mut review = verify::Options { checkpoints, ..Default::default() };
-        review.witnesses.witnesses = home.config.witnesses.iter().map(|witness| witness.key.clone()).collect();
-        let (reviews, absent) = apportion(&self.key, &review, &home.ledgers().cloned().collect::<Vec<_>>());
-        ensure!(absent.is_empty(), absent.join("; "));
-        let attempt = async || write(home, Analysis::of(home, &self.rules, &reviews).await?, period, output).await;
+        let witnesses = WitnessPolicy::optional(home.config.witnesses.iter().map(|witness| witness.key.clone()));
+        let anchors = TrustAnchors { keys: self.key.clone(), checkpoint_files: self.checkpoint.clone(), witnesses };
+        let matched = anchors.for_each(&home.ledgers().cloned().collect::<Vec<_>>())?;
+        ensure!(matched.unmatched.is_empty(), matched.unmatched.join("; "));
+        let attempt =
+            async || write(home, Analysis::of(home, &self.rules, &matched.options).await?, period, output).await;
         let report = super::again_after_races(attempt).await?;
         Ok(sum_up(&format!("Wrote {}", output.display()), &report))
     }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::json;
 use tollbook_analyzer::shell_quote;
-use tollbook_ledger::text::counted;
 use tollbook_schemas::{HostPattern, SecretClass, Status};
 use tollbook_service::{Home, registered_secrets};
+use tollbook_text::counted;
 
 use super::detect::print_findings;
 use super::{save, writing};
@@ -132,5 +132,5 @@ fn read_secret() -> Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     std::io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes).context("cannot read the secret")?;
-    Ok(tollbook_ledger::text::decode_saved(bytes.clone()).map_or(bytes, String::into_bytes))
+    Ok(tollbook_text::decode(&bytes).map_or(bytes, String::into_bytes))
 }

@@ -9,10 +9,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tollbook_analyzer::report::{Coverage, Period};
 use tollbook_analyzer::{Check, format_bytes};
 use tollbook_ledger::DataDir;
-use tollbook_ledger::text::counted;
 use tollbook_service::Home;
 use tollbook_service::delivery::{self, Standing};
 use tollbook_service::serve::{self, Address};
+use tollbook_text::counted;
 
 use crate::DONE;
 use crate::arguments::Places;

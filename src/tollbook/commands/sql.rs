@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tollbook_analyzer::{Check, Engine, Parameters, Rows};
-use tollbook_ledger::text;
 use tollbook_service::{Home, Progress};
 
 use super::again_after_races;
@@ -79,7 +78,7 @@ impl Sql {
                 query
             }
             (Some(query), _) => query,
-            (None, Some(path)) => text::read_saved(&path, MAX_QUERY_BYTES)?,
+            (None, Some(path)) => tollbook_text::read_user_file(&path, MAX_QUERY_BYTES)?,
             (None, None) => return super::shell::run(home, check, self.output).await,
         };
         print_query(home, check, &query, self.output).await.map(|_| DONE)

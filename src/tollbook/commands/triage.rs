@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use serde_json::json;
 use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::Casebook;
-use tollbook_ledger::text::counted;
 use tollbook_schemas::{HostPattern, Status, Suppression};
 use tollbook_service::console::Preview;
 use tollbook_service::{Home, check_suppression};
+use tollbook_text::counted;
 
 use super::detect::print_findings;
 use super::writing;

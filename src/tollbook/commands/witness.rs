@@ -2,14 +2,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use tollbook_ledger::text::counted;
 use tollbook_ledger::{Ledger, VerifierKey};
 use tollbook_service::Home;
-use tollbook_service::witness::{self, Disagreement, Witness, WitnessState};
+use tollbook_text::counted;
+use tollbook_witness::{Divergence, Witness, WitnessState};
 
 use crate::arguments::Places;
 use crate::shared::print;
-use crate::shared::review::verifier_key;
+use crate::shared::verify_args::verifier_key;
 use crate::{CHECK_FAILED, COULD_NOT_RUN, DONE};
 
 /// Ask witnesses to cosign the newest checkpoint. Commands that write do this by themselves for configured ones
@@ -69,13 +69,13 @@ impl Cosign {
         witnesses.iter().try_for_each(Witness::check)?;
         let (ledger, mut status) = (Ledger::open(&home.data)?, DONE);
         for witness in &witnesses {
-            match witness::cosign(&ledger, witness, self.attempts) {
+            match tollbook_witness::cosign(&ledger, witness, self.attempts) {
                 Ok(checkpoint) => {
                     print::line(format!("{} cosigned {}.", witness.key.name(), counted(checkpoint.size, "block")))?
                 }
                 Err(error) => {
                     status =
-                        if error.is::<Disagreement>() || status == CHECK_FAILED { CHECK_FAILED } else { COULD_NOT_RUN };
+                        if error.is::<Divergence>() || status == CHECK_FAILED { CHECK_FAILED } else { COULD_NOT_RUN };
                     print::error(&error.context(format!("witness {}", witness.key.name())));
                 }
             }
@@ -96,7 +96,7 @@ impl Serve {
             .await
             .with_context(|| format!("cannot listen on {}", self.listen))?;
         print::note(format!("Listening on http://{}", listener.local_addr()?));
-        witness::serve(listener, state, |alarm| print::note(alarm)).await;
+        tollbook_witness::serve(listener, state, |alarm| print::note(alarm)).await;
         Ok(DONE)
     }
 }

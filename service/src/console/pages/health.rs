@@ -72,11 +72,11 @@ fn of_rules(config: &Config, is_served: bool) -> Value {
     }
 }
 
-fn of_ledger(store: &Store, witnesses: &[crate::config::Witness]) -> Result<Value> {
+fn of_ledger(store: &Store, witnesses: &[tollbook_witness::Witness]) -> Result<Value> {
     let ledger = store.ledger();
     let mut cosigned = verify::read_cosigned(ledger.dir());
     cosigned.retain(|it| ledger.tree().root_at(it.size) == Some(it.root));
-    let witness = |witness: &crate::config::Witness| {
+    let witness = |witness: &tollbook_witness::Witness| {
         let cosignature = |it: &SignedCheckpoint| Some((it.size, it.note().cosigned_at(&witness.key)?));
         json!({"name": witness.key.name(), "newest": cosigned.iter().filter_map(cosignature).max()})
     };

@@ -8,8 +8,8 @@ use axum::response::IntoResponse;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 use tollbook_analyzer::{Check, Engine, Error, Hunt, Parameter, Parameters, function_docs, table_names};
-use tollbook_ledger::text::grouped;
 use tollbook_ledger::{DataDir, KeysDir};
+use tollbook_text::grouped;
 
 use crate::console::cells::{csv_line, each_row, is_number, text_of};
 use crate::console::kept::Stamp;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tollbook_collector::copies::Digest;
+use tollbook_formats::copies::Digest;
 use tollbook_ledger::Writer;
 use tollbook_ledger::durable::{self, Access};
 

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use tollbook_collector::copies::{Digester, Line, Window};
-use tollbook_collector::{Carry, Item, Labels, Reader};
+use tollbook_formats::copies::{Digester, Line, Window};
+use tollbook_formats::{Item, Labels, ParserState, Reader};
 use tollbook_ledger::Ranges;
 use tollbook_secrets::Scanner;
 
@@ -53,7 +53,7 @@ pub(crate) struct Text {
     /// The number of the first.
     first_line: u64,
     original: Vec<u8>,
-    /// After [`Reader::differences`], where that changes anything.
+    /// After [`Reader::normalize`], where that changes anything.
     changed: Option<Vec<u8>>,
 }
 
@@ -115,8 +115,8 @@ impl LogReading {
 
 impl Text {
     /// A log's texts are made in order, since `carry` goes from each to the next.
-    pub(crate) fn new(reader: Arc<Reader>, carry: &mut Carry, first_line: u64, original: Vec<u8>) -> Self {
-        let changed = Some(reader.differences(carry, original.clone())).filter(|text| *text != original);
+    pub(crate) fn new(reader: Arc<Reader>, carry: &mut ParserState, first_line: u64, original: Vec<u8>) -> Self {
+        let changed = Some(reader.normalize(carry, original.clone())).filter(|text| *text != original);
         Self { reader, first_line, original, changed }
     }
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
-use tollbook_collector::copies::Digest;
-use tollbook_ledger::acts::Removes;
+use tollbook_formats::copies::Digest;
+use tollbook_ledger::control::RemovalTarget;
 use tollbook_ledger::{Body, Class, Ledger, Ranges, StoredBlock, Writer};
 
 use super::spans::Spans;
@@ -112,7 +112,7 @@ pub(crate) fn digests_of_erased(ledger: &Ledger) -> Result<Ranges> {
     let (blocks, mut commits, mut found) = (ledger.blocks(), Ranges::default(), Ranges::default());
     let is_state = |block: &&StoredBlock| block.header().class() == Some(Class::State);
     for order in ledger.orders() {
-        let Removes::ErasedSeqs(erased) = &order.removes else { continue };
+        let RemovalTarget::ErasedSeqs(erased) = &order.removes else { continue };
         for run in erased.runs() {
             let from = blocks.partition_point(|block| block.header().seqs().end <= run.start);
             let holding = blocks[from..].iter().take_while(|block| block.header().seqs().start < run.end);

@@ -1,7 +1,7 @@
 //! When some lines were written, roughly.
 
 use serde::{Deserialize, Serialize};
-use tollbook_collector::copies::Line;
+use tollbook_formats::copies::Line;
 
 /// Times that are closer than this are in one span.
 const MIN_GAP_MS: i64 = 60_000;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tollbook_collector::sources::{Anchor, Kinship, LogFile, Start, Step, Tail};
-use tollbook_collector::{Reader, formats, mask_text};
+use tollbook_formats::files::{Anchor, LogFile, Overlap, Start, Step, Tail};
+use tollbook_formats::{Reader, formats, mask_text};
 
 use super::discovery::Found;
 use super::{Context, open};
@@ -214,14 +214,15 @@ impl Reading {
         }
         let Some(start) = Start::of(&sample, &key) else { return Ok(Opened::Unwanted) };
         let (is_settled, prefix) = (start.is_settled(), stream_prefix(&start));
-        let marks = context.shared.queue.work_blocking(move |session| Ok(session.writer.marks_from(&prefix)))?;
+        let marks =
+            context.shared.queue.work_blocking(move |session| Ok(session.writer.cursors_with_prefix(&prefix)))?;
         let (options, labels) = (&context.source.options, context.labels(found, &scanner)?);
         let mut known = Known::compare(&mut log, &key, start, marks, &labels)?;
 
         // A copy is taken while its log goes on, so all that it holds may have been read from the log itself.
-        let is_spent_copy = found.rotated_from.is_some() && known.has(Kinship::OlderCopy);
+        let is_spent_copy = found.rotated_from.is_some() && known.has(Overlap::OlderCopy);
         let is_history = !found.is_named
-            && !known.has(Kinship::Holds)
+            && !known.has(Overlap::Holds)
             && Timestamp::try_from(file.metadata()?.modified()?)? < context.since;
         if is_spent_copy || is_history {
             return Ok(Opened::Unwanted);

@@ -16,8 +16,8 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use rustix::fs::{Mode, OFlags};
 use serde::Deserialize;
-use tollbook_collector::Labels;
-use tollbook_collector::sources::Stream;
+use tollbook_formats::Labels;
+use tollbook_formats::files::Stream;
 use tollbook_secrets::Scanner;
 
 use super::Shared;
@@ -102,7 +102,7 @@ impl Follower {
     fn leave(self) {
         let Context { shared, source, .. } = &self.context;
         for (file, debt, _) in &self.debts {
-            let (file, bytes) = (tollbook_ledger::text::printable(file), debt.bytes - debt.read);
+            let (file, bytes) = (tollbook_text::printable(file), debt.bytes - debt.read);
             tracing::error!(source = source.name, "{file} lost up to {bytes} bytes, and no gap could be sealed for it");
         }
         if self.pipes.values().any(|pipe| pipe.has_writer) {
@@ -223,7 +223,7 @@ impl Follower {
         let Context { shared, source, .. } = &self.context;
         while let Some((file, debt, _)) = self.debts.first().filter(|(.., due)| is_last || due.elapsed() > COPY_TIME) {
             let name = debt.stream.clone().unwrap_or_default();
-            let mark = shared.queue.work_blocking(move |session| Ok(session.writer.mark(&name).0.cloned()))?;
+            let mark = shared.queue.work_blocking(move |session| Ok(session.writer.cursor(&name).0.cloned()))?;
             let reached =
                 mark.and_then(|mark| Some(Stream::deserialize(mark).ok()?.positions.pop()?.bytes)).unwrap_or(0);
             if reached + MARK_BYTES < debt.bytes {
@@ -257,9 +257,9 @@ impl Context {
         let name = format!("followed/{}", &blake3::hash(self.source.place.to_string().as_bytes()).to_hex()[..16]);
         let now = self.since;
         let since = self.shared.queue.work_blocking(move |session| {
-            let known = session.writer.mark(&name).0.and_then(|mark| Timestamp::deserialize(mark).ok());
+            let known = session.writer.cursor(&name).0.and_then(|mark| Timestamp::deserialize(mark).ok());
             if known.is_none() {
-                session.writer.set_mark(name, serde_json::json!(now));
+                session.writer.set_cursor(name, serde_json::json!(now));
                 session.writer.commit()?;
             }
             Ok(known.unwrap_or(now))

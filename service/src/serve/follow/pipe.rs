@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use anyhow::Result;
-use tollbook_collector::MAX_LINE_BYTES;
+use tollbook_formats::MAX_LINE_BYTES;
 
 use super::discovery::Found;
 use super::{Context, open};

@@ -10,8 +10,9 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
-use tollbook_collector::otlp::{self, Encoding};
-use tollbook_collector::{Carry, Labels, Reader, formats, sources};
+use tollbook_formats::otlp::{self, Encoding};
+use tollbook_formats::{Labels, ParserState, Reader, files, formats};
+use tollbook_listener::{Evicted, Share};
 use tollbook_schemas::RunKind;
 use tollbook_secrets::Scanner;
 
@@ -20,7 +21,6 @@ use super::access::Caller;
 use super::reply::Refused;
 use crate::ingest::copies::{Lines, LogKind, LogReading, Provenance, Text};
 use crate::ingest::{self, Counts, Sealed};
-use crate::listening::{Evicted, Share};
 use crate::runs;
 use crate::serve::request_keys::RequestKey;
 use crate::serve::settings::Scope;
@@ -178,7 +178,7 @@ impl Request {
                 Ok(Box::new(flate2::read::MultiGzDecoder::new(stored)))
             }
             Content::Otlp(_) => Ok(stored),
-            _ => sources::decode(stored).map(|(text, _)| text),
+            _ => files::decode(stored).map(|(text, _)| text),
         };
         let mut text = Vec::with_capacity(self.body.len());
         let read = plain.and_then(|plain| plain.take(self.max_body as u64 + 1).read_to_end(&mut text));
@@ -223,7 +223,7 @@ impl Request {
         let logformat = self.options.format.logformat.as_deref();
         let provenance = Provenance { labels: &labels, logformat, is_trusted: self.is_trusted };
         let reading = Arc::new(LogReading::new(scanner, "http", kind, provenance));
-        let text = Arc::new(Text::new(Arc::new(reader), &mut Carry::default(), 1, text));
+        let text = Arc::new(Text::new(Arc::new(reader), &mut ParserState::default(), 1, text));
         let mut lines = Lines::read(&reading, vec![text], scanner)?;
         lines.has_end = true;
         Ok((Sealed::default(), Some(Box::new(lines))))

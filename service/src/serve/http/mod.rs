@@ -15,12 +15,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use tollbook_listener::Pool;
+use tollbook_listener::http::{ConnectionLimits, serve};
 
 use super::settings::{Address, Scope, Tls};
 use super::{Shared, syslog};
 use crate::Config;
-use crate::listening::Pool;
-use crate::listening::http::{Terms, answer};
 use access::Access;
 pub(crate) use tls::acceptor;
 
@@ -98,7 +98,7 @@ impl Bound {
     pub(super) async fn run(self) {
         let Self { listener, tls, app } = self;
         let max_connections = app.shared.home.config.http.max_connections.get().into();
-        let terms = Terms { max_connections, idle: app.idle, stopping: app.shared.stopping.clone() };
-        answer(listener, tls, routes::all(app), terms).await;
+        let terms = ConnectionLimits { max_connections, idle: app.idle, stopping: app.shared.stopping.clone() };
+        serve(listener, tls, routes::all(app), terms).await;
     }
 }

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use data_encoding::BASE64;
 use prost::Message;
 use serde_json::{Value, json};
-use tollbook_collector::otlp::Encoding;
+use tollbook_formats::otlp::Encoding;
 
 use crate::ingest::Counts;
 use crate::serve::submission::{Receipt, Refusal};

@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use serde_json::json;
-use tollbook_collector::otlp::Encoding;
+use tollbook_formats::otlp::Encoding;
 use tollbook_schemas::RunKind;
 
 use super::intake::{self, Content};

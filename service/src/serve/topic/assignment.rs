@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
-use tollbook_ledger::text::printable;
+use tollbook_text::printable;
 
 use super::round::Round;
 use super::{Message, Reader};

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use rayon::prelude::*;
-use tollbook_collector::mask_text;
-use tollbook_ledger::text::counted;
+use tollbook_formats::mask_text;
 use tollbook_ledger::{Hash, Ranges};
 use tollbook_schemas::{Enrollment, Event, Kind};
+use tollbook_text::counted;
 
 use super::Message;
 use super::records::{self, Taken};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use rayon::prelude::*;
-use tollbook_collector::{Item, UNTRUSTED_RUN, mask_event, mask_text};
+use tollbook_formats::{Item, UNTRUSTED_RUN, mask_event, mask_text};
 use tollbook_ledger::Ranges;
 use tollbook_schemas::{Enrollment, Event, Flag, Kind, Record, RunRecord, SecretClass, time};
 use tollbook_secrets::Scanner;
@@ -115,5 +115,5 @@ fn apply_registered(event: &mut Event, scanner: &Scanner) {
             (secret.kind, secret.class, secret.expected) = (known.name.clone(), known.class, Some(is_expected));
         }
     }
-    tollbook_collector::mask_registered(scanner, event);
+    tollbook_formats::mask_registered(scanner, event);
 }

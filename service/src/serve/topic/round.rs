@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tollbook_ledger::Hash;
-use tollbook_ledger::acts::Marks;
-use tollbook_ledger::text::counted;
+use tollbook_ledger::control::Cursors;
 use tollbook_schemas::Enrollment;
 use tollbook_secrets::Scanner;
+use tollbook_text::counted;
 
 use super::{Doubt, Message};
 use crate::ingest::copies::Lines;
@@ -29,7 +29,7 @@ pub(super) struct Round<'r> {
     pub source: &'r Source,
     pub topic: &'r str,
     pub scanner: Arc<Scanner>,
-    marks: Marks,
+    marks: Cursors,
     /// The commit fails if any that was looked at has changed, as by a revocation.
     changes: MarkChanges,
     positions: BTreeMap<i32, Position>,
@@ -44,9 +44,9 @@ pub(super) struct Round<'r> {
 impl<'r> Round<'r> {
     pub(super) fn begin(shared: &'r Shared, source: &'r Source, topic: &'r str) -> Result<Self> {
         let prefixes = [format!("{}{topic}/", places::PREFIX), ENROLLED.into()];
-        let marks = shared
-            .queue
-            .work_blocking(move |session| Ok(prefixes.iter().flat_map(|it| session.writer.marks_from(it)).collect()))?;
+        let marks = shared.queue.work_blocking(move |session| {
+            Ok(prefixes.iter().flat_map(|it| session.writer.cursors_with_prefix(it)).collect())
+        })?;
         let (changes, positions, sealed, lines) = Default::default();
         let (scanner, notes) = (shared.scanner(), Sealing::new());
         Ok(Self {

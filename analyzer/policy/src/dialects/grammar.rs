@@ -1,0 +1,157 @@
+//! What a dialect can say, and the nearest that it comes to a rule that it cannot.
+
+use tollbook_schemas::HostPattern;
+use tollbook_schemas::policy::{Effect, Rule, Target};
+
+use super::plan::Plan;
+use super::reach::{self, Shape};
+use super::{Diagnostic, Dialect};
+
+pub(super) struct Grammar {
+    pub spelling: fn(Effect, Shape) -> Spelling,
+    /// Asked only of a condition that the rule has.
+    pub says: fn(&Rule, Condition) -> bool,
+    /// Whether an allow or a deny of an address also holds for the names that resolve to it, as Tollbook's do.
+    pub resolves: fn(Effect) -> bool,
+    /// Whether every entry has to name its ports.
+    pub needs_ports: bool,
+    /// The rules for which the tool lets more through than they say. Each makes the export inexact.
+    pub gaps: fn(&Plan) -> Vec<Diagnostic>,
+    /// Where the tool departs from any list that it is given.
+    pub caveats: fn(&Plan) -> Vec<&'static str>,
+    /// Fails where the rules can each be said, but not together.
+    pub write: fn(&Plan) -> Result<String, String>,
+}
+
+pub(super) enum Spelling {
+    Exact,
+    /// The only spelling brings this along.
+    Also(Target),
+    /// There are wildcards, but they do not stop at a dot.
+    AcrossDots,
+    /// It can be written, but the tool would not enforce it, for this reason.
+    Unenforced(&'static str),
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Condition {
+    Ports,
+    Methods,
+    Paths,
+    Phase,
+    Tasks,
+    Runs,
+}
+
+/// A rule that the dialect can say, and that applies wherever the original does.
+pub(super) struct Nearest {
+    pub rule: Rule,
+    /// How `rule` differs from the original.
+    pub losses: Vec<String>,
+    /// A bound on what else its spelling applies to, and why.
+    pub excess: Option<(Rule, String)>,
+}
+
+impl Spelling {
+    pub(super) fn exact_if(can: bool) -> Self {
+        if can { Self::Exact } else { Self::None }
+    }
+
+    /// For a dialect whose `*` matches dots too. In front, that is `*.name`, which is tried next anyway.
+    pub(super) fn across_dots(pattern: &HostPattern) -> Self {
+        let is_closer = !pattern.as_str().starts_with("+.") && pattern.fixed_suffix().contains('.');
+        if is_closer { Self::AcrossDots } else { Self::None }
+    }
+}
+
+/// The error says why nothing short of allowing every host would do.
+pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, String> {
+    let grammar = dialect.grammar();
+    let (mut rule, mut losses) = (original.clone(), Vec::new());
+    let lacks = |condition| !(grammar.says)(original, condition);
+    let mut lose = |what: &str, way_out: &str| losses.push(format!("{dialect} cannot say its {what}{way_out}"));
+    if !rule.ports.is_empty() && lacks(Condition::Ports) {
+        rule.ports.clear();
+        lose("ports", "");
+    }
+    for (condition, values, what, way_out) in [
+        (Condition::Methods, &mut rule.methods, "methods", ""),
+        (Condition::Paths, &mut rule.paths, "paths", ""),
+        (Condition::Tasks, &mut rule.tasks, "tasks", " (--task settles that)"),
+        (Condition::Runs, &mut rule.runs, "runs", ""),
+    ] {
+        if !values.is_empty() && lacks(condition) {
+            values.clear();
+            lose(what, way_out);
+        }
+    }
+    if rule.phase.take_if(|_| lacks(Condition::Phase)).is_some() {
+        lose("phase", " (--phase settles that)");
+    }
+
+    let spell = |target: &Target| match target {
+        Target::Host(pattern) if could_match_an_address(pattern) => Spelling::None,
+        _ => (grammar.spelling)(original.effect, reach::shape(target)),
+    };
+    let around = match reach::shape(&original.target) {
+        Shape::Glob(pattern) => reach::below(pattern.fixed_suffix()),
+        _ => None,
+    };
+    if let (Spelling::None, Some(around)) = (spell(&rule.target), &around) {
+        losses.push(format!("the nearest pattern that {dialect} has is {around}"));
+        rule.target = around.clone();
+    }
+    let cannot = || format!("{dialect} cannot {} {}", original.effect, kind_of(&original.target));
+    let excess = match spell(&rule.target) {
+        Spelling::Exact => None,
+        Spelling::Also(more) => Some((format!("in {dialect} it also matches {more}"), more)),
+        Spelling::AcrossDots => around.map(|around| (format!("in {dialect} a wildcard also matches dots"), around)),
+        Spelling::Unenforced(why) => return Err(format!("{}: {why}", cannot())),
+        Spelling::None => return Err(cannot()),
+    };
+    if grammar.needs_ports && rule.ports.is_empty() {
+        return Err(format!("{dialect} cannot say \"any port\"; give the rule `ports`"));
+    }
+    let excess = excess.map(|(why, target)| (Rule { target, ..rule.clone() }, why));
+    Ok(Nearest { rule, losses, excess })
+}
+
+/// Other tools match a wildcard against the text of an address too. Tollbook does not.
+fn could_match_an_address(pattern: &HostPattern) -> bool {
+    let last_label = pattern.as_str().rsplit('.').next().unwrap_or_default();
+    !pattern.is_exact()
+        && pattern.as_str() != "*"
+        && last_label.bytes().all(|byte| byte.is_ascii_digit() || b"*+".contains(&byte))
+}
+
+fn kind_of(target: &Target) -> &'static str {
+    match reach::shape(target) {
+        Shape::Everything => "every host",
+        Shape::Name(_) => "this name",
+        Shape::Below(_) | Shape::Glob(_) => "this pattern",
+        Shape::Address(_) => "this address",
+        Shape::Range(_) => "this address range",
+    }
+}
+
+/// A name or an address as most tools write it, with `*` for any wildcard.
+pub(super) fn starred(target: &Target) -> String {
+    match reach::shape(target) {
+        Shape::Address(address) => address.to_string(),
+        _ => target.to_string().replace('+', "*"),
+    }
+}
+
+/// A string in YAML or TOML, on one line of ASCII whatever it holds.
+pub(super) fn quoted(text: &str) -> String {
+    let is_plain = |c: char| matches!(c, ' '..='~') && !matches!(c, '"' | '\\');
+    let escaped = text.chars().map(|c| if is_plain(c) { c.into() } else { format!("\\U{:08X}", u32::from(c)) });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+/// `key` and a YAML list of strings under it, `indent` spaces in.
+pub(super) fn yaml_list(indent: usize, key: &str, values: impl IntoIterator<Item = String>) -> String {
+    let items: String = values.into_iter().map(|value| format!("\n{:indent$}  - {}", "", quoted(&value))).collect();
+    format!("{:indent$}{key}:{}\n", "", if items.is_empty() { " []" } else { &items })
+}

@@ -1,0 +1,187 @@
+//! What every importer gathers, and the spellings that several share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use tollbook_schemas::policy::{Effect, Rule, Target};
+
+use super::document::Node;
+use super::reach::{self, Shape};
+use super::{Diagnostic, Dialect, Imported};
+
+/// A few lines can multiply lists with each other. No policy that can be applied holds this many hosts, ports and tasks.
+const MAX_VALUES: usize = 2_000_000;
+
+/// A policy lists its ports one by one.
+pub(super) const MAX_LISTED_PORTS: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Reading {
+    rules: Vec<Rule>,
+    notes: BTreeSet<Diagnostic>,
+    values: usize,
+}
+
+impl Reading {
+    pub(super) fn add(&mut self, line: u64, rule: Rule) -> Result<(), Diagnostic> {
+        self.count(line, size_of(&rule))?;
+        match rule.effect {
+            _ if !reach::is_always_denied(&rule.target) => self.rules.push(rule),
+            Effect::Allow => {
+                self.note(
+                    line,
+                    format!("{} is left out: metadata and link-local hosts are always denied", rule.target),
+                );
+            }
+            Effect::Deny => {}
+        }
+        Ok(())
+    }
+
+    /// A rule like `model` for each of the targets.
+    pub(super) fn add_each(&mut self, line: u64, model: &Rule, targets: Vec<Target>) -> Result<(), Diagnostic> {
+        targets.into_iter().try_for_each(|target| self.add(line, Rule { target, ..model.clone() }))
+    }
+
+    /// Keeps the work of an import in proportion to its files.
+    pub(super) fn count(&mut self, line: u64, values: usize) -> Result<(), Diagnostic> {
+        self.values += values;
+        match self.values {
+            ..=MAX_VALUES => Ok(()),
+            _ => {
+                Err(Diagnostic::at(line, format!("its lists multiply to over {MAX_VALUES} values; import it in parts")))
+            }
+        }
+    }
+
+    pub(super) fn note(&mut self, line: u64, text: impl Into<String>) {
+        self.remark(Diagnostic::at(line, text));
+    }
+
+    pub(super) fn remark(&mut self, remark: Diagnostic) {
+        self.notes.insert(remark);
+    }
+
+    pub(super) fn note_other_keys(&mut self, node: &Node, known: &[&str]) -> Result<(), Diagnostic> {
+        for (key, value) in node.entries()?.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
+            let hint = tollbook_schemas::closest(key, known.iter().copied());
+            let hint = hint.map(|meant| format!("; was `{meant}` meant?")).unwrap_or_default();
+            self.note(value.line, format!("`{key}` is left out: a policy has nothing like it{hint}"));
+        }
+        Ok(())
+    }
+
+    /// A file's lists stay apart as tasks, so that none gains what another allows. A lone list is for every task.
+    pub(super) fn tasks_for(&mut self, name: &str, lists: usize) -> Vec<String> {
+        if lists < 2 {
+            return Vec::new();
+        }
+        let text = "each of its lists became the rules of a task named after it; rename those to match your runs";
+        self.remark(Diagnostic::general(text));
+        vec![if name.is_empty() { "unnamed" } else { name }.into()]
+    }
+
+    /// A pattern of a dialect whose `*` matches dots too.
+    pub(super) fn glob_across_dots(&mut self, line: u64, text: &str) -> Result<Target, Diagnostic> {
+        let target = pattern(line, text)?;
+        if matches!(reach::shape(&target), Shape::Glob(_)) {
+            self.note(line, format!("in {text} a wildcard also matches dots; in the policy it stays within its label"));
+        }
+        Ok(target)
+    }
+
+    pub(super) fn finish(mut self, dialect: Dialect) -> Imported {
+        let rules = merged(std::mem::take(&mut self.rules), |rule| &mut rule.ports);
+        let rules = merged(rules, |rule| &mut rule.tasks);
+        if !rules.iter().any(|rule| rule.effect == Effect::Allow) {
+            self.remark(Diagnostic::general("nothing in it allows a host"));
+        }
+        if rules.iter().any(|rule| matches!(&rule.target, Target::Host(_)) && rule.target.range().is_some()) {
+            self.remark(Diagnostic::general(
+                "in the policy, a rule for an address also holds for names that resolve to it",
+            ));
+        }
+        Imported { dialect, rules, notes: self.notes.into_iter().collect() }
+    }
+}
+
+pub(super) fn size_of(rule: &Rule) -> usize {
+    1 + rule.ports.len() + rule.methods.len() + rule.paths.len() + rule.tasks.len()
+}
+
+/// A rule for every host, to be narrowed.
+pub(super) fn model(effect: Effect) -> Rule {
+    Rule::new(effect, reach::everything())
+}
+
+/// A name, an address, or a pattern in which `*` means what it does in a policy.
+pub(super) fn pattern(line: u64, text: &str) -> Result<Target, Diagnostic> {
+    let parsed = text.parse().ok().filter(|_| !text.contains('+'));
+    parsed
+        .map(Target::Host)
+        .ok_or_else(|| Diagnostic::at(line, format!("{text:?} is not a host name or a pattern of them")))
+}
+
+/// A name, an address, or `*.name`.
+pub(super) fn name_or_below(line: u64, text: &str) -> Result<Target, Diagnostic> {
+    match pattern(line, text)? {
+        target if !matches!(reach::shape(&target), Shape::Glob(_)) => Ok(target),
+        _ => {
+            Err(Diagnostic::at(line, format!("{text:?} has a wildcard where this tool takes none; only `*.` may lead")))
+        }
+    }
+}
+
+/// The target, and all below it if it is a name.
+pub(super) fn and_below(target: Target) -> Vec<Target> {
+    let below = match reach::shape(&target) {
+        Shape::Name(name) => reach::below(name),
+        Shape::Glob(pattern) if !pattern.as_str().starts_with("*.") => reach::below(pattern.as_str()),
+        _ => None,
+    };
+    [target].into_iter().chain(below).collect()
+}
+
+/// `host` or `host:port`.
+pub(super) fn endpoint(line: u64, text: &str) -> Result<(&str, Option<u16>), Diagnostic> {
+    match text.rsplit_once(':').filter(|_| text.parse::<IpAddr>().is_err() && !text.ends_with(']')) {
+        None => Ok((text, None)),
+        Some((host, port)) => match port.parse() {
+            Ok(port @ 1..) => Ok((host, Some(port))),
+            _ => Err(Diagnostic::at(line, format!("{text:?} is not a host with a port, such as example.com:443"))),
+        },
+    }
+}
+
+/// The lines of a plain list that hold anything, by number and without their comments.
+pub(super) fn list_lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
+}
+
+/// `ci` for `.github/workflows/ci.lock.yml`.
+pub(super) fn workflow_name(path: &str) -> &str {
+    let file = path.rsplit('/').next().unwrap_or(path);
+    [".yml", ".yaml", ".lock"].iter().fold(file, |name, ending| name.strip_suffix(ending).unwrap_or(name))
+}
+
+/// Joins the rules that differ only in one list.
+fn merged<T: Ord>(rules: Vec<Rule>, list: fn(&mut Rule) -> &mut Vec<T>) -> Vec<Rule> {
+    // `None` is any.
+    let mut found: BTreeMap<Rule, (usize, Option<BTreeSet<T>>)> = BTreeMap::new();
+    for (at, mut rule) in rules.into_iter().enumerate() {
+        let values = std::mem::take(list(&mut rule));
+        let (_, all) = found.entry(rule).or_insert((at, Some(BTreeSet::new())));
+        match all {
+            Some(all) if !values.is_empty() => all.extend(values),
+            _ => *all = None,
+        }
+    }
+    let mut found: Vec<_> = found.into_iter().collect();
+    found.sort_by_key(|(_, (at, _))| *at);
+    let joined = found.into_iter().map(|(mut rule, (_, all))| {
+        list(&mut rule).extend(all.into_iter().flatten());
+        rule
+    });
+    joined.collect()
+}

@@ -1,0 +1,33 @@
+//! Squid: `acl` and `http_access` lines, or a bare list of `dstdomain` values.
+
+mod access;
+mod acl;
+mod ports;
+mod write;
+
+use std::path::Path;
+
+use tollbook_schemas::policy::Effect;
+
+use super::reading::{Reading, list_lines, model};
+use super::{Diagnostic, Files};
+
+pub(super) use write::GRAMMAR;
+
+/// Finds a `.` or `..` in a path. Squid does not resolve them, so `/open/../secret` would pass for `/open/*`.
+const DOT_SEGMENTS: &str = r"^[^?]*/\.\.?(/|\?|$)";
+
+pub(super) fn is_configuration(text: &str) -> bool {
+    list_lines(text).any(|(_, line)| matches!(line.split_whitespace().next(), Some("acl" | "http_access" | "include")))
+}
+
+pub(super) fn read(file: &Path, text: &str, files: &dyn Files, reading: &mut Reading) -> Result<(), Diagnostic> {
+    if is_configuration(text) {
+        return access::read(&acl::Configuration::parse(file, text, files, reading)?, reading);
+    }
+    for (line, value) in list_lines(text) {
+        let targets = acl::domain(&acl::Place::given(line), value, reading)?;
+        reading.add_each(line, &model(Effect::Allow), targets)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Telling a copy of sealed lines from new lines that only look the same. No I/O.
+//!
+//! Two requests can be logged as equal lines, so equality alone shows nothing. A log can repeat a burst within one
+//! instant, and two proxies can log the same health check at the same seconds. `search` has the thresholds past which a
+//! stretch is no such coincidence.
+
+mod search;
+mod window;
+
+use std::hash::{BuildHasher, Hasher};
+
+use jiff::Timestamp;
+use siphasher::sip::SipHasher13;
+use tollbook_schemas::Flag;
+
+use crate::Item;
+use crate::framing::{Record, records};
+pub use search::{SealedLog, Search};
+pub use window::Window;
+
+/// Keyed, so that nobody can choose two lines with the same digest, or test a guess at an erased line.
+pub type Digest = [u8; 5];
+
+/// A line that became at least one record.
+#[derive(Clone, Copy, Debug)]
+pub struct Line {
+    pub digest: Digest,
+    /// When it was written, if it says.
+    pub time: Option<Timestamp>,
+    /// A hash of who asked for what, which a request that recurs has in common with its earlier ones. It is not sealed.
+    pub subject: u64,
+}
+
+/// Makes the [`Line`]s of a text, from what a [`crate::Reader`] gives for it.
+pub struct Digester<'t> {
+    /// SipHash, since it is faster than BLAKE3 on input as short as a line.
+    keyed: SipHasher13,
+    /// By index among all the lines of the text. Each is taken out when it is digested.
+    records: Vec<Option<Record<'t>>>,
+}
+
+impl<'t> Digester<'t> {
+    /// `text` is as it was before [`crate::Reader::normalize`], whose changes depend on where a copy starts.
+    pub fn new(key: &[u8; 32], format: &str, text: &'t [u8]) -> Self {
+        let mut by_index = Vec::new();
+        for record in records(text) {
+            let index = record.index as usize;
+            by_index.resize_with(by_index.len().max(index + 1), || None);
+            by_index[index] = Some(record);
+        }
+        let mut format_key = [0; 16];
+        blake3::Hasher::new_keyed(key).update(format.as_bytes()).finalize_xof().fill(&mut format_key);
+        Self { keyed: SipHasher13::new_with_key(&format_key), records: by_index }
+    }
+
+    /// `None` for a line that is skipped, and for a line's later items.
+    pub fn line(&mut self, index: u64, item: &Item) -> Option<Line> {
+        let time = match item {
+            Item::Event(event) if event.flags.contains(&Flag::TimeEstimated) => None,
+            // A request is logged when it ends, so that is the time by which a log is in order.
+            Item::Event(event) => Some(event.end_time.unwrap_or(event.time)),
+            Item::Run(run) => Some(run.time),
+            Item::Skipped(_) => return None,
+        };
+        let hasher = foldhash::fast::FixedState::default();
+        let subject = match item {
+            Item::Event(it) => {
+                let destination = (&it.host, &it.dst_ip, &it.path, &it.query);
+                hasher.hash_one((&it.src_ip, it.src_port, destination, &it.command, it.pid, it.bytes_out, it.bytes_in))
+            }
+            Item::Run(run) => hasher.hash_one(&run.run_id),
+            Item::Skipped(_) => 0,
+        };
+        let record = self.records.get_mut(index as usize)?.take()?;
+        let mut digest = self.keyed;
+        digest.write(&time.map_or(-1, Timestamp::as_microsecond).to_be_bytes());
+        digest.write(record.text.as_bytes());
+        Some(Line { digest: *digest.finish().to_le_bytes().first_chunk()?, time, subject })
+    }
+}
+
+/// How many different times `lines` have, counted up to `most`, and how many lines come before one more.
+fn count_instants<'l>(lines: impl Iterator<Item = &'l Line>, most: usize) -> (usize, usize) {
+    let (mut instants, mut taken) = (Vec::with_capacity(most), 0);
+    for line in lines {
+        match line.time.filter(|time| !instants.contains(time)) {
+            Some(_) if instants.len() == most => break,
+            time => instants.extend(time),
+        }
+        taken += 1;
+    }
+    (instants.len(), taken)
+}

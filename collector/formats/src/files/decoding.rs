@@ -1,0 +1,134 @@
+//! From a file's bytes to UTF-8 lines: compression, encodings, line ends and whole documents, all told by content.
+
+mod har;
+mod otlp;
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tollbook_packets::capture::is_capture;
+
+use crate::framing::MAX_LINE_BYTES;
+
+pub(super) type Bytes = Box<dyn Read + Send>;
+
+const SNIFFED_BYTES: u64 = 64 * 1024;
+/// Enough of a JSON document, without its white space, to tell what it is.
+const OPENING_BYTES: usize = 32;
+
+/// Makes lines of what is not written as lines.
+trait Lines: Send {
+    /// Whether there may be more.
+    fn write_more(&mut self, out: &mut Vec<u8>) -> io::Result<bool>;
+}
+
+/// The text, and whether it was compressed. The same bytes always give the same text.
+pub fn decode(raw: Box<dyn Read + Send>) -> io::Result<(Box<dyn Read + Send>, bool)> {
+    decode_or(raw, |_| Err(io::Error::other("it is a packet capture, which only `tollbook ingest` reads")))
+}
+
+/// As [`decode`], but a packet capture is only decompressed.
+pub(super) fn decode_any(raw: Bytes) -> io::Result<(Bytes, bool)> {
+    decode_or(raw, Ok)
+}
+
+fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Result<(Bytes, bool)> {
+    let (start, raw) = peek(raw, 4)?;
+    let (plain, compressed): (Bytes, bool) = match start[..] {
+        [0x1f, 0x8b, ..] => (Box::new(flate2::read::MultiGzDecoder::new(raw)), true),
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => (Box::new(zstd::Decoder::new(raw)?), true),
+        [b'B', b'Z', b'h', b'1'..=b'9'] | [0xfd, b'7', b'z', b'X'] | [b'P', b'K', 3, 4] => {
+            return Err(io::Error::other("it is compressed with neither gzip nor zstd; unpack it first"));
+        }
+        _ => (raw, false),
+    };
+
+    let (start, plain) = peek(plain, 4)?;
+    if is_capture(&start) {
+        return Ok((if_capture(plain)?, compressed));
+    }
+    // A byte order mark selects the encoding. Without one, the bytes pass through unchanged.
+    let text = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain));
+
+    let (start, text) = peek(text, SNIFFED_BYTES)?;
+    let bare_returns = !start.contains(&b'\n') && start.split_last().is_some_and(|(_, rest)| rest.contains(&b'\r'));
+    let text = if bare_returns { Box::new(ReturnsAsNewlines(text)) } else { text };
+
+    let opening: Vec<u8> =
+        start.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(OPENING_BYTES).collect();
+    let text = if har::Entries::recognises(&opening) {
+        Converted::boxed(har::Entries::new(text))
+    } else if otlp::Requests::recognises(&opening) {
+        Converted::boxed(otlp::Requests::new(text, &start))
+    } else {
+        text
+    };
+    Ok((text, compressed))
+}
+
+/// The first `len` bytes, and a reader that still starts at the beginning.
+pub(super) fn peek(mut reader: Bytes, len: u64) -> io::Result<(Vec<u8>, Bytes)> {
+    let mut start = Vec::new();
+    reader.by_ref().take(len).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(reader))))
+}
+
+/// The text as an editor or a transfer of the other kind would have saved it: LF for CRLF, and CRLF for LF.
+pub(super) fn with_other_line_ends(text: Bytes) -> Bytes {
+    Converted::boxed(OtherLineEnds(BufReader::new(text)))
+}
+
+struct OtherLineEnds(BufReader<Bytes>);
+
+impl Lines for OtherLineEnds {
+    fn write_more(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
+        let read = self.0.by_ref().take(2 * MAX_LINE_BYTES as u64).read_until(b'\n', out)?;
+        match out[..] {
+            [.., b'\r', b'\n'] => drop(out.remove(out.len() - 2)),
+            [.., b'\n'] => out.insert(out.len() - 1, b'\r'),
+            _ => {}
+        }
+        Ok(read > 0)
+    }
+}
+
+struct ReturnsAsNewlines(Bytes);
+
+impl Read for ReturnsAsNewlines {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        buffer[..read].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        Ok(read)
+    }
+}
+
+struct Converted<L> {
+    lines: L,
+    ready: Cursor<Vec<u8>>,
+    /// Given once the lines before it have been read.
+    end: Option<io::Result<()>>,
+}
+
+impl<L: Lines + 'static> Converted<L> {
+    fn boxed(lines: L) -> Bytes {
+        Box::new(Self { lines, ready: Cursor::default(), end: None })
+    }
+}
+
+impl<L: Lines> Read for Converted<L> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.ready.position() == self.ready.get_ref().len() as u64 {
+            if let Some(end) = &mut self.end {
+                return std::mem::replace(end, Ok(())).map(|()| 0);
+            }
+            self.ready.get_mut().clear();
+            self.ready.set_position(0);
+            self.end = match self.lines.write_more(self.ready.get_mut()) {
+                Ok(true) => None,
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => None,
+                end => Some(end.map(drop)),
+            };
+        }
+        self.ready.read(buffer)
+    }
+}

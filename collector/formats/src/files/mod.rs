@@ -1,0 +1,12 @@
+//! Reading log files: decompression, chunks of whole lines, and how far each file has been read.
+
+pub mod capture;
+mod decoding;
+mod file;
+mod position;
+mod tail;
+
+pub use decoding::decode;
+pub use file::{Chunk, Chunks, LogFile};
+pub use position::{Comparison, Overlap, Position, Rereading, Start, Stream, Unfinished};
+pub use tail::{Anchor, Step, Tail};

@@ -1,0 +1,89 @@
+//! Telling a log's format from its start.
+
+use super::{FORMATS, Format, Options, claims, is_diagnostic, names, parse_line, prefix};
+use crate::framing::{Record, records};
+
+/// How many lines are looked at to tell a format.
+const SAMPLE_LINES: usize = 200;
+
+/// How many lines of the sample a format takes to be its own. The fields are in order of weight.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    claimed: usize,
+    read: usize,
+    preferred: usize,
+}
+
+/// The format that reads most of `sample`, the start of a log. The error may quote the log, and is not masked.
+///
+/// A ledger keeps what it is given, so a log of which little can be read is refused rather than stored as noise.
+pub fn detect(sample: &[u8], options: &Options) -> Result<Box<dyn Format>, String> {
+    let wanted = wanted(options)?;
+    let limit = if wanted.is_some() { usize::MAX } else { SAMPLE_LINES };
+    let lines: Vec<Record> = records(sample).filter(|record| record.flaw.is_none()).take(limit).collect();
+    let mut best: Option<(Score, Box<dyn Format>)> = None;
+    for (_, readings) in FORMATS.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == *name)) {
+        for format in readings(options, sample)? {
+            let score = Score::of(&*format, &lines);
+            if best.as_ref().is_none_or(|(best, _)| score > *best) {
+                best = Some((score, format));
+            }
+        }
+        if best.as_ref().is_some_and(|(score, _)| score.read == lines.len()) {
+            break;
+        }
+    }
+    let known = || names().collect::<Vec<_>>().join(", ");
+    let Some((Score { claimed, read, .. }, format)) = best else {
+        return Err(format!("there is no input format {:?}; there are {}", wanted.unwrap_or_default(), known()));
+    };
+    let mut judged = lines.iter().filter(|line| !is_diagnostic(&*format, &line.text));
+    let recognised = wanted.is_some() || (claimed > 0 && claimed * 10 >= judged.clone().count());
+    if recognised && read > 0 {
+        return Ok(format);
+    }
+    match judged.find(|line| wanted.is_some() || claims(&*format, &line.text)).or(lines.first().filter(|_| !recognised))
+    {
+        Some(line) if recognised => {
+            let cause = parse_line(&*format, &line.text, &mut Vec::new()).err().unwrap_or_default();
+            Err(format!("no line can be read as {}; line {}: {cause}", format.description(), line.index + 1))
+        }
+        None if recognised => Ok(format),
+        _ if lines.first().is_some_and(|line| matches!(&*line.text, "{" | "[") || line.text.starts_with("[{")) => {
+            Err("it is one JSON document, and events are read one to a line; `jq -c '.[]'` or `jq -c .` converts it"
+                .into())
+        }
+        _ => Err(format!(
+            "it is in no known format ({}); for a Squid log with a layout of its own pass --logformat, and for a log that \
+             starts with other text pass --input-format",
+            known()
+        )),
+    }
+}
+
+/// The format that the options name or imply.
+fn wanted(options: &Options) -> Result<Option<&str>, String> {
+    let implied = options.logformat.as_ref().map(|layout| if layout.contains("${") { "aws-vpc-flow" } else { "squid" });
+    match (options.format.as_deref(), implied) {
+        (Some(named), Some(_)) if !matches!(named, "squid" | "aws-vpc-flow") => {
+            Err("--logformat describes a Squid log or a VPC flow log, and cannot go with another --input-format".into())
+        }
+        (named, implied) => Ok(named.or(implied)),
+    }
+}
+
+impl Score {
+    fn of(format: &dyn Format, lines: &[Record]) -> Self {
+        let mut score = Self::default();
+        for Record { text: line, .. } in lines {
+            let is_read = parse_line(format, line, &mut Vec::new()).is_ok();
+            score.claimed += usize::from(is_read || claims(format, line));
+            score.read += usize::from(is_read);
+            score.preferred += usize::from(format.prefers(prefix::message(line)));
+            if score.read == SAMPLE_LINES {
+                break;
+            }
+        }
+        score
+    }
+}

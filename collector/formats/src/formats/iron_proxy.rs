@@ -1,0 +1,57 @@
+//! iron-proxy's audit records. Its log nests them under `audit`; its README and its OTLP export have them flat.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use tollbook_schemas::{Kind, Layer, Verdict};
+
+use super::json::{Fields, has_keys, is_log_message};
+use super::plain::{Plain, Read};
+use super::{Parsed, fill};
+use crate::url;
+
+pub(super) static FORMAT: Plain = Plain {
+    name: "iron-proxy",
+    layer: Layer::Proxy,
+    blind_spots: &["query strings, sizes and the destination's address", "requests that are still open"],
+    claims: |line| has_keys(line, &["\"status_code\"", "\"duration_ms\"", "\"action\"", "\"host\""]),
+    is_diagnostic: is_log_message,
+    read: |line, zone| read(Fields::parse(line)?, None, zone),
+};
+
+/// A line of the log has the time that the request ended, and an OTLP record the time that it `started`.
+pub(super) fn read(mut fields: Fields, started: Option<Timestamp>, zone: Option<&TimeZone>) -> Read {
+    let mut event = fill::event(started.or(fields.time("time", zone)?), Kind::Http, Layer::Proxy);
+    (event.rule, event.mcp_server) = (fields.first_text(&["rejected_by", "stubbed_by"])?, fields.text("mcp.server")?);
+    let (error, tunnel) = (fields.text("error")?, fields.text("tunnel.target")?);
+    let unkept = fields.unkept("body", &["body_capture.request_body"]);
+    let mut only_warned = false;
+    for mut transform in fields.items("request_transforms").chain(fields.items("tunnel.request_transforms")) {
+        if transform.peek("annotations.action") == Some("warn") {
+            (only_warned, event.rule) = (true, event.rule.or(transform.text("name")?));
+        }
+        let swapped = transform.items("annotations.swapped").find_map(|mut swap| swap.text("secret").ok()?);
+        event.credential = event.credential.or(swapped);
+    }
+
+    let mut audit = fields.object("audit").unwrap_or(fields);
+    let action = audit.text("action")?.ok_or("`action` is missing")?;
+    event.verdict = match &*action {
+        "allow" if only_warned => Some(Verdict::WouldDeny),
+        "allow" => Some(Verdict::Allowed),
+        // A stub is answered by the proxy, so nothing left.
+        "reject" | "stub" => Some(Verdict::Denied),
+        "error" => Some(Verdict::Error),
+        "client_cancel" => None,
+        _ => return Err(format!("`action` is {action:?}, which is not one of iron-proxy's")),
+    };
+    event.detail = error.or(Some(action));
+    (event.method, event.status) = (audit.text("method")?, audit.nonzero("status_code")?);
+    let (authority, path) = (audit.first_text(&["host", "sni"])?.or(tunnel), audit.text("path")?);
+    url::set_owned_request(&mut event, authority.as_deref(), path.as_deref());
+    // The path is logged without its query.
+    event.query.take_if(|query| query.is_empty());
+    (event.src_ip, event.src_port) = fill::socket(audit.text("remote_addr")?.as_deref());
+    let place_in_time = if started.is_some() { fill::lasted } else { fill::ended_after };
+    place_in_time(&mut event, audit.duration("duration_ms", fill::MILLISECOND)?);
+    Ok(Parsed::Event { event, unkept })
+}

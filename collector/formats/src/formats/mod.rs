@@ -1,0 +1,206 @@
+//! The log formats, a file each, and telling them apart.
+
+mod cloud_hypervisor;
+mod codex;
+mod conntrack;
+mod detection;
+mod envoy;
+mod fill;
+mod firecracker;
+mod gh_aw;
+mod har;
+mod hubble;
+mod iron_proxy;
+mod json;
+mod native;
+mod netfilter;
+mod ocsf;
+mod otlp;
+mod pipelock;
+mod plain;
+mod prefix;
+mod smokescreen;
+mod squid;
+mod table;
+mod tetragon;
+mod ulogd;
+mod vpc_flow;
+mod zeek;
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+pub use tollbook_schemas::time::Year;
+use tollbook_schemas::{Event, Flag, Kind, Layer, RunRecord};
+
+use crate::ParserState;
+pub use detection::detect;
+use table::without_columns;
+
+/// Every format: its name, and the readings of it that a log could need. Of two that read a log equally well the first
+/// wins, so the loosest come last.
+const FORMATS: &[(&str, Readings)] = &[
+    ("native", |options, _| Ok(vec![Box::new(native::Native { zone: options.zone.clone() })])),
+    ("squid", |options, _| squid::readings(options)),
+    ("gh-aw-firewall", |options, _| gh_aw::readings(options)),
+    ("otlp", |options, _| otlp::readings(options)),
+    ("tetragon", |_, _| Ok(vec![Box::new(tetragon::Tetragon)])),
+    ("firecracker", |_, _| Ok(vec![Box::new(firecracker::Firecracker)])),
+    ("envoy", |options, _| envoy::FORMAT.readings(options)),
+    ("smokescreen", |options, _| smokescreen::FORMAT.readings(options)),
+    ("har", |options, _| har::FORMAT.readings(options)),
+    ("codex", |options, _| codex::FORMAT.readings(options)),
+    ("iron-proxy", |options, _| iron_proxy::FORMAT.readings(options)),
+    ("pipelock", |options, _| pipelock::FORMAT.readings(options)),
+    ("ocsf", |options, _| ocsf::FORMAT.readings(options)),
+    ("hubble", |options, _| hubble::FORMAT.readings(options)),
+    ("cloud-hypervisor", |options, _| Ok(vec![Box::new(cloud_hypervisor::Counters { zone: options.zone.clone() })])),
+    ("ulogd", |options, _| ulogd::FORMAT.readings(options)),
+    ("zeek", |options, sample| Ok(vec![Box::new(zeek::Zeek::new(options, sample))])),
+    ("aws-vpc-flow", |options, sample| Ok(vec![Box::new(vpc_flow::VpcFlow::new(options, sample)?)])),
+    ("conntrack", |options, _| conntrack::FORMAT.readings(options)),
+    ("netfilter", |options, sample| Ok(vec![Box::new(netfilter::Netfilter::new(options, sample))])),
+];
+
+/// Takes the start of the log.
+type Readings = fn(&Options, &[u8]) -> Result<Vec<Box<dyn Format>>, String>;
+
+pub trait Format: Send + Sync {
+    /// The name that `--input-format` takes.
+    fn name(&self) -> &'static str;
+
+    /// The name with its variety, for people.
+    fn description(&self) -> String {
+        self.name().into()
+    }
+
+    fn layer(&self) -> Option<Layer>;
+
+    /// What this source cannot see, a sentence each.
+    fn blind_spots(&self) -> Vec<&'static str>;
+
+    /// Reads one line, not yet masked, into `out`. The error names the cause.
+    fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String>;
+
+    /// Whether a line that it cannot read is of this format all the same.
+    fn claims(&self, _line: &str) -> bool {
+        false
+    }
+
+    /// Whether a line that it neither reads nor claims is one of the program's messages, which share the log.
+    fn is_diagnostic(&self, _line: &str) -> bool {
+        false
+    }
+
+    /// Whether it is given lines with their syslog prefix.
+    fn reads_prefix(&self) -> bool {
+        false
+    }
+
+    /// Among varieties that can all read a line, whether it is this one's own.
+    fn prefers(&self, _line: &str) -> bool {
+        false
+    }
+
+    /// See [`Reader::normalize`](crate::Reader::normalize).
+    fn normalize(&self, _carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
+        text
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly all are events, and a box would cost an allocation a line")]
+pub enum Parsed<'a> {
+    /// `unkept` is scanned for secrets and then dropped: headers and bodies, each with its place.
+    Event {
+        event: Event<'a>,
+        unkept: Vec<(&'static str, Cow<'a, str>)>,
+    },
+    Run(Box<RunRecord>),
+    Skipped(&'static str),
+}
+
+/// What the user said about how to read a log.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub format: Option<String>,
+    /// A Squid `logformat`, or the `${field}` list of a VPC flow log.
+    pub logformat: Option<String>,
+    /// For times that have no offset.
+    pub zone: Option<TimeZone>,
+    /// For syslog times that have no year.
+    pub year: Option<Year>,
+}
+
+impl<'a> Parsed<'a> {
+    pub(crate) fn event(event: Event<'a>) -> Self {
+        Self::Event { event, unkept: Vec::new() }
+    }
+
+    /// `None` also for an event whose line has no time.
+    pub(crate) fn time(&self) -> Option<Timestamp> {
+        match self {
+            Self::Event { event, .. } => (!event.flags.contains(&Flag::TimeEstimated)).then_some(event.time),
+            Self::Run(run) => Some(run.time),
+            Self::Skipped(_) => None,
+        }
+    }
+
+    /// Dates an event whose line has no time by what carried the line.
+    fn date(&mut self, carried: impl FnOnce() -> Option<Timestamp>) {
+        if let (None, Self::Event { event, .. }) = (self.time(), self)
+            && let Some(time) = carried()
+        {
+            event.time = time;
+            event.flags.retain(|flag| *flag != Flag::TimeEstimated);
+        }
+    }
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    FORMATS.iter().map(|(name, _)| *name)
+}
+
+/// Reads a line, with or without the prefix that syslog or a container runtime put before it.
+pub(crate) fn parse_line<'a>(format: &dyn Format, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
+    if format.reads_prefix() {
+        return format.parse(line, out);
+    }
+    let mut first_cause = None;
+    for message in prefix::unwrapped(line) {
+        match format.parse(message, out) {
+            Ok(()) => {
+                out.iter_mut().for_each(|parsed| parsed.date(|| prefix::time(line)));
+                return Ok(());
+            }
+            Err(cause) => first_cause = first_cause.or(Some(cause)),
+        }
+        out.clear();
+    }
+    Err(first_cause.unwrap_or_default())
+}
+
+/// The event that stands for a line that cannot be read. Agents' telemetry holds prompts, and is kept only in outline.
+pub(crate) fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) -> Parsed<'a> {
+    let record = prefix::unwrapped(line).find(|message| otlp::is_otlp(message));
+    match (format.name(), record) {
+        ("otlp", _) => otlp::outline::unparsed(record.unwrap_or(line), cause),
+        (name, Some(record)) => otlp::outline::unparsed(record, format!("it is OTLP, and was read as {name}")),
+        ("codex", None) => otlp::outline::unparsed(line, otlp::outline::without_values(&cause)),
+        _ => {
+            let mut event = Event::new(Timestamp::default(), Kind::Unparsed, format.layer());
+            (event.raw, event.detail) = (Some(without_columns(line).into()), Some(cause.into()));
+            event.flag(Flag::TimeEstimated);
+            Parsed::event(event)
+        }
+    }
+}
+
+/// For a line that `format` cannot read.
+pub(crate) fn is_diagnostic(format: &dyn Format, line: &str) -> bool {
+    !claims(format, line) && prefix::unwrapped(line).any(|message| format.is_diagnostic(message))
+}
+
+fn claims(format: &dyn Format, line: &str) -> bool {
+    prefix::unwrapped(line).any(|message| format.claims(message))
+}

@@ -1,0 +1,145 @@
+//! What the kernel prints for an iptables or nftables `log` rule.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use tollbook_schemas::{Event, Kind, Layer, Verdict, time};
+
+use super::json::Fields;
+use super::{Format, Options, Parsed, Year, fill, prefix};
+use crate::framing::records;
+
+const FIRST_KEYS: [&str; 3] = ["IN=", "OUT=", "PHYSIN="];
+/// In order: the first of these words that a rule's prefix has gives the verdict.
+const VERDICT_WORDS: [(&[&str], Verdict); 3] = [
+    (&["would", "wouldblock", "woulddeny", "woulddrop"], Verdict::WouldDeny),
+    (&["deny", "denied", "drop", "dropped", "block", "blocked", "reject", "rejected"], Verdict::Denied),
+    (&["allow", "allowed", "accept", "accepted", "pass"], Verdict::Allowed),
+];
+
+pub(super) struct Netfilter {
+    zone: Option<TimeZone>,
+    year: Option<Year>,
+    /// The log's first time, as it is written.
+    first_time: Option<String>,
+}
+
+impl Format for Netfilter {
+    fn name(&self) -> &'static str {
+        "netfilter"
+    }
+
+    fn layer(&self) -> Option<Layer> {
+        Some(Layer::Network)
+    }
+
+    fn blind_spots(&self) -> Vec<&'static str> {
+        vec![
+            "host names, URLs and sizes",
+            "the verdict, unless the rule's prefix has a word such as allow or drop",
+            "packets past a rule's rate limit, and other network namespaces unless nf_log_all_netns is set",
+        ]
+    }
+
+    fn claims(&self, line: &str) -> bool {
+        // A proxy's client can put the same words in a URL or a header.
+        [" SRC=", " OUT=", "PROTO=", " URGP="].iter().any(|key| line.contains(key))
+            && !prefix::message(line).contains('"')
+            && !line.contains("://")
+    }
+
+    fn is_diagnostic(&self, line: &str) -> bool {
+        // Another program's line in the same syslog could be traffic, and is kept.
+        let is_tag = |word: &str| matches!(word, "kernel" | "kernel:");
+        let is_kernels = |(_, rest): (&str, &str)| rest.split(' ').take(2).any(is_tag);
+        prefix::split_time(line).is_some_and(is_kernels) || split_bracketed(line).is_some()
+    }
+
+    fn reads_prefix(&self) -> bool {
+        true
+    }
+
+    fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
+        if !self.claims(line) {
+            return Err("it is not a packet that netfilter logged".into());
+        }
+        let start = FIRST_KEYS.iter().filter_map(|key| line.find(key)).min();
+        let (front, packet) = line.split_at(start.ok_or("its start is missing: it has no IN= or OUT=")?);
+        // The kernel always writes both. Proxmox leaves out one that is empty.
+        if packet.starts_with("OUT=") && front.split(' ').rev().nth(1).is_some_and(|word| word.contains('=')) {
+            return Err("its start is damaged: it has no IN=".into());
+        }
+        // An ICMP error quotes another packet in brackets.
+        let words = packet.split(' ').take_while(|word| !word.starts_with('['));
+        let mut fields = Fields::from_pairs(words.filter_map(|word| word.split_once('=')));
+        if packet.contains(" ARP ") {
+            out.push(Parsed::Skipped("ARP"));
+            return Ok(());
+        }
+        let (time, label) = self.split_front(front)?;
+        let mut event = fill::event(time, Kind::Connection, Layer::Network);
+        fill::endpoints(&mut event, &mut fields, ["SRC", "SPT", "DST", "DPT"])?;
+        if event.src_ip.is_none() || event.dst_ip.is_none() {
+            return Err("SRC or DST is missing".into());
+        }
+        // A guest's packets come in at its tap, which on a bridge is the physical side.
+        (event.tap, event.protocol) =
+            (fields.first_text(&["PHYSIN", "IN"])?, fields.text("PROTO")?.map(fill::transport));
+        event.extra = fields.extra(&["UID", "MARK"]);
+        read_label(&mut event, label);
+        out.push(Parsed::event(event));
+        Ok(())
+    }
+}
+
+impl Netfilter {
+    pub(super) fn new(options: &Options, sample: &[u8]) -> Self {
+        let first_time = records(sample).next().and_then(|first| Some(prefix::split_time(&first.text)?.0.to_owned()));
+        Self { zone: options.zone.clone(), year: options.year, first_time }
+    }
+
+    /// The time and the rule's prefix, from all that stands before the packet.
+    fn split_front<'a>(&self, front: &'a str) -> Result<(Option<Timestamp>, &'a str), String> {
+        let zone = self.zone.as_ref();
+        let Some((written, rest)) = prefix::split_time(front) else {
+            let front = prefix::strip(front).unwrap_or(front);
+            return Ok(match split_bracketed(front) {
+                // `dmesg -T`
+                Some((date, label)) if date.contains(':') => (Some(time::parse(date, zone)?), label),
+                Some((_uptime, label)) => (None, label),
+                None => (None, front),
+            });
+        };
+        let is_yearless = prefix::starts_with_month(written) && written.split_ascii_whitespace().count() == 3;
+        let time = match is_yearless {
+            true => time::parse_yearless(written, self.first_time.as_deref(), self.year, zone)?,
+            false => time::parse(written, zone)?,
+        };
+        let label = match rest.split_once("kernel: ") {
+            Some((_, label)) => label,
+            None if front.starts_with('<') => prefix::strip(front).unwrap_or(rest),
+            // ulogd's imitation of syslog has a host and no tag.
+            None if is_yearless => rest.split_once(' ').map_or("", |(_, label)| label),
+            None => rest,
+        };
+        Ok((Some(time), split_bracketed(label.trim_start()).map_or(label, |(_, label)| label)))
+    }
+}
+
+/// A rule's prefix is the operator's: `run=ID` in it gives the run, and the rest the rule and the verdict.
+pub(super) fn read_label(event: &mut Event, label: &str) {
+    let label = label.trim().trim_end_matches(':');
+    let (runs, others): (Vec<&str>, Vec<&str>) = label.split(' ').partition(|word| word.starts_with("run="));
+    event.run_id =
+        runs.first().and_then(|word| word.get(4..)).filter(|id| !id.is_empty()).map(|id| id.to_owned().into());
+    let words = || others.iter().flat_map(|word| word.split(|c: char| !c.is_ascii_alphabetic()));
+    let is_used = |known: &[&str]| words().any(|word| known.iter().any(|known| known.eq_ignore_ascii_case(word)));
+    event.verdict = VERDICT_WORDS.iter().find(|(known, _)| is_used(known)).map(|(_, verdict)| *verdict);
+    event.rule = Some(others.join(" ")).filter(|rule| !rule.is_empty()).map(Into::into);
+}
+
+/// The kernel's `[  12.345678]`, or the date that `dmesg -T` makes of it, and what follows. `[UFW BLOCK]` is neither.
+fn split_bracketed(text: &str) -> Option<(&str, &str)> {
+    let (time, rest) = text.strip_prefix('[')?.split_once(']')?;
+    let is_date = time.matches(':').count() == 2 && time.ends_with(|c: char| c.is_ascii_digit());
+    (is_date || time.trim().parse::<f64>().is_ok()).then_some((time, rest))
+}

@@ -1,0 +1,212 @@
+//! OpenTelemetry log records: the lines that [`to_lines`] makes, and the Collector's file exporter's whole requests.
+
+mod conventions;
+pub(super) mod outline;
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+use tollbook_schemas::{Kind, Layer, RunKind};
+
+use super::json::{Fields, has_keys};
+use super::native::Native;
+use super::plain::Read;
+use super::{FORMATS, Format, Options, Parsed, claims, codex, fill, iron_proxy, parse_line};
+use crate::framing::{Record, records};
+use crate::otlp::{Encoding, LINE_START, to_lines};
+
+/// What one line's request may come to, with its resource's attributes on every record.
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
+/// Attributes of a record or its resource, by the column that they fill where the record leaves it empty.
+const RUN_ID: &[&str] = &["run_id", "run.id", "tollbook.run_id"];
+const NODE: &[&str] = &["node", "tollbook.node"];
+/// Events about a model's calls. Their `server.address` names its vendor, wherever the call really went.
+const MODEL_EVENTS: [&str; 2] = ["gemini_cli.", "gen_ai."];
+const UNKNOWN: &str = "neither the record's body nor its attributes are in a known format";
+
+struct Otlp {
+    native: Native,
+    /// What a body may be in.
+    formats: Vec<Box<dyn Format>>,
+}
+
+pub(super) fn readings(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
+    let mut formats = Vec::new();
+    for (_, readings) in FORMATS.iter().filter(|(name, _)| *name != "otlp") {
+        // The first of Squid's readings takes all of its layouts.
+        formats.extend(readings(options, b"")?.into_iter().next());
+    }
+    Ok(vec![Box::new(Otlp { native: Native { zone: options.zone.clone() }, formats })])
+}
+
+/// Whether a line is OTLP of any signal, whatever log it turns up in.
+pub(super) fn is_otlp(line: &str) -> bool {
+    let first_key = line.strip_prefix('{').and_then(|rest| rest.trim_start().strip_prefix('"')?.split_once('"'));
+    let keys = ["timeUnixNano", "resourceLogs", "resource_logs", "resourceSpans", "resource_spans"];
+    first_key.is_some_and(|(key, _)| keys.contains(&key))
+}
+
+impl Format for Otlp {
+    fn name(&self) -> &'static str {
+        "otlp"
+    }
+
+    fn layer(&self) -> Option<Layer> {
+        None
+    }
+
+    fn blind_spots(&self) -> Vec<&'static str> {
+        vec!["what its sender's own log cannot", "what an exporter dropped from its queue"]
+    }
+
+    fn claims(&self, line: &str) -> bool {
+        line.starts_with(LINE_START) || has_keys(line, &["\"resourceLogs\""]) || has_keys(line, &["\"resource_logs\""])
+    }
+
+    fn is_diagnostic(&self, line: &str) -> bool {
+        line.starts_with("{\"resourceSpans\"") || line.starts_with("{\"resourceMetrics\"")
+    }
+
+    fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
+        if line.starts_with(LINE_START) {
+            return self.record(line).map(|parsed| out.extend(parsed));
+        } else if !self.claims(line) {
+            return Err("it has no `resourceLogs`".into());
+        }
+        let lines = to_lines(line.as_bytes(), Encoding::Json, MAX_EXPANDED_BYTES).map_err(|error| error.to_string())?;
+        if lines.is_empty() {
+            out.push(Parsed::Skipped("requests with no records"));
+        }
+        for Record { text, .. } in records(&lines) {
+            out.extend(self.record(&text).unwrap_or_else(|cause| vec![outline::unparsed(&text, cause)]));
+        }
+        Ok(())
+    }
+}
+
+impl Otlp {
+    /// A record that means nothing here is kept in outline. No error quotes a value.
+    fn record(&self, line: &str) -> Result<Vec<Parsed<'static>>, String> {
+        let mut record = Fields::parse(line)?;
+        let nanos = record.text("timeUnixNano")?.filter(|nanos| nanos != "0");
+        let time = nanos.map(|nanos| tollbook_schemas::time::parse(&nanos, None)).transpose();
+        let time = time.map_err(|_| "`timeUnixNano` is not a time between 1970 and 2200")?;
+        let mut object = |name| record.object(name).unwrap_or(Fields(Map::new().into()));
+        let (attributes, resource) = (object("attributes"), object("resource"));
+        let label = |names: &[&str]| {
+            let mut values = [&attributes, &resource].into_iter().flat_map(|it| names.iter().map(|name| it.peek(name)));
+            values.find_map(|value| value.filter(|text| !text.is_empty()).map(str::to_owned))
+        };
+        let (run_id, node) = (label(RUN_ID), label(NODE));
+
+        let mut parsed = self
+            .content(record, attributes, time, run_id.as_deref())
+            .unwrap_or_else(|cause| vec![outline::unparsed(line, cause)]);
+        for item in &mut parsed {
+            item.date(|| time);
+            match item {
+                Parsed::Event { event, .. } => {
+                    event.run_id = event.run_id.take().or_else(|| run_id.clone().map(Into::into));
+                    event.node = event.node.take().or_else(|| node.clone().map(Into::into));
+                }
+                Parsed::Run(run) => run.attributes.node = run.attributes.node.take().or_else(|| node.clone()),
+                Parsed::Skipped(_) => {}
+            }
+        }
+        Ok(parsed)
+    }
+
+    fn content(
+        &self,
+        mut record: Fields,
+        attributes: Fields,
+        time: Option<Timestamp>,
+        run_id: Option<&str>,
+    ) -> Result<Vec<Parsed<'static>>, String> {
+        let name = attributes.peek("event.name").or(record.peek("eventName")).unwrap_or_default();
+        let zone = self.native.zone.as_ref();
+        if name == codex::DECISION {
+            return read_as("codex", codex::read(attributes, time, zone));
+        } else if name.starts_with("codex.") {
+            // These hold prompts and tools' output, which a record of traffic has no business keeping.
+            return Ok(vec![Parsed::Skipped(codex::OTHER_EVENTS)]);
+        } else if MODEL_EVENTS.iter().any(|prefix| name.starts_with(prefix)) {
+            return Err("it describes an agent's work, and not its traffic".into());
+        } else if record.peek("scope") == Some("iron-proxy/audit") {
+            return read_as("iron-proxy", iron_proxy::read(attributes, time, zone));
+        }
+        let body = match record.take("body") {
+            Some(Value::String(text)) if text.starts_with('{') && text.contains("\"kind\"") => {
+                Fields::parse(&text).ok().filter(is_native).map_or(text.into(), |fields| fields.0)
+            }
+            body => body.unwrap_or_default(),
+        };
+        let body = Fields(body);
+        if is_native(&body) {
+            return read_as("native", self.native(body, time, run_id));
+        } else if is_native(&attributes) {
+            return read_as("native", self.native(attributes, time, run_id).map(with_extra_in_outline));
+        }
+        // Envoy's exporter, for one, gives the keys of a JSON log as attributes.
+        let as_line = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let from_body = self.line(&as_line(&body.0));
+        match from_body {
+            Some(Ok(parsed)) => Ok(parsed),
+            _ if conventions::is_traffic(&attributes) => {
+                read_as("semantic conventions", conventions::read(attributes, time))
+            }
+            _ => from_body.or_else(|| self.line(&as_line(&attributes.0))).unwrap_or_else(|| Err(UNKNOWN.into())),
+        }
+    }
+
+    fn native(&self, mut fields: Fields, time: Option<Timestamp>, run_id: Option<&str>) -> Read {
+        let given = [("time", time.map(|time| time.to_string())), ("run_id", run_id.map(str::to_owned))];
+        for (name, value) in given {
+            if !fields.has(name) {
+                fields.0[name] = value.into();
+            }
+        }
+        self.native.read(fields)
+    }
+
+    /// `None` if no format reads it or claims it.
+    fn line(&self, text: &str) -> Option<Result<Vec<Parsed<'static>>, String>> {
+        let mut refusal = None;
+        for format in &self.formats {
+            let mut parsed = Vec::new();
+            match parse_line(&**format, text.trim(), &mut parsed) {
+                Ok(()) => return Some(Ok(parsed.into_iter().map(fill::owned).collect())),
+                Err(cause) if refusal.is_none() && claims(&**format, text) => {
+                    refusal = Some(read_as(format.name(), Err(cause)));
+                }
+                Err(_) => {}
+            }
+        }
+        refusal
+    }
+}
+
+fn is_native(fields: &Fields) -> bool {
+    fields.peek("kind").is_some_and(|kind| kind.parse::<Kind>().is_ok() || kind.parse::<RunKind>().is_ok())
+}
+
+fn read_as(reader: &str, read: Read) -> Result<Vec<Parsed<'static>>, String> {
+    read.map(|parsed| vec![parsed]).map_err(|cause| format!("as {reader}: {}", outline::without_values(&cause)))
+}
+
+/// SDKs and agents add attributes of their own, such as `user.email`, to whatever a program logs.
+fn with_extra_in_outline(mut parsed: Parsed<'static>) -> Parsed<'static> {
+    let sizes = |extra: &str| outline::sizes_of(extra).to_string();
+    match &mut parsed {
+        Parsed::Event { event, unkept } => {
+            if let Some(extra) = event.extra.take() {
+                event.extra = Some(Cow::Owned(sizes(&extra)));
+                unkept.push(("extra", extra));
+            }
+        }
+        Parsed::Run(run) => run.attributes.extra = run.attributes.extra.as_deref().map(sizes),
+        Parsed::Skipped(_) => {}
+    }
+    parsed
+}

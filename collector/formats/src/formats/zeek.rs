@@ -1,0 +1,160 @@
+//! Zeek's conn, dns, http and ssl logs, as tab-separated text or JSON. A record's fields tell which log it is from.
+
+use jiff::tz::TimeZone;
+use tollbook_schemas::{Event, Kind, Layer};
+
+use super::json::{Fields, has_keys};
+use super::plain::Read;
+use super::table::{Line, Table, without_columns};
+use super::{Format, Options, Parsed, fill, prefix};
+use crate::framing::records;
+use crate::{ParserState, url};
+
+#[rustfmt::skip]
+const COLUMNS: &[&str] = &[
+    "ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto",
+    "service", "duration", "conn_state", "orig_bytes", "resp_bytes", "orig_ip_bytes", "resp_ip_bytes",
+    "trans_id", "query", "qtype_name", "rcode_name", "answers", "rtt",
+    "trans_depth", "method", "host", "uri", "user_agent", "status_code", "request_body_len", "response_body_len",
+    "referrer", "username", "password",
+    "server_name", "established", "resumed",
+];
+const PREAMBLE: [&str; 8] =
+    ["#separator ", "#set_separator", "#empty_field", "#unset_field", "#path", "#open", "#types", "#close"];
+const HEADER: Parsed = Parsed::Skipped("headers");
+
+pub(super) struct Zeek {
+    table: Table,
+    zone: Option<TimeZone>,
+}
+
+impl Format for Zeek {
+    fn name(&self) -> &'static str {
+        "zeek"
+    }
+
+    fn layer(&self) -> Option<Layer> {
+        Some(Layer::Network)
+    }
+
+    fn blind_spots(&self) -> Vec<&'static str> {
+        vec![
+            "whether a policy allowed it",
+            "paths and queries inside TLS",
+            "sizes, except in conn.log once a connection has ended",
+        ]
+    }
+
+    fn claims(&self, line: &str) -> bool {
+        is_json(line) || line.starts_with("#separator ") || line.starts_with("#fields\t")
+    }
+
+    fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
+        let bare = without_columns(line);
+        out.push(if PREAMBLE.iter().any(|word| bare.starts_with(word)) {
+            HEADER
+        } else if is_json(bare) {
+            self.record(Fields::parse(bare)?)?
+        } else if !self.table.is_described(line) {
+            return Err("no #fields line has named its columns".into());
+        } else {
+            match self.table.read(line, unescape)? {
+                Line::Header => HEADER,
+                Line::Row(fields) => self.record(fields)?,
+            }
+        });
+        Ok(())
+    }
+
+    fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
+        self.table.normalize(carry, text)
+    }
+}
+
+impl Zeek {
+    pub(super) fn new(options: &Options, sample: &[u8]) -> Self {
+        let messages = records(sample).map(|record| prefix::message(&record.text).to_owned());
+        let first = messages.take_while(|line| line.starts_with('#')).find_map(|line| header(&line));
+        let table = Table::new(COLUMNS, |row| row.split('\t').collect(), header, &first.unwrap_or_default());
+        Self { table, zone: options.zone.clone() }
+    }
+
+    fn record(&self, mut fields: Fields) -> Read {
+        let time = fields.required_time("ts", self.zone.as_ref())?;
+        let mut event = Event::new(time, Kind::Connection, self.layer());
+        let mut unkept = Vec::new();
+        let has = |names: [&str; 2]| names.iter().any(|name| fields.has(name));
+        // Only conn.log gives sizes: the other logs tell of the same bytes, and a sum would count them twice.
+        if fields.has("conn_state") {
+            connection(&mut fields, &mut event)?;
+        } else if has(["query", "qtype_name"]) || (fields.has("trans_id") && fields.has("proto")) {
+            (event.kind, event.host, event.detail) = (Kind::Dns, fields.text("query")?, fields.text("rcode_name")?);
+            fill::lasted(&mut event, fields.duration("rtt", fill::SECOND)?);
+            event.extra = fields.extra(&["uid", "qtype_name", "answers"]);
+        } else if fields.has("request_body_len") || (fields.has("trans_depth") && has(["host", "status_code"])) {
+            (event.kind, event.method) = (Kind::Http, fields.text("method")?);
+            url::set_owned_request(&mut event, fields.text("host")?.as_deref(), fields.text("uri")?.as_deref());
+            (event.user_agent, event.status) = (fields.text("user_agent")?, fields.nonzero("status_code")?);
+            event.extra = fields.extra(&["uid", "request_body_len", "response_body_len"]);
+            unkept = fields.unkept("header", &["referrer", "username", "password"]);
+        } else if has(["server_name", "resumed"]) {
+            (event.host, event.protocol) = (fields.text("server_name")?, Some("tls".into()));
+            event.extra = fields.extra(&["uid", "established"]);
+        } else {
+            return Ok(Parsed::Skipped("Zeek logs other than conn, dns, http and ssl"));
+        }
+        // A request for a whole URL, or for a tunnel, went to a proxy: that is not where it was going.
+        let named_port =
+            event.dst_port.filter(|_| event.protocol.is_some() || event.method.as_deref() == Some("CONNECT"));
+        let names = [
+            ["id.orig_h", "id_orig_h"],
+            ["id.orig_p", "id_orig_p"],
+            ["id.resp_h", "id_resp_h"],
+            ["id.resp_p", "id_resp_p"],
+        ];
+        let names = names.map(|names| fields.spelling(names));
+        fill::endpoints(&mut event, &mut fields, names)?;
+        if named_port.is_some_and(|port| event.dst_port != Some(port)) {
+            (event.dst_ip, event.dst_port) = (None, named_port);
+        }
+        event.protocol = event.protocol.or(fields.text("proto")?);
+        // For ICMP, Zeek puts the type and the code where the ports go.
+        if event.protocol.as_deref() == Some("icmp") {
+            (event.src_port, event.dst_port) = (None, None);
+        }
+        Ok(Parsed::Event { event, unkept })
+    }
+}
+
+fn connection(fields: &mut Fields, event: &mut Event) -> Result<(), String> {
+    fill::lasted(event, fields.duration("duration", fill::SECOND)?);
+    // `orig_bytes` is worked out from sequence numbers, which the guest chooses.
+    event.bytes_out = fields.count(fields.spelling(["orig_ip_bytes", "orig_bytes"]))?;
+    event.bytes_in = fields.count(fields.spelling(["resp_ip_bytes", "resp_bytes"]))?;
+    (event.detail, event.extra) = (fields.text("conn_state")?, fields.extra(&["uid", "service"]));
+    Ok(())
+}
+
+fn is_json(line: &str) -> bool {
+    has_keys(line, &["\"ts\"", "orig_h\""])
+}
+
+fn header(line: &str) -> Option<Vec<String>> {
+    let dotted = |name: &str| name.strip_prefix("id_").map_or_else(|| name.to_owned(), |rest| format!("id.{rest}"));
+    Some(line.strip_prefix("#fields\t")?.split('\t').map(dotted).collect())
+}
+
+/// Zeek writes `\\` for a backslash, and `\xNN` for a byte that is not printable.
+fn unescape(text: &str) -> String {
+    if text == "(empty)" {
+        return String::new();
+    }
+    let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text);
+    while let Some((before, after)) = rest.split_once('\\') {
+        let hex = after.strip_prefix('x').and_then(|digits| u8::from_str_radix(digits.get(..2)?, 16).ok());
+        bytes.extend(before.bytes().chain([hex.unwrap_or(b'\\')]));
+        rest = if hex.is_some() { &after[3..] } else { after.strip_prefix('\\').unwrap_or(after) };
+    }
+    bytes.extend(rest.bytes());
+    String::from_utf8_lossy(&bytes).into_owned()
+}

@@ -1,0 +1,31 @@
+//! What a log's later lines need to know of its earlier ones.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// The state of [`Reader::normalize`](crate::Reader::normalize), to be stored with a file's position.
+/// It is bounded, and holds none of the log's text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ParserState {
+    /// The columns of the latest header, where they are not those that the log began with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) columns: Option<String>,
+    /// Each VM's latest reading, by a hash of its id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) totals: BTreeMap<String, Totals>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub time: Option<Timestamp>,
+    /// Bytes out and in, by a hash of the device's id.
+    pub devices: BTreeMap<String, [i64; 2]>,
+}
+
+impl ParserState {
+    pub fn is_empty(&self) -> bool {
+        self.columns.is_none() && self.totals.is_empty()
+    }
+}

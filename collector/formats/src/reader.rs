@@ -1,0 +1,139 @@
+//! From lines to masked records: the one path that every source takes.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use tollbook_schemas::{Event, RunRecord};
+use tollbook_secrets::Scanner;
+
+use crate::ParserState;
+use crate::formats::{Format, Parsed, is_diagnostic, parse_line, unparsed};
+pub use crate::framing::MAX_LINE_BYTES;
+pub(crate) use crate::framing::lines;
+use crate::framing::{Record, records};
+use crate::masking::{Clean, mask_next_event, mask_text, normalize_address};
+
+/// Why a run record from a source that is not trusted is kept as unparsed.
+pub const UNTRUSTED_RUN: &str = "this source is not trusted to declare runs";
+
+/// What the operator says of every event from one source, where the event does not say it itself.
+#[derive(Clone, Debug, Default)]
+pub struct Labels {
+    pub source: Option<String>,
+    pub node: Option<String>,
+    pub run_id: Option<String>,
+}
+
+pub struct Reader {
+    format: Box<dyn Format>,
+    labels: Labels,
+    is_trusted: bool,
+    /// For lines that have no time, and no line with one before them.
+    first_time: Option<Timestamp>,
+}
+
+/// What a line became.
+pub enum Item<'r, 'a> {
+    Event(&'r Event<'a>),
+    Run(&'r RunRecord),
+    /// Understood, and no event: what it was.
+    Skipped(&'static str),
+}
+
+impl Reader {
+    /// `sample` is the start of the log.
+    pub fn new(format: Box<dyn Format>, labels: Labels, sample: &[u8]) -> Self {
+        let first_time =
+            records(sample).find_map(|record| parse(&*format, &record).ok()?.iter().find_map(Parsed::time));
+        Self { format, labels, is_trusted: true, first_time }
+    }
+
+    /// For lines that are read as they are written: one with no time, and none before it, gets the time of reading.
+    /// Unless the source `is_trusted`, its run records are kept as unparsed and its run ids as claims.
+    pub fn live(self, is_trusted: bool) -> Self {
+        Self { is_trusted, first_time: None, ..self }
+    }
+
+    pub fn format(&self) -> &dyn Format {
+        &*self.format
+    }
+
+    /// Whether a line is a record of this format as it stands. A program's other messages are not: they could be anyone's.
+    pub fn understands(&self, line: &[u8]) -> bool {
+        let reads = |record: Record| parse_line(&*self.format, &record.text, &mut Vec::new()).is_ok();
+        records(line).next().is_some_and(|record| record.flaw.is_none() && reads(record))
+    }
+
+    /// Gives each line of `text` what it needs from the lines before it: totals become deltas, and rows learn of a header
+    /// that changed. A log's chunks go through here in order, and then to [`Self::read`] in any. No line is added or lost.
+    pub fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
+        self.format.normalize(carry, text)
+    }
+
+    /// Calls `emit` with each record in `text` and the index of its line. Only blank lines give nothing, and a
+    /// line that a container runtime split has the index of its first piece.
+    pub fn read<E>(
+        &self,
+        scanner: &Scanner,
+        text: &[u8],
+        mut emit: impl FnMut(u64, Item) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut last_time, mut clean) = (self.first_time.unwrap_or_else(Timestamp::now), Clean::default());
+        for record in records(text) {
+            let index = record.index;
+            let declares_run = |parsed: &[Parsed]| parsed.iter().any(|item| matches!(item, Parsed::Run(_)));
+            let outcome = match parse(&*self.format, &record) {
+                Ok(parsed) if !self.is_trusted && declares_run(&parsed) => Err(UNTRUSTED_RUN.into()),
+                outcome => outcome,
+            };
+            let mut parsed = outcome.unwrap_or_else(|cause| vec![unparsed(&*self.format, &record.text, cause)]);
+            for item in &mut parsed {
+                last_time = item.time().unwrap_or(last_time);
+                match item {
+                    Parsed::Event { event, unkept } => {
+                        // Its own, unless it has none.
+                        event.time = last_time;
+                        mask_next_event(scanner, event, unkept, &mut clean);
+                        self.label(event);
+                        emit(index, Item::Event(event))?;
+                    }
+                    Parsed::Run(run) => {
+                        run.texts_mut().for_each(|text| *text = mask_text(scanner, text));
+                        run.attributes.node = run.attributes.node.take().or_else(|| self.labels.node.clone());
+                        if let Some(bind) = &mut run.attributes.bind {
+                            let mut address = bind.ip.take().map(Cow::Owned);
+                            normalize_address(&mut address);
+                            bind.ip = address.map(Cow::into_owned);
+                        }
+                        emit(index, Item::Run(run))?;
+                    }
+                    Parsed::Skipped(what) => emit(index, Item::Skipped(what))?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn label<'a>(&'a self, event: &mut Event<'a>) {
+        let Labels { source, node, run_id } = &self.labels;
+        if !self.is_trusted {
+            (event.claimed_run_id, event.phase) = (event.run_id.take().or(event.claimed_run_id.take()), None);
+        }
+        event.source = Some(source.as_deref().unwrap_or(self.format.name()).into());
+        event.node = event.node.take().or(node.as_deref().map(Cow::Borrowed));
+        event.run_id = event.run_id.take().or(run_id.as_deref().map(Cow::Borrowed));
+    }
+}
+
+fn parse<'a>(format: &dyn Format, record: &'a Record) -> Result<Vec<Parsed<'a>>, String> {
+    if let Some(flaw) = record.flaw {
+        return Err(flaw.into());
+    }
+    let mut parsed = Vec::with_capacity(1);
+    match parse_line(format, &record.text, &mut parsed) {
+        Err(_) if is_diagnostic(format, &record.text) => {
+            Ok(vec![Parsed::Skipped("messages that are not about traffic")])
+        }
+        outcome => outcome.map(|()| parsed),
+    }
+}

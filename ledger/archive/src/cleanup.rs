@@ -1,0 +1,116 @@
+//! Deleting the objects that the newest catalog does not name.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::bucket::Bucket;
+use crate::catalog::{CATALOGS, Catalog, SEGMENTS, SNAPSHOTS, TREES, stored_objects};
+use crate::{Error, Result};
+
+/// Of one key. Only someone else can have made more than one.
+const MAX_VERSIONS: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cleanup {
+    /// The segments that the catalog before it named. Snapshot files stay, since a query may be reading them.
+    Replaced,
+    All,
+}
+
+#[derive(Default)]
+pub struct CleanupSummary {
+    pub deleted: u64,
+    /// Earlier segments and snapshot files that the bucket would not delete.
+    pub locked: BTreeSet<LockedObject>,
+    /// Whether the bucket keeps versions and would not list them, so that hidden ones may remain.
+    pub may_hide_versions: bool,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct LockedObject {
+    pub url: String,
+    pub version: Option<String>,
+}
+
+impl Cleanup {
+    /// `catalog` has just been written under `number`.
+    pub(crate) fn run(
+        self,
+        bucket: &Bucket,
+        number: u64,
+        catalog: &Catalog,
+        earlier: Option<&Catalog>,
+    ) -> Result<CleanupSummary> {
+        let replaced = earlier.into_iter().flat_map(Catalog::objects);
+        let replaced = replaced.filter(|it| self == Self::All || it.key.starts_with(SEGMENTS));
+        let mut found: BTreeMap<String, Option<String>> =
+            replaced.map(|it| (it.key.clone(), it.version.clone())).collect();
+        found.extend(number.checked_sub(2).map(|old| (Catalog::key(old), None)));
+        if self == Self::All {
+            stored_objects(bucket)?.into_keys().for_each(|key| _ = found.entry(key).or_default());
+        }
+        let (wanted, mut cleanup) = (catalog.keys(), CleanupSummary::default());
+        let is_unwanted = |key: &str| !wanted.contains(key) && is_own(key);
+        check_is_newest(bucket, number)?;
+        for (key, version) in found.into_iter().filter(|(key, _)| is_unwanted(key)) {
+            cleanup.delete_what_shows(bucket, &key, version)?;
+        }
+        // Some do not show: those behind a delete marker, and those from before the bucket kept versions.
+        for folder in [SEGMENTS, SNAPSHOTS, TREES].into_iter().filter(|_| self == Self::All) {
+            let versions = bucket.versions(folder)?;
+            cleanup.may_hide_versions |= versions.is_none() && catalog.objects().any(|it| it.version.is_some());
+            check_is_newest(bucket, number)?;
+            for version in versions.into_iter().flatten().filter(|it| is_unwanted(&it.key)) {
+                cleanup.delete(bucket, &version.key, Some(version.id))?;
+            }
+        }
+        Ok(cleanup)
+    }
+}
+
+impl CleanupSummary {
+    /// The version that was archived, and then whichever is current.
+    fn delete_what_shows(&mut self, bucket: &Bucket, key: &str, mut archived: Option<String>) -> Result<()> {
+        for _ in 0..MAX_VERSIONS {
+            let version = match archived.take() {
+                Some(version) => Some(version),
+                None => match bucket.head(key, None)? {
+                    Some(current) => current.version,
+                    None => break,
+                },
+            };
+            if !self.delete(bucket, key, version)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, bucket: &Bucket, key: &str, version: Option<String>) -> Result<bool> {
+        let is_deleted = bucket.delete(key, version.as_deref())?;
+        match is_deleted {
+            // Neither holds any text of events.
+            _ if key.starts_with(CATALOGS) || key.starts_with(TREES) => {}
+            true => self.deleted += 1,
+            false => _ = self.locked.insert(LockedObject { url: bucket.address.url(key), version }),
+        }
+        Ok(is_deleted)
+    }
+}
+
+/// An object that this catalog lacks may be in a newer one.
+fn check_is_newest(bucket: &Bucket, number: u64) -> Result<()> {
+    match Catalog::newest(bucket)? {
+        Some((newest, _)) if newest == number => Ok(()),
+        _ => Err(Error::Invalid(format!("another machine is archiving to {}", bucket.address))),
+    }
+}
+
+/// Someone may keep other things under the same prefix.
+fn is_own(key: &str) -> bool {
+    match key.rsplit_once('/') {
+        Some((SEGMENTS, name)) => name.ends_with(".segment") || name.ends_with(".index"),
+        Some((SNAPSHOTS, name)) => name.starts_with("events-") && name.ends_with(".parquet"),
+        Some((TREES, name)) => name.starts_with("events-") && name.ends_with(".parquet.tree"),
+        _ => Catalog::number(key).is_some(),
+    }
+}

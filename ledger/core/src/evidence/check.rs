@@ -1,0 +1,179 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Evidence, FORMAT, FORMAT_PREFIX, ProvedBlock, Subject};
+use crate::block::RecordTree;
+use crate::error::{Error, Result};
+use crate::hash::from_base64;
+use crate::header::{FORMAT_VERSION, tree_leaf};
+use crate::merkle::{Rfc6962, check_consistency, check_inclusion};
+use crate::verify::{Options, Verdict};
+use crate::{Checkpoint, Cosignature, Header, SignedCheckpoint, VerifierKey};
+
+/// What an evidence file proves. If it is damaged, `problems` says how and nothing else is filled in.
+#[derive(Default, Serialize)]
+#[non_exhaustive]
+pub struct EvidenceReport {
+    pub verdict: Verdict,
+    pub problems: Vec<String>,
+    pub subject: Option<Subject>,
+    pub key: Option<VerifierKey>,
+    pub checkpoint: Option<SignedCheckpoint>,
+    /// How many blocks the largest of the reviewer's own checkpoints covers.
+    pub anchored_blocks: u64,
+    pub cosigned: Vec<Cosignature>,
+    /// How many blocks the quorum of witnesses covers.
+    pub witnessed_blocks: Option<u64>,
+    pub records: Vec<ProvedRecord>,
+}
+
+#[derive(Serialize)]
+pub struct ProvedRecord {
+    pub seq: u64,
+    pub block: u64,
+    pub sealed: Timestamp,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub record: Value,
+}
+
+impl ProvedRecord {
+    /// The time that it gives itself, or else when it was sealed.
+    pub fn time(&self) -> Timestamp {
+        self.record["time"].as_str().and_then(|time| time.parse().ok()).unwrap_or(self.sealed)
+    }
+}
+
+/// Checks evidence with nothing but what is in it and in `options`. An error means that it could not be checked.
+pub fn check(text: &str, options: &Options) -> Result<EvidenceReport> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: String,
+    }
+    let damaged =
+        |problem| EvidenceReport { verdict: Verdict::Damaged, problems: vec![problem], ..EvidenceReport::default() };
+    let evidence = match serde_json::from_str::<Evidence>(text) {
+        Ok(evidence) => evidence,
+        Err(cause) => {
+            let format = serde_json::from_str::<Versioned>(text).map(|it| it.format).unwrap_or_default();
+            if format.starts_with(FORMAT_PREFIX) && format != FORMAT {
+                return Err(Error::Invalid(format!("this is {format}, which needs a newer tollbook-verify")));
+            }
+            return Ok(damaged(format!("it is not whole, well-formed Tollbook evidence: {cause}")));
+        }
+    };
+    let checked = match prove(&evidence, options) {
+        Ok(checked) => checked,
+        Err(problem) => return Ok(damaged(problem)),
+    };
+    match options.checkpoints.iter().find(|(_, own)| !carried(&evidence).any(|it| **it == **own)) {
+        Some((name, _)) => Err(Error::Invalid(format!(
+            "the evidence holds no proof that links it to {name}; ask for it to be made again with `tollbook evidence --checkpoint`"
+        ))),
+        None => Ok(checked),
+    }
+}
+
+fn carried(evidence: &Evidence) -> impl Iterator<Item = &SignedCheckpoint> {
+    std::iter::once(&evidence.checkpoint).chain(evidence.earlier_checkpoints.iter().map(|earlier| &earlier.checkpoint))
+}
+
+fn prove(evidence: &Evidence, options: &Options) -> Result<EvidenceReport, String> {
+    let (keys, head) = (&evidence.keys, &evidence.checkpoint);
+    if evidence.format != FORMAT {
+        return Err(format!("its format is {:?}, but it is laid out as {FORMAT}", evidence.format));
+    }
+    if options.key.as_ref().is_some_and(|given| given != keys.first()) {
+        return Err(format!("it comes from the ledger whose first key is {}, not the given key", keys.first()));
+    }
+    for checkpoint in carried(evidence) {
+        keys.check(checkpoint).map_err(|cause| format!("its checkpoint of {} blocks {cause}", checkpoint.size))?;
+    }
+    for earlier in &evidence.earlier_checkpoints {
+        let old = &earlier.checkpoint;
+        if !check_consistency::<Rfc6962>((old.size, &old.root), (head.size, &head.root), &earlier.proof) {
+            return Err(format!("its checkpoint does not extend the earlier one of {} blocks", old.size));
+        }
+    }
+    for (name, own) in &options.checkpoints {
+        if own.origin != head.origin || carried(evidence).any(|it| it.size == own.size && it.root != own.root) {
+            return Err(format!("{name} signs another history than this evidence comes from"));
+        }
+    }
+
+    let mut records = Vec::new();
+    for block in &evidence.blocks {
+        prove_block(block, head, &mut records)?;
+    }
+    if records.is_empty() || !records.is_sorted_by(|a, b| a.seq < b.seq) {
+        return Err("it holds no records, or holds them twice or out of order".into());
+    }
+    check_subject(&evidence.subject, &records)?;
+
+    let own = options.checkpoints.iter().map(|(_, checkpoint)| checkpoint);
+    let cosigned = options.witnesses.cosigned(&carried(evidence).chain(own.clone()).collect::<Vec<_>>());
+    let witnessed_blocks = options.witnesses.vouched_blocks(&cosigned);
+    let unwitnessed = |record: &&ProvedRecord| witnessed_blocks.is_none_or(|blocks| record.block >= blocks);
+    if let Some(record) = records.iter().find(unwitnessed).filter(|_| options.witnesses.quorum > 0) {
+        return Err(format!("fewer than {} of the witnesses cosigned record {}", options.witnesses.quorum, record.seq));
+    }
+    Ok(EvidenceReport {
+        verdict: if options.key.is_some() { Verdict::Intact } else { Verdict::Unanchored },
+        problems: Vec::new(),
+        subject: Some(evidence.subject.clone()),
+        key: Some(keys.first().clone()),
+        checkpoint: Some(head.clone()),
+        anchored_blocks: own.map(|checkpoint| checkpoint.size).max().unwrap_or(0),
+        cosigned,
+        witnessed_blocks,
+        records,
+    })
+}
+
+fn prove_block(block: &ProvedBlock, head: &Checkpoint, proved: &mut Vec<ProvedRecord>) -> Result<(), String> {
+    let header = from_base64::<{ Header::LEN }>(block.header.as_bytes()).and_then(|bytes| Header::parse(&bytes));
+    let header = header.filter(|it| it.version == FORMAT_VERSION).ok_or("a block's header is malformed")?;
+    if !check_inclusion::<Rfc6962>(&tree_leaf(&header.hash()), header.number, head.size, &block.proof, &head.root) {
+        return Err(format!("block {} is not in the signed tree", header.number));
+    }
+    for included in &block.records {
+        let (seq, json) = (included.seq, without_layout(included.record.get()));
+        let in_block = || {
+            let leaf = RecordTree::leaf(&included.type_name, &from_base64(included.salt.as_bytes())?, &json);
+            let (index, count) = (seq.checked_sub(header.first_seq)?, header.count.into());
+            check_inclusion::<RecordTree>(&leaf, index, count, &included.proof, &header.records_root).then_some(())?;
+            serde_json::from_slice(&json).ok()
+        };
+        let record =
+            in_block().ok_or_else(|| format!("record {seq} is not what was sealed in block {}", header.number))?;
+        let type_name = included.type_name.clone();
+        proved.push(ProvedRecord { seq, block: header.number, sealed: header.time(), type_name, record });
+    }
+    Ok(())
+}
+
+/// The label is not signed, but it may not contradict records that are.
+fn check_subject(subject: &Subject, records: &[ProvedRecord]) -> Result<(), String> {
+    let (type_name, field, id) = match subject {
+        Subject::Run(id) => ("run", "run_id", id),
+        Subject::Finding(id) => ("finding", "id", id),
+        Subject::Seq(seqs) if *seqs == records.iter().map(|record| record.seq).collect() => return Ok(()),
+        Subject::Seq(seqs) => return Err(format!("it is labelled seq {seqs}, but holds other records")),
+    };
+    match records.iter().find(|it| it.type_name == type_name && it.record[field] != **id) {
+        Some(other) => Err(format!("it is labelled {type_name} {id}, but record {} is of another", other.seq)),
+        None => Ok(()),
+    }
+}
+
+/// Records are sealed with no white space between tokens, so a file that an editor has indented still checks.
+fn without_layout(json: &str) -> Vec<u8> {
+    let (mut in_string, mut escaped) = (false, false);
+    let keep = |byte: &u8| {
+        in_string ^= *byte == b'"' && !escaped;
+        escaped = in_string && *byte == b'\\' && !escaped;
+        in_string || !byte.is_ascii_whitespace()
+    };
+    json.bytes().filter(keep).collect()
+}

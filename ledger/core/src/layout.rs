@@ -1,0 +1,125 @@
+//! Where things are in a data folder.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::remote::Remote;
+
+const SEGMENT_SUFFIX: &str = ".segment";
+const SEGMENT_DIGITS: usize = 20;
+const SPOOL_NAME: &str = "spool";
+pub(crate) const CHECKPOINT_NAME: &str = "checkpoint";
+
+#[derive(Clone, Debug)]
+pub struct DataDir {
+    root: PathBuf,
+    ledger: PathBuf,
+    remote: Option<Arc<dyn Remote>>,
+}
+
+impl DataDir {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        let root = root.into();
+        Self { ledger: root.join("ledger"), root, remote: None }
+    }
+
+    /// One that is kept elsewhere, and can only be read. `address` is what messages call it.
+    pub fn of_remote(address: &str, remote: Arc<dyn Remote>) -> Self {
+        Self { remote: Some(remote), ..Self::new(address) }
+    }
+
+    /// A collector's folder, which has a spool where others have a ledger.
+    pub fn of_spool(root: &Path) -> Self {
+        Self { ledger: root.join(SPOOL_NAME), ..Self::new(root) }
+    }
+
+    pub fn is_spool(&self) -> bool {
+        self.ledger == self.root.join(SPOOL_NAME)
+    }
+
+    pub fn remote(&self) -> Option<&Arc<dyn Remote>> {
+        self.remote.as_ref()
+    }
+
+    /// As [`Self::new`], but a reviewer may also have been handed the `ledger` folder alone.
+    pub fn of_copy(path: &Path) -> Self {
+        let is_ledger = !path.join("ledger").exists() && path.join(segment_name(0)).exists();
+        if is_ledger { Self { ledger: path.to_owned(), ..Self::new(path) } } else { Self::new(path) }
+    }
+
+    /// Whether it was restored for reading, or is a bare `ledger` folder.
+    pub fn is_read_only_copy(&self) -> bool {
+        self.ledger == self.root || self.restored().exists()
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The evidence: segments and the checkpoint, and nothing else.
+    pub fn ledger(&self) -> PathBuf {
+        self.ledger.clone()
+    }
+
+    /// The files of the newest manifest, and nothing else.
+    pub fn snapshots(&self) -> PathBuf {
+        self.root.join("snapshots")
+    }
+
+    /// Snapshot files on their way in. The folder exists only until a snapshot is wholly in place.
+    pub fn staging(&self) -> PathBuf {
+        self.root.join("staging")
+    }
+
+    /// Bytes that recovery found past the checkpoint.
+    pub fn quarantine(&self) -> PathBuf {
+        self.root.join("quarantine")
+    }
+
+    /// The newest checkpoint that each witness cosigned.
+    pub fn cosigned(&self) -> PathBuf {
+        self.root.join("cosigned")
+    }
+
+    /// Files that are being written, to be renamed into place. A writer empties it when it starts.
+    pub fn scratch(&self) -> PathBuf {
+        self.root.join("scratch")
+    }
+
+    /// The new start of a segment that a removal is rewriting on a full disk. Unlike a draft, it is part of the ledger.
+    pub(crate) fn rewriting(&self) -> PathBuf {
+        self.root.join("rewriting")
+    }
+
+    /// What only saves time. It can quote records, so a removal empties it.
+    pub fn cache(&self) -> PathBuf {
+        self.root.join("cache")
+    }
+
+    /// While this file is there, the folder is a copy from an archive, and no writer signs on from it.
+    pub fn restored(&self) -> PathBuf {
+        self.root.join("restored")
+    }
+
+    /// The writer makes it, and it stays.
+    pub fn lock(&self) -> PathBuf {
+        self.root.join("lock")
+    }
+
+    pub(crate) fn checkpoint(&self) -> PathBuf {
+        self.ledger().join(CHECKPOINT_NAME)
+    }
+
+    pub fn segment(&self, first_block: u64) -> PathBuf {
+        self.ledger().join(segment_name(first_block))
+    }
+}
+
+/// The file name of the segment that starts with this block.
+pub fn segment_name(first_block: u64) -> String {
+    format!("{first_block:0SEGMENT_DIGITS$}{SEGMENT_SUFFIX}")
+}
+
+pub(crate) fn segment_first_block(name: &str) -> Option<u64> {
+    name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok().filter(|first| segment_name(*first) == name)
+}

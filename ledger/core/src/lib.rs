@@ -1,0 +1,52 @@
+//! Tollbook's ledger: records in hash-chained blocks under signed checkpoints.
+//!
+//! [`Ledger`] reads, [`verify`] checks a folder that may have been tampered with, and [`evidence`] proves chosen records
+//! to someone who has no folder. `Writer` appends; it and all code that signs need the `write` feature.
+//! Records are opaque here, except for the ledger's own in [`control`]. `docs/ledger-format.md` specifies every byte.
+
+mod block;
+mod checkpoint;
+pub mod control;
+pub mod durable;
+mod error;
+pub mod evidence;
+mod file_tree;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+mod hash;
+mod header;
+mod key_history;
+#[cfg(feature = "write")]
+mod keystore;
+mod layout;
+pub mod merkle;
+mod note;
+mod ranges;
+mod reader;
+pub mod remote;
+pub mod segment;
+mod splice;
+pub mod storage;
+pub mod verify;
+#[cfg(feature = "write")]
+mod writer;
+
+pub use block::{Body, Record};
+pub use checkpoint::{Checkpoint, Cosignature, SignedCheckpoint, WitnessPolicy};
+pub use error::{Error, KnownLedger, Result};
+pub use file_tree::FileTree;
+pub use hash::Hash;
+pub use header::{Class, Header};
+pub use key_history::KeyHistory;
+pub use layout::{DataDir, segment_name};
+pub use note::{KeyRole, Note, VerifierKey};
+pub use ranges::Ranges;
+pub use reader::{Ledger, StoredBlock};
+#[cfg(feature = "write")]
+pub use {
+    block::{Batch, Block},
+    hash::random_bytes,
+    keystore::KeysDir,
+    note::SigningKey,
+    writer::{ExternalCheckpoint, Writer},
+};

@@ -1,0 +1,257 @@
+//! The one writer. A commit writes blocks, syncs them, signs, persists the checkpoint, and only then returns.
+
+mod create;
+mod disk_space;
+mod recover;
+mod remove;
+mod rewrite;
+mod state;
+mod tip;
+
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::control::{self, Cursor, Cursors, Recovery, Rotation, State};
+use crate::durable::{self, Access};
+use crate::error::{Error, IoContext, Result};
+use crate::keystore::LedgerKeys;
+use crate::{Batch, Block, Class, DataDir, KeyHistory, KeyRole, SignedCheckpoint, SigningKey};
+pub use recover::ExternalCheckpoint;
+use state::{StateRecords, state_blocks};
+use tip::Tip;
+
+/// A segment is closed at the first commit past this size. An erasure rewrites whole segments.
+const SEGMENT_BYTES: u64 = 128 << 20;
+/// The mark that names a segment which is to grow no more.
+const ENDED: &str = "ledger/ended-segment";
+
+pub struct Writer {
+    dir: DataDir,
+    store: LedgerKeys,
+    key: SigningKey,
+    keys: KeyHistory,
+    tip: Tip,
+    segment: OpenSegment,
+    checkpoint: SignedCheckpoint,
+    cursors: Cursors,
+    new_cursors: Cursors,
+    new_state: StateRecords,
+    recovered: Vec<Recovery>,
+    /// After a failed write or sync nobody knows what the disk holds, so nothing more may be signed.
+    stopped: bool,
+    lock: File,
+}
+
+struct OpenSegment {
+    first_block: u64,
+    file: File,
+    path: PathBuf,
+    len: u64,
+}
+
+impl Writer {
+    pub fn dir(&self) -> &DataDir {
+        &self.dir
+    }
+
+    pub fn keys(&self) -> &KeyHistory {
+        &self.keys
+    }
+
+    /// The newest checkpoint.
+    pub fn checkpoint(&self) -> &SignedCheckpoint {
+        &self.checkpoint
+    }
+
+    /// What was moved to quarantine when this writer started.
+    pub fn recovered(&self) -> &[Recovery] {
+        &self.recovered
+    }
+
+    /// The marks whose names start with `prefix`, as the next commit will leave them.
+    pub fn cursors_with_prefix(&self, prefix: &str) -> Cursors {
+        let mut found = Cursors::new();
+        for cursors in [&self.cursors, &self.new_cursors] {
+            for (name, value) in cursors.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix)) {
+                Cursor { name: name.clone(), value: value.clone() }.apply(&mut found);
+            }
+        }
+        found
+    }
+
+    /// A mark as the next commit will leave it, and whether it has been set since the last.
+    pub fn cursor(&self, name: &str) -> (Option<&serde_json::Value>, bool) {
+        let new = self.new_cursors.get(name);
+        (new.or(self.cursors.get(name)).filter(|value| !value.is_null()), new.is_some())
+    }
+
+    /// Lets another writer open the ledger. This one can write no more, and what it has not committed is given up.
+    pub fn release(&mut self) {
+        self.stopped = true;
+        let _they_go_when_their_files_close = self.store.unlock().and(self.lock.unlock());
+    }
+
+    /// Sets a mark, or with `null` removes it, in the next commit.
+    pub fn set_cursor(&mut self, name: String, value: serde_json::Value) {
+        self.new_cursors.insert(name, value);
+    }
+
+    /// Writes blocks and gives their records' numbers. They count for nothing until the next commit.
+    pub fn append(&mut self, blocks: impl IntoIterator<Item = Block>) -> Result<Range<u64>> {
+        self.guarded(|writer| {
+            // Only between commits, so that all uncommitted bytes lie at the end of the newest segment.
+            if writer.is_committed() && (writer.segment.len >= SEGMENT_BYTES || writer.has_ended_segment()) {
+                writer.open_segment()?;
+            }
+            let first = writer.tip.next_seq;
+            for block in blocks {
+                let (prefix, segment) = (writer.tip.extend(&block), &mut writer.segment);
+                let written = segment.file.write_all(&prefix).and_then(|()| segment.file.write_all(&block.stored));
+                written.while_trying("write", &segment.path)?;
+                segment.len += (prefix.len() + block.stored.len()) as u64;
+            }
+            Ok(first..writer.tip.next_seq)
+        })
+    }
+
+    /// Appends a block of one record, and gives its number.
+    pub fn append_record(&mut self, class: Class, type_name: &'static str, record: &impl Serialize) -> Result<u64> {
+        Ok(self.append(single(class, type_name, record)?)?.start)
+    }
+
+    /// Makes all that was appended durable and signed.
+    pub fn commit(&mut self) -> Result<&SignedCheckpoint> {
+        self.guarded(|writer| {
+            let new_cursors = std::mem::take(&mut writer.new_cursors);
+            let state = state_blocks(&std::mem::take(&mut writer.new_state), &new_cursors)?;
+            if !state.is_empty() {
+                writer.append(state)?;
+            }
+            if writer.is_committed() {
+                return Ok(());
+            }
+            writer.segment.file.sync_data().while_trying("sync", &writer.segment.path)?;
+            let checkpoint = writer.tip.checkpoint(&writer.keys).sign(&writer.key);
+            publish(&writer.dir, &writer.store, &checkpoint)?;
+            writer.checkpoint = checkpoint;
+            new_cursors.into_iter().for_each(|(name, value)| Cursor { name, value }.apply(&mut writer.cursors));
+            Ok(())
+        })?;
+        Ok(&self.checkpoint)
+    }
+
+    /// Commits, and closes the current segment.
+    pub fn close_segment(&mut self) -> Result<()> {
+        self.commit()?;
+        self.guarded(Self::open_segment)?;
+        self.commit().map(drop)
+    }
+
+    /// Commits, and lets the newest segment grow no more. Unlike [`Self::close_segment`] it opens no other, so the
+    /// checkpoint that it gives is the last that was signed, and covers whole files.
+    pub fn end_segment(&mut self) -> Result<&SignedCheckpoint> {
+        self.commit()?;
+        if !self.has_ended_segment() {
+            // If a new segment is due, the mark goes into that one.
+            self.append([])?;
+            self.set_cursor(ENDED.into(), self.segment.first_block.into());
+        }
+        self.commit()
+    }
+
+    /// Of the newest segment.
+    pub fn segment_bytes(&self) -> u64 {
+        self.segment.len
+    }
+
+    fn has_ended_segment(&self) -> bool {
+        self.cursors.get(ENDED).is_some_and(|first_block| *first_block == self.segment.first_block)
+    }
+
+    /// Replaces the signing key, and destroys the old one.
+    pub fn rotate_key(&mut self) -> Result<()> {
+        let new = SigningKey::generate(self.key.public().name(), KeyRole::Ledger)?;
+        self.store.save_key(&new)?;
+        // Any new segment opens now, so that the rotation's block gets the number that its note names.
+        self.append([])?;
+        let note = KeyHistory::rotation_note(&self.key, &new, self.tip.size() + 1);
+        self.append_record(Class::Permanent, control::ROTATION, &Rotation { note: note.clone() })?;
+        self.guarded(|writer| writer.keys.rotate(note))?;
+        let old = std::mem::replace(&mut self.key, new);
+        self.commit()?;
+        self.store.destroy_key(old.public())
+    }
+
+    fn is_committed(&self) -> bool {
+        self.tip.size() == self.checkpoint.size
+    }
+
+    /// A segment appears with its state already in it, so a verifier can tell it from a stray file before it is committed.
+    fn open_segment(&mut self) -> Result<()> {
+        let first_block = self.tip.size();
+        let path = self.dir.segment(first_block);
+        let state = State { tree: self.tip.tree.peaks().to_vec(), keys: self.keys.clone() };
+        let mut blocks = single(Class::State, control::STATE, &state)?;
+        blocks.extend(cursor_blocks(&self.cursors)?);
+        let bytes = self.tip.frames(&blocks);
+        durable::replace_via(&self.dir.scratch().join("segment"), &path, Access::Shared, |file| {
+            file.write_all(&bytes)
+        })?;
+        self.segment = OpenSegment::at(&self.dir, first_block, bytes.len() as u64)?;
+        Ok(())
+    }
+
+    fn guarded<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.stopped {
+            return Err(Error::Stopped);
+        }
+        step(self).inspect_err(|_| self.stopped = true)
+    }
+}
+
+impl OpenSegment {
+    fn at(dir: &DataDir, first_block: u64, len: u64) -> Result<Self> {
+        let path = dir.segment(first_block);
+        Ok(Self {
+            first_block,
+            file: OpenOptions::new().append(true).open(&path).while_trying("open", &path)?,
+            path,
+            len,
+        })
+    }
+}
+
+/// The keys folder hears first. No checkpoint that anyone can have seen is then newer than the copy there, which is
+/// what lets a writer on a restored backup know that it is behind.
+fn publish(dir: &DataDir, store: &LedgerKeys, checkpoint: &SignedCheckpoint) -> Result<()> {
+    store.save_checkpoint(checkpoint)?;
+    durable::replace_via(&dir.scratch().join("checkpoint"), &dir.checkpoint(), Access::Shared, |file| {
+        file.write_all(checkpoint.to_string().as_bytes())
+    })
+}
+
+fn single(class: Class, type_name: &'static str, record: &impl Serialize) -> Result<Vec<Block>> {
+    let mut batch = Batch::new(class);
+    batch.push(type_name, record)?;
+    batch.finish()
+}
+
+fn cursor_blocks(cursors: &Cursors) -> Result<Vec<Block>> {
+    with_cursors(Batch::new(Class::State), cursors)
+}
+
+fn with_cursors(mut batch: Batch, cursors: &Cursors) -> Result<Vec<Block>> {
+    for (name, value) in cursors {
+        batch.push(control::CURSOR, &Cursor { name: name.clone(), value: value.clone() })?;
+    }
+    batch.finish()
+}
+
+fn empty_scratch(dir: &DataDir) -> Result<()> {
+    durable::create_dir(&dir.scratch(), Access::Shared)?;
+    durable::list(&dir.scratch())?.iter().try_for_each(|path| durable::remove(path))
+}

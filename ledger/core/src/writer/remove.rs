@@ -1,0 +1,155 @@
+//! Erasing records and pruning blocks: first the signed order, then the rewriting, which can be done again after a crash.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::rewrite::{Piece, finish_interrupted_move, rewrite};
+use super::{Writer, disk_space};
+use crate::control::{self, Authority, Erasure, NewBody, Pruning};
+use crate::error::{Error, Result};
+use crate::segment::{Form, Frame, Segment};
+use crate::{Class, Hash, Ledger, Ranges, StoredBlock, durable};
+
+pub(super) const UNFINISHED: &str = "ledger/removal-unfinished";
+
+impl Writer {
+    /// Commits the order to erase records, if there is room to carry it out. [`Self::apply_removals`] then takes
+    /// their text off the disk.
+    pub fn order_erasure(&mut self, seqs: Ranges, authority: Authority) -> Result<()> {
+        let (order, for_rewriting) = draft_erasure(&Ledger::open(&self.dir)?, seqs, authority)?;
+        let bytes = self.bytes_to_commit(&order)? + for_rewriting;
+        if !disk_space::has_room(&self.dir, bytes)? {
+            return Err(Error::DiskFull { dir: self.dir.root().to_owned(), bytes });
+        }
+        self.commit_order(control::ERASURE, &order)
+    }
+
+    /// Commits the order to drop the bodies of blocks.
+    pub fn order_pruning(&mut self, blocks: Ranges, authority: Authority) -> Result<()> {
+        let ledger = Ledger::open(&self.dir)?;
+        let permanent = ledger.blocks_of(Class::Permanent).any(|block| blocks.contains(block.header().number));
+        if permanent || blocks.overlaps(&(ledger.checkpoint().size..u64::MAX)) {
+            return Err(Error::Invalid("only committed blocks that are not permanent can be pruned".into()));
+        }
+        let order = Pruning { authority, blocks };
+        disk_space::make_room_to_prune(&self.dir, &order.blocks, self.bytes_to_commit(&order)?)?;
+        self.commit_order(control::PRUNING, &order)
+    }
+
+    /// Whether an order has been committed, and [`Self::finish_removal`] not yet called.
+    pub fn has_unfinished_removal(&self) -> bool {
+        self.cursors.contains_key(UNFINISHED)
+    }
+
+    /// Rewrites every segment that still holds what an order removes, and empties the quarantine, which may hold copies.
+    pub fn apply_removals(&mut self) -> Result<()> {
+        durable::remove(&self.dir.quarantine())?;
+        finish_interrupted_move(&self.dir)?;
+        // Prunings first: they free the room that an erasure needs.
+        self.rewrite_segments(Form::Pruned)?;
+        let ledger = Ledger::open(&self.dir)?;
+        let unrepeatable = unrepeatable_erasures(&ledger)?;
+        if !unrepeatable.is_empty() {
+            let reason = "an interrupted erasure, ordered again because this version compresses differently".into();
+            let (order, _) = draft_erasure(&ledger, unrepeatable, Authority { by: "tollbook".into(), reason })?;
+            self.commit_order(control::ERASURE, &order)?;
+        }
+        self.rewrite_segments(Form::Erased)
+    }
+
+    /// Deletes the snapshots and all drafts, for a removal that has no room to rebuild them.
+    pub fn discard_snapshots(&self) -> Result<()> {
+        disk_space::discard_snapshots(&self.dir)
+    }
+
+    /// Records that the removal has reached everything derived from the ledger too.
+    pub fn finish_removal(&mut self) -> Result<()> {
+        self.set_cursor(UNFINISHED.into(), serde_json::Value::Null);
+        self.commit().map(drop)
+    }
+
+    fn rewrite_segments(&self, form: Form) -> Result<()> {
+        let ledger = Ledger::open(&self.dir)?;
+        for blocks in ledger.blocks().chunk_by(|a, b| a.segment == b.segment) {
+            let segment = Segment::open(&self.dir, blocks[0].segment)?;
+            let piece = |block: &StoredBlock| {
+                let frame = &block.frame;
+                let body = match (form, ledger.is_pruned(block)) {
+                    (Form::Pruned, true) => (frame.form != Form::Pruned).then(Vec::new),
+                    (Form::Erased, false) => erased_body(&ledger, &segment, block)?,
+                    _ => None,
+                };
+                let new = body.map(|body| [Frame::prefix(&frame.header, form, body.len() as u32), body].concat());
+                Ok(Piece { old: frame.offset..frame.end(), new })
+            };
+            let pieces = blocks.iter().map(piece).collect::<Result<Vec<_>>>()?;
+            if pieces.iter().any(|piece| piece.new.is_some()) {
+                rewrite(&self.dir, &segment, pieces)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bytes_to_commit(&self, order: &impl Serialize) -> Result<u64> {
+        let order = serde_json::to_vec(order).map_err(|cause| Error::Invalid(cause.to_string()))?;
+        Ok(disk_space::bytes_for_order(&self.cursors)? + order.len() as u64)
+    }
+
+    fn commit_order(&mut self, type_name: &'static str, order: &impl Serialize) -> Result<()> {
+        // The order goes into a new segment, so that only closed ones are ever rewritten.
+        self.close_segment()?;
+        self.append_record(Class::Permanent, type_name, order)?;
+        self.set_cursor(UNFINISHED.into(), true.into());
+        self.commit().map(drop)
+    }
+}
+
+/// The order, and the free bytes that it takes to copy its segments one after another.
+fn draft_erasure(ledger: &Ledger, seqs: Ranges, authority: Authority) -> Result<(Erasure, u64)> {
+    if let Some(beyond) = seqs.within(&(ledger.record_count()..u64::MAX)).next() {
+        return Err(Error::Invalid(format!("the ledger has no record {}", beyond.start)));
+    }
+    let mut all_erased = ledger.permanent().erased_seqs.clone();
+    all_erased.add_all(&seqs);
+    // A rewritten body spells out its salts, so it is usually the larger.
+    let (mut bodies, mut growth) = (Vec::new(), BTreeMap::<u64, u64>::new());
+    for block in ledger.blocks().iter().filter(|it| seqs.overlaps(&it.header().seqs()) && !ledger.is_pruned(it)) {
+        if !block.header().class().is_some_and(Class::is_erasable) {
+            let kept = Ranges::from(block.header().seqs());
+            return Err(Error::Invalid(format!("seq {kept} is the ledger's own bookkeeping, and cannot be erased")));
+        }
+        let body = ledger.body(block)?.without(&all_erased)?;
+        *growth.entry(block.segment).or_default() += (body.len() as u64).saturating_sub(block.frame.stored_len.into());
+        bodies.push(NewBody { block: block.header().number, hash: Hash::of(&body) });
+    }
+    let rewritten = ledger.blocks().iter().filter(|block| growth.contains_key(&block.segment));
+    let largest_segment = rewritten.map(|block| block.frame.end()).max().unwrap_or(0);
+    Ok((Erasure { authority, seqs, bodies }, largest_segment + growth.values().sum::<u64>()))
+}
+
+/// The body that erasures give a block, where it does not have it yet.
+fn erased_body(ledger: &Ledger, segment: &Segment, block: &StoredBlock) -> Result<Option<Vec<u8>>> {
+    match ordered_hash(ledger, block) {
+        Some(hash) if Hash::of(&segment.stored_body(&block.frame)?) != hash => {
+            ledger.body(block)?.without(&ledger.permanent().erased_seqs).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn ordered_hash(ledger: &Ledger, block: &StoredBlock) -> Option<Hash> {
+    ledger.rewritten_hashes(block).last().copied()
+}
+
+/// The records whose block, rewritten now, would not have the hash in its order: zstd's output may differ between versions.
+fn unrepeatable_erasures(ledger: &Ledger) -> Result<Ranges> {
+    let mut seqs = Ranges::default();
+    for block in ledger.blocks().iter().filter(|it| ordered_hash(ledger, it).is_some() && !ledger.is_pruned(it)) {
+        let changed = erased_body(ledger, &Segment::open(ledger.dir(), block.segment)?, block)?;
+        if changed.is_some_and(|body| Some(Hash::of(&body)) != ordered_hash(ledger, block)) {
+            ledger.permanent().erased_seqs.within(&block.header().seqs()).for_each(|run| seqs.insert(run));
+        }
+    }
+    Ok(seqs)
+}

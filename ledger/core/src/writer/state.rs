@@ -1,0 +1,87 @@
+//! State records of the writer's user. Unlike marks, they are written once and are not held in memory afterwards.
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::Writer;
+use crate::control::Cursors;
+use crate::error::{Error, Result};
+use crate::segment::{Listing, Segment};
+use crate::{Batch, Block, Body, Class};
+
+/// A block of them is closed at this size, so that to read one record is to read little else.
+const BLOCK_BYTES: usize = 32 << 10;
+
+/// Each with its type.
+pub(super) type StateRecords = Vec<(&'static str, Box<RawValue>)>;
+
+impl Writer {
+    /// Adds a record to the state blocks that end the next commit. It can be pruned, and not erased.
+    pub fn add_state(&mut self, type_name: &'static str, record: &impl Serialize) -> Result<()> {
+        let json = serde_json::value::to_raw_value(record).map_err(|cause| Error::Invalid(cause.to_string()))?;
+        self.new_state.push((type_name, json));
+        Ok(())
+    }
+
+    /// Whether records have been added since the last commit.
+    pub fn has_new_state(&self) -> bool {
+        !self.new_state.is_empty()
+    }
+
+    /// The newest segment, by the number of its first block.
+    pub fn newest_segment(&self) -> u64 {
+        self.segment.first_block
+    }
+
+    /// The other segments, oldest first.
+    pub fn closed_segments(&self) -> Result<Vec<u64>> {
+        let mut segments = Listing::of(&self.dir)?.segments;
+        segments.retain(|first_block| *first_block < self.segment.first_block);
+        Ok(segments)
+    }
+
+    /// It changes when a removal rewrites the segment, and with it the offsets. `None` once a spool has deleted it.
+    pub fn segment_version(&self, segment: u64) -> Result<Option<[u64; 2]>> {
+        // The newest only grows.
+        let is_closed = segment != self.newest_segment();
+        Ok(self.existing_segment(segment)?.map(|file| [file.inode, if is_closed { file.len } else { 0 }]))
+    }
+
+    /// Visits a segment's committed state blocks from `offset` on, each with its own offset, until `visit` gives false.
+    /// Those that are pruned or damaged are passed over. Gives the offset at which to go on.
+    pub fn visit_state(&self, segment: u64, mut offset: u64, mut visit: impl FnMut(u64, &Body) -> bool) -> Result<u64> {
+        let Some(segment) = self.existing_segment(segment)? else { return Ok(offset) };
+        while let Some(frame) = segment.next_frame_from(offset)?.filter(|it| it.header.number < self.checkpoint.size) {
+            offset = frame.end();
+            if frame.header.class() == Some(Class::State)
+                && let Ok(body) = frame.open_body(&segment.stored_body(&frame)?)
+                && !visit(frame.offset, &body)
+            {
+                break;
+            }
+        }
+        Ok(offset)
+    }
+
+    fn existing_segment(&self, first_block: u64) -> Result<Option<Segment>> {
+        match Segment::open(&self.dir, first_block) {
+            Err(cause) if cause.is_not_found() => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+}
+
+/// A small commit's records and marks share one block.
+pub(super) fn state_blocks(records: &StateRecords, cursors: &Cursors) -> Result<Vec<Block>> {
+    let (mut blocks, mut batch, mut bytes) = (Vec::new(), Batch::new(Class::State), 0);
+    for (type_name, json) in records {
+        batch.push(type_name, json)?;
+        bytes += json.get().len();
+        if bytes >= BLOCK_BYTES {
+            blocks.extend(std::mem::replace(&mut batch, Batch::new(Class::State)).finish()?);
+            bytes = 0;
+        }
+    }
+    blocks.extend(super::with_cursors(batch, cursors)?);
+    Ok(blocks)
+}

@@ -1,0 +1,167 @@
+//! Serving HTTP on a port: TLS, and limits on connections.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use axum::Router;
+use bytes::Bytes;
+use hyper::Request;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use crate::{MeteredStream, Pool, Share, back_off_after};
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// Then a connection is asked to close, and after `CLOSING_TIME` it is cut: one that never reads would stay for ever.
+const CONNECTION_TIME: Duration = Duration::from_hours(1);
+const CLOSING_TIME: Duration = Duration::from_mins(3);
+/// To close on unread bytes resets the connection, and the sender would never see why it was refused.
+const LINGERING_TIME: Duration = Duration::from_secs(1);
+/// When nobody gives way, this many more connections are told so. Any more are only closed.
+const MAX_TURNED_AWAY: usize = 64;
+const TURNED_AWAY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+
+#[derive(Clone)]
+pub struct ConnectionLimits {
+    pub max_connections: usize,
+    pub idle: Duration,
+    pub stopping: watch::Sender<bool>,
+}
+
+/// A request's body. While its handler waits for more of it, the peer is the one who is slow.
+struct RequestBody {
+    body: Incoming,
+    share: Share,
+}
+
+impl ConnectionLimits {
+    async fn stopped(&self) {
+        drop(self.stopping.subscribe().wait_for(|stopping| *stopping).await);
+    }
+}
+
+/// Ends once it is stopping and every request has its answer. A request whose sender has gone is dropped.
+pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, terms: ConnectionLimits) {
+    let (mut served, mut turned_away) = (JoinSet::new(), JoinSet::new());
+    let places = Pool::new(terms.max_connections);
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            () = terms.stopped() => break,
+        };
+        while served.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
+        let stream = match accepted {
+            Ok((stream, _)) => stream,
+            Err(cause) => {
+                back_off_after(&cause).await;
+                continue;
+            }
+        };
+        let _only_a_matter_of_speed = stream.set_nodelay(true);
+        let (tls, terms) = (tls.clone(), terms.clone());
+        match places.admit().await {
+            Some(share) => {
+                let connection =
+                    greet(MeteredStream::new(stream, &share), tls, Some((router.clone(), share.clone())), terms);
+                served.spawn(async move { share.unless_evicted(connection).await.unwrap_or(()) });
+            }
+            None if turned_away.len() < MAX_TURNED_AWAY => drop(turned_away.spawn(greet(stream, tls, None, terms))),
+            None => {}
+        }
+    }
+    drop(listener);
+    while served.join_next().await.is_some() {}
+}
+
+async fn greet(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    tls: Option<TlsAcceptor>,
+    admitted: Option<(Router, Share)>,
+    terms: ConnectionLimits,
+) {
+    match tls {
+        None => converse(stream, admitted, terms).await,
+        Some(tls) => {
+            if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIME.min(terms.idle), tls.accept(stream)).await {
+                converse(stream, admitted, terms).await;
+            }
+        }
+    }
+}
+
+/// A connection that was not admitted is only told so.
+async fn converse(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    admitted: Option<(Router, Share)>,
+    terms: ConnectionLimits,
+) {
+    let parting = if admitted.is_some() { &[] } else { TURNED_AWAY };
+    if let Some((router, share)) = admitted {
+        let service = service_fn(move |request| handle(router.clone(), share.clone(), request));
+        let mut builder = hyper::server::conn::http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(terms.idle).max_buf_size(MAX_HEAD_BYTES);
+        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
+        tokio::select! {
+            _ = connection.as_mut() => {}
+            _ = tokio::time::timeout(CONNECTION_TIME, terms.stopped()) => {
+                connection.as_mut().graceful_shutdown();
+                drop(tokio::time::timeout(CLOSING_TIME, connection).await);
+            }
+        }
+    }
+    let linger = async {
+        stream.write_all(parting).await?;
+        drop(stream.shutdown().await);
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    drop(tokio::time::timeout(LINGERING_TIME, linger).await);
+}
+
+/// Between a request's head and its response the server is working, except while it waits for the body.
+async fn handle(
+    router: Router,
+    share: Share,
+    request: Request<Incoming>,
+) -> Result<axum::response::Response, std::convert::Infallible> {
+    share.stop_waiting();
+    share.cap_lag();
+    share.set_established(true);
+    let request = request.map(|body| RequestBody { body, share: share.clone() });
+    let response = TowerToHyperService::new(router).call(request).await;
+    share.set_established(false);
+    share.start_waiting();
+    response
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(context);
+        if polled.is_pending() {
+            self.share.start_waiting()
+        } else {
+            self.share.stop_waiting()
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,22 @@
+//! What all TCP listeners share: limits under which slow peers give way, and serving HTTP within them.
+
+pub mod http;
+mod metered;
+mod pool;
+
+use std::time::Duration;
+
+pub use metered::MeteredStream;
+pub use pool::{Evicted, Pool, Share};
+
+/// To accept fails when descriptors run out, and would fail again at once.
+pub async fn back_off_after(cause: &std::io::Error) {
+    tracing::warn!("cannot accept a connection: {cause}");
+    tokio::time::sleep(Duration::from_millis(500)).await;
+}
+
+/// The cryptography for every TLS client and server.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and the alternative needs more than a C compiler")]
+pub fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
