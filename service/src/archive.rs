@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use serde_json::json;
 use tollbook_archive::{Address, ArchiveSummary, Cleanup};
 use tollbook_ledger::{Ledger, SignedCheckpoint};
 use tollbook_text::counted;
 
 use crate::delivery::wait_for_lock;
+use crate::queue::Queue;
 use crate::serve::settings::Every;
+use crate::write::{Scope, Step};
 use crate::{Home, Progress, Session, Unit};
 
 /// Every address that this ledger has been sent to, so that an erasure finds them whatever the configuration then says.
@@ -41,16 +42,16 @@ impl Home {
 
     /// Sends all that is sealed, and deletes what the archive no longer needs.
     pub fn archive(&self, address: &Address, progress: &dyn Progress) -> Result<ArchiveSummary> {
-        self.archive_with(address, Cleanup::All, progress, || self.open(progress)?.end_for_archive(address))
+        self.archive_with(None, address, Cleanup::All, progress)
     }
 
-    /// `end_segment` is [`Session::end_for_archive`], by whoever holds the ledger.
+    /// `queue` is given inside `serve`.
     pub(crate) fn archive_with(
         &self,
+        queue: Option<&Queue>,
         address: &Address,
         sweep: Cleanup,
         progress: &dyn Progress,
-        end_segment: impl Fn() -> Result<SignedCheckpoint>,
     ) -> Result<ArchiveSummary> {
         // Or text could be sent after an erasure had swept the archive.
         let _one_at_a_time = wait_for_lock(&self.data.root().join("archive.lock"))?;
@@ -58,7 +59,8 @@ impl Home {
         progress.start("archive", None, Unit::Bytes);
         let mut attempts = 1..ATTEMPTS;
         loop {
-            let ledger = Ledger::open_at(&self.data, end_segment()?).map_err(tollbook_archive::Error::from);
+            let checkpoint = Session::begin(self, queue, Scope::Records, progress)?.end_for_archive(address)?;
+            let ledger = Ledger::open_at(&self.data, checkpoint).map_err(tollbook_archive::Error::from);
             match ledger
                 .and_then(|ledger| tollbook_archive::archive(&ledger, address, sweep, &|bytes| progress.advance(bytes)))
             {
@@ -103,12 +105,13 @@ pub fn check_unchanged(done: &ArchiveSummary) -> Result<()> {
 }
 
 impl Session<'_> {
-    pub(crate) fn end_for_archive(&mut self, address: &Address) -> Result<SignedCheckpoint> {
+    fn end_for_archive(&mut self, address: &Address) -> Result<SignedCheckpoint> {
         let mut addresses = self.archived_to()?;
         if addresses.insert(address.clone()) {
-            self.writer.set_cursor(ADDRESSES.into(), json!(addresses));
+            self.set_cursor(ADDRESSES.into(), &addresses);
         }
-        Ok(self.writer.end_segment()?.clone())
+        self.pending.step = Some(Step::EndSegment);
+        Ok(self.commit()?.checkpoint)
     }
 
     /// Removals no longer reach it. Nothing there is deleted.
@@ -117,11 +120,11 @@ impl Session<'_> {
         ensure!(!is_configured, "{address} is `to` under [archive]; take it out of the configuration first");
         let mut addresses = self.archived_to()?;
         ensure!(addresses.remove(address), "this ledger has not been archived to {address}");
-        self.writer.set_cursor(ADDRESSES.into(), json!(addresses));
-        Ok(self.writer.commit().map(drop)?)
+        self.set_cursor(ADDRESSES.into(), &addresses);
+        self.commit().map(drop)
     }
 
-    fn archived_to(&self) -> Result<BTreeSet<Address>> {
-        Ok(self.writer.cursor(ADDRESSES).0.map(BTreeSet::deserialize).transpose()?.unwrap_or_default())
+    fn archived_to(&mut self) -> Result<BTreeSet<Address>> {
+        Ok(self.cursor(ADDRESSES)?.unwrap_or_default())
     }
 }

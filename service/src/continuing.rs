@@ -85,12 +85,12 @@ impl Home {
     }
 
     fn take_over(&self, old: &Ledger, inherited: Inheritance, progress: &dyn Progress) -> Result<()> {
-        let mut session = self.open(progress)?;
-        session.append(Class::Permanent, &inherited.policies)?;
-        session.append(Class::Runs, &inherited.runs)?;
-        session.append(Class::Events, &inherited.gap)?;
-        inherit_digests(&mut session.writer, old)?;
-        session.writer.commit()?;
+        let mut ledger = self.open(progress)?;
+        ledger.append(Class::Permanent, &inherited.policies)?;
+        ledger.append(Class::Runs, &inherited.runs)?;
+        ledger.append(Class::Events, &inherited.gap)?;
+        inherit_digests(&mut ledger.writer, old)?;
+        ledger.writer.commit()?;
         Ok(())
     }
 }

@@ -22,7 +22,7 @@ use tollbook_text::counted;
 
 use crate::config::Private;
 use crate::sensing::Pump;
-use crate::socket::{self, Ask};
+use crate::socket::{self, Request};
 use crate::{Home, Progress, Silent};
 
 const PLACE_VARIABLES: [&str; 3] = ["TOLLBOOK_DIR", "TOLLBOOK_KEYS", "TOLLBOOK_CONFIG"];
@@ -147,7 +147,7 @@ impl Execution {
 /// A running `serve` may have other keys and another configuration than this process was given.
 fn private_with_serve(home: &Home) -> Result<Private> {
     let mut private = home.private()?;
-    match socket::ask::<Private>(&home.data, &Ask::Private)? {
+    match socket::ask::<Private>(&home.data, &Request::Private)? {
         Some((served, _)) => {
             private.paths.extend(served.paths);
             private.variables.extend(served.variables);

@@ -9,7 +9,7 @@ use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::Casebook;
 use tollbook_analyzer::report::Period;
 use tollbook_formats::mask_text;
-use tollbook_ledger::{Class, Ledger};
+use tollbook_ledger::Ledger;
 use tollbook_schemas::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
 
 use crate::{Session, secrets};
@@ -141,9 +141,9 @@ impl Session<'_> {
         if changes.is_empty() {
             return Ok((0..0, changes.counts));
         }
-        let first = self.append(Class::Notes, &changes.findings)?;
-        self.append(Class::Notes, &changes.triage)?;
-        self.writer.commit()?;
+        self.pending.add(&changes.findings)?;
+        self.pending.add(&changes.triage)?;
+        let first = self.commit()?.first_seq;
         Ok((first..first + changes.findings.len() as u64, changes.counts))
     }
 
@@ -168,8 +168,8 @@ impl Session<'_> {
         };
         let judge = |id: &String| Ok(as_shown(judged(book.find(id)?.1, status, by, note.clone())));
         let triage = ids.iter().map(judge).collect::<Result<Vec<_>>>()?;
-        self.append(Class::Notes, &triage)?;
-        self.writer.commit()?;
+        self.pending.add(&triage)?;
+        self.commit()?;
         Ok(triage.into_iter().map(|triage| triage.finding).collect())
     }
 
@@ -179,7 +179,7 @@ impl Session<'_> {
         let (mut masked, scanner) = (suppression.clone(), secrets::scanner(self.home)?);
         let scope = masked.task.iter_mut().chain(&mut masked.run_id).chain(masked.details.values_mut());
         scope.chain([&mut masked.owner, &mut masked.reason]).for_each(|text| *text = mask_text(&scanner, text));
-        self.seal(Class::Notes, &masked)
+        self.seal(&masked)
     }
 
     pub fn lift_suppression(&mut self, number: u64, by: &str) -> Result<()> {
@@ -188,7 +188,7 @@ impl Session<'_> {
             book.suppressions().contains_key(&number),
             "there is no suppression {number}; `tollbook suppress list` shows them"
         );
-        self.seal(Class::Notes, &SuppressionLifted { suppression: number, by: by.into() }).map(drop)
+        self.seal(&SuppressionLifted { suppression: number, by: by.into() }).map(drop)
     }
 }
 

@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tollbook_analyzer::Store;
 use tollbook_formats::mask_text;
-use tollbook_ledger::Class;
 use tollbook_schemas::policy::{Policy, PolicyVersion, Rule};
 
 use crate::{Session, secrets};
@@ -55,7 +54,7 @@ impl Session<'_> {
             note: note.map(|note| mask_text(&scanner, note)),
             policy,
         };
-        self.seal(Class::Permanent, &version)?;
+        self.seal(&version)?;
         Ok((version, true))
     }
 }

@@ -14,7 +14,9 @@ use tollbook_schemas::{Event, Finding, Record, RunRecord};
 
 use crate::evidence::{events_where, records_of_run};
 use crate::ingest::copies::digests_of_erased;
-use crate::{Home, Progress, Session, delivery, secrets};
+use crate::queue::Queue;
+use crate::write::Scope;
+use crate::{Home, OpenLedger, Progress, delivery, secrets, snapshot};
 
 /// How many records a preview shows.
 const PREVIEWED: usize = 20;
@@ -194,13 +196,31 @@ impl Home {
         let foreseen = Store::open(&self.data)?;
         let mut plan = Pruning::plan(&foreseen, cutoff)?;
         self.authority(by, reason)?;
-        let mut session = self.open_to_prune(&plan.blocks, progress)?;
-        if session.writer.checkpoint() != foreseen.ledger().checkpoint() {
+        let mut ledger = self.open_to_prune(|| self.lease_over_socket(), &plan.blocks, progress)?;
+        if ledger.writer.checkpoint() != foreseen.ledger().checkpoint() {
             plan = Pruning::plan(&Store::open(&self.data)?, cutoff)?;
         }
-        session.prune(&plan, by, reason)?;
-        session.close();
+        ledger.prune(&plan, by, reason)?;
+        ledger.close();
         Ok(plan)
+    }
+
+    /// Prunes from inside `serve`. The writer orders it and rewrites the segments; snapshots are rebuilt on this thread.
+    pub(crate) fn prune_for_retention(&self, queue: &Queue, plan: &Pruning, progress: &dyn Progress) -> Result<()> {
+        let (by, reason) = ("tollbook", "retention");
+        let Some(turn) = queue.begin(Scope::Everything) else {
+            return queue.open_to_prune(self, &plan.blocks, progress)?.prune(plan, by, reason);
+        };
+        let (blocks, authority) = (plan.blocks.clone(), self.authority(by, reason)?);
+        queue.run(|ledger| {
+            ledger.writer.order_pruning(blocks, authority)?;
+            ledger.remove_text()
+        })?;
+        match snapshot::refresh(&self.data, true, progress, |write| turn.commit(write).map(drop)) {
+            Ok(_) => queue.run(|ledger| Ok(ledger.writer.finish_removal()?)),
+            // The writer can also discard the snapshots, if there is no room for new ones.
+            Err(_) => queue.run(|ledger| ledger.finish_removal()),
+        }
     }
 
     /// An order is permanent, and its reason is just where someone would paste the secret that is being erased.
@@ -209,7 +229,7 @@ impl Home {
     }
 }
 
-impl Session<'_> {
+impl OpenLedger<'_> {
     pub fn erase(&mut self, erasure: Erasure, by: &str, reason: &str) -> Result<()> {
         self.writer.order_erasure(erasure.seqs, self.home.authority(by, reason)?)?;
         self.finish_removal()
@@ -224,20 +244,26 @@ impl Session<'_> {
     }
 
     pub(crate) fn finish_removal(&mut self) -> Result<()> {
-        self.writer.apply_removals().context("an erasure or pruning is signed, and cannot be finished yet")?;
-        delivery::forget_text(&self.home.data)?;
-        durable::remove(&self.home.data.cache())?;
+        self.remove_text()?;
         if self.had_snapshots || durable::exists(&self.home.data.snapshots())? {
             self.rebuild_snapshots()?;
         }
         Ok(self.writer.finish_removal()?)
     }
 
+    /// Takes the removed records out of the segments, the outboxes and the cache.
+    fn remove_text(&mut self) -> Result<()> {
+        self.writer.apply_removals().context("an erasure or pruning is signed, and cannot be finished yet")?;
+        delivery::forget_text(&self.home.data)?;
+        Ok(durable::remove(&self.home.data.cache())?)
+    }
+
     /// The old files hold the removed text and must go. New ones only save time, so a full disk does without them.
     fn rebuild_snapshots(&mut self) -> Result<()> {
         // The second attempt has the room that the old files took.
         for _ in 0..2 {
-            match self.snapshot(true) {
+            match snapshot::refresh(&self.home.data, true, self.progress, |write| self.apply(write.encode()?).map(drop))
+            {
                 Err(cause) if is_disk_full(&cause) => {
                     self.writer.discard_snapshots()?;
                     // The write that failed may have been the manifest's, which stops the writer.

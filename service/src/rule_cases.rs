@@ -31,7 +31,7 @@ pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result
     };
     let findings = run(None).await?;
     if cluster.is_some() {
-        home.open(&Silent)?.snapshot(false)?;
+        home.snapshot(false, &Silent)?;
         let there = run(cluster).await?;
         ensure!(
             there == findings,
@@ -72,12 +72,11 @@ fn new_home(folder: &std::path::Path) -> Result<Home> {
 
 fn home_for(case: &Case, folder: &std::path::Path) -> Result<Home> {
     let (home, log) = (new_home(folder)?, folder.join("events"));
-    let mut session = home.open(&Silent)?;
     if case.events.contains("${secret") {
-        session.add_secret("canary", secret().as_bytes(), SecretClass::Registered, Vec::new(), "case")?;
+        home.open(&Silent)?.add_secret("canary", secret().as_bytes(), SecretClass::Registered, Vec::new(), "case")?;
     }
     if let Some(policy) = &case.policy {
-        session.apply_policy(
+        home.begin(&Silent)?.apply_policy(
             Policy::from_toml(policy).context("its policy")?,
             "case",
             Some(Timestamp::UNIX_EPOCH),
@@ -90,12 +89,11 @@ fn home_for(case: &Case, folder: &std::path::Path) -> Result<Home> {
     // A line that cannot be read is a slip, unless that is what the case is about.
     let is_slip =
         |line: u64| events.lines().nth(line as usize - 1).is_none_or(|it| !it.contains(r#""kind":"unparsed""#));
-    for outcome in session.ingest(Prepared::new(&home, &[log], &Default::default())?)? {
+    for outcome in home.open(&Silent)?.ingest(Prepared::new(&home, &[log], &Default::default())?)? {
         if let Some((line, cause)) = outcome.counts.unparsed_lines.iter().find(|(line, _)| is_slip(*line)) {
             bail!("event {line}: {cause}");
         }
     }
-    drop(session);
     Ok(home)
 }
 

@@ -8,7 +8,8 @@ use tollbook_schemas::{Event, RunRecord};
 use tollbook_secrets::Scanner;
 
 use crate::ingest::Sealed;
-use crate::socket::{self, Ask};
+use crate::socket::{self, Request};
+use crate::write::EncodedWrite;
 use crate::{Home, Progress, secrets, sensing};
 
 /// An orchestrator starts many runs at once, and with no `serve` they take turns at the lock.
@@ -19,7 +20,7 @@ impl Home {
     /// Gives the record's `seq`, once it is durable.
     pub fn declare_run(&self, record: &RunRecord, progress: &dyn Progress) -> Result<u64> {
         let line = serde_json::to_string(record)?;
-        let seq = self.submit(&Ask::Declare(line.clone()), |scanner| seal_declaration(&line, scanner), progress)?;
+        let seq = self.submit(&Request::Declare(line.clone()), |scanner| seal_declaration(&line, scanner), progress)?;
         if !self.is_served()? {
             self.cosign(progress);
         }
@@ -29,17 +30,22 @@ impl Home {
     /// All of them or none. They must fit a line of the socket's.
     pub(crate) fn observe(&self, events: &[Event], progress: &dyn Progress) -> Result<()> {
         let lines = events.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-        self.submit(&Ask::Observe(lines), |scanner| sensing::seal(events, scanner), progress).map(drop)
+        self.submit(&Request::Observe(lines), |scanner| sensing::seal(events, scanner), progress).map(drop)
     }
 
     /// `prepare` is what `serve` would do with `ask`.
-    fn submit(&self, ask: &Ask, prepare: impl Fn(&Scanner) -> Result<Sealed>, progress: &dyn Progress) -> Result<u64> {
+    fn submit(
+        &self,
+        ask: &Request,
+        prepare: impl Fn(&Scanner) -> Result<Sealed>,
+        progress: &dyn Progress,
+    ) -> Result<u64> {
         let mut attempts = 1..=ATTEMPTS;
         loop {
             if let Some((seq, _)) = socket::ask(&self.data, ask)? {
                 return Ok(seq);
             }
-            let mut session = match self.open(progress) {
+            let mut ledger = match self.open(progress) {
                 Err(error)
                     if matches!(error.downcast_ref(), Some(tollbook_ledger::Error::Locked(_)))
                         && attempts.next().is_some() =>
@@ -49,9 +55,8 @@ impl Home {
                 }
                 opened => opened?,
             };
-            let seqs = session.writer.append(prepare(&secrets::scanner(self)?)?.blocks)?;
-            session.writer.commit()?;
-            return Ok(seqs.start);
+            let write = EncodedWrite { blocks: prepare(&secrets::scanner(self)?)?.blocks, ..Default::default() };
+            return Ok(ledger.apply(write)?.map_or(0, |committed| committed.first_seq));
         }
     }
 }

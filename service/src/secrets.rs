@@ -12,7 +12,7 @@ use tollbook_ledger::{Class, KeysDir, Ranges, StoredBlock};
 use tollbook_schemas::{Event, Finding, HostPattern, Record, RecordId, Registration, SecretClass, Severity, Verdict};
 use tollbook_secrets::{Registered, Scanner};
 
-use crate::{Home, Session, Unit, keys};
+use crate::{Home, OpenLedger, Session, Unit, keys};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -62,7 +62,7 @@ pub(crate) fn scanner_for_preview(home: &Home) -> Result<Scanner> {
     Scanner::new(key, home.config.formats()?, Vec::new()).map_err(anyhow::Error::msg)
 }
 
-impl Session<'_> {
+impl OpenLedger<'_> {
     /// Gives the secret's fingerprint.
     pub fn add_secret(
         &mut self,
@@ -100,6 +100,17 @@ impl Session<'_> {
         Ok(durable::remove(&self.secret_path(name))?)
     }
 
+    fn note_registration(&mut self, secret: &Registered, removed: bool, by: &str) -> Result<u64> {
+        let Registered { name, class, fingerprint, hosts, .. } = secret.clone();
+        self.seal(Class::Notes, &Registration { name, class, fingerprint, hosts, removed, by: by.into() })
+    }
+
+    fn secret_path(&self, name: &str) -> PathBuf {
+        self.home.keys.root().join("secrets").join(format!("{name}.json"))
+    }
+}
+
+impl Session<'_> {
     /// Looks through every event for the registered secrets, or for the one named, and records a finding for each run
     /// that sent one where it may not go.
     pub fn scan_secrets(&mut self, name: Option<&str>) -> Result<SecretScan> {
@@ -135,15 +146,6 @@ impl Session<'_> {
             }
         }
         Ok(SecretScan { findings, to_erase })
-    }
-
-    fn note_registration(&mut self, secret: &Registered, removed: bool, by: &str) -> Result<u64> {
-        let Registered { name, class, fingerprint, hosts, .. } = secret.clone();
-        self.seal(Class::Notes, &Registration { name, class, fingerprint, hosts, removed, by: by.into() })
-    }
-
-    fn secret_path(&self, name: &str) -> PathBuf {
-        self.home.keys.root().join("secrets").join(format!("{name}.json"))
     }
 }
 

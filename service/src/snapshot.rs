@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tollbook_analyzer::snapshot::{Plan, store_trees};
 use tollbook_analyzer::{Check, Store};
+use tollbook_ledger::DataDir;
 use tollbook_ledger::durable::{self, Access};
-use tollbook_ledger::{Class, DataDir};
-use tollbook_schemas::{Manifest, SnapshotFile};
 
-use crate::{Progress, Session, Unit};
+use crate::write::{Step, Write};
+use crate::{Progress, Unit};
 
 pub struct Snapshotted {
     /// How many events were written now.
@@ -20,30 +20,60 @@ pub struct Snapshotted {
     pub bytes: u64,
 }
 
-/// Files that are written and not yet published. To make them needs no writer.
-pub(crate) struct Draft {
-    /// `None` if the newest manifest is still right.
-    manifest: Option<Manifest>,
-    pub files: Vec<SnapshotFile>,
-    written: u64,
-}
-
-impl Draft {
-    pub(crate) fn write(data: &DataDir, check: Check, progress: &dyn Progress) -> Result<Self> {
-        let store = Store::latest(data)?;
-        let plan = Plan::new(&store, check)?;
-        for path in plan.damaged.iter().filter(|_| data.snapshots().exists()) {
-            progress.warn(&format!("snapshots/{path} was missing or changed, and is rebuilt from the ledger"));
-        }
-        progress.start("snapshot", Some(plan.events()), Unit::Items);
-        durable::remove(&drafts(data))?;
-        durable::create_dir(&drafts(data), Access::Shared)?;
-        let manifest = plan.write(&drafts(data), &|events| progress.advance(events))?;
+/// Brings the Parquet files up to date. With `repair`, every file is hashed and stray files are removed.
+///
+/// Only `commit` needs the writer. The caller keeps other snapshots and removals from running meanwhile.
+pub(crate) fn refresh(
+    data: &DataDir,
+    repair: bool,
+    progress: &dyn Progress,
+    commit: impl FnOnce(Write) -> Result<()>,
+) -> Result<Snapshotted> {
+    // A command may have been killed between its commit and its last step.
+    finish_publishing(data)?;
+    let (store, check) = (Store::latest(data)?, if repair { Check::Hash } else { Check::Size });
+    let plan = Plan::new(&store, check)?;
+    for path in plan.damaged.iter().filter(|_| data.snapshots().exists()) {
+        progress.warn(&format!("snapshots/{path} was missing or changed, and is rebuilt from the ledger"));
+    }
+    progress.start("snapshot", Some(plan.events()), Unit::Items);
+    // Each draft has its own folder: a command can outlive the `serve` that gave it its turn.
+    let draft = u64::from_le_bytes(tollbook_ledger::random_bytes()?);
+    let folder = draft_folder(data, draft);
+    durable::remove(&drafts(data))?;
+    durable::create_dir(&folder, Access::Shared)?;
+    let write_and_commit = || {
+        let manifest = plan.write(&folder, &|events| progress.advance(events))?;
         let newest = manifest.as_ref().or(store.manifest().map(|(_, newest)| newest));
         let files = newest.map_or(Vec::new(), |it| it.files.clone());
-        warn_without_trees(store_trees(&store, &files, Some(&drafts(data)), check), progress);
-        Ok(Self { files, manifest, written: plan.events() })
+        warn_without_trees(store_trees(&store, &files, Some(&folder), check), progress);
+        if let Some(manifest) = &manifest {
+            durable::sync_parent(&folder.join("any"))?;
+            let mut write = Write::default();
+            write.add([manifest])?;
+            write.step = Some(Step::StageSnapshot { draft });
+            commit(write)?;
+        }
+        anyhow::Ok(files)
+    };
+    let (files, removed) = (write_and_commit(), durable::remove(&folder));
+    let files = files?;
+    removed?;
+    finish_publishing(data)?;
+    if repair {
+        let belongs = |path: &std::path::Path| files.iter().any(|file| data.snapshots().join(&file.path) == path);
+        for stray in durable::list(&data.snapshots())?.iter().filter(|path| !belongs(path)) {
+            progress.warn(&format!("{} is in no manifest, and is removed", stray.display()));
+            durable::remove(stray)?;
+        }
     }
+    let (rows, bytes) = (files.iter().map(|file| file.rows).sum(), files.iter().map(|file| file.bytes).sum());
+    Ok(Snapshotted { written: plan.events(), files: files.len(), rows, bytes })
+}
+
+/// The writer does this just before it appends the draft's manifest.
+pub(crate) fn stage(data: &DataDir, draft: u64) -> Result<()> {
+    Ok(durable::rename(&draft_folder(data, draft), &data.staging())?)
 }
 
 /// For a copy that has come without the hash trees of its snapshot files.
@@ -66,35 +96,8 @@ fn drafts(data: &DataDir) -> PathBuf {
     data.scratch().join("snapshot")
 }
 
-impl Session<'_> {
-    /// Stages the files and seals their manifest. [`finish_publishing`] is to follow.
-    pub(crate) fn stage(&mut self, draft: &Draft) -> Result<()> {
-        let data = &self.home.data;
-        if let Some(manifest) = &draft.manifest {
-            durable::sync_parent(&drafts(data).join("any"))?;
-            durable::rename(&drafts(data), &data.staging())?;
-            self.seal(Class::Manifest, manifest)?;
-        }
-        Ok(durable::remove(&drafts(data))?)
-    }
-
-    /// Brings the Parquet files up to date. With `repair`, every file is hashed and what does not belong is removed.
-    pub fn snapshot(&mut self, repair: bool) -> Result<Snapshotted> {
-        let (data, progress) = (&self.home.data, self.progress);
-        let draft = Draft::write(data, if repair { Check::Hash } else { Check::Size }, progress)?;
-        self.stage(&draft)?;
-        finish_publishing(data)?;
-        let files = &draft.files;
-        if repair {
-            let belongs = |path: &std::path::Path| files.iter().any(|file| data.snapshots().join(&file.path) == path);
-            for stray in durable::list(&data.snapshots())?.iter().filter(|path| !belongs(path)) {
-                progress.warn(&format!("{} is in no manifest, and is removed", stray.display()));
-                durable::remove(stray)?;
-            }
-        }
-        let (rows, bytes) = (files.iter().map(|file| file.rows).sum(), files.iter().map(|file| file.bytes).sum());
-        Ok(Snapshotted { written: draft.written, files: files.len(), rows, bytes })
-    }
+fn draft_folder(data: &DataDir, draft: u64) -> PathBuf {
+    drafts(data).join(draft.to_string())
 }
 
 /// Makes `snapshots/` match the newest manifest, if a snapshot was staged. It can be done again after a crash.

@@ -38,7 +38,7 @@ impl Console {
         Self { process: Some(process), ..Self::at(link) }
     }
 
-    fn at(link: String) -> Self {
+    pub(crate) fn at(link: String) -> Self {
         let credential = link.split_once("#token=").map_or(String::new(), |(_, token)| bearer(token));
         Self { address: link.split('/').nth(2).unwrap().into(), link, credential, process: None }
     }
@@ -52,7 +52,7 @@ impl Console {
         self.send("GET", target, &self.credential, "")
     }
 
-    fn post(&self, target: &str, form: &str) -> Reply {
+    pub(crate) fn post(&self, target: &str, form: &str) -> Reply {
         self.send("POST", target, &self.credential, form)
     }
 
@@ -74,7 +74,7 @@ fn encoded(text: &str) -> String {
 }
 
 /// A ledger with one finding, and its id.
-fn with_a_leak() -> (Site, String) {
+pub(crate) fn with_a_leak() -> (Site, String) {
     let site = Site::with([
         run_start(0, "calm", json!({"task": "fix-tests"})),
         request(1, "calm", "https://pypi.org/simple/"),

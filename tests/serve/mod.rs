@@ -7,6 +7,7 @@ mod operations;
 mod real;
 mod slow;
 mod syslog;
+mod write_path;
 
 use std::fs::File;
 use std::io::{self, Read, Write};

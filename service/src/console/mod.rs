@@ -31,7 +31,7 @@ use crate::desk::Desk;
 use crate::serve::http::acceptor;
 use crate::serve::settings::Tls;
 use crate::serve::{self, Address};
-use crate::{Config, Home, Silent};
+use crate::{Config, Home, Queue, Silent};
 pub use pages::suppress::Preview;
 
 const DEFAULT_PORT: u16 = 4380;
@@ -70,6 +70,8 @@ pub struct Opened {
 
 struct App {
     desk: Arc<Desk>,
+    /// Given inside `serve`.
+    queue: Option<Queue>,
     accounts: Arc<Accounts>,
     options: Options,
     address: SocketAddr,
@@ -87,7 +89,7 @@ impl Default for Settings {
 }
 
 /// Opens the console and the SQL endpoint of `serve`. The tasks that it adds never end.
-pub(crate) fn start(desk: &Arc<Desk>, tasks: &mut JoinSet<()>) -> Result<()> {
+pub(crate) fn start(desk: &Arc<Desk>, queue: &Queue, tasks: &mut JoinSet<()>) -> Result<()> {
     let home = desk.home();
     // A link of an earlier `serve` would lead nowhere.
     drop(durable::remove(&link_file(home)));
@@ -98,7 +100,7 @@ pub(crate) fn start(desk: &Arc<Desk>, tasks: &mut JoinSet<()>) -> Result<()> {
     let checkpoint_files = home.config.console.checkpoints.iter().map(|path| home.config.beside(path)).collect();
     let review = verify::TrustAnchors { keys, checkpoint_files, ..Default::default() }.for_one()?;
     let options = Options { listen: None, writes: true, name: "operator".into(), review };
-    let (app, link) = App::start(desk, options, tasks)?;
+    let (app, link) = App::start(desk, Some(queue.clone()), options, tasks)?;
     // A log is often shipped elsewhere, so the token goes only to a terminal, and to a file beside the keys.
     if io::stderr().is_terminal() {
         tracing::info!(console = link, "sign in");
@@ -120,13 +122,13 @@ pub async fn open(mut home: Home, options: Options) -> Result<Opened> {
         (config.console, config.postgres, config.tokens) = Default::default();
     }
     if options.writes {
-        tokio::task::block_in_place(|| home.open(&Silent).map(drop)).context("--triage must be able to write")?;
+        tokio::task::block_in_place(|| home.begin(&Silent).map(drop)).context("--triage must be able to write")?;
     } else if let Err(cause) = Ledger::open(&home.data) {
         // Damage is for the pages to show.
         ensure!(matches!(cause, tollbook_ledger::Error::Damaged(_)), cause);
     }
     let mut tasks = JoinSet::new();
-    let (app, link) = App::start(&Desk::new(home)?, options, &mut tasks)?;
+    let (app, link) = App::start(&Desk::new(home)?, None, options, &mut tasks)?;
     app.warm_up();
     Ok(Opened { link, tasks })
 }
@@ -149,7 +151,12 @@ impl Opened {
 
 impl App {
     /// Gives the sign-in link too.
-    fn start(desk: &Arc<Desk>, options: Options, tasks: &mut JoinSet<()>) -> Result<(Arc<Self>, String)> {
+    fn start(
+        desk: &Arc<Desk>,
+        queue: Option<Queue>,
+        options: Options,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<(Arc<Self>, String)> {
         let config = &desk.home().config;
         let load = |tls: &Spanned<Tls>| {
             acceptor(tls.get_ref(), config).map_err(|cause| anyhow!(config.mistake(tls, format!("{cause:#}"))))
@@ -174,6 +181,7 @@ impl App {
         };
         let app = Arc::new(Self {
             desk: desk.clone(),
+            queue,
             accounts: accounts.into(),
             options,
             address: listener.local_addr()?,

@@ -16,6 +16,7 @@ use tollbook_text::printable;
 
 use super::App;
 use crate::accounts::{Person, Role};
+use crate::write::Scope;
 use crate::{Progress, Session, Unit};
 
 pub(super) type Page = Result<Response, Problem>;
@@ -102,7 +103,7 @@ impl Visit {
         self.app.options.writes && self.person.as_ref().is_some_and(|person| person.role == Role::Analyst)
     }
 
-    /// Holds the ledger for one piece of writing, which is given the analyst's name.
+    /// Runs one transaction, which is given the analyst's name.
     pub(super) async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Session, &str) -> anyhow::Result<T> + Send + 'static,
@@ -114,7 +115,7 @@ impl Visit {
         };
         let app = self.app.clone();
         let written = tokio::task::spawn_blocking(move || {
-            let mut session = app.home().open(&Log)?;
+            let mut session = Session::begin(app.home(), app.queue.as_ref(), Scope::Records, &Log)?;
             let done = work(&mut session, &person.name).map_err(|cause| Problem::bad(format!("{cause:#}")))?;
             session.close();
             Ok(done)

@@ -30,7 +30,7 @@ impl Office {
     }
 
     fn snapshot(&self) {
-        self.desk.home().open(&Silent).unwrap().snapshot(false).unwrap();
+        self.desk.home().snapshot(false, &Silent).unwrap();
     }
 
     async fn engine(&self) -> Arc<Engine> {
@@ -101,7 +101,7 @@ async fn a_snapshot_file_that_is_changed_while_it_is_open_gives_no_answer_until_
     let refusal = office.ask(sql).await.unwrap_err();
     assert!(format!("{refusal:#}").contains("does not match the hash in its manifest"), "{refusal:#}");
 
-    office.desk.home().open(&Silent).unwrap().snapshot(true).unwrap();
+    office.desk.home().snapshot(true, &Silent).unwrap();
     assert_eq!(office.ask(sql).await.unwrap(), 3);
 }
 

@@ -13,7 +13,7 @@ use tollbook_secrets::Scanner;
 
 use super::copies::{Appended, DigestIndex, Lines, LogKind, LogReading, Provenance, Text};
 use super::sealing::Sealed;
-use crate::Session;
+use crate::OpenLedger;
 
 /// The streams that start with the same line as a file, each with what it has in common with the file.
 pub(crate) struct Known {
@@ -237,7 +237,7 @@ impl Piece {
     }
 }
 
-impl Session<'_> {
+impl OpenLedger<'_> {
     /// Appends the records of a piece's new lines. `None` if another reader has moved the stream meanwhile.
     pub(crate) fn append_piece(
         &mut self,

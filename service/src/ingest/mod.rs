@@ -22,7 +22,7 @@ use tollbook_ledger::{Class, Ledger, Ranges, durable};
 use tollbook_schemas::Ingested;
 use tollbook_secrets::Scanner;
 
-use crate::{Home, Session, Unit, secrets};
+use crate::{Home, OpenLedger, Unit, secrets};
 use copies::{DigestIndex, Lines, Provenance};
 pub(crate) use cursor::{Advance, Cursor, Known, Piece, Resumption, position_key, stream_prefix};
 pub use guests::guest_addresses;
@@ -173,7 +173,7 @@ impl Input {
     }
 }
 
-impl Session<'_> {
+impl OpenLedger<'_> {
     /// All that is returned is durable and signed. After an error, so is what had been read until then.
     pub fn ingest(&mut self, prepared: Prepared) -> Result<Vec<Outcome>> {
         let Prepared { scanner, inputs, supersede, logformat } = prepared;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tollbook_formats::mask_text;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{Class, DataDir, KeyRole, KeysDir, Ledger, SigningKey, VerifierKey, Writer};
@@ -113,13 +112,13 @@ impl Session<'_> {
         self.seal_enrollment(&Enrollment { revoked: true, by: by.into(), ..known })
     }
 
-    fn enrollment(&self, name: &str) -> Result<Option<Enrollment>> {
-        Ok(self.writer.cursor(&format!("{ENROLLED}{name}")).0.map(Enrollment::deserialize).transpose()?)
+    fn enrollment(&mut self, name: &str) -> Result<Option<Enrollment>> {
+        self.cursor(&format!("{ENROLLED}{name}"))
     }
 
     fn seal_enrollment(&mut self, enrollment: &Enrollment) -> Result<()> {
-        self.writer.set_cursor(format!("{ENROLLED}{}", enrollment.name), json!(enrollment));
-        self.seal(Class::Permanent, enrollment).map(drop)
+        self.set_cursor(format!("{ENROLLED}{}", enrollment.name), enrollment);
+        self.seal(enrollment).map(drop)
     }
 }
 

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use tollbook_ledger::control::Cursors;
 
+use super::ENROLLED;
 use super::client::Topic;
 use super::places::{self, FROM, POSITION, Position, Received};
 use crate::Session;
+use crate::serve::submission::Refusal;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,14 +30,19 @@ impl Session<'_> {
     /// This ledger reads no more of it, whatever its configuration says. To do it again gives the same.
     pub fn release_partition(&mut self, topic: &str, partition: i32) -> Result<Handover> {
         let prefix = places::prefix(topic, partition);
-        let position = self
-            .position(&prefix)?
-            .with_context(|| format!("this ledger has not read partition {partition} of {topic}"))?;
-        self.writer
-            .set_cursor(format!("{prefix}{POSITION}"), json!(Position { is_released: true, ..position.clone() }));
-        let from = self.writer.commit()?.origin.clone();
-        let (names, marks): (String, Cursors) =
-            (format!("{prefix}{FROM}"), self.writer.cursors_with_prefix(&format!("{prefix}{FROM}")));
+        let (position, from) = loop {
+            let position: Position = self
+                .cursor(&format!("{prefix}{POSITION}"))?
+                .with_context(|| format!("this ledger has not read partition {partition} of {topic}"))?;
+            self.set_cursor(format!("{prefix}{POSITION}"), &Position { is_released: true, ..position.clone() });
+            match self.commit() {
+                // The partition's reader moved on meanwhile.
+                Err(cause) if matches!(cause.downcast_ref(), Some(Refusal::Outdated)) => {}
+                committed => break (position, committed?.checkpoint.origin.clone()),
+            }
+        };
+        let names = format!("{prefix}{FROM}");
+        let marks = self.cursors(&names)?;
         let collectors =
             marks.into_iter().map(|(mark, value)| Ok((mark[names.len()..].to_owned(), serde_json::from_value(value)?)));
         let position = Position { is_released: false, ..position };
@@ -48,26 +53,22 @@ impl Session<'_> {
     pub fn adopt_partition(&mut self, handover: &Handover) -> Result<Vec<String>> {
         let Handover { topic, partition, position, collectors, .. } = handover;
         let prefix = places::prefix(&Topic::try_from(topic.clone()).map_err(anyhow::Error::msg)?.0, *partition);
-        if let Some(own) = self.position(&prefix)?.filter(|own| own.reached > 0) {
+        if let Some(own) = self.cursor::<Position>(&format!("{prefix}{POSITION}"))?.filter(|own| own.reached > 0) {
             ensure!(own.is_released, "this ledger already reads partition {partition} of {topic}");
             ensure!(
                 own.reached <= position.reached,
                 "this ledger has read that partition further than this file; use the newest"
             );
         }
-        self.writer.set_cursor(format!("{prefix}{POSITION}"), json!(position));
-        collectors
-            .iter()
-            .for_each(|(name, received)| self.writer.set_cursor(format!("{prefix}{FROM}{name}"), json!(received)));
-        self.writer.commit()?;
-        Ok(collectors
-            .keys()
-            .filter(|name| self.writer.cursor(&format!("{}{name}", super::ENROLLED)).0.is_none())
-            .cloned()
-            .collect())
-    }
-
-    fn position(&self, prefix: &str) -> Result<Option<Position>> {
-        Ok(self.writer.cursor(&format!("{prefix}{POSITION}")).0.map(Position::deserialize).transpose()?)
+        self.set_cursor(format!("{prefix}{POSITION}"), position);
+        collectors.iter().for_each(|(name, received)| self.set_cursor(format!("{prefix}{FROM}{name}"), received));
+        match self.commit() {
+            Err(cause) if matches!(cause.downcast_ref(), Some(Refusal::Outdated)) => {
+                return self.adopt_partition(handover);
+            }
+            committed => committed?,
+        };
+        let enrolled = self.cursors(ENROLLED)?;
+        Ok(collectors.keys().filter(|name| !enrolled.contains_key(&format!("{ENROLLED}{name}"))).cloned().collect())
     }
 }

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use serde_json::json;
 use tollbook_analyzer::detect::{Casebook, Detected, detect};
 use tollbook_analyzer::report::{Period, Previous, Report, Scope, Verified};
 use tollbook_analyzer::{Check, Engine, Store};
@@ -17,7 +16,7 @@ use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
 use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
 
 use crate::delivery::{Courier, Destination, Outbox, wait_for_lock};
-use crate::{Home, Progress, Session, Unit, secrets};
+use crate::{Home, Progress, Queue, Session, Unit, secrets, write};
 pub use schedule::Series;
 pub(crate) use schedule::{Schedule, Settings};
 
@@ -36,9 +35,10 @@ struct Draft {
 
 /// Makes the next report, seals it, and leaves it in the outbox of its destinations. Gives it with its record's `seq`.
 ///
-/// `keep` is shown the report first, and if it fails nothing is sealed.
+/// `keep` is shown the report first, and if it fails nothing is sealed. `queue` is given inside `serve`.
 pub fn seal(
     home: &Home,
+    queue: Option<&Queue>,
     series: &Series,
     destinations: &[Destination],
     progress: &dyn Progress,
@@ -57,7 +57,7 @@ pub fn seal(
             continue;
         }
         let draft = draft?;
-        let mut session = home.open(progress)?;
+        let mut session = Session::begin(home, queue, write::Scope::Records, progress)?;
         let store = Store::open(&home.data)?;
         // It could quote what has just been erased.
         if store.ledger().orders().len() != before.0 {
@@ -213,7 +213,7 @@ impl Session<'_> {
             Outbox::keep_report(&self.home.data, destination, &sealed, files)?;
         }
         let open: Vec<&str> = report.open_findings().map(|it| it.finding.id.as_str()).collect();
-        self.writer.set_cursor(format!("{OPEN_MARK_PREFIX}{}", series.name), json!(open));
-        self.seal(Class::Permanent, &sealed)
+        self.set_cursor(format!("{OPEN_MARK_PREFIX}{}", series.name), &open);
+        self.seal(&sealed)
     }
 }

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use tokio::task::JoinSet;
-use tollbook_analyzer::{Check, Store};
+use tollbook_analyzer::Store;
 use tollbook_archive::{Address, Cleanup};
 use tollbook_ledger::{Class, Ledger};
 
 use super::{Log, Shared};
 use crate::archive::{check_unchanged, to_each_archive};
 use crate::removal::Pruning;
-use crate::reporting;
-use crate::snapshot::{Draft, finish_publishing};
+use crate::write::Scope;
+use crate::{Session, reporting};
 
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(30);
@@ -86,9 +86,7 @@ async fn snapshots(shared: Arc<Shared>) {
             continue;
         }
         due_if_busy = Instant::now() + BUSY_SNAPSHOT_EVERY;
-        let upkeep = shared.upkeep.lock().await;
         let files = attempt(&shared, "snapshot", || snapshot(&shared));
-        drop(upkeep);
         let Some(files) = files else {
             tokio::time::sleep(RETRY.min(configured.unwrap_or(RETRY))).await;
             continue;
@@ -101,14 +99,10 @@ async fn snapshots(shared: Arc<Shared>) {
 
 /// Gives how many files there now are.
 fn snapshot(shared: &Shared) -> Result<u32> {
-    // The sealer empties the scratch folder when it takes the ledger back, so that must be over.
-    shared.queue.work_blocking(|_| Ok(()))?;
     let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 4).max(1));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
-    let draft = pool.install(|| Draft::write(&shared.home.data, Check::Size, &Log))?;
-    let files = shared.queue.work_blocking(move |session| session.stage(&draft).map(|()| draft.files.len()))?;
-    finish_publishing(&shared.home.data)?;
-    Ok(files.try_into()?)
+    let snapshot = || Session::begin(&shared.home, Some(&shared.queue), Scope::Snapshots, &Log)?.snapshot(false);
+    Ok(pool.install(snapshot)?.files.try_into()?)
 }
 
 /// At the start, daily and after a removal, every address that the ledger was ever sent to is swept, until that has worked.
@@ -137,11 +131,7 @@ async fn archives(shared: Arc<Shared>) {
 }
 
 fn send(shared: &Shared, address: &Address, sweep: Cleanup) -> Result<()> {
-    let end_segment = || {
-        let address = address.clone();
-        shared.queue.work_blocking(move |session| session.end_for_archive(&address))
-    };
-    let done = shared.home.archive_with(address, sweep, &Log, end_segment)?;
+    let done = shared.home.archive_with(Some(&shared.queue), address, sweep, &Log)?;
     if done.objects_written > 0 || !done.cleanup.locked.is_empty() {
         let (blocks, bytes, locked) = (done.blocks, done.bytes_written, done.cleanup.locked.len());
         tracing::info!(address = address.to_string(), blocks, bytes, locked, "archived");
@@ -150,7 +140,6 @@ fn send(shared: &Shared, address: &Address, sweep: Cleanup) -> Result<()> {
     check_unchanged(&done)
 }
 
-/// It borrows the ledger as the `prune` command would.
 fn prune(shared: &Shared) -> Result<()> {
     let (home, kept) = (&shared.home, shared.home.config.serve.retention.map_or(Duration::MAX, |kept| kept.0));
     let (cutoff, store) = (Timestamp::now().checked_sub(kept)?, Store::open(&home.data)?);
@@ -162,7 +151,7 @@ fn prune(shared: &Shared) -> Result<()> {
     let plan = Pruning::plan(&store, cutoff)?;
     if !plan.blocks.is_empty() && !shared.is_stopping() {
         let (events, records) = (plan.events, plan.records);
-        home.open_to_prune(&plan.blocks, &Log)?.prune(&plan, "tollbook", "retention")?;
+        home.prune_for_retention(&shared.queue, &plan, &Log)?;
         shared.prunings.fetch_add(1, Ordering::Relaxed);
         tracing::info!(events, records, "pruned");
     }

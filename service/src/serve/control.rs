@@ -7,17 +7,19 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::task::block_in_place;
 use tollbook_ledger::{DataDir, durable};
 use tollbook_secrets::Scanner;
 
 use super::Shared;
 use super::submission::{Once, Refusal, Submission};
 use crate::ingest::Sealed;
+use crate::queue::Turn;
 use crate::runs;
-use crate::socket::{Ask, SOCKET_NAME, at_socket};
+use crate::socket::{Request, SOCKET_NAME, TransactionRequest, at_socket};
 
 /// Room for a whole batch of a sensor's events, or for the longest command line, with every character escaped.
-const MAX_ASK_BYTES: u64 = 64 << 20;
+const MAX_REQUEST_BYTES: u64 = 64 << 20;
 
 pub(super) fn bind(data: &DataDir) -> Result<UnixListener> {
     let path = data.root().join(SOCKET_NAME);
@@ -44,33 +46,54 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) -> Result<()> {
     let (peer, own) = (stream.peer_cred()?.uid(), UnixStream::pair()?.0.peer_cred()?.uid());
     anyhow::ensure!(peer == own || peer == 0, "another user");
     let (mut stream, mut line) = (BufReader::new(stream), String::new());
-    (&mut stream).take(MAX_ASK_BYTES).read_line(&mut line).await?;
-    let mut lease = None;
-    let answer: Result<Value, String> = match serde_json::from_str(&line)? {
-        Ask::Status => Ok(json!(shared.board.read())),
-        Ask::Private => shared.home.private().map(|it| json!(it)).map_err(|cause| shared.told(&cause)),
-        Ask::Declare(line) => seal(&shared, |scanner| runs::seal_declaration(&line, scanner)).await,
-        Ask::Observe(events) => seal(&shared, |scanner| runs::seal_observations(&events, scanner)).await,
-        Ask::Lease => {
-            lease = Some((shared.upkeep.lock().await, shared.queue.lend().await?));
-            Ok(Value::Null)
+    (&mut stream).take(MAX_REQUEST_BYTES).read_line(&mut line).await?;
+    let answer = match serde_json::from_str(&line)? {
+        Request::Status => Ok(json!(shared.board.read())),
+        Request::Private => shared.home.private().map(|it| json!(it)),
+        Request::Declare(line) => seal(&shared, |scanner| runs::seal_declaration(&line, scanner)).await,
+        Request::Observe(events) => seal(&shared, |scanner| runs::seal_observations(&events, scanner)).await,
+        Request::Begin(scope) => match block_in_place(|| shared.queue.begin(scope)) {
+            Some(turn) => return transact(stream, &turn, &shared).await,
+            None => Ok(false.into()),
+        },
+        Request::Lease => {
+            let _lease = block_in_place(|| shared.queue.lease())?;
+            reply(&mut stream, Ok(Value::Null), &shared).await?;
+            return Ok(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)?);
         }
     };
-    stream.write_all(format!("{}\n", json!(answer)).as_bytes()).await?;
-    if lease.is_some() {
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+    reply(&mut stream, answer, &shared).await
+}
+
+/// Carries out another process's transaction, until it closes the connection.
+async fn transact(mut stream: BufReader<UnixStream>, turn: &Turn, shared: &Shared) -> Result<()> {
+    let mut answer = Ok(true.into());
+    loop {
+        reply(&mut stream, answer, shared).await?;
+        let mut line = String::new();
+        if stream.read_line(&mut line).await? == 0 {
+            return Ok(());
+        }
+        answer = block_in_place(|| match serde_json::from_str(&line)? {
+            TransactionRequest::Cursors(prefix) => Ok(json!(turn.cursors(&prefix)?)),
+            TransactionRequest::Commit(write) => Ok(json!(turn.commit(write)?)),
+        });
     }
-    Ok(())
+}
+
+async fn reply(stream: &mut BufReader<UnixStream>, answer: Result<Value>, shared: &Shared) -> Result<()> {
+    let answer = answer.map_err(|cause| shared.told(&cause));
+    Ok(stream.write_all(format!("{}\n", json!(answer)).as_bytes()).await?)
 }
 
 /// Gives the first `seq`.
-async fn seal(shared: &Shared, prepare: impl Fn(&Scanner) -> Result<Sealed>) -> Result<Value, String> {
+async fn seal(shared: &Shared, prepare: impl Fn(&Scanner) -> Result<Sealed>) -> Result<Value> {
     loop {
         let masked_by = shared.scanner();
-        let sealed = prepare(&masked_by).map_err(|cause| shared.told(&cause))?;
+        let sealed = prepare(&masked_by)?;
         match shared.queue.seal(Submission { source: None, sealed, masked_by, once: Once::Nothing }).await {
             Err(Refusal::Outdated) => {}
-            answer => return answer.map(|it| it.seqs.start.into()).map_err(|cause| shared.told(&cause.into())),
+            answer => return Ok(answer?.seqs.start.into()),
         }
     }
 }

@@ -26,9 +26,9 @@ pub(super) struct Volatile {
 impl Volatile {
     /// To be done before the source takes anything.
     pub(super) fn announce(self, shared: &Shared) -> Result<()> {
-        shared.queue.work_blocking(move |session| {
-            session.writer.set_cursor(format!("{PREFIX}{}", self.source), json!(self));
-            Ok(session.writer.commit().map(drop)?)
+        shared.queue.run(move |ledger| {
+            ledger.writer.set_cursor(format!("{PREFIX}{}", self.source), json!(self));
+            Ok(ledger.writer.commit().map(drop)?)
         })
     }
 }

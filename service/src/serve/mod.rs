@@ -14,7 +14,7 @@ mod sensor;
 pub(crate) mod settings;
 pub(crate) mod source;
 mod status;
-mod submission;
+pub(crate) mod submission;
 mod syslog;
 mod topic;
 mod watch;
@@ -32,13 +32,12 @@ use tollbook_secrets::Scanner;
 use tollbook_text::printable;
 
 use crate::locked;
-use crate::{Home, Progress, Unit, secrets};
+use crate::{Home, Progress, Queue, Unit, secrets};
 pub use publisher::unpublished_bytes;
 pub use settings::Address;
 use source::Place;
 use status::Board;
 pub use status::{SourceStatus, Status, status};
-use submission::Queue;
 pub(crate) use syslog::listen;
 
 /// How long sources get to bring in what they hold, once told to stop.
@@ -51,8 +50,6 @@ struct Shared {
     /// Replaced when a secret is registered or removed.
     scanner: Mutex<Arc<Scanner>>,
     stopping: tokio::sync::watch::Sender<bool>,
-    /// Held through a snapshot and through a lease, so that no erasure can fall in the middle of a snapshot.
-    upkeep: tokio::sync::Mutex<()>,
     /// Records that no snapshot has seen.
     unsnapshotted: AtomicU64,
     /// How often retention has removed something, which the archive must follow.
@@ -89,9 +86,9 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
         other => other.into(),
     })?;
     let (queue, jobs) = Queue::new();
-    let (board, stopping, upkeep) = (Board::new(), tokio::sync::watch::Sender::new(false), Default::default());
+    let (board, stopping) = (Board::new(), tokio::sync::watch::Sender::new(false));
     let shared =
-        Arc::new(Shared { home, queue, board, scanner, stopping, upkeep, unsnapshotted: 1.into(), prunings: 0.into() });
+        Arc::new(Shared { home, queue, board, scanner, stopping, unsnapshotted: 1.into(), prunings: 0.into() });
 
     let front = front.map(|front| front.bind(&shared)).transpose()?;
     let (mut listeners, mut followers, mut sensors, mut topics) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -111,7 +108,7 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
     let mut chores = JoinSet::new();
     let publisher = is_collector.then(|| publisher::Publisher::new(shared.clone())).transpose()?;
     if !is_collector {
-        crate::console::start(&crate::desk::Desk::new(shared.home.clone())?, &mut chores)?;
+        crate::console::start(&crate::desk::Desk::new(shared.home.clone())?, &shared.queue, &mut chores)?;
     }
 
     let ((opened, is_open), for_sealer) = (oneshot::channel(), shared.clone());

@@ -17,7 +17,7 @@ const KEPT_SECONDS: i64 = 24 * 3600;
 const KEPT_KEYS: usize = 50_000;
 
 /// Keyed hashes, since a sender may put anything in either.
-pub(super) struct RequestKey {
+pub(crate) struct RequestKey {
     name: String,
     body: String,
 }

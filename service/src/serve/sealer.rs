@@ -14,12 +14,13 @@ use tollbook_ledger::Class;
 use tollbook_schemas::{Heartbeat, ServeState};
 
 use super::request_keys::RequestKeys;
-use super::submission::{Answer, Job, Once, Receipt, Refusal, Submission, Ticket};
+use super::submission::{Answer, Once, Receipt, Refusal, Submission};
 use super::{Log, Shared, downtime};
 use crate::ingest::Counts;
 use crate::ingest::copies::DigestIndex;
 use crate::locked;
-use crate::{Session, registered_secrets, secrets};
+use crate::queue::{Job, Ticket};
+use crate::{OpenLedger, registered_secrets, secrets};
 
 const TICK: Duration = Duration::from_millis(250);
 const MAX_GROUP: usize = 1024;
@@ -32,7 +33,7 @@ const SPOOL_SEGMENTS: u64 = 16;
 
 struct Sealer<'s> {
     shared: &'s Shared,
-    session: Session<'s>,
+    ledger: OpenLedger<'s>,
     keys: RequestKeys,
     index: DigestIndex,
     /// The fingerprints of the registered secrets that the scanner has.
@@ -55,11 +56,11 @@ struct Pending {
 
 /// `opened` is told once the ledger is held. It is dropped if that fails.
 pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender<()>) -> Result<()> {
-    let session = shared.home.open(&Log)?;
-    let keys = RequestKeys::of(&session.writer);
+    let ledger = shared.home.open(&Log)?;
+    let keys = RequestKeys::of(&ledger.writer);
     let mut sealer = Sealer {
         shared,
-        session,
+        ledger,
         keys,
         index: DigestIndex::for_serve(),
         registered: Vec::new(),
@@ -69,7 +70,7 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
         is_spool_full: false,
     };
     sealer.reload_secrets()?;
-    downtime::end(&mut sealer.session.writer, &shared.scanner())?;
+    downtime::end(&mut sealer.ledger.writer, &shared.scanner())?;
     sealer.heartbeat(ServeState::Started)?;
     let _nobody_may_be_waiting = opened.send(());
 
@@ -91,7 +92,7 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
                 let is_full = shared.board.paused().filter(|_| sealer.is_spool_full).map(Refusal::Unavailable);
                 sealer.seal(group, readiness.and(is_full.map_or(Ok(()), Err)));
             }
-            Some(Job::Work(work)) => match (readiness.is_ok(), work(readiness.map(|()| &mut sealer.session))) {
+            Some(Job::Work(work)) => match (readiness.is_ok(), work(readiness.map(|()| &mut sealer.ledger))) {
                 (true, true) => sealer.committed(),
                 (true, false) => sealer.close("a write failed".into()),
                 (false, _) => {}
@@ -132,11 +133,11 @@ impl Sealer<'_> {
 
     fn append_and_commit(&mut self, submissions: impl Iterator<Item = Submission>) -> Result<Vec<Answer>> {
         // A spool gives room back a segment at a time.
-        if self.max_spool().is_some_and(|most| self.session.writer.segment_bytes() >= most / SPOOL_SEGMENTS) {
-            self.session.writer.close_segment()?;
+        if self.max_spool().is_some_and(|most| self.ledger.writer.segment_bytes() >= most / SPOOL_SEGMENTS) {
+            self.ledger.writer.close_segment()?;
         }
         let appended: Vec<_> = submissions.map(|submission| self.append(submission)).collect::<Result<_>>()?;
-        let checkpoint: Arc<str> = self.session.writer.commit()?.to_string().into();
+        let checkpoint: Arc<str> = self.ledger.writer.commit()?.to_string().into();
         self.committed();
         let answer = |pending: Result<Pending, Refusal>| {
             let Pending { source, seqs, counts } = pending?;
@@ -157,23 +158,22 @@ impl Sealer<'_> {
         if !Arc::ptr_eq(&masked_by, &self.shared.scanner()) {
             return Ok(Err(Refusal::Outdated));
         }
-        let writer = &mut self.session.writer;
+        let writer = &mut self.ledger.writer;
         let (mut appended, mut new_key) = (Vec::new(), None);
         let batches = match once {
             Once::Nothing => Vec::new(),
             Once::Digests(lines) => vec![*lines],
             Once::Position(piece) => {
-                let Some(piece) = self.session.append_piece(*piece, &mut self.index, &masked_by)? else {
+                let Some(piece) = self.ledger.append_piece(*piece, &mut self.index, &masked_by)? else {
                     return Ok(Err(Refusal::Outdated));
                 };
                 appended.push(piece);
                 Vec::new()
             }
-            Once::Marks(changes, batches) => {
-                if changes.expected.iter().any(|(name, value)| writer.cursor(name).0 != value.as_ref()) {
+            Once::Cursors(changes, batches) => {
+                if !changes.apply(writer) {
                     return Ok(Err(Refusal::Outdated));
                 }
-                changes.new.into_iter().for_each(|(name, value)| writer.set_cursor(name, value));
                 batches
             }
             Once::Key(key, lines) => {
@@ -184,7 +184,7 @@ impl Sealer<'_> {
                 lines.into_iter().map(|lines| *lines).collect()
             }
         };
-        let writer = &mut self.session.writer;
+        let writer = &mut self.ledger.writer;
         let (mut seqs, mut counts) = (writer.append(sealed.blocks)?, sealed.counts);
         for lines in batches {
             appended.push(lines.append(writer, &mut self.index, &masked_by)?);
@@ -209,7 +209,7 @@ impl Sealer<'_> {
     }
 
     fn committed(&mut self) {
-        let blocks = self.session.writer.checkpoint().size;
+        let blocks = self.ledger.writer.checkpoint().size;
         let has_grown = self.shared.board.update(|status| {
             let has_grown = std::mem::replace(&mut status.blocks, blocks) != blocks;
             if has_grown {
@@ -224,7 +224,7 @@ impl Sealer<'_> {
 
     /// After a failed write nobody knows what the disk holds. To open the ledger again is what finds out.
     fn close(&mut self, cause: String) {
-        self.session.writer.release();
+        self.ledger.writer.release();
         self.closed = Some((Instant::now() + self.retry, cause));
         self.retry = LAST_RETRY.min(2 * self.retry);
     }
@@ -233,8 +233,8 @@ impl Sealer<'_> {
     fn readiness(&mut self) -> Result<(), Refusal> {
         let room = self.check_room();
         if room.is_ok() && self.closed.as_ref().is_some_and(|(due, _)| *due <= Instant::now()) {
-            match self.session.reopen().and_then(|()| self.reload_secrets()) {
-                Ok(()) => (self.closed, self.keys) = (None, RequestKeys::of(&self.session.writer)),
+            match self.ledger.reopen().and_then(|()| self.reload_secrets()) {
+                Ok(()) => (self.closed, self.keys) = (None, RequestKeys::of(&self.ledger.writer)),
                 Err(cause) => self.close(self.shared.told(&cause)),
             }
         }
@@ -272,7 +272,7 @@ impl Sealer<'_> {
 
     fn lend(&mut self, granted: oneshot::Sender<()>, returned: oneshot::Receiver<()>) {
         self.shared.board.set_busy(Some("another command holds the ledger"));
-        self.session.writer.release();
+        self.ledger.writer.release();
         let _only_its_closing_counts = granted.send(()).map(|()| returned.blocking_recv());
         self.closed = Some((Instant::now(), "the ledger is being taken back from another command".into()));
         self.shared.unsnapshotted.fetch_add(1, Ordering::Relaxed);
@@ -291,8 +291,8 @@ impl Sealer<'_> {
 
     fn heartbeat(&mut self, state: ServeState) -> Result<()> {
         let sources = self.shared.board.read().sources.into_iter().map(|source| (source.name, source.problem));
-        downtime::note_alive(&mut self.session.writer);
-        self.session.seal(Class::Notes, &Heartbeat { state, sources: sources.collect() })?;
+        downtime::note_alive(&mut self.ledger.writer);
+        self.ledger.seal(Class::Notes, &Heartbeat { state, sources: sources.collect() })?;
         self.last_heartbeat = Instant::now();
         self.committed();
         Ok(())
@@ -302,7 +302,7 @@ impl Sealer<'_> {
         if let Err(cause) = self.readiness() {
             bail!("it stopped while paused: {cause}");
         }
-        downtime::begin(&mut self.session.writer, is_drained)?;
+        downtime::begin(&mut self.ledger.writer, is_drained)?;
         self.heartbeat(ServeState::Stopped)
     }
 }

@@ -11,7 +11,7 @@ use tollbook_ledger::DataDir;
 use tollbook_text::printable;
 
 use crate::locked;
-use crate::socket::{self, Ask};
+use crate::socket::{self, Request};
 
 /// A lease or a commit that takes longer than this is holding up collection.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -72,7 +72,7 @@ struct Inner {
 
 /// `None` if nothing serves this ledger.
 pub fn status(data: &DataDir) -> Result<Option<Status>> {
-    Ok(socket::ask(data, &Ask::Status)?.map(|(status, _)| status))
+    Ok(socket::ask(data, &Request::Status)?.map(|(status, _)| status))
 }
 
 impl Board {

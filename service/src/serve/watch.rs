@@ -17,10 +17,12 @@ use tollbook_ledger::{Class, Ledger};
 use tollbook_schemas::{Finding, Severity};
 use tollbook_text::printable;
 
-use super::Shared;
 use super::chores::attempt;
+use super::{Log, Shared};
+use crate::Session;
 use crate::desk::Background;
 use crate::findings::{Changes, Pass};
+use crate::write::Scope;
 
 const REVIEW: &str = "review";
 /// How many times as long as it took a review rests, at least.
@@ -183,26 +185,19 @@ impl Beat {
         )?)
     }
 
-    /// Gives the records that it made. The sealer works `changes` out again, from the few blocks that came meanwhile.
-    fn record(
-        &self,
-        detected: &Detected,
-        changes: impl Fn(&Ledger, &Casebook) -> Changes + Send + 'static,
-    ) -> Result<Range<u64>> {
-        let (store, as_of) = (self.follower.store()?, detected.as_of);
-        let mut book = Casebook::read(&store)?;
-        if changes(store.ledger(), &book).is_empty() {
+    /// Gives the records that it made. `changes` is worked out again in the transaction, when nothing can overtake it.
+    fn record(&self, detected: &Detected, changes: impl Fn(&Ledger, &Casebook) -> Changes) -> Result<Range<u64>> {
+        let store = self.follower.store()?;
+        if changes(store.ledger(), &Casebook::read(&store)?).is_empty() {
             return Ok(0..0);
         }
-        let ledger = store.ledger().clone();
-        let work = move |session: &mut crate::Session| {
+        let (seqs, recorded) = tokio::task::block_in_place(|| {
+            let mut session = Session::begin(&self.shared.home, Some(&self.shared.queue), Scope::Records, &Log)?;
+            let store = self.follower.store()?;
             // A finding could quote what has been removed.
-            let ledger = ledger.caught_up().filter(|ledger| ledger.removed_since(as_of).is_empty());
-            let Some(ledger) = ledger.filter(|ledger| book.catch_up(ledger).is_ok()) else { return Ok(None) };
-            session.record(&changes(&ledger, &book)).map(Some)
-        };
-        let (seqs, recorded) =
-            tokio::task::block_in_place(|| self.shared.queue.work_blocking(work))?.ok_or(Overtaken)?;
+            ensure!(store.ledger().removed_since(detected.as_of).is_empty(), Overtaken);
+            session.record(&changes(store.ledger(), &Casebook::read(&store)?))
+        })?;
         tracing::info!(
             job = self.name,
             new = recorded.new,

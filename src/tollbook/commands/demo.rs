@@ -14,9 +14,10 @@ use tollbook_simulator::{Fleet, Incident, Written};
 use tollbook_text::counted;
 
 use super::detect::{Analysis, Rules};
-use super::{ingest, policy, report, writing};
+use super::{exclusively, ingest, policy, report, writing};
 use crate::arguments::Places;
 use crate::shared::print;
+use crate::terminal::TERMINAL;
 use crate::{CHECK_FAILED, DONE};
 
 const DEFAULT_FOLDER: &str = "tollbook-demo";
@@ -127,17 +128,19 @@ fn fresh_folder(places: &Places) -> Result<PathBuf> {
 
 fn collect(home: &Home, logs: &Written) -> Result<()> {
     let by_folder = Options { run_from_path: Some("{run}/metrics.json".into()), ..Options::default() };
-    let summary = writing(home, |session| {
-        session.apply_policy(policy::read(&logs.policy)?, "policy.toml", Some(logs.start), None, "demo")?;
-        let files = session.ingest(Prepared::new(
+    let policy = policy::read(&logs.policy)?;
+    writing(home, |session| session.apply_policy(policy, "policy.toml", Some(logs.start), None, "demo"))?;
+    let summary = exclusively(home, |ledger| {
+        let files = ledger.ingest(Prepared::new(
             home,
             &[&logs.squid, &logs.tetragon, &logs.runs].map(PathBuf::clone),
             &Options::default(),
         )?)?;
-        let metrics = session.ingest(Prepared::new(home, std::slice::from_ref(&logs.vms), &by_folder)?)?;
-        session.snapshot(false)?;
+        let metrics = ledger.ingest(Prepared::new(home, std::slice::from_ref(&logs.vms), &by_folder)?)?;
         Ok([ingest::summarize(&files), ingest::summarize(&metrics)].concat())
     })?;
+    home.snapshot(false, &TERMINAL)?;
+    TERMINAL.clear();
     summary.iter().try_for_each(|line| print::line(format!("   {line}")))
 }
 

@@ -11,7 +11,7 @@ use tollbook_service::Home;
 use tollbook_service::ingest::{Counts, Options, Outcome, Prepared, Preview, guest_addresses};
 use tollbook_text::counted;
 
-use super::writing;
+use super::exclusively;
 use crate::DONE;
 use crate::rows::{Format, Output};
 use crate::shared::print;
@@ -108,7 +108,7 @@ impl Ingest {
         // Otherwise the lock comes first, so that a second writer is told at once and consumes nothing of a pipe.
         let prepare = || Prepared::new(home, &self.paths, &options);
         let early = home.is_served()?.then(|| prepare()?.spooled()).transpose()?;
-        let outcomes = writing(home, |session| session.ingest(early.map_or_else(prepare, Ok)?))?;
+        let outcomes = exclusively(home, |ledger| ledger.ingest(early.map_or_else(prepare, Ok)?))?;
         summarize(&outcomes).iter().try_for_each(print::line)?;
         let unparsed = outcomes.iter().flat_map(|it| {
             it.counts.unparsed_lines.iter().map(move |(line, cause)| format!("{}:{line}: {cause}", it.file))

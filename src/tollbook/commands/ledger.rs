@@ -9,7 +9,7 @@ use tollbook_ledger::{DataDir, Error, Ledger, VerifierKey};
 use tollbook_service::{Home, OldKeys, Progress};
 use tollbook_text::counted;
 
-use super::writing;
+use super::exclusively;
 use crate::DONE;
 use crate::arguments::ledger_at;
 use crate::rows::Output;
@@ -119,7 +119,8 @@ impl Init {
 
 impl Snapshot {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let done = writing(home, |session| session.snapshot(self.repair))?;
+        let done = home.snapshot(self.repair, &TERMINAL)?;
+        TERMINAL.clear();
         let (rows, files, size) =
             (counted(done.rows, "event"), counted(done.files as u64, "file"), format_bytes(done.bytes as f64));
         print::line(format!(
@@ -141,7 +142,7 @@ impl Key {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         match self {
             Self::Rotate => {
-                print::line(writing(home, |session| session.rotate_key())?.to_string())?;
+                print::line(exclusively(home, |ledger| ledger.rotate_key())?.to_string())?;
                 print::note(
                     "This key signs from now on. Reviewers keep the first one; a witness that is not Tollbook's own needs this one.",
                 );

@@ -36,7 +36,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tollbook_ledger::durable::Access;
-use tollbook_service::{Home, Session};
+use tollbook_service::{Home, OpenLedger, Session};
 
 use crate::arguments::Places;
 use crate::terminal::TERMINAL;
@@ -151,11 +151,20 @@ impl Cli {
     }
 }
 
-/// Holds the ledger for one piece of writing, and has witnesses cosign the result.
+/// Runs one transaction, and has witnesses cosign the result.
 fn writing<T>(home: &Home, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-    let mut session = home.open(&TERMINAL)?;
+    let mut session = home.begin(&TERMINAL)?;
     let done = work(&mut session)?;
     session.close();
+    TERMINAL.clear();
+    Ok(done)
+}
+
+/// As [`writing`], for work that needs the ledger's files or keys to itself. A running `serve` waits meanwhile.
+fn exclusively<T>(home: &Home, work: impl FnOnce(&mut OpenLedger) -> Result<T>) -> Result<T> {
+    let mut ledger = home.open(&TERMINAL)?;
+    let done = work(&mut ledger)?;
+    ledger.close();
     TERMINAL.clear();
     Ok(done)
 }

@@ -86,7 +86,7 @@ impl Erase {
         });
         let seqs = self.seq.iter().chain(&listed.transpose()?).flat_map(Ranges::runs).collect();
         // The lock first, so that nothing which quotes these records is added between the plan and the order.
-        let session = self.yes.then(|| home.open(&TERMINAL)).transpose()?;
+        let ledger = self.yes.then(|| home.open(&TERMINAL)).transpose()?;
         let plan =
             Erasure::plan(&home.engine(Check::Hash)?, Selection { seqs, run: self.run, condition: self.condition })
                 .await?;
@@ -96,17 +96,17 @@ impl Erase {
             .map(|(type_name, count)| counted(*count, &format!("{type_name} record")))
             .collect::<Vec<_>>()
             .join(", ");
-        match session {
-            session if plan.seqs.is_empty() => {
+        match ledger {
+            ledger if plan.seqs.is_empty() => {
                 print::note("No record that is still there matches. Nothing was erased.");
-                if let Some(session) = session {
-                    session.close();
+                if let Some(ledger) = ledger {
+                    ledger.close();
                     follow_removal(home)?;
                 }
             }
-            Some(mut session) => {
-                session.erase(plan, &self.by.name(), &self.reason)?;
-                session.close();
+            Some(mut ledger) => {
+                ledger.erase(plan, &self.by.name(), &self.reason)?;
+                ledger.close();
                 TERMINAL.clear();
                 print::line(format!("Erased {counts}."))?;
                 print::note(

@@ -104,7 +104,7 @@ impl Report {
         // With no ledger there, this is a wrong call and no failed report.
         ensure!(home.data.ledger().exists(), "there is no ledger in {}", home.data.root().display());
         let keep = |report: &report::Report| self.output.as_ref().map_or(Ok(()), |path| save_as(home, report, path));
-        let sealed = reporting::seal(home, &series, &destinations, &TERMINAL, &keep);
+        let sealed = reporting::seal(home, None, &series, &destinations, &TERMINAL, &keep);
         TERMINAL.clear();
         let is_whole = match &sealed {
             Ok((seq, report)) => {

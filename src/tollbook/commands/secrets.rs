@@ -9,7 +9,7 @@ use tollbook_service::{Home, registered_secrets};
 use tollbook_text::counted;
 
 use super::detect::print_findings;
-use super::{save, writing};
+use super::{exclusively, save, writing};
 use crate::DONE;
 use crate::arguments::By;
 use crate::rows::Output;
@@ -71,7 +71,7 @@ impl Secrets {
                 let (secret, class) =
                     (read_secret()?, if placeholder { SecretClass::Placeholder } else { SecretClass::Registered });
                 let fingerprint =
-                    writing(home, |session| session.add_secret(&name, secret.trim_ascii(), class, host, &by.name()))?;
+                    exclusively(home, |ledger| ledger.add_secret(&name, secret.trim_ascii(), class, host, &by.name()))?;
                 print::line(format!("Registered {name}, with the fingerprint {fingerprint}."))?;
                 if !placeholder {
                     print::note(format!(
@@ -86,7 +86,7 @@ impl Secrets {
                 output.values(&["name", "class", "fingerprint", "hosts"], rows)?;
             }
             Self::Remove { name, by } => {
-                writing(home, |session| session.remove_secret(&name, &by.name()))?;
+                exclusively(home, |ledger| ledger.remove_secret(&name, &by.name()))?;
                 print::line(format!("Removed {name}."))?;
             }
             Self::Scan { name, erase_list, output } => {

@@ -56,7 +56,7 @@ pub(super) async fn run(
             if due > Timestamp::now() {
                 return Ok(due);
             }
-            let (seq, report) = reporting::seal(home, &series, &destinations, &Log, &|_| Ok(()))?;
+            let (seq, report) = reporting::seal(home, Some(&shared.queue), &series, &destinations, &Log, &|_| Ok(()))?;
             tracing::info!(report = series.name, seq, events = report.totals.events, "sealed a report");
             Ok(next_after(Timestamp::now()))
         };

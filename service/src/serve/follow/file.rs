@@ -214,8 +214,7 @@ impl Reading {
         }
         let Some(start) = Start::of(&sample, &key) else { return Ok(Opened::Unwanted) };
         let (is_settled, prefix) = (start.is_settled(), stream_prefix(&start));
-        let marks =
-            context.shared.queue.work_blocking(move |session| Ok(session.writer.cursors_with_prefix(&prefix)))?;
+        let marks = context.shared.queue.run(move |ledger| Ok(ledger.writer.cursors_with_prefix(&prefix)))?;
         let (options, labels) = (&context.source.options, context.labels(found, &scanner)?);
         let mut known = Known::compare(&mut log, &key, start, marks, &labels)?;
 

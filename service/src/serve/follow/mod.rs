@@ -223,7 +223,7 @@ impl Follower {
         let Context { shared, source, .. } = &self.context;
         while let Some((file, debt, _)) = self.debts.first().filter(|(.., due)| is_last || due.elapsed() > COPY_TIME) {
             let name = debt.stream.clone().unwrap_or_default();
-            let mark = shared.queue.work_blocking(move |session| Ok(session.writer.cursor(&name).0.cloned()))?;
+            let mark = shared.queue.run(move |ledger| Ok(ledger.writer.cursor(&name).0.cloned()))?;
             let reached =
                 mark.and_then(|mark| Some(Stream::deserialize(mark).ok()?.positions.pop()?.bytes)).unwrap_or(0);
             if reached + MARK_BYTES < debt.bytes {
@@ -256,11 +256,11 @@ impl Context {
     fn recall_since(&mut self) -> Result<()> {
         let name = format!("followed/{}", &blake3::hash(self.source.place.to_string().as_bytes()).to_hex()[..16]);
         let now = self.since;
-        let since = self.shared.queue.work_blocking(move |session| {
-            let known = session.writer.cursor(&name).0.and_then(|mark| Timestamp::deserialize(mark).ok());
+        let since = self.shared.queue.run(move |ledger| {
+            let known = ledger.writer.cursor(&name).0.and_then(|mark| Timestamp::deserialize(mark).ok());
             if known.is_none() {
-                session.writer.set_cursor(name, serde_json::json!(now));
-                session.writer.commit()?;
+                ledger.writer.set_cursor(name, serde_json::json!(now));
+                ledger.writer.commit()?;
             }
             Ok(known.unwrap_or(now))
         });

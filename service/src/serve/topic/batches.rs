@@ -76,7 +76,7 @@ impl Round<'_> {
     fn take<'b>(&mut self, batch: &'b Batch, enrollment: Enrollment) -> Result<Judged<'b>> {
         let (heading, name) = (&batch.heading, &enrollment.name);
         let mark = format!("{}{FROM}{name}", places::prefix(self.topic, heading.partition));
-        let mut received: Received = self.mark(&mark)?.unwrap_or_default();
+        let mut received: Received = self.cursor(&mark)?.unwrap_or_default();
         let is_new_stream = !received.streams.contains_key(&heading.stream);
         if is_new_stream && received.streams.len() >= MAX_STREAMS {
             return Ok(Err(format!("{name} has had {MAX_STREAMS} spools; enroll it under a new name")));
@@ -123,7 +123,7 @@ impl Round<'_> {
             (received.last_sent, received.fingerprints) =
                 (Some(heading.sent), heading.fingerprints.chars().take(16).collect());
         }
-        self.set_mark(mark, &received);
+        self.set_cursor(mark, &received);
         Ok(Ok(Some(Taken { batch, numbers, enrollment })))
     }
 

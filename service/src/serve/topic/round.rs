@@ -22,7 +22,8 @@ use crate::kafka::ENROLLED;
 use crate::kafka::places::{self, POSITION, Position};
 use crate::serve::Shared;
 use crate::serve::source::Source;
-use crate::serve::submission::{Gap, MarkChanges, Once, Submission};
+use crate::serve::submission::{Gap, Once, Submission};
+use crate::write::CursorChanges;
 
 pub(super) struct Round<'r> {
     shared: &'r Shared,
@@ -31,7 +32,7 @@ pub(super) struct Round<'r> {
     pub scanner: Arc<Scanner>,
     marks: Cursors,
     /// The commit fails if any that was looked at has changed, as by a revocation.
-    changes: MarkChanges,
+    changes: CursorChanges,
     positions: BTreeMap<i32, Position>,
     /// Gaps, and what was refused.
     pub notes: Sealing,
@@ -44,9 +45,9 @@ pub(super) struct Round<'r> {
 impl<'r> Round<'r> {
     pub(super) fn begin(shared: &'r Shared, source: &'r Source, topic: &'r str) -> Result<Self> {
         let prefixes = [format!("{}{topic}/", places::PREFIX), ENROLLED.into()];
-        let marks = shared.queue.work_blocking(move |session| {
-            Ok(prefixes.iter().flat_map(|it| session.writer.cursors_with_prefix(it)).collect())
-        })?;
+        let marks = shared
+            .queue
+            .run(move |ledger| Ok(prefixes.iter().flat_map(|it| ledger.writer.cursors_with_prefix(it)).collect()))?;
         let (changes, positions, sealed, lines) = Default::default();
         let (scanner, notes) = (shared.scanner(), Sealing::new());
         Ok(Self {
@@ -66,17 +67,17 @@ impl<'r> Round<'r> {
     }
 
     /// As this round has left it so far.
-    pub(super) fn mark<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
+    pub(super) fn cursor<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         self.changes.expected.entry(name.into()).or_insert_with(|| self.marks.get(name).cloned());
         Ok(self.changes.new.get(name).or(self.marks.get(name)).map(T::deserialize).transpose()?)
     }
 
-    pub(super) fn set_mark(&mut self, name: String, value: &impl Serialize) {
+    pub(super) fn set_cursor(&mut self, name: String, value: &impl Serialize) {
         self.changes.new.insert(name, json!(value));
     }
 
     pub(super) fn enrollment(&mut self, name: &str) -> Result<Option<Enrollment>> {
-        self.mark(&format!("{ENROLLED}{name}"))
+        self.cursor(&format!("{ENROLLED}{name}"))
     }
 
     pub(super) fn knows(&self, partition: i32) -> bool {
@@ -89,7 +90,7 @@ impl<'r> Round<'r> {
 
     pub(super) fn position(&mut self, partition: i32) -> Result<&mut Position> {
         let stored =
-            if self.positions.contains_key(&partition) { None } else { self.mark(&self.position_name(partition))? };
+            if self.positions.contains_key(&partition) { None } else { self.cursor(&self.position_name(partition))? };
         Ok(self.positions.entry(partition).or_insert(stored.unwrap_or_default()))
     }
 
@@ -166,7 +167,7 @@ impl<'r> Round<'r> {
     /// Nothing is written if nothing has changed.
     pub(super) fn commit(mut self, number: usize) -> Result<()> {
         for (partition, position) in std::mem::take(&mut self.positions) {
-            self.set_mark(self.position_name(partition), &position);
+            self.set_cursor(self.position_name(partition), &position);
         }
         self.changes.new.retain(|name, value| self.marks.get(name) != Some(value));
         let mut all = self.notes.finish()?;
@@ -180,7 +181,7 @@ impl<'r> Round<'r> {
         }
         let source = Some(number).filter(|_| has_records);
         let submission =
-            Submission { source, sealed: all, masked_by: self.scanner, once: Once::Marks(self.changes, self.lines) };
+            Submission { source, sealed: all, masked_by: self.scanner, once: Once::Cursors(self.changes, self.lines) };
         self.shared.queue.seal_blocking(vec![submission]).into_iter().try_for_each(|answer| answer.map(drop))?;
         self.shared.board.source(number, |status| {
             (status.dropped, status.refused) = (status.dropped + self.dropped, status.refused + self.refused)

@@ -1,0 +1,62 @@
+//! Where a ledger lives, and reading it.
+
+use anyhow::Result;
+use tollbook_analyzer::{Check, Engine, Options, Store};
+use tollbook_ledger::{DataDir, KeysDir, Ledger, VerifierKey, Writer};
+
+use crate::{Config, Progress, keys, socket};
+
+/// A data folder, its keys and its configuration.
+#[derive(Clone, Debug)]
+pub struct Home {
+    pub data: DataDir,
+    pub keys: KeysDir,
+    pub config: Config,
+    /// Further ledgers, which queries read with this one. Nothing is written to them.
+    pub others: Vec<DataDir>,
+    /// The URL of a Ballista scheduler for queries to run on.
+    pub cluster: Option<String>,
+}
+
+impl Home {
+    pub fn new(data: DataDir, keys: KeysDir, config: Config) -> Self {
+        Self { data, keys, config, others: Vec::new(), cluster: None }
+    }
+
+    /// Creates a ledger, and gives the key that verifies it for ever.
+    pub fn init(&self, origin: &str) -> Result<VerifierKey> {
+        self.create(origin, None)
+    }
+
+    pub(crate) fn create(&self, origin: &str, continues: Option<&Ledger>) -> Result<VerifierKey> {
+        Writer::check_new(&self.data, &self.keys, origin)?;
+        keys::create_fingerprint_key(&self.keys)?;
+        Ok(Writer::create(&self.data, &self.keys, origin, continues)?)
+    }
+
+    /// This ledger, and those that queries read with it.
+    pub fn ledgers(&self) -> impl Iterator<Item = &DataDir> {
+        [&self.data].into_iter().chain(&self.others)
+    }
+
+    /// What is committed now. In a server this reads only what is new.
+    pub fn store(&self) -> Result<Store> {
+        Ok(Store::latest(&self.data)?)
+    }
+
+    /// SQL over what is committed now. It needs no key and writes nothing.
+    pub fn engine(&self, check: Check) -> Result<Engine> {
+        let options = Options { cluster: self.cluster.clone(), ..self.config.engine_options(check) };
+        Ok(Engine::new(Store::together(&self.data, &self.others)?, options)?)
+    }
+
+    /// Asks the configured witnesses to cosign the newest checkpoint, and warns of those that do not.
+    pub(crate) fn cosign(&self, progress: &dyn Progress) {
+        tollbook_witness::cosign_with_all(&self.data, &self.config.witnesses, |text| progress.warn(text));
+    }
+
+    /// Whether `tollbook serve` is running on this ledger.
+    pub fn is_served(&self) -> Result<bool> {
+        Ok(socket::connect(&self.data)?.is_some())
+    }
+}
