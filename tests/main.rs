@@ -5,6 +5,7 @@
 
 mod agents;
 mod alerts;
+mod clocks;
 mod compatibility;
 mod console;
 mod demo;

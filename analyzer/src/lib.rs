@@ -4,6 +4,7 @@
 
 pub mod allowlist;
 mod attribution;
+mod clock;
 #[cfg_attr(not(feature = "ballista"), path = "cluster/absent.rs")]
 pub mod cluster;
 pub mod detect;

@@ -16,7 +16,7 @@ few_hosts = { value = 5, about = "A wildcard that served no more hosts than this
 WITH
 used AS MATERIALIZED (
     SELECT * FROM rule_use
-    WHERE task IS NOT NULL AND NOT EXISTS (SELECT 1 FROM actors WHERE actor = rule_use.run_id AND NOT vote)
+    WHERE task IS NOT NULL AND NOT EXISTS (SELECT 1 FROM actors WHERE actors.actor = rule_use.actor AND NOT vote)
 ),
 tasks AS (
     SELECT totals.*, since

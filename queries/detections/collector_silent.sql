@@ -12,11 +12,23 @@ min_slots = { value = 6, about = "How many five-minute slots with other activity
 min_presence = { value = 0.8, about = "The share of earlier active slots in which it must have had events." }
 */
 WITH
+-- Misdated events count only if there are no others.
 heard AS MATERIALIZED (
-    SELECT source, layer, node, date_bin(INTERVAL '5 minutes', time) AS slot, max(time) AS last_time, latest(seq, time) AS last_seq
+    SELECT * FROM (
+        SELECT source, layer, node, date_bin(INTERVAL '5 minutes', time) AS slot, misdated,
+               max(time) AS last_time, latest(seq, time) AS last_seq, bool_and(misdated) OVER () AS all_misdated
+        FROM (SELECT *, is_misdated(time, received) AS misdated FROM events)
+        WHERE kind NOT IN ('gap', 'unparsed')
+        GROUP BY 1, 2, 3, 4, 5
+    )
+    WHERE misdated = all_misdated
+),
+-- A misdated report is filed under the day on which it was sealed.
+reports AS MATERIALIZED (
+    SELECT seq, time, end_time, kind, source, layer, node, dropped, detail,
+           date_trunc('day', CASE WHEN is_misdated(time, received) THEN received ELSE time END) AS day
     FROM events
-    WHERE kind NOT IN ('gap', 'unparsed')
-    GROUP BY 1, 2, 3, 4
+    WHERE kind = 'gap' OR (kind = 'unparsed' AND detail LIKE 'a batch was refused: %')
 ),
 -- A source is judged against the whole fleet, and on each node against that node, so that an idle or retired node is no alarm.
 scoped AS (
@@ -24,7 +36,7 @@ scoped AS (
     UNION ALL
     SELECT node, source, layer, slot, last_time, last_seq FROM heard WHERE node IS NOT NULL
     UNION ALL
-    SELECT DISTINCT '', NULL, NULL, date_bin(INTERVAL '5 minutes', started), NULL, NULL FROM declared_runs WHERE started IS NOT NULL
+    SELECT DISTINCT '', NULL, NULL, date_bin(INTERVAL '5 minutes', started), NULL, NULL FROM declared_runs WHERE NOT is_misdated(started, now())
 ),
 -- Time is counted in slots in which anything happened, so that nights and weekends do not count as silence.
 numbered AS (
@@ -62,7 +74,7 @@ SELECT seq, time, end_time, 'gap', source, layer, node, day, 'low', NULL, all_dr
               ', of at least ' || CAST(all_dropped AS VARCHAR) || ' events', ': ' || detail, '.')
 FROM (
     SELECT *, count(*) OVER same AS gaps, sum(dropped) OVER same AS all_dropped
-    FROM (SELECT seq, time, end_time, source, layer, node, dropped, detail, date_trunc('day', time) AS day FROM events WHERE kind = 'gap')
+    FROM reports WHERE kind = 'gap'
     WINDOW same AS (PARTITION BY source, layer, node, day)
 )
 
@@ -72,8 +84,7 @@ SELECT seq, time, time AS _until, 'refused', source, layer, node, day, 'medium',
        concat(source, ' had ', counted(refusals, 'message'), ' refused on ', to_char(day, '%Y-%m-%d'), '. The first: ', substr(detail, 22), '.')
 FROM (
     SELECT *, count(*) OVER (PARTITION BY source, layer, node, day) AS refusals
-    FROM (SELECT seq, time, source, layer, node, detail, date_trunc('day', time) AS day FROM events
-          WHERE kind = 'unparsed' AND detail LIKE 'a batch was refused: %')
+    FROM reports WHERE kind = 'unparsed'
 )
 
 /*

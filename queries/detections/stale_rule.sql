@@ -10,7 +10,14 @@ next_steps = "Ask its owner, remove it, and apply the policy again."
 min_days = { value = 7, about = "How many days of traffic, with no gap, must pass without a use." }
 */
 WITH
-span AS (SELECT min(window_start) AS window_start, max(window_end) AS window_end, count(DISTINCT run_id) AS runs_seen FROM rule_use),
+-- That a hostile run used a rule is no reason to keep it.
+trusted_use AS MATERIALIZED (
+    SELECT rule_id, run_id FROM rule_use WHERE NOT EXISTS (SELECT 1 FROM actors WHERE actors.actor = rule_use.actor AND NOT vote)
+),
+span AS (
+    SELECT window_start, window_end, runs_seen, has_traffic
+    FROM usage_window CROSS JOIN (SELECT count(DISTINCT run_id) AS runs_seen, count(*) > 0 AS has_traffic FROM trusted_use)
+),
 present AS (
     SELECT *, (to_unixtime(window_end) - to_unixtime(greatest(window_start, added))) / 86400 AS days,
            coalesce(expires <= window_end, false) AS expired
@@ -21,10 +28,12 @@ SELECT window_end AS time, coalesce(host, cidr) AS host, present.rule_id, rule, 
        CASE WHEN NOT expired AND breadth IN ('shared_tenant', 'any') THEN 'medium' ELSE 'low' END AS severity,
        concat('The rule "', rule, '"', ' on line ' || CAST(line AS VARCHAR), ', owned by ' || owner || ',',
               CASE WHEN expired THEN concat(' expired on ', to_char(expires, '%Y-%m-%d'), ' and is still in the policy.')
-                   ELSE concat(' allowed nothing in ', days, ' days and ', runs_seen, ' runs.') END) AS summary
+                   ELSE concat(' allowed nothing in ', days, ' days and ', runs_seen, ' runs',
+                               ', apart from the traffic of ' || counted(suspects, 'suspect run'), '.') END) AS summary
 FROM present
-LEFT JOIN (SELECT DISTINCT rule_id FROM rule_use) AS used ON used.rule_id = present.rule_id
-WHERE expired OR (effect = 'allow' AND used.rule_id IS NULL AND days >= $min_days)
+LEFT JOIN (SELECT DISTINCT rule_id FROM trusted_use) AS used ON used.rule_id = present.rule_id
+LEFT JOIN (SELECT rule_id, count(DISTINCT actor) AS suspects FROM rule_use GROUP BY 1) AS misused ON misused.rule_id = present.rule_id
+WHERE expired OR (effect = 'allow' AND has_traffic AND used.rule_id IS NULL AND days >= $min_days)
 
 /*
 [[case]]
@@ -39,6 +48,43 @@ name = "an expired rule"
 fires = true
 policy = 'allow = [{ host = "pypi.org" }, { host = "old.test", expires = 2020-01-01 }]'
 events = '{"time":"${time:0}","kind":"http","run_id":"r","url":"https://pypi.org/"}'
+
+[[case]]
+name = "an expired rule, when the proxy has just lost events"
+fires = true
+policy = 'allow = [{ host = "pypi.org" }, { host = "old.test", expires = 2020-01-01 }]'
+events = '''
+{"time":"${time:0}","kind":"http","run_id":"r","url":"https://pypi.org/"}
+{"time":"${time:60}","kind":"gap","layer":"proxy"}
+'''
+
+[[case]]
+name = "a broad rule that only a leaking run used"
+fires = true
+severity = "medium"
+policy = 'allow = [{ host = "pypi.org" }, { host = "*.amazonaws.com" }]'
+events = '''
+11 x {"time":"${time:0+86400}","kind":"http","run_id":"p${n}","url":"https://pypi.org/"}
+{"time":"${time:60}","kind":"http","run_id":"thief","url":"https://drop.s3.amazonaws.com/?k=${secret}"}
+'''
+
+[[case]]
+name = "a run that reports a gap of its own"
+fires = true
+policy = 'allow = [{ host = "pypi.org" }, { host = "old.test" }]'
+events = '''
+11 x {"time":"${time:0+86400}","kind":"http","run_id":"p${n}","url":"https://pypi.org/"}
+{"time":"${time:864000}","kind":"gap","run_id":"p10"}
+'''
+
+[[case]]
+name = "three days of traffic, and one event from years before"
+fires = false
+policy = 'allow = [{ host = "pypi.org" }, { host = "old.test" }]'
+events = '''
+3 x {"time":"${time:0+86400}","kind":"http","run_id":"p${n}","url":"https://pypi.org/"}
+{"time":"2015-01-01T00:00:00Z","kind":"http","run_id":"r","url":"https://pypi.org/"}
+'''
 
 [[case]]
 name = "too little traffic to say, and a deny rule that nothing hits"

@@ -5,7 +5,7 @@ parameters.days = { value = 7, about = "how far back from the newest event" }
 WITH hosts AS (
     SELECT destination, min(first_time) AS first_seen, first_value(actor ORDER BY first_time, actor) AS first_actor,
            count(DISTINCT actor) AS actors, sum(events) AS events, sum(denied) AS denied,
-           max(max(last_time)) OVER () AS newest
+           coalesce(max(max(last_time) FILTER (WHERE NOT misdated)) OVER (), max(max(last_time)) OVER ()) AS newest
     FROM flows
     WHERE destination NOT LIKE '(%'
     GROUP BY destination

@@ -18,7 +18,7 @@ pub const HUNTS: &[(&str, &str)] = embed!("hunts":
 
 pub const VIEWS: &[(&str, &str)] = embed!("views":
     runs coverage event_secrets finding_evidence sessions traffic flows actors run_traffic connections
-    request_processes requests decisions rule_use
+    request_processes requests decisions usage_window rule_use
 );
 
 #[cfg(test)]

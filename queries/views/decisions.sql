@@ -10,5 +10,5 @@ unchecked = "Whether the answer could differ if more were known, as inside a tun
 */
 SELECT origin, seq, time, actor, run_id, task, phase, coalesce(host, dst_ip) AS host, dst_port, method, verdict, process,
        decision['version'] AS version, decision['allowed'] AS allowed,
-       decision['rule_id'] AS rule_id, decision['unchecked'] AS unchecked
+       decision['rule_id'] AS rule_id, decision['unchecked'] AS unchecked, received
 FROM (SELECT *, policy_decision(time, host, dst_ip, dst_port, method, path, phase, task, run_id) AS decision FROM requests)

@@ -6,22 +6,25 @@ history = [["task", "layer"], ["task", "layer", "phase", "destination"], ["layer
 actor = "The run, or failing that the session."
 layer = "As in `events`, with `unknown` for NULL."
 destination = "The host, or failing that the address. For a VMM's counters, `(network)` or `(vsock)`."
-first_time = "When the first event started."
-last_time = "When the last event started."
+first_time = "When the first event started. Misdated events count only if all are, and then as no earlier than they were sealed."
+last_time = "When the last event started, in the same way."
 events = "How many requests, connections, lookups and counters."
 denied = "How many of them were denied."
 bytes_out = "Bytes that left: denied traffic is not counted. NULL if no size is known."
 bytes_in = "Bytes received."
+misdated = "Whether all its events are misdated."
 */
 SELECT actor, run_id, phase,
        coalesce(layer, 'unknown') AS layer,
        coalesce(host, dst_ip, CASE WHEN protocol = 'vsock' THEN '(vsock)' ELSE '(network)' END) AS destination,
-       min(time) AS first_time,
-       max(time) AS last_time,
+       -- Baselines go by this order, and no actor may put itself before its peers by its clock.
+       coalesce(min(time) FILTER (WHERE NOT misdated), min(greatest(time, received))) AS first_time,
+       coalesce(max(time) FILTER (WHERE NOT misdated), max(greatest(time, received))) AS last_time,
        count(*) AS events,
        count(*) FILTER (WHERE verdict = 'denied') AS denied,
        sum(bytes_out) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out,
-       sum(bytes_in) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_in
-FROM traffic
+       sum(bytes_in) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_in,
+       bool_and(misdated) AS misdated
+FROM (SELECT *, is_misdated(time, received) AS misdated FROM traffic)
 WHERE kind IN ('http', 'connection', 'dns', 'counter')
 GROUP BY 1, 2, 3, 4, 5

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use tollbook_analyzer::detect::{Casebook, Detected, Rule, RuleSet, Watch, Watcher, detect};
 use tollbook_analyzer::report::{Coverage, Period};
 use tollbook_analyzer::{Check, Engine};
@@ -46,7 +47,11 @@ impl NewFindings {
         detected.broken.extend(broken);
 
         let (book, since) = (Casebook::read(engine.store())?, watcher.new_since());
-        detected.findings.retain(|it| since.is_some_and(|since| it.last_time >= since) || is_news(&book, it));
+        // A finding that is dated in the future would otherwise be new every time.
+        let new_times = since.map(|since| since..=Timestamp::now());
+        detected
+            .findings
+            .retain(|it| new_times.as_ref().is_some_and(|new| new.contains(&it.last_time)) || is_news(&book, it));
         detected.sort();
         Ok(Self { left_out: with(Watch::Review).map(|rule| rule.id.clone()).collect(), engine, detected, watcher, key })
     }

@@ -4,10 +4,13 @@ suspects AS MATERIALIZED (
     UNION
     SELECT traffic.actor FROM accused JOIN traffic ON traffic.seq = accused.seq
 )
-SELECT seen.actor, started, suspects.actor IS NOT NULL AS tainted
+SELECT seen.actor, started, misdated, suspects.actor IS NOT NULL AS tainted
 FROM suspects
 RIGHT JOIN (
-    SELECT actor, min(time) AS started FROM requests
+    SELECT actor, misdated, min(time) AS started, bool_and(misdated) OVER () AS all_misdated
+    FROM (SELECT *, is_misdated(time, received) AS misdated FROM requests)
     WHERE time >= $since AND time < $until AND ($any_task OR task = $task)
-    GROUP BY 1
+    GROUP BY 1, 2
 ) AS seen ON seen.actor = suspects.actor
+-- Misdated requests are learned from only if there are no others.
+WHERE misdated = all_misdated

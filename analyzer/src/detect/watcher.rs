@@ -112,7 +112,8 @@ impl Watcher {
         Ok(detected)
     }
 
-    /// The time of the earliest event that was new to the last pass.
+    /// The time of the earliest event that was new to the last pass. Where an actor has only misdated new events, they count
+    /// as of when they were sealed.
     pub fn new_since(&self) -> Option<Timestamp> {
         self.new_since.map(from_nanos)
     }
@@ -125,7 +126,7 @@ impl Watcher {
     async fn tasks(&mut self, engine: &Engine) -> Result<Vec<Task>> {
         let store = engine.store();
         let first_seq = *self.judged.get_or_insert(store.ledger().record_count().saturating_sub(FIRST_RECORDS));
-        let moved_from = Some(store.context()?.settled_before(first_seq)).filter(|time| *time < i64::MAX);
+        let moved_from = store.context()?.earliest_plausible_change(first_seq);
         if self.rules.is_empty() && self.recent.is_empty() {
             return Ok(Vec::new());
         }
@@ -187,7 +188,8 @@ impl Watcher {
         let (first, last) = (self.history.recent_from(since), until.unwrap_or(i64::MAX));
         // Whether a log was being collected is told by the events on either side.
         let span = (first - HOUR, last.saturating_add(HOUR));
-        let around = engine.between(span.0, span.1).await?;
+        let within = tasks::within_sql(&[span], self.history.misdated_between(first, last));
+        let around = engine.narrowed(&format!("SELECT * FROM events WHERE {within}"), false).await?;
         let (mut subjects, mut actors) = (Vec::new(), HashSet::new());
         let add = |seen: Seen| {
             let whole = self.history.extent_of(&seen.subject);

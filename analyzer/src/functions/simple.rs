@@ -1,10 +1,10 @@
-//! Functions of one or two values: URLs, names, addresses, entropy and decoding.
+//! Functions of one or two values: URLs, names, addresses, times, entropy and decoding.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, StringViewArray};
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampNanosecondType};
 use datafusion::common::{Result, exec_datafusion_err};
 use ipnet::IpNet;
 use tollbook_schemas::{HostPattern, normalize_host};
@@ -12,6 +12,8 @@ use tollbook_secrets::{Step, decode_layers, percent_decoded};
 use tollbook_text::counted;
 
 use super::{Function, FunctionDoc, TEXT};
+use crate::clock::is_misdated;
+use crate::rows::time_type;
 use tollbook_schemas::address;
 
 pub(super) fn all() -> Vec<Function> {
@@ -75,6 +77,18 @@ pub(super) fn all() -> Vec<Function> {
             |pattern| {
                 let pattern: HostPattern = pattern.parse()?;
                 Ok(Box::new(move |host| pattern.matches(&normalize_host(host))))
+            },
+        ),
+        Function::new(
+            doc(
+                "is_misdated(time, received)",
+                "Whether a time cannot be right: it is before 2001, or over 15 minutes after its event was sealed.",
+            ),
+            &[time_type(), time_type()],
+            DataType::Boolean,
+            |columns| {
+                let [times, received] = [0, 1].map(|at| columns[at].as_primitive::<TimestampNanosecondType>());
+                Ok(Arc::new(BooleanArray::from_binary(times, received, is_misdated)))
             },
         ),
         Function::new(

@@ -1,20 +1,35 @@
 //! How much could be seen, and what to turn on to see more. "No findings" means nothing without it.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tollbook_text::{counted, grouped};
+use tollbook_schemas::time::{from_nanos, nanos};
 
+use super::scope::time_parameter;
 use super::{Period, Scope};
+use crate::attribution::Unpacker;
+use crate::clock::EARLIEST_PLAUSIBLE;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::statement::Parameters;
+
+/// Of the sources with a wrong clock, the summary names this many.
+const NAMED_CLOCKS: usize = 3;
+const BROWSING_LIMIT: &str =
+    "only credentials, values that decode to a file, and amounts far above browsing are looked for";
 
 #[derive(Serialize)]
 pub struct Coverage {
     pub sources: Vec<SourceCoverage>,
     pub events: u64,
+    /// These two go by misdated events only if there are no others.
     pub first_event: Option<Timestamp>,
     pub last_event: Option<Timestamp>,
+    /// Runs that made requests with `browsing` set.
+    pub browsing_runs: u64,
     /// The one layer whose bytes the charts add up.
     pub upload_layer: Option<String>,
     /// All of it in a sentence.
@@ -42,6 +57,12 @@ pub struct SourceCoverage {
     pub lookups: u64,
     /// Events in which something was masked.
     pub masked: u64,
+    /// Events whose start is not misdated.
+    pub with_plausible_time: u64,
+    /// Events whose start or end is misdated, and the range of those times.
+    pub misdated: u64,
+    pub first_misdated: Option<Timestamp>,
+    pub last_misdated: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -54,24 +75,30 @@ pub struct Advice {
 
 impl Coverage {
     pub async fn of(engine: &Engine, period: Period) -> Result<Self> {
-        Self::within(engine, &Scope::Period(period).parameters()).await
+        Self::within(engine, &Scope::Period(period)).await
     }
 
-    pub(super) async fn within(engine: &Engine, scope: &Parameters) -> Result<Self> {
-        let sources: Vec<SourceCoverage> = engine.rows(include_str!("coverage.sql"), scope).await?;
+    pub(super) async fn within(engine: &Engine, scope: &Scope) -> Result<Self> {
+        let mut parameters = scope.parameters();
+        parameters.insert("earliest_plausible".into(), time_parameter(from_nanos(EARLIEST_PLAUSIBLE)));
+        let sources: Vec<SourceCoverage> = engine.rows(include_str!("coverage.sql"), &parameters).await?;
         let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
         let has_sizes = |layer: &&str| {
             sources.iter().any(|it| it.layer.as_deref().unwrap_or("unknown") == *layer && it.with_upload_size > 0)
         };
         let upload_layer =
             ["proxy", "unknown", "ebpf", "network", "vmm", "harness"].into_iter().find(has_sizes).map(str::to_owned);
-        let (events, last_event) = (total(|it| it.events), sources.iter().map(|it| it.last_event).max());
+        let events = total(|it| it.events);
+        let all_misdated = total(|it| it.with_plausible_time) == 0;
+        let dated = || sources.iter().filter(|it| all_misdated || it.with_plausible_time > 0);
+        let first_event = dated().map(|it| it.first_event).min();
+        let last_event = dated().map(|it| it.last_event).max();
         let missing_layer = match vantage(&sources) {
             (false, true) => "; no proxy's log, so traffic that skips a proxy cannot be told",
             (true, false) => "; no kernel, VMM or firewall events, so traffic that skips the proxy cannot be seen",
             _ => "",
         };
-        let summary = format!(
+        let mut summary = format!(
             "{}; a run is known for {}, the query of {} of requests, and the upload size of {} of transfers; {}, {}{missing_layer}",
             counted(events, "event"),
             percent(total(|it| it.with_run), events),
@@ -81,9 +108,29 @@ impl Coverage {
             counted(total(|it| it.gaps), "gap"),
         );
         let in_force_from = engine.store().policies()?.iter().map(|sealed| sealed.version.since).min();
-        let advice = advise(&sources, in_force_from, last_event);
-        let first_event = sources.iter().map(|it| it.first_event).min();
-        Ok(Self { sources, events, first_event, last_event, upload_layer, summary, advice })
+        let mut advice = advise(&sources, in_force_from, last_event);
+        if let Some(clocks) = wrong_clocks(engine, &sources, scope.period())? {
+            summary += &format!("; misdated: {clocks}");
+            advice.push(Advice {
+                blind_spot: format!(
+                    "Misdated: {clocks}. They are searched for leaks, but left out of charts, silences and allowlist advice \
+                     unless all events are misdated."
+                ),
+                remedy: "Check the source's clock and time zone.",
+                setting: Some("tollbook sql \"SELECT * FROM coverage WHERE misdated > 0\"".into()),
+            });
+        }
+        let browsing_runs = browsing_runs(engine, scope).await?;
+        if browsing_runs > 0 {
+            let runs = counted(browsing_runs, "browsing run");
+            summary += &format!("; in the URLs of {runs}, {BROWSING_LIMIT}");
+            advice.push(Advice {
+                blind_spot: format!("In the URLs of {runs}, {BROWSING_LIMIT}."),
+                remedy: "Set `browsing` only on runs that must browse the web, and give those no secrets.",
+                setting: None,
+            });
+        }
+        Ok(Self { sources, events, first_event, last_event, browsing_runs, upload_layer, summary, advice })
     }
 
     /// Where the fleet has both a proxy and sensors, advises of the runs that only one of them saw.
@@ -110,6 +157,64 @@ impl Coverage {
         }
         Ok(())
     }
+}
+
+/// What is misdated, by source and with its dates. `None` if nothing is.
+fn wrong_clocks(engine: &Engine, sources: &[SourceCoverage], period: Period) -> Result<Option<String>> {
+    let mut clocks = Vec::new();
+    for layers in sources.chunk_by(|a, b| a.source == b.source) {
+        let times = layers.iter().flat_map(|it| [it.first_misdated, it.last_misdated]).flatten();
+        let events = counted(layers.iter().map(|it| it.misdated).sum(), "event");
+        let source = layers[0].source.as_deref().unwrap_or("an unnamed source");
+        clocks.extend(date_range(times).map(|dates| format!("{events} from {source} ({dates})")));
+    }
+    if clocks.len() > NAMED_CLOCKS {
+        let others = clocks.split_off(NAMED_CLOCKS).len() as u64;
+        clocks.push(format!("events from {}", counted(others, "more source")));
+    }
+    let times = misdated_run_times(engine, period)?;
+    let records = counted(times.len() as u64, "run record");
+    clocks.extend(date_range(times.into_iter()).map(|dates| format!("{records} ({dates})")));
+    Ok((!clocks.is_empty()).then(|| clocks.join(", ")))
+}
+
+fn date_range(times: impl Iterator<Item = Timestamp> + Clone) -> Option<String> {
+    let [first, last] = [times.clone().min()?, times.max()?].map(|time| time.strftime("%Y-%m-%d %H:%M").to_string());
+    Some(if first == last { first } else { format!("{first} to {last}") })
+}
+
+/// Of the misdated run records that were sealed in the period.
+fn misdated_run_times(engine: &Engine, period: Period) -> Result<Vec<Timestamp>> {
+    let mut times = Vec::new();
+    for member in engine.store().members() {
+        let records = member.context()?.misdated_records.iter();
+        times.extend(records.filter(|it| period.contains(it.received)).map(|it| it.time));
+    }
+    Ok(times)
+}
+
+async fn browsing_runs(engine: &Engine, scope: &Scope) -> Result<u64> {
+    #[derive(Deserialize)]
+    struct Active {
+        run_id: String,
+    }
+    let Period { since, until } = scope.event_times();
+    // `declared_runs` would unpack every run in the ledger.
+    let runs = engine.store().attribution()?.runs();
+    let runs: Vec<_> = runs.between(since.map_or(i64::MIN, nanos), until.map_or(i64::MAX, nanos)).collect();
+    let browsing: HashSet<&str> = runs
+        .par_iter()
+        .map_init(Unpacker::default, |unpacker, run| unpacker.unpack(&run.attributes).browsing?.then(|| run.id()))
+        .flatten_iter()
+        .collect();
+    let mut count = 0;
+    if !browsing.is_empty() {
+        let sql = "SELECT DISTINCT run_id FROM events
+                   WHERE kind = 'http' AND run_id IS NOT NULL AND time >= $since AND time < $until AND seq >= $first_seq";
+        let visit = |active: Active| count += u64::from(browsing.contains(active.run_id.as_str()));
+        engine.each_row(sql, &scope.parameters(), visit).await?;
+    }
+    Ok(count)
 }
 
 /// Whether there are events from a proxy, and whether there are from anything that sees around it.

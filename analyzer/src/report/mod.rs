@@ -69,7 +69,7 @@ impl Report {
         let (store, generated) = (engine.store(), Timestamp::now());
         let book = Casebook::read(store)?;
         let (findings, removed_findings) = findings::compare(&book, rules, detected, scope, generated);
-        let mut coverage = Coverage::within(engine, &scope.parameters()).await?;
+        let mut coverage = Coverage::within(engine, scope).await?;
         coverage.compare_layers(engine, &scope.parameters()).await?;
         let changed = |change| findings.iter().filter(|it| it.change == Some(change)).count() as u64;
         let totals = ReportCounts {

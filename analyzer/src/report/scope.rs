@@ -41,6 +41,10 @@ impl Period {
             && self.until.is_none_or(|until| finding.first_time < until)
     }
 
+    pub(super) fn contains(&self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
+    }
+
     /// `$since` and `$until`.
     pub fn parameters(&self) -> Parameters {
         [

@@ -22,7 +22,7 @@ const MIN_BASELINE_CYCLES: usize = 3;
 pub struct Traffic {
     pub bucket_seconds: i64,
     pub activity: Vec<Bucket>,
-    /// Dated so far from the rest that a chart of both would show neither.
+    /// Misdated, or dated so far from the rest that a chart of both would show neither.
     pub uncharted_events: u64,
     /// For each bar that has enough history.
     pub upload_baseline: Vec<Usual>,
@@ -96,21 +96,25 @@ impl Traffic {
     pub(super) async fn of(engine: &Engine, scope: &Scope, coverage: &Coverage) -> Result<Self> {
         let ends = coverage.first_event.zip(coverage.last_event);
         let mut span = ends.map_or(0, |(first, last)| last.as_second() - first.as_second());
-        let (mut charted, mut uncharted_events) = (scope.parameters(), 0);
+        let plausible: u64 = coverage.sources.iter().map(|it| it.with_plausible_time).sum();
+        let mut uncharted_events = if plausible == 0 { 0 } else { coverage.events - plausible };
+        let mut parameters = scope.parameters();
+        parameters.insert("all_misdated".into(), Parameter::Flag(plausible == 0));
+        let mut charted = parameters.clone();
         if span > MAX_CHARTED_SILENCE {
             let days: Vec<Day> = engine.rows(include_str!("days.sql"), &charted).await?;
             let events = |days: &[Day]| days.iter().map(|day| day.events).sum::<u64>();
             let stretches = days.chunk_by(|a, b| b.first.as_second() - a.last.as_second() <= MAX_CHARTED_SILENCE);
             if let Some(busiest @ [start, ..]) = stretches.max_by_key(|days| events(days)) {
                 let end = busiest.last().unwrap_or(start).last;
-                (span, uncharted_events) = (end.as_second() - start.first.as_second(), events(&days) - events(busiest));
+                span = end.as_second() - start.first.as_second();
+                uncharted_events += events(&days) - events(busiest);
                 let until = end.checked_add(SignedDuration::from_nanos(1)).ok();
                 charted.extend(Period { since: Some(start.first), until }.parameters());
             }
         }
         let steps = [1, 10, 60, 300, 900, 3600, 7200, 21_600, 43_200, DAY];
         let step = steps.into_iter().find(|step| span / step < BARS).unwrap_or((span / BARS / DAY + 1) * DAY);
-        let mut parameters = scope.parameters();
         parameters.insert("step".into(), Parameter::Text(format!("{step} seconds")));
         parameters.insert("layer".into(), Parameter::Text(coverage.upload_layer.clone().unwrap_or_default()));
         let charted = parameters.clone().into_iter().chain(charted).collect();

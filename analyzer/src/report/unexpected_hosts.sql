@@ -6,7 +6,8 @@ visits AS MATERIALIZED (
            count(*) FILTER (WHERE is_covered AND verdict IN ('denied', 'would_deny')) AS refusals
     FROM (
         SELECT task, actor, host, dst_ip, time, verdict, time >= $since AND time < $until AND seq >= $first_seq AS is_covered
-        FROM requests
+        -- As in `flows`, a misdated request counts as no earlier than it was sealed.
+        FROM (SELECT * REPLACE (CASE WHEN is_misdated(time, received) THEN greatest(time, received) ELSE time END AS time) FROM requests)
     )
     GROUP BY 1, 2, 3
 ),

@@ -1,10 +1,13 @@
 //! What rows depend on, besides their own records.
 
+use jiff::Timestamp;
 use rayon::prelude::*;
 use tollbook_ledger::{Class, Ledger, Ranges, StoredBlock};
+use tollbook_schemas::time::{from_nanos, nanos};
 use tollbook_schemas::{Record, Supersession};
 
 use crate::attribution::{Attribution, Declaration};
+use crate::clock::is_misdated;
 use crate::error::Result;
 
 /// So many are parsed at once, and not all, since they take more room than what is made of them.
@@ -17,6 +20,15 @@ pub(crate) struct Context {
     pub attribution: Attribution,
     /// For each block of run records, its first `seq` and their earliest time. A record affects no event before its time.
     changes: Vec<(u64, i64)>,
+    /// The same, without the records that are misdated.
+    plausible_changes: Vec<(u64, i64)>,
+    pub misdated_records: Vec<MisdatedRecord>,
+}
+
+#[derive(Clone)]
+pub(crate) struct MisdatedRecord {
+    pub time: Timestamp,
+    pub received: Timestamp,
 }
 
 impl Context {
@@ -57,16 +69,21 @@ impl Context {
         self.changes_since(seq).iter().map(|(_, time)| *time).min().unwrap_or(i64::MAX)
     }
 
+    /// The earliest time of the run records from `seq` on that are not misdated.
+    pub(crate) fn earliest_plausible_change(&self, seq: u64) -> Option<i64> {
+        self.plausible_changes.iter().rev().take_while(|(first, _)| *first >= seq).map(|(_, time)| *time).min()
+    }
+
     /// Gives the supersessions among them, without acting on those.
     fn read(&mut self, ledger: &Ledger, blocks: &[&StoredBlock]) -> Result<Vec<(u64, Supersession)>> {
-        let Self { superseded, attribution, changes, .. } = self;
-        let parse = |block: &&StoredBlock| -> Result<(u64, Vec<_>, Vec<_>)> {
+        let Self { superseded, attribution, changes, plausible_changes, misdated_records, .. } = self;
+        let parse = |block: &&StoredBlock| -> Result<(u64, Timestamp, Vec<_>, Vec<_>)> {
             let (body, mut supersessions) = (ledger.read(block)?, Vec::new());
             for record in body.records() {
                 supersessions.extend(record.parse::<Supersession>(Supersession::TYPE)?.map(|it| (record.seq, it)));
             }
             let declarations = Declaration::all(body.records().filter(|record| !superseded.contains(record.seq)))?;
-            Ok((block.header().seqs().start, declarations, supersessions))
+            Ok((block.header().seqs().start, block.header().time(), declarations, supersessions))
         };
         let (mut supersessions, mut records) = (Vec::new(), 0);
         let is_full = |block: &&StoredBlock| {
@@ -74,12 +91,17 @@ impl Context {
             records += block.header().seqs().count() as u64;
             before / RECORDS_AT_ONCE != records / RECORDS_AT_ONCE
         };
-        let mut parsed: Vec<(u64, Vec<Declaration>, Vec<_>)> = Vec::new();
+        let mut parsed: Vec<(u64, Timestamp, Vec<Declaration>, Vec<_>)> = Vec::new();
         // Each lot is taken in while the next is parsed, so an empty one comes last.
         for blocks in blocks.split_inclusive(is_full).chain([&[][..]]) {
             let take_in = || {
-                for (first_seq, declarations, more) in parsed {
+                for (first_seq, received, declarations, more) in parsed {
                     changes.extend(declarations.first().map(|earliest| (first_seq, earliest.time())));
+                    let times = || declarations.iter().map(Declaration::time);
+                    let is_wrong = |time: &i64| is_misdated(*time, nanos(received));
+                    plausible_changes.extend(times().find(|time| !is_wrong(time)).map(|time| (first_seq, time)));
+                    let wrong = times().filter(is_wrong).map(from_nanos);
+                    misdated_records.extend(wrong.map(|time| MisdatedRecord { time, received }));
                     attribution.add(declarations);
                     supersessions.extend(more);
                 }

@@ -123,20 +123,25 @@ impl Window {
     }
 }
 
-/// Not one that a wrong clock has put in the future.
+/// A misdated one only if there are no others.
 async fn newest_event(engine: &Engine) -> Result<Timestamp> {
     #[derive(Deserialize)]
     struct Row {
         time: Option<Timestamp>,
     }
-    let (now, newest) = (Timestamp::now(), |rows: Vec<Row>| rows.first().and_then(|row| row.time));
-    let past = Period { since: None, until: Some(now) }.parameters();
-    // With no condition, the files' statistics have the answer.
-    let mut time = newest(engine.rows("SELECT max(time) AS time FROM events", &past).await?);
-    if time > Some(now) {
-        time = newest(engine.rows("SELECT max(time) AS time FROM events WHERE time < $until", &past).await?);
+    let newest = async |condition: &str, since| -> Result<Option<Timestamp>> {
+        let sql = format!("SELECT max(time) AS time FROM events {condition}");
+        let rows: Vec<Row> = engine.rows(&sql, &Period { since, until: None }.parameters()).await?;
+        Ok(rows.first().and_then(|row| row.time))
+    };
+    // With no condition, the files' statistics have the answer. It takes one file to confirm it, and a scan to correct it.
+    let Some(latest) = newest("", None).await? else { return Ok(Timestamp::now()) };
+    for since in [Some(latest), None] {
+        if let Some(time) = newest("WHERE time >= $since AND NOT is_misdated(time, received)", since).await? {
+            return Ok(time);
+        }
     }
-    Ok(time.unwrap_or(now))
+    Ok(latest)
 }
 
 /// The start of a query in which these views see only the events from `$since` to `$until`, and so read only their files.

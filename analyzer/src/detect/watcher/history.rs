@@ -1,5 +1,6 @@
 //! What is remembered of each subject, and which subjects are each other's peers.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, Hash, Hasher};
 
@@ -53,12 +54,21 @@ type Columns = Vec<(String, String)>;
 /// The columns of each key. `None` is the run's task.
 type Keys = Vec<Vec<Option<usize>>>;
 
-/// Where a subject's events are.
+/// Where a subject's events are. `first` and `last` leave misdated events out; if it has no others, they say when those were sealed.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Extent {
     pub first: i64,
     pub last: i64,
     pub events: u64,
+    pub misdated: Misdated,
+}
+
+/// Misdated events, which are found by their records and not by their times.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Misdated {
+    pub events: u64,
+    pub first_seq: u64,
+    pub last_seq: u64,
 }
 
 #[derive(Default)]
@@ -85,11 +95,34 @@ pub(super) struct Draft {
 
 impl Extent {
     pub(super) fn with(self, other: Self) -> Self {
-        let (first, last) = (self.first.min(other.first), self.last.max(other.last));
+        let (first, last) = match self.standing().cmp(&other.standing()) {
+            Ordering::Greater => (self.first, self.last),
+            Ordering::Less => (other.first, other.last),
+            Ordering::Equal => (self.first.min(other.first), self.last.max(other.last)),
+        };
+        Self { first, last, events: self.events + other.events, misdated: self.misdated.with(other.misdated) }
+    }
+
+    fn is_dated(&self) -> bool {
+        self.events > self.misdated.events
+    }
+
+    /// Of two extents, the times of the greater count.
+    fn standing(&self) -> (bool, bool) {
+        (self.is_dated(), self.events > 0)
+    }
+}
+
+impl Misdated {
+    pub(super) fn with(self, other: Self) -> Self {
         match (self.events, other.events) {
             (0, _) => other,
             (_, 0) => self,
-            (own, others) => Self { first, last, events: own + others },
+            (own, others) => Self {
+                events: own + others,
+                first_seq: self.first_seq.min(other.first_seq),
+                last_seq: self.last_seq.max(other.last_seq),
+            },
         }
     }
 }
@@ -118,7 +151,13 @@ impl History {
     }
 
     pub(super) fn newest(&self) -> Option<i64> {
-        self.extents().map(|(_, extent)| extent.last).max()
+        self.extents().map(|(_, extent)| (extent.is_dated(), extent.last)).max().map(|(_, last)| last)
+    }
+
+    /// Of the subjects that lie wholly between two times.
+    pub(super) fn misdated_between(&self, first: i64, last: i64) -> Misdated {
+        let within = self.extents().filter(|(_, it)| it.first >= first && it.last <= last);
+        within.map(|(_, extent)| extent.misdated).fold(Misdated::default(), Misdated::with)
     }
 
     pub(super) fn forgotten_before(&self) -> i64 {
@@ -291,9 +330,10 @@ impl History {
         (0..).zip(self.remembered.iter().map(|it| it.extent)).filter(|(_, extent)| extent.events > 0)
     }
 
-    /// The time from which [`RECENT_SUBJECTS`] began before `time`, or all that did.
+    /// The time from which [`RECENT_SUBJECTS`] began before `time`, or all that did. Misdated ones do not count.
     fn enough_before(&self, time: i64) -> i64 {
-        let mut firsts: Vec<i64> = self.extents().map(|(_, extent)| extent.first).filter(|it| *it < time).collect();
+        let dated = self.extents().filter(|(_, extent)| extent.is_dated());
+        let mut firsts: Vec<i64> = dated.map(|(_, extent)| extent.first).filter(|it| *it < time).collect();
         let at = firsts.len().saturating_sub(RECENT_SUBJECTS);
         if firsts.is_empty() { time } else { *firsts.select_nth_unstable(at).1 }
     }
@@ -356,8 +396,32 @@ mod tests {
         let mut draft = Draft { actors: [(name, subject)].into(), subjects: [(subject, Default::default())].into() };
         history.declare(0, &rows.schema(), &[vec!["host".into()]]).unwrap();
         history.add_rows(&mut draft, 0, &rows).unwrap();
-        history.replace(subject, None, Extent { first, last: first, events: 1 }, &draft.subjects[&subject].1);
+        history.replace(
+            subject,
+            None,
+            Extent { first, last: first, events: 1, ..Extent::default() },
+            &draft.subjects[&subject].1,
+        );
         subject
+    }
+
+    #[test]
+    fn thousands_of_misdated_subjects_change_neither_what_is_newest_nor_what_is_recent_or_forgotten() {
+        let [without, with] = [0, 5000].map(|misdated| {
+            let mut history = History::default();
+            for number in 0..3000 {
+                add(&mut history, number);
+            }
+            for seq in 0..misdated {
+                let (subject, sealed) = (history.subject(&format!("misdated-{seq}")), 900 * DAY);
+                let misdated = Misdated { events: 1, first_seq: seq, last_seq: seq };
+                history.replace(subject, None, Extent { first: sealed, last: sealed, events: 1, misdated }, &[]);
+            }
+            history.forget(i64::MAX);
+            let newest = history.newest().unwrap();
+            (newest, history.recent_from(newest), history.forgotten_before())
+        });
+        assert_eq!(with, without);
     }
 
     #[test]

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use tollbook_schemas::time::from_nanos;
 
-use super::history::{Extent, History};
+use super::history::{Extent, History, Misdated};
+use crate::clock::EARLIEST_PLAUSIBLE;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::statement::{Parameters, between_sql};
@@ -13,6 +14,7 @@ use crate::statement::{Parameters, between_sql};
 /// The name of an event's subject. The client is that of the view `sessions`.
 const SUBJECT: &str = "coalesce(run_id, concat(coalesce(src_ip, src_host, container, tap, source, 'unknown'), '@', \
                        CAST(time AS BIGINT) / 86400000000000))";
+const MISDATED: &str = "is_misdated(time, received)";
 /// Subjects are taken so many events' worth at a time.
 const GROUP_EVENTS: u64 = 1_000_000;
 /// A late event must not make it read all that lies between then and now.
@@ -32,7 +34,8 @@ pub(super) struct Task {
 #[derive(Clone, Copy)]
 pub(super) struct News {
     pub first_seq: u64,
-    /// A run record can move any event from its own time on to another run or phase.
+    /// A run record can move any event from its own time on to another run or phase. What misdated records move, and
+    /// misdated events that are moved, wait for a review.
     pub moved_from: Option<i64>,
 }
 
@@ -45,6 +48,9 @@ pub(super) struct Seen {
     events: u64,
     with_run: u64,
     last_seq: u64,
+    misdated: u64,
+    first_misdated_seq: Option<u64>,
+    last_misdated_seq: Option<u64>,
 }
 
 impl Seen {
@@ -55,15 +61,24 @@ impl Seen {
 
     async fn each(engine: &Engine, actor: &str, from: &str, visit: impl FnMut(Self)) -> Result<()> {
         let sql = format!(
-            "SELECT {SUBJECT} AS subject, {actor} AS actor, CAST(min(time) AS BIGINT) AS first, CAST(max(time) AS BIGINT) AS last,
-                    count(*) AS events, count(run_id) AS with_run, max(seq) AS last_seq
+            "SELECT {SUBJECT} AS subject, {actor} AS actor,
+                    CAST(coalesce(min(time) FILTER (WHERE NOT {MISDATED}), min(received)) AS BIGINT) AS first,
+                    CAST(coalesce(max(time) FILTER (WHERE NOT {MISDATED}), max(received)) AS BIGINT) AS last,
+                    count(*) AS events, count(run_id) AS with_run, max(seq) AS last_seq,
+                    count(*) FILTER (WHERE {MISDATED}) AS misdated, min(seq) FILTER (WHERE {MISDATED}) AS first_misdated_seq,
+                    max(seq) FILTER (WHERE {MISDATED}) AS last_misdated_seq
              FROM {from} GROUP BY 1, 2"
         );
         engine.each_row(&sql, &Parameters::new(), visit).await
     }
 
     pub(super) fn extent(&self) -> Extent {
-        Extent { first: self.first, last: self.last, events: self.events }
+        let misdated = Misdated {
+            events: self.misdated,
+            first_seq: self.first_misdated_seq.unwrap_or(0),
+            last_seq: self.last_misdated_seq.unwrap_or(0),
+        };
+        Extent { first: self.first, last: self.last, events: self.events, misdated }
     }
 }
 
@@ -75,7 +90,8 @@ pub(super) async fn all(engine: &Engine, news: News) -> Result<Vec<Task>> {
 /// The subjects that `news` bears on, with what `history` knows of where their events are.
 pub(super) async fn changed(engine: &Engine, news: News, history: &History) -> Result<Vec<Task>> {
     let News { first_seq, moved_from } = news;
-    let moved = moved_from.map(|time| format!(" OR time >= '{}'", from_nanos(time))).unwrap_or_default();
+    let moved =
+        moved_from.map(|time| format!(" OR (time >= '{}' AND NOT {MISDATED})", from_nanos(time))).unwrap_or_default();
     let seen = seen_in(engine, &format!("events WHERE seq >= {first_seq}{moved}"), news).await?;
     let mut tasks: HashMap<Box<str>, Task> = seen.into_iter().map(|task| (task.subject.clone(), task)).collect();
     let runs = engine.store().attribution()?.runs();
@@ -91,7 +107,8 @@ pub(super) async fn changed(engine: &Engine, news: News, history: &History) -> R
         let known = history.extent_of(&task.subject);
         // A run that was idle for long enough has been forgotten, with where its first events are.
         let started = runs.get(&task.subject).and_then(|run| run.started()).map(tollbook_schemas::time::nanos);
-        if let Some(started) = started.filter(|time| known.events == 0 && *time < history.forgotten_before()) {
+        let forgotten = EARLIEST_PLAUSIBLE..history.forgotten_before();
+        if let Some(started) = started.filter(|time| known.events == 0 && forgotten.contains(time)) {
             task.extent.first = task.extent.first.min(started);
         }
         task.extent = known.with(task.extent);
@@ -149,9 +166,22 @@ pub(super) fn spans(group: &[Task]) -> Vec<(i64, i64)> {
     joined.map(|spans| (spans[0].0, spans[spans.len() - 1].1)).collect()
 }
 
+/// A condition for the events in `spans` that are not misdated, and for those misdated ones.
+pub(super) fn within_sql(spans: &[(i64, i64)], misdated: Misdated) -> String {
+    let times = spans.iter().copied().map(between_sql).collect::<Vec<_>>().join(" OR ");
+    let dated = format!("({times}) AND NOT {MISDATED}");
+    match misdated {
+        Misdated { events: 0, .. } => dated,
+        Misdated { first_seq, last_seq, .. } => {
+            format!("({dated}) OR (seq BETWEEN {first_seq} AND {last_seq} AND {MISDATED})")
+        }
+    }
+}
+
 /// All the events of the subjects in the table `watched`, which are those of `group`.
 pub(super) fn events_sql(group: &[Task]) -> String {
-    let when = spans(group).into_iter().map(between_sql).collect::<Vec<_>>().join(" OR ");
+    let misdated = group.iter().map(|task| task.extent.misdated).fold(Misdated::default(), Misdated::with);
+    let when = within_sql(&spans(group), misdated);
     let part = |is_null: &str, subject: &str| {
         format!(
             "SELECT * FROM events WHERE ({when}) AND run_id {is_null} AND {subject} IN (SELECT subject FROM watched)"
