@@ -4,8 +4,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, LogNormal, Pareto};
 use serde_json::{Value, json};
+use tollbook_text::counted;
 
-use super::{Measure, Recall, is_at_least};
+use super::{Figures, Measure, Recall, count_cases, is_at_least};
 use crate::support::{Site, request, run_start, with};
 
 const RUNS_OF_A_TASK: i64 = 500;
@@ -134,10 +135,12 @@ pub(super) fn measure() -> Vec<Measure> {
             slow_recall.add(kind, found.iter().any(is_it));
         }
     }
+    let cases = count_cases(&false_findings);
     let rate = format!(
-        "{:.2} per 1,000 ({} in {runs} runs)",
+        "{:.2} per 1,000 ({} in {runs} runs), {}",
         false_findings.len() as f64 * 1e3 / runs as f64,
-        false_findings.len()
+        false_findings.len(),
+        counted(cases as u64, "case")
     );
     let by_kind = slow_recall
         .0
@@ -152,6 +155,7 @@ pub(super) fn measure() -> Vec<Measure> {
         name: "False bandwidth findings, at any severity".into(),
         target: "1 or fewer",
         measured: rate,
+        figures: Figures::False { findings: false_findings.len(), cases, among: runs },
     });
     measures
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use tollbook_text::counted;
 
-use super::{Measure, is_at_least};
+use super::{Figures, Measure, count_cases, is_at_least};
 use crate::support::{Site, request, run_start, test_data, with};
 
 /// The API clients, sorted by name and dealt alternately. The rule was designed on the first half alone.
@@ -81,12 +82,14 @@ pub(super) fn measure() -> Vec<Measure> {
                 .filter(|it| is_at_least(it, "medium"))
                 .for_each(|it| eprintln!("false, {history}: {}", it["summary"]));
             for (severity, target) in [("high", "1 or fewer"), ("medium", "5 or fewer")] {
-                let count = findings.iter().filter(|finding| is_at_least(finding, severity)).count();
+                let severe = || findings.iter().filter(|finding| is_at_least(finding, severity));
+                let (count, cases) = (severe().count(), count_cases(severe()));
                 let target = if projects == LEFT_OUT { target } else { "" };
                 measures.push(Measure {
                     name: format!("False findings at `{severity}` or above, {which}, {history}"),
                     target,
-                    measured: rate(count),
+                    measured: format!("{}, {}", rate(count), counted(cases as u64, "case")),
+                    figures: Figures::False { findings: count, cases, among: urls.len() },
                 });
             }
         }
@@ -95,6 +98,7 @@ pub(super) fn measure() -> Vec<Measure> {
             name: format!("The entropy rule's false alarms, {which}"),
             target: "",
             measured: rate(fired),
+            figures: Figures::False { findings: fired, cases: fired, among: urls.len() },
         });
     }
     measures

@@ -2,17 +2,21 @@
 
 mod bandwidth;
 mod benign;
+mod floors;
 mod leaks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+
+use floors::Figures;
 
 /// One line of the table.
 struct Measure {
     name: String,
     target: &'static str,
     measured: String,
+    figures: Figures,
 }
 
 /// How many of each kind were planted, and how many of them found.
@@ -36,6 +40,8 @@ impl Recall {
     fn measure(&self, name: &str, target: &'static str) -> Measure {
         let worst =
             self.0.iter().filter(|(_, (hits, all))| hits < all).min_by_key(|(_, (hits, all))| hits * 10_000 / all);
+        let figures =
+            Figures::Found { all: self.totals(), worst_kind: worst.map_or(self.totals(), |(_, counts)| *counts) };
         let worst = worst
             .filter(|_| self.0.len() > 1)
             .map_or(String::new(), |(kind, (hits, all))| format!("; worst {kind}, {hits} of {all}"));
@@ -44,8 +50,15 @@ impl Recall {
             name: name.into(),
             target,
             measured: format!("{:.1}% ({hits} of {all}{worst})", self.share() * 100.0),
+            figures,
         }
     }
+}
+
+/// How many cases the findings make. One with no `case_id` is a case by itself.
+fn count_cases<'f>(findings: impl IntoIterator<Item = &'f Value>) -> usize {
+    let cases = findings.into_iter().map(|it| it["case_id"].as_str().or(it["id"].as_str()).unwrap());
+    cases.collect::<BTreeSet<_>>().len()
 }
 
 fn is_at_least(finding: &Value, severity: &str) -> bool {
@@ -53,14 +66,18 @@ fn is_at_least(finding: &Value, severity: &str) -> bool {
     parse(finding["severity"].as_str().unwrap()) >= parse(severity)
 }
 
-/// Fails where the published table and the measurement differ, for better or for worse.
+/// Fails where a figure is worse than its floor, and where the published table and the measurement differ at all.
 #[test]
 #[ignore = "needs TOLLBOOK_TEST_DATA, and minutes in a debug build"]
 fn long_the_published_detection_figures_are_what_is_measured() {
-    let measures = [benign::measure(), leaks::measure(), bandwidth::measure()].into_iter().flatten();
-    let rows: String = measures.map(|it| format!("| {} | {} | {} |\n", it.name, it.target, it.measured)).collect();
+    let measures: Vec<Measure> =
+        [benign::measure(), leaks::measure(), bandwidth::measure()].into_iter().flatten().collect();
+    let rows: String =
+        measures.iter().map(|it| format!("| {} | {} | {} |\n", it.name, it.target, it.measured)).collect();
     let table = format!("| Measure | Target | Measured |\n|---|---|---|\n{rows}");
     println!("{table}");
+    let regressions = floors::regressions(&measures, floors::FLOORS);
+    assert!(regressions.is_empty(), "{}", regressions.join("\n"));
     assert!(
         std::fs::read_to_string(crate::support::in_repository("docs/detection.md")).unwrap().contains(&table),
         "docs/detection.md has other figures"

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tollbook_text::{counted, grouped};
 use tollbook_schemas::time::{from_nanos, nanos};
+use tollbook_text::{counted, grouped};
 
 use super::scope::time_parameter;
 use super::{Period, Scope};
