@@ -9,6 +9,13 @@ use std::time::Duration;
 pub use metered::MeteredStream;
 pub use pool::{Evicted, Pool, Share};
 
+/// Binds a listener. It must be called inside a runtime.
+pub fn bind(address: std::net::SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
+    let listener = std::net::TcpListener::bind(address)?;
+    listener.set_nonblocking(true)?;
+    listener.try_into()
+}
+
 /// To accept fails when descriptors run out, and would fail again at once.
 pub async fn back_off_after(cause: &std::io::Error) {
     tracing::warn!("cannot accept a connection: {cause}");

@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tollbook_archive::{Address, ArchiveSummary, Cleanup};
+use tollbook_config::Every;
 use tollbook_ledger::{Ledger, SignedCheckpoint};
 use tollbook_text::counted;
 
 use crate::delivery::wait_for_lock;
+use crate::folder;
+use crate::home::Home;
+use crate::progress::{Progress, Unit};
 use crate::queue::Queue;
-use crate::serve::settings::Every;
+use crate::session::Session;
 use crate::write::{Scope, Step};
-use crate::{Home, Progress, Session, Unit};
 
 /// Every address that this ledger has been sent to, so that an erasure finds them whatever the configuration then says.
 const ADDRESSES: &str = "ledger/archives";
@@ -54,7 +57,7 @@ impl Home {
         progress: &dyn Progress,
     ) -> Result<ArchiveSummary> {
         // Or text could be sent after an erasure had swept the archive.
-        let _one_at_a_time = wait_for_lock(&self.data.root().join("archive.lock"))?;
+        let _one_at_a_time = wait_for_lock(&self.data.root().join(folder::ARCHIVE_LOCK))?;
         tollbook_archive::check(address, &Ledger::open(&self.data)?)?;
         progress.start("archive", None, Unit::Bytes);
         let mut attempts = 1..ATTEMPTS;

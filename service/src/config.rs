@@ -1,8 +1,5 @@
 //! `tollbook.toml`. Every part of it is optional.
 
-mod private;
-mod value;
-
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -12,17 +9,13 @@ use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use tollbook_analyzer::detect::RuleSet;
 use tollbook_analyzer::{Check, Options, Parameter};
+use tollbook_config::{ConfigFile, Every, Size, Token};
 use tollbook_ledger::DataDir;
-use tollbook_schemas::policy::ParseError;
 use tollbook_secrets::Formats;
+use tollbook_sources::kafka::KafkaSettings;
+use tollbook_sources::{HttpSettings, SourceTable};
 use tollbook_witness::Witness;
 use toml::Spanned;
-
-use crate::serve::settings::{self, Every};
-pub(crate) use private::Private;
-pub(crate) use value::Value;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,24 +29,22 @@ pub struct Config {
     pub(crate) sql: Sql,
     #[serde(rename = "witness")]
     pub witnesses: Vec<Witness>,
-    pub(crate) serve: settings::Serve,
-    pub(crate) http: settings::Http,
+    pub(crate) serve: Serve,
+    pub(crate) http: HttpSettings,
     #[serde(rename = "token")]
-    pub(crate) tokens: Vec<Spanned<settings::Token>>,
+    pub(crate) tokens: Vec<Spanned<Token>>,
     #[serde(rename = "source")]
-    pub(crate) sources: Vec<Spanned<crate::serve::source::Source>>,
+    pub(crate) sources: Vec<Spanned<SourceTable>>,
     #[serde(rename = "report")]
     pub(crate) reports: Vec<Spanned<crate::reporting::Settings>>,
     #[serde(rename = "deliver")]
     pub(crate) deliveries: Vec<Spanned<crate::delivery::Settings>>,
     pub(crate) console: crate::console::Settings,
     pub(crate) postgres: crate::postgres::Settings,
-    pub(crate) kafka: Option<Spanned<crate::kafka::Settings>>,
+    pub(crate) kafka: Option<Spanned<KafkaSettings>>,
     pub(crate) archive: Option<crate::archive::Settings>,
     #[serde(skip)]
-    path: PathBuf,
-    #[serde(skip)]
-    text: String,
+    pub file: ConfigFile,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -86,21 +77,15 @@ pub(crate) struct Sql {
     pub max_rows: NonZeroUsize,
 }
 
-/// A number of bytes, or text such as `50 MB` or `2GiB`.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "Parameter")]
-pub(crate) struct Size(pub u64);
-
 impl Config {
     /// Paths in the file are relative to it.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = tollbook_text::read_user_file(path, MAX_FILE_BYTES)?;
-        let config: Self = toml::from_str(&text)
-            .map_err(|error| anyhow!("{}:{}", path.display(), ParseError::in_toml(&text, &error)))?;
+        let file = ConfigFile::read(path)?;
+        let config: Self = file.parse()?;
         for witness in &config.witnesses {
             witness.check().with_context(|| path.display().to_string())?;
         }
-        Ok(Self { path: path.to_owned(), text, ..config })
+        Ok(Self { file, ..config })
     }
 
     pub(crate) fn engine_options(&self, check: Check) -> Options {
@@ -115,7 +100,7 @@ impl Config {
 
     /// The shipped rules, with the configured folders and `more_folders` over them, and the configured settings.
     pub fn rules(&self, more_folders: &[PathBuf]) -> Result<RuleSet> {
-        let file = self.path.display().to_string();
+        let file = self.file.path.display().to_string();
         let configured = self.detect.rules.iter().map(|folder| (self.beside(folder), file.clone()));
         let given = more_folders.iter().map(|folder| (folder.clone(), "--rules".to_owned()));
         let mut rules = RuleSet::load(&configured.chain(given).collect::<Vec<_>>())?;
@@ -136,30 +121,55 @@ impl Config {
         let mut rules = self
             .rules(&[])
             .or_else(|cause| RuleSet::shipped().map(|set| RuleSet { broken: vec![format!("{cause:#}")], ..set }))?;
-        rules.switch_off(|_| !self.detect.watch, &format!("`watch = false` in {}", self.path.display()));
+        rules.switch_off(|_| !self.detect.watch, &format!("`watch = false` in {}", self.file.path.display()));
         Ok(rules)
     }
 
     /// This file, if it is in `data` and so came with any copy of that.
     pub fn path_inside(&self, data: &DataDir) -> Option<&Path> {
-        let folder = std::path::absolute(&self.path).ok()?.parent()?.canonicalize().ok()?;
-        folder.starts_with(data.root().canonicalize().ok()?).then_some(&self.path)
+        self.file.is_inside(data.root()).then_some(&self.file.path)
     }
 
     pub fn formats(&self) -> Result<Formats> {
         let path = self.secrets.formats.as_deref().map(|path| self.beside(path));
-        let own = path.as_deref().map(|path| tollbook_text::read_user_file(path, MAX_FILE_BYTES)).transpose()?;
+        let own = self.secrets.formats.as_deref().map(|path| self.file.read_named(path)).transpose()?;
         Formats::load(own.as_deref().unwrap_or_default())
             .map_err(|mistake| anyhow!("{}:{mistake}", path.unwrap_or_default().display()))
     }
 
     /// `cause`, after the file and the line of `part`.
     pub(crate) fn mistake<T>(&self, part: &Spanned<T>, cause: impl Into<String>) -> String {
-        format!("{}:{}", self.path.display(), ParseError::at(&self.text, part.span().start, cause.into()))
+        self.file.error_at(part, cause.into()).to_string()
     }
 
     pub(crate) fn beside(&self, path: &Path) -> PathBuf {
-        self.path.parent().unwrap_or(Path::new("")).join(path)
+        self.file.resolve(path)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Serve {
+    pub snapshot_every: Option<Every>,
+    pub heartbeat_every: Every,
+    pub cosign_every: Every,
+    /// How long records are kept. For ever unless given.
+    pub retention: Option<Every>,
+    pub prune_every: Every,
+    /// With less free space than this, nothing more is taken.
+    pub min_free: Option<Size>,
+}
+
+impl Default for Serve {
+    fn default() -> Self {
+        Self {
+            snapshot_every: None,
+            heartbeat_every: Every(Duration::from_mins(5)),
+            cosign_every: Every(Duration::from_mins(1)),
+            retention: None,
+            prune_every: Every(Duration::from_hours(24)),
+            min_free: None,
+        }
     }
 }
 
@@ -174,36 +184,5 @@ impl Default for Sql {
     fn default() -> Self {
         let max_rows = const { NonZeroUsize::new(1_000_000).unwrap() };
         Self { memory: None, timeout: Every(Duration::from_secs(30)), max_rows }
-    }
-}
-
-impl TryFrom<Parameter> for Size {
-    type Error = String;
-
-    fn try_from(written: Parameter) -> Result<Self, String> {
-        let text = written.to_string();
-        let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-        let units = [
-            ("", 1.0),
-            ("b", 1.0),
-            ("kb", 1e3),
-            ("mb", 1e6),
-            ("gb", 1e9),
-            ("tb", 1e12),
-            ("kib", 1024.0),
-            ("mib", 1048576.0),
-            ("gib", 1073741824.0),
-        ];
-        let scale = units.iter().find(|(name, _)| unit.trim().eq_ignore_ascii_case(name)).map(|(_, scale)| scale);
-        let bytes = number
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .zip(scale)
-            .map(|(number, scale)| number * scale)
-            .filter(|bytes| (0.0..1e18).contains(bytes));
-        bytes
-            .map(|bytes| Self(bytes as u64))
-            .ok_or_else(|| format!("{text:?} is not a size such as 5000000 or \"50 MB\""))
     }
 }

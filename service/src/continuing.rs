@@ -6,9 +6,11 @@ use tollbook_analyzer::Store;
 use tollbook_ledger::{Class, DataDir, Error, Ledger, Ranges, VerifierKey, durable};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Event, Kind, Record, RunRecord};
+use tollbook_sources::inherit_digests;
 
-use crate::ingest::copies::inherit_digests;
-use crate::{Home, Progress, keys};
+use crate::home::Home;
+use crate::keys;
+use crate::progress::Progress;
 
 /// What the operator says of the keys that the old ledger was written with.
 #[derive(Clone, Copy, PartialEq)]

@@ -12,7 +12,7 @@ use jiff::SignedDuration;
 use tokio::sync::Semaphore;
 use tollbook_analyzer::{Allowance, Check, Engine, Follower};
 
-use crate::Home;
+use crate::home::Home;
 pub(crate) use background::Background;
 
 const QUESTIONS_AT_ONCE: usize = 6;

@@ -10,7 +10,7 @@ use tollbook_ledger::evidence::{self, Subject};
 use tollbook_ledger::{Class, Ranges, SignedCheckpoint, verify};
 use tollbook_schemas::{Event, Record};
 
-use crate::Home;
+use crate::home::Home;
 
 pub struct Proved {
     pub file: Vec<u8>,

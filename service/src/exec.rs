@@ -14,16 +14,17 @@ use nix::sys::prctl::set_dumpable;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
 use nix::unistd::{Gid, Pid, Uid, User, geteuid, setfsgid, setfsuid};
+use tollbook_config::Private;
 use tollbook_formats::Labels;
 use tollbook_schemas::{Event, Kind, Layer, RunAttributes, RunKind, RunRecord};
 use tollbook_sensors::ebpf::{self, Cgroups};
 use tollbook_sensors::{Isolation, OwnCgroup, confine};
+use tollbook_sources::Pump;
 use tollbook_text::counted;
 
-use crate::config::Private;
-use crate::sensing::Pump;
+use crate::home::Home;
+use crate::progress::{Progress, Silent};
 use crate::socket::{self, Request};
-use crate::{Home, Progress, Silent};
 
 const PLACE_VARIABLES: [&str; 3] = ["TOLLBOOK_DIR", "TOLLBOOK_KEYS", "TOLLBOOK_CONFIG"];
 /// Without `serve`, each commit opens the ledger.
@@ -159,7 +160,7 @@ fn private_with_serve(home: &Home) -> Result<Private> {
 
 impl Home {
     pub(crate) fn private(&self) -> Result<Private> {
-        self.config.private(&self.data, &self.keys)
+        self.config.file.private(self.data.root(), self.keys.root())
     }
 }
 

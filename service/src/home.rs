@@ -3,8 +3,11 @@
 use anyhow::Result;
 use tollbook_analyzer::{Check, Engine, Options, Store};
 use tollbook_ledger::{DataDir, KeysDir, Ledger, VerifierKey, Writer};
+use tollbook_sources::Status;
 
-use crate::{Config, Progress, keys, socket};
+use crate::config::Config;
+use crate::progress::Progress;
+use crate::{keys, socket};
 
 /// A data folder, its keys and its configuration.
 #[derive(Clone, Debug)]
@@ -53,6 +56,11 @@ impl Home {
     /// Asks the configured witnesses to cosign the newest checkpoint, and warns of those that do not.
     pub(crate) fn cosign(&self, progress: &dyn Progress) {
         tollbook_witness::cosign_with_all(&self.data, &self.config.witnesses, |text| progress.warn(text));
+    }
+
+    /// The status of the `serve` or `collect` that is running in this folder, if one is.
+    pub fn status(&self) -> Result<Option<Status>> {
+        Ok(socket::ask(&self.data, &socket::Request::Status)?.map(|(status, _)| status))
     }
 
     /// Whether `tollbook serve` is running on this ledger.

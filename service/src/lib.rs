@@ -10,6 +10,7 @@ mod desk;
 mod evidence;
 pub mod exec;
 mod findings;
+pub mod folder;
 mod home;
 pub mod ingest;
 pub mod kafka;
@@ -27,7 +28,6 @@ mod restore;
 pub mod rule_cases;
 mod runs;
 mod secrets;
-mod sensing;
 pub mod serve;
 mod session;
 mod snapshot;
@@ -47,8 +47,5 @@ pub use restore::Restored;
 pub use secrets::{SecretScan, registered_secrets};
 pub use session::Session;
 pub use snapshot::Snapshotted;
+use tollbook_sources::locked;
 pub use verify::verify;
-
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -6,9 +6,11 @@ use tollbook_ledger::{Batch, Class, Ranges, VerifierKey, Writer, durable};
 use tollbook_schemas::Record;
 use tollbook_text::counted;
 
+use crate::home::Home;
+use crate::progress::Progress;
 use crate::socket::{self, Request};
 use crate::write::{Committed, EncodedWrite, Step};
-use crate::{Home, Progress, permissions, snapshot};
+use crate::{permissions, snapshot};
 
 /// Exclusive access to the ledger's files, with whatever an earlier writer left half done finished.
 ///

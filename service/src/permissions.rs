@@ -8,33 +8,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tollbook_ledger::{DataDir, durable};
 
+use crate::folder;
+
 const OTHERS: u32 = 0o007;
 const OTHERS_WRITE: u32 = 0o002;
 
-/// What a data folder that is still open to others may hold.
-const DATA_ENTRIES: [&str; 18] = [
-    "archive.lock",
-    "cache",
-    "cosigned",
-    "ledger",
-    "lock",
-    "outbox",
-    "published.json",
-    "quarantine",
-    "restored",
-    "restoring",
-    "schedules",
-    "scratch",
-    "serve.lock",
-    "serve.sock",
-    "snapshots",
-    "spool",
-    "staging",
-    "tollbook.toml",
-];
-
 pub(crate) fn close_data_folder(data: &DataDir) -> Result<()> {
-    close_folder(data.root(), |name| DATA_ENTRIES.contains(&name))
+    let entries = folder::entries(data);
+    close_folder(data.root(), |name| entries.contains(&data.root().join(name)))
 }
 
 /// Takes other users' permissions from the entries that `is_own` names.

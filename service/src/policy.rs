@@ -1,4 +1,4 @@
-//! Sealing a version of the policy.
+//! Encoder a version of the policy.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -6,7 +6,8 @@ use tollbook_analyzer::Store;
 use tollbook_formats::mask_text;
 use tollbook_schemas::policy::{Policy, PolicyVersion, Rule};
 
-use crate::{Session, secrets};
+use crate::secrets;
+use crate::session::Session;
 
 impl Session<'_> {
     /// Gives the version that is now the newest, and whether it is a new one. `since` is now unless given.

@@ -1,29 +1,38 @@
 //! The one queue of `serve`'s writer. Sources, `serve`'s own jobs and other processes all write through it.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
+use futures::future::BoxFuture;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 use tollbook_ledger::Ranges;
 use tollbook_ledger::control::Cursors;
+use tollbook_secrets::Scanner;
+use tollbook_sources::{Refusal, Sink, Submission, locked};
 
-use crate::open_ledger::Lease;
-use crate::serve::submission::{Answer, Refusal, Submission};
+use crate::home::Home;
+use crate::open_ledger::{Lease, OpenLedger};
+use crate::progress::Progress;
+use crate::secrets;
 use crate::write::{Committed, Scope, Write};
-use crate::{Home, OpenLedger, Progress, locked};
+use tollbook_sources::Answer;
 
 /// How long a sender that is waiting for an answer is kept in the queue.
 const QUEUE_TIME: Duration = Duration::from_secs(5);
 
-/// A handle on the writer's queue. All its methods but `seal` block.
+/// A handle on the writer's queue. Its methods block.
 #[derive(Clone)]
 pub struct Queue {
     jobs: Sender<Job>,
     /// The locks of the scopes. They are fair, and sources never take them.
     snapshots: Arc<tokio::sync::Mutex<()>>,
     records: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) scanner: Arc<Mutex<Arc<Scanner>>>,
+    /// How many records have been committed that no snapshot has seen.
+    pub unsnapshotted: Arc<AtomicU64>,
 }
 
 /// A transaction's hold on its scope.
@@ -53,31 +62,11 @@ struct Withdrawn(Ticket);
 
 impl Queue {
     /// It needs no bound: each source waits for one answer before it sends more, or has a bound of its own.
-    pub(crate) fn new() -> (Self, Receiver<Job>) {
+    pub(crate) fn new(home: &Home) -> Result<(Self, Receiver<Job>)> {
         let (jobs, receiver) = crossbeam_channel::unbounded();
-        (Self { jobs, snapshots: Arc::default(), records: Arc::default() }, receiver)
-    }
-
-    /// Waits for the commit, however long that takes. There is an answer for each.
-    pub(crate) fn seal_blocking(&self, submissions: Vec<Submission>) -> Vec<Answer> {
-        let (count, (reply, answers)) = (submissions.len(), oneshot::channel());
-        self.send(Job::Seal(Arc::new(Mutex::new(Some(submissions))), reply));
-        answers.blocking_recv().unwrap_or_else(|_| (0..count).map(|_| Err(stopping())).collect())
-    }
-
-    /// Gives up if the sealer has not begun on it in time, and then nothing of it is ever sealed.
-    pub(crate) async fn seal(&self, submission: Submission) -> Answer {
-        let (ticket, (reply, mut answers)) =
-            (Withdrawn(Arc::new(Mutex::new(Some(vec![submission])))), oneshot::channel());
-        self.send(Job::Seal(ticket.0.clone(), reply));
-        let answers = match tokio::time::timeout(QUEUE_TIME, &mut answers).await {
-            Ok(answers) => answers,
-            Err(_) if locked(&ticket.0).take().is_some() => {
-                return Err(Refusal::Unavailable("the disk is slow, or another command holds the ledger".into()));
-            }
-            Err(_) => answers.await,
-        };
-        answers.ok().and_then(|mut answers| answers.pop()).unwrap_or_else(|| Err(stopping()))
+        let scanner = Arc::new(Mutex::new(Arc::new(secrets::scanner(home)?)));
+        let unsnapshotted = Arc::new(1.into());
+        Ok((Self { jobs, snapshots: Arc::default(), records: Arc::default(), scanner, unsnapshotted }, receiver))
     }
 
     /// Runs `work` on the sealer's thread, between commits. If it fails, the ledger is opened anew.
@@ -136,10 +125,49 @@ impl Queue {
     }
 }
 
+impl Sink for Queue {
+    fn scanner(&self) -> Arc<Scanner> {
+        locked(&self.scanner).clone()
+    }
+
+    fn cursors(&self, prefix: &str) -> Result<Cursors> {
+        let prefix = prefix.to_owned();
+        self.run(move |ledger| Ok(ledger.writer.cursors_with_prefix(&prefix)))
+    }
+
+    fn set_cursor(&self, name: String, value: serde_json::Value) -> Result<()> {
+        self.run(|ledger| {
+            ledger.writer.set_cursor(name, value);
+            Ok(ledger.writer.commit().map(drop)?)
+        })
+    }
+
+    fn submit(&self, submissions: Vec<Submission>) -> Vec<Answer> {
+        let (count, (reply, answers)) = (submissions.len(), oneshot::channel());
+        self.send(Job::Seal(Arc::new(Mutex::new(Some(submissions))), reply));
+        answers.blocking_recv().unwrap_or_else(|_| (0..count).map(|_| Err(stopping())).collect())
+    }
+
+    fn submit_or_give_up(&self, submission: Submission) -> BoxFuture<'_, Answer> {
+        Box::pin(async move {
+            let (ticket, (reply, mut answers)) =
+                (Withdrawn(Arc::new(Mutex::new(Some(vec![submission])))), oneshot::channel());
+            self.send(Job::Seal(ticket.0.clone(), reply));
+            let answers = match tokio::time::timeout(QUEUE_TIME, &mut answers).await {
+                Ok(answers) => answers,
+                Err(_) if locked(&ticket.0).take().is_some() => {
+                    return Err(Refusal::Unavailable("the disk is slow, or another command holds the ledger".into()));
+                }
+                Err(_) => answers.await,
+            };
+            answers.ok().and_then(|mut answers| answers.pop()).unwrap_or_else(|| Err(stopping()))
+        })
+    }
+}
+
 impl Turn {
     pub(crate) fn cursors(&self, prefix: &str) -> Result<Cursors> {
-        let prefix = prefix.to_owned();
-        self.queue.run(move |ledger| Ok(ledger.writer.cursors_with_prefix(&prefix)))
+        self.queue.cursors(prefix)
     }
 
     /// Returns `None` if a mark no longer has its expected value.

@@ -11,12 +11,15 @@ use tollbook_formats::mask_text;
 use tollbook_ledger::control::Authority;
 use tollbook_ledger::{Class, Ranges, StoredBlock, Writer, durable};
 use tollbook_schemas::{Event, Finding, Record, RunRecord};
+use tollbook_sources::digests_of_erased;
 
 use crate::evidence::{events_where, records_of_run};
-use crate::ingest::copies::digests_of_erased;
+use crate::home::Home;
+use crate::open_ledger::OpenLedger;
+use crate::progress::Progress;
 use crate::queue::Queue;
 use crate::write::Scope;
-use crate::{Home, OpenLedger, Progress, delivery, secrets, snapshot};
+use crate::{delivery, secrets, snapshot};
 
 /// How many records a preview shows.
 const PREVIEWED: usize = 20;

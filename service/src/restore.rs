@@ -11,7 +11,9 @@ use tollbook_ledger::verify::{self, DamageKind, Report, Verdict};
 use tollbook_ledger::{DataDir, Ledger};
 use tollbook_witness::{Divergence, external_checkpoint};
 
-use crate::{Home, Progress, Unit};
+use crate::folder;
+use crate::home::Home;
+use crate::progress::{Progress, Unit};
 
 const COPY_BYTES: usize = 1 << 20;
 
@@ -38,8 +40,10 @@ impl Home {
             !durable::exists(&self.data.ledger())?,
             tollbook_ledger::Error::AlreadyExists(self.data.root().to_owned())
         );
-        let (archive, draft) =
-            (tollbook_archive::open(address, Versions::Archived)?, DataDir::new(self.data.root().join("restoring")));
+        let (archive, draft) = (
+            tollbook_archive::open(address, Versions::Archived)?,
+            DataDir::new(self.data.root().join(folder::RESTORING)),
+        );
         // Unless an earlier restore was cut off while it put them there, these are someone's files.
         for folder in [self.data.snapshots(), self.data.cosigned()] {
             let is_free = durable::exists(draft.root())? || !durable::exists(&folder)?;

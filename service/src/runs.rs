@@ -1,16 +1,17 @@
-//! Sealing a few records at a time, through `serve` or without it: a run's start, phases and end, and what `run exec` sees.
+//! Encoder a few records at a time, through `serve` or without it: a run's start, phases and end, and what `run exec` sees.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use tollbook_formats::{Labels, Reader, formats};
+use anyhow::Result;
 use tollbook_schemas::{Event, RunRecord};
 use tollbook_secrets::Scanner;
+use tollbook_sources::{Encoded, encode_events, encode_run_record};
 
-use crate::ingest::Sealed;
+use crate::home::Home;
+use crate::progress::Progress;
+use crate::secrets;
 use crate::socket::{self, Request};
 use crate::write::EncodedWrite;
-use crate::{Home, Progress, secrets, sensing};
 
 /// An orchestrator starts many runs at once, and with no `serve` they take turns at the lock.
 const ATTEMPTS: usize = 500;
@@ -20,7 +21,8 @@ impl Home {
     /// Gives the record's `seq`, once it is durable.
     pub fn declare_run(&self, record: &RunRecord, progress: &dyn Progress) -> Result<u64> {
         let line = serde_json::to_string(record)?;
-        let seq = self.submit(&Request::Declare(line.clone()), |scanner| seal_declaration(&line, scanner), progress)?;
+        let seq =
+            self.submit(&Request::Declare(line.clone()), |scanner| encode_run_record(&line, scanner), progress)?;
         if !self.is_served()? {
             self.cosign(progress);
         }
@@ -30,14 +32,14 @@ impl Home {
     /// All of them or none. They must fit a line of the socket's.
     pub(crate) fn observe(&self, events: &[Event], progress: &dyn Progress) -> Result<()> {
         let lines = events.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-        self.submit(&Request::Observe(lines), |scanner| sensing::seal(events, scanner), progress).map(drop)
+        self.submit(&Request::Observe(lines), |scanner| encode_events(events, scanner), progress).map(drop)
     }
 
     /// `prepare` is what `serve` would do with `ask`.
     fn submit(
         &self,
         ask: &Request,
-        prepare: impl Fn(&Scanner) -> Result<Sealed>,
+        prepare: impl Fn(&Scanner) -> Result<Encoded>,
         progress: &dyn Progress,
     ) -> Result<u64> {
         let mut attempts = 1..=ATTEMPTS;
@@ -61,17 +63,6 @@ impl Home {
     }
 }
 
-pub(crate) fn seal_observations(lines: &[String], scanner: &Scanner) -> Result<Sealed> {
-    sensing::seal(&lines.iter().map(|line| serde_json::from_str(line)).collect::<Result<Vec<Event>, _>>()?, scanner)
-}
-
-/// `line` is one native run record. A mistake in it is an error, and not an unparsed event: its sender is there to hear.
-pub(crate) fn seal_declaration(line: &str, scanner: &Scanner) -> Result<Sealed> {
-    let native = formats::detect(b"", &formats::Options { format: Some("native".into()), ..Default::default() });
-    let reader = Reader::new(native.map_err(anyhow::Error::msg)?, Labels::default(), b"");
-    let sealed = Sealed::of(line.as_bytes(), 1, &reader, scanner)?;
-    match sealed.counts.unparsed_lines.first() {
-        Some((_, cause)) => bail!("{cause}"),
-        None => Ok(sealed),
-    }
+pub(crate) fn seal_observations(lines: &[String], scanner: &Scanner) -> Result<Encoded> {
+    encode_events(&lines.iter().map(|line| serde_json::from_str(line)).collect::<Result<Vec<Event>, _>>()?, scanner)
 }

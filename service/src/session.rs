@@ -6,13 +6,15 @@ use serde::de::DeserializeOwned;
 use tollbook_ledger::control::Cursors;
 use tollbook_ledger::{Error, Ledger, Ranges};
 use tollbook_schemas::Record;
+use tollbook_sources::Refusal;
 
+use crate::home::Home;
+use crate::open_ledger::OpenLedger;
+use crate::progress::Progress;
 use crate::queue::{Queue, Turn};
-use crate::serve::submission::Refusal;
 use crate::snapshot::{self, Snapshotted};
 use crate::socket::{self, Connection, Request, TransactionRequest};
 use crate::write::{Committed, Scope, Write};
-use crate::{Home, OpenLedger, Progress};
 
 /// The way to append anything but events.
 ///

@@ -9,8 +9,8 @@ use tollbook_analyzer::{Check, Store};
 use tollbook_ledger::DataDir;
 use tollbook_ledger::durable::{self, Access};
 
+use crate::progress::{Progress, Unit};
 use crate::write::{Step, Write};
-use crate::{Progress, Unit};
 
 pub struct Snapshotted {
     /// How many events were written now.

@@ -11,9 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::DataDir;
 
+use crate::folder::SOCKET;
 use crate::write::{Scope, Write};
-
-pub(crate) const SOCKET_NAME: &str = "serve.sock";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -74,10 +73,10 @@ impl Connection {
 
 /// A socket's path can have only about 100 bytes, so a longer one is reached through its folder's descriptor.
 pub(crate) fn at_socket<T>(data: &DataDir, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let path = data.root().join(SOCKET_NAME);
+    let path = data.root().join(SOCKET);
     if path.as_os_str().len() < 100 {
         return act(&path);
     }
     let folder = File::open(data.root())?;
-    act(&PathBuf::from(format!("/proc/self/fd/{}/{SOCKET_NAME}", folder.as_raw_fd())))
+    act(&PathBuf::from(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())))
 }

@@ -6,7 +6,7 @@ use tollbook_analyzer::snapshot::audit;
 use tollbook_ledger::verify::{Options, Report, Verdict};
 use tollbook_ledger::{DataDir, Error};
 
-use crate::{Progress, Unit};
+use crate::progress::{Progress, Unit};
 
 pub fn verify(data: &DataDir, options: &Options, progress: &dyn Progress) -> Result<Report> {
     let bytes_in = |folder| -> u64 {

@@ -1,14 +1,12 @@
 //! One commit's worth of changes, in the form in which it crosses the socket and in the form that the writer takes.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-use tollbook_ledger::control::Cursors;
-use tollbook_ledger::{Batch, Block, Class, SignedCheckpoint, Writer};
+use tollbook_ledger::{Batch, Block, Class, SignedCheckpoint};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Enrollment, Finding, Manifest, Record, SealedReport, Suppression, SuppressionLifted, Triage};
+use tollbook_sources::CursorChanges;
 
 /// The records that a transaction may write, each with the class of block that holds it.
 const RECORD_TYPES: [(&str, Class); 8] = [
@@ -39,13 +37,6 @@ pub(crate) struct Write {
     records: Vec<(String, Vec<Box<RawValue>>)>,
     pub marks: CursorChanges,
     pub step: Option<Step>,
-}
-
-/// Cursors to set, if those in `expected` still have these values.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct CursorChanges {
-    pub expected: BTreeMap<String, Option<serde_json::Value>>,
-    pub new: Cursors,
 }
 
 /// A change to the folder that must happen together with a commit.
@@ -92,14 +83,5 @@ impl Write {
             blocks.extend(batch.finish()?);
         }
         Ok(EncodedWrite { blocks, marks: self.marks, step: self.step })
-    }
-}
-
-impl CursorChanges {
-    /// Returns false, and sets nothing, if an expected mark has changed.
-    pub(crate) fn apply(self, writer: &mut Writer) -> bool {
-        let is_current = self.expected.iter().all(|(name, value)| writer.cursor(name).0 == value.as_ref());
-        self.new.into_iter().filter(|_| is_current).for_each(|(name, value)| writer.set_cursor(name, value));
-        is_current
     }
 }

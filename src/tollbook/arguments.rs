@@ -11,7 +11,6 @@ use tollbook_ledger::{DataDir, KeysDir, Ranges};
 use tollbook_service::{Config, Home};
 
 const DEFAULT_DIR: &str = "tollbook-data";
-const CONFIG_NAME: &str = "tollbook.toml";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where things are")]
@@ -137,7 +136,7 @@ impl Places {
     }
 
     pub(crate) fn home_at(&self, data: DataDir) -> Result<Home> {
-        let own = Some(data.root().join(CONFIG_NAME))
+        let own = Some(data.root().join(tollbook_service::folder::CONFIG))
             .filter(|path| data.remote().is_none() && path.try_exists().unwrap_or(true));
         let config = self.config.clone().or(own).map(|path| Config::read(&path)).transpose()?;
         Ok(Home::new(data, self.keys(), config.unwrap_or_default()))

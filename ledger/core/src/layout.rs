@@ -86,6 +86,15 @@ impl DataDir {
         self.root.join("scratch")
     }
 
+    /// Every entry of the folder that a method here names.
+    pub fn entries(&self) -> impl Iterator<Item = PathBuf> {
+        let working = [Self::staging, Self::quarantine, Self::scratch, Self::rewriting, Self::cache];
+        [Self::ledger, Self::snapshots, Self::cosigned, Self::restored, Self::lock]
+            .into_iter()
+            .chain(working)
+            .map(|entry| entry(self))
+    }
+
     /// The new start of a segment that a removal is rewriting on a full disk. Unlike a draft, it is part of the ledger.
     pub(crate) fn rewriting(&self) -> PathBuf {
         self.root.join("rewriting")

@@ -17,9 +17,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tollbook_config::{Address, Tls};
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{Ledger, VerifierKey, verify};
 use tollbook_listener::http::{ConnectionLimits, serve};
@@ -28,9 +29,6 @@ use url::Url;
 
 use crate::accounts::{Accounts, Person, Role};
 use crate::desk::Desk;
-use crate::serve::http::acceptor;
-use crate::serve::settings::Tls;
-use crate::serve::{self, Address};
 use crate::{Config, Home, Queue, Silent};
 pub use pages::suppress::Preview;
 
@@ -158,10 +156,7 @@ impl App {
         tasks: &mut JoinSet<()>,
     ) -> Result<(Arc<Self>, String)> {
         let config = &desk.home().config;
-        let load = |tls: &Spanned<Tls>| {
-            acceptor(tls.get_ref(), config).map_err(|cause| anyhow!(config.mistake(tls, format!("{cause:#}"))))
-        };
-        let (tls, mut accounts) = (config.console.tls.as_ref().map(load).transpose()?, Accounts::new(config)?);
+        let (tls, mut accounts) = (config.file.tls_acceptor(config.console.tls.as_ref())?, Accounts::new(config)?);
         let address = options.listen.or(config.console.listen).map(|address| address.0);
         if let Some(address) = address.filter(|address| !address.ip().to_canonical().is_loopback()) {
             ensure!(
@@ -202,9 +197,11 @@ impl App {
 }
 
 fn bind(address: Option<SocketAddr>) -> Result<TcpListener> {
-    let on_loopback = |port| serve::listen((Ipv4Addr::LOCALHOST, port).into());
+    let on_loopback = |port| tollbook_listener::bind((Ipv4Addr::LOCALHOST, port).into());
     match address {
-        Some(address) => serve::listen(address).with_context(|| format!("the console cannot listen on {address}")),
+        Some(address) => {
+            tollbook_listener::bind(address).with_context(|| format!("the console cannot listen on {address}"))
+        }
         None => on_loopback(DEFAULT_PORT).or_else(|_| on_loopback(0)).context("the console cannot listen on loopback"),
     }
 }

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::message::Message;
 use super::{Failure, Outlook, is_loopback};
-use crate::config::Value;
+use tollbook_config::SecretSetting;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 24..=64;
@@ -23,13 +23,13 @@ const SLACK_SECTION_CHARS: usize = 1500;
 const MAX_REPLY_BYTES: u64 = 64;
 
 pub(super) struct Endpoint {
-    url: Value,
+    url: SecretSetting,
     roots: RootCerts,
 }
 
 pub(super) struct Webhook {
     pub endpoint: Endpoint,
-    secrets: Value,
+    secrets: SecretSetting,
 }
 
 pub(super) struct Slack {
@@ -44,7 +44,7 @@ struct Reply {
 
 impl Endpoint {
     /// The certificates in `ca` take the place of the public ones.
-    pub(super) fn new(url: Value, ca: Option<&str>) -> Result<Self> {
+    pub(super) fn new(url: SecretSetting, ca: Option<&str>) -> Result<Self> {
         let roots = ca.map(certificates).transpose()?.map_or(RootCerts::WebPki, |it| RootCerts::new_with_certs(&it));
         let endpoint = Self { url, roots };
         endpoint.url().map(|_| endpoint)
@@ -55,7 +55,7 @@ impl Endpoint {
         let url = Url::parse(&self.url.read()?).map_err(|cause| anyhow!("its URL is malformed: {cause}"))?;
         ensure!(matches!(url.scheme(), "http" | "https"), "its URL must start with https:// or http://");
         ensure!(
-            url.password().is_none() || !matches!(self.url, Value::Written(_)),
+            url.password().is_none() || !matches!(self.url, SecretSetting::Written(_)),
             "a URL with a password is a secret: write {{ file = \"PATH\" }} or {{ env = \"NAME\" }}"
         );
         Ok(url)
@@ -91,7 +91,7 @@ impl Endpoint {
 }
 
 impl Webhook {
-    pub(super) fn new(endpoint: Endpoint, secrets: Value) -> Result<Self> {
+    pub(super) fn new(endpoint: Endpoint, secrets: SecretSetting) -> Result<Self> {
         signatures(&secrets.read()?, "").map(|_| Self { endpoint, secrets })
     }
 

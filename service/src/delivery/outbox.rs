@@ -262,7 +262,7 @@ pub(crate) fn wait_for_lock(path: &Path) -> Result<File> {
 }
 
 fn root(data: &DataDir) -> PathBuf {
-    data.root().join("outbox")
+    data.root().join(crate::folder::OUTBOX)
 }
 
 fn file_name(path: &Path) -> &str {

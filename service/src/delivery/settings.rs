@@ -11,8 +11,8 @@ use super::http::{Endpoint, Slack, Webhook};
 use super::smtp::{Encryption, Mailer};
 use super::{Channel, Destination};
 use crate::Config;
-use crate::config::Value;
-use crate::serve::settings::Every;
+use tollbook_config::Every;
+use tollbook_config::SecretSetting;
 
 /// Standard Webhooks asks for growing pauses over several days. The last is repeated.
 const HTTP_RETRY_SECONDS: [u64; 6] = [5, 30, 120, 300, 1800, 3600];
@@ -29,17 +29,17 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(crate) struct Settings {
     pub name: String,
     folder: Option<PathBuf>,
-    webhook: Option<Value>,
-    slack: Option<Value>,
+    webhook: Option<SecretSetting>,
+    slack: Option<SecretSetting>,
     smtp: Option<String>,
-    secret: Option<Value>,
+    secret: Option<SecretSetting>,
     ca: Option<PathBuf>,
     tls: Option<Encryption>,
     ehlo: Option<String>,
     from: Option<String>,
     to: Option<Vec<String>>,
     user: Option<String>,
-    password: Option<Value>,
+    password: Option<SecretSetting>,
     formats: Option<Vec<ReportFormat>>,
     alerts: Option<String>,
     digest_every: Option<Every>,
@@ -80,12 +80,12 @@ impl Settings {
     }
 
     fn channel(&self, config: &Config) -> Result<Channel> {
-        let secret = |key: &str, value: Option<&Value>| match value {
+        let secret = |key: &str, value: Option<&SecretSetting>| match value {
             None => bail!("it needs `{key}`"),
-            Some(Value::Written(_)) => {
+            Some(SecretSetting::Written(_)) => {
                 bail!("`{key}` is a secret: write {{ file = \"PATH\" }} or {{ env = \"NAME\" }}")
             }
-            Some(value) => Ok(value.beside(config)),
+            Some(value) => Ok(value.resolved(&config.file)),
         };
         let ca = self
             .ca
@@ -99,7 +99,7 @@ impl Settings {
             }
             (None, Some(url), None, None) => {
                 self.takes_only("webhook", &["secret", "ca", "formats"])?;
-                let endpoint = Endpoint::new(url.beside(config), ca.as_deref())?;
+                let endpoint = Endpoint::new(url.resolved(&config.file), ca.as_deref())?;
                 Webhook::new(endpoint, secret("secret", self.secret.as_ref())?).map(Channel::Webhook)
             }
             (None, None, Some(url), None) => {

@@ -17,7 +17,7 @@ use tollbook_schemas::ReportFormat;
 
 use super::message::Message;
 use super::{Failure, Outlook, is_loopback};
-use crate::config::Value;
+use tollbook_config::SecretSetting;
 
 /// For each reply. One that came later than this would make a repeat, with the same `Message-ID`.
 const TIMEOUT: Duration = Duration::from_mins(2);
@@ -39,7 +39,7 @@ pub(super) struct Mailer {
     tls: TlsParameters,
     /// `None` for this host's own name, which is looked up at each connection.
     ehlo: Option<ClientId>,
-    login: Option<(String, Value)>,
+    login: Option<(String, SecretSetting)>,
     from: Mailbox,
     to: Vec<Mailbox>,
 }
@@ -50,7 +50,7 @@ impl Mailer {
         encryption: Option<Encryption>,
         ca: Option<&str>,
         ehlo: Option<&str>,
-        login: Option<(String, Value)>,
+        login: Option<(String, SecretSetting)>,
         from: &str,
         to: &[String],
     ) -> Result<Self> {

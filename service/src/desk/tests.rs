@@ -3,9 +3,10 @@ use serde_json::{Value, json};
 use tollbook_ledger::{DataDir, KeysDir, Ranges};
 
 use super::*;
-use crate::ingest::{Options, Prepared};
+use crate::ingest::Prepared;
 use crate::removal::{Erasure, Selection};
 use crate::{Config, Silent};
+use tollbook_sources::ReadOptions;
 
 struct Office {
     folder: tempfile::TempDir,
@@ -26,7 +27,7 @@ impl Office {
     fn ingest(&self, name: &str, lines: &[Value]) {
         let (home, path) = (self.desk.home(), self.folder.path().join(name));
         std::fs::write(&path, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
-        home.open(&Silent).unwrap().ingest(Prepared::new(home, &[path], &Options::default()).unwrap()).unwrap();
+        home.open(&Silent).unwrap().ingest(Prepared::new(home, &[path], &ReadOptions::default()).unwrap()).unwrap();
     }
 
     fn snapshot(&self) {

@@ -1,11 +1,6 @@
 //! Reading files into the ledger, each line once, on every core.
 
-pub(crate) mod copies;
-mod cursor;
-mod guests;
 mod preview;
-mod sealing;
-mod supersede;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -21,31 +16,20 @@ use tollbook_formats::{Labels, Reader, formats, mask_text};
 use tollbook_ledger::{Class, Ledger, Ranges, durable};
 use tollbook_schemas::Ingested;
 use tollbook_secrets::Scanner;
+use tollbook_sources::{
+    Advance, Counts, DigestIndex, KnownStreams, Lines, Provenance, ReadOptions, Resumption, position_key, stream_prefix,
+};
 
-use crate::{Home, OpenLedger, Unit, secrets};
-use copies::{DigestIndex, Lines, Provenance};
-pub(crate) use cursor::{Advance, Cursor, Known, Piece, Resumption, position_key, stream_prefix};
-pub use guests::guest_addresses;
+use crate::home::Home;
+use crate::open_ledger::OpenLedger;
+use crate::progress::Unit;
+use crate::secrets;
 pub use preview::Preview;
-pub use sealing::Counts;
-pub(crate) use sealing::{Sealed, Sealing};
 
 /// A sync takes milliseconds, so a commit waits for this much work.
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 /// Also after this many events, so that a kill costs little on any machine.
 const COMMIT_EVENTS: u64 = 500_000;
-pub(crate) const RUN_PLACEHOLDER: &str = "{run}";
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub format: formats::Options,
-    pub capture: capture::Options,
-    pub labels: Labels,
-    /// The end of a path with `{run}` in it, from which each file gets its run.
-    pub run_from_path: Option<String>,
-    /// Why each file's earlier rows are to make way for this reading.
-    pub supersede: Option<String>,
-}
 
 /// Files that have been opened and recognised. Nothing is written until all of them are.
 pub struct Prepared {
@@ -104,27 +88,14 @@ struct Uncommitted {
     notes: Vec<Ingested>,
 }
 
-impl Options {
-    /// The labels of a file's events, masked.
-    pub(crate) fn labels_for(&self, path: &Path, scanner: &Scanner) -> Result<Labels> {
-        let mut labels = self.labels.clone();
-        if let Some(pattern) = &self.run_from_path {
-            labels.run_id = Some(run_in_path(path, pattern)?);
-        }
-        let Labels { source, node, run_id } = &mut labels;
-        [source, node, run_id].into_iter().flatten().for_each(|label| *label = mask_text(scanner, label));
-        Ok(labels)
-    }
-}
-
 impl Prepared {
     /// A folder stands for all the files below it.
-    pub fn new(home: &Home, paths: &[PathBuf], options: &Options) -> Result<Self> {
+    pub fn new(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
         Self::masked_by(secrets::scanner(home)?, paths, options)
     }
 
     /// For [`Self::preview`] alone. It needs no ledger.
-    pub fn for_preview(home: &Home, paths: &[PathBuf], options: &Options) -> Result<Self> {
+    pub fn for_preview(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
         Self::masked_by(secrets::scanner_for_preview(home)?, paths, options)
     }
 
@@ -134,7 +105,7 @@ impl Prepared {
         Ok(self)
     }
 
-    fn masked_by(scanner: Scanner, paths: &[PathBuf], options: &Options) -> Result<Self> {
+    fn masked_by(scanner: Scanner, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
         let mut files = Vec::new();
         for path in paths {
             let before = files.len();
@@ -153,7 +124,7 @@ impl Prepared {
 }
 
 impl Input {
-    fn open(path: &Path, name: String, options: &Options, scanner: &Scanner) -> Result<Self> {
+    fn open(path: &Path, name: String, options: &ReadOptions, scanner: &Scanner) -> Result<Self> {
         let (labels, mut file) = (options.labels_for(path, scanner)?, LogFile::open(path)?);
         let sample = file.sample()?;
         let (key, named) = (position_key(scanner), options.format.format.as_deref());
@@ -199,14 +170,14 @@ impl OpenLedger<'_> {
         };
         let Some((reader, start)) = input.reader else { return Ok(outcome) };
         let (key, marks) = (position_key(scanner), self.writer.cursors_with_prefix(&stream_prefix(&start)));
-        let compare = if supersede.is_some() { Known::compare_to_supersede } else { Known::compare };
+        let compare = if supersede.is_some() { KnownStreams::compare_to_supersede } else { KnownStreams::compare };
         let mut known = compare(&mut input.file, &key, start, marks, &input.labels)?;
         known.compare_closely(&mut input.file, &key, &self.home.data)?;
         outcome.may_repeat = known.may_repeat();
         let mut replaced = None;
         if let Some(reason) = supersede {
             self.commit_ingested(uncommitted)?;
-            let earlier = supersede::earlier_reading(&Ledger::open(&self.home.data)?, &known, &outcome.file, reason)?;
+            let earlier = known.earlier_reading(&Ledger::open(&self.home.data)?, &outcome.file, reason)?;
             outcome.superseded = Ranges::from(earlier.supersession.seqs.clone()).count();
             replaced = Some(earlier);
         }
@@ -251,7 +222,7 @@ impl OpenLedger<'_> {
                 let read = next.wait()?;
                 lines.look_ahead(&next.arrived.insert(read).0);
             }
-            let appended = self.append_piece((lines, advance), index, scanner)?;
+            let appended = advance.append(lines, &mut self.writer, index, scanner)?;
             let appended = appended.context("`tollbook serve` is reading it too, and will read the rest")?;
             let (seqs, counts) = (Ranges::from(appended.seqs), appended.counts);
             uncommitted.records += seqs.count();
@@ -338,19 +309,4 @@ fn expand(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
         .iter()
         .filter(|entry| !is_hidden(entry) && (entry.is_file() || (entry.is_dir() && !entry.is_symlink())));
     wanted.try_for_each(|entry| expand(entry, files))
-}
-
-/// What stands for `{run}`, within one part of the path.
-fn run_in_path(path: &Path, pattern: &str) -> Result<String> {
-    let (before, after) = pattern
-        .split_once(RUN_PLACEHOLDER)
-        .context("--run-from-path needs {run} in it, as in vms/{run}/metrics.json")?;
-    let whole = std::path::absolute(path)?.to_string_lossy().into_owned();
-    let (folders, start) = before.rsplit_once('/').map_or(("", before), |(folders, start)| (folders, start));
-    let run = whole
-        .strip_suffix(after)
-        .and_then(|front| front.rsplit_once('/'))
-        .filter(|(front, _)| front.ends_with(folders));
-    let run = run.and_then(|(_, name)| name.strip_prefix(start)).filter(|run| !run.is_empty());
-    run.map(str::to_owned).with_context(|| format!("its path does not end as {pattern} does"))
 }

@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tollbook_formats::files::Position;
 use tollbook_formats::{Item, ParserState};
+use tollbook_sources::Counts;
 
-use super::{Counts, Prepared};
+use super::Prepared;
 
 const SHOWN_ROWS: usize = 10;
 

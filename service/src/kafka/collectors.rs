@@ -9,14 +9,12 @@ use tollbook_formats::mask_text;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{Class, DataDir, KeyRole, KeysDir, Ledger, SigningKey, VerifierKey, Writer};
 use tollbook_schemas::{Enrollment, Record};
+use tollbook_sources::kafka::offsets::{self, Received};
+use tollbook_sources::kafka::{ENROLLED, MAX_NAME_BYTES, fingerprints_of, is_collector_name};
 
-use super::batch::fingerprints_of;
-use super::places::{self, Received};
-use crate::{Home, Session, keys, secrets};
-
-/// The mark of each collector is its newest enrollment. A ledger that continues this one gets the marks.
-pub(crate) const ENROLLED: &str = "collector/";
-const MAX_NAME_BYTES: usize = 64;
+use crate::home::Home;
+use crate::session::Session;
+use crate::{keys, secrets};
 
 #[derive(Serialize)]
 pub struct Standing {
@@ -32,17 +30,9 @@ pub struct Standing {
     pub same_fingerprint_key: Option<bool>,
 }
 
-pub(super) fn is_plain(name: &str, most: usize) -> bool {
-    (1..=most).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
-pub(super) fn is_name(name: &str) -> bool {
-    is_plain(name, MAX_NAME_BYTES) && !name.starts_with('.')
-}
-
 fn check_name(name: &str) -> Result<()> {
     ensure!(
-        is_name(name),
+        is_collector_name(name),
         "{name:?} cannot name a collector: use up to {MAX_NAME_BYTES} letters, digits, `.`, `_` and `-`"
     );
     Ok(())
@@ -92,7 +82,7 @@ impl Session<'_> {
     /// Gives whether anything changed.
     pub fn enroll(&mut self, key: &VerifierKey, node: Option<&str>, declares_runs: bool, by: &str) -> Result<bool> {
         ensure!(
-            key.role() == KeyRole::Ledger && is_name(key.name()),
+            key.role() == KeyRole::Ledger && is_collector_name(key.name()),
             "that is not a key from `tollbook collector init`"
         );
         let (name, key, scanner) = (key.name().to_owned(), key.to_string(), secrets::scanner(self.home)?);
@@ -138,8 +128,8 @@ pub fn standings(home: &Home) -> Result<Vec<Standing>> {
             Standing { enrollment, since, last_heard: None, records: 0, missing: 0, same_fingerprint_key: None },
         );
     }
-    for (mark, value) in marks.iter().filter(|(name, _)| name.starts_with(places::PREFIX)) {
-        let name = mark.splitn(4, '/').nth(3).and_then(|rest| rest.strip_prefix(places::FROM));
+    for (mark, value) in marks.iter().filter(|(name, _)| name.starts_with(offsets::PREFIX)) {
+        let name = mark.splitn(4, '/').nth(3).and_then(|rest| rest.strip_prefix(offsets::FROM));
         let Some(standing) = name.and_then(|name| standings.get_mut(name)) else { continue };
         let received = Received::deserialize(value)?;
         for stream in received.streams.values() {

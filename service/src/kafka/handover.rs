@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tollbook_sources::Refusal;
+use tollbook_sources::kafka::offsets::{self, FROM, POSITION, Position, Received};
+use tollbook_sources::kafka::{ENROLLED, Topic};
 
-use super::ENROLLED;
-use super::client::Topic;
-use super::places::{self, FROM, POSITION, Position, Received};
-use crate::Session;
-use crate::serve::submission::Refusal;
+use crate::session::Session;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,7 +28,7 @@ impl Handover {
 impl Session<'_> {
     /// This ledger reads no more of it, whatever its configuration says. To do it again gives the same.
     pub fn release_partition(&mut self, topic: &str, partition: i32) -> Result<Handover> {
-        let prefix = places::prefix(topic, partition);
+        let prefix = offsets::prefix(topic, partition);
         let (position, from) = loop {
             let position: Position = self
                 .cursor(&format!("{prefix}{POSITION}"))?
@@ -52,7 +51,7 @@ impl Session<'_> {
     /// Gives the collectors in it that this ledger has not enrolled.
     pub fn adopt_partition(&mut self, handover: &Handover) -> Result<Vec<String>> {
         let Handover { topic, partition, position, collectors, .. } = handover;
-        let prefix = places::prefix(&Topic::try_from(topic.clone()).map_err(anyhow::Error::msg)?.0, *partition);
+        let prefix = offsets::prefix(&Topic::try_from(topic.clone()).map_err(anyhow::Error::msg)?.0, *partition);
         if let Some(own) = self.cursor::<Position>(&format!("{prefix}{POSITION}"))?.filter(|own| own.reached > 0) {
             ensure!(own.is_released, "this ledger already reads partition {partition} of {topic}");
             ensure!(

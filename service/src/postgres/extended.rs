@@ -34,7 +34,7 @@ pub(super) struct Portal {
     statement: Arc<Statement>,
     arguments: Vec<Argument>,
     columns: Option<Columns>,
-    /// Once it has been executed.
+    /// Idempotency it has been executed.
     answer: Option<Answer>,
 }
 

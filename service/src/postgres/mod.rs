@@ -14,16 +14,16 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tollbook_config::{Address, Every, Tls};
 use tollbook_listener::{Pool, back_off_after};
 use toml::Spanned;
 
 use crate::accounts::Accounts;
 use crate::desk::Desk;
-use crate::serve::settings::{Address, Every, Tls};
 
 /// Connections that have not signed in.
 const MAX_STRANGERS: usize = 64;
@@ -60,11 +60,7 @@ pub(crate) fn start(desk: &Arc<Desk>, accounts: &Arc<Accounts>, tasks: &mut Join
     let settings = &config.postgres;
     let Some(listen) = &settings.listen else { return Ok(()) };
     let Address(address) = *listen.get_ref();
-    let load = |tls: &Spanned<Tls>| {
-        let loaded = crate::serve::http::acceptor(tls.get_ref(), config);
-        loaded.map_err(|cause| anyhow!(config.mistake(tls, format!("{cause:#}"))))
-    };
-    let tls = settings.tls.as_ref().map(load).transpose()?;
+    let tls = config.file.tls_acceptor(settings.tls.as_ref())?;
     ensure!(
         tls.is_some() || address.ip().to_canonical().is_loopback(),
         config.mistake(listen, format!("to listen on {address}, beyond loopback, needs `tls` under [postgres]"))
@@ -73,7 +69,7 @@ pub(crate) fn start(desk: &Arc<Desk>, accounts: &Arc<Accounts>, tasks: &mut Join
         !accounts.is_empty(),
         config.mistake(listen, "[postgres] needs a [[token]] with the scope reader or analyst, to be the password")
     );
-    let listener = crate::serve::listen(address).with_context(|| format!("cannot listen on {address}"))?;
+    let listener = tollbook_listener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!(postgres = %listener.local_addr()?, tls = tls.is_some(), "listening for SQL clients");
     let endpoint = Endpoint {
         desk: desk.clone(),

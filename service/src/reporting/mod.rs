@@ -111,7 +111,7 @@ pub(crate) fn is_under_way(data: &DataDir) -> bool {
 
 /// Where reports have their lock, and schedules the time at which they began.
 pub(crate) fn folder(data: &DataDir) -> PathBuf {
-    data.root().join("schedules")
+    data.root().join(crate::folder::SCHEDULES)
 }
 
 impl Series {

@@ -14,8 +14,9 @@ use tollbook_ledger::{Class, Ledger};
 use super::{Log, Shared};
 use crate::archive::{check_unchanged, to_each_archive};
 use crate::removal::Pruning;
+use crate::reporting;
+use crate::session::Session;
 use crate::write::Scope;
-use crate::{Session, reporting};
 
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(30);
@@ -63,8 +64,8 @@ async fn repeat(
 }
 
 pub(super) fn attempt<T>(shared: &Shared, name: &str, chore: impl FnOnce() -> Result<T>) -> Option<T> {
-    let outcome = tokio::task::block_in_place(chore).map_err(|cause| shared.told(&cause));
-    shared.board.update(|status| match &outcome {
+    let outcome = tokio::task::block_in_place(chore).map_err(|cause| shared.collection.describe(&cause));
+    shared.collection.status.update(|status| match &outcome {
         Ok(_) => status.failing.remove(name),
         Err(cause) => status.failing.insert(name.into(), cause.clone()),
     });
@@ -76,10 +77,10 @@ async fn snapshots(shared: Arc<Shared>) {
     let (mut due, mut due_if_busy) = (Instant::now(), Instant::now());
     loop {
         tokio::time::sleep(TICK).await;
-        let waiting = shared.unsnapshotted.load(Ordering::Relaxed);
+        let waiting = shared.queue.unsnapshotted.load(Ordering::Relaxed);
         let is_due =
             waiting > 0 && Instant::now() >= if waiting < SNAPSHOT_RECORDS { due } else { due.min(due_if_busy) };
-        if !is_due || shared.is_stopping() || shared.board.paused().is_some() {
+        if !is_due || shared.collection.is_stopping() || shared.collection.status.paused().is_some() {
             continue;
         }
         if reporting::is_under_way(&shared.home.data) {
@@ -91,8 +92,8 @@ async fn snapshots(shared: Arc<Shared>) {
             tokio::time::sleep(RETRY.min(configured.unwrap_or(RETRY))).await;
             continue;
         };
-        shared.unsnapshotted.fetch_sub(waiting, Ordering::Relaxed);
-        shared.board.update(|status| status.last_snapshot = Some(Timestamp::now()));
+        shared.queue.unsnapshotted.fetch_sub(waiting, Ordering::Relaxed);
+        shared.collection.status.update(|status| status.last_snapshot = Some(Timestamp::now()));
         due = Instant::now() + configured.unwrap_or(SNAPSHOT_EVERY.max(SNAPSHOT_PAUSE_FOR_A_FILE * files));
     }
 }
@@ -136,7 +137,7 @@ fn send(shared: &Shared, address: &Address, sweep: Cleanup) -> Result<()> {
         let (blocks, bytes, locked) = (done.blocks, done.bytes_written, done.cleanup.locked.len());
         tracing::info!(address = address.to_string(), blocks, bytes, locked, "archived");
     }
-    shared.board.update(|status| status.last_archive = Some(Timestamp::now()));
+    shared.collection.status.update(|status| status.last_archive = Some(Timestamp::now()));
     check_unchanged(&done)
 }
 
@@ -149,7 +150,7 @@ fn prune(shared: &Shared) -> Result<()> {
         return Ok(());
     }
     let plan = Pruning::plan(&store, cutoff)?;
-    if !plan.blocks.is_empty() && !shared.is_stopping() {
+    if !plan.blocks.is_empty() && !shared.collection.is_stopping() {
         let (events, records) = (plan.events, plan.records);
         home.prune_for_retention(&shared.queue, &plan, &Log)?;
         shared.prunings.fetch_add(1, Ordering::Relaxed);

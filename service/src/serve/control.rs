@@ -10,19 +10,18 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::block_in_place;
 use tollbook_ledger::{DataDir, durable};
 use tollbook_secrets::Scanner;
+use tollbook_sources::{Encoded, Idempotency, Refusal, Sink, Submission, encode_run_record};
 
 use super::Shared;
-use super::submission::{Once, Refusal, Submission};
-use crate::ingest::Sealed;
 use crate::queue::Turn;
-use crate::runs;
-use crate::socket::{Request, SOCKET_NAME, TransactionRequest, at_socket};
+use crate::socket::{Request, TransactionRequest, at_socket};
+use crate::{folder, runs};
 
 /// Room for a whole batch of a sensor's events, or for the longest command line, with every character escaped.
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
 
 pub(super) fn bind(data: &DataDir) -> Result<UnixListener> {
-    let path = data.root().join(SOCKET_NAME);
+    let path = data.root().join(folder::SOCKET);
     durable::remove(&path)?;
     let listener = at_socket(data, |path| UnixListener::bind(path));
     let listener = listener.with_context(|| format!("cannot create {}", path.display()))?;
@@ -48,9 +47,9 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) -> Result<()> {
     let (mut stream, mut line) = (BufReader::new(stream), String::new());
     (&mut stream).take(MAX_REQUEST_BYTES).read_line(&mut line).await?;
     let answer = match serde_json::from_str(&line)? {
-        Request::Status => Ok(json!(shared.board.read())),
+        Request::Status => Ok(json!(shared.collection.status.read())),
         Request::Private => shared.home.private().map(|it| json!(it)),
-        Request::Declare(line) => seal(&shared, |scanner| runs::seal_declaration(&line, scanner)).await,
+        Request::Declare(line) => seal(&shared, |scanner| encode_run_record(&line, scanner)).await,
         Request::Observe(events) => seal(&shared, |scanner| runs::seal_observations(&events, scanner)).await,
         Request::Begin(scope) => match block_in_place(|| shared.queue.begin(scope)) {
             Some(turn) => return transact(stream, &turn, &shared).await,
@@ -82,16 +81,20 @@ async fn transact(mut stream: BufReader<UnixStream>, turn: &Turn, shared: &Share
 }
 
 async fn reply(stream: &mut BufReader<UnixStream>, answer: Result<Value>, shared: &Shared) -> Result<()> {
-    let answer = answer.map_err(|cause| shared.told(&cause));
+    let answer = answer.map_err(|cause| shared.collection.describe(&cause));
     Ok(stream.write_all(format!("{}\n", json!(answer)).as_bytes()).await?)
 }
 
 /// Gives the first `seq`.
-async fn seal(shared: &Shared, prepare: impl Fn(&Scanner) -> Result<Sealed>) -> Result<Value> {
+async fn seal(shared: &Shared, prepare: impl Fn(&Scanner) -> Result<Encoded>) -> Result<Value> {
     loop {
-        let masked_by = shared.scanner();
-        let sealed = prepare(&masked_by)?;
-        match shared.queue.seal(Submission { source: None, sealed, masked_by, once: Once::Nothing }).await {
+        let masked_by = shared.queue.scanner();
+        let records = prepare(&masked_by)?;
+        match shared
+            .queue
+            .submit_or_give_up(Submission { source: None, records, masked_by, idempotency: Idempotency::None })
+            .await
+        {
             Err(Refusal::Outdated) => {}
             answer => return Ok(answer?.seqs.start.into()),
         }

@@ -1,6 +1,5 @@
 //! The thread that holds the ledger. It commits all that is waiting together, and only then answers.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -12,15 +11,17 @@ use tokio::sync::oneshot;
 use tollbook_analyzer::format_bytes;
 use tollbook_ledger::Class;
 use tollbook_schemas::{Heartbeat, ServeState};
+use tollbook_sources::kafka::unpublished_bytes;
+use tollbook_sources::{
+    Answer, Counts, Deduplicator, Pending, Refusal, Shared, Sink, Submission, locked, note_alive, note_stop,
+    seal_downtime,
+};
 
-use super::request_keys::RequestKeys;
-use super::submission::{Answer, Once, Receipt, Refusal, Submission};
-use super::{Log, Shared, downtime};
-use crate::ingest::Counts;
-use crate::ingest::copies::DigestIndex;
-use crate::locked;
-use crate::queue::{Job, Ticket};
-use crate::{OpenLedger, registered_secrets, secrets};
+use super::Log;
+use crate::home::Home;
+use crate::open_ledger::OpenLedger;
+use crate::queue::{Job, Queue, Ticket};
+use crate::secrets::{self, registered_secrets};
 
 const TICK: Duration = Duration::from_millis(250);
 const MAX_GROUP: usize = 1024;
@@ -31,11 +32,23 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 const MIN_FREE_BYTES: u64 = 256 << 20;
 const SPOOL_SEGMENTS: u64 = 16;
 
+/// The settings that the sealer works by.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub heartbeat_every: Duration,
+    /// With less free space than this, it pauses.
+    pub min_free: Option<u64>,
+    /// Given for a collector: with this many bytes waiting for Kafka, it pauses.
+    pub max_spool: Option<u64>,
+}
+
 struct Sealer<'s> {
+    home: &'s Home,
+    queue: &'s Queue,
     shared: &'s Shared,
+    limits: Limits,
     ledger: OpenLedger<'s>,
-    keys: RequestKeys,
-    index: DigestIndex,
+    deduplicator: Deduplicator,
     /// The fingerprints of the registered secrets that the scanner has.
     registered: Vec<String>,
     /// When to open the ledger again, and why it has to be.
@@ -46,23 +59,24 @@ struct Sealer<'s> {
     is_spool_full: bool,
 }
 
-/// What became of a submission, pending the commit.
-struct Pending {
-    source: Option<usize>,
-    seqs: Range<u64>,
-    /// `None` if an earlier request had the same key.
-    counts: Option<Counts>,
-}
-
 /// `opened` is told once the ledger is held. It is dropped if that fails.
-pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender<()>) -> Result<()> {
-    let ledger = shared.home.open(&Log)?;
-    let keys = RequestKeys::of(&ledger.writer);
+pub(super) fn run(
+    home: &Home,
+    queue: &Queue,
+    shared: &Shared,
+    limits: Limits,
+    jobs: &Receiver<Job>,
+    opened: oneshot::Sender<()>,
+) -> Result<()> {
+    let ledger = home.open(&Log)?;
+    let deduplicator = Deduplicator::new(&ledger.writer);
     let mut sealer = Sealer {
+        home,
+        queue,
         shared,
+        limits,
         ledger,
-        keys,
-        index: DigestIndex::for_serve(),
+        deduplicator,
         registered: Vec::new(),
         closed: None,
         retry: FIRST_RETRY,
@@ -70,7 +84,7 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
         is_spool_full: false,
     };
     sealer.reload_secrets()?;
-    downtime::end(&mut sealer.ledger.writer, &shared.scanner())?;
+    seal_downtime(&mut sealer.ledger.writer, &queue.scanner())?;
     sealer.heartbeat(ServeState::Started)?;
     let _nobody_may_be_waiting = opened.send(());
 
@@ -78,7 +92,7 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
     loop {
         let job = next.take().or_else(|| jobs.recv_timeout(TICK).ok());
         let readiness = sealer.readiness();
-        shared.board.set_busy(Some("the disk is slow"));
+        shared.status.set_busy(Some("the disk is slow"));
         match job {
             Some(Job::Seal(ticket, reply)) => {
                 let mut group = vec![(ticket, reply)];
@@ -89,7 +103,7 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
                         Err(_) => break,
                     }
                 }
-                let is_full = shared.board.paused().filter(|_| sealer.is_spool_full).map(Refusal::Unavailable);
+                let is_full = shared.status.paused().filter(|_| sealer.is_spool_full).map(Refusal::Unavailable);
                 sealer.seal(group, readiness.and(is_full.map_or(Ok(()), Err)));
             }
             Some(Job::Work(work)) => match (readiness.is_ok(), work(readiness.map(|()| &mut sealer.ledger))) {
@@ -101,11 +115,11 @@ pub(super) fn run(shared: &Shared, jobs: &Receiver<Job>, opened: oneshot::Sender
             Some(Job::Stop { is_drained }) => return sealer.stop(is_drained),
             None => {}
         }
-        let is_heartbeat_due = sealer.last_heartbeat.elapsed() >= shared.home.config.serve.heartbeat_every.0;
+        let is_heartbeat_due = sealer.last_heartbeat.elapsed() >= limits.heartbeat_every;
         if is_heartbeat_due && sealer.readiness().is_ok() && !sealer.is_spool_full {
-            sealer.heartbeat(ServeState::Running).unwrap_or_else(|cause| sealer.close(shared.told(&cause)));
+            sealer.heartbeat(ServeState::Running).unwrap_or_else(|cause| sealer.close(shared.describe(&cause)));
         }
-        shared.board.set_busy(None);
+        shared.status.set_busy(None);
     }
 }
 
@@ -116,7 +130,7 @@ impl Sealer<'_> {
         let counts: Vec<usize> = submissions.iter().map(Vec::len).collect();
         let sealed = readiness.and_then(|()| {
             self.append_and_commit(submissions.into_iter().flatten()).map_err(|cause| {
-                let cause = self.shared.told(&cause);
+                let cause = self.shared.describe(&cause);
                 self.close(cause.clone());
                 Refusal::Unavailable(cause)
             })
@@ -133,72 +147,34 @@ impl Sealer<'_> {
 
     fn append_and_commit(&mut self, submissions: impl Iterator<Item = Submission>) -> Result<Vec<Answer>> {
         // A spool gives room back a segment at a time.
-        if self.max_spool().is_some_and(|most| self.ledger.writer.segment_bytes() >= most / SPOOL_SEGMENTS) {
+        if self.limits.max_spool.is_some_and(|most| self.ledger.writer.segment_bytes() >= most / SPOOL_SEGMENTS) {
             self.ledger.writer.close_segment()?;
         }
         let appended: Vec<_> = submissions.map(|submission| self.append(submission)).collect::<Result<_>>()?;
         let checkpoint: Arc<str> = self.ledger.writer.commit()?.to_string().into();
         self.committed();
         let answer = |pending: Result<Pending, Refusal>| {
-            let Pending { source, seqs, counts } = pending?;
-            let is_repeat =
-                counts.as_ref().is_none_or(|it| it.known > 0 && it.events + it.run_records + it.unparsed == 0);
-            if !is_repeat {
-                self.shared.unsnapshotted.fetch_add(seqs.end - seqs.start, Ordering::Relaxed);
+            let pending = pending?;
+            let (source, receipt) = (pending.source, pending.into_receipt(checkpoint.clone()));
+            if !receipt.is_repeat {
+                self.queue.unsnapshotted.fetch_add(receipt.seqs.end - receipt.seqs.start, Ordering::Relaxed);
             }
-            source.zip(counts.as_ref()).inspect(|(source, counts)| self.count(*source, counts));
-            Ok(Receipt { seqs, checkpoint: checkpoint.clone(), is_repeat, counts })
+            source.zip(receipt.counts.as_ref()).inspect(|(source, counts)| self.count(*source, counts));
+            Ok(receipt)
         };
         Ok(appended.into_iter().map(answer).collect())
     }
 
     /// The outer error stops the writer.
     fn append(&mut self, submission: Submission) -> Result<Result<Pending, Refusal>> {
-        let Submission { source, sealed, masked_by, once } = submission;
-        if !Arc::ptr_eq(&masked_by, &self.shared.scanner()) {
+        if !Arc::ptr_eq(&submission.masked_by, &self.queue.scanner()) {
             return Ok(Err(Refusal::Outdated));
         }
-        let writer = &mut self.ledger.writer;
-        let (mut appended, mut new_key) = (Vec::new(), None);
-        let batches = match once {
-            Once::Nothing => Vec::new(),
-            Once::Digests(lines) => vec![*lines],
-            Once::Position(piece) => {
-                let Some(piece) = self.ledger.append_piece(*piece, &mut self.index, &masked_by)? else {
-                    return Ok(Err(Refusal::Outdated));
-                };
-                appended.push(piece);
-                Vec::new()
-            }
-            Once::Cursors(changes, batches) => {
-                if !changes.apply(writer) {
-                    return Ok(Err(Refusal::Outdated));
-                }
-                batches
-            }
-            Once::Key(key, lines) => {
-                if let Some(earlier) = key.earlier(writer).transpose() {
-                    return Ok(earlier.map(|seqs| Pending { source, seqs, counts: None }));
-                }
-                new_key = Some(key);
-                lines.into_iter().map(|lines| *lines).collect()
-            }
-        };
-        let writer = &mut self.ledger.writer;
-        let (mut seqs, mut counts) = (writer.append(sealed.blocks)?, sealed.counts);
-        for lines in batches {
-            appended.push(lines.append(writer, &mut self.index, &masked_by)?);
-        }
-        for part in appended {
-            seqs = if seqs.is_empty() { part.seqs } else { seqs.start..part.seqs.end };
-            counts.add(part.counts);
-        }
-        new_key.into_iter().for_each(|key| self.keys.remember(writer, key, &seqs));
-        Ok(Ok(Pending { source, seqs, counts: Some(counts) }))
+        self.deduplicator.append(&mut self.ledger.writer, submission)
     }
 
     fn count(&self, source: usize, counts: &Counts) {
-        self.shared.board.source(source, |status| {
+        self.shared.status.source(source, |status| {
             status.events += counts.events;
             status.run_records += counts.run_records;
             status.unparsed += counts.unparsed;
@@ -210,7 +186,7 @@ impl Sealer<'_> {
 
     fn committed(&mut self) {
         let blocks = self.ledger.writer.checkpoint().size;
-        let has_grown = self.shared.board.update(|status| {
+        let has_grown = self.shared.status.update(|status| {
             let has_grown = std::mem::replace(&mut status.blocks, blocks) != blocks;
             if has_grown {
                 (status.commits, status.last_commit) = (status.commits + 1, Timestamp::now());
@@ -234,13 +210,16 @@ impl Sealer<'_> {
         let room = self.check_room();
         if room.is_ok() && self.closed.as_ref().is_some_and(|(due, _)| *due <= Instant::now()) {
             match self.ledger.reopen().and_then(|()| self.reload_secrets()) {
-                Ok(()) => (self.closed, self.keys) = (None, RequestKeys::of(&self.ledger.writer)),
-                Err(cause) => self.close(self.shared.told(&cause)),
+                Ok(()) => {
+                    self.closed = None;
+                    self.deduplicator.reload(&self.ledger.writer);
+                }
+                Err(cause) => self.close(self.shared.describe(&cause)),
             }
         }
         let paused = room.err().map(|cause| cause.to_string()).or(self.closed.as_ref().map(|(_, cause)| cause.clone()));
         let told = paused.clone().or(self.check_spool());
-        if self.shared.board.update(|status| std::mem::replace(&mut status.paused, told.clone())) != told {
+        if self.shared.status.update(|status| std::mem::replace(&mut status.paused, told.clone())) != told {
             match &told {
                 Some(cause) => tracing::error!("paused: {cause}"),
                 None => tracing::info!("resumed"),
@@ -249,49 +228,45 @@ impl Sealer<'_> {
         paused.map_or(Ok(()), |cause| Err(Refusal::Unavailable(cause)))
     }
 
-    fn max_spool(&self) -> Option<u64> {
-        Some(self.shared.home.config.kafka().ok().filter(|_| self.shared.home.data.is_spool())?.max_spool.0)
-    }
-
     /// Gives why a collector can take nothing more, if that is so.
     fn check_spool(&mut self) -> Option<String> {
-        let (most, waiting) = (self.max_spool()?, super::unpublished_bytes(&self.shared.home.data).ok()?);
-        self.shared.board.update(|status| status.spool_bytes = Some(waiting));
+        let (most, waiting) = (self.limits.max_spool?, unpublished_bytes(&self.home.data).ok()?);
+        self.shared.status.update(|status| status.spool_bytes = Some(waiting));
         self.is_spool_full = waiting >= most;
         self.is_spool_full.then(|| format!("the spool is full: {} wait for Kafka", format_bytes(most as f64)))
     }
 
     /// To stop short of a full disk leaves room for `prune` to work.
     fn check_room(&self) -> Result<()> {
-        let Ok(disk) = rustix::fs::statvfs(self.shared.home.data.ledger()) else { return Ok(()) };
+        let Ok(disk) = rustix::fs::statvfs(self.home.data.ledger()) else { return Ok(()) };
         let (free, size) = (disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize));
-        let wanted = self.shared.home.config.serve.min_free.map_or(MIN_FREE_BYTES.min(size / 50), |size| size.0);
+        let wanted = self.limits.min_free.unwrap_or(MIN_FREE_BYTES.min(size / 50));
         ensure!(free >= wanted, "the ledger's disk has under {} free", format_bytes(wanted as f64));
         Ok(())
     }
 
     fn lend(&mut self, granted: oneshot::Sender<()>, returned: oneshot::Receiver<()>) {
-        self.shared.board.set_busy(Some("another command holds the ledger"));
+        self.shared.status.set_busy(Some("another command holds the ledger"));
         self.ledger.writer.release();
         let _only_its_closing_counts = granted.send(()).map(|()| returned.blocking_recv());
         self.closed = Some((Instant::now(), "the ledger is being taken back from another command".into()));
-        self.shared.unsnapshotted.fetch_add(1, Ordering::Relaxed);
+        self.queue.unsnapshotted.fetch_add(1, Ordering::Relaxed);
     }
 
     fn reload_secrets(&mut self) -> Result<()> {
-        let registered = registered_secrets(&self.shared.home.keys)?.into_iter();
+        let registered = registered_secrets(&self.home.keys)?.into_iter();
         let registered: Vec<String> =
             registered.map(|it| format!("{} {} {:?}", it.name, it.fingerprint, it.hosts)).collect();
         if registered != self.registered {
-            *locked(&self.shared.scanner) = Arc::new(secrets::scanner(&self.shared.home)?);
+            *locked(&self.queue.scanner) = Arc::new(secrets::scanner(self.home)?);
             self.registered = registered;
         }
         Ok(())
     }
 
     fn heartbeat(&mut self, state: ServeState) -> Result<()> {
-        let sources = self.shared.board.read().sources.into_iter().map(|source| (source.name, source.problem));
-        downtime::note_alive(&mut self.ledger.writer);
+        let sources = self.shared.status.read().sources.into_iter().map(|source| (source.name, source.problem));
+        note_alive(&mut self.ledger.writer);
         self.ledger.seal(Class::Notes, &Heartbeat { state, sources: sources.collect() })?;
         self.last_heartbeat = Instant::now();
         self.committed();
@@ -302,7 +277,7 @@ impl Sealer<'_> {
         if let Err(cause) = self.readiness() {
             bail!("it stopped while paused: {cause}");
         }
-        downtime::begin(&mut self.ledger.writer, is_drained)?;
+        note_stop(&mut self.ledger.writer, is_drained)?;
         self.heartbeat(ServeState::Stopped)
     }
 }

@@ -210,7 +210,7 @@ impl Beat {
 
     /// A failure, a panic too, shows in `tollbook status` until it next works.
     async fn attempt(&self, work: impl Future<Output = Result<()>>) {
-        if self.shared.is_stopping() || self.shared.board.paused().is_some() {
+        if self.shared.collection.is_stopping() || self.shared.collection.status.paused().is_some() {
             return;
         }
         let outcome = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await;
@@ -218,7 +218,7 @@ impl Beat {
         let is_race = |cause: &anyhow::Error| {
             cause.is::<Overtaken>() || cause.downcast_ref().is_some_and(tollbook_analyzer::Error::is_race)
         };
-        if !self.shared.is_stopping() && !outcome.as_ref().is_err_and(is_race) {
+        if !self.shared.collection.is_stopping() && !outcome.as_ref().is_err_and(is_race) {
             attempt(&self.shared, self.name, || outcome);
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use tollbook_analyzer::cluster;
-use tollbook_service::serve::Address;
+use tollbook_config::Address;
 
 use crate::DONE;
 use crate::shared::print;

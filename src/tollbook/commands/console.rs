@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use tollbook_config::Address;
 use tollbook_ledger::VerifierKey;
 use tollbook_ledger::verify::TrustAnchors;
 use tollbook_service::Home;
 use tollbook_service::console::{self, Options};
-use tollbook_service::serve::Address;
 
 use crate::DONE;
 use crate::arguments::By;

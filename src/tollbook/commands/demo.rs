@@ -8,9 +8,10 @@ use tollbook_analyzer::shell_quote;
 use tollbook_ledger::verify::{self, Verdict};
 use tollbook_ledger::{DataDir, KeysDir, durable};
 use tollbook_schemas::Finding;
-use tollbook_service::ingest::{Options, Prepared};
+use tollbook_service::ingest::Prepared;
 use tollbook_service::{Config, Home, Silent};
 use tollbook_simulator::{Fleet, Incident, Written};
+use tollbook_sources::ReadOptions;
 use tollbook_text::counted;
 
 use super::detect::{Analysis, Rules};
@@ -127,14 +128,14 @@ fn fresh_folder(places: &Places) -> Result<PathBuf> {
 }
 
 fn collect(home: &Home, logs: &Written) -> Result<()> {
-    let by_folder = Options { run_from_path: Some("{run}/metrics.json".into()), ..Options::default() };
+    let by_folder = ReadOptions { run_from_path: Some("{run}/metrics.json".into()), ..ReadOptions::default() };
     let policy = policy::read(&logs.policy)?;
     writing(home, |session| session.apply_policy(policy, "policy.toml", Some(logs.start), None, "demo"))?;
     let summary = exclusively(home, |ledger| {
         let files = ledger.ingest(Prepared::new(
             home,
             &[&logs.squid, &logs.tetragon, &logs.runs].map(PathBuf::clone),
-            &Options::default(),
+            &ReadOptions::default(),
         )?)?;
         let metrics = ledger.ingest(Prepared::new(home, std::slice::from_ref(&logs.vms), &by_folder)?)?;
         Ok([ingest::summarize(&files), ingest::summarize(&metrics)].concat())

@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 use tollbook_formats::files::capture;
 use tollbook_formats::{Labels, formats};
 use tollbook_service::Home;
-use tollbook_service::ingest::{Counts, Options, Outcome, Prepared, Preview, guest_addresses};
+use tollbook_service::ingest::{Outcome, Prepared, Preview};
+use tollbook_sources::{Counts, ReadOptions, guest_addresses};
 use tollbook_text::counted;
 
 use super::exclusively;
@@ -90,7 +91,7 @@ pub(super) struct Ingest {
 
 impl Ingest {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let options = Options {
+        let options = ReadOptions {
             format: formats::Options {
                 format: self.input_format,
                 logformat: self.logformat,

@@ -8,10 +8,10 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tollbook_analyzer::report::{Coverage, Period};
 use tollbook_analyzer::{Check, format_bytes};
+use tollbook_config::Address;
 use tollbook_ledger::DataDir;
-use tollbook_service::Home;
 use tollbook_service::delivery::{self, Standing};
-use tollbook_service::serve::{self, Address};
+use tollbook_service::{Home, serve};
 use tollbook_text::counted;
 
 use crate::DONE;
@@ -100,9 +100,10 @@ impl Collect {
 }
 
 impl Status {
-    fn of_collector(self, data: &DataDir) -> Result<()> {
+    fn of_collector(self, home: &Home) -> Result<()> {
+        let data = &home.data;
         let (name, waiting, running) =
-            (data.read_checkpoint()?.origin.clone(), serve::unpublished_bytes(data)?, serve::status(data)?);
+            (data.read_checkpoint()?.origin.clone(), tollbook_sources::kafka::unpublished_bytes(data)?, home.status()?);
         let sources = running.iter().flat_map(|status| &status.sources).map(|source| json!(source));
         match self.output.format {
             Format::Json => {
@@ -125,9 +126,9 @@ impl Status {
 
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
         if home.data.is_spool() {
-            return self.of_collector(&home.data).map(|()| DONE);
+            return self.of_collector(home).map(|()| DONE);
         }
-        let (engine, serving) = (home.engine(Check::Size)?, serve::status(&home.data)?);
+        let (engine, serving) = (home.engine(Check::Size)?, home.status()?);
         let (ledger, now) = (engine.store().ledger(), Timestamp::now());
         let sealed = ledger.blocks().last().context("the ledger is empty")?.header().time();
         let day = Period { since: Some(now - SignedDuration::from_hours(24)), until: None };

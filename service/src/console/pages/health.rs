@@ -55,9 +55,8 @@ pub(super) fn verdict(report: &Report) -> Value {
 
 /// Null if no `serve` answers.
 pub(super) async fn of_serve(app: &App) -> Value {
-    let data = app.home().data.clone();
-    let status =
-        tokio::time::timeout(SERVE_PATIENCE, tokio::task::spawn_blocking(move || crate::serve::status(&data))).await;
+    let home = app.home().clone();
+    let status = tokio::time::timeout(SERVE_PATIENCE, tokio::task::spawn_blocking(move || home.status())).await;
     if let Ok(Ok(Ok(status))) = status { json!(status) } else { Value::Null }
 }
 

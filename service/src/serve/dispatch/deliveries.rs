@@ -29,7 +29,7 @@ pub(super) fn start(shared: &Arc<Shared>, destinations: &Arc<[Destination]>, cho
     if destinations.is_empty() {
         return Ok(());
     }
-    let (store, started) = (Store::open(data)?, shared.board.read().started);
+    let (store, started) = (Store::open(data)?, shared.collection.status.read().started);
     destinations.iter().try_for_each(|it| Courier::new(data, it).switch_on(&store, Some(started)))?;
     let newest = watch::Sender::new(Some(Arc::new(store)));
     for number in 0..destinations.len() {
@@ -56,7 +56,7 @@ async fn follow_ledger(shared: Arc<Shared>, newest: watch::Sender<Newest>) {
 async fn deliver(shared: Arc<Shared>, all: Arc<[Destination]>, number: usize, mut newest: watch::Receiver<Newest>) {
     let (data, name) = (&shared.home.data, all[number].name());
     let (courier, job) = (Courier::new(data, &all[number]), format!("delivery to {name}"));
-    while !shared.is_stopping() {
+    while !shared.collection.is_stopping() {
         let store = newest.borrow_and_update().clone();
         let (next, problem) = block_in_place(|| match courier.round(store.as_deref()) {
             Ok(round) => {
@@ -65,10 +65,10 @@ async fn deliver(shared: Arc<Shared>, all: Arc<[Destination]>, number: usize, mu
                 }
                 (round.next, round.problem.or_else(|| Outbox::of(data, name).standing().problem))
             }
-            Err(cause) => (None, Some(shared.told(&cause))),
+            Err(cause) => (None, Some(shared.collection.describe(&cause))),
         });
         drop(store);
-        shared.board.set_failing(&job, problem);
+        shared.collection.status.set_failing(&job, problem);
         let until_next = next.map(|next| Timestamp::now().duration_until(next).try_into().unwrap_or_default());
         let _either_will_do =
             tokio::time::timeout(until_next.unwrap_or(ROUND_EVERY).min(ROUND_EVERY), newest.changed()).await;

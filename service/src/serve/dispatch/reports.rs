@@ -46,7 +46,7 @@ pub(super) async fn run(
         while let Ok(wait) = Duration::try_from(Timestamp::now().duration_until(wake)) {
             tokio::time::sleep(wait.min(CLOCK_CHECK)).await;
         }
-        if shared.is_stopping() {
+        if shared.collection.is_stopping() {
             return std::future::pending().await;
         }
         // However many times have passed, one report covers them. `report --seal` may also have made it meanwhile.
@@ -67,13 +67,15 @@ pub(super) async fn run(
         let now = Timestamp::now();
         match failure {
             None => last_alert = None,
-            Some(cause) if !shared.is_stopping() && last_alert.is_none_or(|last| now >= last + REMIND_EVERY) => {
+            Some(cause)
+                if !shared.collection.is_stopping() && last_alert.is_none_or(|last| now >= last + REMIND_EVERY) =>
+            {
                 block_in_place(|| reporting::raise_failure(home, &series, &destinations, &cause, &Log));
                 last_alert = Some(now);
             }
             Some(_) => {}
         }
         wake = due.unwrap_or_else(|| next_after(now).min(now + RETRY));
-        shared.board.update(|status| status.next_reports.insert(series.name.clone(), wake));
+        shared.collection.status.update(|status| status.next_reports.insert(series.name.clone(), wake));
     }
 }

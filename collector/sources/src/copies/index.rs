@@ -1,0 +1,273 @@
+//! Finding `digests` records by the time of their lines.
+//!
+//! Only the newest segment is read at the start. Of the others, a file in `cache/` says which times they have, and one is
+//! read when a batch has such a time. The file is a hint: what decides is always read from the ledger.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tollbook_formats::copies::Digest;
+use tollbook_ledger::Writer;
+use tollbook_ledger::durable::{self, Access};
+
+use super::record::{DigestsRecord, Heading};
+use super::spans::Spans;
+
+const SPANS_OF_A_SEGMENT: usize = 32;
+const SPANS_OF_A_PAGE: usize = 8;
+const ENTRIES_OF_A_PAGE: usize = 256;
+/// About 200 bytes each.
+const HELD_ENTRIES: usize = 250_000;
+/// A batch is compared with at most this many lines, and as many are held decoded.
+const COMPARED_LINES: usize = 16 << 20;
+/// What a record costs besides its lines, in lines.
+const LINES_A_RECORD: usize = 64;
+
+pub struct DigestIndex {
+    /// A search opens no further segment once it has been through this many entries.
+    max_searched: usize,
+    /// The newest segment and the checkpoint's size, when it last caught up.
+    caught_up: Option<(u64, u64)>,
+    summary: Summary,
+    segments: BTreeMap<u64, SegmentIndex>,
+    searches: u64,
+    uncommitted: Vec<Found>,
+    /// By the record's `seq`.
+    decoded: HashMap<u64, Arc<[Digest]>>,
+    decoded_lines: usize,
+}
+
+/// A record, read.
+#[derive(Clone)]
+pub(super) struct Found {
+    pub heading: Arc<Heading>,
+    pub digests: Arc<[Digest]>,
+}
+
+/// The times of each closed segment's lines.
+#[derive(Default, Serialize, Deserialize)]
+struct Summary {
+    /// Its first key.
+    ledger: String,
+    segments: BTreeMap<u64, Spans>,
+}
+
+#[derive(Default)]
+struct SegmentIndex {
+    version: Option<[u64; 2]>,
+    /// How far it has been read.
+    offset: u64,
+    entries: Vec<Entry>,
+    /// The times of each full page of entries.
+    pages: Vec<Spans>,
+    last_search: u64,
+}
+
+#[derive(Clone)]
+struct Entry {
+    heading: Arc<Heading>,
+    seq: u64,
+    segment: u64,
+    /// Of its block.
+    offset: u64,
+    lines: usize,
+}
+
+impl DigestIndex {
+    pub fn for_ingest() -> Self {
+        Self::searching(usize::MAX)
+    }
+
+    /// A sender chooses its lines' times, and must not be able to keep the sealer reading old segments.
+    pub(crate) fn for_serve() -> Self {
+        Self::searching(HELD_ENTRIES)
+    }
+
+    fn searching(max_searched: usize) -> Self {
+        Self {
+            max_searched,
+            caught_up: None,
+            summary: Summary::default(),
+            segments: BTreeMap::new(),
+            searches: 0,
+            uncommitted: Vec::new(),
+            decoded: HashMap::new(),
+            decoded_lines: 0,
+        }
+    }
+
+    /// The record goes into the writer's next commit.
+    pub(super) fn add(&mut self, writer: &mut Writer, heading: Heading, digests: Arc<[Digest]>) -> Result<()> {
+        self.forget_committed(writer);
+        DigestsRecord::add(writer, &heading, &digests)?;
+        self.uncommitted.push(Found { heading: Arc::new(heading), digests });
+        Ok(())
+    }
+
+    /// The records that have lines at `times` and that are wanted, oldest first.
+    pub(super) fn find(
+        &mut self,
+        writer: &Writer,
+        times: &Spans,
+        is_wanted: impl Fn(&Heading) -> bool,
+    ) -> Result<Vec<Found>> {
+        self.catch_up(writer)?;
+        let fits = |heading: &Heading| heading.times.overlaps(times) && is_wanted(heading);
+        let closed = self.summary.segments.iter().rev().filter(|(_, own)| own.overlaps(times));
+        let closed: Vec<u64> = closed.map(|(segment, _)| *segment).collect();
+        let newest = self.segments.get(&writer.newest_segment());
+        let mut entries: Vec<Entry> = newest.iter().flat_map(|newest| newest.find(times, &fits)).cloned().collect();
+        let mut searched = 0;
+        for segment in closed {
+            if searched >= self.max_searched {
+                break;
+            }
+            let index = self.read_segment(writer, segment)?;
+            searched += index.entries.len();
+            entries.extend(index.find(times, &fits).cloned());
+        }
+        keep_quietest(&mut entries);
+        entries.sort_unstable_by_key(|entry| entry.seq);
+        let mut found = Vec::with_capacity(entries.len());
+        for entry in entries {
+            found.extend(self.digests_of(writer, &entry)?.map(|digests| Found { heading: entry.heading, digests }));
+        }
+        found.extend(self.uncommitted.iter().filter(|record| fits(&record.heading)).cloned());
+        Ok(found)
+    }
+
+    /// Or given up, with a writer that failed.
+    fn forget_committed(&mut self, writer: &Writer) {
+        if !writer.has_new_state() {
+            self.uncommitted.clear();
+        }
+    }
+
+    fn catch_up(&mut self, writer: &Writer) -> Result<()> {
+        self.forget_committed(writer);
+        let (newest, size) = (writer.newest_segment(), writer.checkpoint().size);
+        if self.caught_up == Some((newest, size)) {
+            return Ok(());
+        }
+        if self.caught_up.is_none_or(|(segment, _)| segment != newest) {
+            self.summarize_closed_segments(writer)?;
+        }
+        self.read_segment(writer, newest)?;
+        self.caught_up = Some((newest, size));
+        Ok(())
+    }
+
+    fn summarize_closed_segments(&mut self, writer: &Writer) -> Result<()> {
+        let ledger = writer.keys().first().to_string();
+        if self.summary.ledger != ledger {
+            let saved = Summary::load(writer).filter(|saved| saved.ledger == ledger);
+            self.summary = saved.unwrap_or(Summary { ledger, segments: BTreeMap::new() });
+        }
+        let (mut segments, mut has_grown) = (BTreeMap::new(), false);
+        for segment in writer.closed_segments()? {
+            let times = match self.summary.segments.get(&segment) {
+                Some(times) => times.clone(),
+                None => {
+                    has_grown = true;
+                    times_of(&self.read_segment(writer, segment)?.entries, SPANS_OF_A_SEGMENT)
+                }
+            };
+            segments.insert(segment, times);
+        }
+        self.summary.segments = segments;
+        if has_grown {
+            let _without_it_the_next_start_reads_them_again = self.summary.save(writer);
+        }
+        Ok(())
+    }
+
+    /// Reads what has not been read of a segment, and forgets those that were longest not needed.
+    fn read_segment(&mut self, writer: &Writer, segment: u64) -> Result<&SegmentIndex> {
+        let version = writer.segment_version(segment)?;
+        let mut index = self.segments.remove(&segment).filter(|index| index.version == version).unwrap_or_default();
+        self.searches += 1;
+        (index.version, index.last_search) = (version, self.searches);
+        index.offset = writer.visit_state(segment, index.offset, |offset, body| {
+            index.entries.extend(DigestsRecord::all_in(body).map(|(seq, record)| Entry {
+                lines: record.line_count(),
+                heading: Arc::new(record.of),
+                seq,
+                segment,
+                offset,
+            }));
+            true
+        })?;
+        let new_pages = index.entries.chunks_exact(ENTRIES_OF_A_PAGE).skip(index.pages.len());
+        index.pages.extend(new_pages.map(|page| times_of(page, SPANS_OF_A_PAGE)));
+
+        let mut closed: Vec<_> = self.segments.iter().filter(|(other, _)| **other != writer.newest_segment()).collect();
+        closed.sort_unstable_by_key(|(_, index)| std::cmp::Reverse(index.last_search));
+        let mut held = 0;
+        let surplus = closed.into_iter().skip_while(|(_, index)| {
+            let has_room = held < HELD_ENTRIES;
+            held += index.entries.len();
+            has_room
+        });
+        for other in surplus.map(|(other, _)| *other).collect::<Vec<_>>() {
+            self.segments.remove(&other);
+        }
+        Ok(self.segments.entry(segment).or_insert(index))
+    }
+
+    /// `None` if its block can no longer be read.
+    fn digests_of(&mut self, writer: &Writer, entry: &Entry) -> Result<Option<Arc<[Digest]>>> {
+        if !self.decoded.contains_key(&entry.seq) {
+            if self.decoded_lines > COMPARED_LINES {
+                (self.decoded, self.decoded_lines) = Default::default();
+            }
+            writer.visit_state(entry.segment, entry.offset, |_, body| {
+                for (seq, record) in DigestsRecord::all_in(body) {
+                    self.decoded_lines += record.line_count() + LINES_A_RECORD;
+                    self.decoded.insert(seq, record.digests().into());
+                }
+                false
+            })?;
+        }
+        Ok(self.decoded.get(&entry.seq).cloned())
+    }
+}
+
+impl Summary {
+    fn path(writer: &Writer) -> PathBuf {
+        writer.dir().cache().join("digests")
+    }
+
+    fn load(writer: &Writer) -> Option<Self> {
+        serde_json::from_reader(std::io::BufReader::new(durable::open_regular(&Self::path(writer)).ok()?)).ok()
+    }
+
+    fn save(&self, writer: &Writer) -> Result<()> {
+        durable::create_dir(&writer.dir().cache(), Access::OwnerOnly)?;
+        Ok(durable::replace(&Self::path(writer), &serde_json::to_vec(self)?, Access::OwnerOnly)?)
+    }
+}
+
+impl SegmentIndex {
+    fn find(&self, times: &Spans, fits: &impl Fn(&Heading) -> bool) -> impl Iterator<Item = &Entry> {
+        let pages = self.entries.chunks(ENTRIES_OF_A_PAGE).enumerate();
+        let pages = pages.filter(|(at, _)| self.pages.get(*at).is_none_or(|page| page.overlaps(times)));
+        pages.flat_map(|(_, page)| page).filter(|entry| fits(&entry.heading))
+    }
+}
+
+fn times_of(entries: &[Entry], most: usize) -> Spans {
+    Spans::covering(entries.iter().flat_map(|entry| entry.heading.times.iter()), most)
+}
+
+/// A batch meets too many lines when it covers a long time, so its own log is a quiet one, and the busiest can go.
+fn keep_quietest(entries: &mut Vec<Entry>) {
+    entries.sort_by_cached_key(|entry| entry.lines as i64 * 1_000_000 / (entry.heading.times.milliseconds() + 1000));
+    let mut lines = 0;
+    entries.retain(|entry| {
+        lines += entry.lines + LINES_A_RECORD;
+        lines <= COMPARED_LINES
+    });
+}

@@ -1,0 +1,198 @@
+//! A batch of a log's lines, sealed in advance in the hope that all are new, and digested in case they are not.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use tollbook_formats::copies::{Digester, Line, Window};
+use tollbook_formats::{Item, Labels, ParserState, Reader};
+use tollbook_ledger::Ranges;
+use tollbook_secrets::Scanner;
+
+use super::record::{Origin, Tag};
+use crate::encode::{Counts, Encoded, Encoder};
+use crate::locked;
+
+/// One reading of one log, which all its batches share.
+pub(crate) struct LogReading {
+    key: [u8; 32],
+    pub(super) log: Tag,
+    pub(super) kind: LogKind,
+    origin: Origin,
+    is_trusted: bool,
+    pub(super) progress: Mutex<Progress>,
+}
+
+pub(crate) enum LogKind {
+    /// A reading never takes its lines for copies of each other. Up to line `last_reread` it supersedes an earlier one,
+    /// and leaves out the lines that this left out, `copied`, and no others.
+    File { last_reread: u64, copied: Ranges },
+    /// Its lines are sums over packets, which depend on where the capture ends. Only positions recognise it.
+    Capture,
+    /// Syslog, a FIFO or a partition.
+    Stream,
+    /// Only a request with no `Idempotency-Key` is taken for an earlier one with the same bytes.
+    Request { bytes: blake3::Hash, has_key: bool },
+}
+
+/// What the operator, or a sender, says of a log.
+pub struct Provenance<'a> {
+    /// Masked.
+    pub labels: &'a Labels,
+    pub logformat: Option<&'a str>,
+    pub is_trusted: bool,
+}
+
+pub(super) struct Progress {
+    pub window: Window,
+    /// Where the records of this reading start.
+    pub first_seq: Option<u64>,
+}
+
+/// Whole lines in one format.
+pub(crate) struct Text {
+    reader: Arc<Reader>,
+    /// The number of the first.
+    first_line: u64,
+    original: Vec<u8>,
+    /// After [`Reader::normalize`], where that changes anything.
+    changed: Option<Vec<u8>>,
+}
+
+pub struct Lines {
+    pub(super) reading: Arc<LogReading>,
+    texts: Vec<Arc<Text>>,
+    pub(super) records: Encoded,
+    pub(super) origin: Origin,
+    /// Those that became records.
+    pub(super) lines: Vec<Line>,
+    /// The number of each.
+    pub(super) numbers: Vec<u64>,
+    pub(super) following: Vec<Line>,
+    /// Whether the log ends with these and the following.
+    pub has_end: bool,
+    /// Whether the first was taken before, unfinished, and that record is now superseded.
+    pub replaces_last: bool,
+}
+
+impl LogReading {
+    /// `name` tells the log from others that have the same labels.
+    pub(crate) fn new(scanner: &Scanner, name: &str, kind: LogKind, provenance: Provenance) -> Self {
+        let Provenance { labels: Labels { source, node, run_id }, logformat, is_trusted } = provenance;
+        let key = scanner.key().derive("tollbook 2026 digests of lines");
+        let tag_of = |text: Option<&str>| text.map(|text| tag(&key, text.as_bytes()));
+        let origin = Origin {
+            node: tag_of(node.as_deref()),
+            run: tag_of(run_id.as_deref()),
+            source: tag_of(source.as_deref()),
+            logformat: tag_of(logformat),
+            runs_believed: None,
+        };
+        let (log, window) = match kind {
+            LogKind::Stream => (serde_json::json!([name, source, node, run_id]).to_string(), Window::default()),
+            LogKind::Request { .. } => {
+                (serde_json::json!([name, source, node, run_id]).to_string(), Window::at_start())
+            }
+            // A file stays the same log whoever reads on in it.
+            LogKind::File { .. } | LogKind::Capture => (name.to_owned(), Window::at_start()),
+        };
+        let progress = Mutex::new(Progress { window, first_seq: None });
+        Self { log: tag(&key, log.as_bytes()), key, kind, origin, is_trusted, progress }
+    }
+
+    /// For a reading that starts after `text`, which is sealed.
+    pub(crate) fn after(self, text: Text, scanner: &Scanner) -> Result<Arc<Self>> {
+        let reading = Arc::new(self);
+        let sealed = Lines::read(&reading, vec![Arc::new(text)], scanner)?.lines;
+        if !sealed.is_empty() {
+            locked(&reading.progress).window = Window::after(sealed);
+        }
+        Ok(reading)
+    }
+
+    pub(super) fn request(&self) -> Option<Tag> {
+        if let LogKind::Request { bytes, .. } = &self.kind { Some(tag(&self.key, bytes.as_bytes())) } else { None }
+    }
+}
+
+impl Text {
+    /// A log's texts are made in order, since `carry` goes from each to the next.
+    pub(crate) fn new(reader: Arc<Reader>, carry: &mut ParserState, first_line: u64, original: Vec<u8>) -> Self {
+        let changed = Some(reader.normalize(carry, original.clone())).filter(|text| *text != original);
+        Self { reader, first_line, original, changed }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.original.len()
+    }
+
+    /// Gives each item with its line's index.
+    fn read(&self, scanner: &Scanner, emit: impl FnMut(u64, Item) -> Result<()>) -> Result<()> {
+        self.reader.read(scanner, self.changed.as_ref().unwrap_or(&self.original), emit)
+    }
+}
+
+impl Lines {
+    pub(crate) fn read(reading: &Arc<LogReading>, texts: Vec<Arc<Text>>, scanner: &Scanner) -> Result<Self> {
+        let (mut encoder, mut origin) = (Encoder::new(), reading.origin);
+        let (mut lines, mut numbers) = (Vec::new(), Vec::new());
+        for text in &texts {
+            let digested = if matches!(reading.kind, LogKind::Capture) { &[] } else { &text.original[..] };
+            let mut digester = Digester::new(&reading.key, text.reader.format().name(), digested);
+            text.read(scanner, |index, item| {
+                if let Some(line) = digester.line(index, &item) {
+                    lines.push(line);
+                    numbers.push(text.first_line + index);
+                }
+                if let Item::Event(event) = &item
+                    && if reading.is_trusted { &event.run_id } else { &event.claimed_run_id }.is_some()
+                {
+                    origin.runs_believed = Some(reading.is_trusted);
+                }
+                encoder.add(text.first_line + index, item)
+            })?;
+        }
+        Ok(Self {
+            reading: reading.clone(),
+            texts,
+            records: encoder.finish()?,
+            origin,
+            lines,
+            numbers,
+            following: Vec::new(),
+            has_end: false,
+            replaces_last: false,
+        })
+    }
+
+    /// As they are if none is a copy.
+    pub fn counts(&self) -> &Counts {
+        &self.records.counts
+    }
+
+    /// Lets a copy that starts in the last of these lines be recognised by its rest.
+    pub fn look_ahead(&mut self, next: &Self) {
+        if Arc::ptr_eq(&self.reading, &next.reading) {
+            self.following = next.lines.clone();
+        }
+    }
+
+    /// Seals them again without the lines numbered in `copied`.
+    pub(super) fn leave_out(&mut self, copied: &Ranges, scanner: &Scanner) -> Result<()> {
+        let known = self.numbers.iter().filter(|number| copied.contains(**number)).count();
+        let mut encoder = Encoder::new();
+        for text in self.texts.iter().filter(|_| known < self.numbers.len()) {
+            text.read(scanner, |index, item| match text.first_line + index {
+                number if copied.contains(number) => Ok(()),
+                number => encoder.add(number, item),
+            })?;
+        }
+        let Encoded { blocks, counts } = encoder.finish()?;
+        let skipped = std::mem::take(&mut self.records.counts.skipped);
+        self.records = Encoded { blocks, counts: Counts { known: known as u64, skipped, ..counts } };
+        Ok(())
+    }
+}
+
+fn tag(key: &[u8; 32], text: &[u8]) -> Tag {
+    blake3::keyed_hash(key, text).as_bytes()[..6].iter().fold(0, |tag, byte| tag << 8 | Tag::from(*byte))
+}

@@ -1,0 +1,161 @@
+//! From lines to blocks: all the work that does not need the writer.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use tollbook_formats::{Item, Labels, Reader, formats, mask_event, mask_text};
+use tollbook_ledger::{Batch, Block, Class};
+use tollbook_schemas::{Event, Kind, Layer, Record, RunRecord};
+use tollbook_secrets::Scanner;
+
+const SHOWN_UNPARSED: usize = 5;
+
+/// What some lines became.
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    /// Without the unparsed.
+    pub events: u64,
+    pub run_records: u64,
+    pub unparsed: u64,
+    /// The first few, each with its line and the cause.
+    pub unparsed_lines: Vec<(u64, String)>,
+    pub skipped: BTreeMap<String, u64>,
+    pub masked: u64,
+    /// Lines that the ledger had already.
+    pub known: u64,
+    /// Of the unparsed, the run records of a source that may not declare runs.
+    pub(crate) refused_runs: u64,
+}
+
+/// Records that are parsed, masked, hashed and compressed, and ready for their place.
+#[derive(Default)]
+pub struct Encoded {
+    pub blocks: Vec<Block>,
+    pub counts: Counts,
+}
+
+pub(crate) struct Encoder {
+    events: Batch,
+    runs: Batch,
+    counts: Counts,
+}
+
+impl Encoded {
+    /// `first_line` is the number of the first line of `text`.
+    pub fn of(text: &[u8], first_line: u64, reader: &Reader, scanner: &Scanner) -> Result<Self> {
+        let mut encoder = Encoder::new();
+        reader.read(scanner, text, |index, item| encoder.add(first_line + index, item))?;
+        encoder.finish()
+    }
+}
+
+impl Encoder {
+    pub(crate) fn new() -> Self {
+        Self { events: Batch::new(Class::Events), runs: Batch::new(Class::Runs), counts: Counts::default() }
+    }
+
+    pub(crate) fn add(&mut self, line: u64, item: Item) -> Result<()> {
+        self.counts.count(line, &item);
+        match item {
+            Item::Event(event) => Ok(self.events.push(Event::TYPE, event)?),
+            Item::Run(run) => Ok(self.runs.push(RunRecord::TYPE, run)?),
+            Item::Skipped(_) => Ok(()),
+        }
+    }
+
+    /// An event of the collector's own, which needs no masking.
+    pub(crate) fn push(&mut self, event: &Event) -> Result<()> {
+        Ok(self.events.push(Event::TYPE, event)?)
+    }
+
+    pub(crate) fn finish(self) -> Result<Encoded> {
+        let blocks = self.runs.finish()?.into_iter().chain(self.events.finish()?).collect();
+        Ok(Encoded { blocks, counts: self.counts })
+    }
+}
+
+impl Counts {
+    pub fn count(&mut self, line: u64, item: &Item) {
+        match item {
+            Item::Event(event) if event.kind == Kind::Unparsed => {
+                let cause = event.detail.as_deref().unwrap_or_default();
+                self.masked += event.secrets.len() as u64;
+                self.unparsed += 1;
+                self.refused_runs += u64::from(cause == tollbook_formats::UNTRUSTED_RUN);
+                if self.unparsed_lines.len() < SHOWN_UNPARSED {
+                    self.unparsed_lines.push((line, cause.into()));
+                }
+            }
+            Item::Event(event) => {
+                self.masked += event.secrets.len() as u64;
+                self.events += 1;
+            }
+            Item::Run(_) => self.run_records += 1,
+            Item::Skipped(what) => *self.skipped.entry((*what).into()).or_default() += 1,
+        }
+    }
+
+    /// Adds the counts of a later part.
+    pub fn add(&mut self, later: Self) {
+        self.events += later.events;
+        self.run_records += later.run_records;
+        self.unparsed += later.unparsed;
+        self.masked += later.masked;
+        self.known += later.known;
+        self.refused_runs += later.refused_runs;
+        self.unparsed_lines.extend(later.unparsed_lines);
+        self.unparsed_lines.truncate(SHOWN_UNPARSED);
+        later.skipped.into_iter().for_each(|(what, count)| *self.skipped.entry(what).or_default() += count);
+    }
+}
+
+/// KnownStreams loss.
+#[derive(Clone, Default)]
+pub(crate) struct Gap {
+    pub source: String,
+    pub node: Option<String>,
+    pub layer: Option<Layer>,
+    pub since: Timestamp,
+    pub dropped: Option<u64>,
+    pub detail: String,
+}
+
+impl Gap {
+    /// It lasts until now.
+    pub(crate) fn add_to(&self, encoder: &mut Encoder, scanner: &Scanner) -> Result<()> {
+        let (mut event, masked) =
+            (Event::new(self.since, Kind::Gap, self.layer), |text: &str| mask_text(scanner, text).into());
+        (event.source, event.node) = (Some(masked(&self.source)), self.node.as_deref().map(masked));
+        (event.end_time, event.detail) = (Some(Timestamp::now().max(self.since)), Some(masked(&self.detail)));
+        event.dropped = self.dropped.and_then(|dropped| dropped.try_into().ok());
+        tracing::warn!(
+            source = self.source,
+            dropped = self.dropped,
+            "gap: {}",
+            tollbook_text::printable(event.detail.as_deref().unwrap_or_default())
+        );
+        encoder.push(&event)
+    }
+}
+
+/// Masks and encodes events that a sensor made.
+pub fn encode_events(events: &[Event], scanner: &Scanner) -> Result<Encoded> {
+    let mut encoder = Encoder::new();
+    for mut event in events.iter().cloned() {
+        mask_event(scanner, &mut event, &[]);
+        encoder.add(0, Item::Event(&event))?;
+    }
+    encoder.finish()
+}
+
+/// `line` is one native run record. A mistake in it is an error, and not an unparsed event: its sender is there to hear.
+pub fn encode_run_record(line: &str, scanner: &Scanner) -> Result<Encoded> {
+    let native = formats::detect(b"", &formats::Options { format: Some("native".into()), ..Default::default() });
+    let reader = Reader::new(native.map_err(anyhow::Error::msg)?, Labels::default(), b"");
+    let sealed = Encoded::of(line.as_bytes(), 1, &reader, scanner)?;
+    match sealed.counts.unparsed_lines.first() {
+        Some((_, cause)) => bail!("{cause}"),
+        None => Ok(sealed),
+    }
+}

@@ -1,0 +1,107 @@
+//! Answers, as JSON or as OTLP wants them.
+
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use data_encoding::BASE64;
+use prost::Message;
+use serde_json::{Value, json};
+use tollbook_formats::otlp::Encoding;
+
+use crate::encode::Counts;
+use crate::sink::{Receipt, Refusal};
+
+pub(super) const PROTOBUF: &str = "application/x-protobuf";
+
+pub(super) struct HttpError {
+    status: StatusCode,
+    cause: String,
+}
+
+/// `google.rpc.Status`, of which OTLP uses the message alone.
+#[derive(Message)]
+struct RpcStatus {
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
+impl HttpError {
+    pub(super) fn new(status: StatusCode, cause: impl Into<String>) -> Self {
+        Self { status, cause: cause.into() }
+    }
+
+    pub(super) fn bad(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    /// Never 500, on which an OTLP exporter gives up its batch.
+    pub(super) fn unavailable(cause: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
+    }
+
+    pub(super) fn in_encoding(self, otlp: Option<Encoding>) -> Response {
+        let advice = match self.status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            _ => None,
+        };
+        let body = match otlp {
+            None => as_json(&json!({"error": self.cause})),
+            Some(Encoding::Json) => as_json(&json!({"message": self.cause})),
+            Some(Encoding::Protobuf) => as_protobuf(RpcStatus { message: self.cause }.encode_to_vec()),
+        };
+        (self.status, advice.map(|advice| [advice]), body).into_response()
+    }
+}
+
+impl IntoResponse for HttpError {
+    fn into_response(self) -> Response {
+        self.in_encoding(None)
+    }
+}
+
+impl From<Refusal> for HttpError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::KeyReused => Self::new(StatusCode::UNPROCESSABLE_ENTITY, refusal.to_string()),
+            Refusal::Unavailable(_) | Refusal::Outdated => Self::unavailable(refusal),
+        }
+    }
+}
+
+/// OTLP's reply has no room for a receipt, so every reply has it in headers.
+pub(super) fn accepted(receipt: &Receipt, counts: &Counts, otlp: Option<Encoding>) -> Response {
+    let counts = receipt.counts.as_ref().unwrap_or(counts);
+    let (first, last) = (!receipt.seqs.is_empty()).then(|| (receipt.seqs.start, receipt.seqs.end - 1)).unzip();
+    let mut response = match otlp {
+        Some(Encoding::Protobuf) => as_protobuf(Vec::new()),
+        Some(Encoding::Json) => as_json(&json!({})),
+        None => as_json(&json!({
+            "first_seq": first,
+            "last_seq": last,
+            "checkpoint": *receipt.checkpoint,
+            "duplicate": receipt.is_repeat,
+            "events": counts.events,
+            "run_records": counts.run_records,
+            "unparsed": counts.unparsed,
+            "skipped": counts.skipped.values().sum::<u64>(),
+            "masked": counts.masked,
+            "known": counts.known,
+            "errors": counts.unparsed_lines.iter().map(|(line, cause)| json!({"line": line, "cause": cause})).collect::<Value>(),
+        })),
+    };
+    let seqs = first.zip(last).map(|(first, last)| ("tollbook-seq", format!("{first}-{last}")));
+    for (name, value) in seqs.into_iter().chain([("tollbook-checkpoint", BASE64.encode(receipt.checkpoint.as_bytes()))])
+    {
+        response.headers_mut().extend(HeaderValue::try_from(value).map(|value| (HeaderName::from_static(name), value)));
+    }
+    response
+}
+
+pub(super) fn as_json(value: &Value) -> Response {
+    ([(header::CONTENT_TYPE, "application/json"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], format!("{value}\n"))
+        .into_response()
+}
+
+fn as_protobuf(message: Vec<u8>) -> Response {
+    ([(header::CONTENT_TYPE, PROTOBUF)], message).into_response()
+}

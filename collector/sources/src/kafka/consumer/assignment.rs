@@ -1,0 +1,167 @@
+//! Which partitions a source reads, from where, and what to do when the broker no longer has that place.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
+use tollbook_text::printable;
+
+use super::round::Round;
+use super::{Message, Payload, TopicSource};
+use crate::kafka::client::{self, Partitions, REQUEST_TIME};
+
+/// New partitions, enrollments and handovers take effect within this time.
+pub(super) const REFRESH_EVERY: Duration = Duration::from_secs(3);
+
+struct Claim {
+    origin: String,
+    /// Some brokers keep no name with an offset, and then the claim may be this ledger's own.
+    is_named: bool,
+}
+
+impl TopicSource {
+    /// Brings the client in line with the topic and the ledger.
+    pub(super) fn refresh_assignment(&mut self) -> Result<()> {
+        let topic = self.subscription.topic.0.clone();
+        let Partitions { count, leaderless } = client::partitions(self.consumer.client(), &topic)?;
+        let wanted = self.subscription.partitions.clone().unwrap_or_else(|| (0..count).collect());
+        let (wanted, absent): (Vec<i32>, Vec<i32>) = wanted.into_iter().partition(|partition| *partition < count);
+        let (away, wanted): (Vec<i32>, Vec<i32>) = wanted.into_iter().partition(|it| leaderless.contains(it));
+        let absent = absent.iter().map(|partition| format!("{topic} has no partition {partition}"));
+        let mut problems: Vec<String> =
+            absent.chain(away.iter().map(|partition| format!("partition {partition} has no leader"))).collect();
+
+        let mut round = Round::begin(&self.shared, &self.source, &topic)?;
+        let (claims, lows, highs) = (
+            self.claims(&wanted)?,
+            self.offsets_at(&wanted, Offset::Beginning)?,
+            self.offsets_at(&wanted, Offset::End)?,
+        );
+        let (mut offsets, mut starts, mut last_hashes, mut lag) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new(), 0);
+        for partition in wanted {
+            match claims.get(&partition) {
+                Some(Claim { origin, .. }) if !round.knows(partition) => {
+                    problems.push(format!(
+                        "partition {partition} is not read, since {origin} reads it; `tollbook partition release` there hands \
+                         it over, and another `group.id` here reads it a second time"
+                    ));
+                    continue;
+                }
+                // Just after a handover the group still names the ledger that gave it up.
+                Some(Claim { origin, is_named: true }) if self.assigned.contains_key(&partition) => problems.push(format!(
+                    "{origin} reads partition {partition} too, so its events are sealed twice; give it to one sealer"
+                )),
+                _ => {}
+            }
+            let (Some(&low), Some(&high)) = (lows.get(&partition), highs.get(&partition)) else {
+                problems.push(format!("the broker gives no offsets for partition {partition}"));
+                continue;
+            };
+            if let Some(position) = round.reconcile(partition, low..high, self.mismatches.get(&partition).copied())? {
+                offsets.insert(partition, position.offset);
+                starts.insert(partition, (position.offset - self.overlap()).max(low));
+                last_hashes.extend(position.last_hash.map(|hash| (partition, hash)));
+                lag += (high - position.offset).max(0).unsigned_abs();
+            }
+        }
+        round.commit(self.number)?;
+        if offsets != self.assigned || !self.mismatches.is_empty() {
+            self.unassign()?;
+            self.consumer.assign(&self.list(&starts)?)?;
+            (self.assigned, self.last_hashes, self.mismatches) = (offsets, last_hashes, BTreeMap::new());
+        }
+        self.commit_to_group()?;
+        self.consumer.context().forget();
+        self.shared.status.source(self.number, |status| status.lag_messages = Some(lag));
+        self.shared.status.set_problem(self.number, Some(problems.join("; ")).filter(|all| !all.is_empty()));
+        Ok(())
+    }
+
+    /// How many messages before its place a reader starts. It then meets the last one that it sealed, and it gets the
+    /// whole of the producer's batch that its place is in, which Tansu would otherwise skip.
+    fn overlap(&self) -> i64 {
+        match self.subscription.payload {
+            Payload::Batches => 64,
+            Payload::Lines => 20_000,
+        }
+    }
+
+    pub(super) fn unassign(&mut self) -> Result<()> {
+        self.assigned.clear();
+        Ok(self.consumer.unassign()?)
+    }
+
+    /// To close a client waits for its broker, which may be away.
+    pub(super) fn close(self) {
+        let _only_advice = self.commit_to_group();
+        let (closed, has_closed) = std::sync::mpsc::channel::<()>();
+        let consumer = self.consumer;
+        std::thread::spawn(move || drop((consumer, closed)));
+        let _closed_or_given_up = has_closed.recv_timeout(Duration::from_secs(2));
+    }
+
+    /// Compaction and transactions close holes too, so a hole is loss only if it is before the partition's start.
+    pub(super) fn note_skipped_offsets(&self, round: &mut Round, messages: &[Message]) -> Result<()> {
+        for (partition, expected) in &self.assigned {
+            if let Some(first) =
+                messages.iter().find(|it| it.partition == *partition).filter(|it| it.offset > *expected)
+            {
+                let (low, _) = self.consumer.fetch_watermarks(&self.subscription.topic.0, *partition, REQUEST_TIME)?;
+                round.skip_expired(*partition, low.min(first.offset))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The group's offsets are never read from. They show lag to Kafka's own tools, and name the ledger, so that a
+    /// second one which is given the same partition does not seal it again.
+    fn commit_to_group(&self) -> Result<()> {
+        let (list, origin) = (self.list(&self.assigned)?, self.shared.data.read_checkpoint()?.origin.clone());
+        list.elements().iter_mut().for_each(|element| element.set_metadata(&origin));
+        Ok(if self.assigned.is_empty() { Ok(()) } else { self.consumer.commit(&list, CommitMode::Async) }?)
+    }
+
+    /// Those of `partitions` that another ledger was the last to tell the group of.
+    fn claims(&self, partitions: &[i32]) -> Result<BTreeMap<i32, Claim>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let asked = self.list(&partitions.iter().map(|partition| (*partition, 0)).collect())?;
+        let (told, own) = (self.consumer.committed_offsets(asked, REQUEST_TIME)?, self.shared.data.read_checkpoint()?);
+        let elements = told.elements();
+        let others =
+            elements.iter().filter(|it| matches!(it.offset(), Offset::Offset(_)) && it.metadata() != own.origin);
+        let claim = |origin: &str| match origin {
+            "" => Claim { origin: "another ledger".into(), is_named: false },
+            named => Claim { origin: printable(named).into_owned(), is_named: true },
+        };
+        Ok(others.map(|it| (it.partition(), claim(it.metadata()))).collect())
+    }
+
+    /// Where `partitions` begin or end, in one question to each broker. Those that gave an error are left out.
+    fn offsets_at(&self, partitions: &[i32], edge: Offset) -> Result<BTreeMap<i32, i64>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let mut asked = self.list(&partitions.iter().map(|partition| (*partition, 0)).collect())?;
+        asked.set_all_offsets(edge)?;
+        let told = self.consumer.offsets_for_times(asked, REQUEST_TIME)?;
+        let elements = told.elements();
+        let offsets = elements.iter().filter(|it| it.error().is_ok()).filter_map(|it| match it.offset() {
+            Offset::Offset(offset) => Some((it.partition(), offset)),
+            _ => None,
+        });
+        Ok(offsets.collect())
+    }
+
+    fn list(&self, offsets: &BTreeMap<i32, i64>) -> Result<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in offsets {
+            list.add_partition_offset(&self.subscription.topic.0, *partition, Offset::Offset(*offset))?;
+        }
+        Ok(list)
+    }
+}

@@ -1,0 +1,136 @@
+//! What `serve` knows of itself, for `tollbook status`, the health check and the metrics.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tollbook_text::printable;
+
+use crate::locked;
+
+/// A lease or a commit that takes longer than this is holding up collection.
+const STUCK_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub started: Timestamp,
+    /// Why nothing is being sealed, if that is so.
+    pub paused: Option<String>,
+    pub commits: u64,
+    /// Of the newest checkpoint.
+    pub blocks: u64,
+    pub last_commit: Timestamp,
+    pub last_snapshot: Option<Timestamp>,
+    pub last_archive: Option<Timestamp>,
+    /// These two are a collector's: when Kafka last took a batch, and how much it does not have yet.
+    pub last_published: Option<Timestamp>,
+    pub spool_bytes: Option<u64>,
+    /// The last failure of each scheduled job that has not worked since.
+    pub failing: BTreeMap<String, String>,
+    /// When each scheduled report is next due.
+    pub next_reports: BTreeMap<String, Timestamp>,
+    pub sources: Vec<SourceStatus>,
+}
+
+/// The counts are since `serve` started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub name: String,
+    /// Its path, or the address that it is bound to.
+    pub place: String,
+    pub events: u64,
+    pub run_records: u64,
+    pub unparsed: u64,
+    pub skipped: u64,
+    /// Lines that the ledger had already.
+    #[serde(default)]
+    pub known: u64,
+    /// Messages known to be lost.
+    pub dropped: u64,
+    /// Requests, connections and batches that were turned away.
+    pub refused: u64,
+    /// What its files hold that is not sealed yet.
+    pub lag_bytes: Option<u64>,
+    /// The same for its partitions.
+    pub lag_messages: Option<u64>,
+    pub last_sealed: Option<Timestamp>,
+    pub problem: Option<String>,
+}
+
+pub struct LiveStatus(Mutex<Inner>);
+
+struct Inner {
+    status: Status,
+    /// What the sealer is in the middle of, and since when.
+    busy: Option<(&'static str, Instant)>,
+}
+
+impl Default for LiveStatus {
+    fn default() -> Self {
+        Self(Mutex::new(Inner { status: Status { started: Timestamp::now(), ..Status::default() }, busy: None }))
+    }
+}
+
+impl LiveStatus {
+    pub fn read(&self) -> Status {
+        let inner = locked(&self.0);
+        Status { paused: inner.pause(), ..inner.status.clone() }
+    }
+
+    pub fn paused(&self) -> Option<String> {
+        locked(&self.0).pause()
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut Status) -> T) -> T {
+        change(&mut locked(&self.0).status)
+    }
+
+    pub fn set_busy(&self, with: Option<&'static str>) {
+        locked(&self.0).busy = with.map(|what| (what, Instant::now()));
+    }
+
+    /// Gives the number by which the source is known from now on.
+    pub(super) fn add_source(&self, name: &str, place: String) -> usize {
+        tracing::info!(source = name, place, "collecting");
+        self.update(|status| {
+            status.sources.push(SourceStatus { name: name.into(), place, ..SourceStatus::default() });
+            status.sources.len() - 1
+        })
+    }
+
+    pub fn source(&self, number: usize, change: impl FnOnce(&mut SourceStatus)) {
+        self.update(|status| change(&mut status.sources[number]));
+    }
+
+    /// It is logged when it changes.
+    pub fn set_failing(&self, job: &str, cause: Option<String>) {
+        let earlier = self.update(|status| match &cause {
+            Some(cause) => status.failing.insert(job.into(), cause.clone()),
+            None => status.failing.remove(job),
+        });
+        if let Some(cause) = cause.filter(|cause| earlier.as_ref() != Some(cause)) {
+            tracing::error!(job, "{}", printable(&cause));
+        }
+    }
+
+    /// It is logged when it changes.
+    pub(super) fn set_problem(&self, number: usize, problem: Option<String>) {
+        let mut changed = None;
+        self.source(number, |source| {
+            if source.problem != problem {
+                changed = problem.clone().map(|problem| (source.name.clone(), problem));
+                source.problem = problem;
+            }
+        });
+        changed.inspect(|(source, problem)| tracing::warn!(source, "{problem}"));
+    }
+}
+
+impl Inner {
+    fn pause(&self) -> Option<String> {
+        let stuck = self.busy.filter(|(_, since)| since.elapsed() > STUCK_AFTER);
+        self.status.paused.clone().or(stuck.map(|(what, _)| what.to_owned()))
+    }
+}
