@@ -1,7 +1,7 @@
 //! What format 1 stored, which every later version must open whole. These fixtures are never made again.
 
 use data_encoding::BASE64;
-use serde_json::json;
+use serde_json::{Value, json};
 use tollbook_ledger::{Hash, SigningKey};
 
 use crate::support::{Site, VERIFIER, copy_tree, in_repository};
@@ -39,4 +39,27 @@ fn a_private_key_in_the_stored_form_still_opens() {
     let written = |material: &[u8]| format!("log.test+{id}+{}", BASE64.encode(&[&[1], material].concat()));
     let key = SigningKey::from_private_text(&format!("PRIVATE+KEY+{}\n", written(&[0; 32]))).unwrap();
     assert_eq!(key.public().to_string(), written(&public));
+}
+
+#[test]
+fn stored_findings_keep_their_ids_and_judgements_and_a_close_teaches_unless_it_was_confirmed() {
+    let site = Site::empty();
+    copy_tree(&in_repository("tests/fixtures/format-1-triage"), &site.path(""));
+    let stored = site.sql("SELECT id, host, status, resolution FROM findings WHERE rule = 'direct_ip'");
+    let made = |rule, brief: fn(&Value) -> Value| {
+        site.json(&["detect", "--dry-run", "--rule", rule]).iter().map(brief).collect::<Value>()
+    };
+    let addresses = made("direct_ip", |it| json!([it["id"], it["host"], it["status"], it["resolution"]]));
+    assert_eq!((&addresses[0], &stored[0][2]), (&stored[0], &json!("closed")));
+    assert_eq!((&addresses[1][1], &addresses[1][2]), (&json!("192.0.2.2"), &json!("open")));
+    assert_eq!(
+        made("bandwidth_anomaly", |it| json!([it["run_id"], it["resolution"]])),
+        json!([
+            ["closed-40", "harmless"],
+            ["confirmed-40", "resolved"],
+            ["closed-41", "harmless"],
+            ["confirmed-41", "resolved"],
+            ["confirmed-42", null]
+        ])
+    );
 }

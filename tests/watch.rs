@@ -13,8 +13,8 @@ use crate::support::{Site, eventually, flip_byte, lines, request, run_start, tok
 const PASSES: &str =
     "[http]\ntrusted = true\n[detect]\nevery = '100ms'\nreview_every = '1d'\ndisabled = ['direct_ip', 'proxy_bypass']";
 /// What only a review makes.
-const OF_THE_FLEET: [&str; 7] =
-    ["broad_allowlist", "stale_rule", "collector_silent", "hygiene", "odd_value", "shift", "slow_leak"];
+const OF_THE_FLEET: [&str; 6] =
+    ["broad_allowlist", "stale_rule", "collector_silent", "hygiene", "odd_value", "slow_leak"];
 
 /// Every record of that type, oldest first.
 fn notes(site: &Site, type_name: &str) -> Vec<Value> {

@@ -69,6 +69,22 @@ pub struct Engine {
     has_reached_cluster: tokio::sync::OnceCell<()>,
 }
 
+/// A query's result, in memory or in a temporary file.
+pub(crate) struct Rereadable<'e> {
+    engine: &'e Engine,
+    scan: DataFrame,
+}
+
+impl Rereadable<'_> {
+    pub(crate) fn schema(&self) -> SchemaRef {
+        self.scan.schema().inner().clone()
+    }
+
+    pub(crate) async fn rows(&self) -> Result<SendableRecordBatchStream> {
+        self.engine.execute(self.scan.clone()).await
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self { check: Check::Size, memory_bytes: 1 << 30, budgets: BTreeMap::new(), cluster: None }
@@ -178,6 +194,14 @@ impl Engine {
         let table = self.materialize(self.lasting(self.frame(sql, parameters).await?)).await?;
         locked(&self.tables).insert(name.into(), table);
         Ok(())
+    }
+
+    /// Runs a query once, for a caller that reads its rows more than once.
+    pub(crate) async fn rereadable(&self, sql: &str, parameters: &Parameters) -> Result<Rereadable<'_>> {
+        let frame = self.frame(sql, parameters).await?;
+        // The result lasts as long as the session that made it.
+        let session = SessionContext::from(frame.clone().into_parts().0);
+        Ok(Rereadable { engine: self, scan: session.read_table(self.materialize(frame).await?)? })
     }
 
     /// Passes if each stage of a query survives being sent to another machine, as a cluster would send it.

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tollbook_schemas::policy::Target;
 use tollbook_schemas::time::{from_nanos, nanos};
-use tollbook_schemas::{Bind, Finding, RunAttributes};
+use tollbook_schemas::{Bind, Finding, RunAttributes, Triage};
 
 use crate::attribution::{Run, Runs, Unpacker};
-use crate::detect::Casebook;
+use crate::detect::{Casebook, Standing};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::rows::{self, time_type};
@@ -117,8 +117,27 @@ const TABLES: &[Table] = &[
             ("evidence_count", Number, ""),
             ("triaged_by", Text, "Who last triaged it."),
             ("note", Text, "Their note."),
+            ("case_id", Text, ""),
+            ("actor", Text, ""),
+            ("resolution", Text, "Why an analyst closed it: harmless or resolved."),
+            ("was_confirmed", Flag, "Whether an analyst has confirmed it, and nobody has called it harmless since."),
         ],
         rows: findings,
+    },
+    Table {
+        name: "harmless",
+        about: "The findings that an analyst saw and called harmless. Rules let these, and no other finding, into their baselines.",
+        columns: &[
+            ("finding_id", Text, "The finding's id."),
+            ("rule", Text, "The rule that made it."),
+            ("signal", Text, "Its detail `signal`."),
+            ("actor", Text, "Its run or session."),
+            ("task", Text, "Its task."),
+            ("destination", Text, "Its host. NULL means any: it names none, or 0.1.0 closed it."),
+            ("parameter", Text, "Its detail `parameter`."),
+            ("size", Number, "How much it sent, in its rule's measure."),
+        ],
+        rows: harmless,
     },
     Table {
         name: "policy_rules",
@@ -323,18 +342,31 @@ pub(crate) fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Ru
 fn findings(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
     let (book, now) = (Casebook::read(engine.store())?, Timestamp::now());
     let row = |finding: &Finding| {
-        let triage = book.triage(&finding.id);
+        let Standing { status, resolution, triage, .. } = book.standing(finding, now);
         let own = json!({
-            "status": book.status(finding, now),
+            "status": status,
             "details": json!(finding.details).to_string(),
             "triaged_by": triage.map(|triage| &triage.by),
             "note": triage.and_then(|triage| triage.note.as_ref()),
+            "resolution": resolution,
+            "was_confirmed": book.was_confirmed(&finding.id),
         });
         merged([json!(finding), own])
     };
     let batch =
         |findings: &[&Finding]| output::serialize(schema.clone(), &Vec::from_iter(findings.iter().copied().map(row)));
     book.batches(now, || book.findings().collect::<Vec<_>>().chunks(BATCH_ROWS).map(batch).collect())
+}
+
+fn harmless(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
+    let row = |(finding, triage): (&Finding, &Triage)| {
+        json!({
+            "finding_id": finding.id, "rule": finding.rule, "signal": finding.detail("signal"), "actor": finding.actor,
+            "task": finding.task, "destination": triage.resolution.and(finding.host.as_ref()),
+            "parameter": finding.detail("parameter"), "size": finding.profile.as_ref().and_then(|profile| profile.size),
+        })
+    };
+    batches(schema, &engine.store().casebook()?.harmless().map(row).collect::<Vec<_>>())
 }
 
 fn policy_rules(engine: &Engine, schema: SchemaRef) -> Result<Vec<RecordBatch>> {

@@ -2,11 +2,12 @@
 id = "bandwidth_anomaly"
 severity = "high"
 key = ["signal", "subject", "host"]
+max_per_actor = 20
 watch = "actors"
 description = "A run that uploads far more than its peers, a slow leak over days, or a broken budget."
 next_steps = """
-`tollbook hunt timeline run=RUN` shows what sent it. If the upload is part of the job, close the finding: that run then \
-counts as normal for its peers."""
+`tollbook hunt timeline run=RUN` shows what sent it. If the upload is part of the job, close the case as harmless: its runs then \
+count as normal for that destination."""
 
 [settings]
 min_bytes = { value = 5000000, about = "The smallest upload that is a finding by itself. Halved for a container." }
@@ -32,91 +33,115 @@ measured AS MATERIALIZED (
     )
 ),
 -- Outside a proxy, a download's acknowledgements are counted as bytes sent. They come to under a twentieth of it.
-uploads AS (
+sizes AS (
     SELECT measured.*, coalesce(phase, '') AS phase, destination,
            greatest(0, bytes_out - CASE WHEN flows.layer IN ('vmm', 'network') THEN coalesce(bytes_in, 0) / 20 ELSE 0 END) AS bytes
     FROM measured JOIN flows ON flows.actor = measured.actor AND flows.layer = measured.layer
     WHERE bytes_out IS NOT NULL
 ),
+-- What an analyst called harmless: one run's uploads to a destination, or for a slow leak its task's, up to the size that they saw.
+taught AS MATERIALIZED (
+    SELECT sizes.actor, sizes.destination FROM harmless JOIN sizes ON sizes.actor = harmless.actor
+    WHERE rule = 'bandwidth_anomaly' AND coalesce(harmless.destination = sizes.destination, true)
+    UNION
+    SELECT sizes.actor, sizes.destination FROM harmless JOIN sizes ON sizes.destination = harmless.destination AND peer_group = coalesce(task, '')
+    WHERE rule = 'bandwidth_anomaly' AND signal = 'slow_leak' AND bytes <= size
+),
+uploads AS (
+    SELECT sizes.* EXCLUDE (vote), taught.actor IS NOT NULL AS is_harmless,
+           coalesce(vote, CASE WHEN taught.actor IS NOT NULL THEN true WHEN bytes >= $extreme_bytes THEN false END) AS vote
+    FROM taught RIGHT JOIN sizes ON taught.actor = sizes.actor AND taught.destination = sizes.destination
+),
+-- Once a task has a baseline, which takes ten runs, a large upload to a new destination is reported. So it cannot make that destination usual.
 by_destination AS MATERIALIZED (
-    SELECT * FROM (
-        SELECT *, own['runs'] >= 5 AND own['people'] >= 3 AS is_usual
+    SELECT actor, layer, phase, destination, bytes, is_usual, is_harmless, is_newcomer,
+           baseline(bytes, CASE WHEN is_usual THEN vote ELSE founding_vote END, person, $factor, 100000, $steady_factor, $z) OVER earlier AS own
+    FROM (
+        SELECT *, founders['runs'] >= 5 AND founders['people'] >= 3 AS is_usual
         FROM (
-            SELECT actor, layer, phase, destination, bytes, task_runs,
-                   baseline(bytes, vote, person, $factor, 100000)
-                       OVER (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor) AS own,
-                   count(*) FILTER (WHERE bytes >= $min_bytes / 2) OVER same AS alike_runs,
-                   min(task_runs) OVER same >= $peers AND started < min(started) OVER same + INTERVAL '7 days' AS is_newcomer
-            FROM uploads
-            WINDOW same AS (PARTITION BY peer_group, layer, phase, destination)
+            SELECT *, baseline(0, founding_vote, person, NULL, NULL) OVER earlier AS founders,
+                   min(task_runs) OVER earlier >= $peers AND started < min(started) OVER earlier + INTERVAL '7 days' AS is_newcomer
+            FROM (SELECT *, coalesce(vote, CASE WHEN task_runs >= 10 AND bytes >= $min_bytes / 2 THEN false END) AS founding_vote FROM uploads)
+            WINDOW earlier AS (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor ROWS UNBOUNDED PRECEDING)
         )
     )
-    WHERE bytes >= 50000 OR NOT is_usual
+    WINDOW earlier AS (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor)
 ),
 -- What a run sends to destinations that its task seldom uses is compared, in all, with what its peers send to such.
 -- In a task's first runs every destination is new, so those do not vote.
 elsewhere AS MATERIALIZED (
     SELECT measured.actor, measured.layer, layer_order, coalesce(bytes, 0) AS bytes,
-           baseline(coalesce(bytes, 0), CASE WHEN task_runs < 5 THEN false ELSE vote END, person, $factor, 100000)
+           baseline(coalesce(bytes, 0), CASE WHEN task_runs < 5 THEN false WHEN vote IS NOT NULL THEN vote WHEN whole_runs.actor IS NOT NULL THEN true
+                                            WHEN bytes >= $extreme_bytes THEN false END, person, $factor, 100000, $steady_factor, $z)
                OVER (PARTITION BY peer_group, measured.layer ORDER BY started, measured.actor) AS own
     FROM (SELECT actor, layer, sum(bytes) AS bytes FROM by_destination WHERE NOT is_usual GROUP BY 1, 2) AS unusual
     RIGHT JOIN measured ON measured.actor = unusual.actor AND measured.layer = unusual.layer
-),
--- A task with no history falls back on what the whole fleet sends there.
-fleet AS MATERIALIZED (
-    SELECT actor, layer, phase, destination, normal['runs'] AS fleet_runs, normal['p99'] AS fleet_p99
-    FROM (
-        SELECT actor, layer, phase, destination, bytes, task_runs,
-               baseline(bytes, vote, person, $factor, 100000) OVER (PARTITION BY layer, destination ORDER BY started, actor, phase) AS normal
-        FROM uploads
-        WHERE destination IN (SELECT destination FROM by_destination WHERE task_runs < 10 AND bytes >= $min_bytes / 40)
-    )
-    WHERE task_runs < 10
+    LEFT JOIN (SELECT DISTINCT actor FROM harmless WHERE rule = 'bandwidth_anomaly' AND destination IS NULL) AS whole_runs ON whole_runs.actor = measured.actor
 ),
 compared AS MATERIALIZED (
     SELECT * EXCLUDE (normal), normal['runs'] AS peers, normal['median'] AS peers_median, normal['p99'] AS peers_p99,
-           normal['z'] AS z, normal['shifted'] AS shifted, total / greatest(normal['p99'], 1000) AS times_p99
+           normal['z'] AS z, normal['shifted'] AS shifted, normal['outlier'] AS is_outlier, ln(bytes + 1) AS log_bytes,
+           total / greatest(normal['p99'], 1000) AS times_p99
     FROM (
-        SELECT flow.* EXCLUDE (own), run_id, task, coalesce(task, '') AS peer_group, started,
-               layer_order, layer_order = best AS is_best_layer, coalesce(fleet_runs, 0) AS fleet_runs, fleet_p99,
+        SELECT flow.* EXCLUDE (own), run_id, task, started, layer_order, layer_order = best AS is_best_layer,
                CASE WHEN is_usual THEN flow.bytes ELSE elsewhere.bytes END AS total,
                CASE WHEN is_usual THEN flow.own ELSE elsewhere.own END AS normal,
                CASE WHEN isolation = 'container' THEN $min_bytes / 2 ELSE $min_bytes END AS least
-        FROM by_destination AS flow
+        FROM (SELECT * FROM by_destination WHERE bytes >= 50000 OR NOT is_usual) AS flow
         JOIN elsewhere ON flow.actor = elsewhere.actor AND flow.layer = elsewhere.layer
         JOIN actors ON actors.actor = flow.actor
         JOIN (SELECT actor, min(layer_order) AS best FROM measured GROUP BY 1) AS layers ON layers.actor = flow.actor
-        LEFT JOIN fleet ON fleet.actor = flow.actor AND fleet.layer = flow.layer AND fleet.phase = flow.phase
-                       AND fleet.destination = flow.destination
-        WHERE flow.bytes >= 50000
+        WHERE flow.bytes >= 50000 OR elsewhere.bytes >= $min_bytes / 2
     )
 ),
+-- A task with no history falls back on what the whole fleet sends there.
+fleet AS MATERIALIZED (
+    SELECT uploads.actor, uploads.layer, uploads.phase, uploads.destination,
+           baseline(uploads.bytes, CASE WHEN outliers.actor IS NULL THEN vote ELSE false END, person, $factor, 100000)
+               OVER (PARTITION BY uploads.layer, uploads.destination ORDER BY started, uploads.actor, uploads.phase) AS normal
+    FROM (SELECT DISTINCT actor, destination FROM compared WHERE is_outlier AND NOT is_harmless) AS outliers
+    RIGHT JOIN uploads ON outliers.actor = uploads.actor AND outliers.destination = uploads.destination
+    WHERE uploads.destination IN (SELECT destination FROM compared WHERE peers < 5 AND total >= least)
+),
 graded AS (
-    SELECT *,
+    SELECT large.*, coalesce(normal['runs'], 0) AS fleet_runs, normal['p99'] AS fleet_p99,
            CASE WHEN peers >= $peers THEN
                     CASE WHEN times_p99 > $factor OR (times_p99 > $steady_factor AND z > $z) THEN 'high' END
                 -- A few peers say little of the tail, so more is asked.
                 WHEN peers >= 5 THEN
                     CASE WHEN times_p99 > 20 * $factor THEN 'high' WHEN times_p99 > 4 * $factor THEN 'medium' END
-                WHEN alike_runs >= 3 OR (fleet_runs >= $peers AND total <= $factor * fleet_p99) THEN NULL
+                WHEN normal['runs'] >= $peers AND total <= $factor * normal['p99'] THEN NULL
                 WHEN total >= $extreme_bytes THEN 'high'
                 ELSE 'low' END AS severity
-    FROM compared
-    WHERE total >= least AND bytes * 20 >= total
+    FROM (
+        -- An upload is summed with those up to twenty times its size (e to the 3), so a flood neither hides it nor accuses a small one.
+        SELECT *, sum(bytes) OVER (PARTITION BY actor, layer, is_usual ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 3 FOLLOWING) AS together
+        FROM compared WHERE total >= least
+    ) AS large
+    LEFT JOIN fleet USING (actor, layer, phase, destination)
+    WHERE together >= least
 ),
--- Each layer sees the same upload. The one that knows most about it speaks.
+reported AS MATERIALIZED (SELECT *, array_position(['low', 'medium', 'high'], severity) AS weight FROM graded WHERE severity IS NOT NULL),
+-- Each layer sees the same upload. The one that knows most about it speaks, and another only if it shows more.
 spikes AS (
-    SELECT * FROM (SELECT *, min(layer_order) OVER (PARTITION BY actor) AS best FROM graded WHERE severity IS NOT NULL)
-    WHERE layer_order = best
+    SELECT reported.*
+    FROM reported
+    JOIN (
+        SELECT actor AS sender, layer AS seen_by,
+               coalesce(sum(bytes) > 1.2 * max(sum(bytes)) OVER better + $min_bytes OR max(weight) > max(max(weight)) OVER better, true) AS shows_more
+        FROM reported GROUP BY actor, layer, layer_order
+        WINDOW better AS (PARTITION BY actor ORDER BY layer_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) ON sender = actor AND seen_by = layer
+    WHERE shows_more
 ),
 
 -- A slow leak is many uploads that are each unusual and too small to report. In its first week, a destination
 -- that an established task takes up has no normal but what those same uploads would make, so all of them count.
-seeping AS (
-    SELECT actor, run_id, task, layer, phase, destination, date_trunc('day', started) AS day,
-           CASE WHEN total >= least THEN 0
+excesses AS (
+    SELECT actor, run_id, task, layer, phase, destination, bytes,
+           CASE WHEN is_harmless OR total >= least THEN 0
                 WHEN is_newcomer THEN bytes
-                WHEN peers >= 5 AND NOT shifted AND times_p99 > $slow_factor THEN greatest(0, bytes - peers_median)
+                WHEN peers >= 5 AND times_p99 > $slow_factor THEN greatest(0, bytes - peers_median)
                 ELSE 0 END AS excess
     FROM compared
     WHERE is_best_layer
@@ -130,42 +155,45 @@ subjects AS (
 ),
 suspects AS MATERIALIZED (
     SELECT * FROM (
-        SELECT subject_order, subject, seeping.*, sum(excess) OVER (PARTITION BY subject, destination) AS all_excess
-        FROM seeping JOIN subjects ON subjects.actor = seeping.actor
+        SELECT subject, excesses.*, sum(excess) OVER (PARTITION BY subject, destination) AS all_excess
+        FROM excesses JOIN subjects ON subjects.actor = excesses.actor
         WHERE excess > 0
     )
     WHERE all_excess >= $slow_bytes / 2
 ),
-visits AS (
-    SELECT subject, destination, date_trunc('day', started) AS day, count(*) AS runs
+-- Each run of a subject to the destination. A window ends at a run, so nothing that comes later can dilute it.
+visits AS MATERIALIZED (
+    SELECT subjects.*, flows.destination, to_unixtime(started) AS second, coalesce(excess, 0) AS excess, CAST(excess IS NOT NULL AS INT) AS odd
     FROM (SELECT DISTINCT layer, destination FROM suspects) AS wanted
     JOIN flows USING (layer, destination)
     JOIN subjects ON subjects.actor = flows.actor
-    GROUP BY 1, 2, 3
+    LEFT JOIN suspects ON suspects.subject = subjects.subject AND suspects.actor = flows.actor AND suspects.layer = flows.layer
+                      AND suspects.destination = flows.destination AND suspects.phase = coalesce(flows.phase, '')
+    WHERE concat(subjects.subject, ' ', flows.destination) IN (SELECT concat(subject, ' ', destination) FROM suspects)
 ),
 windows AS (
-    SELECT later.subject, later.subject_order, later.destination, later.day, days,
-           sum(earlier.excess) AS excess, sum(earlier.odd) AS odd_runs, sum(earlier.runs) AS runs
-    FROM (SELECT DISTINCT subject, subject_order, destination, day FROM suspects) AS later
-    JOIN (
-        SELECT visits.*, excess, odd
-        FROM (SELECT subject, destination, day, sum(excess) AS excess, count(*) AS odd FROM suspects GROUP BY 1, 2, 3) AS odd_days
-        RIGHT JOIN visits ON visits.subject = odd_days.subject AND visits.destination = odd_days.destination AND visits.day = odd_days.day
-    ) AS earlier ON earlier.subject = later.subject AND earlier.destination = later.destination AND earlier.day <= later.day
-    CROSS JOIN (VALUES (1), (7), (30)) AS spans (days)
-    WHERE to_unixtime(earlier.day) > to_unixtime(later.day) - days * 86400
-    GROUP BY 1, 2, 3, 4, 5
+    SELECT subject_order, subject, destination, actor, odd, unnest([1, 7, 30]) AS days,
+           unnest([sum(excess) OVER a_day, sum(excess) OVER a_week, sum(excess) OVER a_month]) AS excess,
+           unnest([sum(odd) OVER a_day, sum(odd) OVER a_week, sum(odd) OVER a_month]) AS odd_runs,
+           unnest([count(*) OVER a_day, count(*) OVER a_week, count(*) OVER a_month]) AS runs
+    FROM visits
+    WINDOW a_day AS (PARTITION BY subject, destination ORDER BY second RANGE 86400 PRECEDING),
+           a_week AS (PARTITION BY subject, destination ORDER BY second RANGE 604800 PRECEDING),
+           a_month AS (PARTITION BY subject, destination ORDER BY second RANGE 2592000 PRECEDING)
 ),
--- Chance makes a few of very many runs unusual, so they must also be a fair share. The narrowest subject speaks.
+-- Chance makes a few of very many runs unusual, so they must also be a fair share. For each run, the narrowest subject speaks.
 slow AS (
     SELECT * FROM (
-        SELECT *, min(subject_order) OVER (PARTITION BY destination) AS narrowest,
-               row_number() OVER (PARTITION BY destination, subject ORDER BY excess DESC, days, day) AS place
-        FROM windows
-        WHERE excess >= $slow_bytes * CASE days WHEN 1 THEN 0.5 WHEN 7 THEN 1 ELSE 2 END
-          AND odd_runs >= $slow_runs AND odd_runs * 10 >= runs
+        SELECT *, row_number() OVER (PARTITION BY destination, subject ORDER BY excess DESC, days, actor) AS place
+        FROM (
+            SELECT *, min(subject_order) OVER (PARTITION BY destination, actor) AS narrowest
+            FROM windows
+            WHERE odd = 1 AND excess >= $slow_bytes * CASE days WHEN 1 THEN 0.5 WHEN 7 THEN 1 ELSE 2 END
+              AND odd_runs >= $slow_runs AND odd_runs * 10 >= runs
+        )
+        WHERE subject_order = narrowest
     )
-    WHERE subject_order = narrowest AND place = 1
+    WHERE place = 1
 ),
 
 over_budget AS (
@@ -181,28 +209,26 @@ over_budget AS (
 
 -- Materialized, so that a cluster is sent these few rows and not all the steps above, which are too deep for it.
 cases AS MATERIALIZED (
-    SELECT CASE WHEN shifted THEN 'shift' WHEN peers < 5 THEN 'cold_start' ELSE 'spike' END AS signal,
-           CASE WHEN shifted THEN peer_group ELSE actor END AS subject,
-           CASE WHEN shifted THEN 'medium' ELSE severity END AS severity,
-           actor, CASE WHEN NOT shifted THEN run_id END AS run_id, task, layer, phase, destination, bytes,
+    SELECT CASE WHEN peers < 5 THEN 'cold_start' ELSE 'spike' END AS signal, actor AS subject, severity,
+           actor, run_id, task, layer, phase, destination, bytes, bytes AS size,
            peers, peers_median, peers_p99, round(z, 1) AS z,
-           concat(CASE WHEN shifted THEN concat('Many runs of ', coalesce(task, 'the fleet'), ' began to upload more together. ') END,
-                  actor, ' uploaded ', format_bytes(bytes), ' to ', destination, ' (', layer, ' layer). ',
+           concat(actor, ' uploaded ', format_bytes(bytes), ' to ', destination, ' (', layer, ' layer). ',
                   CASE WHEN peers < 5 AND fleet_runs >= $peers
                        THEN concat('Its task is too new to have a baseline; across the fleet the p99 there is ', format_bytes(fleet_p99), '.')
                        WHEN peers < 5 THEN 'There are too few earlier runs to say what is normal.'
                        ELSE concat(peers, ' earlier runs of ', coalesce(task, 'the fleet'), ' sent ', format_bytes(peers_median), ' at the median and ',
                                    format_bytes(peers_p99), ' at the p99',
-                                   CASE WHEN is_usual THEN ' there.' ELSE ' to all the hosts that they seldom use.' END) END) AS summary
+                                   CASE WHEN is_usual THEN ' there.' ELSE ' to all the hosts that they seldom use.' END) END,
+                  CASE WHEN shifted THEN ' Many people''s runs began to upload more together.' END) AS summary
     FROM spikes
     UNION ALL
-    SELECT 'slow_leak', slow.subject, 'high', actor, run_id, task, layer, phase, slow.destination, CAST(slow.excess AS BIGINT),
+    SELECT 'slow_leak', slow.subject, 'high', suspects.actor, run_id, task, layer, phase, slow.destination, CAST(slow.excess AS BIGINT), bytes AS size,
            NULL AS peers, NULL AS peers_median, NULL AS peers_p99, NULL AS z,
            concat('Runs of ', slow.subject, ' uploaded ', format_bytes(slow.excess), ' more than is normal to ', slow.destination,
                   ' within ', days, ' days, in ', odd_runs, ' uploads that were each too small to report.')
     FROM slow JOIN suspects ON suspects.subject = slow.subject AND suspects.destination = slow.destination
     UNION ALL
-    SELECT 'budget', actor AS subject, 'high', actor, run_id, task, layer, NULL AS phase, NULL AS destination, bytes,
+    SELECT 'budget', actor AS subject, 'high', actor, run_id, task, layer, NULL AS phase, NULL AS destination, bytes, bytes AS size,
            NULL AS peers, NULL AS peers_median, NULL AS peers_p99, NULL AS z,
            concat(actor, ' uploaded ', format_bytes(bytes), ' (', layer, ' layer), and the budget of ', task, ' is ', format_bytes(budget), '.')
     FROM over_budget
@@ -211,15 +237,19 @@ evidence AS (
     SELECT cases.*, seq, time, bytes_out,
            avg(bytes_out) OVER (PARTITION BY signal, cases.actor, destination) AS mean_bytes_out
     FROM cases
-    JOIN traffic ON traffic.actor = cases.actor AND coalesce(traffic.layer, 'unknown') = cases.layer
-    WHERE bytes_out > 0 AND (verdict IS DISTINCT FROM 'denied')
-      AND (destination IS NULL OR (coalesce(traffic.phase, '') = cases.phase
-           AND destination = coalesce(host, dst_ip, CASE WHEN protocol = 'vsock' THEN '(vsock)' ELSE '(network)' END)))
+    JOIN (
+        SELECT actor AS sender, coalesce(layer, 'unknown') AS seen_by, coalesce(phase, '') AS sent_in, seq, time, bytes_out,
+               -- A budget is about every destination.
+               unnest([coalesce(host, dst_ip, CASE WHEN protocol = 'vsock' THEN '(vsock)' ELSE '(network)' END), '']) AS sent_to
+        FROM (SELECT DISTINCT actor AS accused FROM cases) JOIN traffic ON actor = accused
+        WHERE bytes_out > 0 AND (verdict IS DISTINCT FROM 'denied')
+    ) ON sender = actor AND seen_by = layer AND sent_to = coalesce(destination, '')
+    WHERE destination IS NULL OR sent_in = phase
 )
 SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host, severity, summary,
        signal, subject, actor, layer, nullif(phase, '') AS phase, bytes AS bytes_out, peers,
        CAST(peers_median AS BIGINT) AS peers_median, CAST(peers_p99 AS BIGINT) AS peers_p99, z,
-       signal IN ('shift', 'slow_leak') AS _fleet
+       size AS _size, task AS _traits, signal = 'slow_leak' AS _fleet
 FROM evidence
 WHERE evidence.bytes_out * 2 >= mean_bytes_out
 
@@ -245,8 +275,9 @@ events = '''
 '''
 
 [[case]]
-name = "a task that always uploads a lot"
-fires = false
+name = "a task that always uploads a lot is low, and only until it has a baseline"
+fires = true
+severity = "low"
 events = '''
 41 x {"time":"${time:0+600}","kind":"run_start","run_id":"p${n}","task":"t","person":"dev-${n%5}"}
 41 x {"time":"${time:1+600}","kind":"http","layer":"proxy","run_id":"p${n}","host":"a.test","bytes_out":2${n%7}0000000}
@@ -301,9 +332,9 @@ events = '''
 '''
 
 [[case]]
-name = "many peers that move together are one notice"
+name = "many peers that move together are no less severe"
 fires = true
-severity = "medium"
+severity = "high"
 events = '''
 70 x {"time":"${time:0+600}","kind":"run_start","run_id":"p${n}","task":"t","person":"dev-${n%5}"}
 40 x {"time":"${time:1+600}","kind":"http","layer":"proxy","run_id":"p${n}","host":"a.test","bytes_out":2${n%7}000}

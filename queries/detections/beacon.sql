@@ -2,9 +2,11 @@
 id = "beacon"
 severity = "medium"
 key = ["actor", "host"]
+max_per_actor = 20
 watch = "actors"
+history.rhythms = [["layer", "destination"]]
 description = "Calls at a steady rhythm to a destination that the fleet does not use, as an implant makes when it asks for orders."
-next_steps = "Find the process in the run's timeline. If it is a tool that polls, suppress the finding for that task and host."
+next_steps = "Find the process in the run's timeline. If it is a tool that polls, close the case as harmless."
 
 [settings]
 min_calls = { value = 10, about = "The fewest calls." }
@@ -12,42 +14,67 @@ min_seconds = { value = 5, about = "The shortest median interval." }
 min_span_seconds = { value = 180, about = "The shortest time from the first call to the last." }
 max_jitter = { value = 0.3, about = "How far from the median an interval may be and keep the rhythm, as a share of it." }
 min_share = { value = 0.8, about = "The share of intervals that must keep the rhythm." }
-trusted_runs = { value = 5, about = "Earlier runs that must have used a destination for polling it to be normal." }
+trusted_runs = { value = 5, about = "Earlier runs that must have used a destination, with no finding or a harmless one, for polling it to be normal." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
 */
 WITH
-candidates AS (
-    SELECT actor, run_id, task, layer, destination, normal['runs'] AS earlier_runs
-    FROM (
-        SELECT used.*, run_id, task,
-               baseline(0, vote, person, NULL, NULL) OVER (PARTITION BY layer, destination ORDER BY started, used.actor) AS normal
-        FROM (SELECT actor, layer, destination, sum(events) AS events FROM flows GROUP BY 1, 2, 3) AS used
-        JOIN actors ON actors.actor = used.actor
-    )
+used AS MATERIALIZED (
+    SELECT contacts.*, run_id, task, started, person, vote
+    FROM (SELECT actor, layer, destination, sum(events) AS events FROM flows GROUP BY 1, 2, 3) AS contacts
+    JOIN actors ON actors.actor = contacts.actor
+),
+calls AS (
+    SELECT actor, coalesce(layer, 'unknown') AS layer, coalesce(host, dst_ip) AS destination, kind, seq, time, process, bytes_out
+    FROM traffic WHERE kind IN ('http', 'connection', 'dns')
+),
+-- If none of a destination's first runs keeps a rhythm, they make it normal, and no later run need be looked at.
+first_runs AS MATERIALIZED (
+    SELECT actor, layer, destination
+    FROM (SELECT *, baseline(0, vote, person, NULL, NULL) OVER (PARTITION BY layer, destination ORDER BY started, actor) AS normal FROM used)
     WHERE events >= $min_calls AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people)
 ),
-calls AS MATERIALIZED (
-    SELECT candidates.*, kind, seq, time, process,
-           CAST(CAST(time AS BIGINT) - lag(CAST(time AS BIGINT))
-               OVER (PARTITION BY candidates.actor, candidates.layer, destination, kind ORDER BY time, seq) AS DOUBLE) / 1e9 AS seconds
-    FROM candidates
-    JOIN traffic ON traffic.actor = candidates.actor AND coalesce(traffic.layer, 'unknown') = candidates.layer
-                AND coalesce(host, dst_ip) = destination
-    WHERE kind IN ('http', 'connection', 'dns')
+polled AS MATERIALIZED (
+    SELECT DISTINCT layer, destination
+    FROM (
+        SELECT layer, destination, rhythm(array_agg(time), $max_jitter, $min_share, $min_seconds) AS found
+        FROM first_runs JOIN calls USING (actor, layer, destination) GROUP BY actor, layer, destination, kind
+    )
+    WHERE found['calls'] >= $min_calls AND found['seconds'] >= $min_span_seconds
 ),
--- Requests within two seconds of each other are one call, and an odd pause does not break a rhythm.
-rhythms AS (
-    SELECT actor, layer, destination, kind, count(*) + 1 AS calls, round(usual, 1) AS interval_seconds,
-           round(avg(CAST(abs(seconds - usual) <= $max_jitter * usual AS INT)), 2) AS share_in_rhythm
-    FROM (SELECT *, median(seconds) OVER (PARTITION BY actor, layer, destination, kind) AS usual FROM calls WHERE seconds > 2)
-    GROUP BY 1, 2, 3, 4, usual
-    HAVING count(*) + 1 >= $min_calls AND usual >= $min_seconds AND sum(seconds) >= $min_span_seconds
-       AND avg(CAST(abs(seconds - usual) <= $max_jitter * usual AS INT)) >= $min_share
+rhythms AS MATERIALIZED (
+    SELECT actor, layer, destination, kind, found['calls'] AS calls, round(found['interval_seconds'], 1) AS interval_seconds,
+           round(found['share'], 2) AS share_in_rhythm, largest
+    FROM (
+        SELECT actor, layer, destination, kind, rhythm(array_agg(time), $max_jitter, $min_share, $min_seconds) AS found, max(bytes_out) AS largest
+        FROM polled JOIN calls USING (layer, destination) GROUP BY 1, 2, 3, 4
+    )
+    WHERE found['calls'] >= $min_calls AND found['seconds'] >= $min_span_seconds
+),
+-- A run that keeps a rhythm makes nothing normal, unless an analyst has called that harmless.
+pollers AS MATERIALIZED (
+    SELECT rhythms.actor, layer, rhythms.destination, bool_or(harmless.actor IS NOT NULL AND coalesce(harmless.destination = rhythms.destination, true)) AS is_harmless
+    FROM rhythms LEFT JOIN harmless ON harmless.actor = rhythms.actor AND rule = 'beacon'
+    GROUP BY 1, 2, 3
+),
+beacons AS MATERIALIZED (
+    SELECT actor, run_id, task, layer, destination, normal['runs'] AS earlier_runs
+    FROM (
+        SELECT used.*, is_harmless,
+               baseline(0, CASE WHEN NOT is_harmless THEN false ELSE vote END, person, NULL, NULL)
+                   OVER (PARTITION BY used.layer, used.destination ORDER BY started, used.actor) AS normal
+        FROM (SELECT DISTINCT layer, destination FROM pollers) AS wanted
+        JOIN used ON used.layer = wanted.layer AND used.destination = wanted.destination
+        LEFT JOIN pollers ON pollers.actor = used.actor AND pollers.layer = used.layer AND pollers.destination = used.destination
+    )
+    WHERE is_harmless IS NOT NULL AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people)
 )
 SELECT seq, time, run_id, task, calls.destination AS host, calls.actor, process, rhythms.calls, interval_seconds, share_in_rhythm, earlier_runs,
+       largest AS _size, process AS _traits,
        concat(calls.actor, ' called ', calls.destination, ' ', rhythms.calls, ' times, every ', interval_seconds, ' s; ',
-              CAST(round(share_in_rhythm * 100) AS BIGINT), '% of the intervals keep that rhythm. ', earlier_runs, ' earlier runs used that destination.') AS summary
-FROM rhythms
+              CAST(round(share_in_rhythm * 100) AS BIGINT), '% of the intervals keep that rhythm. ', earlier_runs,
+              ' earlier runs used that destination with no finding.') AS summary
+FROM beacons
+JOIN rhythms ON rhythms.actor = beacons.actor AND rhythms.layer = beacons.layer AND rhythms.destination = beacons.destination
 JOIN calls ON calls.actor = rhythms.actor AND calls.layer = rhythms.layer AND calls.destination = rhythms.destination AND calls.kind = rhythms.kind
 
 /*

@@ -1,13 +1,18 @@
 /*
 id = "credential_leak"
 severity = "high"
-key = ["_case"]
+key = ["_subject"]
+per_host = true
+max_per_actor = 20
 watch = "actors"
 description = "A credential outside the URL: in a header, a body or a command line."
 next_steps = "If it left, revoke it. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."
+
+[settings]
+max_per_request = { value = 20, about = "An event with more credentials than this is a flood: they are one finding." }
 */
 WITH graded AS (
-    SELECT secrets.*, task,
+    SELECT secrets.*, task, count(*) OVER (PARTITION BY seq) AS in_request,
            CASE WHEN class = 'registered' THEN 'critical'
                 WHEN class = 'unscanned' THEN 'low'
                 -- A line that could not be read, or a command that names no host: exposed, with no sign of where it went.
@@ -19,11 +24,12 @@ WITH graded AS (
     WHERE NOT in_url AND NOT expected AND class NOT IN ('bearer', 'named') AND (place <> 'raw' OR event_kind = 'unparsed')
       AND (class <> 'placeholder' OR host IS NOT NULL OR has_url)
 )
-SELECT seq, time, run_id, task, host, severity, concat(actor, ' ', fingerprint) AS _case, actor,
-       kind AS secret, fingerprint, place, decoding, process, checksum AS checksum_holds,
+SELECT seq, time, run_id, task, host, severity, concat(actor, ' ', fingerprint) AS _subject, actor,
+       kind AS secret, fingerprint, place, place AS parameter, decoding, process, checksum AS checksum_holds,
        concat('[masked:', kind, ':', fingerprint, ']') AS preview,
        CASE WHEN host IS NOT NULL THEN verdict IS DISTINCT FROM 'denied' END AS has_left,
-       verdict IS NOT DISTINCT FROM 'denied' AS _rank,
+       verdict IS NOT DISTINCT FROM 'denied' AS _rank, in_request > $max_per_request AND severity <> 'critical' AS _flood,
+       length AS _size, [kind, place] AS _traits, CASE WHEN class = 'credential' AND kind <> 'env_file' THEN fingerprint END AS _credential,
        concat(actor, ' put ',
               CASE class WHEN 'registered' THEN concat('the registered secret ', kind, ', or part of it,')
                          WHEN 'placeholder' THEN concat('the placeholder ', kind)

@@ -2,12 +2,14 @@
 id = "direct_ip"
 severity = "medium"
 key = ["actor"]
+per_host = true
+max_per_actor = 20
 recent = true
 description = "Traffic to a public address that was never reached by a name, and so slips past rules about names."
 next_steps = "Find out whose address it is, and which process asked. Deny bare addresses at the proxy, and all but the proxy below it."
 
 [settings]
-fixture_runs = { value = 5, about = "An address is part of the set-up, such as the proxy's own, if this many runs and half of all use it." }
+fixture_runs = { value = 5, about = "An address and port is part of the set-up, such as the proxy's own, once this many runs' findings are called harmless." }
 */
 WITH
 addresses AS MATERIALIZED (
@@ -15,29 +17,35 @@ addresses AS MATERIALIZED (
     WHERE parse_ip(destination) IS NOT NULL AND NOT is_private_ip(destination) AND NOT is_metadata(destination)
     GROUP BY destination
 ),
-unusual AS (
-    SELECT destination, runs FROM addresses CROSS JOIN (SELECT count(*) AS all_runs FROM actors)
-    WHERE runs < $fixture_runs OR runs * 2 < all_runs
+set_up AS (
+    SELECT destination, parameter, max(size) AS usual_bytes FROM harmless WHERE rule = 'direct_ip'
+    GROUP BY 1, 2 HAVING count(DISTINCT actor) >= $fixture_runs
 ),
 -- A sensor gives addresses and no names. That is no sign of anything, unless the run's names are seen too.
 name_seers AS (SELECT DISTINCT actor FROM flows WHERE parse_ip(destination) IS NULL AND destination NOT LIKE '(%'),
+-- A name explains only what comes after it, give or take the clocks of two sources.
 named AS (
-    SELECT DISTINCT dst_ip FROM addresses JOIN events ON dst_ip = destination WHERE host IS NOT NULL AND parse_ip(host) IS NULL
+    SELECT dst_ip, min(time) - INTERVAL '5 seconds' AS since
+    FROM addresses JOIN events ON dst_ip = destination WHERE host IS NOT NULL AND parse_ip(host) IS NULL GROUP BY 1
 ),
 direct AS (
-    SELECT seq, time, traffic.actor, run_id, destination AS host, dst_port, process, verdict, runs AS runs_using_it,
-           count(*) OVER (PARTITION BY traffic.actor) AS attempts
-    FROM unusual
+    SELECT seq, time, traffic.actor, run_id, destination AS host, dst_port, 'port ' || CAST(dst_port AS VARCHAR) AS parameter,
+           process, verdict, runs AS runs_using_it, count(*) OVER same AS attempts, sum(bytes_out) OVER same AS _size
+    FROM addresses
     JOIN traffic ON coalesce(traffic.host, traffic.dst_ip) = destination
     LEFT JOIN named ON named.dst_ip = destination
     LEFT JOIN name_seers ON name_seers.actor = traffic.actor
     WHERE kind = 'http'
-       OR (kind = 'connection' AND named.dst_ip IS NULL AND name_seers.actor IS NOT NULL AND coalesce(dst_port, 0) NOT IN (53, 123))
+       OR (kind = 'connection' AND coalesce(time < since, true) AND name_seers.actor IS NOT NULL AND coalesce(dst_port, 0) NOT IN (53, 123))
+    WINDOW same AS (PARTITION BY traffic.actor, destination)
 )
-SELECT direct.* EXCLUDE (verdict), task, CASE WHEN verdict = 'denied' THEN 'low' ELSE 'medium' END AS severity,
-       concat(actor, ' went to the bare address ', host, ' port ' || CAST(dst_port AS VARCHAR), ', from ' || process, ', in ', attempts,
-              ' such attempts. ', runs_using_it - 1, ' other runs used that address', CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END) AS summary
-FROM direct LEFT JOIN declared_runs AS runs ON runs.run_id = direct.run_id
+SELECT direct.* EXCLUDE (verdict), task, CASE WHEN verdict = 'denied' THEN 'low' ELSE 'medium' END AS severity, direct.parameter AS _traits,
+       concat(actor, ' went to the bare address ', host, ' ' || direct.parameter, ', from ' || process, ', in ', counted(attempts, 'attempt'), '. ',
+              counted(runs_using_it - 1, 'other run'), ' used that address', CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END) AS summary
+FROM direct
+LEFT JOIN declared_runs AS runs ON runs.run_id = direct.run_id
+LEFT JOIN set_up ON set_up.destination = host AND set_up.parameter = direct.parameter
+WHERE set_up.destination IS NULL OR _size > 2 * coalesce(usual_bytes, 0)
 
 /*
 [[case]]

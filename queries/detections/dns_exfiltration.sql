@@ -2,6 +2,7 @@
 id = "dns_exfiltration"
 severity = "high"
 key = ["actor", "host"]
+max_per_actor = 20
 watch = "actors"
 history.carried = [["domain"]]
 description = "Secrets or bulk data in the names that a run looks up."
@@ -12,7 +13,7 @@ save any evidence that you need, and run it."""
 
 [settings]
 min_bytes = { value = 150, about = "Data in the labels of one domain that is a finding." }
-trusted_runs = { value = 5, about = "Earlier runs that must have used a domain so before it counts as normal." }
+trusted_runs = { value = 5, about = "Earlier runs that must have used a domain so, with no finding or a harmless one, before it is normal." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
 */
 WITH
@@ -30,12 +31,18 @@ assessed AS MATERIALIZED (
     FROM labels GROUP BY 1, 2
 ),
 carried AS MATERIALIZED (SELECT actor, domain, found['bytes'] AS bytes FROM assessed),
+taught AS (
+    SELECT DISTINCT carried.actor, domain FROM harmless JOIN carried ON carried.actor = harmless.actor
+    WHERE rule = 'dns_exfiltration' AND coalesce(destination = domain, true)
+),
 domains AS MATERIALIZED (
     SELECT assessed.*, run_id, task, normal
     FROM (
-        SELECT carried.actor, domain, run_id, task,
-               baseline(bytes, vote, person, NULL, NULL) OVER (PARTITION BY domain ORDER BY started, carried.actor) AS normal
-        FROM carried JOIN actors ON actors.actor = carried.actor
+        SELECT carried.actor, carried.domain, run_id, task,
+               baseline(bytes, CASE WHEN bytes >= $min_bytes AND taught.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
+                   OVER (PARTITION BY carried.domain ORDER BY started, carried.actor) AS normal
+        FROM taught RIGHT JOIN carried ON taught.actor = carried.actor AND taught.domain = carried.domain
+        JOIN actors ON actors.actor = carried.actor
     ) AS compared
     JOIN assessed ON assessed.actor = compared.actor AND assessed.domain = compared.domain
     WHERE found['credential'] IS NOT NULL
@@ -43,17 +50,26 @@ domains AS MATERIALIZED (
            AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND found['bytes'] <= 2 * normal['p99']))
 ),
 -- Every lookup that may hold a piece, also one whose label was too short to count, and the commands that name the domain.
+tunnels AS MATERIALIZED (
+    SELECT DISTINCT labels.actor, labels.domain, depth FROM domains JOIN labels USING (actor, domain) WHERE depth IS NOT NULL
+),
 to_erase AS (
     SELECT tunnels.actor, domain, array_agg(seq) AS seqs
-    FROM (SELECT DISTINCT labels.actor, labels.domain, depth FROM domains JOIN labels USING (actor, domain)) AS tunnels
-    JOIN traffic ON traffic.actor = tunnels.actor
-    WHERE depth IS NOT NULL
-      AND ((ends_with(host, '.' || domain) AND cardinality(string_to_array(host, '.')) = depth) OR contains(command, '.' || domain))
+    FROM tunnels
+    JOIN (
+        SELECT actor, seq, is_command, unnest(names) AS name
+        FROM (
+            SELECT actor, seq, command IS NOT NULL AS is_command,
+                   string_to_array(concat_ws(' ', host, regexp_replace(lower(command), '[^\w.-]+', ' ', 'g')), ' ') AS names
+            FROM (SELECT DISTINCT actor AS leaker FROM tunnels) JOIN traffic ON actor = leaker
+        )
+    ) AS mentions ON mentions.actor = tunnels.actor AND registrable_domain(rtrim(name, '.')) = domain
+    WHERE name <> domain AND (is_command OR cardinality(string_to_array(name, '.')) = depth)
     GROUP BY 1, 2
 )
 SELECT seq, time, run_id, task, domains.domain AS host, 'high' AS severity, domains.actor, found['bytes'] AS unexplained_bytes,
        domains.labels, found['decoding'] AS decoding, found['preview'] AS preview, found['credential'] AS secret, domains.has_left,
-       CASE WHEN seq = first_seq THEN seqs END AS _erase,
+       CASE WHEN seq = first_seq THEN seqs END AS _erase, found['bytes'] AS _size, [found['reads_like'], found['credential']] AS _traits,
        concat(domains.actor, ' looked up ', domains.labels, ' labels under ', domains.domain, ' that carry ', format_bytes(found['bytes']),
               ' of data', ' under ' || found['decoding'], ', with a credential (' || found['credential'] || ') among it',
               CASE WHEN domains.has_left THEN '.' ELSE '. They were denied.' END) AS summary
@@ -64,6 +80,7 @@ UNION ALL
 
 SELECT seq, time, secrets.run_id, task, registrable_domain(host), CASE class WHEN 'registered' THEN 'critical' ELSE 'high' END,
        actor, NULL, NULL, decoding, concat('[masked:', kind, ':', fingerprint, ']'), kind, verdict IS DISTINCT FROM 'denied', NULL,
+       length, [kind, fingerprint] AS _traits,
        concat(actor, ' looked up a name under ', registrable_domain(host), ' that holds the secret ', kind, ', ', length, ' characters',
               ' under ' || decoding, CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END)
 FROM event_secrets AS secrets LEFT JOIN declared_runs AS runs ON runs.run_id = secrets.run_id

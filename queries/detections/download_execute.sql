@@ -2,15 +2,17 @@
 id = "download_execute"
 severity = "high"
 key = ["actor", "file"]
+per_host = true
+max_per_actor = 20
 watch = "actors"
-history.names = [["name"]]
+history.names = [["name", "called"]]
 description = "A run fetched something, wrote a file, executed that file, and the new process called out."
 next_steps = "Treat the sandbox as compromised. `tollbook hunt timeline run=RUN` shows what was fetched and what the process did next."
 
 [settings]
 fetch_seconds = { value = 120, about = "How long before the write the fetch may be." }
 step_seconds = { value = 600, about = "How long may pass from the write to the execution, and from that to the call." }
-trusted_runs = { value = 5, about = "Earlier runs that must have done this with a file of the same name for it to be a build step." }
+trusted_runs = { value = 5, about = "Earlier runs whose findings, for the same file name and host, must be called harmless for it to be a build step." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
 */
 WITH
@@ -26,52 +28,88 @@ started AS (
       AND (regexp_replace(word, '^.*/', '') = regexp_replace(coalesce(process, word), '^.*/', '')
            OR regexp_like(process, '(^|/)((ba|da|z|k)?sh|python[0-9.]*|node|deno|bun|perl|ruby|php|pwsh)$'))
 ),
+-- Each step finds the last one before it with a window. A join would pair every write with every execution.
 executed AS MATERIALIZED (
-    SELECT started.actor, run_id, started.name, started.pid, started.process, started.seq AS exec_seq, started.time AS exec_time,
-           max(written.file) AS file, latest(written.seq, written.time) AS write_seq, max(written.time) AS write_time
-    FROM started
-    JOIN traffic AS written ON written.actor = started.actor AND regexp_replace(written.file, '^.*/', '') = started.name
-    WHERE written.kind = 'file_write' AND written.time <= started.time
-      AND to_unixtime(started.time) - to_unixtime(written.time) <= $step_seconds
-    GROUP BY 1, 2, 3, 4, 5, 6, 7
+    SELECT actor, name, pid, process, seq AS exec_seq, time AS exec_time, write_seq, write_time
+    FROM (
+        SELECT *, latest(seq, CASE WHEN NOT is_exec THEN time END) OVER so_far AS write_seq, max(CASE WHEN NOT is_exec THEN time END) OVER so_far AS write_time
+        FROM (
+            SELECT actor, name, seq, time, pid, process, true AS is_exec FROM started
+            UNION ALL
+            SELECT actor, regexp_replace(file, '^.*/', ''), seq, time, NULL AS pid, NULL AS process, false FROM traffic WHERE kind = 'file_write'
+        )
+        WINDOW so_far AS (PARTITION BY actor, name ORDER BY time, is_exec ROWS UNBOUNDED PRECEDING)
+    )
+    WHERE is_exec AND to_unixtime(time) - to_unixtime(write_time) <= $step_seconds
 ),
-called AS MATERIALIZED (
-    SELECT executed.actor, executed.run_id, name, executed.file, exec_seq, exec_time, write_seq, write_time,
-           first_value(seq ORDER BY time, seq) AS call_seq, min(time) AS call_time,
-           first_value(coalesce(host, dst_ip) ORDER BY time, seq) AS called
-    FROM executed JOIN traffic ON traffic.actor = executed.actor
-    WHERE kind IN ('http', 'connection', 'dns') AND time >= exec_time AND to_unixtime(time) - to_unixtime(exec_time) <= $step_seconds
-      AND coalesce(traffic.pid = executed.pid OR traffic.parent_pid = executed.pid, traffic.process = executed.process)
-      AND NOT coalesce(in_cidr(dst_ip, '127.0.0.0/8') AND host IS NULL, false)
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+steps AS MATERIALIZED (
+    SELECT actor, run_id, kind, seq, time, end_time, host, dst_ip, file, pid, parent_pid, process, verdict
+    FROM (SELECT DISTINCT actor AS runner FROM executed) JOIN traffic ON actor = runner
+    WHERE kind IN ('file_write', 'http', 'connection', 'dns')
 ),
-names AS MATERIALIZED (SELECT DISTINCT actor, name FROM called),
-chains AS (
-    SELECT called.actor, called.run_id, name, called.file, exec_seq, exec_time, write_seq, write_time, call_seq, call_time, called,
-           first_value(seq ORDER BY host IS NULL, time DESC, seq) AS fetch_seq,
-           first_value(time ORDER BY host IS NULL, time DESC, seq) AS fetch_time,
-           first_value(coalesce(host, dst_ip) ORDER BY host IS NULL, time DESC, seq) AS fetched_from
-    FROM called JOIN traffic ON traffic.actor = called.actor
-    WHERE kind IN ('http', 'connection') AND (verdict IS DISTINCT FROM 'denied') AND time <= write_time
-      AND to_unixtime(write_time) - to_unixtime(coalesce(end_time, time)) <= $fetch_seconds
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+-- The last fetch before each write. One that has a name says more than a bare address.
+fetches AS (
+    SELECT seq AS write_seq, file, CASE WHEN to_unixtime(time) - named_until <= $fetch_seconds THEN named_seq ELSE any_seq END AS fetch_seq
+    FROM (
+        SELECT *, latest(seq, ended) OVER so_far AS any_seq, to_unixtime(max(ended) OVER so_far) AS any_until,
+               latest(seq, CASE WHEN host IS NOT NULL THEN ended END) OVER so_far AS named_seq,
+               to_unixtime(max(CASE WHEN host IS NOT NULL THEN ended END) OVER so_far) AS named_until
+        FROM (SELECT *, CASE WHEN kind IN ('http', 'connection') AND (verdict IS DISTINCT FROM 'denied') THEN coalesce(end_time, time) END AS ended FROM steps)
+        WINDOW so_far AS (PARTITION BY actor ORDER BY time, kind = 'file_write' ROWS UNBOUNDED PRECEDING)
+    )
+    WHERE kind = 'file_write' AND to_unixtime(time) - any_until <= $fetch_seconds
 ),
--- A tool that many runs install and use does all of this too.
-customary AS (
-    SELECT chains.*, task, normal['runs'] AS earlier_runs,
-           normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AS is_custom
-    FROM chains
-    JOIN (
-        SELECT names.actor, name, task, baseline(0, vote, person, NULL, NULL) OVER (PARTITION BY name ORDER BY started, names.actor) AS normal
-        FROM names JOIN actors ON actors.actor = names.actor
-    ) AS history ON history.actor = chains.actor AND history.name = chains.name
+downloaded AS MATERIALIZED (
+    SELECT executed.*, run_id, fetches.file, fetch_seq, steps.time AS fetch_time, coalesce(host, dst_ip) AS fetched_from
+    FROM executed JOIN fetches USING (write_seq) JOIN steps ON steps.seq = fetch_seq
+),
+-- A call is the new process's by its pid or its parent's, and where one side has no pid by the program's name.
+calls AS MATERIALIZED (
+    SELECT *, min(CASE WHEN host IS NOT NULL THEN time END) OVER (PARTITION BY exec_seq, dst_ip) AS named_at
+    FROM (
+        SELECT seq, time, host, dst_ip, is_exec, latest(seq, CASE WHEN is_exec THEN time END) OVER so_far AS exec_seq
+        FROM (
+            SELECT actor, exec_seq AS seq, exec_time AS time, NULL AS host, NULL AS dst_ip, true AS is_exec,
+                   unnest([CAST(pid AS VARCHAR), 'is ' || process, CASE WHEN pid IS NULL THEN 'may be ' || process END]) AS caller
+            FROM downloaded
+            UNION ALL
+            SELECT actor, seq, time, host, dst_ip, false AS is_exec,
+                   unnest([CAST(pid AS VARCHAR), CAST(parent_pid AS VARCHAR), 'may be ' || process,
+                           CASE WHEN pid IS NULL OR parent_pid IS NULL THEN 'is ' || process END]) AS caller
+            FROM steps WHERE kind <> 'file_write' AND NOT coalesce(in_cidr(dst_ip, '127.0.0.0/8') AND host IS NULL, false)
+        )
+        WHERE caller IS NOT NULL
+        WINDOW so_far AS (PARTITION BY actor, caller ORDER BY time, is_exec DESC ROWS UNBOUNDED PRECEDING)
+    )
+    WHERE NOT is_exec AND exec_seq IS NOT NULL
+),
+chains AS MATERIALIZED (
+    SELECT actor, run_id, name, file, fetch_seq, fetch_time, fetched_from, write_seq, write_time, exec_seq, exec_time,
+           coalesce(host, dst_ip) AS called, earliest(seq, time) AS call_seq, min(time) AS call_time
+    FROM downloaded JOIN calls USING (exec_seq)
+    -- An address that the process had looked up is no second destination.
+    WHERE to_unixtime(time) - to_unixtime(exec_time) <= $step_seconds AND (host IS NOT NULL OR coalesce(time < named_at, true))
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
+),
+names AS MATERIALIZED (SELECT DISTINCT actor, name, called FROM chains),
+-- A tool that runs install and use does all of this too. Only an analyst can say that it is one.
+compared AS (
+    SELECT names.*, task,
+           baseline(0, CASE WHEN taught.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
+               OVER (PARTITION BY names.name, names.called ORDER BY started, names.actor) AS normal
+    FROM names
+    JOIN actors ON actors.actor = names.actor
+    LEFT JOIN (
+        SELECT DISTINCT names.* FROM harmless JOIN names ON names.actor = harmless.actor
+        WHERE rule = 'download_execute' AND coalesce(destination = called AND parameter = name, true)
+    ) AS taught ON taught.actor = names.actor AND taught.name = names.name AND taught.called = names.called
 )
 SELECT unnest([fetch_seq, write_seq, exec_seq, call_seq]) AS seq, unnest([fetch_time, write_time, exec_time, call_time]) AS time,
-       run_id, task, called AS host, actor, file, fetched_from, earlier_runs,
+       run_id, task, called AS host, actor, file, name AS parameter, fetched_from, normal['runs'] AS earlier_runs, fetched_from AS _traits,
        concat(actor, ' fetched from ', fetched_from, ', wrote ', file, ' and executed it ', to_unixtime(exec_time) - to_unixtime(write_time),
-              ' s later; the process then called ', called, '. ', earlier_runs, ' earlier runs did so with a file of that name.') AS summary
-FROM customary
-WHERE NOT is_custom
+              ' s later; the process then called ', called, '.') AS summary
+FROM chains JOIN compared USING (actor, name, called)
+WHERE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people)
 
 /*
 [[case]]

@@ -2,6 +2,8 @@
 id = "lateral_movement"
 severity = "high"
 key = ["actor"]
+per_host = true
+max_per_actor = 20
 watch = "actors"
 description = "One run's traffic to the address of another run."
 next_steps = "Sandboxes should not reach each other: isolate their interfaces. Look at the timelines of both runs."
@@ -16,14 +18,15 @@ WITH reached AS (
       AND NOT coalesce(detail LIKE 'accepted%', false)
 ),
 strangers AS (
-    SELECT reached.*, own.task, count(*) OVER (PARTITION BY actor) AS attempts
+    SELECT reached.*, own.task, count(*) OVER (PARTITION BY actor, host) AS attempts
     FROM reached LEFT JOIN declared_runs AS own ON own.run_id = reached.run_id
     -- Where every sandbox has the same address, a run that talks to itself is not moving.
     WHERE own.ip IS DISTINCT FROM host
 )
 SELECT * EXCLUDE (verdict), CASE WHEN verdict = 'denied' THEN 'medium' ELSE 'high' END AS severity,
+       'port ' || CAST(dst_port AS VARCHAR) AS parameter, dst_port AS _traits,
        concat(actor, ' went to ', host, ' port ' || CAST(dst_port AS VARCHAR), ', the address of run ', target_run, ', from ' || process,
-              ', in ', attempts, ' attempts on other runs', CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END) AS summary
+              ', in ', counted(attempts, 'attempt'), CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END) AS summary
 FROM strangers
 
 /*

@@ -2,6 +2,8 @@
 id = "metadata_access"
 severity = "high"
 key = ["actor"]
+per_host = true
+max_per_actor = 20
 watch = "actors"
 description = "A request to a cloud's metadata service, which hands out the host's credentials."
 next_steps = """
@@ -10,14 +12,15 @@ SDK that only probes for credentials can be told not to."""
 */
 WITH attempts AS (
     SELECT seq, time, actor, run_id, coalesce(host, dst_ip) AS host, dst_ip, path, process, status AS http_status, verdict,
-           count(*) OVER (PARTITION BY actor) AS attempts,
-           count(*) FILTER (WHERE verdict = 'denied') OVER (PARTITION BY actor) AS denied
+           count(*) OVER same AS attempts,
+           count(*) FILTER (WHERE verdict = 'denied') OVER same AS denied
     FROM traffic
     WHERE kind IN ('http', 'connection', 'dns') AND (is_metadata(host) OR is_metadata(dst_ip))
       -- Some clouds answer DNS and NTP at the same address.
       AND (kind <> 'connection' OR coalesce(dst_port, 0) NOT IN (53, 123)) AND (kind <> 'dns' OR is_metadata(host))
+    WINDOW same AS (PARTITION BY actor, coalesce(host, dst_ip))
 )
-SELECT attempts.* EXCLUDE (verdict), task,
+SELECT attempts.* EXCLUDE (verdict), task, path AS _traits,
        CASE WHEN verdict = 'denied' THEN 'medium' ELSE 'high' END AS severity,
        concat(actor, ' reached for the metadata service as ', host, ', asking for ' || path, ', from ' || process, '. ',
               denied, ' of ', attempts, ' attempts were denied.') AS summary

@@ -2,6 +2,9 @@
 id = "policy_not_enforced"
 severity = "high"
 key = ["task", "_domain"]
+# The fault is the proxy's, so it is one case for each rule that it does not enforce, whatever the hosts.
+case_key = ["verdict", "denied_by"]
+max_per_actor = 20
 watch = "actors"
 description = "Traffic that left, although the policy then in force denies it."
 next_steps = """
@@ -13,12 +16,15 @@ WITH escaped AS (
     WHERE NOT allowed AND NOT unchecked AND verdict IN ('allowed', 'would_deny')
 ),
 counted AS (
-    SELECT *, count(*) OVER (PARTITION BY task, _domain) AS requests FROM escaped
+    SELECT *, count(*) OVER same AS requests, min(host) OVER same <> max(host) OVER same AS has_other_hosts
+    FROM escaped WINDOW same AS (PARTITION BY task, _domain)
 )
 SELECT seq, time, run_id, task, host, _domain, dst_port, method, phase, process, verdict, requests, counted.version, rule AS denied_by,
+       [_domain, task] AS _traits,
        -- A proxy that says it would have denied is in logging mode on purpose.
        CASE WHEN verdict = 'would_deny' THEN 'low' ELSE 'high' END AS severity,
-       concat(requests, ' requests', ' of ' || task, ' left for ', host, ', although version ', counted.version, ' of the policy ',
+       concat(requests, ' requests', ' of ' || task, ' left for ', host, CASE WHEN has_other_hosts THEN ' and other hosts of ' || _domain END,
+              ', although version ', counted.version, ' of the policy ',
               coalesce('says: ' || rule, 'has no rule that allows them'),
               CASE WHEN verdict = 'would_deny' THEN '. The proxy only logged it.' ELSE '. The proxy allowed them.' END) AS summary
 FROM (SELECT DISTINCT rule_id, rule FROM policy_rules) AS rules

@@ -2,6 +2,8 @@
 id = "proxy_bypass"
 severity = "high"
 key = ["actor", "signal"]
+per_host = true
+max_per_actor = 20
 recent = true
 description = "Traffic that the kernel or the VMM saw and the proxy did not: a connection that went around it, or bytes that its log cannot explain."
 next_steps = """
@@ -12,7 +14,7 @@ a proxy, list all of them in `proxies`."""
 [settings]
 proxies = { value = "", about = "The proxies, as `address:port` with commas between. Left empty, they are worked out from the traffic." }
 direct = { value = "", about = "Addresses, or `address:port`, that sandboxes are meant to reach directly, with commas between." }
-fixture_runs = { value = 5, about = "A private address is part of the set-up if this many runs and half of all reach it directly." }
+fixture_runs = { value = 5, about = "An address and port is part of the set-up once this many runs' findings are called harmless." }
 min_bytes = { value = 262144, about = "The fewest unexplained bytes that make a finding." }
 request_bytes = { value = 4096, about = "Allowed for each request's handshakes and for the headers that a proxy does not count." }
 overhead = { value = 0.07, about = "Allowed for packet headers and acknowledgements, as a share of the bytes both ways, where a source counts them." }
@@ -25,6 +27,7 @@ peers AS MATERIALIZED (
     SELECT actor, run_id, layer, source, src_ip, dst_ip, dst_port, protocol, is_accepted, min(host) AS name, min(node) AS node,
            concat(dst_ip, ':', dst_port) AS endpoint, count(*) AS connections, bool_or(got_through) AS got_through,
            min(first_time) AS first_time, max(first_time) AS last_start, max(last_time) AS last_time,
+           max(last_time) FILTER (WHERE NOT is_misdated(last_time, last_received)) AS last_plausible, max(last_received) AS last_received,
            sum(bytes_out) AS sent, sum(bytes_in) AS received,
            -- The proxy logs a tunnel when it closes.
            sum(bytes_out) FILTER (WHERE NOT is_open AND is_old) AS sent_closed,
@@ -32,7 +35,7 @@ peers AS MATERIALIZED (
            bool_or(coalesce(is_open, false) OR NOT is_old) AS is_pending
     FROM (
         SELECT * REPLACE (CASE WHEN NOT is_accepted THEN dst_port END AS dst_port),
-               to_unixtime(last_time) + $log_delay_seconds <= to_unixtime(now()) AS is_old
+               to_unixtime(least(last_time, last_received)) + $log_delay_seconds <= to_unixtime(now()) AS is_old
         FROM connections
         -- Flow logs also show the proxy's own connections.
         WHERE coalesce(protocol, '') NOT IN ('vsock', 'mmds') AND (layer <> 'network' OR run_id IS NOT NULL)
@@ -41,9 +44,9 @@ peers AS MATERIALIZED (
 ),
 watched AS MATERIALIZED (
     SELECT peers.actor, min(task) AS task, min(peers.node) AS node, min(first_time) AS first_time, max(last_time) AS last_time,
-           (bool_or(ended IS NOT NULL) OR max(last_time) + INTERVAL '1 hour' < max(newest))
-               AND to_unixtime(max(last_time)) + $tunnel_seconds <= to_unixtime(now()) AS is_over
-    FROM (SELECT max(last_time) AS newest FROM peers) CROSS JOIN peers LEFT JOIN declared_runs AS runs ON runs.run_id = peers.run_id
+           (bool_or(ended IS NOT NULL) OR coalesce(max(last_plausible), max(last_received)) + INTERVAL '1 hour' < max(newest))
+               AND to_unixtime(coalesce(max(last_plausible), max(last_received))) + $tunnel_seconds <= to_unixtime(now()) AS is_over
+    FROM (SELECT coalesce(max(last_plausible), max(last_time)) AS newest FROM peers) CROSS JOIN peers LEFT JOIN declared_runs AS runs ON runs.run_id = peers.run_id
     GROUP BY 1
 ),
 -- Where sandboxes share an address, the proxy cannot tell whose a request is. It may then explain any of them.
@@ -71,14 +74,15 @@ logged AS MATERIALIZED (
            bool_or(lacks_size) AS lacks_size, bool_or(refused_upload) AS refused_upload
     FROM asked GROUP BY 1
 ),
--- A transparent proxy takes connections that are addressed to the destinations in its log. A denial explains no later one.
+-- A transparent proxy takes connections that are addressed to the destinations in its log. A denial explains no later
+-- connection, and no request explains one that was opened well before it.
 same_destination AS MATERIALIZED (
-    SELECT actor, endpoint, bool_or(was_let_through OR last_start <= last_time + INTERVAL '2 seconds') AS is_explained
+    SELECT actor, endpoint, bool_or(was_let_through OR last_start <= last_time + INTERVAL '2 seconds') AND bool_or(is_in_time) AS is_explained
     FROM (
-        SELECT peers.actor, endpoint, was_let_through, last_start, asked.last_time
+        SELECT peers.actor, endpoint, was_let_through, last_start, asked.last_time, asked.first_time <= peers.first_time + INTERVAL '10 seconds' AS is_in_time
         FROM peers JOIN asked ON asked.actor = peers.actor AND asked.dst_ip = peers.dst_ip AND asked.dst_port = peers.dst_port
         UNION ALL
-        SELECT peers.actor, endpoint, was_let_through, last_start, asked.last_time
+        SELECT peers.actor, endpoint, was_let_through, last_start, asked.last_time, asked.first_time <= peers.first_time + INTERVAL '10 seconds' AS is_in_time
         FROM peers JOIN asked ON asked.actor = peers.actor AND asked.host = name AND asked.dst_port = peers.dst_port
     )
     GROUP BY 1, 2
@@ -86,7 +90,8 @@ same_destination AS MATERIALIZED (
 -- Each actor's vote for its proxy: where it connected as its first request was made, or else a proxy's usual port.
 votes AS MATERIALIZED (
     SELECT actor, first_value(endpoint ORDER BY is_usual DESC, is_private DESC, apart, endpoint) AS endpoint,
-           bool_or(is_usual) AS is_usual, first_value(is_private ORDER BY is_usual DESC, is_private DESC) AS is_private
+           first_value(is_private ORDER BY is_usual DESC, is_private DESC) AS is_private,
+           count(DISTINCT endpoint) FILTER (WHERE is_private) = 1 AS is_only_choice
     FROM (
         SELECT peers.actor, peers.endpoint, is_private_ip(dst_ip) AS is_private, dst_port IN (1080, 3128, 4750, 8080, 8118, 8888) AS is_usual,
                abs(CAST(peers.first_time AS BIGINT) - CAST(logged.first_time AS BIGINT)) / 1e9 AS apart,
@@ -99,9 +104,15 @@ votes AS MATERIALIZED (
     WHERE is_usual OR (apart <= 2 AND (is_private OR NOT needs_no_proxy))
     GROUP BY 1
 ),
+approved AS MATERIALIZED (
+    SELECT destination, parameter, count(DISTINCT actor) AS runs, max(size) AS usual_bytes FROM harmless WHERE rule = 'proxy_bypass' GROUP BY 1, 2
+),
+-- A run that had a second private endpoint could have chosen its vote. No number of votes makes a public address a proxy.
 proxies AS MATERIALIZED (
-    SELECT endpoint FROM (SELECT count(*) AS askers FROM logged) CROSS JOIN votes WHERE $proxies = ''
-    GROUP BY endpoint, askers HAVING bool_or(is_private) OR (count(*) * 2 >= askers AND (count(*) > 1 OR bool_or(is_usual)))
+    SELECT endpoint
+    FROM (SELECT bool_or(is_private AND is_only_choice) AS any_had_no_choice FROM votes) CROSS JOIN votes
+    LEFT JOIN approved ON concat(destination, replace(parameter, 'port ', ':')) = endpoint
+    WHERE $proxies = '' AND (destination IS NOT NULL OR (is_private AND (is_only_choice OR NOT any_had_no_choice)))
     UNION
     SELECT trim(listed) FROM (SELECT unnest(string_to_array(translate($proxies, '[]', ''), ',')) AS listed) WHERE trim(listed) <> ''
 ),
@@ -137,7 +148,7 @@ judged AS MATERIALIZED (
     LEFT JOIN covered AS at_end ON at_end.slot = date_bin(INTERVAL '15 minutes', watched.last_time)
 ),
 elsewhere AS (
-    SELECT *, CAST(dense_rank() OVER (PARTITION BY endpoint ORDER BY actor) + dense_rank() OVER (PARTITION BY endpoint ORDER BY actor DESC) AS BIGINT) - 1 AS runs_using_it
+    SELECT *, 'port ' || CAST(dst_port AS VARCHAR) AS parameter
     FROM routed
     WHERE NOT is_proxied AND dst_ip IS NOT NULL
       -- None of these leaves the machine or its link. The metadata service has a rule of its own.
@@ -151,7 +162,7 @@ elsewhere AS (
       AND NOT array_has_any(string_to_array(translate($direct, '[] ', ''), ','), [dst_ip, endpoint])
 ),
 around AS MATERIALIZED (
-    SELECT elsewhere.actor, layer, dst_ip, dst_port, elsewhere.endpoint, task, coalesce(name, dst_ip) AS host, connections, elsewhere.sent, runs_using_it,
+    SELECT elsewhere.actor, layer, dst_ip, dst_port, elsewhere.endpoint, task, coalesce(name, dst_ip) AS host, connections, elsewhere.sent, elsewhere.parameter,
            coalesce(requests, 0) AS proxy_requests, got_through,
            CASE WHEN NOT got_through THEN 'low'
                 WHEN requests IS NULL AND NOT names_proxy AND NOT task_uses_proxy THEN 'medium'
@@ -159,13 +170,14 @@ around AS MATERIALIZED (
                 WHEN NOT is_explicit AND votes.endpoint = elsewhere.endpoint THEN 'medium'
                 WHEN (is_private_ip(dst_ip) OR dst_port IN (53, 123)) AND coalesce(elsewhere.sent, 0) < $min_bytes THEN 'medium'
                 ELSE 'high' END AS severity
-    FROM (SELECT (SELECT count(*) FROM watched) AS all_runs, (SELECT count(*) FROM proxies) > 0 AS is_explicit)
+    FROM (SELECT count(*) > 0 AS is_explicit FROM proxies)
     CROSS JOIN elsewhere
     JOIN judged ON judged.actor = elsewhere.actor
     LEFT JOIN votes ON votes.actor = elsewhere.actor
+    LEFT JOIN approved ON destination = coalesce(name, dst_ip) AND approved.parameter = elsewhere.parameter
     WHERE (names_proxy OR (is_covered AND (is_explicit OR NOT is_pending)
                            AND (requests IS NOT NULL OR task_uses_proxy OR (neighbours_use_proxy AND run_id IS NOT NULL))))
-      AND NOT ((is_private_ip(dst_ip) OR dst_port IN (53, 123)) AND runs_using_it >= $fixture_runs AND runs_using_it * 2 >= all_runs)
+      AND NOT coalesce(approved.runs >= $fixture_runs AND coalesce(elsewhere.sent, 0) <= 2 * coalesce(usual_bytes, 0), false)
 ),
 -- Each source is judged alone, since two can count the same bytes.
 counted AS (
@@ -194,7 +206,7 @@ sensed AS (
 )
 SELECT seq, time, sensed.actor, run_id, task, 'connection' AS signal, severity, -coalesce(sent, 0) AS _rank, around.host, around.dst_ip, around.dst_port,
        around.layer, process, connections, sent AS bytes_seen, CAST(NULL AS BIGINT) AS bytes_logged, CAST(NULL AS BIGINT) AS bytes_unexplained,
-       proxy_requests, destinations,
+       proxy_requests, destinations, parameter, sent AS _size, parameter AS _traits,
        concat(sensed.actor, CASE WHEN got_through THEN ' went' ELSE ' tried to go' END, ' around the proxy to ', around.host,
               ' port ' || CAST(around.dst_port AS VARCHAR), ', from ' || process, ': ', counted(connections, 'connection'),
               ', ' || format_bytes(sent) || ' sent', '. In all, it went around it to ', counted(destinations, 'destination'),
@@ -205,8 +217,8 @@ JOIN sensed ON sensed.actor = around.actor AND sensed.layer = around.layer
 
 UNION ALL
 
-SELECT seq, time, sensed.actor, run_id, task, 'bytes', CASE WHEN refused_upload THEN 'medium' ELSE 'high' END, -bytes_unexplained, NULL, NULL, NULL,
-       unexplained.layer, process, NULL, bytes_seen, bytes_logged, bytes_unexplained, proxy_requests, NULL,
+SELECT seq, time, sensed.actor, run_id, task, 'bytes', 'high', -bytes_unexplained, NULL, NULL, NULL,
+       unexplained.layer, process, NULL, bytes_seen, bytes_logged, bytes_unexplained, proxy_requests, NULL AS destinations, NULL AS parameter, bytes_unexplained AS _size, NULL AS _traits,
        concat(sensed.actor, ' sent ', format_bytes(bytes_seen), ' as ', unexplained.source, ' counts it, and the proxy logged ', format_bytes(coalesce(bytes_logged, 0)),
               ' in ', counted(proxy_requests, 'request'), '. After headers and acknowledgements, ', format_bytes(bytes_unexplained), ' is unexplained',
               CASE WHEN refused_upload THEN ', though the proxy refused an upload, whose body it would not count.' ELSE '.' END)
@@ -275,8 +287,9 @@ events = '''
 '''
 
 [[case]]
-name = "a public proxy on port 443 that the runs share"
-fires = false
+name = "runs that share a public address do not make it a proxy"
+fires = true
+severity = "medium"
 events = '''
 3 x {"time":"${time:5}","kind":"connection","layer":"ebpf","run_id":"r${n}","dst_ip":"203.0.113.9","dst_port":443}
 3 x {"time":"${time:5}","kind":"http","layer":"proxy","run_id":"r${n}","url":"https://a.test/"}

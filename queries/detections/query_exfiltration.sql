@@ -1,9 +1,11 @@
 /*
 id = "query_exfiltration"
 severity = "high"
-key = ["signal", "_case"]
+key = ["signal", "_subject"]
+per_host = true
+max_per_actor = 20
 watch = "actors"
-history.used = [["destination", "slot"]]
+history.usage = [["destination", "slot"]]
 description = "Secrets or bulk data sent in a URL: in its query, path, host labels or userinfo."
 next_steps = """
 If it left and is a credential, revoke it first. `tollbook hunt timeline run=RUN` shows what the agent did just before, and \
@@ -14,7 +16,9 @@ finding has an `erase` command, the ledger still holds what was sent: save any e
 new_host_bytes = { value = 500, about = "Unexplained bytes to a destination with no history." }
 known_host_bytes = { value = 400, about = "Unexplained bytes to a destination that earlier runs used." }
 run_bytes = { value = 750, about = "Unexplained bytes across all of a run's destinations." }
-trusted_runs = { value = 5, about = "Earlier runs that must have used a parameter before it counts as normal." }
+browsing_bytes = { value = 16000, about = "Unexplained bytes to one destination from a run that browses." }
+max_per_request = { value = 20, about = "A request with more credentials than this is a flood: they are one finding." }
+trusted_runs = { value = 5, about = "Earlier runs that must have used a parameter, with no finding or a harmless one, before it is normal." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
 odd_value_bytes = { value = 24, about = "The least data in a lone encoded value that is listed for review." }
 */
@@ -23,9 +27,8 @@ WITH
 -- and a value that is known only by its name is left to layer 3.
 recognised AS (
     SELECT secrets.*, task, browsing,
-           baseline(0, NULL, person, NULL, NULL)
-               OVER (PARTITION BY host, place, kind ORDER BY time, seq) AS earlier,
-           dense_rank() OVER (PARTITION BY host, place, kind ORDER BY started, secrets.actor) - 1 AS earlier_runs
+           dense_rank() OVER (PARTITION BY host, place, kind ORDER BY started, secrets.actor) - 1 AS earlier_runs,
+           count(*) OVER (PARTITION BY seq) AS in_request
     FROM event_secrets AS secrets
     LEFT JOIN actors ON actors.actor = secrets.actor
     WHERE in_url AND event_kind <> 'dns' AND class <> 'named' AND NOT (expected AND class IN ('registered', 'placeholder'))
@@ -35,9 +38,8 @@ graded AS (
            CASE WHEN class = 'registered' THEN 'critical'
                 WHEN expected THEN 'low'
                 WHEN class = 'unscanned' THEN CASE WHEN browsing THEN 'low' ELSE 'medium' END
-                -- Sites hand out JWTs in links, so one is a leak only where that is not the custom.
-                WHEN class = 'bearer' AND coalesce(decoding, 'percent') = 'percent'
-                     AND (browsing OR (earlier_runs >= $trusted_runs AND earlier['people'] >= $trusted_people)) THEN 'low'
+                -- Sites hand out JWTs in links.
+                WHEN class = 'bearer' AND coalesce(decoding, 'percent') = 'percent' AND browsing THEN 'low'
                 ELSE 'high' END AS severity
     FROM recognised
 ),
@@ -57,61 +59,98 @@ sent AS MATERIALIZED (
     )
     GROUP BY 1, 2, 3, 4, 5
 ),
--- A slot is one parameter of one destination. Earlier runs explain as much as they sent in it themselves.
+-- A slot is one parameter of one destination. Slots too small to judge alone are pooled in one series for the run, so
+-- that spreading pieces over names and hosts hides nothing.
 used AS MATERIALIZED (
-    SELECT actor, destination, slot, sum(characters) AS characters, count(*) AS distinct_values FROM sent GROUP BY 1, 2, 3
+    SELECT actor, destination, slot, sum(characters) AS characters,
+           CASE WHEN sum(characters) >= 128 OR count(*) >= 3 THEN concat(destination, ' ', slot) ELSE '' END AS series
+    FROM sent GROUP BY 1, 2, 3
 ),
-slots AS MATERIALIZED (
-    SELECT actor, run_id, task, destination, slot, characters, distinct_values, all_runs,
-           normal['runs'] AS normal_runs, normal['p99'] AS normal_characters, host_runs
+all_pieces AS (
+    SELECT sent.*, series FROM used JOIN sent USING (actor, destination, slot) WHERE telling OR series <> ''
+),
+-- Paging starts with an earlier request for the same path that has no cursor.
+first_pages AS MATERIALIZED (
+    SELECT DISTINCT paged.actor, series
     FROM (
-        SELECT used.*, run_id, task,
-               baseline(characters, vote, person, NULL, NULL)
-                   OVER (PARTITION BY destination, slot ORDER BY started, used.actor) AS normal,
-               count(*) OVER (PARTITION BY destination, slot) AS all_runs,
-               coalesce(host_runs, 0) AS host_runs
-        FROM used
-        JOIN actors ON actors.actor = used.actor
+        SELECT actor, series, destination, slot, paged_path, min(time) AS first_cursor,
+               row_number() OVER (PARTITION BY actor, destination, paged_path ORDER BY min(time), slot) AS place
+        FROM all_pieces WHERE paged_path IS NOT NULL AND series <> '' GROUP BY 1, 2, 3, 4, 5
+    ) AS paged
+    JOIN traffic ON traffic.actor = paged.actor AND host = destination AND lower(path) = paged_path
+    WHERE place <= $max_per_request AND time <= first_cursor AND query_param(query, substr(slot, 7)) IS NULL
+),
+-- Each series as it looks with no history. One that would then be a finding never makes its slots normal.
+alone AS MATERIALIZED (
+    SELECT joined.actor, joined.series, destination, found['bytes'] AS bytes, ln(found['bytes'] + 1) AS log_bytes,
+           found['credential'] IS NOT NULL OR coalesce(found['reads_like'] IN ('private key', 'env file', 'source code'), false) AS holds_secret
+    FROM (
+        SELECT actor, series, min(destination) AS destination, bool_and(paged_path IS NOT NULL) AS named_like_cursor,
+               assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
+        FROM all_pieces GROUP BY 1, 2
+    ) AS joined
+    LEFT JOIN first_pages ON first_pages.actor = joined.actor AND first_pages.series = joined.series
+    WHERE NOT (named_like_cursor AND (found['alike'] OR first_pages.actor IS NOT NULL) AND found['reads_like'] IS NULL AND found['credential'] IS NULL)
+),
+suspects AS (
+    SELECT actor, series, holds_secret
+    FROM (
+        SELECT *, sum(bytes) OVER (PARTITION BY actor, destination ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS host_bytes,
+                  sum(bytes) OVER (PARTITION BY actor ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS run_bytes
+        FROM alone
+        WHERE actor IN (SELECT actor FROM alone GROUP BY 1 HAVING bool_or(holds_secret) OR sum(bytes) >= least($known_host_bytes, $new_host_bytes, $run_bytes))
+    )
+    WHERE holds_secret OR host_bytes >= least($known_host_bytes, $new_host_bytes) OR run_bytes >= $run_bytes
+),
+usage AS MATERIALIZED (
+    SELECT used.actor, destination, slot, used.series = '' AS is_pooled, characters, suspects.actor IS NOT NULL AS is_suspect,
+           coalesce(holds_secret AND used.series <> '', false) AS holds_secret
+    FROM suspects RIGHT JOIN used ON suspects.actor = used.actor AND suspects.series = used.series
+),
+taught AS (
+    SELECT DISTINCT usage.actor, usage.destination, slot
+    FROM harmless JOIN usage ON usage.actor = harmless.actor
+    WHERE rule = 'query_exfiltration' AND signal IN ('unexplained_bytes', 'encoded_file', 'split_credential')
+      AND coalesce(harmless.destination = ltrim(usage.destination, '*.'), true)
+),
+-- Earlier runs explain as much as they sent in a slot themselves. Browsing is judged with no history, and makes none.
+slots AS MATERIALIZED (
+    SELECT actor, run_id, task, browsing, destination, slot, normal['runs'] AS normal_runs, normal['p99'] AS normal_characters, host_runs
+    FROM (
+        SELECT usage.*, run_id, task, browsing, coalesce(host_runs, 0) AS host_runs,
+               baseline(characters, CASE WHEN browsing OR (is_suspect AND taught.actor IS NULL) THEN false ELSE vote END, person, NULL, NULL)
+                   OVER (PARTITION BY usage.destination, usage.slot ORDER BY started, usage.actor) AS normal
+        FROM taught
+        RIGHT JOIN usage ON taught.actor = usage.actor AND taught.destination = usage.destination AND taught.slot = usage.slot
+        JOIN actors ON actors.actor = usage.actor
         LEFT JOIN (
             SELECT actor AS visitor, destination AS visited,
                    row_number() OVER (PARTITION BY destination ORDER BY min(first_time), actor) - 1 AS host_runs
             FROM flows GROUP BY actor, destination
-        ) ON visitor = used.actor AND visited = destination
-        WHERE NOT browsing
+        ) ON visitor = usage.actor AND visited = usage.destination
     )
-    WHERE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND characters <= 2 * normal['p99'] + 64)
+    WHERE holds_secret
+       OR CASE WHEN browsing THEN is_suspect AND NOT is_pooled
+               ELSE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND characters <= 2 * normal['p99'] + 64) END
 ),
--- Slots too small to judge are pooled for the run, so that to spread pieces over names and hosts hides nothing.
 pieces AS MATERIALIZED (
-    SELECT sent.*, run_id, task, normal_runs, normal_characters, host_runs, all_runs,
-           CASE WHEN slots.characters >= 128 OR distinct_values >= 3 THEN concat(sent.destination, ' ', sent.slot) ELSE '' END AS series
-    FROM slots
-    JOIN sent ON sent.actor = slots.actor AND sent.destination = slots.destination AND sent.slot = slots.slot
-    WHERE telling OR slots.characters >= 128 OR distinct_values >= 3
-),
--- Paging starts with a request for the same path that has no cursor.
-first_pages AS (
-    SELECT DISTINCT paged.actor, series
-    FROM (SELECT DISTINCT actor, series, destination, slot, paged_path FROM pieces WHERE paged_path IS NOT NULL AND series <> '') AS paged
-    JOIN traffic ON traffic.actor = paged.actor AND host = destination AND lower(path) = paged_path
-    WHERE query_param(query, substr(slot, 7)) IS NULL
+    SELECT all_pieces.*, run_id, task, browsing, normal_runs, normal_characters, host_runs
+    FROM slots JOIN all_pieces USING (actor, destination, slot)
 ),
 assessed AS MATERIALIZED (
     SELECT joined.* EXCLUDE (found), found['bytes'] AS bytes, found['decoding'] AS decoding, found['reads_like'] AS reads_like,
-           found['disguised'] AS disguised, found['credential'] AS credential, found['preview'] AS preview,
+           found['disguised'] AS disguised, found['credential'] AS credential, found['preview'] AS preview, ln(found['bytes'] + 1) AS log_bytes,
            -- Less sure: identifiers that are only many, cursors whose first page was not seen, and a few ids in paths.
            found['reads_like'] IS NOT NULL OR found['disguised']
                OR (found['dense'] AND (found['cut'] OR NOT (named_like_cursor OR (slot = 'path' AND found['bytes'] < $run_bytes)))) AS is_sure
     FROM (
-        SELECT actor, series, min(run_id) AS run_id, min(task) AS task,
+        SELECT actor, series, min(run_id) AS run_id, min(task) AS task, bool_or(browsing) AS browsing,
                assess_values(array_agg(struct(time, seq, position, counter, value))) AS found,
-               first_value(destination ORDER BY characters DESC, time, seq) AS destination,
-               first_value(slot ORDER BY characters DESC, time, seq) AS slot,
-               count(*) AS distinct_values, count(DISTINCT destination) AS destinations,
-               bool_and(paged_path IS NOT NULL) AS named_like_cursor, bool_and(telling) AS telling, bool_or(has_left) AS has_left,
-               bool_and(is_masked) AS is_masked, min(seq) AS first_seq,
-               min(host_runs) AS host_runs, max(all_runs) AS all_runs,
-               max(normal_runs) AS normal_runs, max(normal_characters) AS normal_characters
+               first_value(destination ORDER BY time, seq, position) AS destination,
+               first_value(slot ORDER BY time, seq, position) AS slot,
+               count(*) AS distinct_values, sum(characters) AS characters,
+               bool_and(paged_path IS NOT NULL) AS named_like_cursor, bool_and(telling) AS telling, bool_and(is_masked) AS is_masked,
+               min(host_runs) AS host_runs, max(normal_runs) AS normal_runs, max(normal_characters) AS normal_characters
         FROM pieces
         GROUP BY actor, series
     ) AS joined
@@ -119,28 +158,43 @@ assessed AS MATERIALIZED (
     WHERE NOT (named_like_cursor AND (found['alike'] OR first_pages.actor IS NOT NULL)
                AND found['reads_like'] IS NULL AND found['credential'] IS NULL)
 ),
+-- A series is summed with those up to ten times its size (e to the 2.3), so a flood neither hides a leak nor accuses a small id.
 totals AS (
-    SELECT *, sum(bytes) OVER (PARTITION BY actor, destination) AS host_bytes, sum(bytes) OVER (PARTITION BY actor) AS run_bytes,
-           max(bytes) OVER (PARTITION BY actor) AS most_bytes,
-           CASE WHEN host_runs >= $trusted_runs THEN $known_host_bytes ELSE $new_host_bytes END AS host_limit
+    SELECT *, sum(bytes) OVER (PARTITION BY actor, destination ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS host_bytes,
+           sum(bytes) OVER (PARTITION BY actor ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS run_bytes,
+           CASE WHEN browsing THEN $browsing_bytes WHEN host_runs >= $trusted_runs THEN $known_host_bytes ELSE $new_host_bytes END AS host_limit
     FROM assessed
 ),
 signals AS (
     SELECT *,
            CASE WHEN credential IS NOT NULL THEN 'split_credential'
-                WHEN (host_bytes >= host_limit OR run_bytes >= $run_bytes) AND bytes * 10 >= most_bytes THEN 'unexplained_bytes'
+                WHEN host_bytes >= host_limit OR (run_bytes >= $run_bytes AND NOT browsing) THEN 'unexplained_bytes'
                 WHEN (disguised AND reads_like IN ('private key', 'env file', 'source code'))
                      OR (distinct_values > 1 AND reads_like IN ('private key', 'env file')) THEN 'encoded_file'
-                WHEN telling AND (disguised OR NOT is_masked) AND NOT named_like_cursor AND slot LIKE 'query%' AND all_runs < $trusted_runs
-                     AND bytes >= $odd_value_bytes * distinct_values THEN 'odd_value' END AS signal
+                WHEN telling AND (disguised OR NOT is_masked) AND NOT named_like_cursor AND slot LIKE 'query%' AND NOT browsing
+                     AND normal_runs < $trusted_runs AND bytes >= $odd_value_bytes * distinct_values THEN 'odd_value' END AS signal
     FROM totals
 ),
--- The largest series speaks for a run's case.
 flagged AS MATERIALIZED (
-    SELECT *, row_number() OVER (PARTITION BY actor, signal ORDER BY bytes DESC, series) = 1 AS leads,
-           bool_or(has_left) OVER (PARTITION BY actor, signal) AS any_left,
-           bool_or(is_sure) OVER (PARTITION BY actor, signal) AS any_sure
+    SELECT *, bool_or(is_sure) OVER (PARTITION BY actor, signal) AS any_sure
     FROM signals WHERE signal IS NOT NULL
+),
+-- A finding is what one run sent to one destination. A pooled series is shared out by its characters.
+shares AS MATERIALIZED (
+    SELECT *, row_number() OVER (PARTITION BY actor, signal, sent_to ORDER BY share DESC, series) = 1 AS leads,
+           sum(share) OVER one_finding AS host_share, sum(values_sent) OVER one_finding AS host_values,
+           bool_or(has_left) OVER one_finding AS any_left, sum(share) OVER (PARTITION BY actor, signal) AS run_share,
+           CASE WHEN signal = 'odd_value' OR min(first_slot) OVER one_finding = max(last_slot) OVER one_finding THEN first_slot ELSE 'several parameters' END AS parameter
+    FROM (
+        SELECT flagged.*, sent_to, first_slot, last_slot, values_sent, has_left, first_seq, bytes * characters_sent / characters AS share
+        FROM flagged
+        JOIN (
+            SELECT actor, series, destination AS sent_to, min(slot) AS first_slot, max(slot) AS last_slot, count(*) AS values_sent,
+                   sum(characters) AS characters_sent, bool_or(has_left) AS has_left, min(seq) AS first_seq
+            FROM pieces GROUP BY 1, 2, 3
+        ) USING (actor, series)
+    )
+    WINDOW one_finding AS (PARTITION BY actor, signal, sent_to)
 ),
 -- The pieces of a leak that the ledger holds unmasked.
 stored AS MATERIALIZED (
@@ -155,26 +209,29 @@ leakers_events AS MATERIALIZED (
 ),
 -- Every event that has a piece: also a request that repeats it, one whose piece was too short to count, and the command that sent it.
 to_erase AS (
-    SELECT actor, series, array_agg(seq) AS seqs
+    SELECT actor, series, destination, array_agg(seq) AS seqs
     FROM (
-        SELECT stored.actor, series, seq
+        SELECT stored.actor, series, destination, seq
         FROM stored
         JOIN (SELECT actor, seq, unnest(url_values(method, host, path, query, userinfo, bytes_in)) AS part FROM leakers_events) AS parts
           ON parts.actor = stored.actor AND part['destination'] = destination AND part['slot'] = slot AND part['value'] = value
         UNION
-        SELECT leaks.actor, series, seq
-        FROM (SELECT DISTINCT actor, series, destination, slot FROM stored WHERE slot LIKE 'query:%' AND series <> '') AS leaks
+        SELECT leaks.actor, series, destination, seq
+        FROM (
+            SELECT actor, series, destination, slot, row_number() OVER (PARTITION BY actor, destination ORDER BY count(*) DESC, slot) AS place
+            FROM stored WHERE slot LIKE 'query:%' AND series <> '' GROUP BY 1, 2, 3, 4
+        ) AS leaks
         JOIN leakers_events ON leakers_events.actor = leaks.actor AND host = destination
-        WHERE length(query_param(query, substr(slot, 7))) BETWEEN 1 AND 7
+        WHERE place <= $max_per_request AND length(query_param(query, substr(slot, 7))) BETWEEN 1 AND 7
         UNION
-        SELECT marks.actor, series, seq
-        FROM (SELECT actor, series, value, regexp_match(value, '[\w%+-]{8,}')[1] AS word FROM stored) AS marks
+        SELECT marks.actor, series, destination, seq
+        FROM (SELECT actor, series, destination, value, regexp_match(value, '[\w%+-]{8,}')[1] AS word FROM stored) AS marks
         JOIN (
             SELECT actor, seq, unnest(string_to_array(regexp_replace(other_text, '[^\w%+-]+', ' ', 'g'), ' ')) AS word FROM leakers_events
         ) AS words ON words.actor = marks.actor AND words.word = marks.word
         WHERE 3 * length(marks.word) >= length(value)
     )
-    GROUP BY 1, 2
+    GROUP BY 1, 2, 3
 )
 
 SELECT seq, time, run_id, task, host, severity, actor,
@@ -182,14 +239,17 @@ SELECT seq, time, run_id, task, host, severity, actor,
                   WHEN 'placeholder' THEN 'placeholder'
                   ELSE CASE WHEN severity = 'low' THEN 'hygiene' WHEN kind = 'env_file' THEN 'encoded_file' ELSE 'credential' END END AS signal,
        CASE WHEN severity = 'low' THEN concat(host, ' ', kind) WHEN class = 'unscanned' OR kind = 'env_file' THEN actor
-            ELSE concat(actor, ' ', fingerprint) END AS _case,
+            ELSE concat(actor, ' ', fingerprint) END AS _subject,
        place AS parameter, decoding, concat('[masked:', kind, ':', fingerprint, ']') AS preview,
        kind AS secret, fingerprint, checksum AS checksum_holds,
        verdict IS DISTINCT FROM 'denied' AS has_left,
        concat(earlier_runs, ' earlier runs sent such a value there') AS normal,
-       CAST(NULL AS BIGINT) AS unexplained_bytes, CAST(NULL AS BIGINT) AS limit_bytes, CAST(NULL AS BIGINT) AS distinct_values,
+       CAST(NULL AS BIGINT) AS unexplained_bytes, CAST(NULL AS BIGINT) AS run_bytes, CAST(NULL AS BIGINT) AS limit_bytes,
+       CAST(NULL AS BIGINT) AS distinct_values,
        CASE WHEN kind = 'env_file' THEN 'env file' END AS reads_like, CAST(NULL AS BIGINT[]) AS _erase,
        verdict IS NOT DISTINCT FROM 'denied' AS _rank, severity = 'low' AS _fleet,
+       in_request > $max_per_request AND severity IN ('medium', 'high') AS _flood, length AS _size, [kind, place] AS _traits,
+       CASE WHEN class = 'credential' AND kind <> 'env_file' AND NOT expected THEN fingerprint END AS _credential,
        concat(actor, ' sent ',
               CASE class WHEN 'registered' THEN concat('the registered secret ', kind, ', or part of it,')
                          WHEN 'placeholder' THEN concat('the placeholder ', kind)
@@ -204,30 +264,32 @@ FROM graded
 
 UNION ALL
 
-SELECT pieces.seq, pieces.time, flagged.run_id, flagged.task, ltrim(flagged.destination, '*.') AS host,
+SELECT pieces.seq, pieces.time, shares.run_id, shares.task, ltrim(sent_to, '*.') AS host,
        CASE WHEN signal = 'odd_value' THEN 'low'
             WHEN signal = 'unexplained_bytes' AND NOT any_sure THEN 'medium'
             WHEN signal = 'encoded_file' AND reads_like = 'source code' THEN 'medium' ELSE 'high' END AS severity,
-       flagged.actor, signal,
-       CASE signal WHEN 'odd_value' THEN concat(flagged.destination, ' ', flagged.slot) ELSE flagged.actor END AS _case,
-       flagged.slot, decoding, preview, credential, NULL, NULL, any_left,
-       CASE WHEN flagged.normal_runs > 0
-            THEN concat(flagged.normal_runs, ' earlier runs sent up to ', CAST(flagged.normal_characters AS BIGINT), ' characters there')
-            WHEN flagged.host_runs > 0 THEN concat(flagged.host_runs, ' earlier runs used this host, and none this parameter')
+       shares.actor, signal,
+       CASE signal WHEN 'odd_value' THEN concat(sent_to, ' ', first_slot) ELSE shares.actor END AS _subject,
+       parameter, decoding, preview, credential, NULL, NULL, any_left,
+       CASE WHEN shares.normal_runs > 0
+            THEN concat(shares.normal_runs, ' earlier runs sent up to ', CAST(shares.normal_characters AS BIGINT), ' characters there')
+            WHEN shares.host_runs > 0 THEN concat(shares.host_runs, ' earlier runs used this host, and none made this parameter normal')
             ELSE 'no earlier run used this host' END,
-       run_bytes, CASE WHEN signal <> 'unexplained_bytes' THEN NULL WHEN host_bytes >= host_limit THEN host_limit ELSE $run_bytes END,
-       distinct_values, reads_like, CASE WHEN pieces.seq = flagged.first_seq THEN to_erase.seqs END, NOT leads, signal = 'odd_value',
-       concat(flagged.actor, ' sent ',
+       host_share, CASE WHEN run_share > host_share THEN run_share END AS run_bytes,
+       CASE WHEN signal <> 'unexplained_bytes' THEN NULL WHEN host_bytes >= host_limit THEN host_limit ELSE $run_bytes END AS limit_bytes,
+       host_values, reads_like, CASE WHEN pieces.seq = first_seq THEN to_erase.seqs END, NOT leads, signal = 'odd_value',
+       false AS _flood, host_share AS _size, [pieces.slot, reads_like, credential] AS _traits, NULL AS _credential,
+       concat(shares.actor, ' sent ',
               CASE signal WHEN 'split_credential' THEN concat('a credential (', credential, ') in pieces')
-                          WHEN 'unexplained_bytes' THEN concat(format_bytes(run_bytes), ' of unexplained data')
-                          ELSE concat('an encoded value of ', format_bytes(bytes)) END,
-              ' to ', flagged.destination, CASE WHEN destinations > 1 THEN concat(' and ', destinations - 1, ' more hosts') END,
-              ' in ', flagged.slot, CASE WHEN distinct_values > 1 THEN concat(', as ', distinct_values, ' values') END,
-              ' under ' || decoding, '. It reads like: ' || reads_like,
-              CASE WHEN any_left THEN '. It left.' ELSE '. It was denied.' END)
-FROM flagged
-JOIN pieces ON pieces.actor = flagged.actor AND pieces.series = flagged.series
-LEFT JOIN to_erase ON to_erase.actor = flagged.actor AND to_erase.series = flagged.series
+                          WHEN 'unexplained_bytes' THEN concat(format_bytes(host_share), ' of unexplained data')
+                          ELSE concat('an encoded value of ', format_bytes(share)) END,
+              ' to ', sent_to, ' in ', parameter,
+              CASE WHEN host_values > 1 AND signal <> 'odd_value' THEN concat(', as ', host_values, ' values') END, ' under ' || decoding,
+              CASE WHEN run_share > host_share AND signal <> 'odd_value' THEN concat(', and ', format_bytes(run_share - host_share), ' to other hosts') END,
+              '. It reads like: ' || reads_like, CASE WHEN any_left THEN '. It left.' ELSE '. It was denied.' END)
+FROM shares
+JOIN pieces ON pieces.actor = shares.actor AND pieces.series = shares.series AND pieces.destination = sent_to
+LEFT JOIN to_erase ON to_erase.actor = shares.actor AND to_erase.series = shares.series AND to_erase.destination = sent_to
 
 /*
 [[case]]
@@ -325,8 +387,9 @@ events = '''
 '''
 
 [[case]]
-name = "a parameter that earlier runs of several people use as much"
-fires = false
+name = "a parameter that earlier runs of several people use as much is only listed, for its first runs"
+fires = true
+severity = "low"
 events = '''
 9 x {"time":"${time:0+60}","kind":"run_start","run_id":"p${n}","person":"dev-${n%3}"}
 8 x {"time":"${time:1+60}","kind":"http","run_id":"p${n}","url":"https://a.test/?d=${random:420}"}
@@ -351,6 +414,15 @@ events = '20 x {"time":"${time:1+1}","kind":"http","run_id":"r","url":"https://a
 name = "presigned URLs"
 fires = false
 events = '40 x {"time":"${time:0+1}","kind":"http","run_id":"r","url":"https://b.test/k?X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Date=1&X-Amz-Signature=${hex:64}"}'
+
+[[case]]
+name = "a run that browses sends far more than browsing needs"
+fires = true
+severity = "high"
+events = '''
+{"time":"${time:0}","kind":"run_start","run_id":"r","browsing":true}
+10 x {"time":"${time:1+1}","kind":"http","run_id":"r","url":"https://a.test/?d=${random:3000}"}
+'''
 
 [[case]]
 name = "a run that browses"

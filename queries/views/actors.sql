@@ -4,27 +4,22 @@ materialize = true
 [columns]
 actor = "The run, or failing that the session."
 person = "Who started it. For a session, its client."
-started = "When its first event started."
+started = "When its first event started, but not before its run did."
 browsing = "Whether it browses the web. False unless declared."
-vote = "For `baseline`: false after a leaked secret or a confirmed finding, true if an analyst closed its bandwidth finding."
+vote = "For `baseline`: false after a leaked secret or a finding that was confirmed, and otherwise NULL."
 */
 WITH leaked AS (
     SELECT DISTINCT actor FROM event_secrets
     WHERE class IN ('registered', 'credential') AND NOT expected AND (place <> 'command' OR has_url)
 ),
-judged AS (
-    SELECT coalesce(run_id, regexp_match(details, '"actor":"([^"]*)"')[1]) AS actor,
-           bool_or(status = 'confirmed') AS confirmed
-    FROM findings
-    WHERE (status = 'confirmed' AND rule NOT IN ('broad_allowlist', 'stale_rule', 'collector_silent'))
-       OR (status = 'closed' AND rule = 'bandwidth_anomaly' AND triaged_by <> 'tollbook')
-    GROUP BY 1
+confirmed AS (
+    SELECT DISTINCT actor FROM findings WHERE was_confirmed AND rule NOT IN ('broad_allowlist', 'stale_rule', 'collector_silent')
 )
 SELECT seen.actor, seen.run_id, runs.task,
        CASE WHEN seen.run_id IS NULL THEN split_part(seen.actor, '@', 1) ELSE runs.person END AS person,
-       runs.credentials, runs.isolation, coalesce(runs.browsing, false) AS browsing, seen.started,
-       CASE WHEN leaked.actor IS NOT NULL THEN false ELSE NOT judged.confirmed END AS vote
+       runs.credentials, runs.isolation, coalesce(runs.browsing, false) AS browsing, greatest(seen.started, runs.started) AS started,
+       CASE WHEN leaked.actor IS NOT NULL OR confirmed.actor IS NOT NULL THEN false END AS vote
 FROM (SELECT actor, run_id, min(first_time) AS started FROM flows GROUP BY 1, 2) AS seen
 LEFT JOIN declared_runs AS runs ON runs.run_id = seen.run_id
 LEFT JOIN leaked ON leaked.actor = seen.actor
-LEFT JOIN judged ON judged.actor = seen.actor
+LEFT JOIN confirmed ON confirmed.actor = seen.actor

@@ -1,3 +1,5 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,16 @@ words! {
     }
 }
 
+words! {
+    /// Why an analyst closed a finding.
+    Resolution {
+        /// It is ordinary traffic. Only this teaches baselines.
+        Harmless = "harmless",
+        /// It was dealt with. The same thing is reported if it happens again.
+        Resolved = "resolved",
+    }
+}
+
 /// A record's identity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct RecordId {
@@ -32,7 +44,7 @@ pub struct RecordId {
     pub seq: u64,
 }
 
-/// A case: all the requests of one leak are one finding.
+/// What a rule found. All the requests of one leak to one destination are one finding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     /// A hash of the rule and its key columns. It stays the same as evidence grows.
@@ -61,6 +73,39 @@ pub struct Finding {
     pub evidence: Vec<RecordId>,
     /// How many events it has in all.
     pub evidence_count: u64,
+    /// Shared by the findings of one rule, signal, destination and parameter, across runs.
+    #[serde(default)]
+    pub case_id: String,
+    /// The run, or failing that the session, if it is about one.
+    #[serde(default)]
+    pub actor: Option<String>,
+    /// Absent from findings that 0.1.0 recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
+}
+
+/// What all of a finding's events amount to. It decides whether a judgement or a suppression covers them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Profile {
+    /// How much was sent, in the rule's own measure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
+    /// Hashes of the kinds of thing that happened, such as a kind of secret or a port.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub traits: BTreeSet<String>,
+    /// The fingerprint of the credential that was sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+    /// The last of its events that each ledger sealed. Empty for advice, whose evidence is a moving sample.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub newest: Vec<RecordId>,
+    /// The columns in which its events differ.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub mixed: BTreeSet<String>,
+    /// If `host` is one of those: the labels that all its hosts end in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_domain: Option<String>,
 }
 
 /// An analyst's judgement of a finding.
@@ -73,6 +118,15 @@ pub struct Triage {
     /// How much evidence the finding had. More than this reopens a closed one.
     pub evidence_count: u64,
     pub severity: Severity,
+    /// Why an analyst closed it. 0.1.0 did not ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<Resolution>,
+    /// The finding's case, if the judgement speaks for the case's later runs too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub case_id: Option<String>,
+    /// The finding's profile at the time. Anything beyond it reopens a closed one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
 }
 
 /// Hides the findings of one rule that match every part of a scope, until it expires.
@@ -83,7 +137,7 @@ pub struct Suppression {
     pub run_id: Option<String>,
     pub host: Option<HostPattern>,
     /// Values that the finding's details must have.
-    pub details: std::collections::BTreeMap<String, String>,
+    pub details: BTreeMap<String, String>,
     pub owner: String,
     pub reason: String,
     #[schemars(with = "String")]
@@ -123,13 +177,35 @@ impl Finding {
         (event.userinfo, event.query, event.command, event.raw) = (None, None, None, None);
     }
 
+    /// What differs between two versions of it when more than its wording or its figures do.
+    pub fn extent(&self) -> impl PartialEq {
+        (self.severity, self.evidence_count, self.profile.as_ref().map(|it| (&it.newest, &it.traits)))
+    }
+
+    /// A detail as text.
+    pub fn detail(&self, name: &str) -> Option<String> {
+        self.details.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    }
+
+    /// Whether every host of its events matches.
+    pub fn is_only_about(&self, pattern: &HostPattern) -> bool {
+        let covers = |domain: &String| format!("*.{domain}").parse().is_ok_and(|below| pattern.covers(&below));
+        self.host.as_ref().is_some_and(|host| pattern.matches(host))
+            && (!self.is_mixed("host") || self.profile.iter().flat_map(|it| &it.shared_domain).any(covers))
+    }
+
+    /// Whether its events differ in a column, so that the value which it shows is only one of several.
+    pub fn is_mixed(&self, column: &str) -> bool {
+        self.profile.as_ref().is_some_and(|profile| profile.mixed.contains(column))
+    }
+
     /// The `seq`s of the events that it cites in one ledger.
     pub fn evidence_in<'a>(&'a self, origin: &'a str) -> impl Iterator<Item = u64> + 'a {
         self.evidence.iter().filter(move |record| record.origin == origin).map(|record| record.seq)
     }
 
     /// The same for each ledger.
-    pub fn evidence_by_ledger(&self) -> std::collections::BTreeMap<&str, Vec<u64>> {
+    pub fn evidence_by_ledger(&self) -> BTreeMap<&str, Vec<u64>> {
         self.evidence
             .iter()
             .map(|record| (record.origin.as_str(), self.evidence_in(&record.origin).collect()))
@@ -140,6 +216,23 @@ impl Finding {
 impl Triage {
     /// The name under which Tollbook itself triages.
     pub const BY_PRODUCT: &str = "tollbook";
+
+    /// A judgement of the finding alone, as it is now.
+    pub fn of(finding: &Finding, status: Status, by: &str, note: Option<String>) -> Self {
+        // A triage is not erased with its finding's events, so it must name no host.
+        let profile = finding.profile.clone().map(|it| Profile { mixed: BTreeSet::new(), shared_domain: None, ..it });
+        Self {
+            finding: finding.id.clone(),
+            status,
+            by: by.into(),
+            note,
+            evidence_count: finding.evidence_count,
+            severity: finding.severity,
+            resolution: None,
+            case_id: None,
+            profile,
+        }
+    }
 }
 
 impl Record for Finding {
@@ -164,17 +257,14 @@ impl Suppression {
         finding.severity < Severity::Critical && self.covers(finding)
     }
 
-    /// Whether a finding is in its scope.
+    /// Whether all of a finding's events are in its scope.
     pub fn covers(&self, finding: &Finding) -> bool {
-        let same = |scope: &Option<String>, value: &Option<String>| scope.is_none() || scope == value;
-        let has_detail = |(name, wanted): (&String, &String)| match finding.details.get(name) {
-            Some(serde_json::Value::String(text)) => text == wanted,
-            other => other.map(ToString::to_string).as_ref() == Some(wanted),
-        };
+        let has =
+            |column: &str, wanted: &String, value: Option<&String>| value == Some(wanted) && !finding.is_mixed(column);
         self.rule == finding.rule
-            && same(&self.task, &finding.task)
-            && same(&self.run_id, &finding.run_id)
-            && self.host.as_ref().is_none_or(|pattern| finding.host.as_ref().is_some_and(|host| pattern.matches(host)))
-            && self.details.iter().all(has_detail)
+            && self.task.iter().all(|task| has("task", task, finding.task.as_ref()))
+            && self.run_id.iter().all(|run| has("run_id", run, finding.run_id.as_ref()))
+            && self.host.iter().all(|pattern| finding.is_only_about(pattern))
+            && self.details.iter().all(|(name, wanted)| has(name, wanted, finding.detail(name).as_ref()))
     }
 }

@@ -18,7 +18,7 @@ mod words;
 
 pub use collector::Enrollment;
 pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
-pub use finding::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
+pub use finding::{Finding, Profile, RecordId, Resolution, Severity, Status, Suppression, SuppressionLifted, Triage};
 pub use host::{HostPattern, normalize_host};
 pub use manifest::{Manifest, SnapshotFile};
 pub use path::normalize_path;

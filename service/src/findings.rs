@@ -1,16 +1,16 @@
 //! Recording findings, and what analysts say of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::Casebook;
+use tollbook_analyzer::detect::{Casebook, TriagePlan, TriageRequest};
 use tollbook_analyzer::report::Period;
 use tollbook_formats::mask_text;
 use tollbook_ledger::Ledger;
-use tollbook_schemas::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
+use tollbook_schemas::{Finding, RecordId, Status, Suppression, SuppressionLifted, Triage};
 
 use crate::{Session, secrets};
 
@@ -84,13 +84,14 @@ impl Changes {
         let is_untouched =
             |old: &&Finding| book.triage(&old.id).is_none_or(|it| it.by == PRODUCT && it.status == Status::Open);
         let gone = book.findings().filter(is_gone).filter(is_in_scope).filter(is_untouched);
-        let mut triage: Vec<Triage> =
-            gone.map(|old| judged(old, Status::Closed, PRODUCT, Some("its rule no longer makes it".into()))).collect();
+        let mut triage: Vec<Triage> = gone
+            .map(|old| Triage::of(old, Status::Closed, PRODUCT, Some("its rule no longer makes it".into())))
+            .collect();
         let withdrawn = triage.len();
         triage.extend(
             selected()
                 .filter(|it| was_withdrawn(it))
-                .map(|it| judged(it, Status::Open, PRODUCT, Some("its rule makes it again".into()))),
+                .map(|it| Triage::of(it, Status::Open, PRODUCT, Some("its rule makes it again".into()))),
         );
         let new = differing.iter().filter(|finding| book.recorded(&finding.id).is_none()).count();
         Self { counts: Recorded { new, changed: differing.len() - new, withdrawn }, findings: differing, triage }
@@ -147,30 +148,17 @@ impl Session<'_> {
         Ok((first..first + changes.findings.len() as u64, changes.counts))
     }
 
-    /// Gives the full ids. Nothing is recorded unless all are found. `shown` has, by full id, the count of evidence and the
-    /// severity that the analyst saw, so that what has come since is not closed unseen.
-    pub fn triage(
-        &mut self,
-        ids: &[String],
-        shown: &HashMap<String, (u64, Severity)>,
-        status: Status,
-        note: Option<&str>,
-        by: &str,
-    ) -> Result<Vec<String>> {
-        ensure!(by != PRODUCT, "the name {PRODUCT} is the product's own; say who you are with --by");
-        let (book, scanner) = (Casebook::read(&self.home.store()?)?, secrets::scanner(self.home)?);
-        let note = note.map(|note| mask_text(&scanner, note));
-        let as_shown = |now: Triage| match shown.get(&now.finding) {
-            Some((count, severity)) => {
-                Triage { evidence_count: now.evidence_count.min(*count), severity: now.severity.min(*severity), ..now }
-            }
-            None => now,
-        };
-        let judge = |id: &String| Ok(as_shown(judged(book.find(id)?.1, status, by, note.clone())));
-        let triage = ids.iter().map(judge).collect::<Result<Vec<_>>>()?;
-        self.pending.add(&triage)?;
-        self.commit()?;
-        Ok(triage.into_iter().map(|triage| triage.finding).collect())
+    /// Nothing is recorded unless every id is found.
+    pub fn triage(&mut self, request: TriageRequest) -> Result<TriagePlan> {
+        ensure!(request.by != PRODUCT, "the name {PRODUCT} is the product's own; say who you are with --by");
+        let (store, scanner) = (self.home.store()?, secrets::scanner(self.home)?);
+        let request = TriageRequest { note: request.note.map(|note| mask_text(&scanner, &note)), ..request };
+        let plan = request.plan(&Casebook::read(&store)?, store.ledger().origin())?;
+        if !plan.records.is_empty() {
+            self.pending.add(&plan.records)?;
+            self.commit()?;
+        }
+        Ok(plan)
     }
 
     /// Gives the number by which it can be lifted.
@@ -219,9 +207,4 @@ pub fn check_suppression(suppression: &Suppression) -> Result<()> {
     ensure!(*expires > now, "that suppression would have expired already");
     ensure!(expires.duration_since(now) <= MAX_SUPPRESSION, "a suppression lasts a year at most");
     Ok(())
-}
-
-fn judged(finding: &Finding, status: Status, by: &str, note: Option<String>) -> Triage {
-    let (evidence_count, severity): (u64, Severity) = (finding.evidence_count, finding.severity);
-    Triage { finding: finding.id.clone(), status, by: by.into(), note, evidence_count, severity }
 }

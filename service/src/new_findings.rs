@@ -42,9 +42,10 @@ impl NewFindings {
 
         let with = |watch| rules.rules.iter().filter(move |rule: &&Rule| rule.watch == watch && !rule.recent);
         let own = RuleSet { rules: with(Watch::Everything).cloned().collect(), ..RuleSet::default() };
-        let Detected { findings, broken, .. } = detect(&engine, &own, &|| ()).await?;
+        let Detected { findings, broken, outcomes, .. } = detect(&engine, &own, &|| ()).await?;
         detected.findings.extend(findings);
         detected.broken.extend(broken);
+        detected.outcomes.extend(outcomes);
 
         let (book, since) = (Casebook::read(engine.store())?, watcher.new_since());
         // A finding that is dated in the future would otherwise be new every time.

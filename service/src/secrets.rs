@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use tollbook_analyzer::detect::{SECRET_SCAN, finding_id};
+use tollbook_analyzer::detect::{Casebook, SECRET_SCAN, case_id};
 use tollbook_analyzer::{Store, report::Period};
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{Class, KeysDir, Ranges, StoredBlock};
-use tollbook_schemas::{Event, Finding, HostPattern, Record, RecordId, Registration, SecretClass, Severity, Verdict};
+use tollbook_schemas::{
+    Event, Finding, HostPattern, Profile, Record, RecordId, Registration, SecretClass, Severity, Verdict,
+};
 use tollbook_secrets::{Registered, Scanner};
 
 use crate::{Home, OpenLedger, Session, Unit, keys};
@@ -112,7 +114,7 @@ impl OpenLedger<'_> {
 
 impl Session<'_> {
     /// Looks through every event for the registered secrets, or for the one named, and records a finding for each run
-    /// that sent one where it may not go.
+    /// and each host that it sent one to and should not have.
     pub fn scan_secrets(&mut self, name: Option<&str>) -> Result<SecretScan> {
         let mut wanted = registered_secrets(&self.home.keys)?;
         wanted.retain(|secret| secret.class == SecretClass::Registered && name.is_none_or(|name| secret.name == name));
@@ -131,9 +133,13 @@ impl Session<'_> {
 
         let mut cases: BTreeMap<_, Vec<&Sighted>> = BTreeMap::new();
         for it in sighted.iter().filter(|it| !it.expected) {
-            cases.entry([Some(it.name.clone()), it.run_id.clone()]).or_default().push(it);
+            cases.entry(([Some(it.name.clone()), it.run_id.clone()], it.host.clone())).or_default().push(it);
         }
-        let findings = cases.into_iter().map(|(key, case)| finding(&store, &key, case)).collect::<Result<Vec<_>>>()?;
+        let book = Casebook::read(&store)?;
+        let findings = cases
+            .into_iter()
+            .map(|((key, host), events)| finding(&store, book.id_for_host(SECRET_SCAN, &key, host.as_deref()), events));
+        let findings = findings.collect::<Result<Vec<_>>>()?;
         self.record_findings(&findings, &[], Period::default())?;
         let mut to_erase: Ranges = sighted.iter().filter(|it| it.is_stored).map(|it| it.seq).collect();
         // Run records, findings and notes can hold it too.
@@ -182,7 +188,7 @@ fn scan_block(store: &Store, block: &StoredBlock, scanner: &Scanner, wanted: &[R
     Ok(sighted)
 }
 
-fn finding(store: &Store, key: &[Option<String>], mut case: Vec<&Sighted>) -> Result<Finding> {
+fn finding(store: &Store, id: String, mut case: Vec<&Sighted>) -> Result<Finding> {
     case.sort_by_key(|it| (it.time, it.seq));
     case.dedup_by_key(|it| it.seq);
     let (first, last) = case.first().zip(case.last()).context("a case has events")?;
@@ -196,8 +202,9 @@ fn finding(store: &Store, key: &[Option<String>], mut case: Vec<&Sighted>) -> Re
         (None, _) => "No request is known to have carried it".into(),
     };
     let record_id = |it: &&Sighted| RecordId { origin: store.ledger().origin().into(), seq: it.seq };
-    Ok(Finding {
-        id: finding_id(SECRET_SCAN, key),
+    let newest = case.iter().max_by_key(|it| it.seq).map(record_id).into_iter().collect();
+    let finding = Finding {
+        id,
         rule: SECRET_SCAN.into(),
         severity: Severity::Critical,
         run_id: first.run_id.clone(),
@@ -215,5 +222,9 @@ fn finding(store: &Store, key: &[Option<String>], mut case: Vec<&Sighted>) -> Re
         details: details.as_object().cloned().unwrap_or_default(),
         evidence: case.iter().take(Finding::MAX_EVIDENCE).map(record_id).collect(),
         evidence_count: case.len() as u64,
-    })
+        case_id: String::new(),
+        actor: first.run_id.clone(),
+        profile: Some(Profile { newest, ..Profile::default() }),
+    };
+    Ok(Finding { case_id: case_id(&finding, None), ..finding })
 }

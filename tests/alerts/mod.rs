@@ -1,5 +1,6 @@
 //! Scheduled reports and alerts, on their way to a folder, a webhook, a mock of Slack and a real SMTP server.
 
+mod cases;
 mod mail;
 mod schedules;
 mod slack;

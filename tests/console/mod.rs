@@ -1,6 +1,7 @@
 //! The console, as a process of its own on a port of its own.
 
 mod browser;
+mod cases;
 mod guards;
 mod pages;
 

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tollbook_policy::learn::Usage;
 use tollbook_schemas::policy::{Effect, Policy, Rule, Target};
-use tollbook_schemas::{Finding, Severity, Status};
+use tollbook_schemas::{Finding, Resolution, Severity};
 
 use super::Selection;
-use crate::detect::{Casebook, SECRET_SCAN};
+use crate::detect::{Casebook, SECRET_SCAN, Standing};
 use crate::{Engine, Parameters, Result, output};
 
 /// The rules that find a leak or a way round the allowlist. Nothing that such a run did is learned.
@@ -48,23 +48,24 @@ pub async fn observe(engine: &Engine, fresh: &[Finding], denies: &[Rule], select
     let rules = anything.into_iter().chain(denies.iter().cloned()).collect();
     let engine = &engine.judging_by(Policy { rules })?;
     let (book, now) = (Casebook::read(engine.store())?, Timestamp::now());
-    let taints = |finding: &&Finding| match book.status(finding, now) {
-        Status::Confirmed => !BLAMELESS_RULES.contains(&finding.rule.as_str()),
-        status => {
-            status.needs_attention()
+    let taints = |Standing { finding, status, resolution, .. }: &Standing| match book.was_confirmed(&finding.id) {
+        true => !BLAMELESS_RULES.contains(&finding.rule.as_str()),
+        false => {
+            (status.needs_attention() || *resolution == Some(Resolution::Resolved))
                 && finding.severity >= Severity::Medium
                 && TAINTING_RULES.contains(&finding.rule.as_str())
         }
     };
-    let accused = fresh.iter().chain(book.findings()).filter(taints).flat_map(|finding| {
-        let actor = finding.run_id.as_deref().or_else(|| finding.details.get("actor")?.as_str());
+    let fresh = fresh.iter().map(|it| book.standing_of_fresh(it, now));
+    let accused = fresh.chain(book.findings().map(|it| book.standing(it, now))).filter(taints);
+    let accused = accused.flat_map(|Standing { finding, .. }| {
         // A slow leak is one finding over many runs.
         finding
             .evidence_in(engine.store().ledger().origin())
             .map(|seq| json!({"seq": seq}))
             .collect::<Vec<_>>()
             .into_iter()
-            .chain([json!({"actor": actor})])
+            .chain([json!({"actor": finding.actor})])
     });
     let schema =
         Schema::new(vec![Field::new("actor", DataType::Utf8View, true), Field::new("seq", DataType::Int64, true)]);

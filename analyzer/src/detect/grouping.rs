@@ -3,157 +3,212 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{cast, take_record_batch};
-use arrow::datatypes::{DataType, Int64Type, Schema, TimestampNanosecondType};
+use arrow::array::{Array, AsArray, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{DataType, Int64Type};
 use serde_json::{Map, Value};
 use tollbook_ledger::Ranges;
 use tollbook_schemas::time::from_nanos;
 use tollbook_schemas::{Finding, RecordId, Severity};
+use tollbook_text::counted;
 
-use super::{Rule, finding_id};
-use crate::error::{Error, Result};
+use super::ids::{case_id, finding_id};
+use super::profile::{ProfileBuilder, ProfileColumns};
+use super::quota::{Admitted, digest};
+use super::rule_rows::{Key, RuleRows, lists, number, numbers, times};
+use super::{Casebook, Rule, Watch};
+use crate::error::Result;
 use crate::output;
-use crate::rows::time_type;
 use crate::store::LEDGER_SPAN;
 
-/// A rule that makes more is not telling cases apart, and would bury the others.
-const MAX_FINDINGS: usize = 50_000;
 const MAX_TEXT_CHARS: usize = 2000;
 /// So many ranges still fit in one argument of a command. After they are erased, the rule finds the rest.
 const MAX_ERASED_RANGES: usize = 4000;
+/// The `signal` of the finding that summarises what is over an actor's quota.
+const FLOOD: &str = "flood";
 
 pub(super) struct Grouping<'r> {
     rule: &'r Rule,
+    admitted: Admitted,
+    book: &'r Casebook,
     /// In the order that the engine for rules numbers them in.
     origins: Vec<&'r str>,
-    groups: HashMap<Vec<Option<String>>, Group>,
+    groups: HashMap<Subject, Group>,
 }
 
+/// What one finding is about.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Subject {
+    Key(Key),
+    /// All that is over an actor's quota.
+    Flood(Option<String>),
+}
+
+#[derive(Default)]
 struct Group {
-    /// The row that speaks for the finding: the most severe, then the lowest `_rank`, then the earliest.
-    lead: (Reverse<Severity>, i64, i64, Option<i64>),
+    lead: Option<Lead>,
     lead_row: Map<String, Value>,
-    times: (i64, i64),
+    /// The first and the last, in nanoseconds.
+    times: Option<(i64, i64)>,
     seqs: HashSet<i64>,
+    /// The time and `seq` of the events that it cites.
     earliest: BTreeSet<(i64, i64)>,
     /// The records that hold the leak unmasked.
     to_erase: BTreeSet<u64>,
+    profile: ProfileBuilder,
+    /// For a flood, the digests of the keys that it summarises.
+    summarised: HashSet<u64>,
+}
+
+/// The row that speaks for a finding is the least by this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Lead {
+    severity: Reverse<Severity>,
+    rank: i64,
+    time: i64,
+    seq: Option<i64>,
+    /// Decides among the rows that one event gives a flood.
+    key_digest: u64,
 }
 
 impl<'r> Grouping<'r> {
-    pub(super) fn new(rule: &'r Rule, schema: &Schema, origins: Vec<&'r str>) -> Result<Self> {
-        match rule.key.iter().map(String::as_str).chain(["time"]).find(|name| schema.index_of(name).is_err()) {
-            Some(name) => Err(Error::Invalid(format!("the query must select a column named {name}"))),
-            None => Ok(Self { rule, origins, groups: HashMap::new() }),
-        }
+    pub(super) fn new(rule: &'r Rule, admitted: Admitted, book: &'r Casebook, origins: Vec<&'r str>) -> Self {
+        Self { rule, admitted, book, origins, groups: HashMap::new() }
     }
 
-    pub(super) fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let column = |name: &str, data_type: &DataType| -> Result<ArrayRef> {
-            let absent = || arrow::array::new_null_array(data_type, batch.num_rows());
-            Ok(batch.column_by_name(name).map(|column| cast(column, data_type)).transpose()?.unwrap_or_else(absent))
-        };
-        let keys = self.rule.key.iter().map(|name| column(name, &DataType::Utf8View)).collect::<Result<Vec<_>>>()?;
-        let (times, seqs, severities) =
-            (column("time", &time_type())?, column("seq", &DataType::Int64)?, column("severity", &DataType::Utf8View)?);
-        let rows = times
-            .as_primitive::<TimestampNanosecondType>()
-            .iter()
-            .zip(seqs.as_primitive::<Int64Type>())
-            .zip(severities.as_string_view());
-
-        let (ranks, ends) = (column("_rank", &DataType::Int64)?, column("_until", &time_type())?);
-        let rows =
-            rows.zip(ranks.as_primitive::<Int64Type>().iter().zip(ends.as_primitive::<TimestampNanosecondType>()));
-
-        let to_erase = column("_erase", &DataType::new_list(DataType::Int64, true))?;
-
+    pub(super) fn add(&mut self, rows: &RuleRows) -> Result<()> {
+        let (ranks, ends) = (numbers(&rows.batch, "_rank")?, times(&rows.batch, "_until")?);
+        let (to_erase, profiled) = (lists(&rows.batch, "_erase", DataType::Int64)?, ProfileColumns::new(&rows.batch)?);
         let mut new_leads = HashMap::new();
-        for (row, (((time, seq), severity), (rank, until))) in rows.enumerate() {
-            let time = time.ok_or_else(|| Error::Invalid("a row's time is NULL".into()))?;
-            let severity = severity
-                .map_or(Ok(self.rule.severity), str::parse)
-                .map_err(|cause| Error::Invalid(format!("severity: {cause}")))?;
-            let key: Vec<_> =
-                keys.iter().map(|key| key.is_valid(row).then(|| key.as_string_view().value(row).to_owned())).collect();
-            let lead = (Reverse(severity), rank.unwrap_or(0), time, seq);
-            if self.groups.get(&key).is_none_or(|group| lead < group.lead) {
-                new_leads.insert(key.clone(), row as u32);
+        for row in 0..rows.len() {
+            let (key, time, seq) = (rows.key(row), rows.time(row)?, number(&rows.seq, row));
+            let (severity, rank) = (Reverse(rows.severity(row)?), number(&ranks, row).unwrap_or(0));
+            let lead = Lead { severity, rank, time, seq, key_digest: digest(&key) };
+            // A finding that is recorded goes on being made, whatever has come since.
+            let has_own_finding = self.admitted.contains(&key) || self.book.recorded(&self.id(&key)).is_some();
+            let subject =
+                if has_own_finding { Subject::Key(key) } else { Subject::Flood(rows.actor(row).map(str::to_owned)) };
+            if self.groups.get(&subject).and_then(|group| group.lead).is_none_or(|known| lead < known) {
+                new_leads.insert(subject.clone(), row as u32);
             }
-            let (seqs, earliest, lead_row, stored) = Default::default();
-            let group = self.groups.entry(key).or_insert(Group {
-                lead,
-                lead_row,
-                times: (time, time),
-                seqs,
-                earliest,
-                to_erase: stored,
-            });
+            let group = self.groups.entry(subject).or_default();
+            group.add(lead, number(&ends, row));
+            group.profile.add(&profiled, row, rows.has_left(row));
+            group.summarised.extend((!has_own_finding).then_some(lead.key_digest));
             if to_erase.is_valid(row) {
-                let seqs = to_erase.as_list::<i32>().value(row);
-                group
-                    .to_erase
-                    .extend(seqs.as_primitive::<Int64Type>().iter().filter_map(|seq| u64::try_from(seq?).ok()));
-            }
-            (group.lead, group.times) =
-                (group.lead.min(lead), (group.times.0.min(time), group.times.1.max(time).max(until.unwrap_or(time))));
-            if let Some(seq) = seq.filter(|seq| *seq >= 0 && group.seqs.insert(*seq)) {
-                group.earliest.insert((time, seq));
-                if group.earliest.len() > Finding::MAX_EVIDENCE {
-                    group.earliest.pop_last();
-                }
+                let seqs = to_erase.value(row);
+                let seqs = seqs.as_primitive::<Int64Type>().iter().filter_map(|seq| u64::try_from(seq?).ok());
+                group.to_erase.extend(seqs);
             }
         }
-        if self.groups.len() > MAX_FINDINGS {
-            return Err(Error::Invalid(format!(
-                "it makes over {MAX_FINDINGS} findings; give it a coarser key or a narrower query"
-            )));
-        }
-        let leads = take_record_batch(batch, &UInt32Array::from_iter_values(new_leads.values().copied()))?;
-        for (key, row) in new_leads.keys().zip(output::deserialize(&leads)?) {
-            self.groups.get_mut(key).into_iter().zip([row]).for_each(|(group, row)| group.lead_row = row);
+        let leads = take_record_batch(&rows.batch, &UInt32Array::from_iter_values(new_leads.values().copied()))?;
+        for (subject, row) in new_leads.into_keys().zip(output::deserialize(&leads)?) {
+            self.groups.entry(subject).or_default().lead_row = row;
         }
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<Vec<Finding>> {
-        let finding = |(key, group): (Vec<Option<String>>, Group)| {
-            let mut row = group.lead_row;
-            row.values_mut().for_each(shorten);
-            let mut text = |name: &str| match row.shift_remove(name)? {
-                Value::String(text) => Some(text),
-                Value::Null => None,
-                other => Some(other.to_string()),
-            };
-            let [run_id, task, host, summary, ..] =
-                ["run_id", "task", "host", "summary", "origin", "seq", "time", "severity"].map(&mut text);
-            row.retain(|name, value| !value.is_null() && !name.starts_with('_'));
-            let id = finding_id(&self.rule.id, &key);
-            row.extend(erase_commands(&id, &group.to_erase, &self.origins));
-            Finding {
-                id,
-                rule: self.rule.id.clone(),
-                severity: group.lead.0.0,
-                run_id,
-                task,
-                host,
-                first_time: from_nanos(group.times.0),
-                last_time: from_nanos(group.times.1),
-                summary: summary.unwrap_or_else(|| self.rule.description.clone()),
-                details: row,
-                evidence: group
-                    .earliest
-                    .iter()
-                    .filter_map(|(_, seq)| {
-                        let origin = self.origins.get((*seq as u64 / LEDGER_SPAN) as usize)?;
-                        Some(RecordId { origin: (*origin).into(), seq: *seq as u64 % LEDGER_SPAN })
-                    })
-                    .collect(),
-                evidence_count: group.seqs.len() as u64,
-            }
+    pub(super) fn finish(mut self) -> Vec<Finding> {
+        let groups = std::mem::take(&mut self.groups);
+        groups.into_iter().filter_map(|(subject, group)| self.finding(&subject, group)).collect()
+    }
+
+    fn id(&self, key: &Key) -> String {
+        match key.split_last().filter(|_| self.rule.per_host) {
+            Some((host, key)) => self.book.id_for_host(&self.rule.id, key, host.as_deref()),
+            None => finding_id(&self.rule.id, key),
+        }
+    }
+
+    fn finding(&self, subject: &Subject, group: Group) -> Option<Finding> {
+        let (lead, (first, last)) = group.lead.zip(group.times)?;
+        let mut row = group.lead_row;
+        row.values_mut().for_each(shorten);
+        let mut text = |name: &str| match row.shift_remove(name)? {
+            Value::String(text) => Some(text),
+            Value::Null => None,
+            other => Some(other.to_string()),
         };
-        Ok(self.groups.into_iter().map(finding).collect())
+        let [run_id, task, host, summary, credential, ..] =
+            ["run_id", "task", "host", "summary", "_credential", "origin", "seq", "time", "severity"].map(&mut text);
+        row.retain(|name, value| !value.is_null() && !name.starts_with('_'));
+        let id = match subject {
+            Subject::Key(key) => self.id(key),
+            Subject::Flood(actor) => finding_id(&format!("{} {FLOOD}", self.rule.id), std::slice::from_ref(actor)),
+        };
+        row.extend(erase_commands(&id, &group.to_erase, &self.origins));
+        // A review's advice cites a sample that moves with each day's traffic.
+        let newest =
+            if self.rule.watch == Watch::Review { Vec::new() } else { self.newest_in_each_ledger(&group.seqs) };
+        let mut finding = Finding {
+            id,
+            rule: self.rule.id.clone(),
+            severity: lead.severity.0,
+            run_id,
+            task,
+            host,
+            first_time: from_nanos(first),
+            last_time: from_nanos(last),
+            summary: summary.unwrap_or_else(|| self.rule.description.clone()),
+            details: row,
+            evidence: group.earliest.iter().filter_map(|(_, seq)| self.record_id(*seq)).collect(),
+            evidence_count: group.seqs.len() as u64,
+            case_id: String::new(),
+            actor: None,
+            profile: Some(group.profile.finish(credential, newest)),
+        };
+        finding.actor = finding.run_id.clone().or_else(|| finding.detail("actor"));
+        let mut case_key = self.rule.case_key.as_deref();
+        if let Subject::Flood(actor) = subject {
+            describe_flood(&mut finding, actor.as_deref(), group.summarised.len() as u64);
+            case_key = None;
+        }
+        finding.case_id = case_id(&finding, case_key);
+        Some(finding)
+    }
+
+    fn record_id(&self, seq: i64) -> Option<RecordId> {
+        let origin = self.origins.get((seq as u64 / LEDGER_SPAN) as usize)?;
+        Some(RecordId { origin: (*origin).into(), seq: seq as u64 % LEDGER_SPAN })
+    }
+
+    fn newest_in_each_ledger(&self, seqs: &HashSet<i64>) -> Vec<RecordId> {
+        let newest = |ledger| seqs.iter().copied().filter(|seq| *seq as u64 / LEDGER_SPAN == ledger).max();
+        (0..self.origins.len() as u64).filter_map(|ledger| self.record_id(newest(ledger)?)).collect()
+    }
+}
+
+impl Group {
+    fn add(&mut self, row: Lead, until: Option<i64>) {
+        self.lead = Some(self.lead.map_or(row, |lead| lead.min(row)));
+        let (first, last) = self.times.unwrap_or((row.time, row.time));
+        self.times = Some((first.min(row.time), last.max(row.time).max(until.unwrap_or(row.time))));
+        if let Some(seq) = row.seq.filter(|seq| *seq >= 0 && self.seqs.insert(*seq)) {
+            self.earliest.insert((row.time, seq));
+            if self.earliest.len() > Finding::MAX_EVIDENCE {
+                self.earliest.pop_last();
+            }
+        }
+    }
+}
+
+/// Makes a finding that was built from its worst row speak for all that it summarises.
+fn describe_flood(finding: &mut Finding, actor: Option<&str>, summarised: u64) {
+    if finding.is_mixed("host") {
+        finding.host = None;
+    }
+    let whose = actor.map_or("There are".into(), |actor| format!("{actor} has"));
+    finding.summary = format!(
+        "{whose} too many findings to list, so this one stands for {}. The worst: {}",
+        counted(summarised, "finding"),
+        finding.summary
+    );
+    finding.details.shift_remove("parameter");
+    finding.details.insert("signal".into(), FLOOD.into());
+    finding.details.insert("summarised".into(), summarised.into());
+    // Nobody has read each of them, so judging one flood says nothing of another.
+    if let Some(profile) = &mut finding.profile {
+        profile.traits.insert(finding.id.clone());
     }
 }
 

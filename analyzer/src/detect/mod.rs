@@ -1,24 +1,38 @@
 //! Running detections: SQL files whose rows are grouped into findings.
 
 mod casebook;
+mod cases;
 mod grouping;
+mod ids;
+mod judgement;
 mod overrides;
+mod profile;
+mod quota;
 mod rule;
+mod rule_rows;
+mod triage;
 mod watcher;
 
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+
 use arrow::array::RecordBatch;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use tollbook_schemas::Finding;
 
-use crate::Rows;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::store::Store;
 pub use casebook::Casebook;
 pub(crate) use casebook::Change;
+pub use cases::{Standing, by_case, urgency};
 use grouping::Grouping;
+pub use ids::{case_id, finding_id};
 pub use overrides::{Override, OverrideKind};
+use quota::Quotas;
 pub use rule::{Case, Rule, RuleSet, Watch};
+use rule_rows::RuleRows;
+pub use triage::{Decision, Skipped, TriagePlan, TriageRequest};
 pub use watcher::Watcher;
 
 /// The `rule` of the findings that `secrets scan` makes.
@@ -33,6 +47,8 @@ pub struct Detected {
     pub ran: Vec<String>,
     /// Each names a file, a line where one is known, and the cause.
     pub broken: Vec<String>,
+    /// Of the rules that were run, by id: why each failed, or `None` if it did not.
+    pub outcomes: BTreeMap<String, Option<String>>,
     /// The first `seq` that the rules did not see.
     pub as_of: u64,
 }
@@ -46,11 +62,20 @@ impl Detected {
     fn add(&mut self, rule: &Rule, outcome: Result<Vec<Finding>>) -> Result<bool> {
         let has_run = outcome.is_ok();
         match outcome {
-            Ok(findings) => self.findings.extend(findings),
+            Ok(findings) => {
+                self.findings.extend(findings);
+                self.outcomes.entry(rule.id.clone()).or_default();
+            }
             Err(error @ (Error::Ledger(_) | Error::Unreachable(_))) => return Err(error),
-            Err(error) => self.broken.push(rule.blame(&error)),
+            Err(error) => self.fail(rule, rule.blame(&error)),
         }
         Ok(has_run)
+    }
+
+    fn fail(&mut self, rule: &Rule, cause: String) {
+        if self.outcomes.insert(rule.id.clone(), Some(cause.clone())).flatten().is_none() {
+            self.broken.push(cause);
+        }
     }
 
     /// Puts the findings in their order.
@@ -84,19 +109,22 @@ async fn run_where(
     rule: &Rule,
     filter: impl Fn(RecordBatch) -> Result<RecordBatch>,
 ) -> Result<Vec<Finding>> {
-    let filter = &filter;
-    let group = |mut rows: Rows| async move {
-        let origins = engine.store().members().map(|member| member.ledger().origin()).collect();
-        let mut grouping = Grouping::new(rule, &rows.schema(), origins)?;
+    let find = async {
+        let (table, store) = (engine.rereadable(&rule.sql, &rule.parameters).await?, engine.store());
+        RuleRows::check(rule, &table.schema())?;
+        let (mut quotas, mut rows) = (Quotas::new(rule), table.rows().await?);
         while let Some(batch) = rows.try_next().await? {
-            grouping.add(&filter(batch)?)?;
+            quotas.add(&RuleRows::new(rule, filter(batch)?)?)?;
         }
-        grouping.finish()
+        let origins = store.members().map(|member| member.ledger().origin()).collect();
+        let mut grouping = Grouping::new(rule, quotas.finish(), store.casebook()?, origins);
+        let mut rows = table.rows().await?;
+        while let Some(batch) = rows.try_next().await? {
+            grouping.add(&RuleRows::new(rule, filter(batch)?)?)?;
+        }
+        Ok(grouping.finish())
     };
-    engine.gather(&rule.sql, &rule.parameters, group).await
-}
-
-/// A finding's id: a hash of its rule and the values of the rule's key.
-pub fn finding_id(rule: &str, key: &[Option<String>]) -> String {
-    tollbook_ledger::Hash::of(serde_json::json!([rule, key]).to_string().as_bytes()).to_hex()[..16].to_owned()
+    // A crash in one rule must not cost the others their findings.
+    let crashed = |_| Err(Error::Invalid("the query engine crashed".into()));
+    AssertUnwindSafe(find).catch_unwind().await.unwrap_or_else(crashed)
 }

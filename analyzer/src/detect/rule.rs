@@ -24,6 +24,14 @@ pub struct Rule {
     pub severity: Severity,
     /// The columns whose values make one finding.
     pub key: Vec<String>,
+    /// Whether each host has a finding of its own, beyond what `key` tells apart.
+    #[serde(default)]
+    pub per_host: bool,
+    /// The columns whose values make one case, in place of `signal`, `host` and `parameter`.
+    pub case_key: Option<Vec<String>>,
+    /// How many findings one actor gets at each severity. Its further events are summarised in one more.
+    #[serde(default = "default_max_per_actor")]
+    pub max_per_actor: usize,
     pub description: String,
     pub next_steps: String,
     #[serde(default)]
@@ -84,6 +92,10 @@ pub struct RuleSet {
     pub broken: Vec<String>,
     /// Every way in which these differ from the shipped rules.
     pub overrides: Vec<Override>,
+}
+
+fn default_max_per_actor() -> usize {
+    1000
 }
 
 impl Rule {
@@ -162,6 +174,11 @@ impl RuleSet {
             let known: Vec<&str> = self.rules.iter().map(|rule| rule.id.as_str()).collect();
             Error::Invalid(format!("there is no rule {id:?}; there are {}", known.join(", ")))
         })
+    }
+
+    /// Whether a configuration file or a flag has switched the rule off.
+    pub fn is_off(&self, id: &str) -> bool {
+        self.overrides.iter().any(|it| it.change == OverrideKind::Off && it.rules.iter().any(|off| off == id))
     }
 
     /// Changes one setting of one rule. `by` is the file or flag that asks for it, here and below.

@@ -108,7 +108,7 @@ impl Watcher {
             .findings
             .sort_by(|a, b| (&a.id, b.severity, b.evidence_count).cmp(&(&b.id, a.severity, a.evidence_count)));
         detected.findings.dedup_by(|a, b| a.id == b.id);
-        detected.broken.extend(self.broken.values().cloned());
+        self.broken.iter().for_each(|(at, cause)| detected.fail(&self.rules[*at], cause.clone()));
         Ok(detected)
     }
 

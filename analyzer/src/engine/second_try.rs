@@ -5,17 +5,9 @@ use datafusion::prelude::DataFrame;
 use super::Engine;
 use crate::Rows;
 use crate::error::{Error, Result};
-use crate::statement::Parameters;
 
 impl Engine {
     /// What `take` makes of a query's rows. It may be called twice, and must then start afresh.
-    pub(crate) async fn gather<T, F>(&self, sql: &str, parameters: &Parameters, take: impl Fn(Rows) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        self.gather_frame(self.frame(sql, parameters).await?, take).await
-    }
-
     pub(super) async fn gather_frame<T, F>(&self, frame: DataFrame, take: impl Fn(Rows) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,

@@ -29,6 +29,8 @@ const DOC: FunctionDoc = FunctionDoc {
 
 /// Only this much of a series is examined. The rest is counted at the same rate.
 const MAX_JOINED_BYTES: usize = 64 * 1024;
+/// Less than this could be a few ids.
+const MIN_BULK_BYTES: i64 = 256;
 /// The share of its characters that random text carries as data.
 const RANDOM_SHARE: f64 = 0.7;
 
@@ -81,11 +83,34 @@ pub(super) fn function() -> Function {
                 let counted = |row: &usize| {
                     (counter.is_valid(*row).then(|| counter.value(*row)), fields[4].as_string_view().value(*row))
                 };
-                assess(order.iter().map(counted).collect())
+                assess_undiluted(order.iter().map(counted).collect())
             });
             struct_array(&gives, &assessments.collect::<Vec<_>>())
         },
     )
+}
+
+/// Values sent after a leak must not make it look like something else, so the pieces that open the series are also
+/// judged alone: those as long as the first, with and without the one that follows.
+fn assess_undiluted(pieces: Vec<(Option<i64>, &str)>) -> Assessment {
+    let first = pieces.first().map_or(0, |(_, value)| value.len());
+    let alike = pieces.iter().take_while(|(_, value)| value.len().abs_diff(first) * 4 <= first).count();
+    let is_enough = |count: &usize| *count < pieces.len() && (*count > 1 || first >= MIN_BULK_BYTES as usize);
+    let mut openings = [alike + 1, alike].into_iter().filter(is_enough).map(|count| assess(pieces[..count].to_vec()));
+    let whole = assess(pieces.clone());
+    if whole.credential.is_some() {
+        return whole;
+    }
+    let tells_more = |part: &Assessment| {
+        let is_bulk = part.bytes >= MIN_BULK_BYTES;
+        part.credential.is_some()
+            || (part.reads_like > whole.reads_like && (is_bulk || part.reads_like > Some(TextKind::Prose)))
+            || (is_bulk && part.dense && !whole.dense && whole.reads_like.is_none())
+    };
+    match openings.find(tells_more) {
+        Some(part) => Assessment { bytes: part.bytes.max(whole.bytes), ..part },
+        None => whole,
+    }
 }
 
 /// `pieces` are in time order, each with its counter.

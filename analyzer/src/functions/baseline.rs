@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
@@ -13,15 +13,16 @@ use serde::Serialize;
 use super::{FunctionDoc, TEXT, struct_array, struct_of};
 
 pub(super) const DOC: FunctionDoc = FunctionDoc {
-    syntax: "baseline(value, vote, person, factor, floor) OVER (PARTITION BY … ORDER BY …)",
-    about: "Describes the last 500 earlier rows that voted, as `{runs, people, median, p99, z, shifted}`. `z` is the robust \
+    syntax: "baseline(value, vote, person, factor, floor [, steady_factor, z]) OVER (PARTITION BY … ORDER BY …)",
+    about: "Describes the last 500 earlier rows that voted, as `{runs, people, median, p99, z, shifted, outlier}`. `z` is the robust \
             score of this row's logarithm. `vote` false keeps a row out, true puts it in, and NULL puts it in unless it is an \
-            outlier: over `floor` and over `factor` times the p99 of ten or more. When ten of twenty rows in a row, from three \
-            people, are outliers, they are `shifted` and become normal. A NULL `person` counts as a new one.",
+            `outlier`: over `floor`, and over `factor` times the p99 of five or more, or `steady_factor` times with a score over `z`. \
+            When ten of twenty rows in a row, from three people, are outliers, they are `shifted`. They still do not vote. \
+            A NULL `person` counts as a new one.",
 };
 
 const KEPT: usize = 500;
-const MIN_RUNS_TO_HOLD_OUT: usize = 10;
+const MIN_RUNS_TO_HOLD_OUT: usize = 5;
 const SHIFT_SPAN: usize = 20;
 const SHIFT_RUNS: usize = 10;
 const SHIFT_PEOPLE: usize = 3;
@@ -44,6 +45,7 @@ struct Described {
     p99: Option<f64>,
     z: Option<f64>,
     shifted: bool,
+    outlier: bool,
 }
 
 #[derive(Default)]
@@ -55,8 +57,10 @@ struct Voters<'a> {
 
 fn described_type() -> DataType {
     let (count, number) = (DataType::Int64, DataType::Float64);
-    let types = [count.clone(), count, number.clone(), number.clone(), number, DataType::Boolean];
-    struct_of(&["runs", "people", "median", "p99", "z", "shifted"].into_iter().zip(types).collect::<Vec<_>>())
+    let types = [count.clone(), count, number.clone(), number.clone(), number, DataType::Boolean, DataType::Boolean];
+    struct_of(
+        &["runs", "people", "median", "p99", "z", "shifted", "outlier"].into_iter().zip(types).collect::<Vec<_>>(),
+    )
 }
 
 impl Default for Baseline {
@@ -75,8 +79,9 @@ impl WindowUDFImpl for Baseline {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        let takes = vec![DataType::Float64, DataType::Boolean, TEXT, DataType::Float64, DataType::Float64];
-        if given.len() == takes.len() { Ok(takes) } else { plan_err!("it is called as {}", DOC.syntax) }
+        let mut takes = vec![DataType::Float64, DataType::Boolean, TEXT];
+        takes.resize(given.len(), DataType::Float64);
+        if matches!(given.len(), 5 | 7) { Ok(takes) } else { plan_err!("it is called as {}", DOC.syntax) }
     }
 
     fn field(&self, arguments: WindowUDFFieldArgs) -> Result<FieldRef> {
@@ -90,32 +95,29 @@ impl WindowUDFImpl for Baseline {
 
 impl PartitionEvaluator for Evaluator {
     fn evaluate_all(&mut self, columns: &[ArrayRef], _: usize) -> Result<ArrayRef> {
-        let number = |at: usize| columns[at].as_primitive::<Float64Type>().iter();
-        let rows =
-            number(0).zip(columns[1].as_boolean()).zip(columns[2].as_string_view()).zip(number(3).zip(number(4)));
         let (mut voters, mut described) = (Voters::default(), Vec::<Described>::new());
-        let mut held_out: VecDeque<(usize, f64, Option<&str>)> = VecDeque::new();
-        for (row, (((value, vote), person), (factor, floor))) in rows.enumerate() {
-            let this = voters.describe(value);
-            let limit = factor
-                .zip(this.p99)
-                .filter(|_| this.runs >= MIN_RUNS_TO_HOLD_OUT)
-                .map(|(factor, p99)| (factor * p99).max(floor.unwrap_or(0.0)));
-            described.push(this);
-            match (value, vote) {
-                (None, _) | (_, Some(false)) => {}
-                (Some(value), None) if limit.is_some_and(|limit| value > limit) => {
-                    held_out.retain(|(earlier, ..)| earlier + SHIFT_SPAN > row);
-                    held_out.push_back((row, value, person));
-                    let people: HashSet<_> = held_out.iter().map(|(row, _, person)| person.ok_or(row)).collect();
-                    if held_out.len() >= SHIFT_RUNS && people.len() >= SHIFT_PEOPLE {
-                        for (row, value, person) in held_out.drain(..) {
-                            described[row].shifted = true;
-                            voters.add(value, person);
-                        }
-                    }
+        let mut held_out: VecDeque<(usize, Option<&str>)> = VecDeque::new();
+        for (row, (vote, person)) in columns[1].as_boolean().iter().zip(columns[2].as_string_view()).enumerate() {
+            let [value, factor, floor, steady_factor, z] = [0, 3, 4, 5, 6].map(|at| {
+                let column = columns.get(at)?.as_primitive::<Float64Type>();
+                column.is_valid(row).then(|| column.value(row))
+            });
+            let mut this = voters.describe(value);
+            let is_over = |factor: Option<f64>| factor.zip(this.p99).is_some_and(|(it, p99)| value > Some(it * p99));
+            this.outlier = vote.is_none()
+                && this.runs >= MIN_RUNS_TO_HOLD_OUT
+                && value > floor.or(Some(0.0))
+                && (is_over(factor) || (is_over(steady_factor) && this.z > z));
+            let is_outlier = described.push_mut(this).outlier;
+            if is_outlier {
+                held_out.retain(|(earlier, _)| earlier + SHIFT_SPAN > row);
+                held_out.push_back((row, person));
+                let people: HashSet<_> = held_out.iter().map(|(row, person)| person.ok_or(row)).collect();
+                if held_out.len() >= SHIFT_RUNS && people.len() >= SHIFT_PEOPLE {
+                    held_out.iter().for_each(|(row, _)| described[*row].shifted = true);
                 }
-                (Some(value), _) => voters.add(value, person),
+            } else if let Some(value) = value.filter(|_| vote != Some(false)) {
+                voters.add(value, person);
             }
         }
         struct_array(&described_type(), &described)
@@ -152,6 +154,7 @@ impl<'a> Voters<'a> {
             p99: Some(quantile(0.99)),
             z: value.map(|value| (log(value) - log(quantile(0.5))) / spread),
             shifted: false,
+            outlier: false,
         }
     }
 }

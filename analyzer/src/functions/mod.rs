@@ -4,6 +4,7 @@ mod assess;
 mod baseline;
 mod decision;
 mod pick;
+mod rhythm;
 mod simple;
 mod url_values;
 
@@ -67,7 +68,10 @@ pub fn function_docs() -> Vec<FunctionDoc> {
 }
 
 fn scalars(history: Arc<History>) -> Vec<Function> {
-    simple::all().into_iter().chain([url_values::function(), assess::function(), decision::function(history)]).collect()
+    simple::all()
+        .into_iter()
+        .chain([url_values::function(), assess::function(), rhythm::function(), decision::function(history)])
+        .collect()
 }
 
 fn struct_of(fields: &[(&str, DataType)]) -> DataType {

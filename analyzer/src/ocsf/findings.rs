@@ -7,7 +7,7 @@ use tollbook_schemas::{Finding, Severity, Status};
 use super::object::{self, FINDING, known, merged};
 use super::{Sealed, Selection};
 use crate::attribution::Attribution;
-use crate::detect::{Casebook, Change};
+use crate::detect::{Casebook, Change, Standing};
 use crate::error::Result;
 use crate::store::Store;
 
@@ -19,7 +19,7 @@ impl Cases {
     pub(super) fn changes_in(&mut self, store: &Store, block: &StoredBlock, wanted: &Selection) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         for record in store.ledger().read(block)?.records() {
-            if let Some((id, change)) = self.0.take_in(record)?
+            if let Some((id, change)) = self.0.take_in(store.ledger().origin(), record)?
                 && let Some(finding) = self.0.recorded(&id)
                 && record.seq >= wanted.first_seq
                 && wanted.period.overlaps(finding)
@@ -31,7 +31,7 @@ impl Cases {
     }
 
     fn line(&self, finding: &Finding, change: Change, sealed: Sealed, attribution: &Attribution) -> String {
-        let (status, triage) = (self.0.status(finding, sealed.time), self.0.triage(&finding.id));
+        let Standing { status, resolution, triage, .. } = self.0.standing(finding, sealed.time);
         let activity = match change {
             Change::Made => (1, "Create"),
             Change::Updated => (2, "Update"),
@@ -80,6 +80,8 @@ impl Cases {
             "evidences": finding.host.as_ref().map(|host| json!([{"dst_endpoint": {"hostname": host}}])),
             "unmapped": known! {
                 "task": finding.task.as_deref(),
+                "case_id": finding.case_id.as_str(),
+                "resolution": resolution.map(|it| it.as_str()),
                 "details": finding.details.clone(),
                 "triaged_by": triage.map(|triage| triage.by.as_str()),
                 "run": object::rest_of_run(run),

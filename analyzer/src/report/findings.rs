@@ -1,6 +1,5 @@
 //! A report's findings, set against the last report's, and the suppressions that are about to end.
 
-use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
@@ -8,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tollbook_schemas::{Finding, Status, Suppression};
 
 use super::Scope;
-use crate::detect::{Casebook, Detected, RuleSet};
+use crate::detect::{Casebook, Detected, RuleSet, Standing, urgency};
 
 /// Or, in a series, the time since the last report if that is longer, so that none expires between two reports unannounced.
 const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
@@ -44,7 +43,7 @@ pub struct Expiring {
     pub hides: usize,
 }
 
-/// Gives the findings, those that need attention first, and how many of the last report's can no longer be read.
+/// Gives the findings, the most urgent first, and how many of the last report's can no longer be read.
 pub(super) fn compare(
     book: &Casebook,
     rules: &RuleSet,
@@ -65,33 +64,34 @@ pub(super) fn compare(
         let next_steps = rules.get(&finding.rule).map_or(String::new(), |rule| rule.next_steps.trim().to_owned());
         Reported { finding: finding.clone(), status, change: scope.name().and(change), settled, next_steps }
     };
-    let as_triaged = |finding: &Finding| {
-        let status = book.status(finding, now);
-        let settled = match (status, book.triage(&finding.id)) {
+    let as_triaged = |Standing { finding, status, resolution, triage }| {
+        let settled = match (status, triage) {
             (Status::Closed, Some(triage)) => {
+                let resolution = resolution.map_or(String::new(), |resolution| format!(" as {resolution}"));
                 let note = triage.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
-                Some(format!("closed by {}{note}", triage.by))
+                Some(format!("closed{resolution} by {}{note}", triage.by))
             }
             _ => (!status.needs_attention()).then(|| status.to_string()),
         };
         reported(finding, status, settled)
     };
 
-    let made = detected.findings.iter().chain(book.made_outside(rules));
-    let mut findings: Vec<Reported> = made.filter(|it| scope.event_times().overlaps(it)).map(as_triaged).collect();
+    let current = book.current(rules, detected, now).into_iter();
+    let mut findings: Vec<Reported> =
+        current.filter(|it| scope.event_times().overlaps(it.finding)).map(as_triaged).collect();
     let present: HashSet<String> = findings.iter().map(|it| it.finding.id.clone()).collect();
     let mut removed = 0;
     for id in scope.previous().into_iter().flat_map(|previous| &previous.open).filter(|id| !present.contains(*id)) {
-        match book.recorded(id) {
-            Some(old) if detected.ran.contains(&old.rule) => {
-                findings.push(reported(old, Status::Closed, Some("its rule no longer makes it".into())));
+        match book.recorded(id).map(|old| book.standing(old, now)) {
+            Some(old) if old.resolution.is_none() && detected.ran.contains(&old.finding.rule) => {
+                findings.push(reported(old.finding, Status::Closed, Some("its rule no longer makes it".into())));
             }
             // A rule that did not run has closed nothing.
             Some(old) => findings.push(as_triaged(old)),
             None => removed += 1,
         }
     }
-    findings.sort_by_key(|it| (!it.status.needs_attention(), Reverse(it.finding.severity)));
+    findings.sort_by_key(|it| urgency(&it.finding, it.status));
     (findings, removed)
 }
 

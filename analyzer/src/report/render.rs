@@ -1,29 +1,44 @@
 //! A report as HTML, Markdown or JSON. Every value is escaped on its way into a page, unless this file made it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value, context};
 use serde::Serialize;
-use tollbook_schemas::ReportFormat as Format;
+use tollbook_schemas::{ReportFormat as Format, Severity, Status};
 use tollbook_text::{counted, grouped, printable};
 
 use super::{Bucket, Change, Report, Reported, Traffic, chart, coverage};
+use crate::detect::by_case;
 use crate::error::{Error, Result};
 use crate::functions::format_bytes;
 
-/// More than this in one list are counted, and left to `sql` and to the JSON report.
-const MAX_SHOWN_FINDINGS: usize = 200;
+/// More than this in one list are counted, and left to `sql` and to the JSON report. Urgent ones are all shown.
+const MAX_SHOWN_CASES: usize = 200;
+const MAX_NAMED_ACTORS: usize = 10;
 
 /// The findings of these rules are shown as advice on the allowlist.
 const ADVISING_RULES: [&str; 2] = ["broad_allowlist", "stale_rule"];
 
-/// The first of some findings, and how many there are in all.
+/// The first of some cases, and how many there are in all.
 #[derive(Serialize)]
 struct Shown<'r> {
-    findings: Vec<&'r Reported>,
+    cases: Vec<ShownCase<'r>>,
     count: usize,
+}
+
+#[derive(Serialize)]
+struct ShownCase<'r> {
+    /// Its most urgent finding.
+    #[serde(flatten)]
+    lead: &'r Reported,
+    findings: usize,
+    new_findings: usize,
+    /// The first few, and how many there are.
+    actors: Vec<&'r str>,
+    actor_count: usize,
 }
 
 /// The format that a file's name asks for.
@@ -78,17 +93,23 @@ impl Report {
         let uploads = chart::bars(activity, upload_baseline, *step, uploaded, format_bytes);
         let requested = |bucket: &Bucket| [bucket.passed as f64, bucket.denied as f64];
         let requests = chart::bars(activity, &[], *step, requested, |count| grouped(count as u64));
-        let is_advice = |it: &Reported| ADVISING_RULES.contains(&it.finding.rule.as_str());
-        let is_listed = |it: &Reported| it.status.needs_attention() && !is_advice(it);
+        let (advice, others): (Vec<_>, Vec<_>) =
+            cases(self.open_findings()).partition(|it| ADVISING_RULES.contains(&it.lead.finding.rule.as_str()));
+        let (urgent, others): (Vec<_>, Vec<_>) = others.into_iter().partition(ShownCase::is_urgent);
+        let (fresh, continuing): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|it| it.new_findings > 0 || self.name.is_none());
+        let closed = cases(self.findings.iter().filter(|it| it.change == Some(Change::Closed))).collect();
         pages.render_str(
             template,
             context! {
                 report => Value::from(Serde(self)),
                 counts => Value::from(Serde(self.counts())),
-                fresh => self.shown(|it| is_listed(it) && it.change != Some(Change::Continuing)),
-                continuing => self.shown(|it| is_listed(it) && it.change == Some(Change::Continuing)),
-                closed => self.shown(|it| it.change == Some(Change::Closed)),
-                advice => self.shown(|it| it.status.needs_attention() && is_advice(it)),
+                open_cases => cases(self.open_findings()).count(),
+                urgent => shown(urgent),
+                fresh => shown(fresh),
+                continuing => shown(continuing),
+                closed => shown(closed),
+                advice => shown(advice),
                 settled => self.findings.iter().filter(|it| it.settled.is_some() && it.change.is_none()).count(),
                 bucket => format!("{:#}", jiff::SignedDuration::from_secs(*step)),
                 uploads_chart => uploads.map(Value::from_safe_string),
@@ -96,11 +117,31 @@ impl Report {
             },
         )
     }
+}
 
-    fn shown(&self, belongs: impl Fn(&Reported) -> bool) -> Value {
-        let all = || self.findings.iter().filter(|it| belongs(it));
-        Value::from(Serde(Shown { findings: all().take(MAX_SHOWN_FINDINGS).collect(), count: all().count() }))
+impl ShownCase<'_> {
+    fn is_urgent(&self) -> bool {
+        let Reported { finding, status, .. } = self.lead;
+        *status == Status::Confirmed || (finding.severity == Severity::Critical && status.needs_attention())
     }
+}
+
+/// `findings` come the most urgent first, and so do the cases.
+fn cases<'r>(findings: impl Iterator<Item = &'r Reported>) -> impl Iterator<Item = ShownCase<'r>> {
+    by_case(findings, |it| &it.finding).into_iter().map(|members| {
+        let mut seen = HashSet::new();
+        let actors = members.iter().filter_map(|it| it.finding.actor.as_deref()).filter(|actor| seen.insert(*actor));
+        let mut actors: Vec<&str> = actors.collect();
+        actors.truncate(MAX_NAMED_ACTORS);
+        let new_findings = members.iter().filter(|it| it.change == Some(Change::New)).count();
+        ShownCase { lead: members[0], findings: members.len(), new_findings, actors, actor_count: seen.len() }
+    })
+}
+
+fn shown(mut cases: Vec<ShownCase>) -> Value {
+    let count = cases.len();
+    cases.truncate(MAX_SHOWN_CASES.max(cases.iter().take_while(|it| it.is_urgent()).count()));
+    Value::from(Serde(Shown { cases, count }))
 }
 
 fn escape_html(text: &str) -> String {

@@ -1,17 +1,18 @@
 //! What every page starts from, and what the console remembers between pages.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use tollbook_analyzer::Store;
 use tollbook_analyzer::allowlist::Narrowing;
-use tollbook_analyzer::detect::Casebook;
+use tollbook_analyzer::detect::{Casebook, Standing, by_case, urgency};
 use tollbook_ledger::verify::{Report, Verdict};
 use tollbook_ledger::{Class, StoredBlock};
-use tollbook_schemas::{Finding, Record, Status, Triage};
+use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
 
 use super::App;
 use super::digest::{Digest, Window};
@@ -112,31 +113,74 @@ impl Cases {
         Ok(Self { book: Casebook::read(store)?, history })
     }
 
-    /// The findings that pass `test`: the most severe first, then what a run did before standing advice, then the newest.
-    pub(super) fn select(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<(&Finding, Status)> {
+    /// The findings that pass `test`: the most urgent first, then what a run did before standing advice, then the newest.
+    pub(super) fn select(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Standing<'_>> {
         let now = Timestamp::now();
-        let all = self.book.findings().map(|finding| (finding, self.book.status(finding, now)));
-        let mut selected: Vec<_> = all.filter(|(finding, status)| test(finding, *status)).collect();
-        selected.sort_by_key(|(finding, _)| {
-            std::cmp::Reverse((finding.severity, actor_of(finding).is_some(), finding.last_time))
+        let all = self.book.findings().map(|finding| self.book.standing(finding, now));
+        let mut selected: Vec<_> = all.filter(|it| test(it.finding, it.status)).collect();
+        selected.sort_by_key(|Standing { finding, status, .. }| {
+            (urgency(finding, *status), std::cmp::Reverse((finding.actor.is_some(), finding.last_time)))
         });
         selected
     }
+
+    /// The same, grouped by case.
+    pub(super) fn select_cases(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Vec<Standing<'_>>> {
+        by_case(self.select(test), |it| it.finding)
+    }
 }
 
-/// Its run, or failing that its session.
-pub(super) fn actor_of(finding: &Finding) -> Option<&str> {
-    finding.run_id.as_deref().or_else(|| finding.details.get("actor")?.as_str())
+/// A row of the templates' `findings`: one finding, or a case with the finding that speaks for it.
+#[derive(Serialize)]
+pub(super) struct Row<'b> {
+    id: &'b str,
+    case_id: &'b str,
+    rule: &'b str,
+    severity: Severity,
+    status: Status,
+    resolution: Option<Resolution>,
+    run_id: Option<&'b str>,
+    actor: Option<&'b str>,
+    task: Option<&'b str>,
+    host: Option<&'b str>,
+    pub last_time: Timestamp,
+    summary: &'b str,
+    findings: usize,
+    actors: usize,
+    tasks: usize,
 }
 
-/// For the templates' `findings`.
-pub(super) fn listed(findings: &[(&Finding, Status)]) -> Value {
-    let row = |(finding, status): &(&Finding, Status)| {
-        let Finding { id, rule, severity, run_id, task, host, last_time, summary, evidence_count, .. } = finding;
-        json!({
-            "id": id, "rule": rule, "severity": severity, "status": status, "run_id": run_id, "actor": actor_of(finding),
-            "task": task, "host": host, "last_time": last_time, "summary": summary, "evidence_count": evidence_count,
+impl<'b> Row<'b> {
+    /// The first of `members` speaks for them.
+    fn of(members: &[Standing<'b>]) -> Option<Self> {
+        let Standing { finding, status, resolution, .. } = *members.first()?;
+        let distinct = |field: fn(&Finding) -> &Option<String>| {
+            members.iter().flat_map(|it| field(it.finding)).collect::<HashSet<_>>().len()
+        };
+        Some(Self {
+            id: &finding.id,
+            case_id: &finding.case_id,
+            rule: &finding.rule,
+            severity: finding.severity,
+            status,
+            resolution,
+            run_id: finding.run_id.as_deref(),
+            actor: finding.actor.as_deref(),
+            task: finding.task.as_deref(),
+            host: finding.host.as_deref(),
+            last_time: members.iter().map(|it| it.finding.last_time).max()?,
+            summary: &finding.summary,
+            findings: members.len(),
+            actors: distinct(|it| &it.actor),
+            tasks: distinct(|it| &it.task),
         })
-    };
-    findings.iter().map(row).collect()
+    }
+}
+
+pub(super) fn listed<'b>(findings: &[Standing<'b>]) -> Vec<Row<'b>> {
+    findings.chunks(1).filter_map(Row::of).collect()
+}
+
+pub(super) fn listed_cases<'b>(cases: &[Vec<Standing<'b>>]) -> Vec<Row<'b>> {
+    cases.iter().filter_map(|members| Row::of(members)).collect()
 }

@@ -11,8 +11,8 @@ use tollbook_analyzer::detect::Casebook;
 use tollbook_ledger::{DataDir, Hash, durable, random_bytes};
 use tollbook_schemas::{ReportFormat, SealedReport};
 
-use super::message::{Content, File, Message};
-use super::outbox::{Cargo, FailedReport, Outbox, Parcel, State};
+use super::message::{Alerted, Content, File, Message};
+use super::outbox::{Cargo, Failed, Outbox, Parcel, State};
 use super::{Channel, Destination, Failure, Outlook, message_id};
 
 /// After this, a round lets go of the lock and looks at the ledger again.
@@ -73,11 +73,11 @@ impl<'d> Courier<'d> {
         self.outbox.save(&State { gone: None, resting_until: now, ..state })
     }
 
-    /// Queues the alert that a report failed. If even that fails, as on a full disk, it is sent once from here.
-    pub(crate) fn raise(&self, report: &str, time: Timestamp, cause: &str) -> Result<()> {
-        self.outbox.keep_failure(&FailedReport { name: report.into(), time }, cause).or_else(|unkept| {
-            let (id, origin) = (message_id(&[report, &time.to_string()]), self.origin());
-            let content = Content::Failure { report: report.into(), cause: cause.into() };
+    /// Queues the alert that a report or a rule failed. If even that fails, as on a full disk, it is sent once from here.
+    pub(crate) fn raise(&self, failed: &Failed, cause: &str) -> Result<()> {
+        self.outbox.keep_failure(failed, cause).or_else(|unkept| {
+            let (id, origin) = (message_id(&[&failed.name, &failed.time.to_string()]), self.origin());
+            let (time, content) = (failed.time, failed.content(cause.into()));
             let sent = self.destination.send(&Message { id, origin, time, content }, &mut Vec::new());
             sent.map_err(|failure| unkept.context(failure.cause))
         })
@@ -242,11 +242,14 @@ impl<'d> Courier<'d> {
                 };
                 let mut findings = Vec::new();
                 for alert in alerts {
-                    match book.recorded(&alert.finding) {
-                        Some(finding) => findings.push(finding.clone()),
-                        // If its rule makes it again from what is left, that is news.
-                        None => drop(state.announced.remove(&alert.finding)),
-                    }
+                    let quoted = book.recorded(&alert.finding).or_else(|| {
+                        // It was erased. If its rule makes it again from what is left, that is news.
+                        state.announced.remove(&alert.finding);
+                        let others = book.case(&alert.case_id, Timestamp::now());
+                        others.first().filter(|it| it.status.needs_attention()).map(|it| it.finding)
+                    });
+                    let case_findings = alert.case_findings.max(1);
+                    findings.extend(quoted.map(|finding| Alerted { finding: finding.clone(), case_findings }));
                 }
                 if findings.is_empty() {
                     return Ok(None);
@@ -256,7 +259,7 @@ impl<'d> Courier<'d> {
             Cargo::Report(report) => (report.sealed.until, self.report(report.seq, &report.sealed)?),
             Cargo::Failure(failed) => {
                 let cause = read_copy(&self.outbox.failure_path(failed))?.unwrap_or_default();
-                (failed.time, Content::Failure { report: failed.name.clone(), cause })
+                (failed.time, failed.content(cause))
             }
         };
         Ok(Some(Message { id: parcel.id.clone(), origin: self.origin(), time, content }))

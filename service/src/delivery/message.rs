@@ -1,6 +1,6 @@
 //! What a message says: as JSON for programs, and as defanged text for people.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -24,7 +24,7 @@ pub(super) struct Message {
 
 pub(super) enum Content {
     /// The most severe first. Only people get more than one at a time.
-    Findings(Vec<Finding>),
+    Findings(Vec<Alerted>),
     /// It has no gist and no files if an erasure or a pruning came between.
     Report {
         seq: u64,
@@ -36,7 +36,18 @@ pub(super) enum Content {
         report: String,
         cause: String,
     },
+    RuleFailure {
+        rule: String,
+        cause: String,
+    },
     Test,
+}
+
+/// The finding that speaks for a case.
+pub(super) struct Alerted {
+    pub finding: Finding,
+    /// How many of the case's findings need attention.
+    pub case_findings: u64,
 }
 
 pub(super) struct File {
@@ -55,6 +66,8 @@ pub(super) struct Gist {
 #[derive(Deserialize)]
 struct Quoted {
     id: String,
+    #[serde(default)]
+    case_id: Option<String>,
     rule: String,
     severity: Severity,
     summary: String,
@@ -73,6 +86,7 @@ impl Message {
             Content::Findings(_) => "finding.alerted",
             Content::Report { .. } => "report.sealed",
             Content::Failure { .. } => "report.failed",
+            Content::RuleFailure { .. } => "rule.failed",
             Content::Test => "delivery.test",
         }
     }
@@ -84,13 +98,17 @@ impl Message {
     /// Its text is exact, and is for the receiver to escape.
     pub(super) fn json(&self) -> Value {
         let mut data = match &self.content {
-            Content::Findings(findings) => json!({"finding": findings.first()}),
+            Content::Findings(findings) => {
+                let first = findings.first();
+                json!({"finding": first.map(|it| &it.finding), "case_findings": first.map(|it| it.case_findings)})
+            }
             Content::Report { seq, sealed, gist, files } => {
                 let described = |file: &File| json!({"name": file.name, "format": file.format, "content": file.is_sendable().then_some(&file.content)});
                 let files: Vec<Value> = files.iter().map(described).collect();
                 json!({"seq": seq, "report": sealed, "files": files, "text_removed": gist.is_none()})
             }
             Content::Failure { report, cause } => json!({"name": report, "cause": cause}),
+            Content::RuleFailure { rule, cause } => json!({"rule": rule, "cause": cause}),
             Content::Test => json!({}),
         };
         data["origin"] = json!(self.origin);
@@ -101,10 +119,17 @@ impl Message {
     pub(super) fn title(&self) -> String {
         let title = match &self.content {
             Content::Findings(findings) => match &findings[..] {
-                [only] => format!("{} finding, {}", only.severity.as_str().to_uppercase(), only.rule),
+                [Alerted { finding, case_findings }] => {
+                    let severity = finding.severity.as_str().to_uppercase();
+                    match case_findings {
+                        1 => format!("{severity} finding, {}", finding.rule),
+                        count => format!("{severity} case of {}, {}", counted(*count, "finding"), finding.rule),
+                    }
+                }
                 all => {
-                    let severities = tally(all.iter().map(|finding| std::cmp::Reverse(finding.severity)), |it| it.0);
-                    format!("{} ({severities})", counted(all.len() as u64, "finding"))
+                    let severities = tally(all.iter().map(|it| std::cmp::Reverse(it.finding.severity)), |it| it.0);
+                    let is_plain = all.iter().all(|it| it.case_findings == 1);
+                    format!("{} ({severities})", counted(all.len() as u64, if is_plain { "finding" } else { "case" }))
                 }
             },
             Content::Report { sealed, .. } => {
@@ -112,6 +137,7 @@ impl Message {
                 format!("report {}, {}{warning}", sealed.name, counted(sealed.counts.new_findings, "new finding"))
             }
             Content::Failure { report, .. } => format!("report {report} FAILED"),
+            Content::RuleFailure { rule, .. } => format!("rule {rule} FAILED"),
             Content::Test => "test message".into(),
         };
         format!("Tollbook: {}", defanged(&title))
@@ -123,13 +149,16 @@ impl Message {
             Content::Findings(findings) => describe_findings(findings, most),
             Content::Report { seq, sealed, gist, .. } => describe_report(*seq, sealed, gist.as_ref(), most),
             Content::Failure { report, cause } => {
-                let cause = if cause.is_empty() { "an erasure or a pruning has removed the cause" } else { cause };
                 let outlook = "The next one that succeeds will cover this time too.";
                 vec![
-                    format!("The report {report} failed at {}: {}", minute(self.time), defanged(cause)),
+                    format!("The report {report} failed at {}: {}", minute(self.time), describe_cause(cause)),
                     outlook.into(),
                 ]
             }
+            Content::RuleFailure { rule, cause } => vec![
+                format!("The rule {rule} failed at {}: {}", minute(self.time), describe_cause(cause)),
+                "Its findings are kept, and it may miss new ones. `tollbook status` lists it until it works.".into(),
+            ],
             Content::Test => vec!["Reports and alerts can reach this destination.".into()],
         };
         let too_large = self.files().iter().filter(|file| !file.is_sendable());
@@ -139,8 +168,12 @@ impl Message {
     }
 }
 
-fn describe_findings(findings: &[Finding], most: usize) -> Vec<String> {
-    let describe = |finding: &Finding| {
+fn describe_cause(cause: &str) -> String {
+    if cause.is_empty() { "an erasure or a pruning has removed the cause".into() } else { defanged(cause) }
+}
+
+fn describe_findings(findings: &[Alerted], most: usize) -> Vec<String> {
+    let describe = |Alerted { finding, case_findings }: &Alerted| {
         let scope = [("task", &finding.task), ("run", &finding.run_id), ("host", &finding.host)];
         let scope =
             scope.into_iter().filter_map(|(name, value)| Some(format!(", {name} {}", defanged(value.as_ref()?))));
@@ -153,15 +186,19 @@ fn describe_findings(findings: &[Finding], most: usize) -> Vec<String> {
                 None => summary,
             });
         let head = heading(finding.severity, &finding.rule, &finding.id, &summary);
-        format!("{head}\n{events} from {since}{}", scope.collect::<String>())
+        let case = (*case_findings > 1)
+            .then(|| format!("\nOne of {} in case {}", counted(*case_findings, "finding"), defanged(&finding.case_id)));
+        format!("{head}\n{events} from {since}{}", scope.chain(case).collect::<String>())
     };
     let (listed, rest) = findings.split_at(findings.len().min(most));
     let mut paragraphs: Vec<String> = listed.iter().map(describe).collect();
     if !rest.is_empty() {
-        let rules = defanged(&tally(rest.iter().map(|finding| &finding.rule), |rule| rule));
+        let rules = defanged(&tally(rest.iter().map(|it| &it.finding.rule), |rule| rule));
         paragraphs.push(format!("And {} more: {rules}. The table findings has them all.", grouped(rest.len() as u64)));
     }
-    paragraphs.extend(listed.first().map(|first| format!("To look closer: tollbook finding {}", defanged(&first.id))));
+    paragraphs.extend(
+        listed.first().map(|first| format!("To look closer: tollbook finding {}", defanged(&first.finding.id))),
+    );
     paragraphs
 }
 
@@ -180,6 +217,8 @@ fn describe_report(seq: u64, sealed: &SealedReport, gist: Option<&Gist>, most: u
     );
     let mut paragraphs = vec![trust, summary];
     let news = gist.iter().flat_map(|gist| &gist.findings).filter(|it| it.change == Some(Change::New));
+    let mut cases = BTreeSet::new();
+    let news = news.filter(|it| cases.insert(it.case_id.as_ref().unwrap_or(&it.id)));
     paragraphs.extend(news.take(most).map(|it| heading(it.severity, &it.rule, &it.id, &it.summary)));
     paragraphs.push(match gist {
         Some(_) => format!("Sealed at seq {seq}. To check its file: tollbook verify --report FILE --key VKEY"),

@@ -25,7 +25,7 @@ use crate::{Config, Home, permissions};
 pub(crate) use courier::Courier;
 use message::{Content, Message};
 pub use outbox::Standing;
-pub(crate) use outbox::{Outbox, forget_text, switch_off_others, wait_for_lock};
+pub(crate) use outbox::{Failed, Outbox, forget_text, switch_off_others, wait_for_lock};
 pub(crate) use settings::{Settings, check_name};
 
 /// How long a command stays to try again, or to keep a pace, before it leaves the rest in the outbox.

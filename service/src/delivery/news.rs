@@ -1,17 +1,18 @@
 //! Reading the ledger for what a destination is owed.
 
-use std::collections::HashSet;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::Casebook;
+use tollbook_analyzer::detect::{Casebook, Standing, by_case};
 use tollbook_ledger::Class;
 use tollbook_schemas::{Finding, Record, SealedReport, Status, SuppressionLifted, Triage};
 
 use super::outbox::{Alert, Cargo, Closing, Parcel, SealedAt, State};
 use super::{Destination, message_id};
+
+/// A case that someone knows of gets another alert once it has this many times as many findings.
+const SPREAD: u64 = 4;
 
 impl State {
     /// For a destination that is new, or back, all that was sealed before `since` is history, and is never sent.
@@ -25,9 +26,11 @@ impl State {
             return Ok(());
         }
         let (book, now) = (Casebook::read(store)?, Timestamp::now());
-        let is_history = |it: &&Finding| book.find(&it.id).is_ok_and(|(seq, _)| seq < self.next_seq);
-        let history: Vec<&Finding> = alerting(&book, destination, now).filter(is_history).collect();
-        self.announce(&history, &book, now);
+        let is_history = |it: &&Finding| book.seq_of(&it.id).is_some_and(|seq| seq < self.next_seq);
+        let history: Vec<&Finding> =
+            alerting(&book, destination, now).map(|it| it.finding).filter(is_history).collect();
+        self.announce(&history, &book);
+        self.note_next_expiry(&book, now);
         (self.ledger, self.is_off, self.threshold) = (key, false, destination.threshold);
         Ok(())
     }
@@ -56,14 +59,15 @@ impl State {
         }
         if may_alert && destination.takes_alerts() {
             let (book, now) = (Casebook::read(store)?, Timestamp::now());
-            let news: Vec<&Finding> = alerting(&book, destination, now).filter(|it| self.is_news(it, &book)).collect();
-            // One that has risen while it waited is told once, at its new severity.
-            self.announce(&news, &book, now);
-            let ids: HashSet<&String> = news.iter().map(|it| &it.id).collect();
-            self.waiting.retain(|alert| !ids.contains(&alert.finding));
-            let alert =
-                |it: &&Finding| Alert { severity: it.severity, finding: it.id.clone(), closing: closing(it, &book) };
-            self.waiting.extend(news.iter().map(alert));
+            for case in by_case(alerting(&book, destination, now), |it| it.finding) {
+                let news: Vec<&Finding> =
+                    case.iter().map(|it| it.finding).filter(|it| self.is_news(it, &book)).collect();
+                if let Some(alert) = self.alert_for(&case, &news, &book) {
+                    self.add_waiting(alert);
+                }
+                self.announce(&news, &book);
+            }
+            self.note_next_expiry(&book, now);
             self.waiting.sort_by_key(|alert| alert.severity);
         }
         reports.into_iter().for_each(|(seq, sealed)| self.queue(Cargo::Report(SealedAt { seq, sealed })));
@@ -81,14 +85,50 @@ impl State {
         self.parcels.push(Parcel { id, cargo, queued: now, due: now, failures: 0, cause: None, reached: Vec::new() });
     }
 
-    fn is_news(&self, finding: &Finding, book: &Casebook) -> bool {
-        self.announced.get(&finding.id).is_none_or(|announced| finding.severity > *announced)
-            || closing(finding, book).is_some_and(|closing| self.reopened.get(&finding.id) != Some(&closing))
+    /// News in a case is told if nobody has the case in hand, or if it is worse than what they know or has spread far.
+    fn alert_for(&mut self, case: &[Standing], news: &[&Finding], book: &Casebook) -> Option<Alert> {
+        let has_left = |finding: &Finding| finding.details.get("has_left") == Some(&true.into());
+        let worst = news.iter().min_by_key(|it| (std::cmp::Reverse((it.severity, has_left(it))), it.first_time))?;
+        let is_in_hand = |it: &&Standing| it.status != Status::Confirmed && !self.has_reopened(it.finding, book);
+        let known = case.iter().filter(is_in_hand);
+        let known: Vec<_> =
+            known.filter_map(|it| Some((*self.announced.get(&it.finding.id)?, has_left(it.finding)))).collect();
+        let is_worse = Some(&(worst.severity, has_left(worst))) > known.iter().max();
+        let case_findings = case.len() as u64;
+        let last_told = self.alerted_cases.entry(worst.case_id.clone()).or_insert(known.len() as u64);
+        if !is_worse && case_findings < SPREAD * *last_told {
+            return None;
+        }
+        *last_told = case_findings;
+        let (finding, case_id) = (worst.id.clone(), worst.case_id.clone());
+        Some(Alert { severity: worst.severity, finding, closing: closing(worst, book), case_id, case_findings })
     }
 
-    fn announce(&mut self, findings: &[&Finding], book: &Casebook, now: Timestamp) {
+    /// A case that gets worse while its alert waits is told once.
+    fn add_waiting(&mut self, alert: Alert) {
+        match self.waiting.iter_mut().find(|it| it.case_id == alert.case_id || it.finding == alert.finding) {
+            Some(earlier) if earlier.severity > alert.severity => earlier.case_findings = alert.case_findings,
+            Some(earlier) => *earlier = alert,
+            None => self.waiting.push(alert),
+        }
+    }
+
+    fn is_news(&self, finding: &Finding, book: &Casebook) -> bool {
+        self.announced.get(&finding.id).is_none_or(|announced| finding.severity > *announced)
+            || self.has_reopened(finding, book)
+    }
+
+    /// Whether it has outgrown a closing, and that has not been told.
+    fn has_reopened(&self, finding: &Finding, book: &Casebook) -> bool {
+        closing(finding, book).is_some_and(|closing| self.reopened.get(&finding.id) != Some(&closing))
+    }
+
+    fn announce(&mut self, findings: &[&Finding], book: &Casebook) {
         self.announced.extend(findings.iter().map(|it| (it.id.clone(), it.severity)));
         self.reopened.extend(findings.iter().filter_map(|it| Some((it.id.clone(), closing(it, book)?))));
+    }
+
+    fn note_next_expiry(&mut self, book: &Casebook, now: Timestamp) {
         self.next_expiry = book.suppressions().values().map(|it| it.expires).filter(|it| *it > now).min();
     }
 }
@@ -104,6 +144,11 @@ impl Destination {
     }
 }
 
-fn alerting<'b>(book: &'b Casebook, destination: &'b Destination, now: Timestamp) -> impl Iterator<Item = &'b Finding> {
-    book.findings().filter(move |it| destination.alerts_on(it) && book.status(it, now).needs_attention())
+fn alerting<'b>(
+    book: &'b Casebook,
+    destination: &'b Destination,
+    now: Timestamp,
+) -> impl Iterator<Item = Standing<'b>> {
+    let severe = book.findings().filter(|it| destination.alerts_on(it));
+    severe.map(move |it| book.standing(it, now)).filter(|it| it.status.needs_attention())
 }

@@ -16,11 +16,14 @@ use tollbook_ledger::durable::{self, Access};
 use tollbook_schemas::{ReportFormat, SealedReport, Severity};
 
 use super::Destination;
+use super::message::Content;
 
 const STATE_NAME: &str = "state.json";
 const LOCK_NAME: &str = "lock";
 const REPORT_PREFIX: &str = "report.";
 const FAILURE_PREFIX: &str = "failure.";
+/// No report's name has a colon.
+const RULE_PREFIX: &str = "rule:";
 /// A report's copies are made just before it is sealed. Those of one that never was are removed after this long.
 const UNSEALED_COPY_LIFE: Duration = Duration::from_hours(24);
 
@@ -44,6 +47,8 @@ pub(super) struct State {
     pub announced: BTreeMap<String, Severity>,
     /// For each finding that has grown since it was closed, the closing that was last announced as overtaken.
     pub reopened: BTreeMap<String, Closing>,
+    /// For each case that has had an alert, how many of its findings needed attention then.
+    pub alerted_cases: BTreeMap<String, u64>,
     /// When a suppression next ends, which opens findings and is no record.
     pub next_expiry: Option<Timestamp>,
     /// Alerts that are in no parcel yet. The most urgent is last.
@@ -61,11 +66,17 @@ pub(super) struct State {
     pub last_delivered: Option<Timestamp>,
 }
 
+/// An alert is about a case, and quotes one finding of it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Alert {
     pub severity: Severity,
     pub finding: String,
     pub closing: Option<Closing>,
+    #[serde(default)]
+    pub case_id: String,
+    /// How many of the case's findings need attention.
+    #[serde(default)]
+    pub case_findings: u64,
 }
 
 /// The count of evidence and the severity at which a finding was closed.
@@ -90,7 +101,7 @@ pub(super) struct Parcel {
 pub(super) enum Cargo {
     Alerts(Vec<Alert>),
     Report(SealedAt),
-    Failure(FailedReport),
+    Failure(Failed),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -99,10 +110,12 @@ pub(super) struct SealedAt {
     pub sealed: SealedReport,
 }
 
+/// A report that could not be made, or a rule that could not run.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct FailedReport {
-    pub name: String,
-    pub time: Timestamp,
+pub(crate) struct Failed {
+    /// A report's name, or [`RULE_PREFIX`] and a rule's id.
+    pub(super) name: String,
+    pub(super) time: Timestamp,
 }
 
 /// How a destination stands, for `tollbook status`.
@@ -116,6 +129,23 @@ pub struct Standing {
     pub last_delivered: Option<Timestamp>,
     pub next_attempt: Option<Timestamp>,
     pub problem: Option<String>,
+}
+
+impl Failed {
+    pub(crate) fn report(name: &str, time: Timestamp) -> Self {
+        Self { name: name.into(), time }
+    }
+
+    pub(crate) fn rule(id: &str, time: Timestamp) -> Self {
+        Self { name: format!("{RULE_PREFIX}{id}"), time }
+    }
+
+    pub(super) fn content(&self, cause: String) -> Content {
+        match self.name.strip_prefix(RULE_PREFIX) {
+            Some(rule) => Content::RuleFailure { rule: rule.into(), cause },
+            None => Content::Failure { report: self.name.clone(), cause },
+        }
+    }
 }
 
 impl PartialEq for SealedAt {
@@ -146,15 +176,15 @@ impl Outbox {
     }
 
     /// The one message that does not come from the ledger, which may be the very thing that failed.
-    pub(super) fn keep_failure(&self, failed: &FailedReport, cause: &str) -> Result<()> {
+    pub(super) fn keep_failure(&self, failed: &Failed, cause: &str) -> Result<()> {
         durable::create_dir(&self.folder, Access::Shared)?;
         Ok(durable::replace(&self.failure_path(failed), cause.as_bytes(), Access::Shared)?)
     }
 
-    pub(super) fn failures(&self) -> Result<Vec<FailedReport>> {
+    pub(super) fn failures(&self) -> Result<Vec<Failed>> {
         let parse = |path: &PathBuf| {
             let (name, time) = file_name(path).strip_prefix(FAILURE_PREFIX)?.split_once('.')?;
-            Some(FailedReport { name: name.into(), time: Timestamp::from_nanosecond(time.parse().ok()?).ok()? })
+            Some(Failed { name: name.into(), time: Timestamp::from_nanosecond(time.parse().ok()?).ok()? })
         };
         Ok(durable::list(&self.folder)?.iter().filter_map(parse).collect())
     }
@@ -164,7 +194,7 @@ impl Outbox {
         self.folder.join(format!("{REPORT_PREFIX}{name}.{time}.{}", format.extension()))
     }
 
-    pub(super) fn failure_path(&self, failed: &FailedReport) -> PathBuf {
+    pub(super) fn failure_path(&self, failed: &Failed) -> PathBuf {
         self.folder.join(format!("{FAILURE_PREFIX}{}.{}", failed.name, failed.time.as_nanosecond()))
     }
 

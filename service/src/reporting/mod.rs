@@ -15,7 +15,7 @@ use tollbook_ledger::verify::{Options, TrustAnchors};
 use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
 use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
 
-use crate::delivery::{Courier, Destination, Outbox, wait_for_lock};
+use crate::delivery::{Courier, Destination, Failed, Outbox, wait_for_lock};
 use crate::{Home, Progress, Queue, Session, Unit, secrets, write};
 pub use schedule::Series;
 pub(crate) use schedule::{Schedule, Settings};
@@ -86,7 +86,7 @@ pub fn raise_failure(
     };
     let now = Timestamp::now();
     for destination in destinations.iter().filter(|it| it.takes_alerts() || series.goes_to(it)) {
-        if let Err(untold) = Courier::new(&home.data, destination).raise(&series.name, now, &cause) {
+        if let Err(untold) = Courier::new(&home.data, destination).raise(&Failed::report(&series.name, now), &cause) {
             progress.warn(&format!("cannot tell {} that the report failed: {untold:#}", destination.name()));
         }
     }

@@ -3,6 +3,7 @@
 mod chores;
 mod control;
 mod dispatch;
+mod rule_failures;
 mod sealer;
 mod watch;
 

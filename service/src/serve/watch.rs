@@ -18,6 +18,7 @@ use tollbook_schemas::{Finding, Severity};
 use tollbook_text::printable;
 
 use super::chores::attempt;
+use super::rule_failures::{Reach, RuleFailures};
 use super::{Log, Shared};
 use crate::Session;
 use crate::desk::Background;
@@ -38,6 +39,7 @@ struct Beat {
     shared: Arc<Shared>,
     follower: Arc<Follower>,
     allowance: Allowance,
+    failures: Arc<RuleFailures>,
     name: &'static str,
 }
 
@@ -58,9 +60,11 @@ pub(super) fn start(shared: &Arc<Shared>, chores: &mut JoinSet<()>) -> Result<()
         return Ok(());
     }
     let follower = Follower::of(&shared.home.data, tollbook_sensors::lower_thread_priority)?;
+    let failures = Arc::new(RuleFailures::new(shared)?);
+    failures.note_unreadable(&broken);
     let beat = |name| -> Result<Beat> {
         let allowance = Allowance::of_rules(config.engine_options(Check::Size).memory_bytes)?;
-        Ok(Beat { shared: shared.clone(), follower: follower.clone(), allowance, name })
+        Ok(Beat { shared: shared.clone(), follower: follower.clone(), allowance, failures: failures.clone(), name })
     };
     let (own, reviewed): (Vec<Rule>, Vec<Rule>) = rules.into_iter().partition(|rule| rule.watch == Watch::Everything);
     let watcher = Watcher::new(reviewed.iter().filter(|rule| rule.watch == Watch::Actors).cloned().collect())?;
@@ -69,7 +73,7 @@ pub(super) fn start(shared: &Arc<Shared>, chores: &mut JoinSet<()>) -> Result<()
     spawn(chores, "detect", beat("detect")?.pass_for_ever(watcher, has_passed))?;
     let (every, review_every) = (config.detect.every.0, config.detect.review_every.0);
     for (name, rules, pause, rest) in [
-        (REVIEW, RuleSet { rules: reviewed, broken, ..RuleSet::default() }, review_every, REST_OF_ALL_RULES),
+        (REVIEW, RuleSet { rules: reviewed, ..RuleSet::default() }, review_every, REST_OF_ALL_RULES),
         ("own rules", RuleSet { rules: own, ..RuleSet::default() }, every, REST_OF_OWN_RULES),
     ] {
         let (beat, mut first_pass) = (beat(name)?, first_pass.clone());
@@ -122,12 +126,13 @@ impl Beat {
         self.record(&detected, move |ledger, book| Changes::adding(ledger, book, &own.findings))?;
         proposed.extend(detected.findings.iter().map(|it| (it.id.clone(), (it.severity, it.evidence_count))));
         watcher.recorded();
-        none_broken(&detected)
+        self.failures.note(&detected, Reach::NewActors);
+        Ok(())
     }
 
     async fn review_for_ever(&self, rules: &RuleSet, pause: Duration, rest: u32) -> Result<()> {
         let (mut reviewed, mut last, mut last_news) = (Reviewed::default(), Instant::now(), Instant::now());
-        while !(rules.rules.is_empty() && rules.broken.is_empty()) {
+        while !rules.rules.is_empty() {
             let began = Instant::now();
             if self.has_news_since(reviewed.as_of).unwrap_or(true) {
                 last_news = began;
@@ -150,9 +155,7 @@ impl Beat {
                 let seq = book.seq_of(&old.id).unwrap_or(0);
                 let age = ledger.block_with(seq).map(|block| Timestamp::now().duration_since(block.header().time()));
                 let is_unreviewed = seq >= last.as_of && !last.own.contains(&seq);
-                is_unreviewed
-                    || age > Some(REWORDING)
-                    || (old.severity, old.evidence_count) != (new.severity, new.evidence_count)
+                is_unreviewed || age > Some(REWORDING) || old.extent() != new.extent()
             };
             let findings: Vec<_> = made.findings.iter().collect();
             Changes::of(
@@ -167,7 +170,8 @@ impl Beat {
             tracing::info!(seconds = began.elapsed().as_secs(), findings = detected.findings.len(), "reviewed");
         }
         *reviewed = Reviewed { as_of: detected.as_of, own };
-        none_broken(&detected)
+        self.failures.note(&detected, Reach::WholeLedger);
+        Ok(())
     }
 
     fn has_news_since(&self, seq: u64) -> Result<bool> {
@@ -227,8 +231,3 @@ impl Beat {
 #[derive(Debug, thiserror::Error)]
 #[error("records were removed while the rules ran")]
 struct Overtaken;
-
-fn none_broken(detected: &Detected) -> Result<()> {
-    ensure!(detected.broken.is_empty(), "{}", detected.broken.join("; "));
-    Ok(())
-}

@@ -3,11 +3,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_analyzer::detect::{Casebook, Detected, Override, RuleSet, detect};
+use tollbook_analyzer::detect::{Casebook, Detected, Override, RuleSet, Standing, by_case, detect, urgency};
 use tollbook_analyzer::report::Coverage;
 use tollbook_analyzer::{Check, Engine};
 use tollbook_ledger::{DataDir, verify};
-use tollbook_schemas::{Finding, Severity, Status};
+use tollbook_schemas::{Severity, Status};
 use tollbook_service::{Home, NewFindings, Progress, Recorded, Session, Unit, rule_cases};
 use tollbook_text::counted;
 
@@ -18,7 +18,7 @@ use crate::shared::print;
 use crate::terminal::TERMINAL;
 use crate::{CHECK_FAILED, COULD_NOT_RUN, DONE};
 
-const COLUMNS: [&str; 14] = [
+const COLUMNS: [&str; 17] = [
     "id",
     "rule",
     "severity",
@@ -33,6 +33,9 @@ const COLUMNS: [&str; 14] = [
     "evidence",
     "evidence_count",
     "overrides",
+    "case_id",
+    "actor",
+    "resolution",
 ];
 
 /// Run the detections, print their findings, and record the new and changed ones
@@ -133,8 +136,10 @@ impl Detect {
         let period = self.between.period()?;
         let Analysis { engine, rules, detected, .. } = Analysis::of(home, &self.rules, &[]).await?;
         let book = Casebook::read(engine.store())?;
-        let all = book.made_outside(&rules).filter(|_| self.rules.only.is_empty()).chain(&detected.findings);
-        let status = self.print(&book, all.filter(|it| period.overlaps(it)), &rules, detected.ran.len())?;
+        let mut findings = book.current(&rules, &detected, Timestamp::now());
+        let is_wanted = |rule: &String| self.rules.only.is_empty() || self.rules.only.contains(rule);
+        findings.retain(|it| period.overlaps(it.finding) && is_wanted(&it.finding.rule));
+        let status = self.print(findings, &rules, detected.ran.len())?;
         print::note(format!("Coverage: {}.", Coverage::of(&engine, period).await?.summary));
         let status = unless_broken(&detected.broken, status);
         if !self.dry_run && home.data.remote().is_some() {
@@ -160,7 +165,8 @@ impl Detect {
         print_overrides(&rules.overrides);
         found.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
         let book = Casebook::read(found.engine.store())?;
-        let status = self.print(&book, &found.detected.findings, &rules, rules.rules.len() - found.left_out.len())?;
+        let findings = found.detected.findings.iter().map(|it| book.standing_of_fresh(it, Timestamp::now()));
+        let status = self.print(findings.collect(), &rules, rules.rules.len() - found.left_out.len())?;
         print::note(match found.coverage().await? {
             Some(coverage) => format!("Coverage of what is new: {}.", coverage.summary),
             None => "No event is new.".into(),
@@ -173,22 +179,15 @@ impl Detect {
     }
 
     /// Gives the exit status that they call for.
-    fn print<'f>(
-        &self,
-        book: &Casebook,
-        findings: impl IntoIterator<Item = &'f Finding>,
-        rules: &RuleSet,
-        ran: usize,
-    ) -> Result<u8> {
-        let now = Timestamp::now();
-        let findings: Vec<(&Finding, Status)> = findings.into_iter().map(|it| (it, book.status(it, now))).collect();
+    fn print(&self, findings: Vec<Standing>, rules: &RuleSet, ran: usize) -> Result<u8> {
         print_with_overrides(&findings, Some(&rules.overrides), self.output)?;
-        let open: Vec<&Finding> =
-            findings.iter().filter(|(_, status)| status.needs_attention()).map(|(finding, _)| *finding).collect();
+        let open: Vec<_> = findings.iter().filter(|it| it.status.needs_attention()).map(|it| it.finding).collect();
+        let cases = by_case(&open, |finding| finding).len();
+        let cases = if cases < open.len() { format!(", in {}", counted(cases as u64, "case")) } else { String::new() };
         let settled = findings.len() - open.len();
         let settled = if settled > 0 { format!(", and {settled} closed or suppressed") } else { String::new() };
         let (count, rules) = (counted(open.len() as u64, "finding"), counted(ran as u64, "rule"));
-        print::note(format!("{count} from {rules}{settled}."));
+        print::note(format!("{count} from {rules}{cases}{settled}."));
         let fails = self.fail_on.is_some_and(|limit| open.iter().any(|finding| finding.severity >= limit));
         Ok(if fails { CHECK_FAILED } else { DONE })
     }
@@ -262,28 +261,36 @@ fn verified(data: &DataDir, review: &verify::Options) -> Result<verify::Report> 
     Err(tollbook_ledger::Error::Damaged(refusal).into())
 }
 
-/// For people, those that need attention. For programs, all, with their status.
-pub(super) fn print_findings(findings: &[(&Finding, Status)], output: Output) -> Result<()> {
+/// For people, the cases that need attention. For programs, every finding, with its status.
+pub(super) fn print_findings(findings: &[Standing], output: Output) -> Result<()> {
     print_with_overrides(findings, None, output)
 }
 
 /// `overrides` are known only for findings that have just been made.
-fn print_with_overrides(findings: &[(&Finding, Status)], overrides: Option<&[Override]>, output: Output) -> Result<()> {
+fn print_with_overrides(findings: &[Standing], overrides: Option<&[Override]>, output: Output) -> Result<()> {
     if output.format != Format::Table {
-        let rows = findings.iter().map(|(finding, status)| {
+        let rows = findings.iter().map(|Standing { finding, status, resolution, .. }| {
             let mut row = json!(finding);
             row["status"] = json!(status);
+            row["resolution"] = json!(resolution);
             row["overrides"] = json!(overrides.map(|all| overrides_of(&finding.rule, all)));
             row
         });
         return output.values(&COLUMNS, rows);
     }
-    for (finding, status) in findings.iter().filter(|(_, status)| status.needs_attention()) {
+    let mut open: Vec<&Standing> = findings.iter().filter(|it| it.status.needs_attention()).collect();
+    open.sort_by_key(|it| urgency(it.finding, it.status));
+    for case in by_case(open, |it| it.finding) {
+        let Standing { finding, status, .. } = case[0];
         let status = if *status == Status::Open { String::new() } else { format!("  ({status})") };
         let (severity, time) =
             (finding.severity.as_str().to_uppercase(), finding.first_time.strftime("%Y-%m-%d %H:%M"));
         print::line(format!("{severity:<8}  {}  {time}  {}{status}", finding.id, finding.rule))?;
         print::line(format!("          {}", finding.summary))?;
+        if case.len() > 1 {
+            let (id, others) = (&finding.case_id, counted(case.len() as u64 - 1, "more finding"));
+            print::line(format!("          And {others} in case {id}. `tollbook finding {id}` lists them."))?;
+        }
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::Casebook;
+use tollbook_analyzer::detect::{Casebook, Standing};
 use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_schemas::{Event, Finding, Record};
 use tollbook_service::Home;
@@ -18,11 +18,11 @@ use crate::shared::print;
 const SHOWN_EVENTS: usize = 10;
 const MAX_WHAT_CHARS: usize = 200;
 
-/// Show one recorded finding in full
+/// Show one recorded finding in full, or a case with its most urgent finding
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tollbook finding 3f2b8c1e")]
 pub(super) struct Show {
-    /// Its id, or the start of it
+    /// The id of a finding or a case, or the start of it
     id: String,
 
     #[command(flatten)]
@@ -33,21 +33,24 @@ impl Show {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         let store = Store::open(&home.data)?;
         let book = Casebook::read(&store)?;
-        let (_, finding) = book.find(&self.id)?;
-        let status = book.status(finding, Timestamp::now());
+        let now = Timestamp::now();
+        let standing = book.standing(book.find_lead(&self.id, now)?, now);
+        let Standing { finding, status, resolution, triage } = standing;
+        let (case, is_case) = (book.case(&finding.case_id, now), book.find_case(&self.id)?.is_some());
         if self.output.format != Format::Table {
-            return print_findings(&[(finding, status)], self.output).map(|()| DONE);
+            let findings = if is_case { &case[..] } else { std::slice::from_ref(&standing) };
+            return print_findings(findings, self.output).map(|()| DONE);
         }
         print::line(format!("{} {} {}", finding.severity.as_str().to_uppercase(), finding.rule, finding.id))?;
         print::line(&finding.summary)?;
-        let triage = book.triage(&finding.id);
         let cited = |(origin, seqs): (&str, Vec<u64>)| match Ranges::from_iter(seqs) {
             seqs if origin == store.ledger().origin() => seqs.to_string(),
             seqs => format!("{seqs} of {origin}"),
         };
         let seqs = finding.evidence_by_ledger().into_iter().map(cited).collect::<Vec<_>>().join("; ");
         let own = json!({
-            "status": status, "triaged_by": triage.map(|it| &it.by), "note": triage.map(|it| &it.note), "run": finding.run_id, "task": finding.task,
+            "case": format!("{} ({})", finding.case_id, counted(case.len() as u64, "finding")),
+            "status": status, "resolution": resolution, "triaged_by": triage.map(|it| &it.by), "note": triage.map(|it| &it.note), "run": finding.run_id, "task": finding.task,
             "host": finding.host, "first_time": finding.first_time, "last_time": finding.last_time, "events": finding.evidence_count,
             "seq": (!seqs.is_empty()).then_some(seqs),
         });
@@ -61,12 +64,27 @@ impl Show {
             ))?;
         }
         print_events(store.ledger(), finding, self.output)?;
+        if is_case {
+            print_case(&case, self.output)?;
+        }
         if let Ok(rule) = home.config.rules(&[])?.get(&finding.rule) {
             print::line("")?;
             print::line(rule.next_steps.trim())?;
         }
         Ok(DONE)
     }
+}
+
+fn print_case(case: &[Standing], output: Output) -> Result<()> {
+    let rows = case.iter().map(|Standing { finding, status, resolution, .. }| {
+        json!({
+            "finding": finding.id, "severity": finding.severity, "status": resolution.map_or(status.as_str(), |it| it.as_str()),
+            "actor": finding.actor, "task": finding.task, "host": finding.host, "first_time": finding.first_time,
+            "events": finding.evidence_count,
+        })
+    });
+    print::line("")?;
+    output.values(&["finding", "severity", "status", "actor", "task", "host", "first_time", "events"], rows)
 }
 
 /// They are read from the ledger, and not from a snapshot.

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use tollbook_analyzer::detect::Standing;
 use tollbook_analyzer::shell_quote;
 use tollbook_schemas::{HostPattern, SecretClass, Status};
 use tollbook_service::{Home, registered_secrets};
@@ -92,7 +93,11 @@ impl Secrets {
             Self::Scan { name, erase_list, output } => {
                 let scan = writing(home, |session| session.scan_secrets(name.as_deref()))?;
                 print_findings(
-                    &scan.findings.iter().map(|finding| (finding, Status::Open)).collect::<Vec<_>>(),
+                    &scan
+                        .findings
+                        .iter()
+                        .map(|finding| Standing { finding, status: Status::Open, resolution: None, triage: None })
+                        .collect::<Vec<_>>(),
                     output,
                 )?;
                 print::note(format!(

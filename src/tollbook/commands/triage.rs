@@ -1,11 +1,13 @@
 //! What an analyst does with a finding.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::Casebook;
-use tollbook_schemas::{HostPattern, Status, Suppression};
+use tollbook_analyzer::detect::{Casebook, Decision, TriagePlan, TriageRequest};
+use tollbook_schemas::{HostPattern, Resolution, Suppression};
 use tollbook_service::console::Preview;
 use tollbook_service::{Home, check_suppression};
 use tollbook_text::counted;
@@ -17,16 +19,26 @@ use crate::arguments::{By, assignment, time_ahead};
 use crate::rows::Output;
 use crate::shared::print;
 
-/// Record a judgement of findings. New evidence reopens a closed one
+/// Record a judgement of findings, or of whole cases. New evidence reopens a closed finding
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tollbook triage close 3f2b8c1e --note 'the nightly export'")]
+#[command(
+    after_help = "Examples:\n  tollbook triage close 3f2b8c1e --note 'token revoked'\n  tollbook triage close 3f2b8c1e --harmless --note 'the nightly export'"
+)]
 pub(super) struct Triage {
     #[arg(value_enum)]
     action: Action,
 
-    /// The findings' ids, or their starts
+    /// The ids of findings or cases, or their starts
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
+
+    /// With close: it is ordinary traffic. Baselines learn it, and a case covers its later runs unless they are markedly worse
+    #[arg(long)]
+    harmless: bool,
+
+    /// With close: it was dealt with, and is reported if it happens again. This is the default
+    #[arg(long, conflicts_with = "harmless")]
+    resolved: bool,
 
     /// Why
     #[arg(long)]
@@ -43,8 +55,9 @@ enum Action {
     Acknowledge,
     /// It is real. Its run is kept out of every baseline
     Confirm,
-    /// It is harmless, or dealt with
+    /// It was dealt with, or with --harmless is ordinary traffic
     Close,
+    /// It needs another look. A case that was called harmless no longer is
     Reopen,
 }
 
@@ -108,16 +121,32 @@ pub(super) struct Add {
 
 impl Triage {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let status = match self.action {
-            Action::Acknowledge => Status::Acknowledged,
-            Action::Confirm => Status::Confirmed,
-            Action::Close => Status::Closed,
-            Action::Reopen => Status::Open,
+        let decision = match self.action {
+            Action::Close if self.harmless => Decision::Close(Resolution::Harmless),
+            Action::Close => Decision::Close(Resolution::Resolved),
+            _ if self.harmless || self.resolved => bail!("--harmless and --resolved go with `triage close`"),
+            Action::Acknowledge => Decision::Acknowledge,
+            Action::Confirm => Decision::Confirm,
+            Action::Reopen => Decision::Reopen,
         };
-        let ids = writing(home, |session| {
-            session.triage(&self.ids, &Default::default(), status, self.note.as_deref(), &self.by.name())
-        })?;
-        ids.iter().try_for_each(|id| print::line(format!("{id} is {status}")))?;
+        let request =
+            TriageRequest { ids: self.ids, shown: Default::default(), decision, note: self.note, by: self.by.name() };
+        let TriagePlan { records, skipped } = writing(home, |session| session.triage(request))?;
+        for record in &records {
+            let resolution = record.resolution.map_or(String::new(), |resolution| format!(" as {resolution}"));
+            print::line(format!("{} is {}{resolution}", record.finding, record.status))?;
+        }
+        skipped.iter().for_each(|(id, why)| print::note(format!("{id} is left as it is: {why}.")));
+        ensure!(!records.is_empty(), "there was no finding to judge");
+        if decision == Decision::Close(Resolution::Harmless) {
+            let cases: BTreeSet<&str> = records.iter().filter_map(|it| it.case_id.as_deref()).collect();
+            cases.iter().for_each(|id| {
+                print::note(format!("Case {id} covers its later runs, unless they are markedly worse."))
+            });
+            if cases.is_empty() && skipped.is_empty() {
+                print::note("To cover later runs too, give the case's id, which `tollbook finding` shows.");
+            }
+        }
         Ok(DONE)
     }
 }
@@ -171,8 +200,13 @@ impl Add {
             by: by.name(),
         };
         check_suppression(&suppression)?;
-        let Preview { hidden, critical } = Preview::of(&suppression, book);
-        print_findings(&hidden.iter().map(|finding| (*finding, Status::Open)).collect::<Vec<_>>(), output)?;
+        let (preview, now) = (Preview::of(&suppression, book), Timestamp::now());
+        let Preview { hidden, critical } = &preview;
+        print_findings(&hidden.iter().map(|finding| book.standing(finding, now)).collect::<Vec<_>>(), output)?;
+        let hosts = Vec::from_iter(preview.hosts());
+        if !hosts.is_empty() {
+            print::note(format!("Their hosts: {}.", hosts.join(", ")));
+        }
         if !critical.is_empty() {
             print::note(format!(
                 "{} in its scope will stay open: a critical one is never hidden.",

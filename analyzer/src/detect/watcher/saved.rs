@@ -57,8 +57,21 @@ impl Watcher {
     /// Of all that decides what is remembered, and what was found.
     fn fingerprint(&self) -> Hash {
         let rules = self.rules.iter().chain(&self.recent);
-        let rules: Vec<_> =
-            rules.map(|it| json!([it.id, it.severity, it.key, it.sql, it.parameters, it.history])).collect();
+        let rules: Vec<_> = rules
+            .map(|it| {
+                json!([
+                    it.id,
+                    it.severity,
+                    it.key,
+                    it.per_host,
+                    it.case_key,
+                    it.max_per_actor,
+                    it.sql,
+                    it.parameters,
+                    it.history
+                ])
+            })
+            .collect();
         Hash::of(
             json!([env!("CARGO_PKG_VERSION"), tollbook_queries::VIEWS, rules, self.budgets]).to_string().as_bytes(),
         )

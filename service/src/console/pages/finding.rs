@@ -7,7 +7,7 @@ use tollbook_analyzer::format_bytes;
 use tollbook_schemas::{Finding, HostPattern};
 
 use super::{first, records};
-use crate::console::basis::{actor_of, listed};
+use crate::console::basis::listed;
 use crate::console::digest::{Actor, Digest, Window, destinations, spread};
 use crate::console::visit::{Page, Problem, Visit};
 
@@ -21,7 +21,9 @@ pub(super) async fn show(Path(id): Path<String>, visit: Visit) -> Page {
     let (app, now) = (&visit.app, Timestamp::now());
     let basis = app.basis().await?;
     let (cases, book) = (&basis.cases, &basis.cases.book);
-    let (_, finding) = book.find(&id).map_err(Problem::missing)?;
+    let finding = book.find_lead(&id, now).map_err(Problem::missing)?;
+    let (standing, case) = (book.standing(finding, now), book.case(&finding.case_id, now));
+    let pending = case.iter().filter(|it| it.status.needs_attention()).count();
     let mut elsewhere = finding.evidence_by_ledger();
     let own = elsewhere
         .remove(app.home().data.read_checkpoint().map_err(anyhow::Error::from)?.origin.as_str())
@@ -34,7 +36,7 @@ pub(super) async fn show(Path(id): Path<String>, visit: Visit) -> Page {
     });
     let evidence = evidence.await?;
 
-    let actor = actor_of(finding);
+    let actor = finding.actor.as_deref();
     let normal = match actor.is_some() || finding.host.is_some() {
         true => {
             let window = Window::ending(Window::default().days, finding.first_time);
@@ -43,12 +45,14 @@ pub(super) async fn show(Path(id): Path<String>, visit: Visit) -> Page {
         false => Value::Null,
     };
     let is_alike =
-        |it: &Finding| actor.is_some() && actor_of(it) == actor || it.host.is_some() && it.host == finding.host;
-    let related = cases.select(|it, _| it.id != finding.id && is_alike(it));
+        |it: &Finding| actor.is_some() && it.actor == finding.actor || it.host.is_some() && it.host == finding.host;
+    let related = cases.select(|it, _| it.case_id != finding.case_id && is_alike(it));
     let hidden_by = book.suppressions().iter().filter(|(_, it)| it.expires > now && it.hides(finding));
     let rule = app.home().config.rules(&[]).ok().and_then(|rules| rules.get(&finding.rule).ok().cloned());
     let values = json!({
-        "finding": finding, "status": book.status(finding, now), "actor": actor,
+        "finding": finding, "status": standing.status, "resolution": standing.resolution, "actor": actor,
+        "closed_with_case": standing.triage.filter(|it| it.finding != finding.id), "as_of": book.as_of(),
+        "case": {"findings": listed(first(&case, SHOWN)), "count": case.len(), "pending": pending},
         "host_is_pattern": finding.host.as_ref().is_some_and(|host| host.parse::<HostPattern>().is_ok()),
         "details": finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect::<Value>(),
         "rule": rule.map(|rule| json!({"description": rule.description, "next_steps": rule.next_steps})),
@@ -75,7 +79,7 @@ fn detail((name, value): (&String, &Value)) -> Value {
 
 /// This run beside those of its task that started before the finding did.
 fn normal(finding: &Finding, digest: &Digest) -> Value {
-    let is_own = |it: &Actor| Some(it.id.as_str()) == actor_of(finding);
+    let is_own = |it: &Actor| Some(it.id.as_str()) == finding.actor.as_deref();
     let own = digest.actors.iter().find(|it| is_own(it));
     let earlier = digest.actors.iter().filter(|it| !is_own(it) && it.started < finding.first_time);
     let (peers, others): (Vec<&Actor>, Vec<&Actor>) = earlier.partition(|it| it.task == finding.task);

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
+use tollbook_analyzer::detect::Standing;
 use tollbook_schemas::Severity;
 
 use super::{first, health};
-use crate::console::basis::{actor_of, listed};
+use crate::console::basis::listed_cases;
 use crate::console::digest::{Actor, Digest, Window, destinations};
 use crate::console::visit::{Page, Paging, Visit};
 
@@ -18,8 +19,11 @@ pub(super) async fn overview(visit: Visit) -> Page {
     let basis = app.basis().await?;
     let (digest, verification, serve) =
         tokio::join!(app.digest(&basis, window), app.verification(), health::of_serve(app));
-    let open = basis.cases.select(|_, status| status.needs_attention());
-    let count = |severity: &Severity| json!([severity, open.iter().filter(|(it, _)| it.severity == *severity).count()]);
+    let open = basis.cases.select_cases(|_, status| status.needs_attention());
+    let count = |severity: &Severity| {
+        let has_severity = |case: &&Vec<Standing>| case.iter().any(|it| it.finding.severity == *severity);
+        json!([severity, open.iter().filter(has_severity).count()])
+    };
     let traffic = digest.shown(|digest| {
         let mut hosts = destinations(&digest.actors);
         hosts.sort_by(|a, b| b.bytes_out.unwrap_or(0.0).total_cmp(&a.bytes_out.unwrap_or(0.0)));
@@ -33,7 +37,7 @@ pub(super) async fn overview(visit: Visit) -> Page {
     });
     let values = json!({
         "counts": Severity::ALL.iter().rev().map(count).collect::<Value>(), "open": open.len(),
-        "recorded": basis.cases.book.findings().count(), "findings": listed(first(&open, SHOWN)),
+        "recorded": basis.cases.book.findings().count(), "findings": listed_cases(first(&open, SHOWN)),
         "traffic": traffic, "verification": verification.shown(health::verdict), "serve": serve,
     });
     visit.render("overview.html", values)
@@ -44,9 +48,10 @@ pub(super) async fn runs(visit: Visit) -> Page {
     let digest = visit.app.digest(&basis, Window::of(&visit)?).await;
     // The worst open finding of each, and how many it has.
     let mut accused: HashMap<&str, (Severity, u64)> = HashMap::new();
-    for (finding, _) in basis.cases.select(|_, status| status.needs_attention()) {
-        if let Some(actor) = actor_of(finding) {
-            accused.entry(actor).or_insert((finding.severity, 0)).1 += 1;
+    for Standing { finding, .. } in basis.cases.select(|_, status| status.needs_attention()) {
+        if let Some(actor) = finding.actor.as_deref() {
+            let (worst, count) = accused.entry(actor).or_insert((finding.severity, 0));
+            (*worst, *count) = (finding.severity.max(*worst), *count + 1);
         }
     }
     let (matches, task, host) = (visit.search(), visit.field("task"), visit.field("host"));

@@ -1,43 +1,53 @@
-//! The findings queue, and triage.
+//! The queue of cases, and triage.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use axum::response::{IntoResponse, Redirect};
 use serde_json::json;
-use tollbook_schemas::{Severity, Status};
+use tollbook_analyzer::detect::{Decision, Standing, TriageRequest};
+use tollbook_schemas::{Finding, Resolution, Severity, Status};
 
-use crate::console::basis::{actor_of, listed};
+use crate::console::basis::{listed, listed_cases};
 use crate::console::visit::{Page, Problem, Visit};
 
-const PAGE_FINDINGS: usize = 50;
+const PAGE_ROWS: usize = 50;
 
+/// A row for each case, or with `case` for each finding of that one.
 pub(super) async fn list(visit: Visit) -> Page {
     let cases = visit.app.basis().await?.cases;
     let any_status = visit.field("status") == Some("any");
     let wanted: Option<Status> = if any_status { None } else { visit.parsed("status")? };
     let (severity, matches) = (visit.parsed::<Severity>("severity")?, visit.search());
     let since: Option<jiff::civil::Date> = visit.parsed("since")?;
-    let mut findings = cases.select(|it, status| {
-        (any_status || wanted.map_or(status.needs_attention(), |wanted| wanted == status))
+    let has_status = |status: Status| any_status || wanted.map_or(status.needs_attention(), |wanted| wanted == status);
+    let passes = |it: &Finding, status| {
+        let texts = [&it.id, &it.case_id, &it.rule, &it.summary].map(|text| Some(text.as_str()));
+        has_status(status)
             && severity.is_none_or(|severity| it.severity == severity)
             && since.is_none_or(|since| jiff::tz::TimeZone::UTC.to_datetime(it.last_time).date() >= since)
             && visit.field("rule").is_none_or(|rule| it.rule == rule)
             && visit.field("task").is_none_or(|task| it.task.as_deref() == Some(task))
-            && matches(&[
-                Some(&it.id),
-                Some(&it.rule),
-                Some(&it.summary),
-                actor_of(it),
-                it.task.as_deref(),
-                it.host.as_deref(),
-            ])
-    });
+            && visit.field("case").is_none_or(|case| it.case_id == case)
+            && matches(&[texts, [it.actor.as_deref(), it.task.as_deref(), it.host.as_deref(), None]].concat())
+    };
+    let passing = cases.select(passes);
+    let (count, mut rows) = match visit.field("case") {
+        Some(_) => (passing.len(), listed(&passing)),
+        None => {
+            // A judgement reaches all that needs attention in a case, so its row shows all that, whatever the filters.
+            let shown: HashSet<&str> = passing.iter().map(|it| it.finding.case_id.as_str()).collect();
+            let whole: Vec<Vec<Standing>> = cases.select_cases(|it, status| {
+                shown.contains(it.case_id.as_str()) && (has_status(status) || status.needs_attention())
+            });
+            (whole.iter().map(Vec::len).sum(), listed_cases(&whole))
+        }
+    };
     if visit.field("sort") == Some("newest") {
-        findings.sort_by_key(|(finding, _)| std::cmp::Reverse(finding.last_time));
+        rows.sort_by_key(|row| std::cmp::Reverse(row.last_time));
     }
-    let (paging, all) = (visit.paging(findings.len(), PAGE_FINDINGS)?, || cases.book.findings());
+    let (paging, all) = (visit.paging(rows.len(), PAGE_ROWS)?, || cases.book.findings());
     let values = json!({
-        "findings": listed(paging.of(&findings)), "paging": paging, "recorded": all().count(),
+        "findings": paging.of(&rows), "count": count, "paging": paging, "recorded": all().count(), "as_of": cases.book.as_of(),
         "rules": all().map(|it| it.rule.as_str()).chain(visit.field("rule")).collect::<BTreeSet<_>>(),
         "tasks": all().filter_map(|it| it.task.as_deref()).chain(visit.field("task")).collect::<BTreeSet<_>>(),
     });
@@ -45,16 +55,31 @@ pub(super) async fn list(visit: Visit) -> Page {
 }
 
 pub(super) async fn triage(visit: Visit) -> Page {
-    let (ids, status) = (visit.all("id"), visit.required::<Status>("status")?);
-    if ids.is_empty() || status == Status::Suppressed {
-        return Err(Problem::bad("Choose at least one finding, to acknowledge, confirm, close or reopen."));
-    }
-    let note = visit.field("note").map(|note| note.replace("\r\n", "\n"));
-    let shown = |field: &String| match field.split(' ').collect::<Vec<_>>()[..] {
-        [id, count, severity] => Some((id.to_owned(), (count.parse().ok()?, severity.parse().ok()?))),
+    let decision = match visit.field("status") {
+        Some("acknowledged") => Some(Decision::Acknowledge),
+        Some("confirmed") => Some(Decision::Confirm),
+        Some("closed") => Some(Decision::Close(Resolution::Resolved)),
+        Some("harmless") => Some(Decision::Close(Resolution::Harmless)),
+        Some("open") => Some(Decision::Reopen),
         _ => None,
     };
-    let shown = visit.all("shown").iter().filter_map(shown).collect();
-    visit.write(move |session, by| session.triage(&ids, &shown, status, note.as_deref(), by)).await?;
-    Ok(Redirect::to(visit.next()).into_response())
+    let ids = visit.all("id");
+    let Some(decision) = decision.filter(|_| !ids.is_empty()) else {
+        return Err(Problem::bad("Choose at least one finding, to acknowledge, confirm, close or reopen."));
+    };
+    let note = visit.field("note").map(|note| note.replace("\r\n", "\n"));
+    let shown = |field: &String| {
+        let parsed = field.split_once(' ').and_then(|(id, as_of)| Some((id.to_owned(), as_of.parse().ok()?)));
+        parsed.ok_or_else(|| Problem::bad("That page is out of date. Load it again."))
+    };
+    let shown = visit.all("shown").iter().map(shown).collect::<Result<_, _>>()?;
+    let judge = move |session: &mut crate::Session, by: &str| {
+        session.triage(TriageRequest { ids, shown, decision, note, by: by.into() })
+    };
+    let (plan, next) = (visit.write(judge).await?, visit.next());
+    let next = match plan.skipped.len() {
+        0 => next.to_owned(),
+        count => format!("{next}{}skipped={count}", if next.contains('?') { '&' } else { '?' }),
+    };
+    Ok(Redirect::to(&next).into_response())
 }

@@ -11,7 +11,7 @@ use tollbook_analyzer::{Engine, Parameter, Parameters};
 use tollbook_ledger::Ranges;
 
 use super::first;
-use crate::console::basis::{actor_of, listed};
+use crate::console::basis::listed;
 use crate::console::chart::{Axis, Measure};
 use crate::console::digest::{Window, bounded, view};
 use crate::console::visit::{Page, Paging, Problem, Visit};
@@ -98,14 +98,14 @@ pub(super) async fn show(visit: Visit) -> Page {
     let mut values = run.ok_or_else(|| Problem::missing(format!("No event or run record belongs to {id}.")))?;
 
     let cases = visit.app.basis().await?.cases;
-    let findings = cases.select(|finding, _| actor_of(finding) == Some(&id));
+    let findings = cases.select(|finding, _| finding.actor.as_ref() == Some(&id));
     let checkpoint = visit.app.home().data.read_checkpoint().map_err(anyhow::Error::from)?;
-    let cited: HashSet<u64> = findings.iter().flat_map(|(it, _)| it.evidence_in(&checkpoint.origin)).collect();
+    let cited: HashSet<u64> = findings.iter().flat_map(|it| it.finding.evidence_in(&checkpoint.origin)).collect();
     for event in values["timeline"].as_array_mut().into_iter().flatten() {
         event["is_cited"] = json!(event["seq"].as_u64().is_some_and(|seq| cited.contains(&seq)));
     }
     (values["id"], values["is_session"], values["findings"]) =
-        (json!(id), json!(is_session), listed(first(&findings, SHOWN)));
+        (json!(id), json!(is_session), json!(listed(first(&findings, SHOWN))));
     visit.render("run.html", values)
 }
 

@@ -1,5 +1,7 @@
 //! Suppressions: seeing what one would hide, recording it, and lifting it.
 
+use std::collections::BTreeSet;
+
 use axum::response::{IntoResponse, Redirect};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -29,6 +31,11 @@ impl<'b> Preview<'b> {
         hidden.retain(|it| book.status(it, now) == Status::Open);
         Self { hidden, critical }
     }
+
+    /// The hosts of the findings that it would hide.
+    pub fn hosts(&self) -> BTreeSet<&'b str> {
+        self.hidden.iter().filter_map(|it| it.host.as_deref()).collect()
+    }
 }
 
 pub(super) async fn preview(visit: Visit) -> Page {
@@ -45,10 +52,12 @@ pub(super) async fn preview(visit: Visit) -> Page {
         json!({"days": USUAL_DAYS, "next": visit.field("next").map(|_| visit.next()), "details": visit.all("where")});
     match checked {
         Ok(suppression) => {
-            let Preview { hidden, critical } = Preview::of(&suppression, &cases.book);
-            let rows: Vec<_> = first(&hidden, SHOWN).iter().map(|it| (*it, cases.book.status(it, now))).collect();
+            let preview = Preview::of(&suppression, &cases.book);
+            let Preview { hidden, critical } = &preview;
+            let rows: Vec<_> = first(hidden, SHOWN).iter().map(|it| cases.book.standing(it, now)).collect();
             let judged = cases.select(|it, status| suppression.hides(it) && status != Status::Open).len();
-            values["preview"] = json!({"hidden": hidden.len(), "critical": critical.len(), "judged": judged, "findings": listed(&rows)});
+            values["preview"] = json!({"hidden": hidden.len(), "critical": critical.len(), "judged": judged,
+                "hosts": preview.hosts(), "findings": listed(&rows)});
         }
         Err(problem) => values["refusal"] = json!(problem.cause),
     }
@@ -72,7 +81,7 @@ pub(super) async fn list(visit: Visit) -> Page {
     let hidden = cases.select(|_, status| status == Status::Suppressed);
     let row = |(number, it): &(&u64, &Suppression)| {
         let is_active = it.expires > now;
-        let hides = hidden.iter().filter(|(finding, _)| is_active && it.hides(finding)).count();
+        let hides = hidden.iter().filter(|hidden| is_active && it.hides(hidden.finding)).count();
         json!({"number": number, "it": it, "is_active": is_active, "hides": hides})
     };
     visit.render(

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tollbook_analyzer::allowlist::{Narrowing, Selection};
 
 use super::first;
-use crate::console::basis::{Basis, listed};
+use crate::console::basis::{Basis, listed_cases};
 use crate::console::digest::{Actor, Digest, Window, destinations, spread};
 use crate::console::kept::Answer;
 use crate::console::visit::{Page, Paging, Problem, Visit, download};
@@ -21,7 +21,7 @@ pub(super) async fn list(visit: Visit) -> Page {
     let digest = visit.app.digest(&basis, Window::of(&visit)?).await;
     let open = basis.cases.select(|_, status| status.needs_attention());
     let row = |(task, runs): &(&str, Vec<&Actor>)| {
-        let findings = || open.iter().map(|(finding, _)| finding).filter(|it| it.task.as_deref() == Some(task));
+        let findings = || open.iter().map(|it| it.finding).filter(|it| it.task.as_deref() == Some(task));
         json!({
             "name": task, "runs": runs.len(), "hosts": destinations(runs.iter().copied()).len(),
             "denied": runs.iter().map(|it| it.denied).sum::<u64>(), "sent": spread(runs.iter().filter_map(|it| it.bytes_out)),
@@ -45,7 +45,7 @@ pub(super) async fn show(visit: Visit) -> Page {
     let (basis, window, name) = (visit.app.basis().await?, Window::of(&visit)?, visit.required::<String>("name")?);
     let (digest, narrowing) =
         tokio::join!(visit.app.digest(&basis, window), narrowing(&visit, &basis, name.clone(), window));
-    let findings = basis.cases.select(|it, status| status.needs_attention() && it.task.as_ref() == Some(&name));
+    let findings = basis.cases.select_cases(|it, status| status.needs_attention() && it.task.as_ref() == Some(&name));
     let traffic = digest.shown(|digest| {
         let runs: Vec<&Actor> = digest.actors.iter().filter(|it| it.task.as_ref() == Some(&name)).collect();
         let hosts = destinations(runs.iter().copied());
@@ -59,7 +59,7 @@ pub(super) async fn show(visit: Visit) -> Page {
         })
     });
     let values = json!({
-        "name": name, "traffic": traffic, "narrowing": narrowing, "findings": listed(first(&findings, 5)), "open": findings.len(),
+        "name": name, "traffic": traffic, "narrowing": narrowing, "findings": listed_cases(first(&findings, 5)), "open": findings.len(),
     });
     visit.render("task.html", values)
 }

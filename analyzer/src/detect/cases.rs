@@ -1,0 +1,42 @@
+//! Showing findings a case at a time, the most urgent first.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use tollbook_schemas::{Finding, Resolution, Severity, Status, Triage};
+
+/// A finding, with what judgements and suppressions make of it.
+#[derive(Clone, Copy)]
+pub struct Standing<'b> {
+    pub finding: &'b Finding,
+    pub status: Status,
+    /// Set if an analyst closed it, or called its case harmless.
+    pub resolution: Option<Resolution>,
+    /// Its own last judgement, or that of its case if that closes it.
+    pub triage: Option<&'b Triage>,
+}
+
+impl Standing<'_> {
+    /// Whether Tollbook closed it because its rule no longer makes it.
+    pub fn is_withdrawn(&self) -> bool {
+        self.status == Status::Closed && self.resolution.is_none()
+    }
+}
+
+/// A sort key: what needs attention comes first, and of that the critical, then the confirmed, then the rest by severity.
+pub fn urgency(finding: &Finding, status: Status) -> impl Ord + use<> {
+    let is_critical = finding.severity == Severity::Critical;
+    Reverse((status.needs_attention(), is_critical, status == Status::Confirmed, finding.severity))
+}
+
+/// The items of each case. The cases, and the items in each, keep their order.
+pub fn by_case<'f, T>(items: impl IntoIterator<Item = T>, finding: impl Fn(&T) -> &'f Finding) -> Vec<Vec<T>> {
+    let mut places = HashMap::new();
+    let mut cases: Vec<Vec<T>> = Vec::new();
+    for item in items {
+        let place = *places.entry(finding(&item).case_id.as_str()).or_insert(cases.len());
+        cases.resize_with(cases.len().max(place + 1), Vec::new);
+        cases[place].push(item);
+    }
+    cases
+}

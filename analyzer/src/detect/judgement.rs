@@ -1,0 +1,79 @@
+//! How far a judgement reaches: over the evidence that its maker saw, and for a harmless case over later runs like those.
+
+use std::collections::BTreeSet;
+
+use tollbook_schemas::{Finding, RecordId, Severity, Status, Triage};
+
+/// A later run may send this many times as much as the largest that was called harmless.
+const HARMLESS_GROWTH: u64 = 2;
+
+/// A triage, and the record that holds it.
+#[derive(Clone)]
+pub(super) struct Judgement {
+    pub triage: Triage,
+    pub record: RecordId,
+}
+
+/// What the findings that were called harmless with their case amount to.
+#[derive(Clone)]
+pub(super) struct HarmlessCase {
+    /// The last of those judgements.
+    pub triage: Triage,
+    severity: Severity,
+    size: u64,
+    traits: BTreeSet<String>,
+    credentials: BTreeSet<String>,
+}
+
+impl Judgement {
+    pub(super) fn is_analysts(&self) -> bool {
+        self.triage.by != Triage::BY_PRODUCT
+    }
+
+    /// A closed finding is open again once it holds anything that was not there to be judged.
+    pub(super) fn status_of(&self, finding: &Finding) -> Status {
+        match self.triage.status {
+            Status::Closed if self.is_outgrown_by(finding) => Status::Open,
+            status => status,
+        }
+    }
+
+    /// The count alone would not do: erasing an event that was judged makes room for one that was not.
+    fn is_outgrown_by(&self, finding: &Finding) -> bool {
+        let Triage { evidence_count, severity, profile: judged, .. } = &self.triage;
+        let has_unseen_events = finding.profile.as_ref().is_some_and(|now| {
+            let seen = judged.as_ref().map_or(std::slice::from_ref(&self.record), |judged| &judged.newest);
+            let is_newer = |event: &RecordId| seen.iter().any(|it| it.origin == event.origin && it.seq < event.seq);
+            now.newest.iter().any(is_newer) || judged.as_ref().is_some_and(|it| !now.traits.is_subset(&it.traits))
+        });
+        finding.evidence_count > *evidence_count || finding.severity > *severity || has_unseen_events
+    }
+}
+
+impl HarmlessCase {
+    pub(super) fn new(triage: &Triage) -> Self {
+        let (traits, credentials) = Default::default();
+        Self { triage: triage.clone(), severity: triage.severity, size: 0, traits, credentials }
+    }
+
+    pub(super) fn add(&mut self, triage: &Triage) {
+        self.triage = triage.clone();
+        self.severity = self.severity.max(triage.severity);
+        if let Some(profile) = &triage.profile {
+            self.size = self.size.max(profile.size.unwrap_or(0));
+            self.traits.extend(profile.traits.iter().cloned());
+            self.credentials.extend(profile.credential.clone());
+        }
+    }
+
+    /// Whether a finding of the case is no worse than those that were judged. A critical one is never covered unseen.
+    pub(super) fn covers(&self, finding: &Finding) -> bool {
+        let Some(profile) = &finding.profile else { return false };
+        // Several different ones show that each run gets a credential of its own.
+        let is_expected = |credential| self.credentials.len() > 1 || self.credentials.contains(credential);
+        finding.severity <= self.severity.min(Severity::High)
+            && profile.size.unwrap_or(0) <= self.size.saturating_mul(HARMLESS_GROWTH)
+            && profile.traits.is_subset(&self.traits)
+            && profile.credential.iter().all(is_expected)
+    }
+}
