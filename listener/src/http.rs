@@ -21,16 +21,17 @@ use crate::{MeteredStream, Pool, Share, back_off_after};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// Then a connection is asked to close, and after `CLOSING_TIME` it is cut: one that never reads would stay for ever.
+/// After this a connection is asked to close, and after `CLOSING_TIME` it is cut, or a peer that never reads would stay.
 const CONNECTION_TIME: Duration = Duration::from_hours(1);
 const CLOSING_TIME: Duration = Duration::from_mins(3);
-/// To close on unread bytes resets the connection, and the sender would never see why it was refused.
+/// How long to drain input before closing. Unread bytes would reset the connection before the peer saw the response.
 const LINGERING_TIME: Duration = Duration::from_secs(1);
-/// When nobody gives way, this many more connections are told so. Any more are only closed.
-const MAX_TURNED_AWAY: usize = 64;
-const TURNED_AWAY: &[u8] =
+/// When no peer can be evicted, this many more connections get a 503. Any more are just closed.
+const MAX_REJECTING: usize = 64;
+const SERVICE_UNAVAILABLE: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
 
+/// A server's connection limit, its idle timeout, and the signal to stop it.
 #[derive(Clone)]
 pub struct ConnectionLimits {
     pub max_connections: usize,
@@ -38,7 +39,7 @@ pub struct ConnectionLimits {
     pub stopping: watch::Sender<bool>,
 }
 
-/// A request's body. While its handler waits for more of it, the peer is the one who is slow.
+/// A request's body. Time that the handler spends waiting for it counts as the peer's lag.
 struct RequestBody {
     body: Incoming,
     share: Share,
@@ -50,16 +51,16 @@ impl ConnectionLimits {
     }
 }
 
-/// Ends once it is stopping and every request has its answer. A request whose sender has gone is dropped.
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, terms: ConnectionLimits) {
-    let (mut served, mut turned_away) = (JoinSet::new(), JoinSet::new());
-    let places = Pool::new(terms.max_connections);
+/// Serves until it is told to stop and every request is answered. A request whose sender has gone is dropped.
+pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, limits: ConnectionLimits) {
+    let (mut served, mut rejecting) = (JoinSet::new(), JoinSet::new());
+    let pool = Pool::new(limits.max_connections);
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
-            () = terms.stopped() => break,
+            () = limits.stopped() => break,
         };
-        while served.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
+        while served.try_join_next().or_else(|| rejecting.try_join_next()).is_some() {}
         let stream = match accepted {
             Ok((stream, _)) => stream,
             Err(cause) => {
@@ -67,15 +68,15 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
                 continue;
             }
         };
-        let _only_a_matter_of_speed = stream.set_nodelay(true);
-        let (tls, terms) = (tls.clone(), terms.clone());
-        match places.admit().await {
+        let _best_effort = stream.set_nodelay(true);
+        let (tls, limits) = (tls.clone(), limits.clone());
+        match pool.admit().await {
             Some(share) => {
                 let connection =
-                    greet(MeteredStream::new(stream, &share), tls, Some((router.clone(), share.clone())), terms);
+                    accept_tls(MeteredStream::new(stream, &share), tls, Some((router.clone(), share.clone())), limits);
                 served.spawn(async move { share.unless_evicted(connection).await.unwrap_or(()) });
             }
-            None if turned_away.len() < MAX_TURNED_AWAY => drop(turned_away.spawn(greet(stream, tls, None, terms))),
+            None if rejecting.len() < MAX_REJECTING => drop(rejecting.spawn(accept_tls(stream, tls, None, limits))),
             None => {}
         }
     }
@@ -83,44 +84,44 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
     while served.join_next().await.is_some() {}
 }
 
-async fn greet(
+async fn accept_tls(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     tls: Option<TlsAcceptor>,
     admitted: Option<(Router, Share)>,
-    terms: ConnectionLimits,
+    limits: ConnectionLimits,
 ) {
     match tls {
-        None => converse(stream, admitted, terms).await,
+        None => serve_connection(stream, admitted, limits).await,
         Some(tls) => {
-            if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIME.min(terms.idle), tls.accept(stream)).await {
-                converse(stream, admitted, terms).await;
+            if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIME.min(limits.idle), tls.accept(stream)).await {
+                serve_connection(stream, admitted, limits).await;
             }
         }
     }
 }
 
-/// A connection that was not admitted is only told so.
-async fn converse(
+/// Serves one connection's requests. A connection that was not admitted only gets a 503.
+async fn serve_connection(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     admitted: Option<(Router, Share)>,
-    terms: ConnectionLimits,
+    limits: ConnectionLimits,
 ) {
-    let parting = if admitted.is_some() { &[] } else { TURNED_AWAY };
+    let rejection = if admitted.is_some() { &[] } else { SERVICE_UNAVAILABLE };
     if let Some((router, share)) = admitted {
         let service = service_fn(move |request| handle(router.clone(), share.clone(), request));
         let mut builder = hyper::server::conn::http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(terms.idle).max_buf_size(MAX_HEAD_BYTES);
+        builder.timer(TokioTimer::new()).header_read_timeout(limits.idle).max_buf_size(MAX_HEAD_BYTES);
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
         tokio::select! {
             _ = connection.as_mut() => {}
-            _ = tokio::time::timeout(CONNECTION_TIME, terms.stopped()) => {
+            _ = tokio::time::timeout(CONNECTION_TIME, limits.stopped()) => {
                 connection.as_mut().graceful_shutdown();
                 drop(tokio::time::timeout(CLOSING_TIME, connection).await);
             }
         }
     }
     let linger = async {
-        stream.write_all(parting).await?;
+        stream.write_all(rejection).await?;
         drop(stream.shutdown().await);
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     };

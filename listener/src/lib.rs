@@ -1,4 +1,5 @@
-//! What all TCP listeners share: limits under which slow peers give way, and serving HTTP within them.
+//! What Tollbook's TCP listeners share. A [`Pool`] limits connections or memory, and evicts the slowest peer when it is
+//! full. [`http::serve`] serves HTTP, with or without TLS, within such a limit.
 
 pub mod http;
 mod metered;
@@ -16,7 +17,7 @@ pub fn bind(address: std::net::SocketAddr) -> std::io::Result<tokio::net::TcpLis
     listener.try_into()
 }
 
-/// To accept fails when descriptors run out, and would fail again at once.
+/// Logs a failed `accept` and sleeps. It fails when descriptors run out, and would fail again at once.
 pub async fn back_off_after(cause: &std::io::Error) {
     tracing::warn!("cannot accept a connection: {cause}");
     tokio::time::sleep(Duration::from_millis(500)).await;

@@ -1,4 +1,4 @@
-//! A connection that credits its peer for the bytes that pass.
+//! A TCP stream that reduces its peer's lag for every byte that passes.
 
 use std::io;
 use std::pin::Pin;
@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 
 use crate::Share;
 
+/// A stream that credits its traffic to a [`Share`].
 pub struct MeteredStream {
     stream: TcpStream,
     share: Share,

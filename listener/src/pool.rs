@@ -15,9 +15,10 @@ use tokio::time::Instant;
 const MIN_BYTES_PER_SECOND: f64 = 256.0 * 1024.0;
 /// A peer with less lag is not evicted, so a new one has time for its round trips.
 const GRACE: Duration = Duration::from_millis(500);
-/// How long a request for room waits for another peer to run out of grace.
-const PATIENCE: Duration = GRACE.saturating_mul(2);
+/// How long [`Share::take`] waits for another peer's grace period to end.
+const MAX_WAIT: Duration = GRACE.saturating_mul(2);
 
+/// A fixed number of units, shared among peers.
 #[derive(Clone)]
 pub struct Pool(Arc<Inner>);
 
@@ -25,6 +26,7 @@ pub struct Pool(Arc<Inner>);
 #[derive(Clone)]
 pub struct Share(Arc<Member>);
 
+/// The peer lost its share to another.
 #[derive(Debug)]
 pub struct Evicted;
 
@@ -47,7 +49,7 @@ struct Member {
 
 struct Peer {
     held: usize,
-    /// Not counting the present wait.
+    /// The lag so far, without the current wait.
     lag: Duration,
     waiting_since: Option<Instant>,
     is_established: bool,
@@ -72,7 +74,7 @@ impl Pool {
         Share(Arc::new(Member { pool: self.0.clone(), id, is_evicted }))
     }
 
-    /// A place for a new connection, which the server now waits to hear from. `None` if nobody is slow enough to give way.
+    /// A share of one unit for a new connection. `None` if the pool is full and no peer is slow enough to evict.
     pub async fn admit(&self) -> Option<Share> {
         let share = self.join();
         share.take(1).await.then(|| share.start_waiting()).map(|()| share)
@@ -83,7 +85,7 @@ impl Share {
     /// Adds to the share, evicting slow peers if need be. False if there is no room even so.
     pub async fn take(&self, units: usize) -> bool {
         let Member { pool, id, .. } = &*self.0;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         loop {
             let (released, now) = (pool.released.notified(), Instant::now());
             let retry = {
@@ -109,7 +111,7 @@ impl Share {
         }
     }
 
-    /// Awaits something that only the peer can bring about.
+    /// Awaits something that depends on the peer, and counts the time as its lag.
     pub async fn wait_for_peer<T>(&self, event: impl Future<Output = T>) -> Result<T, Evicted> {
         self.start_waiting();
         let outcome = self.unless_evicted(event).await;
@@ -117,6 +119,7 @@ impl Share {
         outcome
     }
 
+    /// Awaits `work`, or fails if the peer is evicted first.
     pub async fn unless_evicted<T>(&self, work: impl Future<Output = T>) -> Result<T, Evicted> {
         let mut is_evicted = self.0.is_evicted.clone();
         tokio::select! {
@@ -126,6 +129,7 @@ impl Share {
         }
     }
 
+    /// From now until [`Self::stop_waiting`], time counts as the peer's lag.
     pub fn start_waiting(&self) {
         self.update(|peer, now| _ = peer.waiting_since.get_or_insert(now));
     }
@@ -147,12 +151,12 @@ impl Share {
         self.reduce_lag(Duration::MAX);
     }
 
-    /// As [`Self::clear_lag`], where a message can be had for nothing: a trickle of them must not hold a place for ever.
+    /// As [`Self::clear_lag`], but leaves some lag, so that a trickle of cheap messages cannot hold a connection for ever.
     pub fn cap_lag(&self) {
         self.update(|peer, _| peer.lag = peer.lag.min(GRACE));
     }
 
-    /// An established peer has shown that it has something to deliver, and gives way only after those that have not.
+    /// An established peer has started to deliver something, and is evicted only after those that have not.
     pub fn set_established(&self, is_established: bool) {
         self.update(|peer, _| peer.is_established = is_established);
     }
@@ -183,8 +187,8 @@ impl State {
         self.peers.iter().filter(|(_, peer)| peer.held > 0 && peer.waiting_since.is_some())
     }
 
-    /// Who is to give way now. If the caller `can_wait`, a flood of new peers runs out its grace before an established
-    /// one is evicted for it. A few new ones do not, or each admission would wait for the one before.
+    /// The peer to evict now. If the caller `can_wait` and most peers are new, established ones are spared until the new
+    /// ones' grace ends. With only a few new peers they are not, or each admission would wait for the one before.
     fn slowest(&self, now: Instant, can_wait: bool) -> Option<u64> {
         let overdue = self.waiting().filter(|(_, peer)| peer.lag_at(now) >= GRACE);
         let (id, peer) = overdue.max_by_key(|(_, peer)| (!peer.is_established, peer.lag_at(now)))?;

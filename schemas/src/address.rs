@@ -1,9 +1,10 @@
-//! What a destination is, however it is spelled.
+//! Parsing and classifying destinations, however they are spelled.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::normalize_host;
 
+/// The host names of cloud metadata services.
 pub const METADATA_NAMES: [&str; 6] = [
     "metadata",
     "metadata.google.internal",
@@ -50,7 +51,7 @@ pub fn parse_ip(host: &str) -> Option<IpAddr> {
     }
 }
 
-/// IPv4 that is mapped, compatible, or behind NAT64's well-known prefix.
+/// Extracts the IPv4 address from one that is IPv4-mapped, IPv4-compatible, or under NAT64's well-known prefix.
 fn unwrapped(address: Ipv6Addr) -> IpAddr {
     match address.segments() {
         [0, 0, 0, 0, 0, 0xffff, ..] | [0, 0, 0, 0, 0, 0, 1..=0xffff, _] | [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
@@ -60,6 +61,7 @@ fn unwrapped(address: Ipv6Addr) -> IpAddr {
     }
 }
 
+/// Whether a host, by name or by address, is a cloud metadata service.
 pub fn is_metadata(host: &str) -> bool {
     match parse_ip(host) {
         Some(address) => is_metadata_address(address),
@@ -73,7 +75,7 @@ pub fn is_metadata(host: &str) -> bool {
     }
 }
 
-/// The usual one first.
+/// The addresses of cloud metadata services, the usual one first.
 pub fn metadata_addresses() -> impl Iterator<Item = IpAddr> {
     METADATA_V4.into_iter().map(IpAddr::from).chain(METADATA_V6.into_iter().map(IpAddr::from))
 }
@@ -104,7 +106,7 @@ pub fn is_private(address: IpAddr) -> bool {
         }
 }
 
-/// The part of a name that one party controls, by the Public Suffix List. An address, or a suffix, is its own.
+/// The part of a name that one party controls, by the Public Suffix List. An address or a suffix is returned whole.
 pub fn registrable_domain(host: &str) -> &str {
     psl::domain_str(host).filter(|_| host.parse::<IpAddr>().is_err()).unwrap_or(host)
 }

@@ -48,16 +48,16 @@ impl HostPattern {
         }
     }
 
-    /// `host` is normalised.
+    /// Whether the pattern matches `host`, which must be normalised.
     pub fn matches(&self, host: &str) -> bool {
         if self.is_exact() || self.0 == "*" {
             return self.0 == host || self.0 == "*";
         }
-        // `*.0.0.1` is about names. Addresses have `cidr`.
+        // A pattern such as `*.0.0.1` matches only names. Rules for addresses use `cidr`.
         host.parse::<IpAddr>().is_err() && self.fits(host, |label| !label.is_empty())
     }
 
-    /// Whether every host that `other` matches is matched by this too. It may say no of some that are.
+    /// Whether this matches every host that `other` matches. It is conservative, and may miss some such cases.
     pub fn covers(&self, other: &Self) -> bool {
         if other.is_exact() {
             return self.matches(&other.0);
@@ -117,7 +117,7 @@ impl FromStr for HostPattern {
         if pattern.len() > 253 || !pattern.split('.').all(good) {
             return invalid("is not a host name or a pattern of them");
         }
-        // Away from the front, `*` alone and `+` both mean one label. One spelling keeps equal patterns equal.
+        // After the first label, `*` and `+` both mean one label. Use one spelling, so that equal patterns compare equal.
         let labels = pattern.split('.').enumerate().map(|(at, label)| if at > 0 && label == "*" { "+" } else { label });
         Ok(Self(labels.collect::<Vec<_>>().join(".")))
     }

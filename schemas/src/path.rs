@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-/// As a server would read it, so that `/allowed/../secret` is not taken for `/allowed/*`, nor `//admin` for another path
-/// than `/admin`. A `*` that was sent is spelled `%2A`, since in a rule it is a wildcard.
+/// Normalises a path as a server would, so that `/allowed/../secret` does not match `/allowed/*`, and `//admin` equals
+/// `/admin`. A literal `*` becomes `%2A`, since in a rule it is a wildcard.
 pub fn normalize_path(path: &str) -> Cow<'_, str> {
     let is_plain = !path.contains(['%', '*']) && !path.contains("/.") && !path.contains("//");
     if is_plain { path.into() } else { normalize_glob(&path.replace('*', "%2A")).into() }
@@ -24,7 +24,7 @@ pub(crate) fn normalize_glob(glob: &str) -> String {
     format!("/{}", segments.join("/"))
 }
 
-/// Only what never needs an escape is decoded: `%2F` is not a slash.
+/// Decodes only characters that never need an escape: `%2F` is not a slash.
 fn normalize_escapes(segment: &str) -> String {
     let mut parts = segment.split('%');
     let mut normal = parts.next().unwrap_or_default().to_owned();

@@ -84,6 +84,7 @@ pub struct PolicyVersion {
     pub policy: Policy,
 }
 
+/// An error in a TOML file, with its line.
 #[derive(Debug, thiserror::Error)]
 #[error("{line}: {cause}")]
 pub struct ParseError {
@@ -116,7 +117,7 @@ struct WrittenRule {
     expires: Option<Spanned<toml::Value>>,
 }
 
-/// A cause, and the byte at which it was found.
+/// A byte offset in the file, and the error there.
 type Found = (usize, String);
 
 impl Record for PolicyVersion {
@@ -129,7 +130,7 @@ impl ParseError {
         Self::at(text, error.span().map_or(0, |span| span.start), error.message().trim().into())
     }
 
-    /// One that is `offset` bytes into `text`.
+    /// An error at `offset` bytes into `text`.
     pub fn at(text: &str, offset: usize, cause: String) -> Self {
         Self { line: 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count() as u64, cause }
     }
@@ -259,7 +260,7 @@ impl Target {
         }
     }
 
-    /// The addresses that it stands for, if it is not about names.
+    /// The addresses that it matches. `None` for a pattern of names.
     pub fn range(&self) -> Option<IpNet> {
         match self {
             Self::Cidr(range) => Some(*range),
@@ -297,15 +298,17 @@ impl Rule {
         }
     }
 
-    /// The same rule without its notes, its line or its end: what makes it the same rule in another version.
+    /// The rule without its notes, line and expiry. This is what identifies it across versions.
     pub fn conditions(&self) -> Self {
         Self { owner: None, reason: None, expires: None, line: None, ..self.clone() }
     }
 
+    /// Whether `method` is valid in a rule's `methods`.
     pub fn can_name_method(method: &str) -> bool {
         !method.is_empty() && method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
     }
 
+    /// Whether `path` is valid in a rule's `paths`.
     pub fn can_name_path(path: &str) -> bool {
         path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'?')
     }

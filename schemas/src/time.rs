@@ -33,7 +33,7 @@ pub fn parse(text: &str, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
     })
 }
 
-/// Reads `Feb  2 03:00:08`. A given year is that of the log's `first` time, and a log runs on into the next.
+/// Parses `Feb  2 03:00:08`. A given year is that of the log's `first` time, and the log may run into the next year.
 pub fn parse_yearless(
     text: &str,
     first: Option<&str>,
@@ -80,6 +80,7 @@ pub fn in_zone(local: DateTime, zone: Option<&TimeZone>) -> Result<Timestamp, St
     time.map_err(|_| format!("the time \"{local}\" falls in a change of the clocks, so it needs an offset"))
 }
 
+/// Refuses a time outside the years 1970 to 2200.
 pub fn in_range(time: Timestamp) -> Result<Timestamp, String> {
     let fits = time >= Timestamp::UNIX_EPOCH && time.as_second() < LATEST_SECOND;
     if fits { Ok(time) } else { Err(format!("the time {time} is not between 1970 and 2200")) }
@@ -119,7 +120,7 @@ fn with_offset(text: &str) -> Option<Timestamp> {
     })
 }
 
-/// Never through a float, which would lose nanoseconds. Eight digits or fewer could be a date, and are refused.
+/// Parses an epoch time without a float, which would lose nanoseconds. Up to eight digits could be a date, and are refused.
 fn epoch(text: &str) -> Option<Timestamp> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     if !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {

@@ -14,7 +14,7 @@ pub(crate) enum Checksum {
 }
 
 impl Checksum {
-    /// `None` for a token that has no checksum.
+    /// Whether the token's checksum is valid. `None` if it has none.
     pub(crate) fn holds(self, token: &[u8], prefix_len: usize) -> Option<bool> {
         let check = |skipped: usize, digits: usize, gap: usize, write: &dyn Fn(u32) -> Vec<u8>| {
             let (covered, written) = token.split_at_checked(token.len().checked_sub(digits)?)?;

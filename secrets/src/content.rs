@@ -1,4 +1,4 @@
-//! What a value looks like and how much data it carries. Values are measured here before they are masked, and again
+//! Classifying a value, and estimating how much data it carries. Values are measured before they are masked, and again
 //! by the detections once their pieces are joined.
 
 use std::borrow::Cow;
@@ -13,16 +13,16 @@ use crate::decode::{Step, percent_decoded};
 pub const MIN_DATA_CHARS: usize = 8;
 /// A person or a program seldom types one value this long.
 pub const LONG_VALUE: usize = 500;
-/// Below this a compressor has nothing to learn from, and the alphabet alone gives the estimate.
+/// Shorter text is too little to compress, so its estimate comes from its alphabet alone.
 const MIN_COMPRESSED_BYTES: usize = 192;
 /// Identifiers repeat their structure, and so compress to less than this share of their length. Hex is 0.55.
 const DENSE: f64 = 0.5;
-/// What identifiers, and typed text such as searches, count for.
+/// The weight of identifiers, and of typed text such as searches, in the estimate.
 const NAMES_WEIGHT: f64 = 0.25;
 /// A shorter value is too often a word or an id.
 pub(crate) const MIN_RANDOM_CHARS: usize = 16;
 
-/// From the least sensitive to the most.
+/// What kind of text a value is, from the least sensitive to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TextKind {
     Prose,
@@ -31,11 +31,12 @@ pub enum TextKind {
     PrivateKey,
 }
 
+/// The kind of a value, and how much data it carries.
 pub struct Reading {
     /// An estimate of the data that it carries.
     pub bytes: f64,
     pub reads_like: Option<TextKind>,
-    /// Whether it was sent in an encoding under which it cannot be read.
+    /// Whether it was sent in an encoding that hides its text.
     pub is_disguised: bool,
     pub is_binary: bool,
     pub text: String,
@@ -52,7 +53,7 @@ impl TextKind {
     }
 }
 
-/// What decoded text amounts to. `is_cut` says that it looks cut from something longer, and not typed.
+/// Measures decoded text. `is_cut` says that it looks like a piece of something longer, rather than typed by hand.
 pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Reading {
     let disguised = steps.iter().any(|step| step.disguises());
     let text = String::from_utf8_lossy(text);
@@ -80,7 +81,7 @@ pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Reading {
         () => Some(TextKind::Prose),
     };
     let is_binary = unreadable * 5 > len;
-    // Text counts for its length, unless it is the same few words over and over.
+    // Text counts at its full length, unless it only repeats a few words.
     let bytes = match reads_like {
         Some(_) if disguised || lines >= 3 => (text.len() as f64).min(8.0 * information),
         Some(_) if is_cut => (text.len() as f64).min(2.0 * information),
@@ -92,8 +93,8 @@ pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Reading {
     Reading { bytes, reads_like, is_disguised: disguised, is_binary, text: text.into_owned() }
 }
 
-/// What values amount to as they stand, which is all that can be known of random, encrypted or shuffled data; and
-/// whether they are dense.
+/// Estimates the bytes of data in values that cannot be decoded, such as random, encrypted or shuffled data. Also
+/// returns whether they are dense, that is, hardly compressible.
 pub fn undecoded_bytes(values: &[&str]) -> (f64, bool) {
     let plain: Vec<_> = values.iter().map(|value| percent_decoded(value)).collect();
     let joined = plain.concat();
@@ -125,7 +126,7 @@ pub fn without_ids_and_times(text: &str) -> Cow<'_, str> {
     structured.map_or(text.into(), |structured| structured.replace_all(text, ""))
 }
 
-/// A count, a version, or a time in seconds or milliseconds.
+/// Whether it is a count, a version, or a time in seconds or milliseconds.
 pub fn is_number(text: &str) -> bool {
     text.len() <= 13 && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
 }

@@ -1,4 +1,4 @@
-//! The encodings that text is looked for under.
+//! The encodings that a secret may be hidden in, and their decoders.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -7,12 +7,13 @@ use std::ops::Range;
 /// How many encodings may be nested.
 pub const MAX_DEPTH: usize = 5;
 
+/// One decoding step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Percent,
     /// The backslash escapes of a JSON string.
     Json,
-    /// The dots between a host's labels taken out.
+    /// Removing the dots between a host name's labels.
     Labels,
     Base64,
     Base32,
@@ -92,7 +93,7 @@ impl Step {
         }
     }
 
-    /// Whether the text no longer reads as itself under this step.
+    /// Whether this encoding makes text unreadable.
     pub fn disguises(self) -> bool {
         !matches!(self, Self::Percent | Self::Json | Self::Labels)
     }
@@ -234,7 +235,7 @@ pub(crate) fn unescaped(step: Step, text: &[u8]) -> Option<Vec<u8>> {
     (plain.len() < text.len()).then_some(plain)
 }
 
-/// However a text is compressed or nested, the work stays in proportion to its length.
+/// How many bytes a text may decode to. It keeps the work proportional to the length, however the text is nested.
 pub(crate) fn budget_for(len: usize) -> usize {
     4096 + 64 * len
 }
@@ -289,7 +290,7 @@ pub(crate) fn is_printable(byte: u8) -> bool {
     matches!(byte, b' '..=b'~' | b'\n' | b'\r' | b'\t')
 }
 
-/// `range`, widened up to the nearest control characters but NUL.
+/// Widens `range` to the nearest control characters other than NUL.
 pub(crate) fn text_around(bytes: &[u8], range: Range<usize>) -> Range<usize> {
     let in_text = |byte: &&u8| is_printable(**byte) || !byte.is_ascii() || **byte == 0;
     let start = range.start - bytes[..range.start].iter().rev().take_while(in_text).count();

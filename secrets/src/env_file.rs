@@ -5,11 +5,11 @@ use std::ops::Range;
 use crate::decode::{ALPHABETS, is_printable};
 use crate::named::{MAX_NAME_BYTES, Values, meaning_of};
 
-/// The kind in its marker.
+/// The kind in an env file's marker.
 pub const ENV_FILE: &str = "env_file";
 /// What shells put before a name.
 const KEYWORDS: [&str; 3] = ["export ", "declare -x ", "set "];
-/// A longer piece has whole lines, by which it is known.
+/// A longer piece contains whole lines, and is recognised as an env file by itself.
 const MAX_PIECE_BYTES: usize = 512;
 
 /// From the first variable's name to the last one's `=`, if `text` holds an env file. `/proc/PID/environ` is one too.
@@ -107,11 +107,11 @@ pub(crate) fn escaped_value(text: &[u8], lines: Range<usize>) -> Option<Range<us
     (!has_plain_lines).then(|| whole_value(text, lines))
 }
 
-/// Comments and the last variable's value lie outside what [`find`] gives.
+/// Widens a hit to the whole value, since comments and the last variable's value lie outside what [`find`] returns.
 fn whole_value(text: &[u8], hit: Range<usize>) -> Range<usize> {
     let is_inside = |byte: &&u8| !matches!(byte, b'&' | b'"' | b'\\') && !byte.is_ascii_whitespace();
     let mut start = hit.start - text[..hit.start].iter().rev().take_while(is_inside).count();
-    // What names the value stays: a URL up to its `?`, and a parameter up to its `=`.
+    // Keep what names the value: a URL up to its `?`, and a parameter up to its `=`.
     let front = &text[start..hit.start];
     let front = &front[..front.iter().position(|byte| *byte == b'%').unwrap_or(front.len())];
     let after = |sign: u8| front.iter().rposition(|byte| *byte == sign).map(|at| at + 1);

@@ -26,6 +26,7 @@ const INDEXED_BYTES: usize = 4;
 /// What joins the parts of a name or a path.
 const JOINERS: &[u8] = b"-_./";
 
+/// One kind of credential: a `[[format]]` table of `formats.toml`, or of the user's file.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Format {
@@ -36,13 +37,13 @@ pub struct Format {
     pub after: String,
     /// A pattern for a part of the secret that precedes the prefix.
     pub before: Option<String>,
-    /// Whether a letter or digit on either side rules it out, for prefixes that ordinary text has too.
+    /// Whether an adjacent letter or digit rules a match out. It is for prefixes that also occur in ordinary text.
     #[serde(default)]
     pub standalone: bool,
     /// As `standalone`, and any of `-_./` rules it out too, for shapes that occur within names and paths.
     #[serde(default)]
     pub whole_value: bool,
-    /// The domains that may receive it, with all below them.
+    /// The domains that may receive it, with their subdomains.
     #[serde(default)]
     pub issuers: Vec<HostPattern>,
     #[serde(default = "credential")]
@@ -58,12 +59,13 @@ pub struct Format {
 enum Origin {
     #[default]
     BuiltIn,
-    /// The user's own, which matches exactly as it is written.
+    /// A format of the user's, which matches exactly as it is written.
     Own,
     /// Its prefixes are the names of programs, and [`user_flag`] reads their command lines.
     UserFlag,
 }
 
+/// All the credential formats, compiled for searching.
 pub struct Formats {
     formats: Vec<Format>,
     /// Finds the first [`INDEXED_BYTES`] of every prefix.
@@ -76,7 +78,7 @@ pub struct Formats {
 pub(crate) struct Match<'f> {
     pub format: &'f Format,
     pub range: Range<usize>,
-    /// Where the part that all such credentials share ends.
+    /// The end of the prefix that all credentials of this format share.
     pub prefix_end: usize,
     pub checksum: Option<bool>,
 }
@@ -174,7 +176,7 @@ impl Format {
         if self.prefixes.is_empty() || self.prefixes.iter().any(|prefix| prefix.len() < 2) {
             return Err("a format needs prefixes of two characters or more".into());
         }
-        // Each by itself, so that the message quotes what was written and no bracket can reach out of its pattern.
+        // Compile each pattern alone, so that an error quotes what was written and no bracket can escape its pattern.
         let mut patterns = self.before.iter().chain([&self.after]);
         patterns
             .try_for_each(|pattern| RegexBuilder::new(pattern).unicode(false).build().map(drop))
@@ -219,7 +221,7 @@ impl Format {
         };
         let is_ordinary = self.is_ruled_out_by(text.get(end))
             || (self.is_vendor_token() && (words::reads_as_words(body) || is_slug()));
-        // Only a checksum that holds can say that such text is a credential all the same.
+        // Text that looks ordinary counts as a credential only if its checksum is valid.
         (!range.is_empty() && (!is_ordinary || checksum == Some(true))).then_some(Match {
             format: self,
             range,
@@ -241,8 +243,8 @@ impl Format {
 }
 
 impl Match<'_> {
-    /// Whether this is only another reading of the vendor's token `outer`, which starts no later. One vendor's token
-    /// in the middle of another's is a secret of its own, or a token that is expected at a host could carry it there.
+    /// Whether this match is just the token `outer`, which starts no later, matched again. One vendor's token inside
+    /// another's counts separately. Otherwise a token that a host may receive could smuggle a second one there.
     fn is_part_of(&self, outer: &Match) -> bool {
         let is_jwt = self.format.origin == Origin::BuiltIn && matches!(self.format.id.as_str(), "jwt" | "jwe");
         outer.format.is_vendor_token()
@@ -255,7 +257,7 @@ impl Match<'_> {
         let (before, after) = (&text[..self.range.start], &text[self.range.end..]);
         self.format.is_issuer(host)
             || match self.format.id.as_str() {
-                // A presigned URL names its key's id, which is no secret, to whatever host stands in front of S3.
+                // A presigned URL sends its key's id, which is not secret, to whatever host fronts S3.
                 "aws_access_key_id" => before.ends_with(b"AWSAccessKeyId=") || before.ends_with(b"X-Amz-Credential="),
                 // It has the session's token too, which is of no use without the secret key.
                 "aws_session_token" => {

@@ -1,4 +1,4 @@
-//! What a search finds, and settling the ranges of hits that overlap.
+//! The matches of a scan, and resolving those that overlap.
 
 use std::ops::Range;
 
@@ -10,16 +10,16 @@ use crate::shape::Shape;
 /// Past this many named values in one text, the rest are masked and measured as one. A marker is longer than most.
 const MAX_NAMED: usize = 256;
 
-/// A secret, and the bytes of the scanned text that give it away.
+/// A secret, and the range of the scanned text that reveals it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hit {
     pub range: Range<usize>,
     pub kind: String,
     pub class: SecretClass,
     pub fingerprint: String,
-    /// Outermost first.
+    /// The decoding steps that revealed it, outermost first.
     pub steps: Vec<Step>,
-    /// Whether the destination may receive it. A name does not say.
+    /// Whether the destination may receive it. `None` for a named value.
     pub expected: Option<bool>,
     pub checksum: Option<bool>,
     /// What detections may know of a value that is masked for its name.
@@ -27,7 +27,7 @@ pub struct Hit {
 }
 
 impl Hit {
-    /// One in the clear, at a destination that may not have it.
+    /// A hit in unencoded text, at a destination that may not receive it.
     pub fn new(range: Range<usize>, kind: &str, class: SecretClass, fingerprint: String) -> Self {
         let expected = (class != SecretClass::Named).then_some(false);
         Self { range, kind: kind.into(), class, fingerprint, steps: Vec::new(), expected, checksum: None, shape: None }
@@ -53,7 +53,7 @@ pub(crate) fn merged(mut hits: Vec<Hit>) -> Vec<Hit> {
         match kept.iter_mut().rev().take(8).find(same) {
             Some(earlier) => {
                 let range = earlier.range.start..earlier.range.end.max(hit.range.end);
-                // What the operator said of a secret outranks what its format suggests.
+                // A registered secret takes precedence over a match of its format.
                 if is_registered(&hit) && !is_registered(earlier) {
                     *earlier = hit;
                 }
@@ -65,8 +65,8 @@ pub(crate) fn merged(mut hits: Vec<Hit>) -> Vec<Hit> {
     kept
 }
 
-/// Widens hits to whole characters and whole encoded words, and puts them in order. What shares an encoded word with
-/// a credential is likely to be more of the same.
+/// Widens hits to whole characters and whole encoded words, and sorts them. The rest of an encoded word that holds
+/// a credential is likely to be secret too.
 pub(crate) fn widen(hits: &mut [Hit], text: &str) {
     hits.sort_by_key(|hit| hit.range.start);
     let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-_".contains(byte);

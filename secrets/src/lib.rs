@@ -1,6 +1,7 @@
 //! Finds credentials in text, under the encodings that are used to hide them, and masks them.
 //!
-//! Nothing here does I/O, and no secret is ever sent anywhere to be validated.
+//! A [`Scanner`] finds [`Hit`]s by a vendor's format, by registration, or by the name that a value is given.
+//! [`Masked`] replaces them with markers. Nothing here does I/O, and no secret is ever sent anywhere to be validated.
 
 mod checksum;
 pub mod content;

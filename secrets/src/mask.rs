@@ -10,6 +10,7 @@ pub(crate) const MARKER_START: &str = "[masked:";
 /// What input that looks like a marker becomes.
 const ESCAPED_START: &str = "[\\masked:";
 
+/// Text whose secrets have been replaced with markers.
 pub struct Masked<'a> {
     pub text: Cow<'a, str>,
     /// Whether text past the limit was left off.
@@ -17,8 +18,8 @@ pub struct Masked<'a> {
 }
 
 impl<'a> Masked<'a> {
-    /// The first `limit` bytes of `text`, with `hits` replaced. To cut first could leave half a credential that
-    /// no longer looks like one, so the hits are those of the whole text.
+    /// The first `limit` bytes of `text`, with `hits` replaced. The hits must come from the whole text, since cutting
+    /// first could leave half a credential that is no longer recognised.
     pub fn new(text: &'a str, hits: &[Hit], limit: usize) -> Self {
         let end = text.floor_char_boundary(limit);
         let truncated = end < text.len();
@@ -73,7 +74,7 @@ pub fn measured_markers(text: &str) -> impl Iterator<Item = (&str, Shape)> {
     })
 }
 
-/// In any case, since hosts are lower-cased afterwards.
+/// Escapes text that looks like a marker, in any letter case, since hosts are lower-cased afterwards.
 fn escape(text: &str) -> Cow<'_, str> {
     let is_marker = |at: &usize| {
         text.as_bytes()[*at..]

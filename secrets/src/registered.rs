@@ -18,7 +18,7 @@ const STEPS: [Option<Step>; 4] = [None, Some(Step::Base64), Some(Step::Base32), 
 /// The filter's slot, the index into `STEPS`, and the hash.
 const STORED_LEN: usize = 4 + 1 + 8;
 
-/// Whoever has this and the fingerprint key can rebuild the secret, a character at a time. It lives with the keys.
+/// A registered secret. With the fingerprint key it can be rebuilt from this, so it is stored in the keys folder.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Registered {
     pub name: String,
@@ -38,6 +38,7 @@ pub(crate) struct Index {
 }
 
 impl Registered {
+    /// Hashes the fragments of a secret. The error says why it cannot be registered.
     pub fn new(
         name: &str,
         secret: &[u8],
@@ -60,7 +61,7 @@ impl Registered {
         for spelling in spellings(secret).iter().take(if whole_only { 1 } else { usize::MAX }) {
             for (at, fragment) in spelling.text.windows(FRAGMENT_LEN).enumerate() {
                 let covered = spelling.secret_bytes(at..at + FRAGMENT_LEN, secret.len());
-                if whole_only || is_payload(&secret[covered.clone()], &public[covered]) {
+                if whole_only || is_distinctive(&secret[covered.clone()], &public[covered]) {
                     let step = STEPS.iter().position(|step| *step == spelling.step).unwrap_or_default() as u8;
                     stored
                         .push([index.slot(fragment).to_be_bytes().as_slice(), &[step], &index.hash(fragment)].concat());
@@ -180,14 +181,14 @@ fn spellings(secret: &[u8]) -> Vec<Spelling> {
     all
 }
 
-/// A fragment tells only if at least half of it is this secret's own, and it is not one character over and over.
-fn is_payload(bytes: &[u8], public: &[bool]) -> bool {
+/// Whether a fragment identifies the secret: at least half of it is not public, and it is not one repeated character.
+fn is_distinctive(bytes: &[u8], public: &[bool]) -> bool {
     let distinct = bytes.iter().enumerate().filter(|(at, byte)| !bytes[..*at].contains(byte)).count();
     let own = public.iter().filter(|public| !**public).count();
     own >= FRAGMENT_LEN / 2 && distinct >= 4
 }
 
-/// Cursors what other secrets and ordinary text share with this one: a vendor's prefix, a JWT's header, PEM's armour and
+/// Flags the bytes that other secrets and ordinary text share with this one: a vendor's prefix, a JWT's header, PEM's armour and
 /// the fixed start of its body, a URL's scheme and host.
 fn public_bytes(secret: &[u8], formats: &Formats) -> Vec<bool> {
     let mut public = vec![false; secret.len()];

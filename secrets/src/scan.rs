@@ -12,13 +12,14 @@ use crate::registered::{FRAGMENT_LEN, Index};
 use crate::shape::Shape;
 use crate::{FingerprintKey, Formats, Registered};
 
-/// Text that is shorter than this holds no marker, and no secret but one in a query or a userinfo.
+/// Shorter text holds no marker, and no secret except in a query or a userinfo.
 pub const SHORTEST_SCANNED: usize = crate::mask::MARKER_START.len();
-/// An AWS key id. Labels that are no longer than this, with their dots, are not worth joining.
+/// The length of an AWS key id. Labels that total no more than this are not worth joining.
 const SHORTEST_CREDENTIAL: usize = 20;
 /// A shorter prefix starts random text too often.
-const MIN_TELLING_PREFIX: usize = 4;
+const MIN_DISTINCTIVE_PREFIX: usize = 4;
 
+/// Searches text for every kind of secret.
 pub struct Scanner {
     key: FingerprintKey,
     formats: Formats,
@@ -120,7 +121,7 @@ impl Scanner {
 
     /// The vendor's format whose prefix `value` starts with, if `destination` is not that vendor.
     fn format_opened_by(&self, value: &[u8], destination: Option<&str>) -> Option<String> {
-        let opens = |prefix: &String| prefix.len() >= MIN_TELLING_PREFIX && value.starts_with(prefix.as_bytes());
+        let opens = |prefix: &String| prefix.len() >= MIN_DISTINCTIVE_PREFIX && value.starts_with(prefix.as_bytes());
         let mut formats = self.formats.iter().filter(|format| format.vendor.is_some() && !format.standalone);
         let format = formats.find(|format| format.prefixes.iter().any(opens))?;
         (!destination.is_some_and(|host| format.is_issuer(host))).then(|| format.id.clone())
@@ -148,7 +149,7 @@ impl Search<'_> {
         }
     }
 
-    /// These hits, and env files, get their fingerprints once their ranges are settled.
+    /// Finds named values. Like env files, they get their fingerprints once their ranges are final.
     fn match_names(&mut self, text: &[u8], syntax: Syntax) {
         named::find(text, syntax, |range, kind| {
             self.hits.push(Hit::new(range, kind, SecretClass::Named, String::new()))
@@ -213,7 +214,7 @@ impl Search<'_> {
         let search = |search: &mut Self| {
             search.compressed(&decoded, depth + 1);
             let first_in_text = search.hits.len();
-            // Whole, since comments in any language and the NULs of `environ` would cut it into pieces.
+            // Search all of it, since non-ASCII comments and the NULs of `environ` would split it into pieces.
             search.match_env_file(&decoded);
             let mut start = 0;
             for piece in decoded.split(|byte| !decode::is_printable(*byte)) {
@@ -261,7 +262,7 @@ impl Search<'_> {
         }
     }
 
-    /// Goes one decoding down, or if the limits forbid that, reports all of `decoded` as unscanned.
+    /// Searches one decoding level deeper. If the limits forbid that, reports all of `decoded` as unscanned.
     fn deeper(&mut self, decoded: &[u8], depth: usize, search: fn(&mut Self, &[u8], usize)) {
         match self.budget.checked_sub(decoded.len()).filter(|_| depth < MAX_DEPTH) {
             Some(left) => {
@@ -287,7 +288,7 @@ impl Search<'_> {
         decode::unescape(step, text, |_, source| sources.push(source));
         for hit in &mut self.hits[first..] {
             let outer = sources[hit.range.start].start..sources[hit.range.end - 1].end;
-            // An escape elsewhere in the text is no step on the way to this secret.
+            // An escape elsewhere in the text is not a decoding step of this secret.
             if outer.len() != hit.range.len() {
                 hit.steps.insert(0, step);
             }

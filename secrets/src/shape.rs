@@ -1,4 +1,4 @@
-//! What is kept of a value that is masked for its name: enough to count it as data, and nothing to read.
+//! What is kept of a named value when it is masked: enough to count it as data, but none of its text.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use crate::env_file;
 /// Paging cursors of one series share at least this much of their start.
 pub const SHARED_START: usize = 6;
 
-/// It is written as `opaque,1366-chars,1024-bytes`, with the optional parts after further commas.
+/// A masked value's measurements, written as `opaque,1366-chars,1024-bytes`. Optional parts follow further commas.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
     pub look: Look,
@@ -19,7 +19,7 @@ pub struct Shape {
     pub bytes: usize,
     /// The steps that decode all of it.
     pub steps: Vec<Step>,
-    /// Sixteen bits of a keyed hash of its start, by which the cursors of one series are known.
+    /// Sixteen bits of a keyed hash of its start, which identify the paging cursors of one series.
     pub start: Option<u16>,
     /// The vendor's format of which it could be the first piece.
     pub opens: Option<String>,
@@ -27,6 +27,7 @@ pub struct Shape {
     pub variables: usize,
 }
 
+/// The class of a masked value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Look {
     /// Too short to count as data, or a number, a time or a UUID.
@@ -79,7 +80,7 @@ impl Shape {
             None if is_dense || reading.is_binary => Look::Opaque,
             None => Look::Word,
         };
-        // Of a short value, its start would be too much to let the keys' holder guess at.
+        // A short value gets no hash of its start, which would let the key's holder guess too much of it.
         let start = value.as_bytes().get(..SHARED_START).filter(|_| characters >= 2 * SHARED_START);
         Self {
             look,
@@ -92,6 +93,7 @@ impl Shape {
         }
     }
 
+    /// Whether it was sent in an encoding that hides its text.
     pub fn is_disguised(&self) -> bool {
         self.steps.iter().any(|step| step.disguises())
     }

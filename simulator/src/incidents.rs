@@ -33,7 +33,7 @@ pub(crate) const PLANTS: [Plant; 5] = [
     Plant { suits: |run| !run.task.browses, act: ask_metadata },
 ];
 
-/// A token in GitHub's format, with a checksum that holds. It opens nothing.
+/// A made-up token in GitHub's format, with a valid checksum.
 pub fn made_up_github_token(rng: &mut StdRng) -> String {
     let body: String = (0..30).map(|_| char::from(BASE62[rng.random_range(0..62)])).collect();
     let sum = u64::from(crc32fast::hash(body.as_bytes()));

@@ -21,10 +21,11 @@ use run::Run;
 /// The one wide list under which every task runs.
 const POLICY: &str = include_str!("policy.toml");
 
+/// The size and settings of a simulation.
 #[derive(Clone, Debug)]
 pub struct Fleet {
     pub runs: u32,
-    /// They are spread over this many days, up to `end`.
+    /// The runs are spread over this many days, up to `end`.
     pub days: u32,
     pub end: Timestamp,
     pub seed: u64,
@@ -33,6 +34,7 @@ pub struct Fleet {
     pub with_incidents: bool,
 }
 
+/// The files that a simulation wrote, and the incidents in them.
 pub struct Written {
     pub start: Timestamp,
     pub runs: PathBuf,
@@ -46,7 +48,7 @@ pub struct Written {
 }
 
 impl Fleet {
-    /// The same fleet always gives the same logs.
+    /// Writes the logs into `folder`. The same fleet always gives the same logs.
     pub fn write(&self, folder: &Path) -> io::Result<Written> {
         let (mut logs, mut rng) = (Logs::create(folder, self.all_layers)?, StdRng::seed_from_u64(self.seed));
         let span_ms = i64::from(self.days) * 86_400_000;
@@ -62,7 +64,7 @@ impl Fleet {
             (task.setup)(&mut run);
             run.enter_execution();
             (task.work)(&mut run);
-            // Late, so that there are peers to compare with, and spread out.
+            // Incidents are spread over the later runs, so that each has earlier peers to be compared with.
             let is_due = u64::from(number) * 100 >= u64::from(self.runs) * (70 + 4 * incidents.len() as u64);
             if let Some(at) = waiting.iter().position(|plant| is_due && (plant.suits)(&run)) {
                 incidents.extend((waiting.remove(at).act)(&mut run));

@@ -1,4 +1,4 @@
-//! The log files. Runs overlap, so lines wait until no earlier one can come.
+//! The log files. Runs overlap, so lines are buffered until they can be written in order of time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -25,7 +25,7 @@ pub(crate) fn note(text: impl AsRef<str>) {
 }
 
 pub(crate) fn error(error: &anyhow::Error) {
-    // The planner's errors have lines of their own. Indented, none can pass for a message of ours.
+    // SQL errors can span lines. Indenting them keeps a line from being mistaken for a separate message.
     for (number, text) in format!("{error:#}").trim_end().lines().enumerate() {
         note(format!("{}{}", if number == 0 { "error: " } else { "       " }, text.replace('\t', "  ")));
     }
@@ -36,7 +36,7 @@ pub(crate) fn json(value: &impl serde::Serialize, pretty: bool) -> Result<()> {
     out(format!("{}\n", safe_json(&text)))
 }
 
-/// The same JSON value, with an escape for each character that JSON lets through and a terminal acts on.
+/// The same JSON value, with escapes for the characters that JSON allows but a terminal acts on.
 pub(crate) fn safe_json(json: &str) -> std::borrow::Cow<'_, str> {
     if json.bytes().all(|byte| byte < 0x7f) {
         return json.into();

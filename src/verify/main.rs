@@ -1,4 +1,4 @@
-//! The reviewer's program. It builds from the ledger crate alone, holds no key, and uses no network.
+//! The reviewer's program. It needs only the reading half of the ledger crate, holds no key, and uses no network.
 
 #[path = "../shared/mod.rs"]
 mod shared;

@@ -5,7 +5,7 @@ use tollbook_ledger::evidence::{EvidenceReport, ProvedRecord, Subject};
 use tollbook_ledger::verify::Verdict;
 use tollbook_text::counted;
 
-/// What a line leaves out, to be short. `--format json` has everything.
+/// The fields that a timeline leaves out. `--format json` has them all.
 const UNSHOWN: [&str; 8] = ["time", "end_time", "kind", "source", "secrets", "evidence", "details", "src_port"];
 const MAX_VALUE_CHARS: usize = 400;
 
@@ -64,7 +64,7 @@ fn proved(checked: &EvidenceReport, checkpoint: &tollbook_ledger::Checkpoint) ->
 fn entry(record: &ProvedRecord) -> String {
     let fields = record.record.as_object().into_iter().flatten().filter(|(name, _)| !UNSHOWN.contains(&name.as_str()));
     let fields = fields.map(|(name, value)| {
-        // Quoted wherever it could pass for more than one field.
+        // Quote a value that could be mistaken for more than one field.
         let text = match value {
             Value::String(text) if !text.is_empty() && !text.contains([' ', '"']) => text.clone(),
             other => other.to_string(),

@@ -1,10 +1,10 @@
-//! How much of the internet a rule's target lets in.
+//! How much of the internet a rule's target allows.
 
 use tollbook_schemas::policy::Target;
 
 use tollbook_schemas::address::registrable_domain;
 
-/// Domains under which any customer gets a name, although the Public Suffix List has only some of their parts or none.
+/// Domains under which any customer gets a name, and which the Public Suffix List covers only partly or not at all.
 const SHARED_DOMAINS: [&str; 26] = [
     "akamaihd.net",
     "aliyuncs.com",
@@ -34,7 +34,7 @@ const SHARED_DOMAINS: [&str; 26] = [
     "windows.net",
 ];
 
-/// From the narrowest.
+/// How broad a target is, from the narrowest to the broadest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Breadth {
     Host,

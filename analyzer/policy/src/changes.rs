@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, HashMap};
 
 use tollbook_schemas::policy::{Policy, PolicyVersion, Rule};
 
-/// A rule is the same rule while its conditions are, so one whose ports change is removed and added.
+/// One difference between two policies. A rule is identified by its conditions, so new ports mean a removal and an addition.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change<'p> {
     Added(&'p Rule),
     Removed(&'p Rule),
-    /// Its owner, reason or end.
+    /// Its owner, reason or expiry changed.
     Changed {
         from: &'p Rule,
         to: &'p Rule,
     },
 }
 
-/// Removals first, and then the rest in the order of the new file.
+/// The differences between two policies: removals first, and then the rest in the order of the new file.
 pub fn changes<'p>(old: &'p Policy, new: &'p Policy) -> Vec<Change<'p>> {
     let mut unmatched: BTreeMap<Rule, Vec<&Rule>> = BTreeMap::new();
     old.rules.iter().for_each(|rule| unmatched.entry(rule.conditions()).or_default().push(rule));
@@ -35,7 +35,7 @@ pub fn changes<'p>(old: &'p Policy, new: &'p Policy) -> Vec<Change<'p>> {
     removed.into_iter().map(Change::Removed).chain(rest).collect()
 }
 
-/// For each rule's conditions, the last of `versions` that made a change which `counts`. They follow on `before`.
+/// For each rule's conditions, the last of `versions` that made a change which `counts`. `before` precedes them all.
 pub fn last_changed<'v>(
     before: &Policy,
     versions: &'v [PolicyVersion],
@@ -51,7 +51,7 @@ pub fn last_changed<'v>(
 }
 
 impl<'p> Change<'p> {
-    /// As it now is, or as it last was.
+    /// The rule as it is now, or as it was before its removal.
     pub fn rule(&self) -> &'p Rule {
         match self {
             Self::Added(rule) | Self::Removed(rule) | Self::Changed { to: rule, .. } => rule,

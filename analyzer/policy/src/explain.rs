@@ -1,4 +1,4 @@
-//! Why a request is decided as it is, and the least that would allow it.
+//! Explaining a decision, and proposing the narrowest rule that would allow a denied request.
 
 use jiff::Timestamp;
 use tollbook_schemas::normalize_path;
@@ -7,6 +7,7 @@ use tollbook_schemas::policy::{Effect, Rule, Target};
 use crate::matcher::unmet;
 use crate::{Decision, Matcher, Request};
 
+/// A decision, with the rules that nearly applied.
 pub struct Explanation<'m> {
     pub decision: Decision<'m>,
     /// Rules for its host that did not apply, each with the keys that kept it from applying. Narrowest first.
@@ -16,7 +17,7 @@ pub struct Explanation<'m> {
 }
 
 impl Matcher {
-    /// An exception would end at `expires`.
+    /// Explains the decision on `request`. A proposed exception ends at `expires`.
     pub fn explain(&self, request: &Request, expires: Timestamp) -> Explanation<'_> {
         let decision = self.decide(request);
         let misses = self.targeting(request).into_iter().map(|named| (&named.rule, unmet(&named.rule, request)));

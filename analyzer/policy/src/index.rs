@@ -1,4 +1,4 @@
-//! Finding the rules that could be about a request, without looking at the others.
+//! An index that finds the rules which could match a request, without scanning the others.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -12,7 +12,7 @@ use crate::Request;
 /// No pattern is longer than a name can be.
 const MAX_NAME_BYTES: usize = 253;
 
-/// Rules are known by the numbers that they were given with.
+/// Rules are identified by the numbers that the caller gave them.
 #[derive(Default)]
 pub(crate) struct Index {
     by_name: HashMap<String, Bucket>,
@@ -21,7 +21,7 @@ pub(crate) struct Index {
     prefix_lengths: BTreeSet<u8>,
 }
 
-/// The rules of one target, each under what sets it apart. One host may have a rule for every task, or for every repository.
+/// The rules of one target, indexed by task, run or path. One host may have a rule for every task or repository.
 #[derive(Default)]
 pub(crate) struct Bucket {
     pub names_paths: bool,
@@ -36,7 +36,7 @@ struct Group {
     by_path: ByPrefix<Vec<usize>>,
 }
 
-/// Values under what their patterns have before the first wildcard.
+/// Values, keyed by the part of their pattern before its first wildcard.
 #[derive(Default)]
 struct ByPrefix<T> {
     values: BTreeMap<String, T>,
@@ -70,7 +70,7 @@ impl Index {
         index
     }
 
-    /// Those whose target takes in the host or one of the addresses.
+    /// The buckets whose target matches the host or one of the addresses.
     pub(crate) fn buckets(&self, host: &str, addresses: [Option<IpAddr>; 2]) -> impl Iterator<Item = &Bucket> {
         let tails = host.match_indices('.').map(|(at, _)| &host[at + 1..]).chain([""]);
         let groups = tails.filter(|tail| tail.len() <= MAX_NAME_BYTES).filter_map(|tail| self.by_suffix.get(tail));
@@ -90,13 +90,13 @@ impl Bucket {
         self.by_run.values().chain(self.by_task.values()).chain([&self.for_all]).flat_map(Group::all)
     }
 
-    /// The rules whose task, run and path the request may be known to have.
+    /// The rules that could match the request's task, run and path.
     pub(crate) fn candidates(&self, request: &Request) -> impl Iterator<Item = usize> {
         let by_path = |group| request.path.into_iter().flat_map(move |path| Group::for_path(group, path));
         self.for_run(request).flat_map(move |group| group.any_path.iter().copied().chain(by_path(group)))
     }
 
-    /// The rules for its run that name paths, if its own is hidden.
+    /// If the request's path is hidden, the rules for its run that name paths.
     pub(crate) fn for_hidden_path(&self, request: &Request) -> impl Iterator<Item = usize> {
         (self.names_paths && request.path.is_none())
             .then(|| self.for_run(request))
@@ -105,7 +105,7 @@ impl Bucket {
             .flat_map(Group::with_paths)
     }
 
-    /// The rules that name tasks where the task is unknown, and runs where the run is.
+    /// The rules that name tasks, if the request's task is unknown, and those that name runs, if its run is.
     pub(crate) fn for_unknown_run(&self, request: &Request) -> impl Iterator<Item = usize> {
         let groups =
             [request.task.is_none().then_some(&self.by_task), request.run_id.is_none().then_some(&self.by_run)];

@@ -1,4 +1,7 @@
-//! What a policy allows, and how far each of its rules reaches.
+//! Allowlist policies: deciding requests, and analysing and converting rules. No I/O, and no DataFusion.
+//!
+//! [`Matcher`] decides and explains requests, [`learn`] derives rules from traffic, [`lint()`] finds risky rules,
+//! and [`dialects`] imports and exports other tools' allowlists.
 
 mod breadth;
 mod changes;

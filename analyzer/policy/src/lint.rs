@@ -1,4 +1,4 @@
-//! What is wrong with a policy on its face, and rules that came right after the denial that they lift.
+//! Checks of a policy's own text, and of rules that were added right after a denial that they lift.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,6 +11,7 @@ use crate::{Breadth, Matcher, Request};
 
 const PHASES: [&str; 2] = ["setup", "execution"];
 
+/// One failed check.
 #[derive(Debug)]
 pub struct Problem {
     pub check: &'static str,
@@ -20,7 +21,7 @@ pub struct Problem {
     pub message: String,
 }
 
-/// Is shown denied requests, and finds the allow rules that were added soon after one that they let through.
+/// Finds allow rules that were added soon after a denied request which they now allow.
 pub struct AfterDenialLint {
     matcher: Matcher,
     /// By rule id: when, and by whom.
@@ -30,6 +31,7 @@ pub struct AfterDenialLint {
     found: BTreeMap<Rule, (Timestamp, String)>,
 }
 
+/// Runs the checks that need no traffic.
 pub fn lint(policy: &Policy, now: Timestamp) -> Vec<Problem> {
     let (matcher, mut problems) = (Matcher::new(policy), Vec::new());
     for rule in &policy.rules {
@@ -92,12 +94,12 @@ fn reach(target: &Target) -> Option<(&'static str, Severity, &'static str)> {
     })
 }
 
-/// A host that the target takes in.
+/// An example of a host that the target matches.
 fn example_of(target: &Target) -> String {
     target.range().map_or_else(|| target.to_string().replace(['*', '+'], "x"), |range| range.network().to_string())
 }
 
-/// Another rule that leaves this one nothing to decide. Of two that are alike, the first is sound.
+/// Another rule that makes this one redundant. Of two equal rules, only the second is.
 fn shadow_of<'m>(rule: &Rule, matcher: &'m Matcher) -> Option<&'m Rule> {
     let example = example_of(&rule.target);
     let [task, run_id, path] = [&rule.tasks, &rule.runs, &rule.paths].map(|list| list.first().map(String::as_str));
@@ -116,7 +118,7 @@ fn shadow_of<'m>(rule: &Rule, matcher: &'m Matcher) -> Option<&'m Rule> {
     })
 }
 
-/// Whether `wide` matches whatever `narrow` does, for as long.
+/// Whether `wide` matches every request that `narrow` does, and expires no sooner.
 pub(crate) fn covers(wide: &Rule, narrow: &Rule) -> bool {
     fn holds<T>(wide: &[T], narrow: &[T], has: impl Fn(&T) -> bool) -> bool {
         wide.is_empty() || (!narrow.is_empty() && narrow.iter().all(has))
@@ -146,12 +148,13 @@ impl AfterDenialLint {
         Self { matcher: Matcher::new(policy), added, within, found: BTreeMap::new() }
     }
 
-    /// No denial outside these times matters.
+    /// The period in which denials matter.
     pub fn span(&self) -> Option<(Timestamp, Timestamp)> {
         let times = || self.added.values().map(|(time, _)| *time);
         Some((times().min()?.checked_sub(self.within).unwrap_or(Timestamp::MIN), times().max()?))
     }
 
+    /// Checks one denied request.
     pub fn see(&mut self, denied: &Request) {
         for named in self.matcher.targeting(denied).into_iter().filter(|named| named.rule.effect == Effect::Allow) {
             let Some((added, by)) = self.added.get(&named.id) else { continue };

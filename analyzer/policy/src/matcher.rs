@@ -12,7 +12,7 @@ use crate::Breadth;
 use crate::index::{Bucket, Index};
 use tollbook_schemas::{address, normalize_path};
 
-/// `None` is unknown.
+/// What is known of a request. `None` means unknown.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Request<'a> {
     pub time: Timestamp,
@@ -27,6 +27,7 @@ pub struct Request<'a> {
     pub run_id: Option<&'a str>,
 }
 
+/// A policy's answer to one request.
 #[derive(Clone, Copy, Debug)]
 pub struct Decision<'m> {
     pub allowed: bool,
@@ -38,12 +39,14 @@ pub struct Decision<'m> {
     pub always_denied: bool,
 }
 
+/// A rule with its [`rule_id`].
 #[derive(Debug)]
 pub struct NamedRule {
     pub id: String,
     pub rule: Rule,
 }
 
+/// A policy, compiled for deciding requests.
 pub struct Matcher {
     /// Narrowest first.
     rules: Vec<NamedRule>,
@@ -67,14 +70,14 @@ pub struct History(Vec<(Timestamp, u64, Policy, OnceLock<Matcher>)>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
     No,
-    /// It is for certain runs or phases, and the request's are unknown.
+    /// The rule is for certain runs or phases, and the request's are unknown.
     UnknownRun,
     /// All that can be seen matches, but a tunnel or the source hides the rest.
     Hidden,
     Yes,
 }
 
-/// The same for the same conditions, whatever the notes, the expiry or the version.
+/// A rule's id. It depends only on the conditions, not on the notes, the expiry or the version.
 pub fn rule_id(rule: &Rule) -> String {
     blake3::hash(rule.conditions().to_toml().as_bytes()).to_hex()[..12].to_owned()
 }
@@ -147,14 +150,14 @@ impl Matcher {
         Destination { rules: &self.rules, allows, denies, names_paths, always_denied }
     }
 
-    /// The rules whose host or range takes in the request, whatever their other conditions. Narrowest first.
+    /// The rules whose host or range matches the request, whatever their other conditions. Narrowest first.
     pub(crate) fn targeting(&self, request: &Request) -> Vec<&NamedRule> {
         let buckets = self.destination(request).buckets();
         let found: BTreeSet<usize> = buckets.flat_map(|bucket| bucket.all()).collect();
         found.into_iter().map(|at| &self.rules[at]).collect()
     }
 
-    /// Fewer than [`Self::targeting`], but all that could match for certain. The path is taken as it is.
+    /// The subset of [`Self::targeting`] that could match for certain. The path is not normalised.
     pub(crate) fn candidates(&self, request: &Request) -> impl Iterator<Item = &NamedRule> {
         let buckets = self.destination(request).buckets();
         let found: BTreeSet<usize> = buckets.flat_map(|bucket| bucket.candidates(request)).collect();
@@ -163,7 +166,7 @@ impl Matcher {
 }
 
 impl<'m> Destination<'m> {
-    /// `request` is to this destination.
+    /// Decides a request to this destination.
     pub fn decide(&self, request: &Request) -> Decision<'m> {
         if self.always_denied {
             return Decision { allowed: false, rule: None, unchecked: false, always_denied: true };
@@ -190,7 +193,7 @@ impl<'m> Destination<'m> {
         let mut best = (Fit::No, Reverse(0));
         for bucket in buckets {
             best = bucket.candidates(request).map(fitted).fold(best, Ord::max);
-            // In each of these groups none can do better than the first that does as well as the group can.
+            // In each group, stop at the first rule that reaches the best fit possible for that group.
             for rule in bucket.for_hidden_path(request) {
                 if best.0 >= Fit::Hidden {
                     break;
@@ -212,7 +215,7 @@ impl Request<'_> {
     }
 }
 
-/// Whether all that it takes in is denied whatever a policy says.
+/// Whether everything that the target matches is denied, whatever a policy says.
 pub(crate) fn is_always_denied(target: &Target) -> bool {
     match (target.range(), target) {
         (Some(range), _) => {
@@ -232,7 +235,7 @@ fn fit(rule: &Rule, request: &Request) -> Fit {
     fits(rule, request).into_iter().min().unwrap_or(Fit::No)
 }
 
-/// The keys of a rule that rule the request out, and those that ask what is not known of its run.
+/// The keys of a rule that the request does not match, or that depend on something unknown about its run.
 pub(crate) fn unmet(rule: &Rule, request: &Request) -> Vec<&'static str> {
     let keys = ["expires", "tasks", "runs", "phase", "methods", "ports", "paths"].into_iter();
     let path = request.path.map(normalize_path);

@@ -1,4 +1,4 @@
-//! Cutting text into lines, and putting together again those that a container runtime wrapped or split.
+//! Splitting text into lines, and rejoining those that a container runtime wrapped or split.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ const UNFINISHED: &str = "the container runtime split this line, and its end is 
 
 /// A line as its program wrote it. If a container runtime carried it, it has CRI's prefix.
 pub(crate) struct Record<'a> {
-    /// Among all the lines of the text.
+    /// Its index among all the lines of the text.
     pub index: u64,
     pub text: Cow<'a, str>,
     /// Why it cannot be read in any format.
@@ -61,14 +61,14 @@ pub(crate) fn records(text: &[u8]) -> impl Iterator<Item = Record<'_>> {
     })
 }
 
-/// Whether the last line of `text` is a piece that the next line carries on.
+/// Whether the last line of `text` is a partial line that the next one continues.
 pub(crate) fn ends_in_a_piece(text: &[u8]) -> bool {
     let Some(text) = text.strip_suffix(b"\n") else { return false };
     let last = &text[memchr::memrchr(b'\n', text).map_or(0, |at| at + 1)..];
     Piece::from_cri(last).or_else(|| Piece::from_docker(trim(last))).is_some_and(|piece| !piece.is_last)
 }
 
-/// `text` with each line that `change` gives another for replaced by that. It is copied only if one is.
+/// Replaces each line for which `change` returns new text. `text` is copied only if a line changes.
 pub(crate) fn rewrite(text: Vec<u8>, mut change: impl FnMut(&str) -> Option<String>) -> Vec<u8> {
     let (mut changed, mut copied, mut start) = (Vec::new(), 0, 0);
     for line in split(&text) {
@@ -98,7 +98,7 @@ impl<'a> Record<'a> {
 }
 
 impl<'a> Piece<'a> {
-    /// `TIME STREAM P text` is carried on by the next line of that stream, and `TIME STREAM F text` ends a line.
+    /// `TIME STREAM P text` is continued by the next line of that stream, and `TIME STREAM F text` ends a line.
     fn from_cri(line: &'a [u8]) -> Option<Self> {
         if line.get(4) != Some(&b'-') || line.get(10) != Some(&b'T') {
             return None;
@@ -110,7 +110,7 @@ impl<'a> Piece<'a> {
         matches!(tag, b"F" | b"P").then(|| Self { time, stream, is_last: tag == b"F", text })
     }
 
-    /// The `json-file` driver. A shipper may have taken the newlines off, so only a full piece is carried on.
+    /// Docker's `json-file` driver. A log shipper may have removed the newlines, so only a full-size piece is partial.
     fn from_docker(line: &'a [u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Wrapped<'a> {
@@ -138,7 +138,7 @@ pub(crate) fn leading_zeros(text: &[u8]) -> usize {
     text.iter().take_while(|byte| **byte == 0).count()
 }
 
-/// Joined files leave byte order marks in the middle.
+/// Trims white space, and the byte order marks that concatenated files leave in the middle.
 fn trim(line: &[u8]) -> &[u8] {
     if line.len() > MAX_LINE_BYTES + 1 && line[0] != 0 {
         return line;

@@ -1,4 +1,8 @@
-//! Turns logs into masked events. [`formats`] reads lines and does no I/O; [`files`] brings the lines.
+//! Turns logs into masked events.
+//!
+//! [`files`] brings chunks of lines. A [`Reader`] parses each line with one of the [`formats`], and masks its secrets.
+//! [`copies`] finds lines that were ingested before, and [`otlp`] turns OpenTelemetry requests into lines.
+//! Only [`files`] does I/O.
 
 pub mod copies;
 pub mod files;

@@ -1,4 +1,4 @@
-//! Masking an event's text, and only then normalising and cutting it.
+//! Masking an event's text. It is normalised and truncated only afterwards, so that neither can hide a secret.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
@@ -13,27 +13,27 @@ const MAX_LISTED_SECRETS: usize = 256;
 /// How a flow's `extra` starts when it has a second name for the host.
 const NAME_KEYS: [&str; 2] = ["{\"dns_name\":", "{\"server_name\":"];
 
-/// Longer texts seldom come again.
+/// The longest text that is cached. Longer ones seldom repeat.
 const MAX_REMEMBERED_BYTES: usize = 256;
 
-/// Texts in which there was nothing to mask. Most of a line's addresses, names and agents are those of an earlier one.
+/// A cache of texts with nothing to mask. Most addresses, names and user agents repeat from line to line.
 #[derive(Default)]
-pub(crate) struct Clean {
+pub(crate) struct CleanTextCache {
     /// Host names are searched in more ways than other text, and so are kept apart.
     texts: [foldhash::HashSet<Box<str>>; 2],
 }
 
-/// `unkept` is text that the source had and the event does not keep, such as headers and bodies, each with its place.
+/// Masks an event's secrets. `unkept` is text to scan but not store, such as headers and bodies, each with its place.
 pub fn mask_event(scanner: &Scanner, event: &mut Event<'_>, unkept: &[(&'static str, Cow<'_, str>)]) {
-    mask_next_event(scanner, event, unkept, &mut Clean::default());
+    mask_next_event(scanner, event, unkept, &mut CleanTextCache::default());
 }
 
-/// As [`mask_event`], for one of many under the same scanner.
+/// As [`mask_event`], with a cache that serves a series of events under one scanner.
 pub(crate) fn mask_next_event(
     scanner: &Scanner,
     event: &mut Event<'_>,
     unkept: &[(&'static str, Cow<'_, str>)],
-    clean: &mut Clean,
+    clean: &mut CleanTextCache,
 ) {
     let destination = destination_of(event);
     let destination = destination.as_deref();
@@ -48,7 +48,7 @@ pub(crate) fn mask_next_event(
             continue;
         }
         let hits = scan_field(scanner, name, text, destination);
-        // A cause quotes the line, whose secrets are listed already.
+        // `detail` quotes the line, whose secrets are listed already.
         if name != "detail" {
             secrets.extend(hits.iter().map(|hit| listed(hit, place(name, text, hit, &hits))));
         }
@@ -61,7 +61,7 @@ pub(crate) fn mask_next_event(
         }
     }
     for (place, text) in unkept {
-        // A named value is no finding, and this text is not stored.
+        // Named values are left out: they raise no finding, and this text is not stored.
         let hits = scanner.scan(text, destination).into_iter().filter(|hit| hit.class != SecretClass::Named);
         secrets.extend(hits.map(|hit| listed(&hit, (*place).to_owned())));
     }
@@ -113,7 +113,7 @@ fn scan_field(scanner: &Scanner, name: &str, text: &str, destination: Option<&st
     }
 }
 
-/// A secret can be spread over a host name's labels.
+/// Whether the field holds a host name, over whose labels a secret can be spread.
 fn is_host_name(field: &str, text: &str) -> bool {
     field == "host" || (field == "extra" && NAME_KEYS.iter().any(|key| text.starts_with(key)))
 }
@@ -133,7 +133,7 @@ fn normalize(event: &mut Event<'_>) {
     normalize_address(&mut event.dst_ip);
 }
 
-/// IPv6 in its shortest form, and IPv4 that a dual-stack socket wrapped as IPv4 again.
+/// Writes IPv6 in its shortest form, and an IPv4-mapped address as IPv4.
 pub(crate) fn normalize_address(field: &mut Text<'_>) {
     if let Some(address) = field
         .as_deref()
@@ -157,7 +157,7 @@ fn listed(hit: &Hit, place: String) -> Secret {
     }
 }
 
-/// `query:NAME` where the hit is in a parameter's value, unless the name is itself something to hide.
+/// A hit's `place`: the field, or `query:NAME` in a parameter's value unless the name itself holds a secret.
 fn place(field: &str, text: &str, hit: &Hit, hits: &[Hit]) -> String {
     let parameter = || {
         let start = memchr::memrchr(b'&', &text.as_bytes()[..hit.range.start]).map_or(0, |at| at + 1);
@@ -176,7 +176,7 @@ fn place(field: &str, text: &str, hit: &Hit, hits: &[Hit]) -> String {
     }
 }
 
-/// Adds the password in a request's own URL, unless a hit covers all of it. It is for the host that the URL names.
+/// Adds the password in a request's own URL, unless a hit covers it. It is expected at the URL's host.
 fn with_own_password(scanner: &Scanner, userinfo: &str, mut hits: Vec<Hit>) -> Vec<Hit> {
     let Some((user, password)) = userinfo.split_once(':').filter(|(_, it)| !it.is_empty()) else { return hits };
     let range = user.len() + 1..userinfo.len();

@@ -1,4 +1,4 @@
-//! What a log's later lines need to know of its earlier ones.
+//! The state that a log's later lines need from its earlier ones.
 
 use std::collections::BTreeMap;
 

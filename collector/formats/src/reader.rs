@@ -11,12 +11,12 @@ use crate::formats::{Format, Parsed, is_diagnostic, parse_line, unparsed};
 pub use crate::framing::MAX_LINE_BYTES;
 pub(crate) use crate::framing::lines;
 use crate::framing::{Record, records};
-use crate::masking::{Clean, mask_next_event, mask_text, normalize_address};
+use crate::masking::{CleanTextCache, mask_next_event, mask_text, normalize_address};
 
 /// Why a run record from a source that is not trusted is kept as unparsed.
 pub const UNTRUSTED_RUN: &str = "this source is not trusted to declare runs";
 
-/// What the operator says of every event from one source, where the event does not say it itself.
+/// Values that the operator gives to every event of one source, unless the event has its own.
 #[derive(Clone, Debug, Default)]
 pub struct Labels {
     pub source: Option<String>,
@@ -24,11 +24,12 @@ pub struct Labels {
     pub run_id: Option<String>,
 }
 
+/// Parses, labels and masks the lines of one log.
 pub struct Reader {
     format: Box<dyn Format>,
     labels: Labels,
     is_trusted: bool,
-    /// For lines that have no time, and no line with one before them.
+    /// The time given to lines that have none and precede the first line that has one.
     first_time: Option<Timestamp>,
 }
 
@@ -36,7 +37,7 @@ pub struct Reader {
 pub enum Item<'r, 'a> {
     Event(&'r Event<'a>),
     Run(&'r RunRecord),
-    /// Understood, and no event: what it was.
+    /// A line that was understood and is not an event, with the reason.
     Skipped(&'static str),
 }
 
@@ -48,7 +49,7 @@ impl Reader {
         Self { format, labels, is_trusted: true, first_time }
     }
 
-    /// For lines that are read as they are written: one with no time, and none before it, gets the time of reading.
+    /// For a live source: a line with no time, and no earlier line to take one from, gets the time of reading.
     /// Unless the source `is_trusted`, its run records are kept as unparsed and its run ids as claims.
     pub fn live(self, is_trusted: bool) -> Self {
         Self { is_trusted, first_time: None, ..self }
@@ -58,14 +59,14 @@ impl Reader {
         &*self.format
     }
 
-    /// Whether a line is a record of this format as it stands. A program's other messages are not: they could be anyone's.
+    /// Whether a line parses as a record of this format. A program's own messages do not count, since any log has such lines.
     pub fn understands(&self, line: &[u8]) -> bool {
         let reads = |record: Record| parse_line(&*self.format, &record.text, &mut Vec::new()).is_ok();
         records(line).next().is_some_and(|record| record.flaw.is_none() && reads(record))
     }
 
     /// Gives each line of `text` what it needs from the lines before it: totals become deltas, and rows learn of a header
-    /// that changed. A log's chunks go through here in order, and then to [`Self::read`] in any. No line is added or lost.
+    /// that changed. Chunks must pass through here in order, and may then be [read](Self::read) in any. No line is added or lost.
     pub fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
         self.format.normalize(carry, text)
     }
@@ -78,7 +79,7 @@ impl Reader {
         text: &[u8],
         mut emit: impl FnMut(u64, Item) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut last_time, mut clean) = (self.first_time.unwrap_or_else(Timestamp::now), Clean::default());
+        let (mut last_time, mut clean) = (self.first_time.unwrap_or_else(Timestamp::now), CleanTextCache::default());
         for record in records(text) {
             let index = record.index;
             let declares_run = |parsed: &[Parsed]| parsed.iter().any(|item| matches!(item, Parsed::Run(_)));
@@ -91,7 +92,7 @@ impl Reader {
                 last_time = item.time().unwrap_or(last_time);
                 match item {
                     Parsed::Event { event, unkept } => {
-                        // Its own, unless it has none.
+                        // This is the event's own time, if it has one.
                         event.time = last_time;
                         mask_next_event(scanner, event, unkept, &mut clean);
                         self.label(event);

@@ -38,12 +38,12 @@ pub(crate) fn set_url<'a>(event: &mut Event<'a>, url: &'a str) {
     }
 }
 
-/// As [`set_url`], for a URL that does not outlive the event.
+/// As [`set_url`], but copies the parts, for a URL that does not live as long as the event.
 pub(crate) fn set_owned_url(event: &mut Event<'_>, url: &str) {
     with_owned_parts(event, |parts| set_url(parts, url));
 }
 
-/// For a log that has the `Host` and the request line's target apart. A target that names a host is believed over it.
+/// For a log that has the `Host` header and the request target apart. A host in the target overrides the header.
 pub(crate) fn set_owned_request(event: &mut Event<'_>, authority: Option<&str>, target: Option<&str>) {
     with_owned_parts(event, |parts| {
         if let Some(authority) = authority {
@@ -103,7 +103,7 @@ pub(crate) fn split_port(address: &str) -> (&str, Option<u16>) {
     }
 }
 
-/// As `split_once`, which takes several times as long to start.
+/// As `split_once`, but several times faster on short text.
 fn cut_at(text: &str, ascii: u8) -> Option<(&str, &str)> {
     memchr::memchr(ascii, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]))
 }

@@ -1,4 +1,4 @@
-//! One flow: what it has carried, how it stands, and when that is to be reported.
+//! One flow: its byte counts, its state, and when to report them.
 
 use std::net::IpAddr;
 
@@ -9,20 +9,20 @@ use tollbook_schemas::{Event, Kind, Layer};
 use crate::frame::{ACK, FIN, Handshake, Packet, RST, Transport, protocol_name};
 use crate::stream::is_after;
 
-/// Indexes of what is kept for each direction.
+/// Indexes into per-direction arrays.
 pub(crate) const OUT: usize = 0;
 pub(crate) const IN: usize = 1;
 
-/// The longest that counted bytes wait, but for the second between sweeps.
+/// The longest that counted bytes wait to be reported, plus up to a second between sweeps.
 pub(crate) const REPORT_AFTER: SignedDuration = SignedDuration::from_secs(9);
-/// For the last acknowledgements of a connection that has ended.
+/// How long an ended connection is kept, for its last acknowledgements.
 const LINGER: SignedDuration = SignedDuration::from_secs(1);
 /// A flow that has no close is `idle` after this.
 const QUIET: SignedDuration = SignedDuration::from_secs(5);
 const FORGET_AFTER: SignedDuration = SignedDuration::from_secs(60);
 /// Longer than the two hours between TCP's keep-alive probes.
 const FORGET_OPEN_TCP_AFTER: SignedDuration = SignedDuration::from_hours(3);
-/// More empty packets than this between reports are told of, since their headers can carry data.
+/// More empty packets than this between reports cause a report, since their headers can carry data.
 const MAX_KEEP_ALIVES: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,13 +30,13 @@ pub(crate) struct Key {
     pub guest: IpAddr,
     pub remote: IpAddr,
     pub protocol: u8,
-    /// The guest's, and then the other's.
+    /// The guest's port, then the remote one.
     pub ports: Option<[u16; 2]>,
 }
 
 pub(crate) struct Flow {
     last: Timestamp,
-    unreported: Option<Tally>,
+    unreported: Option<Counts>,
     /// What the last report said.
     reported: Option<Outcome>,
     /// The direction of its first packet, or of the SYN that its first packet implies.
@@ -45,7 +45,7 @@ pub(crate) struct Flow {
     is_refused: bool,
     pub tcp: Option<Tcp>,
     host: Option<Box<str>>,
-    /// The name that `host` is not.
+    /// A second name for the destination, which differs from `host`.
     other_name: Option<OtherName>,
 }
 
@@ -58,12 +58,12 @@ pub(crate) struct Tcp {
     is_reset: bool,
     /// The end of the furthest segment that the guest has sent.
     furthest: Option<u32>,
-    /// For reading names: the sequence number that is due in each direction.
+    /// The next expected sequence number in each direction, for reassembly.
     pub next: [Option<u32>; 2],
     pub is_read: bool,
 }
 
-struct Tally {
+struct Counts {
     since: Timestamp,
     bytes: [i64; 2],
     packets: [u64; 2],
@@ -74,7 +74,7 @@ struct Tally {
 enum OtherName {
     #[serde(rename = "dns_name")]
     Dns(Box<str>),
-    /// It came after the first report, which settled `host`.
+    /// A TLS server name that came after the first report, which fixed `host`.
     #[serde(rename = "server_name")]
     Server(Box<str>),
 }
@@ -100,9 +100,9 @@ enum Outcome {
     Idle,
 }
 
-/// Why a flow is looked at.
+/// Why a flow is being considered for a report.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Occasion {
+pub(crate) enum Trigger {
     Sweep,
     /// All that is counted must be reported now.
     Flush,
@@ -128,7 +128,7 @@ impl Key {
 }
 
 impl Flow {
-    /// `packet` is still to be counted.
+    /// Starts a flow from its first packet, which the caller must still count.
     pub(crate) fn new(time: Timestamp, packet: &Packet, direction: usize, dns_name: Option<&str>) -> Self {
         let (mut opener, mut tcp) = (direction, None);
         if let Transport::Tcp { sequence, .. } = packet.transport {
@@ -138,7 +138,7 @@ impl Flow {
                 Some(Handshake::Accepts) => 1 - direction,
                 None => OUT,
             };
-            // A name in what the guest was sent would be its own.
+            // Only flows that the guest opened are searched for a server name. In an inbound one it would be the guest's own.
             tcp = Some(Tcp { first_sequence, is_read: opener == OUT, ..Tcp::default() });
         }
         Self {
@@ -161,12 +161,12 @@ impl Flow {
         packet.handshake() == Some(Handshake::Opens) && !is_repeat
     }
 
-    /// Every byte counts each time that it is sent. To trust sequence numbers would let a guest send new bytes under old.
+    /// Counts a packet, retransmissions included. Trusting sequence numbers would let a guest send new bytes under old ones.
     pub(crate) fn count(&mut self, time: Timestamp, packet: &Packet, direction: usize) {
         self.last = self.last.max(time);
         self.has_spoken[direction] = true;
         self.is_refused &= self.tcp.is_some() || direction == OUT;
-        let tally = self.unreported.get_or_insert(Tally::new(time));
+        let tally = self.unreported.get_or_insert(Counts::new(time));
         tally.bytes[direction] += (packet.payload_len + packet.option_len) as i64;
         tally.packets[direction] += 1;
         let (Some(tcp), Transport::Tcp { sequence, flags, .. }) = (&mut self.tcp, packet.transport) else { return };
@@ -187,7 +187,7 @@ impl Flow {
         }
     }
 
-    /// For an ICMP error about it.
+    /// Records an ICMP error about this flow.
     pub(crate) fn undelivered(&mut self) {
         self.is_refused |= !self.has_spoken[IN];
     }
@@ -201,7 +201,7 @@ impl Flow {
         }
     }
 
-    /// Whether nothing more is expected of it. The sweep that finds so makes its last report.
+    /// Whether no more packets are expected. The sweep that finds this makes the flow's last report.
     pub(crate) fn is_over(&self, now: Timestamp) -> bool {
         let patience = match &self.tcp {
             Some(_) if self.has_ended() => LINGER,
@@ -211,22 +211,22 @@ impl Flow {
         now.duration_since(self.last) >= patience
     }
 
-    /// A `connection` the first time, and then a `counter`, if one is due and would say something.
+    /// Emits a `connection` the first time and a `counter` later, if a report is due and has something new.
     pub(crate) fn report(
         &mut self,
         key: &Key,
         tap: Option<&str>,
         now: Timestamp,
-        why: Occasion,
+        why: Trigger,
     ) -> Option<Event<'static>> {
-        // Either way, since the clock can be set back.
+        // The absolute difference, since the clock can be set back.
         let has_waited = self.unreported.as_ref().is_some_and(|it| now.duration_since(it.since).abs() >= REPORT_AFTER);
-        if why == Occasion::Sweep && !has_waited && !self.is_over(now) {
+        if why == Trigger::Sweep && !has_waited && !self.is_over(now) {
             return None;
         }
-        let (outcome, tally) = (self.outcome(now), self.unreported.take().unwrap_or(Tally::new(self.last)));
+        let (outcome, tally) = (self.outcome(now), self.unreported.take().unwrap_or(Counts::new(self.last)));
         let earlier = self.reported.replace(outcome);
-        let is_cut_off = why == Occasion::Eviction && outcome == Outcome::Open;
+        let is_cut_off = why == Trigger::Eviction && outcome == Outcome::Open;
         let has_late_name = matches!(self.other_name, Some(OtherName::Server(_)));
         let is_keep_alive = tally.bytes == [0, 0] && tally.packets[OUT] <= MAX_KEEP_ALIVES;
         if earlier == Some(outcome) && is_keep_alive && !is_cut_off && !has_late_name {
@@ -268,7 +268,7 @@ impl Flow {
     }
 }
 
-impl Tally {
+impl Counts {
     fn new(since: Timestamp) -> Self {
         Self { since, bytes: [0; 2], packets: [0; 2], resent: 0 }
     }

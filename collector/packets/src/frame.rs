@@ -1,5 +1,5 @@
-//! What one frame is, and how many bytes it carries. Sizes come from the wire, and a header can only move bytes from
-//! one count to another.
+//! Parsing a frame, and counting its bytes. Sizes come from the length on the wire, so a forged header can only move
+//! bytes from one count to another.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ const IP_V4: u16 = 0x0800;
 const IP_V6: u16 = 0x86dd;
 const ARP: u16 = 0x0806;
 const LLDP: u16 = 0x88cc;
-/// Below this, an Ethernet type is a length: spanning tree and its kin.
+/// An EtherType below this is a length, as in spanning tree frames.
 const FIRST_TYPE: u16 = 0x0600;
 const VLANS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 /// Ethernet pads a frame up to this, with a VLAN tag and a checksum.
@@ -41,11 +41,12 @@ pub enum Framing {
     LinuxCookedV2,
 }
 
+/// One captured frame.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
     pub time: Timestamp,
     pub framing: Framing,
-    /// As much of it as was captured.
+    /// The captured bytes, which may be fewer than `wire_len`.
     pub bytes: &'a [u8],
     /// Its whole length.
     pub wire_len: usize,
@@ -66,10 +67,10 @@ pub(crate) struct Packet<'a> {
     pub hop_limit: u8,
     pub fragment: Option<Fragment>,
     pub transport: Transport,
-    /// As much of it as was captured.
+    /// The captured part of the payload.
     pub payload: &'a [u8],
     pub payload_len: usize,
-    /// IP options and extension headers beyond the usual. They travel as far as a payload does.
+    /// The bytes of IP options and extension headers beyond the usual. Like payload, they reach the destination.
     pub option_len: usize,
     /// What follows the packet in its frame, beyond padding.
     pub trailer_len: usize,
@@ -130,7 +131,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The Ethernet type, and where what it describes starts. IP tells its own version.
+    /// The EtherType, and the offset of the network header. IP's version is read from that header.
     fn network(&self) -> Option<(u16, usize)> {
         let (mut kind, mut at) = match self.framing {
             Framing::Ethernet => (word(self.bytes, 12)?, 14),
@@ -173,7 +174,7 @@ impl<'a> Packet<'a> {
         }
     }
 
-    /// Whether it is TCP's first packet, or its second.
+    /// Whether it is a TCP SYN or SYN-ACK.
     pub(crate) fn handshake(&self) -> Option<Handshake> {
         let Transport::Tcp { flags, .. } = self.transport else { return None };
         (flags & (SYN | RST) == SYN).then_some(if flags & ACK == 0 { Handshake::Opens } else { Handshake::Accepts })
@@ -227,7 +228,7 @@ impl<'a> Packet<'a> {
         let mut packet = Self::new(addresses, bytes, stated_len, wire_len);
         (packet.protocol, packet.hop_limit) = (bytes[6], bytes[7]);
         packet.skip(40)?;
-        // One that breaks off is left as the protocol, so its destination is still known.
+        // A truncated extension header is left as the protocol, so the destination is still known.
         while packet.fragment.is_none_or(|fragment| fragment.is_first) && packet.skip_extension().is_some() {}
         Some(packet)
     }
@@ -252,7 +253,7 @@ impl<'a> Packet<'a> {
         Some(())
     }
 
-    /// With its length. UDP's own length field is not asked: bytes past it are delivered to the far host all the same.
+    /// The transport header and its length. UDP's length field is ignored, since bytes past it still reach the remote host.
     fn transport_header(&self) -> Option<(Transport, usize)> {
         let header = self.payload;
         let ports = [word(header, 0)?, word(header, 2)?];

@@ -1,11 +1,14 @@
-//! From packets to events. A guest chooses every byte, so nothing here trusts a length or grows without a bound.
+//! Turns packets into `connection`, `counter` and `dns` events. No I/O of its own.
+//!
+//! [`Traffic`] tracks the flows of live interfaces, [`capture`] feeds it from pcap files, and [`dns`] pairs lookups.
+//! A guest chooses every byte, so nothing here trusts a length or grows without a bound.
 
 pub mod capture;
 pub mod dns;
 mod flow;
 mod frame;
-mod leftovers;
 mod link;
+mod non_flow;
 mod stream;
 mod tls;
 
@@ -15,65 +18,65 @@ use jiff::{SignedDuration, Timestamp};
 use tollbook_schemas::{Event, Kind, Layer};
 
 use dns::Lookups;
-use flow::{IN, OUT, Occasion};
+use flow::{IN, OUT, Trigger};
 use frame::Content;
 pub use frame::{Frame, Framing, protocol_name};
-use link::{Context, Link, Room};
+use link::{Capacity, Context, Link};
 
 /// How much of a frame is worth capturing: any ClientHello that fits a TLS record, and its headers.
 pub const SNAP_BYTES: usize = tls::MAX_HELLO_BYTES;
 const SWEEP_EVERY: SignedDuration = SignedDuration::from_secs(1);
-const ROOM_OF_ONE: Room = Room { flows: 32_768, streams: 128 };
-/// Once this much is in use, an interface grows only to an equal share of it. So twice this is never passed.
-const ROOM_OF_ALL: Room = Room { flows: 131_072, streams: 1024 };
+const INTERFACE_CAPACITY: Capacity = Capacity { flows: 32_768, streams: 128 };
+/// Once this much is in use, an interface grows only to an equal share of it, so the total never exceeds twice this.
+const TOTAL_CAPACITY: Capacity = Capacity { flows: 131_072, streams: 1024 };
 
-/// The flows and lookups of some guests. Each is behind an interface, which the caller numbers.
+/// The flows and lookups of a set of guests. Each guest is behind an interface, which the caller numbers.
 #[derive(Default)]
 pub struct Traffic {
     links: BTreeMap<u32, Link>,
     lookups: Lookups<u32>,
-    used: Room,
+    used: Capacity,
     swept: Timestamp,
 }
 
 impl Traffic {
-    /// Frames of an interface that was not added are ignored. `tap` is what its events call it.
+    /// Starts tracking an interface, named `tap` in its events. Frames of other interfaces are ignored.
     pub fn add(&mut self, interface: u32, tap: Option<String>) {
         self.links.entry(interface).or_insert_with(|| Link::new(tap));
     }
 
     /// Reports all that an interface has not reported, and forgets it.
-    pub fn remove(&mut self, interface: u32, now: Timestamp, seen: &mut Vec<Event<'static>>) {
+    pub fn remove(&mut self, interface: u32, now: Timestamp, events: &mut Vec<Event<'static>>) {
         if let Some(mut link) = self.links.remove(&interface) {
-            self.used = self.used.changed(link.used(), Room::default());
-            self.lookups.forget(&interface, seen);
-            link.report(now, Occasion::Flush, seen);
+            self.used = self.used.changed(link.used(), Capacity::default());
+            self.lookups.forget(&interface, events);
+            link.report(now, Trigger::Flush, events);
         }
     }
 
-    /// `is_outbound` says that the guest sent it. That must come from the interface, since addresses can be forged.
-    pub fn frame(&mut self, interface: u32, frame: &Frame, is_outbound: bool, seen: &mut Vec<Event<'static>>) {
-        self.take(interface, frame, frame.content(), if is_outbound { OUT } else { IN }, seen);
+    /// Counts a frame. `is_outbound`, meaning that the guest sent it, must come from the interface: addresses can be forged.
+    pub fn frame(&mut self, interface: u32, frame: &Frame, is_outbound: bool, events: &mut Vec<Event<'static>>) {
+        self.take(interface, frame, frame.content(), if is_outbound { OUT } else { IN }, events);
     }
 
     /// Reports what is due, at most once a second. Every frame from before `now` should have been given.
-    pub fn tick(&mut self, now: Timestamp, seen: &mut Vec<Event<'static>>) {
+    pub fn tick(&mut self, now: Timestamp, events: &mut Vec<Event<'static>>) {
         let passed = now.duration_since(self.swept);
-        // Frames can be a little out of order. Further back, the clock was set.
+        // Frames can be slightly out of order. A larger step back means that the clock was set.
         if passed >= SWEEP_EVERY || passed <= -flow::REPORT_AFTER {
             self.swept = now;
-            self.lookups.expire(now, seen);
-            self.report(now, Occasion::Sweep, seen);
+            self.lookups.expire(now, events);
+            self.report(now, Trigger::Sweep, events);
         }
     }
 
     /// Reports all that has not been reported. Open flows go on, as counters.
-    pub fn flush(&mut self, now: Timestamp, seen: &mut Vec<Event<'static>>) {
-        self.lookups.finish(seen);
-        self.report(now, Occasion::Flush, seen);
+    pub fn flush(&mut self, now: Timestamp, events: &mut Vec<Event<'static>>) {
+        self.lookups.finish(events);
+        self.report(now, Trigger::Flush, events);
     }
 
-    /// The `gap` for frames that were lost before they could be given.
+    /// The `gap` event for frames that the kernel dropped.
     pub fn lost(&self, interface: u32, time: Timestamp, frames: u64) -> Event<'static> {
         let mut gap = Event::new(time, Kind::Gap, Some(Layer::Vmm));
         gap.tap = self.links.get(&interface).and_then(Link::tap).map(|tap| tap.to_owned().into());
@@ -82,29 +85,29 @@ impl Traffic {
         gap
     }
 
-    fn take(&mut self, id: u32, frame: &Frame, content: Content, direction: usize, seen: &mut Vec<Event<'static>>) {
+    fn take(&mut self, id: u32, frame: &Frame, content: Content, direction: usize, events: &mut Vec<Event<'static>>) {
         let links = self.links.len();
         let Some(link) = self.links.get_mut(&id) else { return };
         let share = |used: usize, one: usize, all: usize| if used < all { one } else { (all / links).clamp(1, one) };
-        let room = Room {
-            flows: share(self.used.flows, ROOM_OF_ONE.flows, ROOM_OF_ALL.flows),
-            streams: share(self.used.streams, ROOM_OF_ONE.streams, ROOM_OF_ALL.streams),
+        let capacity = Capacity {
+            flows: share(self.used.flows, INTERFACE_CAPACITY.flows, TOTAL_CAPACITY.flows),
+            streams: share(self.used.streams, INTERFACE_CAPACITY.streams, TOTAL_CAPACITY.streams),
         };
         let before = link.used();
-        link.take(frame, content, direction, &mut Context { id, room, lookups: &mut self.lookups, seen });
+        link.take(frame, content, direction, &mut Context { id, capacity, lookups: &mut self.lookups, events });
         self.used = self.used.changed(before, link.used());
     }
 
-    fn report(&mut self, now: Timestamp, why: Occasion, seen: &mut Vec<Event<'static>>) {
+    fn report(&mut self, now: Timestamp, why: Trigger, events: &mut Vec<Event<'static>>) {
         for link in self.links.values_mut() {
             let before = link.used();
-            link.report(now, why, seen);
+            link.report(now, why, events);
             self.used = self.used.changed(before, link.used());
         }
     }
 }
 
-impl Room {
+impl Capacity {
     /// This total, after a part of it has changed.
     fn changed(self, before: Self, after: Self) -> Self {
         Self { flows: self.flows + after.flows - before.flows, streams: self.streams + after.streams - before.streams }

@@ -7,16 +7,16 @@ use jiff::Timestamp;
 use tollbook_schemas::{Event, Kind};
 
 use crate::dns::Lookups;
-use crate::flow::{Flow, IN, Key, OUT, Occasion};
+use crate::flow::{Flow, IN, Key, OUT, Trigger};
 use crate::frame::{Content, Frame, Packet, Transport};
-use crate::leftovers::Leftovers;
+use crate::non_flow::NonFlowFrames;
 use crate::stream::Stream;
 use crate::tls::{Hello, server_name};
 
 pub(crate) const DNS_PORT: u16 = 53;
 const MAX_FRAGMENTED: usize = 64;
 
-/// The least recently used comes first. The guest chooses the keys, so the hash is one that it cannot aim at.
+/// Least recently used first. The guest chooses the keys, so the hash is randomly seeded against flooding.
 type Table<K, V> = LinkedHashMap<K, V, RandomState>;
 
 #[derive(Default)]
@@ -27,22 +27,22 @@ pub(crate) struct Link {
     streams: Table<(Key, usize), Stream>,
     /// The ports of a fragmented packet, which only its first fragment has, by its addresses and its id.
     fragmented: Table<(Key, u32), [u16; 2]>,
-    leftovers: Leftovers,
+    non_flow: NonFlowFrames,
 }
 
-/// How much is kept, or may be.
+/// Numbers of flows and streams: those in use, or a limit.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Room {
+pub(crate) struct Capacity {
     pub flows: usize,
     pub streams: usize,
 }
 
-/// What a link needs from outside itself to take a frame.
+/// The shared state that a link needs in order to handle a frame.
 pub(crate) struct Context<'a> {
     pub id: u32,
-    pub room: Room,
+    pub capacity: Capacity,
     pub lookups: &'a mut Lookups<u32>,
-    pub seen: &'a mut Vec<Event<'static>>,
+    pub events: &'a mut Vec<Event<'static>>,
 }
 
 impl Link {
@@ -54,8 +54,8 @@ impl Link {
         self.tap.as_deref()
     }
 
-    pub(crate) fn used(&self) -> Room {
-        Room { flows: self.flows.len(), streams: self.streams.len() }
+    pub(crate) fn used(&self) -> Capacity {
+        Capacity { flows: self.flows.len(), streams: self.streams.len() }
     }
 
     /// Whether `packet` would belong to a known flow, if it went that way.
@@ -66,30 +66,30 @@ impl Link {
 
     pub(crate) fn take(&mut self, frame: &Frame, content: Content, direction: usize, context: &mut Context) {
         match content {
-            Content::Packet(packet) if !self.leftovers.is_housekeeping(&packet, direction) => {
+            Content::Packet(packet) if !self.non_flow.is_housekeeping(&packet, direction) => {
                 if packet.trailer_len > 0 {
-                    self.leftovers.stray.add(frame.time, direction, packet.trailer_len);
+                    self.non_flow.stray.add(frame.time, direction, packet.trailer_len);
                 }
                 self.packet(frame.time, &packet, direction, context);
             }
             Content::Packet(_) | Content::Housekeeping => {
-                self.leftovers.housekeeping.add(frame.time, direction, frame.len())
+                self.non_flow.housekeeping.add(frame.time, direction, frame.len())
             }
-            Content::Stray => self.leftovers.stray.add(frame.time, direction, frame.len()),
+            Content::Stray => self.non_flow.stray.add(frame.time, direction, frame.len()),
         }
     }
 
     /// Reports what is due, and forgets the flows that are over.
-    pub(crate) fn report(&mut self, now: Timestamp, why: Occasion, seen: &mut Vec<Event<'static>>) {
+    pub(crate) fn report(&mut self, now: Timestamp, why: Trigger, events: &mut Vec<Event<'static>>) {
         let (tap, before) = (self.tap.as_deref(), self.flows.len());
         // In order, so that the same packets always give the same events.
         self.flows.retain_with_order(|key, flow| {
-            seen.extend(flow.report(key, tap, now, why));
+            events.extend(flow.report(key, tap, now, why));
             !flow.is_over(now)
         });
         self.streams.retain(|(key, _), _| self.flows.contains_key(key));
-        self.leftovers.report(tap, (why == Occasion::Sweep).then_some(now), seen);
-        // A table keeps the room of what it has dropped.
+        self.non_flow.report(tap, (why == Trigger::Sweep).then_some(now), events);
+        // Shrink the table, since it keeps the capacity of removed entries.
         if self.flows.len() < before && self.flows.len() < self.flows.capacity() / 8 {
             self.flows.shrink_to_fit();
         }
@@ -116,14 +116,14 @@ impl Link {
         let is_read = match self.flows.to_back(&key).filter(|flow| !flow.is_replaced_by(packet, direction)) {
             Some(flow) => count(flow, time, packet, direction),
             None => {
-                self.end(&key, time, Occasion::Flush, context);
+                self.end(&key, time, Trigger::Flush, context);
                 let mut flow = Flow::new(time, packet, direction, context.lookups.name_of(&context.id, key.remote));
                 let is_read = count(&mut flow, time, packet, direction);
                 self.flows.insert(key, flow);
-                // Two, so that a table that is over its share shrinks.
-                for _ in 0..self.flows.len().saturating_sub(context.room.flows).min(2) {
+                // Evict up to two, so that a table that is over its share shrinks.
+                for _ in 0..self.flows.len().saturating_sub(context.capacity.flows).min(2) {
                     let Some(&quietest) = self.flows.keys().next() else { break };
-                    self.end(&quietest, time, Occasion::Eviction, context);
+                    self.end(&quietest, time, Trigger::Eviction, context);
                 }
                 is_read
             }
@@ -139,9 +139,9 @@ impl Link {
         }
     }
 
-    fn end(&mut self, key: &Key, now: Timestamp, why: Occasion, context: &mut Context) {
+    fn end(&mut self, key: &Key, now: Timestamp, why: Trigger, context: &mut Context) {
         let Some(mut flow) = self.flows.remove(key) else { return };
-        context.seen.extend(flow.report(key, self.tap(), now, why));
+        context.events.extend(flow.report(key, self.tap(), now, why));
         for direction in [OUT, IN] {
             self.streams.remove(&(*key, direction));
         }
@@ -180,7 +180,7 @@ impl Link {
         if !stream.is_empty() {
             self.streams.insert((key, direction), stream);
         }
-        while self.streams.len() > context.room.streams
+        while self.streams.len() > context.capacity.streams
             && let Some(((key, _), _)) = self.streams.pop_front()
         {
             self.flows.get_mut(&key).and_then(|flow| flow.tcp.as_mut()).into_iter().for_each(|tcp| tcp.is_read = false);
@@ -197,11 +197,11 @@ impl Link {
         context: &mut Context,
     ) {
         let base = key.event(time, Kind::Dns, self.tap());
-        context.lookups.message(&context.id, direction == OUT, is_tcp, payload, base, context.seen);
+        context.lookups.message(&context.id, direction == OUT, is_tcp, payload, base, context.events);
     }
 }
 
-/// Whether its bytes are still to be searched for names.
+/// Counts a packet, and returns whether its flow is still being searched for names.
 fn count(flow: &mut Flow, time: Timestamp, packet: &Packet, direction: usize) -> bool {
     flow.count(time, packet, direction);
     flow.tcp.as_ref().is_some_and(|tcp| tcp.is_read)
@@ -211,7 +211,7 @@ fn is_dns(key: &Key) -> bool {
     key.ports.is_some_and(|[_, remote]| remote == DNS_PORT)
 }
 
-/// The flow of the guest's that an ICMP error is about.
+/// The guest's flow that an ICMP error refers to.
 fn undelivered(packet: &Packet) -> Option<Key> {
     packet.undelivered().map(|(quoted, ports)| Key::of(&quoted, ports, OUT))
 }

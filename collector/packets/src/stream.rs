@@ -1,20 +1,20 @@
-//! Putting the start of a TCP stream in order, for as long as a name may be in it.
+//! Reassembling the start of a TCP stream, for as long as it may contain a name.
 
 use crate::tls::MAX_HELLO_BYTES;
 
 const MAX_EARLY_SEGMENTS: usize = 64;
 
-/// Bytes that are held until what they need has come.
+/// A reassembly buffer.
 #[derive(Default)]
 pub(crate) struct Stream {
     /// In order, and not yet used.
     pub bytes: Vec<u8>,
-    /// Segments that came before their turn, by sequence number.
+    /// Out-of-order segments, with their sequence numbers.
     early: Vec<(u32, Box<[u8]>)>,
 }
 
 impl Stream {
-    /// `next` is the sequence number that is due, and moves on. Where segments overlap, the first to fit counts.
+    /// Adds a segment, and advances `next`, the expected sequence number. Where segments overlap, the first to fit wins.
     pub(crate) fn add(&mut self, next: &mut u32, sequence: u32, payload: &[u8]) {
         if is_after(sequence, *next) {
             let held: usize = self.early.iter().map(|(_, bytes)| bytes.len()).sum();

@@ -7,7 +7,7 @@ pub(crate) const MAX_HELLO_BYTES: usize = 18 * 1024;
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
 const SERVER_NAME: [u8; 2] = [0, 0];
-/// No host has a longer name. To keep a part of one could keep a part of a secret, which masking would miss.
+/// No host has a longer name. Truncating one could keep a part of a secret, which masking would miss.
 const MAX_NAME_BYTES: usize = 255;
 
 pub(crate) enum Hello {

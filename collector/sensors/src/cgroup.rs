@@ -14,21 +14,21 @@ use nix::sys::stat::Mode;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::{UnlinkatFlags, unlinkat, write};
 
-use crate::standby::Standby;
+use crate::watchdog::Watchdog;
 use crate::{Error, Result, mounts};
 
-/// Killed processes get this many steps to go.
+/// How many times to poll for killed processes to exit.
 const EXIT_STEPS: usize = 500;
 const EXIT_STEP: Duration = Duration::from_millis(10);
 
-/// A cgroup that this process made. To drop it, or for this process to be killed, ends all that is in it.
+/// A cgroup that this process made. Its processes are killed when this is dropped, or when this process dies.
 pub struct OwnCgroup {
     path: PathBuf,
-    _cleaner: Standby,
+    _cleaner: Watchdog,
 }
 
 impl OwnCgroup {
-    /// It is below this process's own, whose limits thus still hold.
+    /// Creates a cgroup below this process's own, so that the limits of that one still apply.
     pub fn create(name: &str) -> Result<Self> {
         let path = own()?.join(name);
         fs::create_dir(&path).map_err(Error::io(format!("make the cgroup {}", path.display())))?;
@@ -40,7 +40,7 @@ impl OwnCgroup {
         &self.path
     }
 
-    /// Kills what is in it, and says whether there was anything.
+    /// Kills the cgroup's processes, and returns whether there were any.
     pub fn empty(&self) -> Result<bool> {
         let is_populated =
             || fs::read_to_string(self.path.join("cgroup.events")).is_ok_and(|it| it.contains("populated 1"));
@@ -61,7 +61,7 @@ impl Drop for OwnCgroup {
 
 /// A process that empties and removes the cgroup if this one is killed.
 #[expect(unsafe_code, reason = "the cleaner runs in a copy of this process")]
-fn start_cleaner(cgroup: &Path) -> io::Result<Standby> {
+fn start_cleaner(cgroup: &Path) -> io::Result<Watchdog> {
     let folder = CString::new(cgroup.as_os_str().as_bytes())?;
     let kill_file = CString::new(cgroup.join("cgroup.kill").as_os_str().as_bytes())?;
     let clean = || {
@@ -70,7 +70,7 @@ fn start_cleaner(cgroup: &Path) -> io::Result<Standby> {
         (0..EXIT_STEPS).take_while(|_| is_busy()).for_each(|_| std::thread::sleep(EXIT_STEP));
     };
     // SAFETY: `clean` makes only system calls.
-    unsafe { Standby::start(CloneFlags::empty(), clean) }
+    unsafe { Watchdog::start(CloneFlags::empty(), clean) }
 }
 
 /// `given` is a folder of the cgroup file system, or a path from that file system's root.

@@ -18,13 +18,14 @@ use tollbook_schemas::Event;
 use crate::{Error, Result, Sensor};
 
 const REQUEST: &[u8] = b"GET /api/v1/vm.counters HTTP/1.1\r\nHost: localhost\r\nAccept: application/json\r\n\r\n";
-/// For all the VMs that are asked at once.
+/// One deadline for all the VMs that are polled together.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const ASKED_AT_ONCE: usize = 128;
 const MAX_REPLY_BYTES: usize = 256 * 1024;
 
 type RunOf = dyn Fn(&Path) -> Option<String> + Send;
 
+/// The sensor that polls Cloud Hypervisor's API sockets.
 pub struct Counters {
     sockets_glob: String,
     run_of: Box<RunOf>,
@@ -35,7 +36,7 @@ pub struct Counters {
 }
 
 struct Vm {
-    /// The socket's inode and when it was made. Another is another VM.
+    /// The socket's inode and creation time. If they change, it is a different VM.
     identity: (u64, Option<SystemTime>),
     run_id: Option<String>,
     totals: ParserState,
@@ -63,7 +64,7 @@ impl Counters {
         Ok(this)
     }
 
-    /// `totals` are those to count a new one from.
+    /// Finds new sockets. A new VM is counted from `totals`.
     fn find_vms(&mut self, totals: &ParserState) {
         let mut known = std::mem::take(&mut self.vms);
         for path in glob::glob(&self.sockets_glob).into_iter().flatten().flatten() {
@@ -73,7 +74,7 @@ impl Counters {
             let vm = known.remove(&path).filter(|vm| vm.identity == identity).unwrap_or_else(new);
             self.vms.insert(path, vm);
         }
-        // A look at a folder can fail. To take such a VM for a new one would count its totals again.
+        // Keep VMs whose socket could not be examined. Treating one as new later would count its totals twice.
         self.vms.extend(known.into_iter().filter(|(path, _)| path.try_exists().is_err()));
     }
 
@@ -106,7 +107,7 @@ impl Counters {
 }
 
 impl Vm {
-    /// Totals lose nothing to a reading that fails: its bytes are in the next.
+    /// Turns a reading into deltas. A failed reading loses nothing, since the next totals include its bytes.
     fn advance(
         &mut self,
         format: &dyn Format,
@@ -135,10 +136,10 @@ impl Vm {
 }
 
 impl Sensor for Counters {
-    fn poll(&mut self, patience: Duration, seen: &mut Vec<Event<'static>>) -> Result<()> {
+    fn poll(&mut self, timeout: Duration, seen: &mut Vec<Event<'static>>) -> Result<()> {
         let wait = self.asked.map_or(Duration::ZERO, |asked| self.every.saturating_sub(asked.elapsed()));
-        std::thread::sleep(wait.min(patience));
-        if wait <= patience {
+        std::thread::sleep(wait.min(timeout));
+        if wait <= timeout {
             self.read_all(seen);
         }
         Ok(())
@@ -154,7 +155,7 @@ impl Sensor for Counters {
     }
 }
 
-/// Without blocking, as a connection to a VMM that has stopped accepting otherwise would.
+/// Sends the request without blocking, since the VMM may have stopped accepting connections.
 fn ask(path: &Path) -> io::Result<UnixStream> {
     let fd = socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)?;
     connect(fd.as_raw_fd(), &UnixAddr::new(path)?)?;
@@ -167,7 +168,7 @@ fn ask(path: &Path) -> io::Result<UnixStream> {
 fn reply(mut stream: UnixStream, deadline: Instant) -> io::Result<Option<Value>> {
     let (mut bytes, mut piece) = (Vec::new(), [0; 16 * 1024]);
     loop {
-        // Past the deadline, what has come is still read.
+        // After the deadline, bytes that have already arrived are still read.
         let left = deadline.saturating_duration_since(Instant::now());
         if left.is_zero() { stream.set_nonblocking(true) } else { stream.set_read_timeout(Some(left)) }?;
         match stream.read(&mut piece) {

@@ -5,12 +5,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The setting cannot be right.
+    /// A setting is invalid.
     #[error("{0}")]
     Invalid(String),
     #[error("{purpose} needs {missing}, which this process lacks; run it as root, or grant that")]
     Unprivileged { purpose: &'static str, missing: String },
-    /// The kernel lacks something.
+    /// The kernel lacks a needed feature.
     #[error("{0}")]
     Unsupported(String),
     #[error("cannot {action}: {cause}")]

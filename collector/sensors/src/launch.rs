@@ -13,7 +13,7 @@ use nix::unistd::{User, getgrouplist, setgid, setgroups, setuid, write};
 use crate::{Error, Isolation, OwnCgroup, Result};
 
 /// Makes `command` start in `cgroup`, in `isolation` and as `user` if they are given, with the umask `mask`. It is killed if
-/// the thread that starts it ends, so that it does not go on unwatched.
+/// the thread that starts it ends, so that it never runs unmonitored.
 #[expect(unsafe_code, reason = "only `pre_exec` runs between fork and exec")]
 pub fn confine(
     command: &mut Command,

@@ -1,4 +1,7 @@
-//! Watches sandboxes from the host, where an agent cannot turn it off.
+//! Sensors, which watch sandboxes from the host, where an agent cannot turn them off.
+//!
+//! Each implements [`Sensor`]: eBPF on cgroups, packet capture on interfaces, and Cloud Hypervisor's counters.
+//! The crate also isolates the command of `run exec`. It is the only one that may use `unsafe`.
 
 mod cgroup;
 pub mod cloud_hypervisor;
@@ -9,8 +12,8 @@ mod launch;
 mod mounts;
 mod priority;
 mod privileges;
-mod standby;
 pub mod tap;
+mod watchdog;
 
 use std::time::Duration;
 
@@ -21,16 +24,16 @@ pub use launch::confine;
 pub use priority::lower_thread_priority;
 use tollbook_schemas::Event;
 
-/// A source of events that has no log. What it gives is not masked yet, and dropping it detaches it.
+/// A live source of events. They are not masked yet. Dropping a sensor detaches it.
 pub trait Sensor: Send {
     /// Adds what has been seen since the last call. It waits for up to about `patience` if there is nothing to read.
-    /// An error means that it cannot go on.
-    fn poll(&mut self, patience: Duration, seen: &mut Vec<Event<'static>>) -> Result<()>;
+    /// An error is fatal to the sensor.
+    fn poll(&mut self, timeout: Duration, seen: &mut Vec<Event<'static>>) -> Result<()>;
 
     /// Detaches, and adds all that it has not yet reported, open flows too.
     fn finish(&mut self, seen: &mut Vec<Event<'static>>) -> Result<()>;
 
-    /// What keeps it from seeing all that it should, for `tollbook status`.
+    /// Why the sensor may be missing traffic, for `tollbook status`.
     fn problem(&self) -> Option<String> {
         None
     }

@@ -2,7 +2,7 @@
 
 use crate::{Error, Result};
 
-/// Each is its bit, as in `linux/capability.h`.
+/// Each value is the capability's bit number in `linux/capability.h`.
 #[derive(Clone, Copy)]
 pub(crate) enum Capability {
     SetGid = 6,
@@ -16,9 +16,9 @@ pub(crate) enum Capability {
     Bpf = 39,
 }
 
-/// `purpose` is the subject of "needs".
+/// Fails if a capability is missing, with the message "`purpose` needs …".
 pub(crate) fn require(purpose: &'static str, wanted: &[Capability]) -> Result<()> {
-    // Where it cannot be told, the kernel will have its say.
+    // If the capabilities cannot be read, carry on, and let the kernel refuse.
     let Some(effective) = effective() else { return Ok(()) };
     let has = |capability: Capability| effective >> capability as u32 & 1 == 1;
     let is_granted =

@@ -17,6 +17,7 @@ pub struct Address {
 }
 
 impl Address {
+    /// Whether `text` is meant as an S3 address rather than a path.
     pub fn is_one(text: &str) -> bool {
         text.starts_with(SCHEME)
     }

@@ -14,11 +14,11 @@ use crate::client::{build, client, settings};
 use crate::versions::{Version, VersionClient};
 use crate::{Address, Error, Result};
 
-/// Any other request has object_store's 30 seconds.
+/// The timeout for uploads. Other requests have object_store's 30 seconds.
 const UPLOAD_TIME: &str = "10m";
 const REQUESTS_AT_ONCE: usize = 32;
 
-/// Its callers may themselves be on a runtime's thread, and so cannot lend theirs.
+/// A runtime of its own, since callers may be on a runtime's thread and cannot block on that one.
 static RUNTIME: LazyLock<std::io::Result<tokio::runtime::Runtime>> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build());
 
@@ -95,7 +95,7 @@ impl Bucket {
         })?;
         match put {
             Some(put) => Ok(Some(Object::new(key.into(), bytes.len() as u64, put.e_tag, put.version))),
-            // An earlier attempt got this far.
+            // The key exists, perhaps from an earlier attempt. Compare its bytes.
             None => Ok(self.head(key, None)?.filter(|there| there.bytes == bytes.len() as u64).map_or(
                 Ok(None),
                 |there| {
@@ -113,7 +113,7 @@ impl Bucket {
         Ok(listed.filter(|it| it.key.as_str() > key).collect())
     }
 
-    /// Each key's versions under a folder, the newest first. `None` if the bucket will not say.
+    /// Each key's versions under a folder, newest first. `None` if the bucket refuses to list them.
     pub(crate) fn versions(&self, folder: &str) -> Result<Option<Vec<Version>>> {
         let listed =
             self.wait("list the versions in", folder, self.version_client()?.list(self.address.path(folder)))?;
@@ -159,7 +159,7 @@ impl Bucket {
         answer
             .recv()
             .map_err(|_| failed("the client could not make the request".into()))?
-            .map_err(|cause| failed(told(&cause)))
+            .map_err(|cause| failed(root_cause(&cause)))
     }
 }
 
@@ -174,8 +174,8 @@ fn if_found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T
     }
 }
 
-/// The innermost cause is the one that says what to do, and S3's own is wrapped in XML.
-fn told(error: &object_store::Error) -> String {
+/// An error's innermost cause, which is the useful one. S3's own is extracted from its XML.
+fn root_cause(error: &object_store::Error) -> String {
     let whole = error.to_string();
     let element = |name: &str| Some(whole.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
     if let Some(code) = element("Code") {

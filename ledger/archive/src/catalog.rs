@@ -16,7 +16,7 @@ pub(crate) const CHECKPOINTS: &str = "checkpoints";
 pub(crate) const SEGMENTS: &str = "segments";
 pub(crate) const SNAPSHOTS: &str = "snapshots";
 pub(crate) const TREES: &str = FileTree::FOLDER;
-/// Keys count down from here, so that the newest is the first in a listing however many a lock keeps.
+/// Keys count down from here, so that the newest is listed first however many Object Lock retains.
 const FIRST_KEY: u64 = 9_999_999_999;
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_PASSED_OVER: usize = 100;
@@ -47,12 +47,12 @@ impl Catalog {
         Self { format: FORMAT, checkpoint, segments, snapshots, cosigned, trees }
     }
 
-    /// With its number. `None` if nothing has been archived there.
+    /// The newest catalog and its number. `None` if nothing has been archived there.
     pub(crate) fn newest(bucket: &Bucket) -> Result<Option<(u64, Self)>> {
         bucket.list(CATALOGS, 1)?.pop().map(|first| Self::read(bucket, &first.key, None, first.bytes)).transpose()
     }
 
-    /// As [`Self::newest`], but past catalogs that were hidden, written over or planted, where the bucket has kept versions.
+    /// As [`Self::newest`], but uses the bucket's versions to see past catalogs that were hidden, overwritten or planted.
     pub(crate) fn as_archived(bucket: &Bucket) -> Result<Option<(u64, Self)>> {
         let versions = bucket.versions(CATALOGS)?.unwrap_or_default();
         let oldest_of_each = versions.chunk_by(|a, b| a.key == b.key).filter_map(<[_]>::last);
@@ -66,7 +66,7 @@ impl Catalog {
         Self::newest(bucket)
     }
 
-    /// A checkpoint is written after its catalog, so none is later unless a catalog has come or gone.
+    /// A checkpoint newer than this catalog. One exists only if a newer catalog was added meanwhile, or deleted.
     pub(crate) fn later_checkpoint(&self, bucket: &Bucket) -> Result<Option<Object>> {
         Ok(bucket.list_after(CHECKPOINTS, &Self::checkpoint_key(self.checkpoint.size))?.pop())
     }
@@ -87,7 +87,7 @@ impl Catalog {
         }
         let catalog: Self =
             serde_json::from_slice(&bytes).map_err(|cause| damaged(&format!("cannot be read: {cause}")))?;
-        // A restore makes files of these names.
+        // `restore` creates files with these names, so they must not be paths.
         let mut names = catalog.segments.keys().chain(catalog.snapshots.keys()).chain(catalog.cosigned.keys());
         if names.any(|name| name.is_empty() || name.starts_with('.') || name.contains(['/', '\0'])) {
             return Err(damaged("names a file outside its folder").into());

@@ -6,16 +6,18 @@ use crate::bucket::Bucket;
 use crate::catalog::{CATALOGS, Catalog, SEGMENTS, SNAPSHOTS, TREES, stored_objects};
 use crate::{Error, Result};
 
-/// Of one key. Only someone else can have made more than one.
+/// The most versions of one key that are deleted. Tollbook writes one; any others are someone else's.
 const MAX_VERSIONS: usize = 100;
 
+/// Which unused objects to delete after archiving.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cleanup {
-    /// The segments that the catalog before it named. Snapshot files stay, since a query may be reading them.
+    /// Only the previous catalog's segments. Snapshot files stay, since a query may be reading them.
     Replaced,
     All,
 }
 
+/// What a cleanup deleted, and what it could not.
 #[derive(Default)]
 pub struct CleanupSummary {
     pub deleted: u64,
@@ -25,6 +27,7 @@ pub struct CleanupSummary {
     pub may_hide_versions: bool,
 }
 
+/// An object that the bucket refused to delete.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct LockedObject {
     pub url: String,
@@ -32,7 +35,7 @@ pub struct LockedObject {
 }
 
 impl Cleanup {
-    /// `catalog` has just been written under `number`.
+    /// Deletes unused objects. `catalog` has just been written as number `number`.
     pub(crate) fn run(
         self,
         bucket: &Bucket,
@@ -52,9 +55,9 @@ impl Cleanup {
         let is_unwanted = |key: &str| !wanted.contains(key) && is_own(key);
         check_is_newest(bucket, number)?;
         for (key, version) in found.into_iter().filter(|(key, _)| is_unwanted(key)) {
-            cleanup.delete_what_shows(bucket, &key, version)?;
+            cleanup.delete_visible_versions(bucket, &key, version)?;
         }
-        // Some do not show: those behind a delete marker, and those from before the bucket kept versions.
+        // A plain listing misses versions behind a delete marker, and those from before the bucket kept versions.
         for folder in [SEGMENTS, SNAPSHOTS, TREES].into_iter().filter(|_| self == Self::All) {
             let versions = bucket.versions(folder)?;
             cleanup.may_hide_versions |= versions.is_none() && catalog.objects().any(|it| it.version.is_some());
@@ -68,8 +71,8 @@ impl Cleanup {
 }
 
 impl CleanupSummary {
-    /// The version that was archived, and then whichever is current.
-    fn delete_what_shows(&mut self, bucket: &Bucket, key: &str, mut archived: Option<String>) -> Result<()> {
+    /// Deletes the version that was archived, and then whichever is current.
+    fn delete_visible_versions(&mut self, bucket: &Bucket, key: &str, mut archived: Option<String>) -> Result<()> {
         for _ in 0..MAX_VERSIONS {
             let version = match archived.take() {
                 Some(version) => Some(version),
@@ -88,7 +91,7 @@ impl CleanupSummary {
     fn delete(&mut self, bucket: &Bucket, key: &str, version: Option<String>) -> Result<bool> {
         let is_deleted = bucket.delete(key, version.as_deref())?;
         match is_deleted {
-            // Neither holds any text of events.
+            // Catalogs and trees hold no text of events, so they are not reported.
             _ if key.starts_with(CATALOGS) || key.starts_with(TREES) => {}
             true => self.deleted += 1,
             false => _ = self.locked.insert(LockedObject { url: bucket.address.url(key), version }),
@@ -97,7 +100,7 @@ impl CleanupSummary {
     }
 }
 
-/// An object that this catalog lacks may be in a newer one.
+/// Fails if there is a newer catalog, which may use objects that this one does not.
 fn check_is_newest(bucket: &Bucket, number: u64) -> Result<()> {
     match Catalog::newest(bucket)? {
         Some((newest, _)) if newest == number => Ok(()),
@@ -105,7 +108,7 @@ fn check_is_newest(bucket: &Bucket, number: u64) -> Result<()> {
     }
 }
 
-/// Someone may keep other things under the same prefix.
+/// Whether Tollbook wrote this key. Users may keep other objects under the same prefix.
 fn is_own(key: &str) -> bool {
     match key.rsplit_once('/') {
         Some((SEGMENTS, name)) => name.ends_with(".segment") || name.ends_with(".index"),

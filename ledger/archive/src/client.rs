@@ -11,6 +11,7 @@ use crate::{Error, Result};
 const RETRIES: usize = 4;
 const RETRY_TIME: Duration = Duration::from_secs(20);
 
+/// A client for one bucket.
 pub fn client(bucket: &str) -> Result<AmazonS3> {
     build(settings(bucket)?)
 }
@@ -23,7 +24,7 @@ pub(crate) fn settings(bucket: &str) -> Result<AmazonS3Builder> {
         || has(Key::ContainerCredentialsRelativeUri)
         || (has(Key::ContainerCredentialsFullUri) && has(Key::ContainerAuthorizationTokenFile))
         || has(Key::SkipSignature);
-    // A tool that reports visits to the metadata service pays none unasked.
+    // Tollbook reports access to the metadata service, so it makes none itself unless told to.
     if !has_credentials && !std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value == "false") {
         return Err(Error::Invalid(format!(
             "{SCHEME}{bucket} needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \

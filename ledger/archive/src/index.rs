@@ -1,4 +1,4 @@
-//! The parts of a segment that every query reads, side by side, so that it need not fetch the rest.
+//! A segment's index: a copy of the parts that every query reads, so that a query need not fetch the whole segment.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ impl Index {
         encoded
     }
 
-    /// It stops at what is malformed. The segment has the rest.
+    /// Stops at the first malformed part. Later parts are then read from the segment.
     pub(crate) fn decode(mut encoded: Bytes) -> Self {
         let next = || {
             let (offset, len) = (encoded.try_get_u64().ok()?, encoded.try_get_u32().ok()? as usize);

@@ -18,10 +18,10 @@ use crate::{Address, Error, Result};
 
 const PAGE_BYTES: u64 = 256 << 10;
 const KEPT_PAGES: usize = 256;
-/// A request fetches twice as many pages as have just been read in a row, up to this.
+/// Read-ahead: a request fetches twice as many pages as were just read in sequence, up to this many.
 const MAX_PAGES_AT_ONCE: u64 = 32;
 
-/// Which to read of an object that someone has replaced or hidden.
+/// Which version to read of an object that someone has replaced or hidden.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Versions {
     /// What is there now, so that the change is seen.
@@ -49,7 +49,7 @@ enum File {
     Missing,
 }
 
-/// As of its newest catalog.
+/// Opens an archive as a read-only data folder, as of its newest catalog.
 pub fn open(address: &Address, versions: Versions) -> Result<DataDir> {
     let (bucket, mut last_number) = (Bucket::new(address)?, None);
     loop {
@@ -61,7 +61,7 @@ pub fn open(address: &Address, versions: Versions) -> Result<DataDir> {
         let (listed, later) = (stored_objects(&bucket)?, catalog.later_checkpoint(&bucket)?);
         let lacks_objects = catalog.objects().any(|it| !listed.contains_key(&it.key));
         if (lacks_objects || later.is_some()) && last_number.replace(number) != Some(number) {
-            // An archiving may have been under way. If the same catalog is found again, none was.
+            // `archive` may have been running. If the same catalog is found again, it was not.
             continue;
         }
         let rollback = later.map(|later| {
@@ -104,7 +104,7 @@ fn no_catalog(bucket: &Bucket) -> Result<Error> {
 }
 
 impl Archive {
-    /// All at once, since a query needs them all. One that was changed is passed over.
+    /// Fetches every index at once, since a query needs them all. An index that was changed is ignored.
     fn indexes(&self) -> Result<&HashMap<String, Index>> {
         if let Some(indexes) = self.indexes.get() {
             return Ok(indexes);
@@ -142,7 +142,7 @@ impl Archive {
         Ok(fetched.slice(..fetched.len().min(PAGE_BYTES as usize)))
     }
 
-    /// After one failure every request fails at once, or a dead bucket would be waited for again for each block.
+    /// After one failure every request fails at once. Otherwise each block would wait again for an unreachable bucket.
     fn attempt<T>(&self, request: impl FnOnce() -> Result<T>) -> io::Result<T> {
         if let Some(cause) = self.outage.get() {
             return Err(io::Error::other(cause.clone()));
@@ -206,7 +206,7 @@ impl Remote for Archive {
 
     fn audit(&self) -> io::Result<RemoteAudit> {
         let mut audit = RemoteAudit { damage: Vec::from_iter(self.rollback()), ..RemoteAudit::default() };
-        // What a query takes from an index is checked then, as if it came from the segment.
+        // The indexes' content is checked when a query reads it, just as a segment's is.
         let indexes = self.catalog.segments.values().map(|it| &it.index);
         audit.damage.extend(
             indexes.filter(|it| !self.is_as_archived(it)).map(|it| format!("{} was changed or removed", it.key)),

@@ -1,4 +1,4 @@
-//! A ledger's segments as whole files, checked, for an archive to keep.
+//! A ledger's segments as whole, checked files, to be uploaded.
 
 use std::io::Read;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use tollbook_ledger::segment::{FRAME_PREFIX_LEN, Form, Frame, Segment};
 use tollbook_ledger::{Class, Error, Hash, Ledger, Result, StoredBlock, segment_name};
 
-/// Larger bodies are worth a request of their own.
+/// Larger bodies are left out of the index, and fetched from the segment.
 const MAX_INDEXED_BODY_BYTES: u32 = 64 << 10;
 
 pub(crate) struct SegmentFile<'l> {
@@ -19,12 +19,12 @@ impl<'l> SegmentFile<'l> {
         ledger.blocks().chunk_by(|a, b| a.segment == b.segment).map(move |blocks| Self { ledger, blocks })
     }
 
-    /// Under `ledger/`.
+    /// Its file name in `ledger/`.
     pub(crate) fn name(&self) -> String {
         segment_name(self.blocks[0].segment)
     }
 
-    /// It changes exactly when the file's bytes rightly do: by growing, or by a removal. No body is read for it.
+    /// A hash that changes exactly when the file grows or a removal rewrites it. It is computed without reading any body.
     pub(crate) fn shape(&self) -> Hash {
         let mut hasher = blake3::Hasher::new();
         for block @ StoredBlock { frame, .. } in self.blocks {
@@ -34,7 +34,7 @@ impl<'l> SegmentFile<'l> {
         hasher.finalize().into()
     }
 
-    /// Its committed bytes. Damage is an error, so that it cannot take the place of a sound copy.
+    /// Reads its committed bytes. Damage is an error, so that a damaged file cannot replace a good copy.
     pub(crate) fn read(&self) -> Result<Vec<u8>> {
         let first = &self.blocks[0];
         let segment = Segment::open(self.ledger.dir(), first.segment)?;
@@ -59,7 +59,7 @@ impl<'l> SegmentFile<'l> {
         Ok(bytes)
     }
 
-    /// The parts that a query reads although it has snapshots: the headers, and small blocks that hold no events.
+    /// The parts for the index, which a query reads even when it has snapshots: headers, and small blocks with no events.
     pub(crate) fn indexed_parts(&self) -> impl Iterator<Item = Range<u64>> {
         let part = |StoredBlock { frame, .. }: &StoredBlock| {
             let is_wanted = matches!(frame.header.class(), Some(Class::Permanent | Class::Runs | Class::Notes));

@@ -15,7 +15,7 @@ pub(crate) struct VersionClient {
     pub region: String,
 }
 
-/// One that holds bytes, and so no delete marker.
+/// A version that has content, as opposed to a delete marker.
 #[derive(Deserialize)]
 pub(crate) struct Version {
     #[serde(rename = "Key")]
@@ -73,7 +73,7 @@ impl VersionClient {
     }
 
     async fn send(&self, method: http::Method, path: &Path, query: &[(&str, &str)]) -> Result<HttpResponse> {
-        // Only for its address: the store does not tell that in any other way.
+        // The URL is signed only to learn it, since object_store does not expose it otherwise.
         let mut url = self.store.signed_url(method.clone(), path, Duration::from_secs(1)).await?;
         url.query_pairs_mut().clear().extend_pairs(query);
         let request = http::Request::builder().method(method).uri(url.as_str()).body(HttpRequestBody::empty());

@@ -1,4 +1,4 @@
-//! Bringing an archive up to a checkpoint: the objects, and then the catalog that names them.
+//! Uploading a ledger up to a checkpoint: first the objects, and then the catalog that names them.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -18,6 +18,7 @@ use crate::{Address, Error, Result};
 /// The newest snapshot files are soon merged into others, so this many are opened before anything is sent.
 const HELD_FILES: usize = 64;
 
+/// What one call of [`archive`] did.
 #[derive(Default)]
 pub struct ArchiveSummary {
     pub blocks: u64,
@@ -39,7 +40,7 @@ struct Archiver<'a> {
     done: ArchiveSummary,
 }
 
-/// `ledger` is open at a checkpoint that ended a segment. `progress` is told of each object's bytes.
+/// Uploads what is new. `ledger` is open at a checkpoint that ended a segment. `progress` gets each object's size.
 pub fn archive(ledger: &Ledger, address: &Address, cleanup: Cleanup, progress: &dyn Fn(u64)) -> Result<ArchiveSummary> {
     let files = ledger.snapshot_files()?;
     let held: Vec<_> = files.iter().rev().take(HELD_FILES).map(|file| open_snapshot(ledger.dir(), file)).collect();
@@ -50,7 +51,7 @@ pub fn archive(ledger: &Ledger, address: &Address, cleanup: Cleanup, progress: &
     let stored = (cleanup == Cleanup::All).then(|| stored_objects(&archiver.bucket)).transpose()?;
     let is_gone = |object: &Object| stored.as_ref().is_some_and(|stored| !stored.contains_key(&object.key));
 
-    // First, since a witness goes on while the rest is sent.
+    // Read these first, since a witness may cosign a newer checkpoint during the upload.
     let mut catalog = Catalog::new(ledger.checkpoint().clone());
     catalog.cosigned = archiver.cosigned(earlier.as_ref())?;
     let mut held = held.into_iter();
@@ -77,7 +78,7 @@ pub fn archive(ledger: &Ledger, address: &Address, cleanup: Cleanup, progress: &
         if Ledger::open(ledger.dir())?.snapshot_files()? != files {
             return Err(tollbook_ledger::Error::Changed.into());
         }
-        // A part of a snapshot would be called damage.
+        // `verify` would report a partial snapshot as damage.
         catalog.snapshots.clear();
         catalog.trees.clear();
     }
@@ -111,7 +112,7 @@ pub fn check(address: &Address, ledger: &Ledger) -> Result<()> {
     check_follows(ledger, &bucket, Catalog::newest(&bucket)?.map(|(_, catalog)| catalog).as_ref())
 }
 
-/// The checkpoints outlast the catalogs, so to delete those does not let a fork in.
+/// Refuses a fork. The archived checkpoints are checked too, so deleting the catalogs does not let one in.
 fn check_follows(ledger: &Ledger, bucket: &Bucket, earlier: Option<&Catalog>) -> Result<()> {
     let last = match earlier {
         Some(earlier) => earlier.later_checkpoint(bucket)?,
@@ -137,7 +138,7 @@ fn check_contains(ledger: &Ledger, address: &Address, theirs: &SignedCheckpoint)
     Ok(())
 }
 
-/// One that is sealed may be on its way from `staging/`.
+/// Opens a snapshot file, which may be moving from `staging/` at this moment.
 fn open_snapshot(dir: &DataDir, file: &SealedFile) -> Option<OpenFile> {
     [dir.snapshots(), dir.staging(), dir.snapshots()].iter().find_map(|folder| dir.open(&folder.join(&file.path)).ok())
 }
@@ -159,7 +160,7 @@ impl Archiver<'_> {
         Ok(Segment { shape, index, file: self.create(&format!("{stem}.segment"), bytes)? })
     }
 
-    /// A witness may have gone on past the checkpoint that is being archived.
+    /// The cosigned checkpoints to archive, without any that is newer than the ledger's own.
     fn cosigned(&self, earlier: Option<&Catalog>) -> Result<BTreeMap<String, SignedCheckpoint>> {
         let (dir, mut cosigned) = (self.ledger.dir(), earlier.map(|it| it.cosigned.clone()).unwrap_or_default());
         for path in dir.list(&dir.cosigned())? {

@@ -29,7 +29,7 @@ const NODE_KEY: &[u8; 32] = b"tollbook ledger v1: node of tree";
 
 pub(crate) type Salt = [u8; 16];
 
-/// The hashing of the tree inside a block.
+/// The hash functions of the Merkle tree inside a block.
 pub(crate) struct RecordTree;
 
 /// A decompressed body.
@@ -40,6 +40,7 @@ pub struct Body {
     lines: Vec<Line>,
 }
 
+/// One record of a [`Body`].
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub seq: u64,
@@ -59,12 +60,12 @@ enum Content {
 }
 
 impl Body {
-    /// `rewritten` says that an erasure has replaced the original body. The error says what is wrong with it.
+    /// Decompresses and parses a body. `rewritten` says that an erasure has replaced the original.
     pub(crate) fn decode(header: &Header, stored: &[u8], rewritten: bool) -> Result<Self, String> {
         if header.codec != CODEC_ZSTD {
             return Err(format!("its codec, {}, is unknown", header.codec));
         }
-        // In one step, straight into its place. A frame that does not say its size gets all the room that any may have.
+        // Decompress into one buffer. A zstd frame that does not declare its size gets the largest buffer allowed.
         let declared = zstd::zstd_safe::get_frame_content_size(stored).ok().flatten();
         let room = declared.unwrap_or(MAX_BODY_BYTES.into());
         if room > MAX_BODY_BYTES.into() {
@@ -84,7 +85,7 @@ impl Body {
         let mut start = 0;
         let mut spans = memchr::memchr_iter(b'\n', &text).map(|end| std::mem::replace(&mut start, end + 1)..end);
         let lines: Option<Vec<Line>> = if rewritten {
-            spans.by_ref().take(count).map(|span| Line::spelled_out(&text, span)).collect()
+            spans.by_ref().take(count).map(|span| Line::with_explicit_salt(&text, span)).collect()
         } else {
             let seed = spans.next().and_then(|span| from_base64::<32>(text[span].strip_prefix(SEED_PREFIX)?));
             let mut salts = vec![0; count * size_of::<Salt>()];
@@ -175,7 +176,7 @@ impl Line {
     }
 
     /// `type salt json`, or `type inner-hash`
-    fn spelled_out(text: &[u8], span: Range<usize>) -> Option<Self> {
+    fn with_explicit_salt(text: &[u8], span: Range<usize>) -> Option<Self> {
         let (type_name, rest) = split_type(text, span)?;
         let content = match split_word(text, rest.clone()) {
             Some((salt, json)) => Content::Present { salt: from_base64(&text[salt])?, json },

@@ -11,6 +11,7 @@ use crate::hash::serde_as_text;
 use crate::note::MAX_NOTE_BYTES;
 use crate::{Hash, Note, VerifierKey, durable};
 
+/// A ledger's size and Merkle root at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     pub origin: String,
@@ -19,7 +20,7 @@ pub struct Checkpoint {
     pub root: Hash,
 }
 
-/// A checkpoint with the note that it came in. Whose signatures those are is for [`crate::KeyHistory`] to say.
+/// A checkpoint with its signed note. The signatures are unchecked until [`crate::KeyHistory::check`] passes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignedCheckpoint {
     checkpoint: Checkpoint,
@@ -50,7 +51,7 @@ pub struct Cosignature {
 }
 
 impl SignedCheckpoint {
-    /// Reads a file that Tollbook wrote, where every byte counts.
+    /// Reads a file that Tollbook wrote, which must be exact to the byte.
     pub fn read(path: &Path) -> Result<Self> {
         durable::read_text(path, MAX_NOTE_BYTES)?.parse()
     }
@@ -118,8 +119,8 @@ impl WitnessPolicy {
             .collect()
     }
 
-    /// The most blocks that a quorum vouches for. The checkpoints must all lie on one history.
-    pub(crate) fn vouched_blocks(&self, cosigned: &[Cosignature]) -> Option<u64> {
+    /// The most blocks that a quorum has cosigned. The checkpoints must all be from one history.
+    pub(crate) fn quorum_blocks(&self, cosigned: &[Cosignature]) -> Option<u64> {
         let mut sizes: Vec<u64> = cosigned.iter().map(|it| it.blocks).collect();
         sizes.sort_unstable_by(|a, b| b.cmp(a));
         sizes.get(self.quorum.checked_sub(1)?).copied()

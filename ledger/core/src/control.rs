@@ -1,4 +1,4 @@
-//! The records that the ledger itself writes and reads.
+//! Control records: those that the ledger itself writes and interprets, such as key rotations and removal orders.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
@@ -29,7 +29,7 @@ pub(crate) struct Genesis {
     pub continues: Option<Predecessor>,
 }
 
-/// The ledger that a new one takes over from, as it was left.
+/// The ledger that a new one continues, with its last checkpoint.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Predecessor {
     pub key: VerifierKey,
@@ -56,7 +56,7 @@ pub(crate) struct Erasure {
     pub bodies: Vec<NewBody>,
 }
 
-/// What replaces one block's body.
+/// The hash that a block's body has after an erasure.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct NewBody {
     pub block: u64,
@@ -78,7 +78,8 @@ pub(crate) struct State {
     pub keys: KeyHistory,
 }
 
-/// A named value that is committed with the records around it and copied into each new segment. `null` removes it.
+/// A named value, such as a file's position, that is committed with the records around it and copied into each new
+/// segment. `null` removes it. Its stored type is `mark`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Cursor {
     pub name: String,
@@ -88,6 +89,7 @@ pub(crate) struct Cursor {
 /// Cursors by name.
 pub type Cursors = BTreeMap<String, serde_json::Value>;
 
+/// Uncommitted bytes that a writer moved to quarantine when it started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recovery {
     /// Its name in the quarantine folder.
@@ -115,6 +117,7 @@ pub struct RemovalOrder {
     pub removes: RemovalTarget,
 }
 
+/// What an order removes.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RemovalTarget {
@@ -122,9 +125,9 @@ pub enum RemovalTarget {
     PrunedBlocks(Ranges),
 }
 
-/// What the permanent blocks have said so far.
+/// The keys and removal orders from the permanent blocks read so far.
 #[derive(Clone, Default)]
-pub(crate) struct Permanent {
+pub(crate) struct ControlState {
     pub keys: Option<KeyHistory>,
     pub continues: Option<Predecessor>,
     pub orders: Vec<RemovalOrder>,
@@ -134,7 +137,7 @@ pub(crate) struct Permanent {
     pub new_bodies: BTreeMap<u64, Vec<Hash>>,
 }
 
-impl Permanent {
+impl ControlState {
     pub(crate) fn read(&mut self, header: &Header, body: &Body) -> Result<()> {
         let invalid = |cause: &str| Err(Error::Invalid(cause.into()));
         for record in body.records() {
@@ -151,7 +154,7 @@ impl Permanent {
                     return invalid("its key rotation takes effect at another size than its own");
                 }
             } else if let Some(erasure) = record.parse::<Erasure>(ERASURE)? {
-                // An order must come after what it removes, or one could cover in advance whatever is written later.
+                // An order must follow what it removes. Otherwise it could authorise removing records that are not yet written.
                 if erasure.seqs.overlaps(&(record.seq..u64::MAX)) {
                     return invalid("it orders the erasure of later records");
                 }
@@ -171,7 +174,7 @@ impl Permanent {
         Ok(())
     }
 
-    pub(crate) fn orders_body(&self, block: u64, hash: &Hash) -> bool {
+    pub(crate) fn authorizes_body(&self, block: u64, hash: &Hash) -> bool {
         self.new_bodies.get(&block).is_some_and(|hashes| hashes.contains(hash))
     }
 }

@@ -1,4 +1,4 @@
-//! File system calls whose effect must survive a power cut, and reads that a hostile folder cannot stall.
+//! File system calls whose effect must survive a power cut, and reads that cannot hang on a hostile folder.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -41,7 +41,7 @@ pub fn create_dir(path: &Path, access: Access) -> Result<()> {
     sync_parent(path)
 }
 
-/// Writes and syncs a file that nobody reads yet.
+/// Writes and syncs a file in place. It is not atomic, so nobody may be reading the file yet.
 pub fn write_new(path: &Path, access: Access, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let file = OpenOptions::new().write(true).create(true).truncate(true).mode(access.file_mode()).open(path);
     let mut file = file.while_trying("create", path)?;
@@ -49,12 +49,12 @@ pub fn write_new(path: &Path, access: Access, fill: impl FnOnce(&mut File) -> io
     file.sync_all().while_trying("sync", path)
 }
 
-/// Replaces a file in one step, by way of a draft beside it.
+/// Replaces a file atomically, through a temporary file beside it.
 pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<()> {
     replace_via(&draft_of(path), path, access, |file| file.write_all(bytes))
 }
 
-/// Replaces a file in one step, by way of `draft` on the same file system.
+/// Replaces a file atomically, through `draft` on the same file system.
 pub(crate) fn replace_via(
     draft: &Path,
     path: &Path,
@@ -65,11 +65,12 @@ pub(crate) fn replace_via(
     rename(draft, path)
 }
 
-/// Where [`replace`] writes first.
+/// The temporary file that [`replace`] uses.
 pub(crate) fn draft_of(path: &Path) -> PathBuf {
     path.with_added_extension("new")
 }
 
+/// Renames, and syncs the target's folder.
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).while_trying("put in place", to)?;
     sync_parent(to)
@@ -85,6 +86,7 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
+/// Syncs the folder that contains `path`.
 pub fn sync_parent(path: &Path) -> Result<()> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     File::open(parent).and_then(|folder| folder.sync_all()).while_trying("sync", parent)
@@ -100,7 +102,7 @@ pub fn lock(path: &Path) -> Result<File> {
     }
 }
 
-/// Unlike [`Path::exists`], it does not take a failure to look for an absence.
+/// Unlike [`Path::exists`], this returns an error if the path cannot be examined.
 pub fn exists(path: &Path) -> Result<bool> {
     path.try_exists().while_trying("look for", path)
 }
@@ -116,7 +118,7 @@ pub fn list(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Opening a FIFO that was put in a file's place would wait for ever.
+/// Opens a regular file only. Opening a FIFO that was put in its place would block for ever.
 pub fn open_regular(path: &Path) -> Result<File> {
     let found = fs::metadata(path).while_trying("read", path)?;
     if found.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }

@@ -69,7 +69,7 @@ pub enum Error {
     #[error("an earlier write to the ledger failed, so this writer signs nothing more; start it again to recover")]
     Stopped,
 
-    /// Something that the caller gave cannot be used.
+    /// An argument or input is invalid.
     #[error("{0}")]
     Invalid(String),
 }
@@ -78,9 +78,9 @@ pub enum Error {
 #[derive(Debug)]
 pub struct KnownLedger {
     pub origin: String,
-    /// Its part of the keys folder.
+    /// Its subfolder of the keys folder.
     pub folder: PathBuf,
-    /// The key that verifies it. It and `data` are unknown if only the first release has written to the ledger.
+    /// The key that verifies it. This and `data` are `None` if only the first release has written to the ledger.
     pub first_key: Option<String>,
     pub data: Option<PathBuf>,
 }

@@ -11,7 +11,7 @@ use blake3::hazmat::{ChainingValue, HasherExt, Mode, left_subtree_len, merge_sub
 use crate::Hash;
 use crate::control::SealedFile;
 
-/// The least that can be checked. Sixteen of BLAKE3's chunks fill its widest vectors, and make the tree 0.4% of the file.
+/// The smallest unit that can be checked. Sixteen BLAKE3 chunks fill its widest vectors, and make the tree 0.4% of the file.
 const LEAF_BYTES: u64 = 16 << 10;
 const NODE_BYTES: usize = blake3::OUT_LEN;
 
@@ -50,7 +50,7 @@ impl FileTree {
         Ok(tree.check(last_offset, &leaf).then_some(tree))
     }
 
-    /// `None` if `stored` has the wrong length. Its content is put to the test by each [`Self::check`].
+    /// `None` if `stored` has the wrong length. Its content is verified by each [`Self::check`].
     pub fn from_stored(file: &SealedFile, stored: Vec<u8>) -> Option<Self> {
         let fits = file.bytes > 0 && stored.len() as u64 == Self::stored_len(file.bytes);
         fits.then_some(Self { nodes: stored, file_bytes: file.bytes, file_hash: file.hash })
@@ -60,6 +60,7 @@ impl FileTree {
         &self.nodes
     }
 
+    /// The size of the tree of a file of `file_bytes`.
     pub fn stored_len(file_bytes: u64) -> u64 {
         (2 * file_bytes.div_ceil(LEAF_BYTES)).saturating_sub(1) * NODE_BYTES as u64
     }

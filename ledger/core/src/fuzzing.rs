@@ -1,6 +1,6 @@
 //! Ways in for a fuzzer, which cannot get past a hash by itself.
 
-use crate::control::{self, Cursors, Permanent};
+use crate::control::{self, Cursors, ControlState};
 use crate::header::{CODEC_ZSTD, MAGIC};
 use crate::{Body, Header};
 
@@ -15,7 +15,7 @@ pub fn read_as_body(text: &[u8]) {
     for (rewritten, count) in [(false, lines.saturating_sub(1)), (true, lines)] {
         (header.codec, header.count) = (CODEC_ZSTD, count);
         let Ok(body) = Body::decode(&header, &stored, rewritten) else { continue };
-        let _ = (Permanent::default().read(&header, &body), control::apply_cursors(&mut Cursors::new(), &body));
+        let _ = (ControlState::default().read(&header, &body), control::apply_cursors(&mut Cursors::new(), &body));
         let root = body.root();
         let erased = body.without(&(0..1).into()).ok().and_then(|stored| Body::decode(&header, &stored, true).ok());
         assert_eq!(erased.map(|body| body.root()), Some(root));

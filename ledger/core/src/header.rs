@@ -16,13 +16,13 @@ pub(crate) const CODEC_ZSTD: u8 = 1;
 pub enum Class {
     /// Keys, removal orders and policy. Never erased or pruned.
     Permanent = 0,
-    /// What a writer needs in order to carry on.
+    /// Cursors and other state from which a writer resumes.
     State = 1,
     /// A snapshot's manifest.
     Manifest = 2,
     Events = 3,
     Runs = 4,
-    /// Findings, and what people and the product did.
+    /// Findings, triage, and records of what Tollbook did.
     Notes = 5,
 }
 
@@ -35,6 +35,7 @@ impl Class {
     }
 }
 
+/// A block's header. It never changes, even when the body is erased or pruned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
     pub(crate) version: u16,
@@ -113,13 +114,13 @@ impl Header {
             body_hash: Hash(take(bytes)?),
             previous: Hash(take(bytes)?),
         };
-        // No ledger gets this far, and refusing here keeps all later arithmetic from overflowing.
+        // No ledger is this large, and refusing here keeps all later arithmetic from overflowing.
         (bytes.is_empty() && header.number.max(header.first_seq) < 1 << 62).then_some(header)
     }
 }
 
 /// A block's leaf in the checkpoint's tree. The entry is the header's hash rather than the header, because the next
-/// header repeats that hash: a destroyed header then costs one block, and not the proof of all the others.
+/// header repeats that hash. If a header is destroyed, the other blocks can then still be proved.
 pub(crate) fn tree_leaf(header_hash: &Hash) -> Hash {
     Rfc6962::leaf(&header_hash.0)
 }

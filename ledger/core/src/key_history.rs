@@ -60,7 +60,7 @@ impl KeyHistory {
         Note::unsigned(text).sign(old).sign(new)
     }
 
-    /// Takes in the next rotation, and gives the size from which its key signs.
+    /// Checks and adds the next rotation. Returns the size from which its key signs.
     pub fn rotate(&mut self, note: Note) -> Result<u64> {
         let invalid = |cause: &str| Error::Invalid(format!("a key rotation {cause}"));
         let lines: Vec<&str> = note.text().lines().collect();
@@ -82,7 +82,7 @@ impl KeyHistory {
         Ok(from_size)
     }
 
-    /// The note without any signature but that of the key in force, for one that came from a stranger.
+    /// The note with only the signature of the key in force, for storing a checkpoint from an untrusted sender.
     pub fn with_own_signature_only(&self, checkpoint: &SignedCheckpoint) -> Note {
         checkpoint.note().with_signature_of(self.in_force(checkpoint.size))
     }
@@ -91,7 +91,7 @@ impl KeyHistory {
         self.keys().rfind(|(_, since)| *since <= size).map_or(&self.first, |(key, _)| key)
     }
 
-    /// Passes only a checkpoint of this ledger that the key in force at its size has signed. The error says what it is instead.
+    /// Checks that the key in force at its size signed the checkpoint. The error completes "the checkpoint …".
     pub fn check(&self, checkpoint: &SignedCheckpoint) -> Result<(), String> {
         if checkpoint.origin != self.first.name() {
             return Err(format!("is of {}, not of {}", checkpoint.origin, self.first.name()));

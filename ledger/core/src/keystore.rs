@@ -14,7 +14,7 @@ const CHECKPOINT_NAME: &str = "checkpoint";
 const NOTE_NAME: &str = "ledger";
 const MAX_NOTE_BYTES: u64 = 16 << 10;
 
-/// One keys folder can serve several ledgers.
+/// A keys folder. It can serve several ledgers.
 #[derive(Clone, Debug)]
 pub struct KeysDir(PathBuf);
 
@@ -44,7 +44,7 @@ impl KeysDir {
         ledger.blocks().first().is_some_and(|first| self.folder_of(&first.header().ledger_id).is_dir())
     }
 
-    /// It goes by the last checkpoints signed, which every version has kept.
+    /// Finds the ledger with this origin, from the last signed checkpoints, which every release has stored.
     pub(crate) fn ledger_named(&self, origin: &str) -> Result<Option<KnownLedger>> {
         for folder in durable::list(&self.0.join("ledgers"))?.into_iter().filter(|path| path.is_dir()) {
             match SignedCheckpoint::read(&folder.join(CHECKPOINT_NAME)) {
@@ -64,7 +64,7 @@ impl KeysDir {
         Ok(None)
     }
 
-    /// Waits for its turn, so that of two ledgers created at once only one can take an origin.
+    /// Waits for the lock that lets only one of two concurrent `init`s take an origin.
     pub(crate) fn lock_for_creating(&self) -> Result<File> {
         durable::create_dir(&self.0, Access::OwnerOnly)?;
         let path = self.0.join("init.lock");
@@ -101,7 +101,7 @@ impl LedgerKeys {
         durable::replace(&self.key_path(key.public()), key.to_private_text().as_bytes(), Access::OwnerOnly)
     }
 
-    /// For [`KeysDir::ledger_named`]. It writes only when something has changed.
+    /// Saves the ledger's first key and data folder for [`KeysDir::ledger_named`], if either has changed.
     pub(crate) fn note_ledger(&self, first_key: &VerifierKey, data: &DataDir) -> Result<()> {
         let note = format!("{first_key}\n{}\n", resolved(data.root())?.components().as_path().display());
         if read_note(&self.folder) == note {
@@ -155,7 +155,7 @@ impl LedgerKeys {
     }
 }
 
-/// Empty if there is none.
+/// The file that `note_ledger` saved. Empty if there is none.
 fn read_note(folder: &Path) -> String {
     durable::read_text(&folder.join(NOTE_NAME), MAX_NOTE_BYTES).unwrap_or_default()
 }

@@ -10,6 +10,7 @@ const SEGMENT_DIGITS: usize = 20;
 const SPOOL_NAME: &str = "spool";
 pub(crate) const CHECKPOINT_NAME: &str = "checkpoint";
 
+/// The paths in a data folder, which is local or in an archive.
 #[derive(Clone, Debug)]
 pub struct DataDir {
     root: PathBuf,
@@ -23,12 +24,12 @@ impl DataDir {
         Self { ledger: root.join("ledger"), root, remote: None }
     }
 
-    /// One that is kept elsewhere, and can only be read. `address` is what messages call it.
+    /// A read-only data folder in an archive. `address` is its name in messages.
     pub fn of_remote(address: &str, remote: Arc<dyn Remote>) -> Self {
         Self { remote: Some(remote), ..Self::new(address) }
     }
 
-    /// A collector's folder, which has a spool where others have a ledger.
+    /// A collector's folder, which has `spool/` in place of `ledger/`.
     pub fn of_spool(root: &Path) -> Self {
         Self { ledger: root.join(SPOOL_NAME), ..Self::new(root) }
     }
@@ -56,7 +57,7 @@ impl DataDir {
         &self.root
     }
 
-    /// The evidence: segments and the checkpoint, and nothing else.
+    /// The segments and the checkpoint, and nothing else.
     pub fn ledger(&self) -> PathBuf {
         self.ledger.clone()
     }
@@ -66,7 +67,7 @@ impl DataDir {
         self.root.join("snapshots")
     }
 
-    /// Snapshot files on their way in. The folder exists only until a snapshot is wholly in place.
+    /// New snapshot files. The folder exists only until all of them have been moved to `snapshots/`.
     pub fn staging(&self) -> PathBuf {
         self.root.join("staging")
     }
@@ -95,22 +96,22 @@ impl DataDir {
             .map(|entry| entry(self))
     }
 
-    /// The new start of a segment that a removal is rewriting on a full disk. Unlike a draft, it is part of the ledger.
+    /// The new start of a segment that a removal is rewriting on a full disk. Unlike a temporary file, it is part of the ledger.
     pub(crate) fn rewriting(&self) -> PathBuf {
         self.root.join("rewriting")
     }
 
-    /// What only saves time. It can quote records, so a removal empties it.
+    /// Data that can be rebuilt. It can quote records, so a removal empties it.
     pub fn cache(&self) -> PathBuf {
         self.root.join("cache")
     }
 
-    /// While this file is there, the folder is a copy from an archive, and no writer signs on from it.
+    /// While this file exists, the folder is a copy from an archive, and cannot be written to.
     pub fn restored(&self) -> PathBuf {
         self.root.join("restored")
     }
 
-    /// The writer makes it, and it stays.
+    /// The writer's lock file, which is never deleted.
     pub fn lock(&self) -> PathBuf {
         self.root.join("lock")
     }

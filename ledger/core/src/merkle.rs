@@ -1,4 +1,4 @@
-//! The tree of RFC 6962 section 2.1, for any node hash.
+//! The Merkle tree of RFC 6962 section 2.1, for any node hash. No I/O.
 
 use std::marker::PhantomData;
 

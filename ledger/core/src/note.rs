@@ -156,7 +156,7 @@ impl Signature {
         let (name, encoded) = line.strip_prefix(SIGNATURE_PREFIX)?.split_once(' ')?;
         let decoded = BASE64.decode(encoded.as_bytes()).ok()?;
         let (key_id, bytes) = decoded.split_first_chunk()?;
-        // The decoder also takes padded pieces laid end to end; one signature must have one spelling.
+        // The decoder also accepts concatenated padded pieces, but a signature must have only one spelling.
         (is_valid_name(name) && !bytes.is_empty() && BASE64.encode(&decoded) == encoded).then(|| Self {
             name: name.to_owned(),
             key_id: *key_id,

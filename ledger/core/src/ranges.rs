@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// A set of block or record numbers, held as sorted runs. In JSON a run is `[first, last]`, both included.
+/// A set of block or record numbers, held as sorted ranges. In JSON a range is `[first, last]`, both included.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<[u64; 2]>", into = "Vec<[u64; 2]>")]
 pub struct Ranges(Vec<Range<u64>>);

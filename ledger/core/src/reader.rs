@@ -1,6 +1,6 @@
-//! Reading a ledger that is expected to be sound. The first flaw is an error; [`crate::verify`] finds them all.
+//! Reading a ledger that is expected to be intact. The first damage is an error; [`crate::verify`] reports it all.
 
-use crate::control::{self, Cursors, Permanent, Predecessor, RemovalOrder, RemovalTarget, SealedFile};
+use crate::control::{self, Cursors, ControlState, Predecessor, RemovalOrder, RemovalTarget, SealedFile};
 use crate::error::{Error, Result};
 use crate::header::{FORMAT_VERSION, tree_leaf};
 use crate::merkle::{Rfc6962, Tree};
@@ -16,9 +16,10 @@ pub struct Ledger {
     keys: KeyHistory,
     blocks: Vec<StoredBlock>,
     tree: Tree<Rfc6962>,
-    permanent: Permanent,
+    permanent: ControlState,
 }
 
+/// A block's frame, and the file that it is in.
 #[derive(Clone)]
 pub struct StoredBlock {
     pub frame: Frame,
@@ -35,13 +36,14 @@ impl StoredBlock {
 }
 
 impl Ledger {
+    /// Opens the ledger at its newest checkpoint.
     pub fn open(dir: &DataDir) -> Result<Self> {
         loop {
             let listing = Listing::of(dir)?;
             let checkpoint = Listing::require_checkpoint(listing.checkpoint)?;
-            let (tree, permanent) = (Tree::new(Vec::new()), Permanent::default());
+            let (tree, permanent) = (Tree::new(Vec::new()), ControlState::default());
             let ledger = Self::extend(dir.clone(), checkpoint, &listing.segments, Vec::new(), tree, permanent)?;
-            let Some(unordered) = ledger.blocks.iter().find(|block| !ledger.form_is_ordered(&block.frame)) else {
+            let Some(unordered) = ledger.blocks.iter().find(|block| !ledger.removal_is_authorized(&block.frame)) else {
                 return Ok(ledger);
             };
             // The order may have been committed, and carried out, since the checkpoint was read.
@@ -51,23 +53,23 @@ impl Ledger {
         }
     }
 
-    /// As it was at an earlier checkpoint. It is an error if records have since been removed.
+    /// Opens the ledger at an earlier checkpoint. It is an error if records have been removed since.
     pub fn open_at(dir: &DataDir, checkpoint: SignedCheckpoint) -> Result<Self> {
         let (segments, tree) = (Listing::of(dir)?.segments, Tree::new(Vec::new()));
-        let ledger = Self::extend(dir.clone(), checkpoint, &segments, Vec::new(), tree, Permanent::default())?;
-        if ledger.blocks.iter().all(|block| ledger.form_is_ordered(&block.frame)) {
+        let ledger = Self::extend(dir.clone(), checkpoint, &segments, Vec::new(), tree, ControlState::default())?;
+        if ledger.blocks.iter().all(|block| ledger.removal_is_authorized(&block.frame)) {
             Ok(ledger)
         } else {
             Err(Error::Changed)
         }
     }
 
-    /// Takes in the blocks that have been committed since, and reads no others. `None` if that is not all that has
-    /// happened, as after a removal: the ledger must then be opened again, and all that was read from it forgotten.
+    /// Reads only the blocks that have been committed since. `None` if anything else has changed, as after a removal:
+    /// the caller must then open the ledger again, and discard all that it read from it.
     pub fn caught_up(mut self) -> Option<Self> {
         let listing = Listing::of(&self.dir).ok()?;
         let (checkpoint, known, orders) = (listing.checkpoint.ok()?, self.blocks.len(), self.orders().len());
-        if checkpoint.size < self.checkpoint.size || !self.is_in_place() {
+        if checkpoint.size < self.checkpoint.size || !self.segments_are_unchanged() {
             return None;
         }
         self.permanent.keys = Some(self.keys);
@@ -77,13 +79,13 @@ impl Ledger {
         (is_whole && ledger.orders().len() == orders).then_some(ledger)
     }
 
-    /// Whether the folder still holds this and no more.
+    /// Whether the folder is unchanged since it was read.
     pub fn is_current(&self) -> bool {
-        self.dir.read_checkpoint().is_ok_and(|newest| newest == self.checkpoint) && self.is_in_place()
+        self.dir.read_checkpoint().is_ok_and(|newest| newest == self.checkpoint) && self.segments_are_unchanged()
     }
 
-    /// A removal replaces segments some time after its order is committed.
-    fn is_in_place(&self) -> bool {
+    /// Whether no segment file has been replaced. A removal does that some time after its order is committed.
+    fn segments_are_unchanged(&self) -> bool {
         let mut rest = &self.blocks[..];
         while let Some(first) = rest.first() {
             if !Segment::open(&self.dir, first.segment).is_ok_and(|found| found.inode == first.inode) {
@@ -94,14 +96,14 @@ impl Ledger {
         true
     }
 
-    /// Reads on from `blocks` up to the checkpoint. `tree` and `permanent` are what those blocks made.
+    /// Reads from the end of `blocks` up to the checkpoint. `tree` and `permanent` are the state after those blocks.
     fn extend(
         dir: DataDir,
         checkpoint: SignedCheckpoint,
         segments: &[u64],
         mut blocks: Vec<StoredBlock>,
         mut tree: Tree<Rfc6962>,
-        mut permanent: Permanent,
+        mut permanent: ControlState,
     ) -> Result<Self> {
         let known = blocks.len();
         let (open_segment, end) = blocks.last().map_or((0, 0), |last| (last.segment, last.frame.end()));
@@ -207,12 +209,12 @@ impl Ledger {
         self.blocks.get(self.blocks.partition_point(|block| block.header().seqs().end <= seq))
     }
 
-    /// A removal counts from its order, also while the text is still on disk.
+    /// Whether an order prunes the block, even if its body is still on disk.
     pub fn is_pruned(&self, block: &StoredBlock) -> bool {
         block.header().class() != Some(Class::Permanent) && self.permanent.pruned_blocks.contains(block.header().number)
     }
 
-    /// A block's records. Those that an order removes read as erased, also while their text is still on disk.
+    /// A block's records. Those that an order removes read as erased, even if their text is still on disk.
     pub fn read(&self, block: &StoredBlock) -> Result<Body> {
         if self.is_pruned(block) {
             return Ok(Body::default());
@@ -258,7 +260,7 @@ impl Ledger {
         newest.map_or(Ok(Vec::new()), |block| control::sealed_files(&block.frame, &self.read(block)?))
     }
 
-    /// The marks as the writer would find them.
+    /// The current cursors.
     pub fn cursors(&self) -> Result<Cursors> {
         let newest_segment = self.blocks.last().map_or(0, |last| last.segment);
         let mut cursors = Cursors::new();
@@ -268,7 +270,7 @@ impl Ledger {
         Ok(cursors)
     }
 
-    /// Every value that the marks of these names have had, as far as pruning has left them.
+    /// Every value that the cursors of these names have had, except in pruned blocks.
     pub fn cursor_history(&self, names: &[String]) -> Result<Vec<serde_json::Value>> {
         let mut values = Vec::new();
         for block in self.blocks_of(Class::State) {
@@ -286,7 +288,7 @@ impl Ledger {
     }
 
     #[cfg(feature = "write")]
-    pub(crate) fn permanent(&self) -> &Permanent {
+    pub(crate) fn permanent(&self) -> &ControlState {
         &self.permanent
     }
 
@@ -298,7 +300,7 @@ impl Ledger {
         let stored = segment.stored_body(frame)?;
         let body = frame.open_body(&stored).map_err(|cause| frame.damaged(cause))?;
         if frame.form == Form::Erased
-            && !(self.permanent.orders_body(frame.header.number, &Hash::of(&stored))
+            && !(self.permanent.authorizes_body(frame.header.number, &Hash::of(&stored))
                 && body.erased_seqs().without(&self.permanent.erased_seqs).is_empty())
         {
             return Err(frame.damaged("records were removed from it with no signed order"));
@@ -306,7 +308,7 @@ impl Ledger {
         Ok(body)
     }
 
-    fn form_is_ordered(&self, frame: &Frame) -> bool {
+    fn removal_is_authorized(&self, frame: &Frame) -> bool {
         let (class, number) = (frame.header.class(), frame.header.number);
         match frame.form {
             Form::Original => true,

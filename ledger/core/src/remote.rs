@@ -2,29 +2,30 @@
 
 use std::io;
 
-/// A data folder that is kept elsewhere. Nothing that it gives is trusted. Names are relative, as `ledger/checkpoint` is.
+/// A data folder that is kept elsewhere. Nothing from it is trusted. Names are relative, such as `ledger/checkpoint`.
 pub trait Remote: Send + Sync + std::fmt::Debug {
     /// The files in one folder, sorted.
     fn list(&self, folder: &str) -> Vec<String>;
 
     fn size(&self, name: &str) -> Option<u64>;
 
-    /// Gives how many bytes it read, which is 0 only at the end.
+    /// Returns how many bytes it read, which is 0 only at the end.
     fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64, source: Source) -> io::Result<usize>;
 
-    /// Where a query engine finds the file, and whether it is known not to have been replaced.
+    /// The file's URL for a query engine, and whether the file is known not to have been replaced.
     fn locate(&self, name: &str) -> Option<(String, bool)>;
 
-    /// Why a read has failed, if one has for any cause but the file's being gone. That says nothing of the data.
+    /// Why a read failed, unless the file was simply missing. An outage is not damage to the data.
     fn outage(&self) -> Option<String>;
 
-    /// How it shows that it once held more, if it does. What is read from it is then not all.
+    /// A message if the archive was rolled back, so that what is read from it is incomplete.
     fn rollback(&self) -> Option<String>;
 
-    /// What is wrong with the archive's own structure, and what else a reviewer should know of it.
+    /// Checks the archive's own structure.
     fn audit(&self) -> io::Result<RemoteAudit>;
 }
 
+/// Damage to an archive's structure, and other things that a reviewer should know of it.
 #[derive(Default)]
 pub struct RemoteAudit {
     pub damage: Vec<String>,
@@ -35,6 +36,6 @@ pub struct RemoteAudit {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     File,
-    /// Or from a segment's index, which has its headers and small blocks.
+    /// The file, or the segment's index, which has its headers and small blocks.
     Index,
 }

@@ -14,7 +14,7 @@ use crate::{Body, DataDir, Hash, Header, SignedCheckpoint};
 /// The header, its hash, the body's form and the body's stored length.
 pub const FRAME_PREFIX_LEN: usize = Header::LEN + 32 + 1 + 4;
 
-/// What became of a block's body.
+/// Whether a removal has changed a block's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     Original = 0,
@@ -23,6 +23,7 @@ pub enum Form {
     Pruned = 2,
 }
 
+/// A block as it is stored: its header, and the form and position of its body.
 #[derive(Clone, Debug)]
 pub struct Frame {
     pub header: Header,
@@ -32,6 +33,7 @@ pub struct Frame {
     pub offset: u64,
 }
 
+/// An open segment file.
 pub struct Segment {
     pub first_block: u64,
     pub path: PathBuf,
@@ -83,7 +85,7 @@ impl Frame {
         })
     }
 
-    /// Opens a stored body, and checks all that its header can vouch for. Whether a removal was ordered is not checked.
+    /// Decodes a stored body, and checks it against its header. Whether a removal was ordered is not checked.
     pub fn open_body(&self, stored: &[u8]) -> Result<Body, String> {
         let rewritten = self.form == Form::Erased;
         if !rewritten && Hash::of(stored) != self.header.body_hash {
@@ -168,8 +170,8 @@ impl Listing {
         if !dir.has(&dir.ledger())? {
             return Err(Error::NoLedger(dir.root().to_owned()));
         }
-        // A writer may commit and start a segment between the two looks. A checkpoint that is the same before and
-        // after the listing belongs with it.
+        // A writer may commit and start a segment between the two reads. If the checkpoint is the same before and
+        // after the listing, the two are consistent.
         let mut before = dir.read_checkpoint();
         loop {
             let paths = dir.list(&dir.ledger())?;
@@ -192,7 +194,7 @@ impl Listing {
         }
     }
 
-    /// The checkpoint, where to have none is damage.
+    /// Turns a missing or malformed checkpoint into damage.
     pub fn require_checkpoint(checkpoint: Result<SignedCheckpoint>) -> Result<SignedCheckpoint> {
         checkpoint.map_err(|cause| match cause {
             Error::Io { .. } if !cause.is_not_found() => cause,

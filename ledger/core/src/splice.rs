@@ -1,6 +1,6 @@
 //! A segment that is being rewritten on a disk with no room for a second copy of it.
 //!
-//! The new file grows in `rewriting/` while the old one gives up its space from the front. At every moment the start of
+//! The new file grows in `rewriting/` while the old one's space is freed from the front. At every moment the start of
 //! the new file, followed by the rest of the old one, is a valid segment. The new file's name says where the two meet.
 
 use std::path::{Path, PathBuf};

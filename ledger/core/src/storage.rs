@@ -12,6 +12,7 @@ use crate::remote::{Remote, Source};
 use crate::splice::Splice;
 use crate::{DataDir, Error, Hash, SignedCheckpoint, durable};
 
+/// An open file of a data folder, local or remote.
 pub struct OpenFile {
     handle: Handle,
     size: u64,
@@ -33,7 +34,7 @@ pub struct Span<F> {
 }
 
 impl DataDir {
-    /// `path` is under this folder, here and below.
+    /// Opens a file. Here and in the methods below, `path` must be under this folder.
     pub fn open(&self, path: &Path) -> Result<OpenFile> {
         self.open_from(path, Source::File)
     }
@@ -57,7 +58,7 @@ impl DataDir {
         let head = durable::open_regular(&at.head_path(self, path))
             .map_err(|cause| if cause.is_not_found() { Error::Changed } else { cause })?;
         let size = at.head_bytes.saturating_add(found.len().saturating_sub(at.tail_start));
-        // Each step moves the blocks, and so counts as a replacement.
+        // Each step of the rewrite moves the blocks, so it counts as a replacement of the file.
         let inode = found.ino() ^ at.tail_start.rotate_left(32);
         Ok(OpenFile { handle: Handle::Spliced { head, tail: file, at }, size, inode })
     }
@@ -73,7 +74,7 @@ impl DataDir {
         text.map_err(|_| Error::Invalid("not a checkpoint: it is not UTF-8".into()))?.parse()
     }
 
-    /// Sorted. A folder that does not exist has nothing in it.
+    /// The paths in a folder, sorted. A folder that does not exist has none.
     pub fn list(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         match self.remote() {
             Some(remote) => Ok(remote.list(&self.name_of(folder)).iter().map(|name| self.root().join(name)).collect()),
@@ -94,6 +95,7 @@ impl DataDir {
         Hash::of_reader(Span::new(&file, 0..file.size)).while_trying("read", path)
     }
 
+    /// The path relative to this folder.
     pub fn name_of(&self, path: &Path) -> String {
         path.strip_prefix(self.root()).unwrap_or(path).to_string_lossy().into_owned()
     }

@@ -12,9 +12,9 @@ use crate::protocol::{AddCheckpoint, MAX_BODY_BYTES, origin_hash};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// After a command that wrote. `tollbook cosign` is there to try harder.
-const QUIET_ATTEMPTS: u32 = 2;
-/// A wrong old size or an unknown rotation each cost one more request, and are no failure.
+/// Attempts after a command that wrote. `tollbook cosign` makes more.
+const AUTOMATIC_ATTEMPTS: u32 = 2;
+/// How many extra requests may be spent on a wrong old size or an unknown rotation, which are not failures.
 const MAX_CORRECTIONS: u32 = 4;
 
 /// A witness's address and public key: `[[witness]]` in the configuration.
@@ -38,7 +38,7 @@ impl Witness {
     }
 }
 
-/// A witness knows a history that this copy is not part of.
+/// A witness has cosigned a history that this copy of the ledger does not contain.
 #[derive(Debug, thiserror::Error)]
 pub enum Divergence {
     #[error("it has cosigned {seen} blocks, and this copy has only {own}")]
@@ -47,7 +47,7 @@ pub enum Divergence {
     OtherHistory { seen: u64, cause: String },
 }
 
-/// Gets the newest checkpoint cosigned, checks the cosignature, and stores it. Failures that may pass are retried.
+/// Gets the newest checkpoint cosigned, checks the cosignature, and stores it. Transient failures are retried.
 pub fn cosign(ledger: &Ledger, witness: &Witness, attempts: u32) -> Result<SignedCheckpoint> {
     let path = stored_path(ledger.dir(), witness);
     let old_size = SignedCheckpoint::read(&path).map_or(0, |stored| stored.size.min(ledger.checkpoint().size));
@@ -104,7 +104,7 @@ pub(crate) fn request_cosignature(
     bail!("it keeps changing the size that it asks for")
 }
 
-/// `lines` is the body of a witness's 200.
+/// Adds and checks the cosignature in `lines`, the body of a witness's 200 response.
 pub(crate) fn with_cosignature(
     checkpoint: &SignedCheckpoint,
     lines: &str,
@@ -122,14 +122,14 @@ pub(crate) fn with_cosignature(
 /// Asks every witness to cosign the newest checkpoint. A failure is only a warning.
 pub fn cosign_with_all(data: &DataDir, witnesses: &[Witness], warn: impl Fn(&str)) {
     let Some(ledger) = witnesses.first().and_then(|_| Ledger::open(data).ok()) else { return };
-    for (witness, answer) in each_witness(witnesses, |witness| cosign(&ledger, witness, QUIET_ATTEMPTS)) {
+    for (witness, answer) in each_witness(witnesses, |witness| cosign(&ledger, witness, AUTOMATIC_ATTEMPTS)) {
         if let Err(cause) = answer {
             warn(&format!("witness {witness} has not cosigned: {cause:#}; `tollbook cosign` tries again"));
         }
     }
 }
 
-/// Asks all at once, so that one that is slow costs its time once.
+/// Asks all the witnesses in parallel, so that their delays do not add up.
 pub(crate) fn each_witness<T: Send>(witnesses: &[Witness], ask: impl Fn(&Witness) -> T + Sync) -> Vec<(&str, T)> {
     std::thread::scope(|scope| {
         let asked: Vec<_> =

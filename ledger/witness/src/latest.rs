@@ -7,7 +7,7 @@ use tollbook_ledger::{DataDir, Error, ExternalCheckpoint, Ledger, SignedCheckpoi
 use crate::client::{Divergence, Witness, call, each_witness, request_cosignature, stored_path, with_cosignature};
 use crate::protocol::{AddCheckpoint, origin_hash};
 
-/// What the configured witnesses hold. One that is away must not stop collection, so it only gets a warning.
+/// The checkpoints that the witnesses hold. An unreachable witness must not stop collection, so it is only a warning.
 pub fn external_checkpoints(
     data: &DataDir,
     witnesses: &[Witness],
@@ -30,7 +30,7 @@ pub fn external_checkpoints(
     Ok(external_checkpoints)
 }
 
-/// A size past this copy's is no error here: another writer may have committed since its checkpoint was read.
+/// What one witness holds. A size beyond this copy's is not an error here, since another writer may have committed.
 pub fn external_checkpoint(data: &DataDir, witness: &Witness) -> Result<ExternalCheckpoint> {
     let (size, root) = match last_cosigned(data, witness) {
         Ok(checkpoint) => (checkpoint.size, Some(checkpoint.root)),
@@ -53,13 +53,13 @@ pub fn add_anchors(options: &mut Options, data: &DataDir, witnesses: &[Witness],
     }
 }
 
-/// A checkpoint that the witness holds, to verify against. The one that it publishes shows best where a copy differs.
+/// A checkpoint that the witness holds. Its published one is preferred, since that shows best where a copy differs.
 fn fetch_checkpoint(data: &DataDir, witness: &Witness) -> Result<SignedCheckpoint> {
     published(witness, &data.read_checkpoint()?.origin)?.map_or_else(|| last_cosigned(data, witness), Ok)
 }
 
-/// It offers this copy's checkpoint with an old size of 0, to which a witness that has cosigned any answers 409 and
-/// the size. The error is a [`Divergence`] if this copy does not contain what the witness holds.
+/// Offers this copy's checkpoint with an old size of 0. A witness that has cosigned before answers 409 with
+/// its size. The error is a [`Divergence`] if this copy does not contain what the witness holds.
 fn last_cosigned(data: &DataDir, witness: &Witness) -> Result<SignedCheckpoint> {
     let own = data.read_checkpoint()?;
     let request = AddCheckpoint { old_size: 0, proof: Vec::new(), checkpoint: own.clone() };
@@ -84,7 +84,7 @@ fn last_cosigned(data: &DataDir, witness: &Witness) -> Result<SignedCheckpoint> 
     }
 }
 
-/// By the optional GET, which may also lag. `None` does not mean that the witness has seen nothing.
+/// The checkpoint from the optional GET, which may be stale. `None` does not mean that the witness has seen nothing.
 fn published(witness: &Witness, origin: &str) -> Result<Option<SignedCheckpoint>> {
     let (_, text) = call(witness, &format!("{}/checkpoint", origin_hash(origin)), None)?;
     Ok(text.parse().ok().filter(|checkpoint| is_cosigned(checkpoint, witness, origin)))

@@ -17,7 +17,7 @@ pub(crate) struct AddCheckpoint {
     pub checkpoint: SignedCheckpoint,
 }
 
-/// What stands for a ledger in URLs and file names.
+/// A ledger's id in URLs and file names.
 pub(crate) fn origin_hash(origin: &str) -> String {
     Hash::sha256(origin.as_bytes()).to_hex()
 }

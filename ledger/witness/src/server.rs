@@ -22,12 +22,12 @@ const MAX_CONNECTIONS: usize = 256;
 
 #[derive(Clone)]
 struct Shared {
-    /// One request at a time: to check against the latest checkpoint and to replace it must be one step.
+    /// Locked for a whole request, so that checking against the latest checkpoint and replacing it are atomic.
     state: Arc<Mutex<WitnessState>>,
     alarm: fn(&str),
 }
 
-/// Serves until the process ends. `alarm` hears of each refused fork and each failure to store.
+/// Serves until the process ends. `alarm` is called for each refused fork and each failure to store.
 pub async fn serve(listener: TcpListener, state: WitnessState, alarm: fn(&str)) {
     let routes = Router::new()
         .route("/add-checkpoint", post(|State(shared), body| answer(shared, body, WitnessState::add_checkpoint)))
@@ -39,8 +39,9 @@ pub async fn serve(listener: TcpListener, state: WitnessState, alarm: fn(&str)) 
         )
         .route("/{origin_hash}/checkpoint", get(latest));
     let routes = routes.with_state(Shared { state: Arc::new(Mutex::new(state)), alarm });
-    let terms = ConnectionLimits { max_connections: MAX_CONNECTIONS, idle: READ_TIMEOUT, stopping: Default::default() };
-    http::serve(listener, None, routes, terms).await;
+    let limits =
+        ConnectionLimits { max_connections: MAX_CONNECTIONS, idle: READ_TIMEOUT, stopping: Default::default() };
+    http::serve(listener, None, routes, limits).await;
 }
 
 async fn latest(State(shared): State<Shared>, Path(origin_hash): Path<String>) -> Result<String, StatusCode> {

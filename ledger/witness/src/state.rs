@@ -1,4 +1,4 @@
-//! A witness's memory and judgement, apart from HTTP.
+//! A witness's stored state and its decisions, without the HTTP.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,9 +11,10 @@ use tollbook_ledger::{Hash, KeyHistory, KeyRole, KeysDir, Note, SignedCheckpoint
 
 use crate::protocol::{AddCheckpoint, origin_hash};
 
-/// Anyone can replay a ledger's signed checkpoints with bad proofs, and must not be able to fill the disk so.
+/// Anyone can replay a ledger's signed checkpoints with bad proofs, so the refusals that are kept are limited.
 const MAX_KEPT_REFUSALS: usize = 100;
 
+/// A witness's key, and the last checkpoint that it cosigned for each ledger.
 pub struct WitnessState {
     folder: PathBuf,
     key: SigningKey,
@@ -28,7 +29,7 @@ struct Log {
     latest: Option<SignedCheckpoint>,
 }
 
-/// Why a request is refused. The numbers are its HTTP status.
+/// Why a request is refused.
 #[derive(Debug)]
 pub(crate) enum Refusal {
     Malformed(String),
@@ -84,7 +85,7 @@ impl WitnessState {
         self.logs.get(origin_hash)?.latest.as_ref()
     }
 
-    /// Gives the cosignature's line, once the checkpoint is on disk.
+    /// Cosigns a checkpoint, and returns the cosignature's line once the checkpoint is on disk.
     pub(crate) fn add_checkpoint(&mut self, body: &str) -> Result<String, Refusal> {
         let request: AddCheckpoint = body.parse().map_err(|cause| Refusal::Malformed(format!("{cause:#}")))?;
         let (new, id) = (&request.checkpoint, origin_hash(&request.checkpoint.origin));
@@ -125,7 +126,7 @@ impl WitnessState {
         Ok(line)
     }
 
-    /// Follows a key rotation. The note is signed by the old key and the new, so nobody need vouch for it.
+    /// Accepts a key rotation. The note is signed by the old key and the new, so it needs no other authority.
     pub(crate) fn add_rotation(&mut self, body: &str) -> Result<(), Refusal> {
         let note: Note = body.parse().map_err(|cause: tollbook_ledger::Error| Refusal::Malformed(cause.to_string()))?;
         let old: Option<VerifierKey> = note.text().lines().nth(1).and_then(|line| line.parse().ok());
@@ -150,7 +151,7 @@ impl WitnessState {
     }
 }
 
-/// Keeps both signed checkpoints. Of one size, they prove a fork by themselves. Otherwise they do once their signer
+/// Saves both signed checkpoints. If their sizes are equal, they prove a fork. Otherwise they do so once their signer
 /// fails to give a consistency proof.
 fn keep_refusal(folder: &Path, cosigned: &SignedCheckpoint, request: &AddCheckpoint) -> Result<String> {
     let (forks, refused) = (folder.join("forks"), &request.checkpoint);

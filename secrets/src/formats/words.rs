@@ -32,7 +32,7 @@ const COMMON_FOLLOWERS: [&str; 26] = [
 ];
 /// Words gain about 0.7 a character, and random text loses about 1.1.
 const LEAST_SCORE_OF_WORDS: i32 = 8;
-/// A stretch that loses this much is random, however many words surround it.
+/// A substring whose score falls by this much is random, however many words surround it.
 const LOSS_OF_RANDOM_STRETCH: i32 = 24;
 
 pub(super) fn reads_as_words(text: &[u8]) -> bool {

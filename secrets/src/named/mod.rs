@@ -1,6 +1,6 @@
-//! Credentials that have no format, and are known by the name that they are given or the place where they stand.
+//! Credentials that have no format, and are recognised by their name or their position.
 
-mod given;
+mod assignment;
 mod names;
 mod programs;
 mod values;
@@ -12,8 +12,8 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use crate::content::{MIN_RANDOM_CHARS, looks_random};
 use crate::decode::percent_decoded;
-pub use given::Syntax;
-use given::{Given, given, labelled_value, value_before};
+pub use assignment::Syntax;
+use assignment::{Given, given, labelled_value, value_before};
 use names::is_name_byte;
 pub(crate) use names::{MAX_NAME_BYTES, Values, meaning_of};
 use programs::USAGES;
@@ -23,25 +23,25 @@ use values::{after_blanks, is_quote};
 const JUDGED_BYTES: usize = 160;
 /// What precedes a user's name.
 const USER_STEMS: [&str; 3] = ["://", " -u ", " --user "];
-/// Services that take a token as the user's name ask for one of these as the password.
+/// Services that take a token as the user name expect one of these as the password.
 const FILLER_PASSWORDS: [&str; 6] = ["", "x", "x-oauth-basic", "api_token", "token", "x-token-auth"];
 
 /// What to look for around a stem.
 #[derive(Clone, Copy)]
-enum Lead {
+enum StemKind {
     Name,
     User,
     /// Its index in [`USAGES`].
     Usage(usize),
 }
 
-/// Text with none of the stems is passed over at the cost of one search.
-static STEMS: LazyLock<Option<(AhoCorasick, Vec<Lead>)>> = LazyLock::new(|| {
+/// Finds every stem in one search, so that text with none is skipped cheaply.
+static STEMS: LazyLock<Option<(AhoCorasick, Vec<StemKind>)>> = LazyLock::new(|| {
     let usages =
-        USAGES.iter().enumerate().flat_map(|(at, it)| it.stems.iter().map(move |stem| (*stem, Lead::Usage(at))));
-    let names = names::STEMS.map(|stem| (stem, Lead::Name));
+        USAGES.iter().enumerate().flat_map(|(at, it)| it.stems.iter().map(move |stem| (*stem, StemKind::Usage(at))));
+    let names = names::STEMS.map(|stem| (stem, StemKind::Name));
     let (stems, leads): (Vec<_>, _) =
-        names.into_iter().chain(USER_STEMS.map(|it| (it, Lead::User))).chain(usages).unzip();
+        names.into_iter().chain(USER_STEMS.map(|it| (it, StemKind::User))).chain(usages).unzip();
     let mut builder = AhoCorasick::builder();
     builder.ascii_case_insensitive(true).kind(Some(AhoCorasickKind::DFA)).prefilter(false);
     Some((builder.build(stems).ok()?, leads))
@@ -61,7 +61,7 @@ pub(crate) fn find(text: &[u8], syntax: Syntax, mut found: impl FnMut(Range<usiz
     }
 }
 
-/// Most paths are ruled out here, faster than by a search: a name in one precedes a sign or a long segment.
+/// A quick test that rules out most paths: a name in a path must precede a separator or a long segment.
 fn may_name_a_value(path: &[u8]) -> bool {
     let (mut name, mut start) = (&path[..0], 0);
     let has_stem = |name: &[u8]| STEMS.as_ref().is_some_and(|(stems, _)| stems.is_match(name));
@@ -80,15 +80,15 @@ fn search(text: &[u8], syntax: Syntax, found: &mut impl FnMut(Range<usize>, &'st
     for stem in stems.find_overlapping_iter(text) {
         has_stem = true;
         match leads[stem.pattern().as_usize()] {
-            Lead::Usage(number) if syntax == Syntax::Text && !std::mem::replace(&mut is_tried[number], true) => {
+            StemKind::Usage(number) if syntax == Syntax::Text && !std::mem::replace(&mut is_tried[number], true) => {
                 USAGES[number].find(text, |value, kind| {
                     if is_masked(&text[value.clone()], Values::All) {
                         found(value, kind);
                     }
                 });
             }
-            Lead::Name if stem.start() >= done => done = after_name(text, stem.range(), syntax, found),
-            Lead::User if stem.start() >= done => {
+            StemKind::Name if stem.start() >= done => done = after_name(text, stem.range(), syntax, found),
+            StemKind::User if stem.start() >= done => {
                 user_after(text, stem.range()).into_iter().for_each(|user| found(user, "token"));
             }
             _ => {}
@@ -97,8 +97,8 @@ fn search(text: &[u8], syntax: Syntax, found: &mut impl FnMut(Range<usize>, &'st
     has_stem
 }
 
-/// The text with blanks for a form's `+` and for what parts the strings of a list of arguments, if it has either.
-/// Every byte keeps its place.
+/// The text with spaces in place of a form's `+` and of the separators in a list of arguments, if it has either.
+/// No byte changes its offset.
 fn as_words(text: &[u8], syntax: Syntax) -> Option<Vec<u8>> {
     let mut words = text.to_vec();
     if syntax != Syntax::Path && !text.contains(&b' ') {
@@ -146,7 +146,7 @@ fn after_name(
                     found(string, meaning.kind);
                 }
             });
-            // What was not masked may have names of its own.
+            // A value that was not masked may contain names of its own.
             if values == Values::All { end } else { name.end }
         }
         _ => name.end,
@@ -178,7 +178,7 @@ fn is_masked(value: &[u8], values: Values) -> bool {
     match values {
         Values::None => false,
         Values::Random => looks_random(&percent_decoded(&String::from_utf8_lossy(value))),
-        Values::All => !gives_nothing_away(value),
+        Values::All => !is_harmless(value),
     }
 }
 
@@ -194,7 +194,7 @@ fn names_file(value: &[u8]) -> bool {
 }
 
 /// Whether it is empty, a yes or a no, or a shell's reference to a credential that is kept elsewhere.
-fn gives_nothing_away(value: &[u8]) -> bool {
+fn is_harmless(value: &[u8]) -> bool {
     let is_variable = |name: &[u8]| {
         name.iter().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || *byte == b'_')
             && name.first().is_some_and(|first| !first.is_ascii_digit())

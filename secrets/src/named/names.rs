@@ -2,7 +2,7 @@
 
 use crate::decode::percent_decode;
 
-/// A longer run of letters is data, and no name.
+/// A longer run of letters is data rather than a name.
 pub(crate) const MAX_NAME_BYTES: usize = 96;
 /// Every such name contains one of these, in some letter case.
 pub(super) const STEMS: [&str; 22] = [
@@ -44,7 +44,7 @@ pub(crate) struct Meaning {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Values {
     None,
-    /// The name has harmless uses too, as `key` has.
+    /// Only values that look random, since the name has harmless uses too, as `key` has.
     Random,
     All,
 }
@@ -63,7 +63,7 @@ const fn meaning(kind: &'static str, as_parameter: Values, elsewhere: Values) ->
     Some(Meaning { kind, as_parameter, elsewhere })
 }
 
-/// The first that fits decides.
+/// The first match decides.
 #[rustfmt::skip]
 const ENDINGS: &[(Ending, Option<Meaning>)] = {
     use Ending::{Letters, Whole, Word};
@@ -126,7 +126,7 @@ const QUALIFIERS: [&str; 17] = [
     "test",
     "live",
 ];
-/// A last word that makes it the name of something about a credential: `token_id`, `PASSWORD_FILE`.
+/// A last word that makes the name describe a credential rather than hold one: `token_id`, `PASSWORD_FILE`.
 const DESCRIPTORS: [&str; 16] = [
     "id", "ids", "name", "file", "path", "dir", "arn", "url", "stdin", "length", "policy", "type", "fd", "env",
     "prompt", "store",

@@ -1,16 +1,16 @@
 //! gh-aw-firewall: its config file, its domain list, or a table of workflows and their lists.
 //!
-//! A name brings all below it along. `https://` and `http://` in front stand for ports 443 and 80.
-//! An IPv4 address is allowed only without them, and then before any blocked domain is looked at.
+//! A name includes its subdomains. The prefixes `https://` and `http://` stand for ports 443 and 80.
+//! An IPv4 address is allowed only without a prefix, and is checked before any blocked domain.
 
 use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
 use super::document;
 use super::grammar::{Condition, Grammar, Spelling, starred, yaml_list};
+use super::importer::{Importer, and_below, list_lines, model, workflow_name};
+use super::overlap::{self, Index, Shape};
 use super::plan::{Plan, paired};
-use super::reach::{self, Index, Shape};
-use super::reading::{Reading, and_below, list_lines, model, workflow_name};
 
 const SCHEMES: [(&str, u16); 2] = [("http://", 80), ("https://", 443)];
 const OWN_PORTS: &str =
@@ -23,13 +23,13 @@ pub(super) const GRAMMAR: Grammar = Grammar {
         Shape::Name("localhost") if effect == Effect::Allow => {
             Spelling::Unenforced("it takes that word as an order to open ports of the machine outside the sandbox")
         }
-        Shape::Name(name) => reach::below(name).map_or(Spelling::Exact, Spelling::Also),
+        Shape::Name(name) => overlap::below(name).map_or(Spelling::Exact, Spelling::Also),
         Shape::Below(_) => Spelling::Exact,
         Shape::Glob(pattern) => Spelling::across_dots(pattern),
         Shape::Address(address) => Spelling::exact_if(effect == Effect::Allow && address.is_ipv4()),
         Shape::Everything | Shape::Range(_) => Spelling::None,
     },
-    says: |rule, condition| {
+    can_express: |rule, condition| {
         condition == Condition::Ports
             && rule.effect == Effect::Allow
             && rule.target.range().is_none()
@@ -42,10 +42,10 @@ pub(super) const GRAMMAR: Grammar = Grammar {
     write,
 };
 
-pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> {
-    reading.remark(Diagnostic::general(format!("{OWN_PORTS}; the policy does not")));
+pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
+    importer.remark(Diagnostic::general(format!("{OWN_PORTS}; the policy does not")));
     if list_lines(text).any(|(_, line)| line.starts_with('{') || line.ends_with(':') || line.contains(": ")) {
-        return read_configuration(text, reading);
+        return read_configuration(text, importer);
     }
     let workflows = list_lines(text).filter(|(_, line)| line.split(['\t', ',', ';']).any(is_workflow)).count();
     for (line, row) in list_lines(text) {
@@ -53,7 +53,7 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> 
         let (tasks, entries) = match cells[..] {
             _ if workflows == 0 => (Vec::new(), row),
             [file, entries] | [entries, file] if is_workflow(file) => {
-                (reading.tasks_for(workflow_name(file.trim_matches('"')), workflows), entries)
+                (importer.tasks_for(workflow_name(file.trim_matches('"')), workflows), entries)
             }
             _ => {
                 return Err(Diagnostic::at(
@@ -64,7 +64,7 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> 
         };
         let allow = Rule { tasks, ..model(Effect::Allow) };
         let mut entries = entries.trim_matches('"').split(',').map(str::trim).filter(|entry| !entry.is_empty());
-        entries.try_for_each(|entry| read_domain(line, entry, &allow, reading))?;
+        entries.try_for_each(|entry| read_domain(line, entry, &allow, importer))?;
     }
     Ok(())
 }
@@ -74,32 +74,33 @@ fn is_workflow(cell: &str) -> bool {
     cell.ends_with(".yml") || cell.ends_with(".yaml")
 }
 
-fn read_configuration(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> {
+fn read_configuration(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
     let root = document::yaml(text)?;
-    let network = root.get("network").ok_or_else(|| root.mistake("it has no `network` with `allowDomains`"))?;
-    reading.note_other_keys(network, &["allowDomains", "blockDomains"])?;
+    let network = root.get("network").ok_or_else(|| root.error("it has no `network` with `allowDomains`"))?;
+    importer.note_other_keys(network, &["allowDomains", "blockDomains"])?;
     for (effect, key) in [(Effect::Allow, "allowDomains"), (Effect::Deny, "blockDomains")] {
         for entry in network.list_at(key)? {
-            read_domain(entry.line, entry.text()?.trim(), &model(effect), reading)?;
+            read_domain(entry.line, entry.text()?.trim(), &model(effect), importer)?;
         }
     }
     Ok(())
 }
 
-fn read_domain(line: u64, text: &str, model: &Rule, reading: &mut Reading) -> Result<(), Diagnostic> {
+fn read_domain(line: u64, text: &str, model: &Rule, importer: &mut Importer) -> Result<(), Diagnostic> {
     let lower = text.to_lowercase();
     let scheme = SCHEMES.iter().find_map(|(scheme, port)| Some((lower.strip_prefix(scheme)?, Some(*port))));
     let (host, port) = scheme.unwrap_or((&lower, None));
-    let target = reading.glob_across_dots(line, host.trim_end_matches('/').trim_start_matches('.'))?;
-    let targets = match reach::shape(&target) {
+    let target = importer.glob_across_dots(line, host.trim_end_matches('/').trim_start_matches('.'))?;
+    let targets = match overlap::shape(&target) {
         Shape::Everything => return Err(Diagnostic::at(line, "the firewall rejects `*`; list the domains")),
         Shape::Address(address) if address.is_ipv4() && port.is_none() && model.effect == Effect::Allow => {
-            reading.note(line, format!("in the firewall {text} beats every blocked domain; in the policy a deny wins"));
+            importer
+                .note(line, format!("in the firewall {text} beats every blocked domain; in the policy a deny wins"));
             vec![target]
         }
         Shape::Address(_) | Shape::Range(_) => {
             let why = "an address has an effect only in the allowed list, in IPv4 and without a scheme";
-            reading.note(line, format!("{text} is left out: {why}"));
+            importer.note(line, format!("{text} is left out: {why}"));
             return Ok(());
         }
         Shape::Name(_) => and_below(target),
@@ -108,10 +109,10 @@ fn read_domain(line: u64, text: &str, model: &Rule, reading: &mut Reading) -> Re
     // A blocked domain is blocked under both schemes.
     let ports = Vec::from_iter(port.filter(|_| model.effect == Effect::Allow));
     if !ports.is_empty() {
-        reading
+        importer
             .remark(Diagnostic::general(format!("in the firewall {SCHEME_IS_NO_PORT}; in the policy it is one port")));
     }
-    reading.add_each(line, &Rule { ports, ..model.clone() }, targets)
+    importer.add_each(line, &Rule { ports, ..model.clone() }, targets)
 }
 
 fn gaps(plan: &Plan) -> Vec<Diagnostic> {
@@ -129,7 +130,7 @@ fn gaps(plan: &Plan) -> Vec<Diagnostic> {
     let plain_allows = paired(&plan.allows).into_iter().filter(|entry| entry.and_below);
     let any_characters: Index = plain_allows.filter_map(|entry| names_below(entry.rule)).collect();
     let wildcard_denies = paired(&plan.denies).into_iter().map(|entry| entry.rule).filter(|deny| {
-        matches!(reach::shape(&deny.target), Shape::Below(_) | Shape::Glob(_)) && any_characters.meets(deny)
+        matches!(overlap::shape(&deny.target), Shape::Below(_) | Shape::Glob(_)) && any_characters.overlaps(deny)
     });
     gaps.extend(
         wildcard_denies.map(|deny| Diagnostic::about(deny, "in awf a wildcard misses names with an underscore")),
@@ -138,7 +139,7 @@ fn gaps(plan: &Plan) -> Vec<Diagnostic> {
 }
 
 fn names_below(rule: &Rule) -> Option<Rule> {
-    Some(Rule { target: reach::below(&rule.target.to_string())?, ..rule.clone() })
+    Some(Rule { target: overlap::below(&rule.target.to_string())?, ..rule.clone() })
 }
 
 fn write(plan: &Plan) -> Result<String, String> {

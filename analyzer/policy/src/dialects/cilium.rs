@@ -7,9 +7,9 @@ use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::document::{self, Node};
 use super::grammar::{Condition, Grammar, Spelling, quoted, starred, yaml_list};
+use super::importer::{Importer, MAX_LISTED_PORTS, model, pattern, size_of};
+use super::overlap::{self, Shape};
 use super::plan::{Plan, grouped};
-use super::reach::{self, Shape};
-use super::reading::{MAX_LISTED_PORTS, Reading, model, pattern, size_of};
 use super::{Diagnostic, regex};
 
 pub(super) const GRAMMAR: Grammar = Grammar {
@@ -18,7 +18,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
         Shape::Name(_) | Shape::Below(_) | Shape::Glob(_) => Spelling::exact_if(effect == Effect::Allow),
     },
     // Its HTTP rules would break every TLS connection that it does not terminate.
-    says: |_, condition| condition == Condition::Ports,
+    can_express: |_, condition| condition == Condition::Ports,
     resolves: |_| true,
     needs_ports: false,
     gaps: |_| Vec::new(),
@@ -26,10 +26,10 @@ pub(super) const GRAMMAR: Grammar = Grammar {
     write,
 };
 
-/// The most that Cilium takes in one list of ports.
+/// The most ports that Cilium accepts in one list.
 const PORTS_PER_LIST: usize = 40;
 
-/// Cilium learns the addresses of names from the lookups that this rule shows it. The names to look up follow it.
+/// The DNS rule, from which Cilium learns the addresses of names. The names that may be looked up are appended to it.
 const PREAMBLE: &str = r#"apiVersion: cilium.io/v2
 kind: CiliumNetworkPolicy
 metadata:
@@ -60,9 +60,9 @@ struct Spec<'a> {
     node: &'a Node,
 }
 
-pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> {
+pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
     let (documents, mut specs) = (document::yaml_documents(text)?, Vec::new());
-    documents.iter().try_for_each(|document| find_specs(document, &mut specs, reading))?;
+    documents.iter().try_for_each(|document| find_specs(document, &mut specs, importer))?;
     if specs.is_empty() {
         return Err(Diagnostic::general(
             "it has no CiliumNetworkPolicy or CiliumClusterwideNetworkPolicy with a `spec`",
@@ -70,24 +70,24 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> 
     }
     let selections = specs.iter().map(|spec| &spec.pods).collect::<BTreeSet<_>>().len();
     if selections == 1 && (specs.len() > 1 || !specs[0].pods.is_empty()) {
-        reading
+        importer
             .remark(Diagnostic::general("its rules all select the same pods; in the policy they hold for every task"));
     }
     for Spec { name, pods, node } in &specs {
-        let tasks = if pods.is_empty() { Vec::new() } else { reading.tasks_for(name, selections) };
+        let tasks = if pods.is_empty() { Vec::new() } else { importer.tasks_for(name, selections) };
         let lets_all_pass = node.get("enableDefaultDeny").and_then(|it| it.get("egress"));
         if let Some(setting) = lets_all_pass.filter(|it| it.text() == Ok("false")) {
-            reading.note(setting.line, "here unlisted traffic passes; the policy denies it");
+            importer.note(setting.line, "here unlisted traffic passes; the policy denies it");
         }
         for (effect, key) in [(Effect::Allow, "egress"), (Effect::Deny, "egressDeny")] {
             let model = Rule { tasks: tasks.clone(), ..model(effect) };
-            node.list_at(key)?.iter().try_for_each(|rule| read_rule(rule, &model, reading))?;
+            node.list_at(key)?.iter().try_for_each(|rule| read_rule(rule, &model, importer))?;
         }
     }
     Ok(())
 }
 
-fn find_specs<'a>(object: &'a Node, specs: &mut Vec<Spec<'a>>, reading: &mut Reading) -> Result<(), Diagnostic> {
+fn find_specs<'a>(object: &'a Node, specs: &mut Vec<Spec<'a>>, importer: &mut Importer) -> Result<(), Diagnostic> {
     match object.text_at("kind")? {
         Some("CiliumNetworkPolicy" | "CiliumClusterwideNetworkPolicy") => {
             let metadata = |key| object.get("metadata").map_or(Ok(None), |it| it.text_at(key));
@@ -98,64 +98,64 @@ fn find_specs<'a>(object: &'a Node, specs: &mut Vec<Spec<'a>>, reading: &mut Rea
             }
         }
         Some(kind) if kind.ends_with("List") => {
-            object.list_at("items")?.iter().try_for_each(|item| find_specs(item, specs, reading))?;
+            object.list_at("items")?.iter().try_for_each(|item| find_specs(item, specs, importer))?;
         }
-        Some(kind) => reading.note(object.line, format!("this {kind} is left out: it is no Cilium policy")),
+        Some(kind) => importer.note(object.line, format!("this {kind} is left out: it is no Cilium policy")),
         None => {}
     }
     Ok(())
 }
 
-fn read_rule(rule: &Node, model: &Rule, reading: &mut Reading) -> Result<(), Diagnostic> {
+fn read_rule(rule: &Node, model: &Rule, importer: &mut Importer) -> Result<(), Diagnostic> {
     let port_rules = rule.list_at("toPorts")?;
     let is_for_dns = |it: &Node| it.get("rules").is_some_and(|rules| rules.get("dns").is_some());
     if rule.get("toEndpoints").is_some() && !port_rules.is_empty() && port_rules.iter().all(is_for_dns) {
-        reading.note(rule.line, "the rule for the cluster's DNS is left out: a policy is about what lies outside");
+        importer.note(rule.line, "the rule for the cluster's DNS is left out: a policy is about what lies outside");
         return Ok(());
     }
-    reading.note_other_keys(rule, &[DESTINATIONS.as_slice(), &["toPorts"]].concat())?;
-    let mut targets = destinations(rule, reading)?;
-    // Ports alone are open on every host.
+    importer.note_other_keys(rule, &[DESTINATIONS.as_slice(), &["toPorts"]].concat())?;
+    let mut targets = destinations(rule, importer)?;
+    // A rule with ports and no destination opens those ports on every host.
     if !port_rules.is_empty() && rule.entries()?.iter().all(|(key, _)| key == "toPorts" || !key.starts_with("to")) {
-        targets.push((rule.line, reach::everything()));
+        targets.push((rule.line, overlap::everything()));
     }
     let mut models = if port_rules.is_empty() { vec![model.clone()] } else { Vec::new() };
     for port_rule in port_rules {
-        reading.note_other_keys(port_rule, &["ports", "rules"])?;
-        if let Some(ports) = ports(port_rule, model.effect, reading)? {
-            models.extend(requests(port_rule, Rule { ports, ..model.clone() }, reading)?);
+        importer.note_other_keys(port_rule, &["ports", "rules"])?;
+        if let Some(ports) = ports(port_rule, model.effect, importer)? {
+            models.extend(requests(port_rule, Rule { ports, ..model.clone() }, importer)?);
         }
     }
     for (line, target) in targets {
-        models.iter().try_for_each(|model| reading.add(line, Rule { target: target.clone(), ..model.clone() }))?;
+        models.iter().try_for_each(|model| importer.add(line, Rule { target: target.clone(), ..model.clone() }))?;
     }
     Ok(())
 }
 
-fn destinations(rule: &Node, reading: &mut Reading) -> Result<Vec<(u64, Target)>, Diagnostic> {
+fn destinations(rule: &Node, importer: &mut Importer) -> Result<Vec<(u64, Target)>, Diagnostic> {
     let mut targets = Vec::new();
     for entry in rule.list_at("toFQDNs")? {
         let text = entry.text_at("matchName")?.or(entry.text_at("matchPattern")?);
-        let text = text.ok_or_else(|| entry.mistake("an entry of `toFQDNs` needs `matchName` or `matchPattern`"))?;
+        let text = text.ok_or_else(|| entry.error("an entry of `toFQDNs` needs `matchName` or `matchPattern`"))?;
         targets.push((entry.line, name_pattern(entry.line, text.trim())?));
     }
     for entry in rule.list_at("toCIDR")? {
         targets.push((entry.line, Target::Cidr(range(entry)?)));
     }
     for entry in rule.list_at("toCIDRSet")? {
-        reading.note_other_keys(entry, &["cidr", "except"])?;
+        importer.note_other_keys(entry, &["cidr", "except"])?;
         let holes: Vec<IpNet> = entry.list_at("except")?.iter().map(range).collect::<Result<_, _>>()?;
         let parts =
-            entry.get("cidr").map(range).transpose()?.map(|whole| reach::without(whole, &holes)).unwrap_or_default();
-        reading.count(entry.line, parts.len())?;
+            entry.get("cidr").map(range).transpose()?.map(|whole| overlap::without(whole, &holes)).unwrap_or_default();
+        importer.count(entry.line, parts.len())?;
         targets.extend(parts.into_iter().map(|part| (entry.line, Target::Cidr(part))));
     }
     for entry in rule.list_at("toEntities")? {
         match entry.text()? {
-            "world" | "all" => targets.push((entry.line, reach::everything())),
+            "world" | "all" => targets.push((entry.line, overlap::everything())),
             "world-ipv4" => targets.push((entry.line, Target::Cidr(IpNet::V4(Default::default())))),
             "world-ipv6" => targets.push((entry.line, Target::Cidr(IpNet::V6(Default::default())))),
-            other => reading.note(entry.line, format!("the entity {other:?} is left out: only the cluster knows it")),
+            other => importer.note(entry.line, format!("the entity {other:?} is left out: only the cluster knows it")),
         }
     }
     Ok(targets)
@@ -172,13 +172,11 @@ fn name_pattern(line: u64, text: &str) -> Result<Target, Diagnostic> {
 fn range(node: &Node) -> Result<IpNet, Diagnostic> {
     let text = node.text()?.trim();
     let range = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from));
-    range
-        .map(|it| it.trunc())
-        .map_err(|_| node.mistake(format!("{text:?} is not an address range such as 10.8.0.0/16")))
+    range.map(|it| it.trunc()).map_err(|_| node.error(format!("{text:?} is not an address range such as 10.8.0.0/16")))
 }
 
-/// Empty for any, and `None` if none of them can be said.
-fn ports(port_rule: &Node, effect: Effect, reading: &mut Reading) -> Result<Option<Vec<u16>>, Diagnostic> {
+/// The rule's ports. Empty means any, and `None` that a policy can express none of them.
+fn ports(port_rule: &Node, effect: Effect, importer: &mut Importer) -> Result<Option<Vec<u16>>, Diagnostic> {
     let entries = port_rule.list_at("ports")?;
     let (mut ports, mut protocols) = (BTreeSet::new(), BTreeSet::new());
     for entry in entries {
@@ -187,33 +185,34 @@ fn ports(port_rule: &Node, effect: Effect, reading: &mut Reading) -> Result<Opti
         match (first.parse::<u16>(), last.unwrap_or(first).parse::<u16>()) {
             (Ok(0), Ok(0)) | (Ok(..=1), Ok(u16::MAX)) => return Ok(Some(Vec::new())),
             (Ok(first), Ok(last)) if first <= last && usize::from(last - first) < MAX_LISTED_PORTS => {
-                reading.count(entry.line, usize::from(last - first))?;
+                importer.count(entry.line, usize::from(last - first))?;
                 ports.extend(first.max(1)..=last);
             }
             (Ok(first), Ok(last)) if first <= last => {
-                reading.note(entry.line, format!("ports {first}-{last} are too many to list, so the {effect} has any"));
+                importer
+                    .note(entry.line, format!("ports {first}-{last} are too many to list, so the {effect} has any"));
                 return Ok(Some(Vec::new()));
             }
             _ if first.starts_with(char::is_alphabetic) => {
-                reading.note(entry.line, format!("the port {first:?} is left out: only the cluster knows its number"));
+                importer.note(entry.line, format!("the port {first:?} is left out: only the cluster knows its number"));
             }
-            _ => return Err(entry.mistake(format!("{first:?} is not a port, or the start of a range of them"))),
+            _ => return Err(entry.error(format!("{first:?} is not a port, or the start of a range of them"))),
         }
     }
     if protocols.len() == 1 && !protocols.contains("ANY") {
-        reading.note(port_rule.line, "these ports are for one protocol; a policy does not tell TCP from UDP");
+        importer.note(port_rule.line, "these ports are for one protocol; a policy does not tell TCP from UDP");
     }
     Ok((entries.is_empty() || !ports.is_empty()).then(|| ports.into_iter().collect()))
 }
 
 /// `model`, narrowed by each of the HTTP rules.
-fn requests(port_rule: &Node, model: Rule, reading: &mut Reading) -> Result<Vec<Rule>, Diagnostic> {
+fn requests(port_rule: &Node, model: Rule, importer: &mut Importer) -> Result<Vec<Rule>, Diagnostic> {
     let Some(rules) = port_rule.get("rules") else { return Ok(vec![model]) };
-    reading.note_other_keys(rules, &["http"])?;
+    importer.note_other_keys(rules, &["http"])?;
     let mut narrowed = Vec::new();
     for http in rules.list_at("http")? {
-        reading.count(http.line, size_of(&model))?;
-        reading.note_other_keys(http, &["method", "path"])?;
+        importer.count(http.line, size_of(&model))?;
+        importer.note_other_keys(http, &["method", "path"])?;
         let methods = http.text_at("method")?.map_or(Some(Vec::new()), |regex| {
             let names: BTreeSet<_> = regex.trim_matches(['^', '$', '(', ')']).split('|').map(String::from).collect();
             let is_method = |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_uppercase());
@@ -224,11 +223,11 @@ fn requests(port_rule: &Node, model: Rule, reading: &mut Reading) -> Result<Vec<
         });
         match methods.zip(paths) {
             Some((methods, paths)) => narrowed.push(Rule { methods, paths, ..model.clone() }),
-            None => reading.note(http.line, "this HTTP rule is left out: a policy cannot say its regular expression"),
+            None => importer.note(http.line, "this HTTP rule is left out: a policy cannot say its regular expression"),
         }
     }
     if !narrowed.is_empty() {
-        reading.note(rules.line, "Cilium reads each request to these ports; the policy lets tunnels pass");
+        importer.note(rules.line, "Cilium reads each request to these ports; the policy lets tunnels pass");
     }
     Ok(if rules.list_at("http")?.is_empty() { vec![model] } else { narrowed })
 }
@@ -259,7 +258,7 @@ fn write_lookups(allows: &[Rule]) -> String {
 
 /// `None` for an address or a range.
 fn name_selector(target: &Target) -> Option<String> {
-    let (key, front) = match reach::shape(target) {
+    let (key, front) = match overlap::shape(target) {
         Shape::Address(_) | Shape::Range(_) => return None,
         Shape::Name(_) => ("matchName", ""),
         _ if target.to_string().starts_with("*.") => ("matchPattern", "*"),
@@ -272,7 +271,7 @@ fn name_selector(target: &Target) -> Option<String> {
 fn write_group(rules: &[Rule]) -> String {
     let (mut names, mut ranges, mut entities) = (String::new(), Vec::new(), Vec::new());
     for rule in rules {
-        match reach::shape(&rule.target) {
+        match overlap::shape(&rule.target) {
             Shape::Everything => entities.push("world".to_owned()),
             Shape::Address(address) => ranges.push(IpNet::from(address).to_string()),
             Shape::Range(range) => ranges.push(range.to_string()),

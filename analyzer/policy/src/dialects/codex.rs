@@ -9,9 +9,9 @@ use tollbook_schemas::policy::{Effect, Rule};
 use super::Diagnostic;
 use super::document::{self, Node};
 use super::grammar::{Grammar, Spelling, quoted, starred};
+use super::importer::{Importer, and_below, endpoint, model};
+use super::overlap::Shape;
 use super::plan::{Plan, paired};
-use super::reach::Shape;
-use super::reading::{Reading, and_below, endpoint, model};
 
 pub(super) const GRAMMAR: Grammar = Grammar {
     spelling: |effect, shape| match shape {
@@ -20,7 +20,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
         Shape::Glob(pattern) => Spelling::across_dots(pattern),
         Shape::Range(_) => Spelling::None,
     },
-    says: |_, _| false,
+    can_express: |_, _| false,
     resolves: |_| false,
     needs_ports: false,
     gaps: |_| Vec::new(),
@@ -55,14 +55,14 @@ enabled = true
 [permissions.workspace.network.domains]
 "#;
 
-pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> {
+pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
     let is_config_file = !text.trim_start().starts_with('{');
     let root = if is_config_file { document::toml(text) } else { document::yaml(text) }?;
     let feature = root.get("features").and_then(|it| it.get("network_proxy"));
     let feature_table = feature.filter(|it| it.text().is_err());
     let permissions = root.get("permissions");
     let older = [root.get("network_proxy"), root.get("network"), permissions.and_then(|it| it.get("network"))];
-    let profiles = profiles_in_use(&root, reading)?;
+    let profiles = profiles_in_use(&root, importer)?;
     if profiles.is_empty() && feature_table.is_none() && older.iter().all(Option::is_none) {
         let name = root.text_at("default_permissions")?.map_or("NAME".into(), quoted);
         return Err(Diagnostic::general(format!(
@@ -74,25 +74,25 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> 
     if is_config_file && !is_proxy_on {
         let text =
             "`features.network_proxy` is not on, so Codex enforces no list of domains; imported as if it were on";
-        reading.remark(Diagnostic { line: feature.map(|it| it.line), ..Diagnostic::general(text) });
+        importer.remark(Diagnostic { line: feature.map(|it| it.line), ..Diagnostic::general(text) });
     }
     for Profile { name, networks } in &profiles {
-        let tasks = reading.tasks_for(name, profiles.len());
+        let tasks = importer.tasks_for(name, profiles.len());
         if let Some(setting) = last_setting(networks, "enabled").filter(|it| it.text() == Ok("false")) {
-            reading.note(setting.line, "the profile's network is off; its list is imported as if it were on");
+            importer.note(setting.line, "the profile's network is off; its list is imported as if it were on");
         }
-        read_layers(&[networks, feature_table.as_slice()].concat(), &tasks, reading)?;
+        read_layers(&[networks, feature_table.as_slice()].concat(), &tasks, importer)?;
     }
     if profiles.is_empty() {
-        read_layers(feature_table.as_slice(), &[], reading)?;
+        read_layers(feature_table.as_slice(), &[], importer)?;
     }
     for network in older.into_iter().flatten() {
         if is_config_file {
-            reading.note(network.line, "Codex now ignores this older layout; it is imported as if it were enforced");
+            importer.note(network.line, "Codex now ignores this older layout; it is imported as if it were enforced");
         } else if let Some(setting) = network.get("enabled").filter(|it| it.text() == Ok("false")) {
-            reading.note(setting.line, "the proxy is off; its list is imported as if it were on");
+            importer.note(setting.line, "the proxy is off; its list is imported as if it were on");
         }
-        read_layers(&Vec::from_iter([network].into_iter().chain(network.get("policy"))), &[], reading)?;
+        read_layers(&Vec::from_iter([network].into_iter().chain(network.get("policy"))), &[], importer)?;
     }
     Ok(())
 }
@@ -104,7 +104,7 @@ struct Profile<'a> {
 }
 
 /// The default profile, or each one if there is no default.
-fn profiles_in_use<'a>(root: &'a Node, reading: &mut Reading) -> Result<Vec<Profile<'a>>, Diagnostic> {
+fn profiles_in_use<'a>(root: &'a Node, importer: &mut Importer) -> Result<Vec<Profile<'a>>, Diagnostic> {
     let Some(permissions) = root.get("permissions") else { return Ok(Vec::new()) };
     let default = root.text_at("default_permissions")?;
     let (mut profiles, mut inherited) = (Vec::new(), BTreeSet::new());
@@ -113,12 +113,12 @@ fn profiles_in_use<'a>(root: &'a Node, reading: &mut Reading) -> Result<Vec<Prof
         let mut child = profile;
         // The built-in profiles, whose names start with a colon, list no domains.
         while let Some(parent) = child.text_at("extends")?.filter(|parent| !parent.starts_with(':')) {
-            reading.count(child.line, permissions.entries()?.len())?;
+            importer.count(child.line, permissions.entries()?.len())?;
             if !names.insert(parent) {
-                return Err(child.mistake(format!("the profile {parent:?} extends itself")));
+                return Err(child.error(format!("the profile {parent:?} extends itself")));
             }
             let Some(found) = permissions.get(parent) else {
-                reading.note(
+                importer.note(
                     child.line,
                     format!("what the profile {parent:?} allows is left out: it is not in this file"),
                 );
@@ -133,7 +133,7 @@ fn profiles_in_use<'a>(root: &'a Node, reading: &mut Reading) -> Result<Vec<Prof
     }
     for (name, profile) in permissions.entries()?.iter().filter(|(name, _)| !inherited.contains(name.as_str())) {
         if let Some((network, default)) = profile.get("network").zip(default) {
-            reading
+            importer
                 .note(network.line, format!("the profile {name:?} is left out: `default_permissions` is {default:?}"));
         }
     }
@@ -145,33 +145,34 @@ fn last_setting<'a>(layers: &[&'a Node], key: &str) -> Option<&'a Node> {
 }
 
 /// A later layer overrides an earlier one's settings, and its verdict on the same pattern.
-fn read_layers(layers: &[&Node], tasks: &[String], reading: &mut Reading) -> Result<(), Diagnostic> {
+fn read_layers(layers: &[&Node], tasks: &[String], importer: &mut Importer) -> Result<(), Diagnostic> {
     let mut allow = Rule { tasks: tasks.into(), ..model(Effect::Allow) };
     let deny = Rule { effect: Effect::Deny, ..allow.clone() };
     if let Some(mode) = last_setting(layers, "mode").filter(|it| it.text() == Ok("limited")) {
         allow.methods = LIMITED_METHODS.map(String::from).into();
-        reading.note(mode.line, "limited mode reads or refuses each tunnel; the policy lets tunnels pass");
+        importer.note(mode.line, "limited mode reads or refuses each tunnel; the policy lets tunnels pass");
     }
     for key in ["allow_local_binding", "unix_sockets", "allow_unix_sockets", "mitm", "mitm_hooks"] {
         if let Some(setting) = last_setting(layers, key).filter(|it| it.text() != Ok("false")) {
-            reading.note(setting.line, format!("`{key}` is left out: a policy has nothing like it"));
+            importer.note(setting.line, format!("`{key}` is left out: a policy has nothing like it"));
         }
     }
     let mut overridden = BTreeSet::new();
     for layer in layers.iter().rev() {
         for (key, model) in [("allowed_domains", &allow), ("denied_domains", &deny)] {
-            layer.list_at(key)?.iter().try_for_each(|entry| read_pattern(entry.line, entry.text()?, model, reading))?;
+            layer
+                .list_at(key)?
+                .iter()
+                .try_for_each(|entry| read_pattern(entry.line, entry.text()?, model, importer))?;
         }
         let domains = layer.get("domains").map(Node::entries).transpose()?.unwrap_or_default();
-        reading.count(layer.line, domains.len())?;
+        importer.count(layer.line, domains.len())?;
         for (text, verdict) in domains.iter().filter(|(text, _)| !overridden.contains(&text.to_lowercase())) {
             match verdict.text().map(str::to_ascii_lowercase).as_deref() {
-                Ok("allow") => read_pattern(verdict.line, text, &allow, reading)?,
-                Ok("deny") => read_pattern(verdict.line, text, &deny, reading)?,
+                Ok("allow") => read_pattern(verdict.line, text, &allow, importer)?,
+                Ok("deny") => read_pattern(verdict.line, text, &deny, importer)?,
                 _ => {
-                    return Err(
-                        verdict.mistake(format!("{text:?} must be a quoted name, set to \"allow\" or \"deny\""))
-                    );
+                    return Err(verdict.error(format!("{text:?} must be a quoted name, set to \"allow\" or \"deny\"")));
                 }
             }
         }
@@ -180,25 +181,25 @@ fn read_layers(layers: &[&Node], tasks: &[String], reading: &mut Reading) -> Res
     Ok(())
 }
 
-fn read_pattern(line: u64, text: &str, model: &Rule, reading: &mut Reading) -> Result<(), Diagnostic> {
+fn read_pattern(line: u64, text: &str, model: &Rule, importer: &mut Importer) -> Result<(), Diagnostic> {
     let (host, port) = endpoint(line, text.trim())?;
     if port.is_some() {
-        reading.note(line, format!("Codex ignores the port in {text}, and so does the policy"));
+        importer.note(line, format!("Codex ignores the port in {text}, and so does the policy"));
     }
     if host.contains(['?', '{', '%']) || (host.contains('[') && !host.contains(':')) {
-        reading.note(line, format!("{text} is left out: no pattern of a policy matches the same"));
+        importer.note(line, format!("{text} is left out: no pattern of a policy matches the same"));
         return Ok(());
     }
     let targets = match host.strip_prefix("**.") {
-        Some(name) => and_below(reading.glob_across_dots(line, name)?),
-        None => vec![reading.glob_across_dots(line, host)?],
+        Some(name) => and_below(importer.glob_across_dots(line, name)?),
+        None => vec![importer.glob_across_dots(line, host)?],
     };
-    reading.add_each(line, model, targets)
+    importer.add_each(line, model, targets)
 }
 
 fn write(plan: &Plan) -> Result<String, String> {
     let mut text = format!("{}{SETTINGS}", plan.header);
-    // A key can stand only once. Patterns that differ in a policy can be spelled alike here, and then the deny holds.
+    // A TOML key can appear only once. Two of a policy's patterns can have the same spelling here, and then the deny wins.
     let mut written = BTreeSet::new();
     for (effect, rules) in [(Effect::Deny, &plan.denies), (Effect::Allow, &plan.allows)] {
         let new = patterns(rules).into_iter().filter(|pattern| written.insert(pattern.clone()));

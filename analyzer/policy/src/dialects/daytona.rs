@@ -4,8 +4,8 @@ use serde_json::json;
 use tollbook_schemas::policy::{Effect, Target};
 
 use super::grammar::{Grammar, Spelling};
+use super::overlap::Shape;
 use super::plan::{Plan, paired};
-use super::reach::Shape;
 
 const MAX_DOMAINS: usize = 100;
 const MAX_RANGES: usize = 10;
@@ -20,7 +20,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
         Shape::Range(range) => Spelling::exact_if(range.addr().is_ipv4()),
         Shape::Glob(_) => Spelling::None,
     },
-    says: |_, _| false,
+    can_express: |_, _| false,
     resolves: |_| true,
     needs_ports: false,
     gaps: |_| Vec::new(),

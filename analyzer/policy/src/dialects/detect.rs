@@ -1,9 +1,9 @@
-//! Telling a file's dialect: by what it holds, and failing that by what it is called.
+//! Detecting a file's dialect: by its content, and failing that by its name.
 
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::reading::list_lines;
+use super::importer::list_lines;
 use super::{Diagnostic, Dialect};
 
 /// Words that only one dialect uses. A workflow can quote any of the others, so it comes first.
@@ -38,7 +38,7 @@ pub(super) fn dialect_of(file: &Path, text: &str) -> Result<Dialect, Diagnostic>
     })
 }
 
-/// For a plain list.
+/// Detects the dialect of a plain list from its entries.
 fn by_entries(lines: &[&str]) -> Option<Dialect> {
     let entries = || lines.iter().flat_map(|line| line.split_whitespace());
     let is_address = |entry: &str| entry.parse::<IpAddr>().is_ok();

@@ -38,7 +38,7 @@ pub(super) fn yaml(text: &str) -> Result<Node, Diagnostic> {
     let mut documents = yaml_documents(text)?.into_iter();
     match (documents.next(), documents.next()) {
         (Some(only), None) => Ok(only),
-        (_, Some(second)) => Err(second.mistake("a second document starts here; give each a file of its own")),
+        (_, Some(second)) => Err(second.error("a second document starts here; give each a file of its own")),
         (None, None) => Err(Diagnostic::general("it is empty")),
     }
 }
@@ -84,7 +84,7 @@ impl Lines {
 }
 
 impl Node {
-    pub(super) fn mistake(&self, cause: impl Into<String>) -> Diagnostic {
+    pub(super) fn error(&self, cause: impl Into<String>) -> Diagnostic {
         Diagnostic::at(self.line, cause)
     }
 
@@ -103,14 +103,14 @@ impl Node {
         match self.get(key) {
             None => Ok(&[]),
             Some(Self { value: Value::List(items), .. }) => Ok(items),
-            Some(other) => Err(other.mistake(format!("`{key}` must be a list"))),
+            Some(other) => Err(other.error(format!("`{key}` must be a list"))),
         }
     }
 
     pub(super) fn text(&self) -> Result<&str, Diagnostic> {
         match &self.value {
             Value::Text(text) => Ok(text),
-            _ => Err(self.mistake("a single value is expected here")),
+            _ => Err(self.error("a single value is expected here")),
         }
     }
 
@@ -118,7 +118,7 @@ impl Node {
         match &self.value {
             Value::Map(entries) => Ok(entries),
             Value::Null => Ok(&[]),
-            _ => Err(self.mistake("keys with values are expected here")),
+            _ => Err(self.error("keys with values are expected here")),
         }
     }
 
@@ -131,7 +131,7 @@ impl Node {
         }
     }
 
-    /// The same text for the same content, wherever it stands. Empty if it holds no values.
+    /// A canonical text of the node, for comparing nodes. Empty if it holds no values.
     pub(super) fn content(&self) -> String {
         let part = |(key, node): (Option<&str>, &Self)| {
             Some(node.content()).filter(|it| !it.is_empty()).map(|it| format!("{}({it})", key.unwrap_or_default()))

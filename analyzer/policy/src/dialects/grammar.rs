@@ -1,31 +1,31 @@
-//! What a dialect can say, and the nearest that it comes to a rule that it cannot.
+//! What a dialect can express, and its closest approximation of a rule that it cannot.
 
 use tollbook_schemas::HostPattern;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
+use super::overlap::{self, Shape};
 use super::plan::Plan;
-use super::reach::{self, Shape};
 use super::{Diagnostic, Dialect};
 
 pub(super) struct Grammar {
     pub spelling: fn(Effect, Shape) -> Spelling,
-    /// Asked only of a condition that the rule has.
-    pub says: fn(&Rule, Condition) -> bool,
+    /// Whether the dialect can express this condition, which the rule has.
+    pub can_express: fn(&Rule, Condition) -> bool,
     /// Whether an allow or a deny of an address also holds for the names that resolve to it, as Tollbook's do.
     pub resolves: fn(Effect) -> bool,
     /// Whether every entry has to name its ports.
     pub needs_ports: bool,
-    /// The rules for which the tool lets more through than they say. Each makes the export inexact.
+    /// The rules for which the tool allows more than is written. Each makes the export inexact.
     pub gaps: fn(&Plan) -> Vec<Diagnostic>,
-    /// Where the tool departs from any list that it is given.
+    /// How the tool departs from any list that it is given.
     pub caveats: fn(&Plan) -> Vec<&'static str>,
-    /// Fails where the rules can each be said, but not together.
+    /// Writes the file. It fails if the rules can each be expressed, but not together.
     pub write: fn(&Plan) -> Result<String, String>,
 }
 
 pub(super) enum Spelling {
     Exact,
-    /// The only spelling brings this along.
+    /// The only spelling also matches this target.
     Also(Target),
     /// There are wildcards, but they do not stop at a dot.
     AcrossDots,
@@ -44,12 +44,12 @@ pub(super) enum Condition {
     Runs,
 }
 
-/// A rule that the dialect can say, and that applies wherever the original does.
+/// A rule that the dialect can express, and that matches everything that the original does.
 pub(super) struct Nearest {
     pub rule: Rule,
     /// How `rule` differs from the original.
     pub losses: Vec<String>,
-    /// A bound on what else its spelling applies to, and why.
+    /// An upper bound on what else its spelling matches, and why.
     pub excess: Option<(Rule, String)>,
 }
 
@@ -58,18 +58,18 @@ impl Spelling {
         if can { Self::Exact } else { Self::None }
     }
 
-    /// For a dialect whose `*` matches dots too. In front, that is `*.name`, which is tried next anyway.
+    /// For a dialect whose `*` matches dots too. A leading `*` is the same as `*.name`, which is tried next anyway.
     pub(super) fn across_dots(pattern: &HostPattern) -> Self {
         let is_closer = !pattern.as_str().starts_with("+.") && pattern.fixed_suffix().contains('.');
         if is_closer { Self::AcrossDots } else { Self::None }
     }
 }
 
-/// The error says why nothing short of allowing every host would do.
+/// Approximates a rule. The error says why only a rule for every host would do.
 pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, String> {
     let grammar = dialect.grammar();
     let (mut rule, mut losses) = (original.clone(), Vec::new());
-    let lacks = |condition| !(grammar.says)(original, condition);
+    let lacks = |condition| !(grammar.can_express)(original, condition);
     let mut lose = |what: &str, way_out: &str| losses.push(format!("{dialect} cannot say its {what}{way_out}"));
     if !rule.ports.is_empty() && lacks(Condition::Ports) {
         rule.ports.clear();
@@ -92,10 +92,10 @@ pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, Stri
 
     let spell = |target: &Target| match target {
         Target::Host(pattern) if could_match_an_address(pattern) => Spelling::None,
-        _ => (grammar.spelling)(original.effect, reach::shape(target)),
+        _ => (grammar.spelling)(original.effect, overlap::shape(target)),
     };
-    let around = match reach::shape(&original.target) {
-        Shape::Glob(pattern) => reach::below(pattern.fixed_suffix()),
+    let around = match overlap::shape(&original.target) {
+        Shape::Glob(pattern) => overlap::below(pattern.fixed_suffix()),
         _ => None,
     };
     if let (Spelling::None, Some(around)) = (spell(&rule.target), &around) {
@@ -126,7 +126,7 @@ fn could_match_an_address(pattern: &HostPattern) -> bool {
 }
 
 fn kind_of(target: &Target) -> &'static str {
-    match reach::shape(target) {
+    match overlap::shape(target) {
         Shape::Everything => "every host",
         Shape::Name(_) => "this name",
         Shape::Below(_) | Shape::Glob(_) => "this pattern",
@@ -137,7 +137,7 @@ fn kind_of(target: &Target) -> &'static str {
 
 /// A name or an address as most tools write it, with `*` for any wildcard.
 pub(super) fn starred(target: &Target) -> String {
-    match reach::shape(target) {
+    match overlap::shape(target) {
         Shape::Address(address) => address.to_string(),
         _ => target.to_string().replace('+', "*"),
     }

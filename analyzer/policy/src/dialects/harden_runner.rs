@@ -8,9 +8,9 @@ use tollbook_schemas::policy::{Effect, Rule};
 use super::Diagnostic;
 use super::document::{self, Lines, Node};
 use super::grammar::{Condition, Grammar, Spelling, starred};
+use super::importer::{Importer, endpoint, list_lines, model, workflow_name};
+use super::overlap::{self, Index, Shape};
 use super::plan::Plan;
-use super::reach::{self, Index, Shape};
-use super::reading::{Reading, endpoint, list_lines, model, workflow_name};
 
 const DEFAULT_PORT: u16 = 443;
 const OWN_ENDPOINTS: &str = "harden-runner also allows private address ranges, the metadata service, \
@@ -37,7 +37,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
         Shape::Glob(pattern) if pattern.as_str().matches(['*', '+']).count() == 1 => Spelling::across_dots(pattern),
         Shape::Everything | Shape::Glob(_) | Shape::Address(_) | Shape::Range(_) => Spelling::None,
     },
-    says: |_, condition| condition == Condition::Ports,
+    can_express: |_, condition| condition == Condition::Ports,
     resolves: |_| true,
     needs_ports: true,
     gaps: |_| Vec::new(),
@@ -53,13 +53,13 @@ struct Step<'a> {
     inputs: &'a Node,
 }
 
-pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> {
-    reading.remark(Diagnostic::general(format!("{OWN_ENDPOINTS}; the policy does not")));
+pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
+    importer.remark(Diagnostic::general(format!("{OWN_ENDPOINTS}; the policy does not")));
     if !list_lines(text).any(|(_, line)| line.ends_with(':') || line.contains(": ") || line.contains("\":")) {
         let allow = model(Effect::Allow);
         let mut words =
             list_lines(text).flat_map(|(line, words)| words.split_whitespace().map(move |word| (line, word)));
-        return words.try_for_each(|(line, word)| read_endpoint(line, word, &allow, reading));
+        return words.try_for_each(|(line, word)| read_endpoint(line, word, &allow, importer));
     }
     let (documents, lines) = (document::yaml_documents(text)?, Lines::of(text));
     let mut steps = Vec::new();
@@ -71,16 +71,16 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> 
     let mut seen = BTreeSet::new();
     for Step { name, inputs } in steps {
         if !seen.insert(name) {
-            reading.note(inputs.line, "this list is joined with an earlier one of the same job or workflow");
+            importer.note(inputs.line, "this list is joined with an earlier one of the same job or workflow");
         }
-        note_other_inputs(inputs, reading)?;
-        let allow = Rule { tasks: reading.tasks_for(name, names.len()), ..model(Effect::Allow) };
+        note_other_inputs(inputs, importer)?;
+        let allow = Rule { tasks: importer.tasks_for(name, names.len()), ..model(Effect::Allow) };
         let Some(list) = inputs.get("allowed-endpoints") else { continue };
         // The parser folds the list into one line, so each word is looked for again in the file.
         let mut from = lines.start_of(list.line);
-        for word in without_expressions(list, reading)?.split_whitespace() {
+        for word in without_expressions(list, importer)?.split_whitespace() {
             from = from.and_then(|from| Some(from + text[from..].find(word)?));
-            read_endpoint(from.map_or(list.line, |at| lines.number_at(at)), word, &allow, reading)?;
+            read_endpoint(from.map_or(list.line, |at| lines.number_at(at)), word, &allow, importer)?;
         }
     }
     Ok(())
@@ -104,15 +104,16 @@ fn find_steps<'a>(node: &'a Node, name: &'a str, steps: &mut Vec<Step<'a>>) {
     }
 }
 
-fn note_other_inputs(inputs: &Node, reading: &mut Reading) -> Result<(), Diagnostic> {
+fn note_other_inputs(inputs: &Node, importer: &mut Importer) -> Result<(), Diagnostic> {
     for (key, value) in inputs.entries()? {
         match (key.as_str(), value.text().unwrap_or_default()) {
             ("egress-policy", "block") => {}
             ("egress-policy", mode) => {
-                reading.note(value.line, format!("`egress-policy` is {mode:?}; the list is imported as if it blocked"));
+                importer
+                    .note(value.line, format!("`egress-policy` is {mode:?}; the list is imported as if it blocked"));
             }
             ("policy" | "use-policy-store" | "denied-endpoints", _) => {
-                reading.note(value.line, format!("`{key}` is left out: only `allowed-endpoints` is read"));
+                importer.note(value.line, format!("`{key}` is left out: only `allowed-endpoints` is read"));
             }
             _ => {}
         }
@@ -121,26 +122,26 @@ fn note_other_inputs(inputs: &Node, reading: &mut Reading) -> Result<(), Diagnos
 }
 
 /// The list, less each word that has a `${{ … }}` in it.
-fn without_expressions(list: &Node, reading: &mut Reading) -> Result<String, Diagnostic> {
+fn without_expressions(list: &Node, importer: &mut Importer) -> Result<String, Diagnostic> {
     let mut parts = list.text()?.split("${{");
     let mut text = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let (expression, rest) = part.split_once("}}").unwrap_or((part, ""));
-        reading.note(list.line, format!("what `{}` gives is left out: only a run knows it", expression.trim()));
+        importer.note(list.line, format!("what `{}` gives is left out: only a run knows it", expression.trim()));
         text.truncate(text.trim_end_matches(|c: char| !c.is_whitespace()).len());
         text += rest.trim_start_matches(|c: char| !c.is_whitespace());
     }
     Ok(text)
 }
 
-fn read_endpoint(line: u64, text: &str, model: &Rule, reading: &mut Reading) -> Result<(), Diagnostic> {
+fn read_endpoint(line: u64, text: &str, model: &Rule, importer: &mut Importer) -> Result<(), Diagnostic> {
     let (host, port) = endpoint(line, text)?;
-    let target = reading.glob_across_dots(line, host)?;
-    if takes_firewall_down(reach::shape(&target)) {
-        reading
+    let target = importer.glob_across_dots(line, host)?;
+    if takes_firewall_down(overlap::shape(&target)) {
+        importer
             .note(line, format!("{text} stops harden-runner from blocking: {UNRESOLVABLE}; imported as if it blocked"));
     }
-    reading.add(line, Rule { target, ports: vec![port.unwrap_or(DEFAULT_PORT)], ..model.clone() })
+    importer.add(line, Rule { target, ports: vec![port.unwrap_or(DEFAULT_PORT)], ..model.clone() })
 }
 
 fn takes_firewall_down(shape: Shape) -> bool {
@@ -152,13 +153,13 @@ fn takes_firewall_down(shape: Shape) -> bool {
 }
 
 fn write(plan: &Plan) -> Result<String, String> {
-    let is_wildcard = |rule: &Rule| !matches!(reach::shape(&rule.target), Shape::Name(_));
+    let is_wildcard = |rule: &Rule| !matches!(overlap::shape(&rule.target), Shape::Name(_));
     let wildcards: Index = plan.allows.iter().filter(|rule| is_wildcard(rule)).cloned().collect();
     let mut endpoints = String::new();
     for rule in &plan.allows {
         // A listed name gets only its own ports, so it repeats those of the wildcards that match it.
         let on_any_port = Rule { ports: Vec::new(), ..rule.clone() };
-        let ports: BTreeSet<_> = wildcards.meeting(&on_any_port).chain([rule]).flat_map(|it| &it.ports).collect();
+        let ports: BTreeSet<_> = wildcards.overlapping(&on_any_port).chain([rule]).flat_map(|it| &it.ports).collect();
         if is_wildcard(rule) && ports.len() > 1 {
             let (target, count) = (&rule.target, ports.len());
             return Err(format!(

@@ -1,7 +1,7 @@
-//! Other tools' spellings of an allowlist, a file for each.
+//! Importing and exporting other tools' allowlists, one file for each tool.
 //!
-//! Reading one reports all that a policy cannot say. Writing one goes through a [`plan::Plan`], which holds only what the
-//! dialect can say, and knows what that cost.
+//! An import reports all that a policy cannot express. An export goes through a `Plan`, which holds only the rules that
+//! the dialect can express, and lists how they differ from the policy.
 
 mod awf;
 mod cilium;
@@ -12,9 +12,9 @@ mod detect;
 mod document;
 mod grammar;
 mod harden_runner;
+mod importer;
+mod overlap;
 mod plan;
-mod reach;
-mod reading;
 mod regex;
 mod sandbox_runtime;
 mod smokescreen;
@@ -29,9 +29,10 @@ use jiff::Timestamp;
 use tollbook_schemas::policy::{Policy, Rule};
 
 use grammar::Grammar;
+use importer::Importer;
 use plan::Plan;
-use reading::Reading;
 
+/// A tool whose allowlist can be exported, and for most tools imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Squid,
@@ -46,7 +47,7 @@ pub enum Dialect {
     Daytona,
 }
 
-/// Something to be said about a place in a file.
+/// A note, warning or error about a place in a file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Diagnostic {
     /// Set when it is about another file than the one given, such as a list that a squid.conf names.
@@ -55,6 +56,7 @@ pub struct Diagnostic {
     pub text: String,
 }
 
+/// The result of [`import`].
 #[derive(Debug)]
 pub struct Imported {
     pub dialect: Dialect,
@@ -63,15 +65,16 @@ pub struct Imported {
     pub notes: Vec<Diagnostic>,
 }
 
-/// The files that an imported one names.
+/// Access to the other files that an imported file names.
 pub trait Files {
-    /// Its text, or why that cannot be had.
+    /// A file's text, or why it cannot be read.
     fn read(&self, file: &Path) -> Result<String, String>;
 
     /// What a folder holds, in any order. Nothing if it cannot be read.
     fn list(&self, folder: &Path) -> Vec<PathBuf>;
 }
 
+/// Which rules to export, and whether they may be widened.
 #[derive(Clone, Copy, Debug)]
 pub struct ExportOptions<'a> {
     pub task: Option<&'a str>,
@@ -80,42 +83,45 @@ pub struct ExportOptions<'a> {
     pub allow_wider: bool,
 }
 
+/// The result of [`export`].
 #[derive(Debug)]
 pub struct Exported {
     pub text: String,
-    /// The rules for which the export allows more than the policy. Empty unless that was allowed.
+    /// The rules for which the export allows more than the policy. Empty without `--allow-wider`.
     pub wider: Vec<Diagnostic>,
     pub notes: Vec<Diagnostic>,
 }
 
+/// Why nothing was exported.
 #[derive(Debug)]
 pub struct Refusal {
-    /// Rules that could be exported wider.
+    /// Rules that `--allow-wider` would export.
     pub inexact: Vec<Diagnostic>,
-    /// What has no wider form either.
+    /// Rules that cannot be exported even in a wider form.
     pub impossible: Vec<Diagnostic>,
 }
 
-/// Reads `text`, which is what `file` holds. The error is the first mistake in it.
+/// Imports `text`, the content of `file`. The error is the first one in the text.
 pub fn import(file: &Path, text: &str, from: Option<Dialect>, files: &dyn Files) -> Result<Imported, Diagnostic> {
     if text.trim().is_empty() {
         return Err(Diagnostic::general("it is empty"));
     }
     let dialect = from.map_or_else(|| detect::dialect_of(file, text), Ok)?;
-    let mut reading = Reading::default();
+    let mut importer = Importer::default();
     match dialect {
-        Dialect::Squid => squid::read(file, text, files, &mut reading),
-        Dialect::Codex => codex::read(text, &mut reading),
-        Dialect::ClaudeCode | Dialect::SandboxRuntime => claude_code::read(text, &mut reading),
-        Dialect::Cilium => cilium::read(text, &mut reading),
-        Dialect::Smokescreen => smokescreen::read(text, &mut reading),
-        Dialect::Awf => awf::read(text, &mut reading),
-        Dialect::HardenRunner => harden_runner::read(text, &mut reading),
+        Dialect::Squid => squid::read(file, text, files, &mut importer),
+        Dialect::Codex => codex::read(text, &mut importer),
+        Dialect::ClaudeCode | Dialect::SandboxRuntime => claude_code::read(text, &mut importer),
+        Dialect::Cilium => cilium::read(text, &mut importer),
+        Dialect::Smokescreen => smokescreen::read(text, &mut importer),
+        Dialect::Awf => awf::read(text, &mut importer),
+        Dialect::HardenRunner => harden_runner::read(text, &mut importer),
         Dialect::Vercel | Dialect::Daytona => Err(Diagnostic::general(format!("{dialect} can only be exported"))),
     }?;
-    Ok(reading.finish(dialect))
+    Ok(importer.finish(dialect))
 }
 
+/// Writes a policy in another tool's dialect.
 pub fn export(policy: &Policy, to: Dialect, options: &ExportOptions) -> Result<Exported, Refusal> {
     let mut plan = Plan::new(policy, to, options);
     let text = (to.grammar().write)(&plan).map_err(|cause| plan.impossible.push(Diagnostic::general(cause)));

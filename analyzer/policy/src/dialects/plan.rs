@@ -1,4 +1,4 @@
-//! From a policy to rules that a dialect can say, with an account of the difference.
+//! Turning a policy into rules that a dialect can express, with a list of the differences.
 //!
 //! The rules of a plan allow all that the policy allows. They allow no more, unless `wider` says so.
 
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tollbook_schemas::policy::{Effect, Policy, Rule};
 
 use super::grammar::{Nearest, nearest};
-use super::reach::{self, Index, Shape};
+use super::overlap::{self, Index, Shape};
 use super::{Diagnostic, Dialect, ExportOptions};
 
 /// People write dates this far ahead to mean "never": the start of the year 9000.
@@ -25,7 +25,7 @@ pub(super) struct Plan {
     pub notes: Vec<Diagnostic>,
 }
 
-/// A rule, or the two for a name and for all below it, which some dialects say in one word.
+/// One rule, or the pair for a name and its subdomains, which some dialects write as one entry.
 pub(super) struct Entry<'a> {
     pub rule: &'a Rule,
     pub and_below: bool,
@@ -37,16 +37,16 @@ impl Plan {
         let (allows, denies): (Vec<_>, Vec<_>) =
             plan.in_scope(policy, options).into_iter().partition(|rule| rule.effect == Effect::Allow);
         let denies = Index::from_iter(denies);
-        let allows = Index::from_iter(reach::without_repeats(plan.with_effect(allows, &denies)));
+        let allows = Index::from_iter(overlap::without_repeats(plan.with_effect(allows, &denies)));
         plan.say_allows(&allows, dialect);
-        plan.say_denies(&denies, &allows, dialect);
+        plan.add_denies(&denies, &allows, dialect);
         plan.say_always_denied(dialect);
 
         // Widening can make one rule the same as another.
-        plan.denies = reach::without_repeats(plan.denies);
+        plan.denies = overlap::without_repeats(plan.denies);
         let said_denies = Index::from_iter(plan.denies.clone());
         plan.allows.retain(|rule| !said_denies.covers(rule));
-        plan.allows = reach::without_repeats(plan.allows);
+        plan.allows = overlap::without_repeats(plan.allows);
         plan.wider.extend((dialect.grammar().gaps)(&plan));
         plan.wider.sort();
         plan.add_caveats(dialect);
@@ -95,9 +95,9 @@ impl Plan {
         }
     }
 
-    /// The allow rules that let anything through.
+    /// Drops the allow rules that the denies cancel entirely.
     fn with_effect(&mut self, mut allows: Vec<Rule>, denies: &Index) -> Vec<Rule> {
-        for rule in allows.extract_if(.., |rule| reach::is_always_denied(&rule.target) || denies.covers(rule)) {
+        for rule in allows.extract_if(.., |rule| overlap::is_always_denied(&rule.target) || denies.covers(rule)) {
             self.notes.push(Diagnostic::about(&rule, "left out, because all that it allows is denied"));
         }
         allows
@@ -118,15 +118,15 @@ impl Plan {
         }
     }
 
-    /// A deny that could only be said too broadly is left out, because an export is never narrower than its policy.
-    fn say_denies(&mut self, denies: &Index, allows: &Index, dialect: Dialect) {
+    /// Adds the denies. One that could only be written too broadly is left out, since an export is never narrower than its policy.
+    fn add_denies(&mut self, denies: &Index, allows: &Index, dialect: Dialect) {
         let resolves = dialect.grammar().resolves;
         let matters = |deny: &Rule| match resolves(Effect::Allow) || deny.target.range().is_some() {
-            true => allows.meets_once_resolved(deny),
-            false => allows.meets(deny),
+            true => allows.overlaps_once_resolved(deny),
+            false => allows.overlaps(deny),
         };
         let (mut said, mut unsaid) = (Index::default(), Vec::new());
-        for original in denies.rules().iter().filter(|rule| !reach::is_always_denied(&rule.target)) {
+        for original in denies.rules().iter().filter(|rule| !overlap::is_always_denied(&rule.target)) {
             match nearest(original, dialect) {
                 Ok(Nearest { rule, mut losses, excess }) => {
                     losses.extend(excess.filter(|(more, _)| !denies.covers(more) && matters(more)).map(|(_, why)| why));
@@ -149,8 +149,8 @@ impl Plan {
     fn say_always_denied(&mut self, dialect: Dialect) {
         let allows = Index::from_iter(self.allows.clone());
         let mut open = Vec::new();
-        for deny in reach::always_denied() {
-            let is_allowed = allows.meets(&deny);
+        for deny in overlap::always_denied() {
+            let is_allowed = allows.overlaps(&deny);
             let is_behind_a_name = (dialect.grammar().resolves)(Effect::Deny) && deny.target.range().is_some();
             match nearest(&deny, dialect) {
                 Ok(said) if said.excess.is_none() && (is_allowed || is_behind_a_name) => self.denies.push(said.rule),
@@ -177,9 +177,9 @@ impl Plan {
 
 pub(super) fn paired(rules: &[Rule]) -> Vec<Entry<'_>> {
     let all: BTreeSet<Rule> = rules.iter().map(Rule::conditions).collect();
-    let partner = |rule: &Rule| match reach::shape(&rule.target) {
+    let partner = |rule: &Rule| match overlap::shape(&rule.target) {
         Shape::Name(name) => {
-            Some(Rule { target: reach::below(name)?, ..rule.conditions() }).filter(|it| all.contains(it))
+            Some(Rule { target: overlap::below(name)?, ..rule.conditions() }).filter(|it| all.contains(it))
         }
         _ => None,
     };

@@ -3,7 +3,7 @@
 use tollbook_schemas::HostPattern;
 use tollbook_schemas::policy::Target;
 
-use super::reading;
+use super::importer;
 
 const SPECIAL: &str = r"\.+*?()|[]{}^$";
 
@@ -36,7 +36,7 @@ pub(super) fn to_hosts(regex: &str) -> Option<Vec<Target>> {
         text.parse().ok().filter(|_| text != "*").map(Target::Host)
     };
     if let Some(name) = after(&[r"(^|\.)", r"(\.|^)", r"^(.*\.)?", r"^(.+\.)?"]) {
-        return read("", name).map(reading::and_below);
+        return read("", name).map(importer::and_below);
     }
     match after(&[r"^.+\.", r"^.*\.", r".+\.", r".*\.", r"\."]) {
         Some(name) => read("*.", name),

@@ -9,9 +9,9 @@ use tollbook_schemas::policy::{Effect, Rule};
 use super::Diagnostic;
 use super::document::Node;
 use super::grammar::{Condition, Grammar, Spelling, starred};
+use super::importer::{Importer, endpoint, model, name_or_below};
+use super::overlap::{self, Shape};
 use super::plan::Plan;
-use super::reach::{self, Shape};
-use super::reading::{Reading, endpoint, model, name_or_below};
 
 pub(super) const GRAMMAR: Grammar = Grammar {
     // It rejects a whole file over a name without a dot, or `*.com`.
@@ -22,7 +22,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
         Shape::Everything => Spelling::exact_if(effect == Effect::Deny),
         Shape::Glob(_) | Shape::Range(_) => Spelling::None,
     },
-    says: |_, condition| condition == Condition::Ports,
+    can_express: |_, condition| condition == Condition::Ports,
     resolves: |effect| effect == Effect::Deny,
     needs_ports: false,
     gaps: |_| Vec::new(),
@@ -30,22 +30,22 @@ pub(super) const GRAMMAR: Grammar = Grammar {
     write,
 };
 
-pub(super) fn read_network(network: &Node, reading: &mut Reading) -> Result<(), Diagnostic> {
-    reading
+pub(super) fn read_network(network: &Node, importer: &mut Importer) -> Result<(), Diagnostic> {
+    importer
         .note_other_keys(network, &["allowedDomains", "deniedDomains", "strictAllowlist", "allowManagedDomainsOnly"])?;
     for (effect, key) in [(Effect::Allow, "allowedDomains"), (Effect::Deny, "deniedDomains")] {
-        network.list_at(key)?.iter().try_for_each(|entry| read_entry(entry.line, entry.text()?, effect, reading))?;
+        network.list_at(key)?.iter().try_for_each(|entry| read_entry(entry.line, entry.text()?, effect, importer))?;
     }
     Ok(())
 }
 
-pub(super) fn read_entry(line: u64, text: &str, effect: Effect, reading: &mut Reading) -> Result<(), Diagnostic> {
+pub(super) fn read_entry(line: u64, text: &str, effect: Effect, importer: &mut Importer) -> Result<(), Diagnostic> {
     let (host, port) = endpoint(line, text.trim())?;
-    reading.add(line, Rule { target: name_or_below(line, host)?, ports: Vec::from_iter(port), ..model(effect) })
+    importer.add(line, Rule { target: name_or_below(line, host)?, ports: Vec::from_iter(port), ..model(effect) })
 }
 
 pub(super) fn caveats(plan: &Plan) -> Vec<&'static str> {
-    let is_local = |rule: &Rule| match reach::shape(&rule.target) {
+    let is_local = |rule: &Rule| match overlap::shape(&rule.target) {
         Shape::Address(it) => address::is_private(it),
         shape => matches!(shape, Shape::Name("localhost")),
     };
@@ -61,7 +61,7 @@ pub(super) fn network(plan: &Plan) -> Value {
 
 /// `host`, or `host:port` for each port.
 pub(super) fn entries(rule: &Rule) -> Vec<String> {
-    let host = match reach::shape(&rule.target) {
+    let host = match overlap::shape(&rule.target) {
         Shape::Address(IpAddr::V6(address)) => format!("[{address}]"),
         _ => starred(&rule.target),
     };

@@ -5,8 +5,8 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
 use super::grammar::{Grammar, Spelling, starred};
+use super::overlap::{self, Shape};
 use super::plan::Plan;
-use super::reach::{self, Shape};
 
 pub(super) const GRAMMAR: Grammar = Grammar {
     spelling: |effect, shape| match shape {
@@ -20,7 +20,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
             Spelling::exact_if(!pattern.as_str().starts_with('+') && pattern.as_str().split('.').all(is_whole))
         }
     },
-    says: |_, _| false,
+    can_express: |_, _| false,
     resolves: |_| true,
     needs_ports: false,
     gaps,
@@ -42,7 +42,7 @@ fn write(plan: &Plan) -> Result<String, String> {
     let ranges = |rules: &[Rule]| -> Vec<String> {
         let range = |rule: &Rule| match rule.target.range() {
             Some(range) => Some(range.to_string()),
-            None => reach::is_everything(&rule.target).then(|| "0.0.0.0/0".into()),
+            None => overlap::is_everything(&rule.target).then(|| "0.0.0.0/0".into()),
         };
         rules.iter().filter_map(range).collect()
     };

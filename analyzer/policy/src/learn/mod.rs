@@ -1,4 +1,4 @@
-//! From what runs did to the rules that they need.
+//! Learning an allowlist from the requests that runs made.
 
 mod render;
 mod wildcards;
@@ -12,7 +12,7 @@ use tollbook_schemas::policy::{Effect, Policy, Rule, Target};
 use crate::lint::covers;
 use crate::{Matcher, Request};
 
-/// Among fewer runs than this nothing can be called rare, and none can be spared for a test.
+/// With fewer runs than this, nothing counts as rare and no runs are held out.
 const FEW_RUNS: usize = 5;
 /// A rule that fewer than one run in this many uses is kept, and listed for review.
 const RARE_ONE_IN: usize = 50;
@@ -27,18 +27,19 @@ pub struct Usage {
     pub method: Option<String>,
     pub process: Option<String>,
     pub denied: bool,
-    /// Whether it left, although a deny rule that is kept, or the ban on metadata addresses, is against it.
+    /// Whether the request got through although a kept deny rule, or the ban on metadata addresses, forbids it.
     pub forbidden: bool,
     /// Runs are numbered in the order in which they started.
     pub runs: Vec<u32>,
     pub last_use: Timestamp,
 }
 
+/// The options of [`learn`].
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// What fewer runs than this did is left out.
+    /// Requests that fewer runs than this made are left out.
     pub min_runs: usize,
-    /// The percentage of each task's runs, the newest, that is kept for the test.
+    /// The percentage of each task's runs, the newest, that is held out to test the rules.
     pub holdout: u8,
     pub owner: Option<String>,
     pub expires: Option<Timestamp>,
@@ -46,11 +47,13 @@ pub struct Settings {
     pub denies: Vec<Rule>,
 }
 
+/// A learned policy.
 pub struct Learned {
     pub tasks: Vec<TaskRules>,
     denies: Vec<Rule>,
 }
 
+/// The rules learned for one task, and how they did on its held-out runs.
 pub struct TaskRules {
     /// `None` for traffic of no known task, whose rules hold for every task.
     pub task: Option<String>,
@@ -63,10 +66,11 @@ pub struct TaskRules {
     pub rules: Vec<Proposal>,
     /// Rules for the rest of what was seen, for a person to take or leave.
     pub left_out: Vec<Proposal>,
-    /// Hosts that no rule may or can name.
+    /// Hosts that a rule may not allow, or cannot name.
     pub refused: BTreeSet<String>,
 }
 
+/// A learned rule, with the traffic that it allows.
 pub struct Proposal {
     pub rule: Rule,
     runs: Runs,
@@ -80,12 +84,13 @@ type Conditions<'u> = (Option<&'u str>, BTreeSet<&'u str>);
 
 /// How a host was used. A method is `None` where a tunnel or the source hid it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Way<'u> {
+struct UsageKey<'u> {
     phase: Option<&'u str>,
     port: Option<u16>,
     method: Option<&'u str>,
 }
 
+/// Learns rules for each task and phase.
 pub fn learn(usage: &[Usage], settings: &Settings) -> Learned {
     let mut by_task: BTreeMap<Option<&str>, Vec<&Usage>> = BTreeMap::new();
     usage.iter().for_each(|it| by_task.entry(it.task.as_deref()).or_default().push(it));
@@ -104,26 +109,26 @@ impl TaskRules {
         let needed = if all.len() < FEW_RUNS { 1 } else { settings.min_runs.clamp(1, learned_from) };
 
         let (forbidden, wanted): (Vec<&Usage>, Vec<&Usage>) = passed.iter().partition(|it| it.forbidden);
-        let nameable: Vec<(&Usage, Way, Target)> =
-            wanted.iter().filter_map(|it| Some((*it, it.way()?, Target::exactly(&it.host)?))).collect();
-        let mut by_way: BTreeMap<Way, BTreeMap<Target, Runs>> = BTreeMap::new();
-        for (usage, way, target) in &nameable {
+        let nameable: Vec<(&Usage, UsageKey, Target)> =
+            wanted.iter().filter_map(|it| Some((*it, it.key()?, Target::exactly(&it.host)?))).collect();
+        let mut by_key: BTreeMap<UsageKey, BTreeMap<Target, Runs>> = BTreeMap::new();
+        for (usage, key, target) in &nameable {
             let older = usage.runs.iter().filter(|run| **run <= last_older);
             if older.clone().next().is_some() {
-                by_way.entry(*way).or_default().entry(target.clone()).or_default().extend(older);
+                by_key.entry(*key).or_default().entry(target.clone()).or_default().extend(older);
             }
         }
-        drop_partly_hidden(&mut by_way, needed);
+        drop_partly_hidden(&mut by_key, needed);
         let hosts = |usage: &[&'_ Usage]| usage.iter().map(|it| it.host.clone()).collect::<BTreeSet<_>>();
         let never_allowed = &hosts(&denied) - &hosts(&passed);
         let off_limits = wildcards::suffixes_of(&never_allowed);
-        let kept = by_way.into_iter().flat_map(|(way, mut targets)| {
+        let kept = by_key.into_iter().flat_map(|(key, mut targets)| {
             wildcards::gather(&mut targets, &off_limits, needed);
-            targets.into_iter().filter(|(_, runs)| runs.len() >= needed).map(move |(target, _)| (way, target))
+            targets.into_iter().filter(|(_, runs)| runs.len() >= needed).map(move |(target, _)| (key, target))
         });
 
         let (rules, blocked) = propose(rules_for(kept, task, settings), wanted.into_iter());
-        let rest = blocked.iter().filter_map(|it| Some((it.way()?, Target::exactly(&it.host)?)));
+        let rest = blocked.iter().filter_map(|it| Some((it.key()?, Target::exactly(&it.host)?)));
         let (left_out, mut refused) = propose(rules_for(rest, task, settings), blocked.iter().copied());
         refused.extend(&forbidden);
         let newer = |it: &'_ Usage| it.runs.iter().copied().filter(|run| *run > last_older).collect::<Vec<_>>();
@@ -141,7 +146,7 @@ impl TaskRules {
     }
 
     /// Whether a person should look at a rule that was learned.
-    fn is_doubtful(&self, proposal: &Proposal) -> bool {
+    fn needs_review(&self, proposal: &Proposal) -> bool {
         let all = self.learned_from + self.tested_on;
         proposal.runs.len() * RARE_ONE_IN < all
             || (proposal.runs.len() == 1 && all > 1)
@@ -151,25 +156,29 @@ impl TaskRules {
 
 /// Where a proxy opens a tunnel, it logs the requests in it too. Runs that have only the tunnel could have used any
 /// method, so the methods of other runs say nothing about the host.
-fn drop_partly_hidden(by_way: &mut BTreeMap<Way, BTreeMap<Target, Runs>>, needed: usize) {
-    let mut unseen = by_way.clone();
-    unseen.retain(|way, _| way.method.is_none());
-    for (way, targets) in by_way.iter().filter(|(way, _)| way.method.is_some()) {
-        let Some(tunnels) = unseen.get_mut(&Way { method: None, ..*way }) else { continue };
+fn drop_partly_hidden(by_key: &mut BTreeMap<UsageKey, BTreeMap<Target, Runs>>, needed: usize) {
+    let mut unseen = by_key.clone();
+    unseen.retain(|key, _| key.method.is_none());
+    for (key, targets) in by_key.iter().filter(|(key, _)| key.method.is_some()) {
+        let Some(tunnels) = unseen.get_mut(&UsageKey { method: None, ..*key }) else { continue };
         for (target, runs) in targets {
             tunnels.entry(target.clone()).and_modify(|hidden| *hidden = &*hidden - runs);
         }
     }
-    for (way, targets) in by_way.iter_mut().filter(|(way, _)| way.method.is_some()) {
-        let tunnels = unseen.get(&Way { method: None, ..*way });
+    for (key, targets) in by_key.iter_mut().filter(|(key, _)| key.method.is_some()) {
+        let tunnels = unseen.get(&UsageKey { method: None, ..*key });
         targets.retain(|target, _| tunnels.and_then(|it| it.get(target)).is_none_or(|hidden| hidden.len() < needed));
     }
 }
 
-/// As few rules as say it exactly: a host's ports share a rule where they share their methods.
-fn rules_for<'u>(uses: impl Iterator<Item = (Way<'u>, Target)>, task: Option<&str>, settings: &Settings) -> Vec<Rule> {
+/// The fewest rules that match exactly these uses. A host's ports share a rule where they share their methods.
+fn rules_for<'u>(
+    uses: impl Iterator<Item = (UsageKey<'u>, Target)>,
+    task: Option<&str>,
+    settings: &Settings,
+) -> Vec<Rule> {
     let mut methods: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
-    uses.for_each(|(way, target)| methods.entry((target, way.phase, way.port)).or_default().extend(way.method));
+    uses.for_each(|(key, target)| methods.entry((target, key.phase, key.port)).or_default().extend(key.method));
     let mut ports: BTreeMap<Target, BTreeMap<_, Vec<Option<u16>>>> = BTreeMap::new();
     for ((target, phase, port), methods) in methods {
         ports.entry(target).or_default().entry((phase, methods)).or_default().push(port);
@@ -218,13 +227,17 @@ fn propose<'u>(rules: Vec<Rule>, usage: impl Iterator<Item = &'u Usage>) -> (Vec
 
 impl Usage {
     /// `None` if a rule cannot name its method.
-    fn way(&self) -> Option<Way<'_>> {
+    fn key(&self) -> Option<UsageKey<'_>> {
         let method = self.method.as_deref().filter(|method| *method != "CONNECT");
         let is_nameable = method.is_none_or(|it| Rule::can_name_method(it) && it == it.to_ascii_uppercase());
-        (is_nameable && self.port != Some(0)).then_some(Way { phase: self.phase.as_deref(), port: self.port, method })
+        (is_nameable && self.port != Some(0)).then_some(UsageKey {
+            phase: self.phase.as_deref(),
+            port: self.port,
+            method,
+        })
     }
 
-    /// At a time when no rule has expired.
+    /// As a request, at a time before any rule expires.
     fn request(&self) -> Request<'_> {
         Request {
             time: Timestamp::MIN,

@@ -8,14 +8,14 @@ const SHOWN_NAMES: usize = 5;
 const MAX_NAME_CHARS: usize = 100;
 
 impl Learned {
-    /// `preface` is put at the top, a comment each.
+    /// The policy as TOML, with each line of `preface` as a comment at the top.
     pub fn to_toml(&self, preface: &[String]) -> String {
         let mut text: String = preface.iter().map(|line| comment(line)).collect();
         for task in &self.tasks {
             text += "\n";
             text.extend(task.summary().iter().map(|line| comment(line)));
             for proposal in &task.rules {
-                let review = if task.is_doubtful(proposal) { "REVIEW: " } else { "" };
+                let review = if task.needs_review(proposal) { "REVIEW: " } else { "" };
                 text +=
                     &format!("\n{}{}", comment(&format!("{review}{}", task.basis(proposal))), proposal.rule.to_toml());
             }
@@ -62,7 +62,7 @@ impl TaskRules {
             ("For review, left out as rare or new", targets(&mut self.left_out.iter())),
             (
                 "For review, kept although rare, an address or a wildcard",
-                targets(&mut self.rules.iter().filter(|it| self.is_doubtful(it))),
+                targets(&mut self.rules.iter().filter(|it| self.needs_review(it))),
             ),
             ("Never learned, being denied by a rule, metadata or malformed", self.refused.clone()),
         ] {
@@ -103,7 +103,7 @@ fn shortened(name: &str) -> String {
     name.char_indices().nth(MAX_NAME_CHARS).map_or_else(|| name.to_owned(), |(end, _)| format!("{}...", &name[..end]))
 }
 
-/// One line, whatever an agent put in the text.
+/// A TOML comment on one line, whatever an agent put in the text.
 fn comment(text: &str) -> String {
     let kept = |c: char| {
         if matches!(c, ' '..='~') || c.is_alphanumeric() { c.to_string() } else { c.escape_default().to_string() }

@@ -1,4 +1,4 @@
-//! Putting a wildcard in the place of many names.
+//! Replacing many names with one wildcard.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -9,11 +9,11 @@ use tollbook_schemas::policy::Target;
 use super::Runs;
 use crate::breadth::is_shared;
 
-/// Fewer names than this are listed. `broad_allowlist` draws the same line.
+/// Fewer names than this are listed one by one. `broad_allowlist` has the same threshold.
 const MANY_HOSTS: usize = 6;
 
 /// Replaces names with the deepest wildcard that stands for many of them, if at least `needed` runs used them.
-/// Unless one run is enough, no single run's names may be what makes them many.
+/// Unless `needed` is 1, there must be many names even without those of any one run.
 pub(super) fn gather(targets: &mut BTreeMap<Target, Runs>, off_limits: &HashSet<&str>, needed: usize) {
     let mut below: BTreeMap<(Reverse<usize>, String), Vec<Target>> = BTreeMap::new();
     for target in targets.keys() {
@@ -44,7 +44,7 @@ pub(super) fn suffixes_of(hosts: &BTreeSet<String>) -> HashSet<&str> {
     hosts.iter().filter(|host| host.len() <= 253).flat_map(|host| parents(host)).collect()
 }
 
-/// From the nearest up to the one that its owner registered.
+/// A host's parent domains, from the nearest up to its registrable domain.
 fn parents(host: &str) -> impl Iterator<Item = &str> {
     let registered = registrable_domain(host).len();
     host.match_indices('.').map(|(at, _)| &host[at + 1..]).filter(move |suffix| suffix.len() >= registered)

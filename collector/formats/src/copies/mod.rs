@@ -1,8 +1,8 @@
-//! Telling a copy of sealed lines from new lines that only look the same. No I/O.
+//! Deduplication: telling a copy of sealed lines from new lines that are merely equal to them. No I/O.
 //!
-//! Two requests can be logged as equal lines, so equality alone shows nothing. A log can repeat a burst within one
-//! instant, and two proxies can log the same health check at the same seconds. `search` has the thresholds past which a
-//! stretch is no such coincidence.
+//! Two requests can be logged as equal lines: a log can repeat a burst within one instant, and two proxies can log
+//! the same health check at the same seconds. `search` has the thresholds above which a run of equal lines is too
+//! long to be such a coincidence, and counts as a copy.
 
 mod search;
 mod window;
@@ -25,22 +25,22 @@ pub type Digest = [u8; 5];
 #[derive(Clone, Copy, Debug)]
 pub struct Line {
     pub digest: Digest,
-    /// When it was written, if it says.
+    /// When the line was written, if it has a time.
     pub time: Option<Timestamp>,
-    /// A hash of who asked for what, which a request that recurs has in common with its earlier ones. It is not sealed.
+    /// A hash of the client and its request, which is equal for every repeat of that request. It is not sealed.
     pub subject: u64,
 }
 
-/// Makes the [`Line`]s of a text, from what a [`crate::Reader`] gives for it.
+/// Makes a [`Line`] for each line of a text, from the items that a [`crate::Reader`] gives for it.
 pub struct Digester<'t> {
     /// SipHash, since it is faster than BLAKE3 on input as short as a line.
     keyed: SipHasher13,
-    /// By index among all the lines of the text. Each is taken out when it is digested.
+    /// Indexed by line number in the text. A record is taken out when it is digested.
     records: Vec<Option<Record<'t>>>,
 }
 
 impl<'t> Digester<'t> {
-    /// `text` is as it was before [`crate::Reader::normalize`], whose changes depend on where a copy starts.
+    /// `text` must not have been through [`crate::Reader::normalize`], whose result depends on where a copy starts.
     pub fn new(key: &[u8; 32], format: &str, text: &'t [u8]) -> Self {
         let mut by_index = Vec::new();
         for record in records(text) {
@@ -53,11 +53,11 @@ impl<'t> Digester<'t> {
         Self { keyed: SipHasher13::new_with_key(&format_key), records: by_index }
     }
 
-    /// `None` for a line that is skipped, and for a line's later items.
+    /// `None` for a skipped line, and for every item of a line after its first.
     pub fn line(&mut self, index: u64, item: &Item) -> Option<Line> {
         let time = match item {
             Item::Event(event) if event.flags.contains(&Flag::TimeEstimated) => None,
-            // A request is logged when it ends, so that is the time by which a log is in order.
+            // A request is logged when it ends, so a log is ordered by end time.
             Item::Event(event) => Some(event.end_time.unwrap_or(event.time)),
             Item::Run(run) => Some(run.time),
             Item::Skipped(_) => return None,
@@ -79,7 +79,7 @@ impl<'t> Digester<'t> {
     }
 }
 
-/// How many different times `lines` have, counted up to `most`, and how many lines come before one more.
+/// The number of distinct times in `lines`, up to `most`, and the number of lines that have those times.
 fn count_instants<'l>(lines: impl Iterator<Item = &'l Line>, most: usize) -> (usize, usize) {
     let (mut instants, mut taken) = (Vec::with_capacity(most), 0);
     for line in lines {

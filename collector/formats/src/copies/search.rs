@@ -1,4 +1,4 @@
-//! Finding the stretches of a window that sealed logs hold too, and deciding which of them are copies.
+//! Finding runs of lines that both a window and a sealed log contain, and deciding which of them are copies.
 
 use std::ops::Range;
 
@@ -7,19 +7,19 @@ use jiff::Timestamp;
 
 use super::{Digest, Line, Window, count_instants};
 
-/// How many different times a stretch needs where it touches an end of its input, or another copy.
+/// The distinct times that a match needs to be a copy, if it touches an end of its input or another copy.
 const INSTANTS_AT_AN_EDGE: usize = 2;
-/// Between new lines, where two proxies may have logged the same client.
+/// The same for a match between new lines, where two proxies may have logged the same client.
 const INSTANTS_AMONG_NEW_LINES: usize = 3;
-/// To be a copy of its own log's earlier lines, where buffered workers may have written the same requests in turn.
+/// The same for a match with its own log's earlier lines, which buffered workers may have written in turn.
 const INSTANTS_IN_OWN_LOG: usize = 5;
-/// For one request that recurs at whole seconds, as a health check does on every proxy.
+/// The same for one request that recurs at whole seconds, as a health check does on every proxy.
 pub(super) const INSTANTS_OF_A_RECURRING_REQUEST: usize = 8;
-/// So many different requests in the same order are a copy even within one instant.
+/// This many distinct requests in the same order are a copy, even within one instant.
 const SUBJECTS_IN_A_BURST: usize = 8;
-/// A log that is in order of time has each anchor once.
+/// How many occurrences of one anchor are tried. A log that is ordered by time has each anchor once.
 const PLACES_OF_AN_ANCHOR: usize = 4;
-/// Lines can be made to match over and over. After this many comparisons for each, the rest are kept.
+/// Crafted lines can match again and again. After this many comparisons per line, the remaining lines count as new.
 const COMPARISONS_A_LINE: usize = 16;
 const FILTER_BITS_A_LINE: usize = 32;
 
@@ -32,23 +32,24 @@ pub struct SealedLog<'d> {
     pub is_own: bool,
 }
 
+/// Compares one window with sealed logs, and marks the window's lines that are copies.
 pub struct Search<'w> {
     window: &'w mut Window,
-    /// A bit for each digest of the window, which rules out nearly all others at the cost of one load.
+    /// A bit for each digest in the window, which rules out nearly all other digests with one memory load.
     filter: Vec<u64>,
-    /// Those that are copies if they touch an edge.
+    /// Matches that count as copies only if they touch an edge.
     short_stretches: Vec<Range<usize>>,
 }
 
-/// What a stretch that a sealed log has too is taken for.
+/// Whether a match with a sealed log counts as a copy.
 #[derive(PartialEq)]
-enum Judgement {
+enum MatchVerdict {
     Copy,
     CopyAtAnEdge,
     Coincidence,
 }
 
-/// Two neighbouring lines that differ. Every stretch that can be a copy has one.
+/// Two adjacent lines that differ. Every match that can be a copy contains one.
 type Anchor = [Digest; 2];
 
 impl<'w> Search<'w> {
@@ -61,7 +62,7 @@ impl<'w> Search<'w> {
         Self { window, filter, short_stretches: Vec::new() }
     }
 
-    /// Cursors the lines that are copies of a part of `log`.
+    /// Marks the lines that are copies of a part of `log`.
     pub fn compare(&mut self, log: &SealedLog) {
         let mut places: HashMap<Anchor, Vec<usize>> = HashMap::new();
         for (place, pair) in log.digests.windows(2).enumerate() {
@@ -77,7 +78,7 @@ impl<'w> Search<'w> {
             self.window.is_known.fill(true);
         }
         let Window { lines, is_known, has_start, has_end, .. } = &mut *self.window;
-        // For each offset between the two logs, where its last stretch ended.
+        // For each offset between the two logs, the end of the last match at that offset.
         let mut judged_until: HashMap<usize, usize> = HashMap::new();
         let (mut copied_until, mut comparisons) = (0, 0);
         for (at, anchor) in anchors(lines) {
@@ -94,12 +95,12 @@ impl<'w> Search<'w> {
                 comparisons += stretch.len();
                 let is_whole_input = *has_start && *has_end && stretch.len() == lines.len();
                 match judge(&lines[stretch.clone()], log.is_own, is_whole_input) {
-                    Judgement::Copy => {
+                    MatchVerdict::Copy => {
                         copied_until = copied_until.max(stretch.end);
                         is_known[stretch].fill(true);
                     }
-                    Judgement::CopyAtAnEdge => self.short_stretches.push(stretch),
-                    Judgement::Coincidence => {}
+                    MatchVerdict::CopyAtAnEdge => self.short_stretches.push(stretch),
+                    MatchVerdict::Coincidence => {}
                 }
             }
             if comparisons > COMPARISONS_A_LINE * lines.len() {
@@ -108,7 +109,7 @@ impl<'w> Search<'w> {
         }
     }
 
-    /// Decides the short stretches, now that the long ones are known.
+    /// Decides the short matches, now that the long ones are known.
     pub fn finish(mut self) {
         let Window { is_known, has_start, has_end, .. } = self.window;
         self.short_stretches.sort_by_key(|stretch| stretch.start);
@@ -126,8 +127,8 @@ impl<'w> Search<'w> {
         self.filter[word] & bit != 0
     }
 
-    /// A whole input of one instant, however short, is a copy if `log` went on to a later time, so that the input
-    /// cannot be its sequel, and if `log` has all the lines of that instant or starts with these.
+    /// Whether the whole input is one instant copied from `log`. That needs `log` to reach a later time, so that the
+    /// input cannot be its continuation, and either to have all the lines of that instant or to start with these.
     fn is_one_instant_of(&self, log: &SealedLog) -> bool {
         let Window { lines, has_start, has_end, .. } = &*self.window;
         let mut timed = lines.iter().filter(|line| line.time.is_some());
@@ -143,7 +144,7 @@ impl<'w> Search<'w> {
     }
 }
 
-fn judge(stretch: &[Line], is_own_log: bool, is_whole_input: bool) -> Judgement {
+fn judge(stretch: &[Line], is_own_log: bool, is_whole_input: bool) -> MatchVerdict {
     let (instants, _) = count_instants(stretch.iter(), INSTANTS_OF_A_RECURRING_REQUEST);
     let mut subjects = Vec::with_capacity(SUBJECTS_IN_A_BURST);
     for line in stretch.iter().filter(|line| line.time.is_some()) {
@@ -160,13 +161,13 @@ fn judge(stretch: &[Line], is_own_log: bool, is_whole_input: bool) -> Judgement 
         () => INSTANTS_AMONG_NEW_LINES,
     };
     match () {
-        () if instants >= needed => Judgement::Copy,
-        () if instants >= INSTANTS_AT_AN_EDGE && !is_own_log && !is_recurring => Judgement::CopyAtAnEdge,
-        () => Judgement::Coincidence,
+        () if instants >= needed => MatchVerdict::Copy,
+        () if instants >= INSTANTS_AT_AN_EDGE && !is_own_log && !is_recurring => MatchVerdict::CopyAtAnEdge,
+        () => MatchVerdict::Coincidence,
     }
 }
 
-/// Each with the index of its first line.
+/// The anchors in `lines`, each with the index of its first line.
 fn anchors(lines: &[Line]) -> impl Iterator<Item = (usize, Anchor)> {
     lines.windows(2).map(|pair| [pair[0].digest, pair[1].digest]).enumerate().filter(|(_, [first, next])| first != next)
 }
@@ -178,7 +179,7 @@ fn stretch_around(lines: &[Line], at: usize, sealed: &[Digest], place: usize) ->
     at - before..at + lines[at..].iter().zip(&sealed[place..]).take_while(is_equal).count()
 }
 
-/// `filter` has a power of two of words.
+/// A digest's word and bit in `filter`, whose length is a power of two.
 fn filter_place(filter: &[u64], digest: &Digest) -> (usize, u64) {
     let number = u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]]) as usize;
     (number & (filter.len() - 1), 1 << (digest[4] % 64))

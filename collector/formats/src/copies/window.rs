@@ -1,14 +1,14 @@
-//! The lines that are being judged, with their neighbours, so that it makes no difference where a log is cut into batches.
+//! A batch of lines with its neighbours, so that deduplication does not depend on where a log is cut into batches.
 
 use std::ops::Range;
 
 use super::search::INSTANTS_OF_A_RECURRING_REQUEST;
 use super::{Line, count_instants};
 
-/// On each side of a batch.
+/// The most neighbouring lines kept on each side of a batch.
 const MAX_NEIGHBOURS: usize = 1 << 16;
 
-/// It moves through one reading of a log, a batch at a time.
+/// A sliding window over one reading of a log, which advances a batch at a time.
 #[derive(Default)]
 pub struct Window {
     pub(super) lines: Vec<Line>,
@@ -17,22 +17,22 @@ pub struct Window {
     batch: Range<usize>,
     /// Whether the first line is the first of a file or a request.
     pub(super) has_start: bool,
-    /// Whether the last line is the last of one.
+    /// Whether the last line is the last of a file or a request.
     pub(super) has_end: bool,
 }
 
 impl Window {
-    /// For a file or a request. The default is for a stream, which is joined in its middle.
+    /// A window at the start of a file or a request. `default` is for a stream, whose start is not known.
     pub fn at_start() -> Self {
         Self { has_start: true, ..Self::default() }
     }
 
-    /// For a file that is read on after `sealed`.
+    /// A window for a file whose reading resumes after the lines `sealed`.
     pub fn after(sealed: Vec<Line>) -> Self {
         Self { is_known: vec![true; sealed.len()], batch: 0..sealed.len(), lines: sealed, ..Self::default() }
     }
 
-    /// `following` are any lines after `batch` that have been read already. `has_end` says that there are no others.
+    /// Advances to `batch`. `following` are the lines already read after it; `has_end` says that the input ends there.
     pub fn move_to(&mut self, batch: &[Line], following: &[Line], has_end: bool) {
         let behind = neighbours(self.lines[..self.batch.end].iter().rev());
         let kept = self.batch.end - behind..self.batch.end;
@@ -45,7 +45,7 @@ impl Window {
         self.batch = behind..behind + batch.len();
     }
 
-    /// Gives back the memory of all but the lines that the next batch needs.
+    /// Frees all but the lines that the next batch needs.
     pub fn shrink(&mut self) {
         self.move_to(&[], &[], false);
     }
@@ -61,7 +61,7 @@ impl Window {
     }
 }
 
-/// How many of `lines` it takes to decide any stretch that reaches into them.
+/// How many of `lines` are needed to decide any match that extends into them.
 fn neighbours<'l>(lines: impl Iterator<Item = &'l Line>) -> usize {
     count_instants(lines.take(MAX_NEIGHBOURS), INSTANTS_OF_A_RECURRING_REQUEST).1
 }

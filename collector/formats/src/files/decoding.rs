@@ -1,4 +1,4 @@
-//! From a file's bytes to UTF-8 lines: compression, encodings, line ends and whole documents, all told by content.
+//! Turning a file's bytes into UTF-8 lines. Compression, line ends and whole-file documents are detected by content.
 
 mod har;
 mod otlp;
@@ -13,12 +13,12 @@ use crate::framing::MAX_LINE_BYTES;
 pub(super) type Bytes = Box<dyn Read + Send>;
 
 const SNIFFED_BYTES: u64 = 64 * 1024;
-/// Enough of a JSON document, without its white space, to tell what it is.
+/// How much of a JSON document, without its white space, identifies its kind.
 const OPENING_BYTES: usize = 32;
 
-/// Makes lines of what is not written as lines.
+/// A converter from some other layout to lines.
 trait Lines: Send {
-    /// Whether there may be more.
+    /// Appends more lines to `out`. False at the end of the input.
     fn write_more(&mut self, out: &mut Vec<u8>) -> io::Result<bool>;
 }
 
@@ -73,7 +73,7 @@ pub(super) fn peek(mut reader: Bytes, len: u64) -> io::Result<(Vec<u8>, Bytes)> 
     Ok((start.clone(), Box::new(Cursor::new(start).chain(reader))))
 }
 
-/// The text as an editor or a transfer of the other kind would have saved it: LF for CRLF, and CRLF for LF.
+/// The text with its line ends swapped: LF for CRLF, and CRLF for LF.
 pub(super) fn with_other_line_ends(text: Bytes) -> Bytes {
     Converted::boxed(OtherLineEnds(BufReader::new(text)))
 }
@@ -105,7 +105,7 @@ impl Read for ReturnsAsNewlines {
 struct Converted<L> {
     lines: L,
     ready: Cursor<Vec<u8>>,
-    /// Given once the lines before it have been read.
+    /// The end or the error, returned once the lines before it have been read.
     end: Option<io::Result<()>>,
 }
 

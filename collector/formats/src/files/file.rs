@@ -1,4 +1,4 @@
-//! A log file or a pipe, read once from where it was left, in chunks of whole lines.
+//! Reading a log file or a pipe from a saved position, in chunks of whole lines.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -14,11 +14,12 @@ use super::tail::At;
 use crate::framing::{ends_in_a_piece, leading_zeros};
 use crate::reader::MAX_LINE_BYTES;
 
-/// Enough to get past one over-long line to the ones that tell the format.
+/// Enough to get past one over-long line to the lines that identify the format.
 const SAMPLE_BYTES: u64 = 4 << 20;
 const CHUNK_BYTES: u64 = 1 << 20;
 const PRECEDING_BYTES: u64 = 16 << 10;
 
+/// An input to be identified and then read: a file, a pipe or a packet capture.
 pub struct LogFile {
     origin: Origin,
     /// Counts the stored bytes that have been read, for a progress bar.
@@ -28,24 +29,25 @@ pub struct LogFile {
 }
 
 enum Origin {
-    /// Opened anew for each pass, so that a folder of thousands holds no descriptors.
+    /// Reopened for each pass, so that a folder of thousands of files holds no descriptors.
     Path(PathBuf),
-    /// The same file whatever becomes of its name.
+    /// An open file, which stays the same file if it is renamed.
     Held(File),
-    /// Decoded already, and readable only once.
+    /// A pipe's decoded text, which can be read only once.
     Pipe(Bytes),
-    /// A pipe's text, in a file that has no name.
+    /// A pipe's text, copied to an unnamed temporary file.
     Spooled(File),
 }
 
 /// Whole lines, and the position after them.
 pub struct Chunk {
     pub text: Vec<u8>,
-    /// Counts from 1.
+    /// The number of its first line, counted from 1.
     pub first_line: u64,
     pub end: Position,
 }
 
+/// An iterator over the [`Chunk`]s of a file, from a position to its end.
 pub struct Chunks {
     text: BufReader<Bytes>,
     hasher: blake3::Hasher,
@@ -57,13 +59,13 @@ pub struct Chunks {
     sampled: Option<FirstLine>,
     /// For a packet capture, this gives the chunks instead.
     capture: Option<Box<CaptureChunks<Bytes>>>,
-    /// The last few lines that were read before.
+    /// The last few lines before the starting position.
     pub preceding: Vec<u8>,
-    /// How many lines were read before.
+    /// How many lines precede the starting position.
     pub known_lines: u64,
-    /// Whether they start with an unfinished line that was taken before and has since grown.
+    /// Whether the first line was already ingested while unfinished, and has since grown.
     pub repeats_last_line: bool,
-    /// Whether more may yet be written to it.
+    /// Whether more may still be written to the file.
     pub can_grow: bool,
 }
 
@@ -82,11 +84,12 @@ impl LogFile {
         Ok(Self { origin, progress: Arc::default(), capture: None, sampled: None })
     }
 
+    /// Reads a file that is already open, whatever happens to its name.
     pub fn held(file: File) -> Self {
         Self { origin: Origin::Held(file), progress: Arc::default(), capture: None, sampled: None }
     }
 
-    /// Its chunks are to be the events of its packets.
+    /// Treats the file as a packet capture, whose chunks are the events of its packets.
     pub fn holding(self, capture: Capture) -> Self {
         Self { capture: Some(capture), ..self }
     }
@@ -120,7 +123,7 @@ impl LogFile {
         Ok(sample)
     }
 
-    /// Reads a pipe to its end, into a file that has no name.
+    /// Copies a pipe to an unnamed temporary file, so that it can be read more than once.
     pub fn spool(&mut self) -> io::Result<()> {
         if let Origin::Pipe(pipe) = &mut self.origin {
             let mut spool = tempfile::tempfile()?;
@@ -130,7 +133,7 @@ impl LogFile {
         Ok(())
     }
 
-    /// What it has in common with each of `streams`.
+    /// Compares the file with each of `streams`.
     pub fn compare(&mut self, key: &[u8; 32], start: &Start, streams: &[&Stream]) -> io::Result<Vec<Comparison>> {
         if streams.is_empty() {
             return Ok(Vec::new());
@@ -144,7 +147,7 @@ impl LogFile {
         let converted = compare(with_other_line_ends(self.text()?.0), key, start, streams)?;
         for (likeness, other) in found.iter_mut().zip(converted).filter(|(it, _)| it.shared.is_none()) {
             let shared = other.shared.map(|shared| shared.found_in(self.text()?.0, key)).transpose()?;
-            // The stream's offsets are not this file's, so it cannot be the one to go on.
+            // With other line ends the stream's offsets do not apply to this file, so the file cannot continue it.
             let overlap = if other.overlap == Overlap::OlderCopy { Overlap::OlderCopy } else { Overlap::Differs };
             if shared.is_some() {
                 *likeness = Comparison { overlap, shared };
@@ -155,7 +158,7 @@ impl LogFile {
 
     /// Starts at a position that [`Self::compare`] found. `progress` is advanced by each stored byte read.
     pub fn resume(mut self, key: &[u8; 32], start: &Position, progress: Arc<AtomicU64>) -> io::Result<Chunks> {
-        // A last line that was taken unfinished is read again, unless all that came after it was its end.
+        // An unfinished last line is read again, unless only its line end has been added since.
         let mut outgrown = None;
         if let Some(unfinished) = &start.unfinished {
             let mut text = self.text()?.0;
@@ -229,7 +232,7 @@ impl Iterator for Chunks {
 impl Chunks {
     fn next_lines(&mut self) -> Option<io::Result<Chunk>> {
         if let Some(text) = self.last_line.take() {
-            // What is appended from now on belongs to this line, and is for the next reading.
+            // Bytes appended from now on belong to this line, and are left for the next reading.
             self.text = BufReader::new(Box::new(io::empty()));
             let from = self.hasher.count();
             self.hasher.update(&text);
@@ -275,12 +278,12 @@ impl Chunks {
         Some(Ok(self.chunk(text, None)))
     }
 
-    /// Once they have all been taken: the number of the packet that a capture ended within, if it did.
+    /// After the last chunk: the number of the packet that a capture ended within, if it did.
     pub fn cut_packet(&self) -> Option<u64> {
         self.capture.as_ref()?.cut_packet()
     }
 
-    /// How many bytes of the text have been given.
+    /// How many bytes of the text have been returned in chunks.
     pub(super) fn offset(&self) -> u64 {
         self.hasher.count()
     }
@@ -298,7 +301,7 @@ impl Chunks {
         }
     }
 
-    /// `text` ends in the start of an over-long line. The rest of that line is hashed and not held.
+    /// `text` ends with the start of an over-long line. The rest of that line is hashed and discarded.
     fn skip_rest_of_line(&mut self, mut text: Vec<u8>) -> io::Result<Chunk> {
         self.hasher.update(&text);
         let line_start = memchr::memrchr(b'\n', &text).map_or(0, |at| at + 1);

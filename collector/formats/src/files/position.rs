@@ -1,4 +1,4 @@
-//! How far a file has been read. A file is known by its content, so its name and inode play no part.
+//! How far a file has been read. A file is identified by its content, not by its name or inode.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -11,53 +11,53 @@ use crate::reader::lines;
 /// How many of a stream's earlier ends are remembered, so that an older copy of a file is recognised too.
 const KEPT_POSITIONS: usize = 16;
 const HEAD_BYTES: usize = 4096;
-/// More than any format's header has.
+/// How many lines go into [`Start::opening`]: more than any format's header has.
 const OPENING_LINES: usize = 16;
 const DIGITS_OF_A_LINE: usize = 8;
 
-/// One file as it has grown.
+/// The saved reading state of one file, as the file has grown.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stream {
-    /// Oldest first. None are left once it has been superseded.
+    /// Where earlier commits ended, oldest first. Empty once the stream has been superseded.
     pub positions: Vec<Position>,
     /// As in [`Start`].
     #[serde(default)]
     pub opening: String,
-    /// A keyed hash of the run that it was given. Two runs' logs can start alike, and are still two logs.
+    /// A keyed hash of the run given for the file. Two runs' logs can start alike, and are still two streams.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
-    /// A keyed hash of the node that it was said to be from.
+    /// A keyed hash of the node given for the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// The records that the last commit to advance it added, as runs of first and last `seq`.
+    /// The records added by the last commit that advanced the stream, as `[first, last]` ranges of `seq`.
     #[serde(default)]
     pub added: Vec<[u64; 2]>,
-    /// The lines that this commit left out as copies, as runs of first and last number.
+    /// The lines that this commit left out as copies, as `[first, last]` ranges of line numbers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copied: Vec<[u64; 2]>,
-    /// Whether a copy of a part of it is recognised by its lines, and not only by positions.
+    /// Whether its lines have digests, so that a partial copy is recognised too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_digests: bool,
-    /// Until it has come as far as the reading that it supersedes.
+    /// Set while `--supersede` has not yet read as far as the reading that it replaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rereading: Option<Rereading>,
 }
 
-/// Lines whose rows were taken out of the tables. They must be sealed again, although the ledger has their digests.
+/// Superseded lines, which must be sealed again although the ledger has their digests.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rereading {
     pub last_line: u64,
-    /// Those that were left out as copies, and are left out again.
+    /// The lines that were left out as copies the first time, and are left out again.
     pub copied: Vec<[u64; 2]>,
 }
 
-/// Offsets are into the text after decompression and conversion to UTF-8.
+/// A point in a file. Offsets are into the text after decompression and conversion to UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub bytes: u64,
     /// How many newlines those bytes hold.
     pub lines: u64,
-    /// Their keyed hash. An unkeyed one would let a reader of the ledger test guesses at masked text.
+    /// The keyed hash of those bytes. An unkeyed one would let a reader of the ledger test guesses at masked text.
     pub hash: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<Unfinished>,
@@ -65,14 +65,14 @@ pub struct Position {
     pub carry: ParserState,
 }
 
-/// A last line that was taken although it had no newline.
+/// A last line that was ingested although it had no newline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unfinished {
-    /// Where it starts.
+    /// The offset at which the line starts.
     pub from: u64,
-    /// The records that it became, as runs of first and last `seq`.
+    /// The records that it became, as `[first, last]` ranges of `seq`.
     pub seqs: Vec<[u64; 2]>,
-    /// As it was before this line.
+    /// The parser's state before this line.
     #[serde(default, skip_serializing_if = "ParserState::is_empty")]
     pub carry: ParserState,
 }
@@ -80,20 +80,20 @@ pub struct Unfinished {
 /// Keyed hashes of how a file starts.
 #[derive(Clone, Debug)]
 pub struct Start {
-    /// Of its first line. A file's streams are found by it.
+    /// The hash of the first line, by which a file's streams are looked up.
     pub head: String,
-    /// A few digits for each of its first lines, which tell apart files that have the same header.
+    /// A few hash digits for each of the first lines, which tell apart files that have the same header.
     pub opening: String,
 }
 
-/// A file's first line when it was sampled. It named the stream, so lines that come after another one belong elsewhere.
+/// A file's first line when it was sampled. If the line has changed by the time of reading, the file was replaced.
 #[derive(Clone, Copy)]
 pub(super) struct FirstLine {
     len: usize,
     hash: blake3::Hash,
 }
 
-/// What a file has in common with one stream.
+/// The result of comparing a file with one stream.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     pub overlap: Overlap,
@@ -101,6 +101,7 @@ pub struct Comparison {
     pub shared: Option<Position>,
 }
 
+/// How much of a stream a file contains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overlap {
     /// The file holds all that the stream has read.
@@ -111,18 +112,18 @@ pub enum Overlap {
 }
 
 impl Stream {
-    /// Line ends play no part in it.
+    /// Whether the stream starts with the same lines, whatever their line ends.
     pub(super) fn opens_like(&self, start: &Start) -> bool {
         !self.positions.is_empty() && self.opening.bytes().zip(start.opening.bytes()).all(|(a, b)| a == b)
     }
 
-    /// Whether nothing says that the two are of different nodes or runs.
+    /// Whether the two could be one stream: their nodes and runs are equal or unknown.
     pub fn could_be(&self, other: &Self) -> bool {
         let agree = |own: &Option<String>, other: &Option<String>| own.is_none() || other.is_none() || own == other;
         agree(&self.owner, &other.owner) && agree(&self.node, &other.node)
     }
 
-    /// This stream, read on to `position`.
+    /// A copy of this stream, advanced to `position`.
     pub fn reaching(&self, position: Position) -> Self {
         let kept = &self.positions[self.positions.len().saturating_sub(KEPT_POSITIONS - 1)..];
         let rereading = self.rereading.clone().filter(|it| position.last_line() < it.last_line);
@@ -137,12 +138,12 @@ impl Stream {
 }
 
 impl Position {
-    /// The number of the last line before it.
+    /// The number of the last line before this position.
     pub fn last_line(&self) -> u64 {
         self.lines + u64::from(self.unfinished.is_some())
     }
 
-    /// `hasher` has been given the file up to here.
+    /// Fails unless `hasher`, which has read the file up to this position, has the saved hash.
     pub(crate) fn check(&self, hasher: &blake3::Hasher) -> io::Result<()> {
         if self.bytes > 0 && hash_so_far(hasher) != self.hash {
             return Err(replaced());
@@ -150,7 +151,7 @@ impl Position {
         Ok(())
     }
 
-    /// The same place in `text`, which has the same lines with other ends.
+    /// The same position in `text`, which has the same lines with other line ends.
     pub(super) fn found_in(mut self, text: impl Read, key: &[u8; 32]) -> io::Result<Self> {
         let (mut text, mut hasher, mut lines) = (BufReader::new(text), blake3::Hasher::new_keyed(key), self.lines);
         while lines > 0 {
@@ -183,12 +184,12 @@ impl FirstLine {
     }
 }
 
-/// A sample starts after any hole, and a chunk before it.
+/// Skips leading zeros, which a chunk includes and a sample does not.
 fn first_line(text: &[u8]) -> Option<&[u8]> {
     heads(&text[leading_zeros(text)..]).next()
 }
 
-/// As much of each line as a file is known by.
+/// The start of each line, as far as it identifies a file.
 fn heads(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines(text).map(|(_, line)| &line[..line.len().min(HEAD_BYTES)])
 }
@@ -206,7 +207,7 @@ impl Start {
         Some(Self { head: hash(heads(sample).next()?)[..16].to_owned(), opening: opening.collect() })
     }
 
-    /// Whether more lines would not change it.
+    /// Whether the file has enough lines that more would not change these hashes.
     pub fn is_settled(&self) -> bool {
         self.opening.len() == OPENING_LINES * DIGITS_OF_A_LINE
     }
@@ -216,7 +217,7 @@ pub(crate) fn hash_so_far(hasher: &blake3::Hasher) -> String {
     hasher.finalize().to_hex()[..32].to_owned()
 }
 
-/// One pass over `text`, however many streams start with the same line.
+/// Compares `text` with all the streams in one pass.
 pub(super) fn compare(
     mut text: impl Read,
     key: &[u8; 32],

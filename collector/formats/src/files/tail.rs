@@ -1,4 +1,4 @@
-//! A file that is still being written, read as it grows.
+//! Following a file that is still being written.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,6 +11,7 @@ use crate::framing::{MAX_LINE_BYTES, ends_in_a_piece};
 const ANCHOR_BYTES: u64 = 256;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// Reads the chunks that are appended to a file.
 pub struct Tail {
     chunks: Chunks,
     /// `None` where the text is not the stored bytes, as in gzip or UTF-16. Such a file is read to its end once.
@@ -18,22 +19,23 @@ pub struct Tail {
 }
 
 struct Plain {
-    /// The stored bytes before the text.
+    /// The length of the byte order mark before the text.
     skipped: u64,
     anchor: Anchor,
 }
 
-/// Some bytes that a file held, and where. Once they differ it was truncated, even if it has grown back.
+/// Some bytes of a file, with their offset. If they change, the file was truncated, even if it has grown back.
 #[derive(Default)]
 pub struct Anchor(u64, Vec<u8>);
 
+/// The result of [`Tail::next`].
 pub enum Step {
     Lines(Chunk),
     /// There is no more for now.
     Waiting,
-    /// This `Tail` can go no further. If the file changes, it is to be opened anew.
+    /// This `Tail` cannot read further. If the file changes, open it again.
     Ended,
-    /// What was read is no longer what the file holds.
+    /// The file no longer contains what was read from it.
     Rewritten,
 }
 
@@ -52,12 +54,12 @@ impl Tail {
         Ok(Self { chunks, plain })
     }
 
-    /// How far into the stored bytes it has read, if that can be said.
+    /// The offset reached in the stored bytes. `None` if they are not plain UTF-8.
     pub fn offset(&self) -> Option<u64> {
         self.plain.as_ref().map(|plain| plain.skipped + self.chunks.offset())
     }
 
-    /// A last line waits for its newline, unless `is_final` says of it that none will come.
+    /// Reads on. A last line waits for its newline, unless `is_final` says that none will come.
     pub fn next(&mut self, file: &File, is_final: impl Fn(&[u8]) -> bool) -> io::Result<Step> {
         let Some(plain) = &mut self.plain else {
             let can_grow = self.chunks.can_grow;
@@ -70,11 +72,11 @@ impl Tail {
         };
         let mut ahead = self.chunks.reading_on(Box::new(At::new(file, plain.skipped + self.chunks.offset())?));
         let chunk = ahead.next().transpose()?;
-        // After the reading, so that a truncation in the middle of it is seen too.
+        // Checked after reading, so that a truncation during the read is detected too.
         if !plain.anchor.holds(file)? {
             return Ok(Step::Rewritten);
         }
-        // A container runtime writes a long line in pieces. They are waited for, as long as they could make a line.
+        // A container runtime writes a long line in pieces. Wait for the rest, up to the limit on a line's length.
         let is_whole = |text: &[u8]| text.ends_with(b"\n") && !(ends_in_a_piece(text) && text.len() <= MAX_LINE_BYTES);
         let Some(chunk) = chunk.filter(|chunk| is_whole(&chunk.text) || is_final(&chunk.text)) else {
             return Ok(Step::Waiting);
@@ -95,12 +97,14 @@ impl Tail {
 }
 
 impl Anchor {
+    /// Takes the bytes just before the offset `end`.
     pub fn before(file: &File, end: u64) -> io::Result<Self> {
         let mut bytes = vec![0; end.min(ANCHOR_BYTES) as usize];
         let from = end - bytes.len() as u64;
         file.read_exact_at(&mut bytes, from).map(|()| Self(from, bytes))
     }
 
+    /// Whether the file still has these bytes at this offset.
     pub fn holds(&self, file: &File) -> io::Result<bool> {
         Ok(bytes_at(file, self.0, self.1.len() as u64)? == self.1)
     }
@@ -111,7 +115,7 @@ fn bytes_at(file: &File, offset: u64, len: u64) -> io::Result<Vec<u8>> {
     At::new(file, offset)?.take(len).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-/// Reads with an offset of its own, which the clones of a `File` do not have.
+/// Reads at an offset of its own. Clones of a `File` share one offset.
 pub(super) struct At(File, u64);
 
 impl At {

@@ -1,4 +1,4 @@
-//! Cloud Hypervisor's `vm.counters`, a reply to a line. They are totals, so a sequential pass adds the deltas.
+//! Cloud Hypervisor's `vm.counters`, one reply per line. They are totals, so `normalize` adds the deltas.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,9 @@ use super::{Format, Parsed, fill, prefix};
 use crate::framing::rewrite;
 use crate::parser_state::{ParserState, Totals};
 
-/// Where the sequential pass puts a line's bytes out and in.
+/// The field in which `normalize` puts a line's deltas of bytes out and in.
 const DELTA: &str = "tollbook_delta";
-/// Past this many in one log, the VM that was read longest ago is forgotten.
+/// With more VMs than this in one log, the least recently read is forgotten.
 const MAX_VMS: usize = 256;
 const MAX_DEVICES: usize = 32;
 
@@ -22,7 +22,7 @@ pub(super) struct Counters {
     pub zone: Option<TimeZone>,
 }
 
-/// The API's reply has no time and no id. Whoever polls it adds them, beside the devices or around them.
+/// One reply. The API gives no time and no id, so whoever polls it adds them, beside the devices or around them.
 struct Reading {
     time: Option<Timestamp>,
     vm: Text<'static>,
@@ -94,7 +94,7 @@ impl Counters {
         let vm = fields.first_text(&["run_id", "id", "vm"])?;
         let mut counters = fields.object("counters").unwrap_or(fields);
         let mut devices = BTreeMap::new();
-        // The operator can choose a device's id, so a network device is known by its counters.
+        // The operator can choose a device's id, so a network device is recognised by its counters.
         for (id, device) in counters.0.as_object_mut().into_iter().flatten() {
             let mut device = Fields(device.take());
             if let (Some(sent), Some(received)) = (device.count("tx_bytes")?, device.count("rx_bytes")?) {
@@ -116,7 +116,7 @@ fn advance(carry: &mut ParserState, reading: Reading) -> Option<[i64; 2]> {
     let deltas = last.map(|last| {
         reading.devices.iter().map(|(id, now)| match last.devices.get(id) {
             Some(then) if !fell(now, then) => [now[0] - then[0], now[1] - then[1]],
-            // It is new, or the VM has started again.
+            // The device is new, or the VM has restarted.
             _ => *now,
         })
     });

@@ -32,7 +32,7 @@ pub(super) fn read(mut fields: Fields, logged: Option<Timestamp>, zone: Option<&
     let mut event = fill::event(fields.time("event.timestamp", zone)?.or(logged), Kind::Http, Layer::Proxy);
     event.verdict = Some(match &*decision {
         "allow" => Verdict::Allowed,
-        // The proxy refuses while it asks. An approval is a decision of its own.
+        // The proxy refuses the request while it asks for approval. An approval is logged as another decision.
         "deny" | "ask" => Verdict::Denied,
         _ => return Err(format!("`network.policy.decision` is {decision:?}, which is not allow, deny or ask")),
     });
@@ -46,7 +46,7 @@ pub(super) fn read(mut fields: Fields, logged: Option<Timestamp>, zone: Option<&
         Some("socks5_udp") => (event.kind, event.protocol) = (Kind::Connection, Some("udp".into())),
         other => event.protocol = other.map(|name| name.to_owned().into()),
     }
-    // The harness writes these, outside the sandbox that its commands run in.
+    // This id can be trusted: the harness writes these events, outside the sandbox that its commands run in.
     event.run_id = fields.text("conversation.id")?;
     (event.rule, event.detail) = (fields.text("network.policy.source")?, fields.text("network.policy.reason")?);
     if decision == "ask" {

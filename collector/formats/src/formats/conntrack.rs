@@ -29,7 +29,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     if change == "UPDATE" {
         return Ok(Parsed::Skipped("changes of a connection's state"));
     }
-    // The microseconds are padded with spaces in some versions, which is not a shorter fraction.
+    // Some versions pad the microseconds with spaces, which stand for leading zeros.
     let time = written.map(|written| {
         let (seconds, micros) = written.split_once('.').unwrap_or((written, ""));
         time::parse(&format!("{seconds}.{:0>6}", micros.trim()), zone)
@@ -52,7 +52,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     Ok(Parsed::event(event))
 }
 
-/// The time if `-o timestamp` gave one, the kind of change, and the rest.
+/// Splits a line into its time (with `-o timestamp`), the kind of change, and the rest.
 fn split(line: &str) -> Option<(Option<&str>, &str, &str)> {
     fn bracketed(text: &str) -> Option<(&str, &str)> {
         text.trim_start().strip_prefix('[')?.split_once(']')

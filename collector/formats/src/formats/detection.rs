@@ -1,12 +1,12 @@
-//! Telling a log's format from its start.
+//! Detecting a log's format from its first lines.
 
 use super::{FORMATS, Format, Options, claims, is_diagnostic, names, parse_line, prefix};
 use crate::framing::{Record, records};
 
-/// How many lines are looked at to tell a format.
+/// How many lines are sampled.
 const SAMPLE_LINES: usize = 200;
 
-/// How many lines of the sample a format takes to be its own. The fields are in order of weight.
+/// How many lines of the sample a format recognises. The fields are compared in order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Score {
     claimed: usize,
@@ -16,14 +16,14 @@ struct Score {
 
 /// The format that reads most of `sample`, the start of a log. The error may quote the log, and is not masked.
 ///
-/// A ledger keeps what it is given, so a log of which little can be read is refused rather than stored as noise.
+/// What is ingested is kept for good, so a log that is mostly unreadable is refused rather than stored as noise.
 pub fn detect(sample: &[u8], options: &Options) -> Result<Box<dyn Format>, String> {
     let wanted = wanted(options)?;
     let limit = if wanted.is_some() { usize::MAX } else { SAMPLE_LINES };
     let lines: Vec<Record> = records(sample).filter(|record| record.flaw.is_none()).take(limit).collect();
     let mut best: Option<(Score, Box<dyn Format>)> = None;
-    for (_, readings) in FORMATS.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == *name)) {
-        for format in readings(options, sample)? {
+    for (_, variants) in FORMATS.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == *name)) {
+        for format in variants(options, sample)? {
             let score = Score::of(&*format, &lines);
             if best.as_ref().is_none_or(|(best, _)| score > *best) {
                 best = Some((score, format));

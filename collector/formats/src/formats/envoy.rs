@@ -21,7 +21,7 @@ pub(super) static FORMAT: Plain = Plain {
     read,
 };
 
-/// JSON keys are the operator's to choose. With `start_time`, any of these marks a line as Envoy's.
+/// The operator chooses the JSON keys. Any of these, together with `start_time`, identifies a line as Envoy's.
 const KEYS: [&str; 6] = [
     "\"response_flags\"",
     "\"response_code",
@@ -39,7 +39,7 @@ const ISTIO_COLUMNS: [&str; 6] = [
     "requested_server_name",
     "route_name",
 ];
-/// Response flags for what went wrong after the request had been let through.
+/// Response flags for failures that happen after a request has been allowed.
 const UPSTREAM_FAILURES: [&str; 9] = ["UH", "UF", "UO", "URX", "UT", "UR", "UC", "UPE", "DF"];
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
@@ -86,7 +86,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     Ok(Parsed::Event { event, unkept })
 }
 
-/// Envoy logs no decision, so it is inferred. With an allowlist of routes, to have no route is to be denied.
+/// Envoy logs no decision, so the verdict is inferred. Routes act as an allowlist, so "no route" means denied.
 fn verdict(flags: &str, details: &str, has_upstream: bool) -> Option<Verdict> {
     let flagged = |wanted: &[&str]| flags.split(',').any(|flag| wanted.contains(&flag));
     let refusals = ["rbac_access_denied", "ext_authz_denied", "route_not_found", "filter_chain_not_found"];
@@ -111,8 +111,8 @@ fn is_diagnostic(line: &str) -> bool {
         || (line.starts_with('[') && line.split("][").nth(2).is_some_and(is_level))
 }
 
-/// Nothing is escaped and the client chose the User-Agent, so what comes before that is read from the start of the line
-/// and what comes after it from the end.
+/// Nothing is escaped and the client chooses the User-Agent, so the fields before it are read from the start of the
+/// line, and those after it from the end.
 fn text_fields(line: &str) -> Option<Fields> {
     let (time, rest) = line.strip_prefix('[')?.split_once("] \"")?;
     let (method, rest) = rest.split_once(' ')?;

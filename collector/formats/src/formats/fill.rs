@@ -24,7 +24,7 @@ const PROTOCOLS: [(&str, &str); 8] = [
     ("132", "sctp"),
 ];
 
-/// An event with no time is flagged, and later gets its prefix's or a neighbour's.
+/// A new event. One with no time is flagged, and later gets the time of its line's prefix or of a neighbouring line.
 pub(super) fn event(time: Option<Timestamp>, kind: Kind, layer: Layer) -> Event<'static> {
     let mut event = Event::new(time.unwrap_or_default(), kind, Some(layer));
     if time.is_none() {
@@ -33,13 +33,13 @@ pub(super) fn event(time: Option<Timestamp>, kind: Kind, layer: Layer) -> Event<
     event
 }
 
-/// For an event whose `time` is its start.
+/// Sets `end_time`, for an event whose `time` is its start.
 pub(super) fn lasted(event: &mut Event, duration: Option<SignedDuration>) {
     let duration = duration.filter(|_| !event.flags.contains(&Flag::TimeEstimated));
     event.end_time = duration.and_then(|duration| time::in_range(event.time.checked_add(duration).ok()?).ok());
 }
 
-/// For an event whose `time` is so far its end.
+/// Moves `time` back to the start, for an event that was logged with its end time.
 pub(super) fn ended_after(event: &mut Event, duration: Option<SignedDuration>) {
     if let Some(duration) = duration.filter(|_| !event.flags.contains(&Flag::TimeEstimated)) {
         let start = event.time.checked_sub(duration).ok().and_then(|start| time::in_range(start).ok());
@@ -75,7 +75,7 @@ pub(super) fn method(text: Cow<'static, str>) -> Cow<'static, str> {
     if is_word(&text) { text.trim().to_ascii_uppercase().into() } else { text }
 }
 
-/// Takes the User-Agent from a list of headers, and gives them all as the lines that they were, to be scanned.
+/// Fills in the User-Agent from a list of headers, and returns all the headers as lines to be scanned for secrets.
 pub(super) fn headers(event: &mut Event, list: impl Iterator<Item = Fields>) -> Vec<(&'static str, Cow<'static, str>)> {
     let mut lines = Vec::new();
     for header in list {
@@ -84,7 +84,7 @@ pub(super) fn headers(event: &mut Event, list: impl Iterator<Item = Fields>) -> 
             Some(value) if name.eq_ignore_ascii_case("user-agent") && event.user_agent.is_none() => {
                 event.user_agent = Some(value.to_owned().into());
             }
-            // It repeats the URL, whose secrets would be listed twice.
+            // `:path` repeats the URL, whose secrets would then be listed twice.
             _ if name == ":path" && event.path.is_some() => {}
             value => lines.push(("header", format!("{name}: {}", value.unwrap_or_default()).into())),
         }
@@ -110,7 +110,7 @@ pub(super) fn owned(parsed: Parsed<'_>) -> Parsed<'static> {
     Parsed::Event { event, unkept: unkept.into_iter().map(|(place, text)| (place, text.into_owned().into())).collect() }
 }
 
-/// Anything longer is left as it is, since to change its case would hide a credential from masking.
+/// Only a short word may be case-folded. Changing the case of longer text could hide a credential from masking.
 fn is_word(text: &str) -> bool {
     text.len() < 10
 }

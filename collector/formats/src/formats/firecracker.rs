@@ -40,7 +40,7 @@ impl Format for Firecracker {
         (base.end_time, base.run_id) = (Some(flushed), fields.text("id")?);
         let first = out.len();
 
-        // `net` is the sum of the `net_<id>` objects, so it is one or the others.
+        // `net` is the sum of the `net_<id>` objects, so only one or the other is counted.
         let devices: Vec<Value> = match fields.take("net") {
             Some(total) => vec![total],
             None => fields
@@ -64,7 +64,7 @@ impl Format for Firecracker {
             out.push(Parsed::event(event));
         }
 
-        // Two more ways out, which no rule on the tap sees.
+        // vsock and the metadata service are two more ways out, which firewall rules on the tap do not see.
         let (sent, received) = (fields.count("vsock.tx_bytes_count")?, fields.count("vsock.rx_bytes_count")?);
         if sent > Some(0) || received > Some(0) {
             let mut event = base.clone();
@@ -72,7 +72,7 @@ impl Format for Firecracker {
             out.push(Parsed::event(event));
         }
         if let Some(frames @ 1..) = fields.count::<u64>("mmds.rx_accepted")? {
-            // Its replies are in `net` already, and the size of the guest's frames is not counted anywhere.
+            // The service's replies are counted in `net` already, and the size of the guest's requests is counted nowhere.
             let mut event = base.clone();
             (event.protocol, event.detail) =
                 (Some("mmds".into()), Some(format!("{frames} frames to the metadata service").into()));

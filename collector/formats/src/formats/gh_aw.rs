@@ -15,7 +15,7 @@ struct Firewall {
     zone: Option<TimeZone>,
 }
 
-pub(super) fn readings(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
+pub(super) fn variants(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
     Ok(vec![Box::new(Firewall { text: squid::with_logformat(LOGFORMAT)?, zone: options.zone.clone() })])
 }
 

@@ -1,4 +1,4 @@
-//! Cilium's Hubble flows. A flow is one packet seen at one point, so only those that begin something are events.
+//! Cilium's Hubble flows. A flow is one packet seen at one point, so only the first packet of an exchange is an event.
 
 use jiff::tz::TimeZone;
 use serde_json::Value;
@@ -22,7 +22,7 @@ pub(super) static FORMAT: Plain = Plain {
     read,
 };
 
-/// A flow, a bare one from an old `hubble observe`, and the notices.
+/// The keys that identify a line: a flow, a bare flow from an old `hubble observe`, and the notices.
 const MARKS: [&[&str]; 6] = [
     &["\"flow\"", "\"verdict\""],
     &["\"flow\"", "\"IP\""],
@@ -33,14 +33,14 @@ const MARKS: [&[&str]; 6] = [
 ];
 const TRANSPORTS: [(&str, &str); 5] =
     [("l4.TCP", "tcp"), ("l4.UDP", "udp"), ("l4.SCTP", "sctp"), ("l4.ICMPv4", "icmp"), ("l4.ICMPv6", "icmpv6")];
-/// Old versions give only the number.
+/// The drop reasons that mean a policy's denial. Old versions give only the number.
 const POLICY_DROPS: [&str; 6] = ["POLICY_DENIED", "POLICY_DENY", "AUTH_REQUIRED", "133", "181", "189"];
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut fields = Fields::parse(line)?;
     let time = fields.time(fields.spelling(["flow.time", "time"]), zone)?;
     let mut event = fill::event(time, Kind::Connection, Layer::Network);
-    // The cluster's name comes first, and other sources know a node without it.
+    // The name starts with the cluster's, which other sources leave out.
     let node = fields.first_text(&["node_name", "flow.node_name"])?;
     event.node = node.and_then(|name| Some(name.rsplit('/').next()?.to_owned().into()));
     if let Some(mut lost) = fields.object("lost_events") {
@@ -73,7 +73,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     Ok(Parsed::Event { event, unkept })
 }
 
-/// What a flow is, if it adds nothing to the one that began the exchange.
+/// The reason to skip a flow, if it adds nothing to the flow that began the exchange.
 fn repeats_another(flow: &mut Fields, passed: bool) -> Result<Option<&'static str>, String> {
     let is_set = |flag| flow.get(flag) == Some(&Value::Bool(true));
     let is_later = flow.has("l4.TCP.flags") && (!is_set("l4.TCP.flags.SYN") || is_set("l4.TCP.flags.ACK"));
@@ -103,7 +103,7 @@ fn describe(flow: &mut Fields, event: &mut Event) -> Result<(), String> {
         (event.src_port, event.dst_port) = (ports.nonzero("source_port")?, ports.nonzero("destination_port")?);
         event.protocol = event.protocol.take().or(Some(name.into()));
     }
-    // Pods take over each other's addresses, so the pod is the surer name.
+    // Pods reuse addresses, so the pod's name identifies the run more reliably.
     if let (Some(namespace), Some(pod)) = (flow.text("source.namespace")?, flow.text("source.pod_name")?) {
         event.run_id = Some(format!("{namespace}/{pod}").into());
     }

@@ -18,7 +18,7 @@ pub(super) static FORMAT: Plain = Plain {
     read: |line, zone| read(Fields::parse(line)?, None, zone),
 };
 
-/// A line of the log has the time that the request ended, and an OTLP record the time that it `started`.
+/// A log line has the time at which the request ended. An OTLP record has the time at which it `started`.
 pub(super) fn read(mut fields: Fields, started: Option<Timestamp>, zone: Option<&TimeZone>) -> Read {
     let mut event = fill::event(started.or(fields.time("time", zone)?), Kind::Http, Layer::Proxy);
     (event.rule, event.mcp_server) = (fields.first_text(&["rejected_by", "stubbed_by"])?, fields.text("mcp.server")?);
@@ -38,7 +38,7 @@ pub(super) fn read(mut fields: Fields, started: Option<Timestamp>, zone: Option<
     event.verdict = match &*action {
         "allow" if only_warned => Some(Verdict::WouldDeny),
         "allow" => Some(Verdict::Allowed),
-        // A stub is answered by the proxy, so nothing left.
+        // The proxy itself answers a stub, so the request did not leave.
         "reject" | "stub" => Some(Verdict::Denied),
         "error" => Some(Verdict::Error),
         "client_cancel" => None,

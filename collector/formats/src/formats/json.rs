@@ -50,7 +50,7 @@ impl Fields {
         self.get(name)?.as_str()
     }
 
-    /// The one of `names` that is there, for a field that has several spellings. Failing that, the first.
+    /// The first of a field's spellings that is present, or else the first of them.
     pub(super) fn spelling<'n, const N: usize>(&self, names: [&'n str; N]) -> &'n str {
         names.into_iter().find(|name| self.has(name)).unwrap_or(names[0])
     }
@@ -110,25 +110,25 @@ impl Fields {
         duration.map(Some).ok_or_else(|| format!("`{name}` is {text:?}, which is not a duration"))
     }
 
-    /// A port or a status, for which 0 stands for none.
+    /// A port or a status, where 0 means none.
     pub(super) fn nonzero(&mut self, name: &str) -> Result<Option<u16>, String> {
         Ok(self.count(name)?.filter(|number| *number > 0))
     }
 
-    /// An array's items. Anything else has none.
+    /// An array's items. Any other value has none.
     pub(super) fn items(&mut self, name: &str) -> impl Iterator<Item = Self> + use<> {
         let items = if let Some(Value::Array(items)) = self.take(name) { items } else { Vec::new() };
         items.into_iter().map(Self)
     }
 
-    /// Those of `names` that are there, as a JSON object for `extra`.
+    /// The fields among `names` that are present, as a JSON object for `extra`.
     pub(super) fn extra(&mut self, names: &[&str]) -> Text<'static> {
         let present =
             names.iter().filter_map(|name| Some(((*name).to_owned(), self.take(name).filter(|it| it != "")?)));
         Self(present.collect::<Map<_, _>>().into()).rest().map(Cow::Owned)
     }
 
-    /// Headers or a body under each of `names`, to be scanned and dropped.
+    /// Takes the headers or body under each of `names`, to be scanned for secrets and dropped.
     pub(super) fn unkept(&mut self, place: &'static str, names: &[&str]) -> Vec<(&'static str, Cow<'static, str>)> {
         let flattened = |value| if let Value::String(text) = value { text } else { value.to_string() };
         names.iter().filter_map(|name| Some((place, flattened(self.take(name)?).into()))).collect()
@@ -175,7 +175,7 @@ impl Fields {
 }
 
 /// Whether a line looks like a JSON object with all of `keys`, which are given with their quotes. It is not parsed, so
-/// that a format can turn down another's lines cheaply.
+/// that a format can reject another format's lines cheaply.
 pub(super) fn has_keys(line: &str, keys: &[&str]) -> bool {
     line.starts_with('{') && keys.iter().all(|key| line.contains(key))
 }
@@ -185,7 +185,7 @@ pub(super) fn is_log_message(line: &str) -> bool {
     has_keys(line, &["\"level\"", "\"msg\""]) && Fields::parse(line).is_ok()
 }
 
-/// Most names that are asked for are absent, and among a few keys that is found sooner than a name is hashed.
+/// A linear search: most lookups miss, and with few keys that is faster than hashing the name.
 fn field_mut<'v>(value: &'v mut Value, name: &str) -> Option<&'v mut Value> {
     match value.as_object_mut()? {
         few if few.len() <= FEW_KEYS => few.iter_mut().find(|(key, _)| *key == name).map(|(_, value)| value),

@@ -1,4 +1,4 @@
-//! The log formats, a file each, and telling them apart.
+//! The log formats, one file each, and the [`Format`] trait that they implement.
 
 mod cloud_hypervisor;
 mod codex;
@@ -38,39 +38,40 @@ use crate::ParserState;
 pub use detection::detect;
 use table::without_columns;
 
-/// Every format: its name, and the readings of it that a log could need. Of two that read a log equally well the first
+/// Every format, with its name and the constructor of its variants. Of two that parse a log equally well the first
 /// wins, so the loosest come last.
-const FORMATS: &[(&str, Readings)] = &[
+const FORMATS: &[(&str, Variants)] = &[
     ("native", |options, _| Ok(vec![Box::new(native::Native { zone: options.zone.clone() })])),
-    ("squid", |options, _| squid::readings(options)),
-    ("gh-aw-firewall", |options, _| gh_aw::readings(options)),
-    ("otlp", |options, _| otlp::readings(options)),
+    ("squid", |options, _| squid::variants(options)),
+    ("gh-aw-firewall", |options, _| gh_aw::variants(options)),
+    ("otlp", |options, _| otlp::variants(options)),
     ("tetragon", |_, _| Ok(vec![Box::new(tetragon::Tetragon)])),
     ("firecracker", |_, _| Ok(vec![Box::new(firecracker::Firecracker)])),
-    ("envoy", |options, _| envoy::FORMAT.readings(options)),
-    ("smokescreen", |options, _| smokescreen::FORMAT.readings(options)),
-    ("har", |options, _| har::FORMAT.readings(options)),
-    ("codex", |options, _| codex::FORMAT.readings(options)),
-    ("iron-proxy", |options, _| iron_proxy::FORMAT.readings(options)),
-    ("pipelock", |options, _| pipelock::FORMAT.readings(options)),
-    ("ocsf", |options, _| ocsf::FORMAT.readings(options)),
-    ("hubble", |options, _| hubble::FORMAT.readings(options)),
+    ("envoy", |options, _| envoy::FORMAT.variants(options)),
+    ("smokescreen", |options, _| smokescreen::FORMAT.variants(options)),
+    ("har", |options, _| har::FORMAT.variants(options)),
+    ("codex", |options, _| codex::FORMAT.variants(options)),
+    ("iron-proxy", |options, _| iron_proxy::FORMAT.variants(options)),
+    ("pipelock", |options, _| pipelock::FORMAT.variants(options)),
+    ("ocsf", |options, _| ocsf::FORMAT.variants(options)),
+    ("hubble", |options, _| hubble::FORMAT.variants(options)),
     ("cloud-hypervisor", |options, _| Ok(vec![Box::new(cloud_hypervisor::Counters { zone: options.zone.clone() })])),
-    ("ulogd", |options, _| ulogd::FORMAT.readings(options)),
+    ("ulogd", |options, _| ulogd::FORMAT.variants(options)),
     ("zeek", |options, sample| Ok(vec![Box::new(zeek::Zeek::new(options, sample))])),
     ("aws-vpc-flow", |options, sample| Ok(vec![Box::new(vpc_flow::VpcFlow::new(options, sample)?)])),
-    ("conntrack", |options, _| conntrack::FORMAT.readings(options)),
+    ("conntrack", |options, _| conntrack::FORMAT.variants(options)),
     ("netfilter", |options, sample| Ok(vec![Box::new(netfilter::Netfilter::new(options, sample))])),
 ];
 
-/// Takes the start of the log.
-type Readings = fn(&Options, &[u8]) -> Result<Vec<Box<dyn Format>>, String>;
+/// Builds the variants of a format that a log could be in, from the options and the start of the log.
+type Variants = fn(&Options, &[u8]) -> Result<Vec<Box<dyn Format>>, String>;
 
+/// A parser for the lines of one kind of log.
 pub trait Format: Send + Sync {
     /// The name that `--input-format` takes.
     fn name(&self) -> &'static str;
 
-    /// The name with its variety, for people.
+    /// The name and variant, for messages.
     fn description(&self) -> String {
         self.name().into()
     }
@@ -83,22 +84,22 @@ pub trait Format: Send + Sync {
     /// Reads one line, not yet masked, into `out`. The error names the cause.
     fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String>;
 
-    /// Whether a line that it cannot read is of this format all the same.
+    /// Whether a line belongs to this format, even if it cannot be parsed.
     fn claims(&self, _line: &str) -> bool {
         false
     }
 
-    /// Whether a line that it neither reads nor claims is one of the program's messages, which share the log.
+    /// Whether a line that is neither parsed nor claimed is one of the program's own messages, which share the log.
     fn is_diagnostic(&self, _line: &str) -> bool {
         false
     }
 
-    /// Whether it is given lines with their syslog prefix.
+    /// Whether [`Self::parse`] wants lines with their syslog prefix left on.
     fn reads_prefix(&self) -> bool {
         false
     }
 
-    /// Among varieties that can all read a line, whether it is this one's own.
+    /// Whether a line is typical of this variant. It breaks ties between variants that can all parse the line.
     fn prefers(&self, _line: &str) -> bool {
         false
     }
@@ -109,9 +110,10 @@ pub trait Format: Send + Sync {
     }
 }
 
+/// What a format makes of a line, before masking.
 #[expect(clippy::large_enum_variant, reason = "nearly all are events, and a box would cost an allocation a line")]
 pub enum Parsed<'a> {
-    /// `unkept` is scanned for secrets and then dropped: headers and bodies, each with its place.
+    /// `unkept` holds headers and bodies, each with its place. They are scanned for secrets and then dropped.
     Event {
         event: Event<'a>,
         unkept: Vec<(&'static str, Cow<'a, str>)>,
@@ -137,7 +139,7 @@ impl<'a> Parsed<'a> {
         Self::Event { event, unkept: Vec::new() }
     }
 
-    /// `None` also for an event whose line has no time.
+    /// `None` for a skipped line, and for an event whose line has no time.
     pub(crate) fn time(&self) -> Option<Timestamp> {
         match self {
             Self::Event { event, .. } => (!event.flags.contains(&Flag::TimeEstimated)).then_some(event.time),
@@ -146,7 +148,7 @@ impl<'a> Parsed<'a> {
         }
     }
 
-    /// Dates an event whose line has no time by what carried the line.
+    /// Gives an event with no time of its own the time of the prefix or record that carried its line.
     fn date(&mut self, carried: impl FnOnce() -> Option<Timestamp>) {
         if let (None, Self::Event { event, .. }) = (self.time(), self)
             && let Some(time) = carried()
@@ -157,6 +159,7 @@ impl<'a> Parsed<'a> {
     }
 }
 
+/// The names that `--input-format` takes, apart from `pcap`.
 pub fn names() -> impl Iterator<Item = &'static str> {
     FORMATS.iter().map(|(name, _)| *name)
 }
@@ -180,7 +183,7 @@ pub(crate) fn parse_line<'a>(format: &dyn Format, line: &'a str, out: &mut Vec<P
     Err(first_cause.unwrap_or_default())
 }
 
-/// The event that stands for a line that cannot be read. Agents' telemetry holds prompts, and is kept only in outline.
+/// The event for a line that cannot be parsed. Agents' telemetry holds prompts, so only its outline is kept.
 pub(crate) fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) -> Parsed<'a> {
     let record = prefix::unwrapped(line).find(|message| otlp::is_otlp(message));
     match (format.name(), record) {
@@ -196,7 +199,7 @@ pub(crate) fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) ->
     }
 }
 
-/// For a line that `format` cannot read.
+/// Whether a line that `format` cannot parse is one of the program's own messages.
 pub(crate) fn is_diagnostic(format: &dyn Format, line: &str) -> bool {
     !claims(format, line) && prefix::unwrapped(line).any(|message| format.is_diagnostic(message))
 }

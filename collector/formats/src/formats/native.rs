@@ -66,7 +66,7 @@ impl Native {
         }
         address(&mut fields, &mut event)?;
         for (name, field) in event.texts_mut() {
-            // `source` is the collector's to set. Like `seq` and `secrets`, it ends up in `extra`.
+            // Input may not set `source`. Like `seq` and `secrets`, it ends up in `extra`.
             if !matches!(name, "source" | "extra") {
                 *field = fields.text(name)?.or(field.take());
             }
@@ -78,7 +78,7 @@ impl Native {
     }
 }
 
-/// `url` first, and over it whichever of its parts are given by name.
+/// Fills in the destination from `url`. Parts that are given by name override it.
 fn address(fields: &mut Fields, event: &mut Event<'_>) -> Result<(), String> {
     let (whole, host, path) = (fields.text("url")?, fields.text("host")?, fields.text("path")?);
     url::with_owned_parts(event, |parts| {

@@ -9,7 +9,7 @@ use super::{Format, Options, Parsed, Year, fill, prefix};
 use crate::framing::records;
 
 const FIRST_KEYS: [&str; 3] = ["IN=", "OUT=", "PHYSIN="];
-/// In order: the first of these words that a rule's prefix has gives the verdict.
+/// The first of these words that a rule's prefix contains gives the verdict.
 const VERDICT_WORDS: [(&[&str], Verdict); 3] = [
     (&["would", "wouldblock", "woulddeny", "woulddrop"], Verdict::WouldDeny),
     (&["deny", "denied", "drop", "dropped", "block", "blocked", "reject", "rejected"], Verdict::Denied),
@@ -97,7 +97,7 @@ impl Netfilter {
         Self { zone: options.zone.clone(), year: options.year, first_time }
     }
 
-    /// The time and the rule's prefix, from all that stands before the packet.
+    /// Parses the time and the rule's prefix from the text before the packet.
     fn split_front<'a>(&self, front: &'a str) -> Result<(Option<Timestamp>, &'a str), String> {
         let zone = self.zone.as_ref();
         let Some((written, rest)) = prefix::split_time(front) else {
@@ -125,7 +125,7 @@ impl Netfilter {
     }
 }
 
-/// A rule's prefix is the operator's: `run=ID` in it gives the run, and the rest the rule and the verdict.
+/// Reads a rule's prefix, which the operator wrote: `run=ID` gives the run, and the rest the rule and the verdict.
 pub(super) fn read_label(event: &mut Event, label: &str) {
     let label = label.trim().trim_end_matches(':');
     let (runs, others): (Vec<&str>, Vec<&str>) = label.split(' ').partition(|word| word.starts_with("run="));

@@ -13,7 +13,7 @@ pub(super) static FORMAT: Plain = Plain {
     layer: Layer::Proxy,
     blind_spots: &["sizes and query strings, from OpenShell", "what OpenShell drops when its queue is full"],
     claims: |line| has_keys(without_marker(line), &["\"class_uid\""]),
-    // On its console, OpenShell writes each event again for people, among its other messages.
+    // On its console, OpenShell repeats each event in readable form, among its other messages.
     is_diagnostic: |line| ["OCSF ", "INFO ", "WARN ", "ERROR ", "DEBUG "].iter().any(|word| line.starts_with(word)),
     read,
 };
@@ -52,7 +52,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut event = fill::event(fields.time(fields.spelling(["start_time", "time", "time_dt"]), zone)?, kind, layer);
     event.end_time = fields.time("end_time", zone)?;
     event.container = fields.text("container.uid")?;
-    // OpenShell's container is one sandbox. `metadata.uid` has been that too, and is now the event's id.
+    // An OpenShell container is one sandbox. `metadata.uid` used to name it too, but is now the event's id.
     event.run_id = event.container.clone().filter(|_| is_openshell);
     event.verdict = match (fields.count::<u8>("action_id")?, fields.count::<u8>("disposition_id")?) {
         (Some(2), _) | (None | Some(0 | 99), Some(2 | 6)) => Some(Verdict::Denied),
@@ -89,7 +89,7 @@ fn request(fields: &mut Fields, event: &mut Event, activity: usize) -> Result<()
     let Some(mut parts) = fields.object("http_request.url") else { return Ok(()) };
     let (whole, host) = (parts.text("url_string")?, parts.text("hostname")?);
     url::set_owned_request(event, host.as_deref(), whole.or(parts.text("path")?).as_deref());
-    // OpenShell leaves the query out, so to see none proves nothing.
+    // OpenShell omits the query, so a missing query is unknown rather than empty.
     event.query = parts.text("query_string")?.or(event.query.take().filter(|query| !query.is_empty()));
     event.dst_port = parts.nonzero("port")?.or(event.dst_port);
     Ok(())
@@ -110,7 +110,7 @@ fn flow(fields: &mut Fields, event: &mut Event) -> Result<(), String> {
     Ok(())
 }
 
-/// OpenShell's console puts a time and this before the JSON.
+/// Strips the time and the marker that OpenShell's console puts before the JSON.
 fn without_marker(line: &str) -> &str {
     line.strip_prefix("OCSF-JSON ").unwrap_or(line)
 }

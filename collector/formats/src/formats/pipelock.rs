@@ -34,12 +34,12 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let name = fields.text("event")?.ok_or("`event` is missing")?;
     let (kind, verdict) = match &*name {
         "allowed" | "forward_http" | "tunnel_open" | "ws_open" => (Kind::Http, Some(Verdict::Allowed)),
-        // Only the reply was blocked: the request had left.
+        // Only the response was blocked. The request was sent.
         "blocked" if matches!(fields.peek("scanner"), Some("response_scan" | "media_policy")) => {
             (Kind::Http, Some(Verdict::Allowed))
         }
         "blocked" | "kill_switch_deny" | "airlock_deny" => (Kind::Http, Some(Verdict::Denied)),
-        // No `blocked` follows it, and it says "block" also when Pipelock does not enforce.
+        // No `blocked` event follows this one, and it says "block" even when Pipelock is not enforcing.
         "header_dlp" if fields.peek("action") == Some("block") => (Kind::Http, None),
         // It ends a WebSocket that `ws_open` has counted.
         "ws_blocked" => (Kind::Connection, Some(Verdict::Denied)),
@@ -57,7 +57,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     fill::ended_after(&mut event, duration);
     event.method = fields.text("method")?.or(name.starts_with("tunnel_").then(|| "CONNECT".into()));
     target.inspect(|target| url::set_owned_url(&mut event, target));
-    // What a scanner of content blocks is logged without its path and query.
+    // A request that a content scanner blocks is logged without its path and query.
     if verdict == Some(Verdict::Denied) && event.path.as_deref() == Some("/[redacted]") {
         (event.path, event.query) = (None, None);
     }

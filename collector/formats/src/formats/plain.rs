@@ -1,4 +1,4 @@
-//! The common kind of format: each line stands alone, and gives one record.
+//! The usual kind of format, in which each line stands alone and gives one record.
 
 use jiff::tz::TimeZone;
 use tollbook_schemas::Layer;
@@ -11,7 +11,7 @@ pub(super) struct Plain {
     pub name: &'static str,
     pub layer: Layer,
     pub blind_spots: &'static [&'static str],
-    /// A cheap test of a line's marks. Only a line that passes it is read.
+    /// A cheap test for the format's typical text. Only a line that passes it is parsed.
     pub claims: fn(&str) -> bool,
     pub is_diagnostic: fn(&str) -> bool,
     pub read: fn(&str, Option<&TimeZone>) -> Read,
@@ -23,7 +23,7 @@ struct Zoned {
 }
 
 impl Plain {
-    pub(super) fn readings(&'static self, options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
+    pub(super) fn variants(&'static self, options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
         Ok(vec![Box::new(Zoned { format: self, zone: options.zone.clone() })])
     }
 }

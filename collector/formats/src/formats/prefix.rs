@@ -4,10 +4,10 @@ use jiff::Timestamp;
 
 const MONTHS: [&str; 12] =
     ["Jan ", "Feb ", "Mar ", "Apr ", "May ", "Jun ", "Jul ", "Aug ", "Sep ", "Oct ", "Nov ", "Dec "];
-/// A time, a host and a tag come to no more words than this.
+/// The most words in a syslog header: a time, a host and a tag.
 const MAX_HEADER_WORDS: usize = 6;
 
-/// What a line could be, innermost first: a program may put a time of its own inside its container's prefix.
+/// The line with each prefix removed, innermost first. A program may add its own time inside its container's prefix.
 pub(super) fn unwrapped(line: &str) -> impl Iterator<Item = &str> {
     let once = strip(line);
     [once.and_then(strip), once, Some(line)].into_iter().flatten()
@@ -18,7 +18,7 @@ pub(super) fn message(line: &str) -> &str {
     unwrapped(line).next().unwrap_or(line)
 }
 
-/// The innermost prefix's time that needs no zone.
+/// The time of the innermost prefix that has an offset.
 pub(super) fn time(line: &str) -> Option<Timestamp> {
     unwrapped(line).find_map(|line| tollbook_schemas::time::parse(split_time(line)?.0, None).ok())
 }

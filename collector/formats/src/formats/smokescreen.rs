@@ -37,7 +37,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         Some("http") => event.protocol = Some("http".into()),
         _ => {}
     }
-    // A trace id is a request header. So may a role be, unless the client showed a certificate.
+    // The client sets the trace id in a request header. It can set the role too, unless it showed a certificate.
     event.claimed_run_id = fields.text("trace_id")?;
     if fields.has("inbound_remote_x509_cn") {
         event.proxy_user = fields.text("role")?;

@@ -1,14 +1,14 @@
-//! Logs whose columns are named by a header, which may change along the way.
+//! Logs whose columns are named by a header, which may change part way through.
 //!
-//! Chunks are read in any order, so a row is read by the log's first header. After a header with other columns, the
-//! sequential pass puts those in front of each line.
+//! Chunks are parsed in any order, so by default a row follows the log's first header. After a header with other
+//! columns, `normalize` writes those columns in front of each line.
 
 use super::json::Fields;
 use super::prefix;
 use crate::ParserState;
 use crate::framing::rewrite;
 
-/// Stands on each side of the columns in front of a line.
+/// Delimits the columns that are written in front of a line.
 const MARK: char = '\u{1e}';
 const UNKNOWN: u8 = b'.';
 const MAX_COLUMNS: usize = 256;
@@ -19,7 +19,7 @@ pub(super) struct Table {
     split: Split,
     /// The names in a line, if it is a header.
     header: fn(&str) -> Option<Vec<String>>,
-    /// A character for each column: its place in `known`, counted from `A`.
+    /// The first header's columns, a character each: the column's index in `known`, counted from `A`.
     first: String,
 }
 
@@ -67,13 +67,13 @@ impl Table {
                 carry.columns = Some(encode(self.known, &names)).filter(|columns| *columns != self.first);
             }
             let columns = carry.columns.as_deref()?;
-            // A line too short to be a row gets none, so that the text at most doubles.
+            // A line too short to be a row gets no columns, so that the text at most doubles in size.
             Some(format!("{MARK}{}{MARK}{line}", if columns.len() <= line.len() { columns } else { "" }))
         })
     }
 }
 
-/// A line as it was before the sequential pass.
+/// A line as it was before `normalize`.
 pub(crate) fn without_columns(line: &str) -> &str {
     split_columns(line).map_or(line, |(_, line)| line)
 }

@@ -71,7 +71,7 @@ impl Format for Tetragon {
     }
 }
 
-/// Gives what the line was, if it is no event.
+/// Fills in an exec. Returns the reason to skip it, if there is one.
 fn exec(body: &mut Fields, event: &mut Event<'_>) -> Result<Option<&'static str>, String> {
     if body.text("process.flags")?.is_some_and(|flags| flags.contains("procFS")) {
         return Ok(Some("processes that were running before Tetragon started"));
@@ -101,7 +101,7 @@ fn hook(body: &mut Fields, event: &mut Event<'_>) -> Result<Option<&'static str>
     match (&*function, socket, file) {
         ("tcp_close", ..) => return Ok(Some("socket closes, which carry no totals")),
         (_, Some(mut socket), _) if function.contains("connect") || function.contains("sendmsg") => {
-            // A send's size is a delta, and is what the program asked for rather than what left.
+            // A send's size is a delta, and is what the program asked to send rather than what was sent.
             let sends = function.contains("sendmsg");
             (event.kind, event.bytes_out) = if sends { (Kind::Counter, number) } else { (Kind::Connection, None) };
             (event.src_ip, event.src_port) = (socket.address("saddr")?, socket.count("sport")?);

@@ -60,7 +60,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         event.detail = Some("NEW".into());
     } else {
         (event.end_time, event.detail) = (end, Some("DESTROY".into()));
-        // Every connection has a first packet, so 0 means that nothing was counted.
+        // Every connection has a first packet, so 0 means that accounting is off.
         event.bytes_out = fields.count("orig.raw.pktlen")?.filter(|bytes| *bytes > 0);
         event.bytes_in = fields.count("reply.raw.pktlen")?.filter(|_| event.bytes_out.is_some());
     }

@@ -25,7 +25,7 @@ const FIRST_CLIENT_PORT: u16 = 32768;
 
 pub(super) struct VpcFlow {
     table: Table,
-    /// Whether nothing has said what the columns are.
+    /// Whether the default layout is assumed, because no header or option named the columns.
     is_assumed: bool,
 }
 
@@ -119,7 +119,7 @@ fn row(mut fields: Fields) -> Read {
         None => None,
     };
     if fields.peek("flow-direction").map_or_else(|| seems_inbound(&event), |direction| direction == "ingress") {
-        // It only adds bytes: the sandbox did not make this attempt.
+        // An inbound row only adds bytes, since the sandbox did not make this attempt.
         event.kind = Kind::Counter;
         (event.src_ip, event.dst_ip) = (event.dst_ip, event.src_ip);
         (event.src_port, event.dst_port) = (event.dst_port, event.src_port);
@@ -145,7 +145,7 @@ fn is_default(fields: &Fields) -> bool {
     fields.peek("version") == Some("2") && fields.peek("interface-id").is_some_and(|id| id.starts_with("eni-"))
 }
 
-/// Names only, several of which are known. Athena spells them with underscores.
+/// Parses a header: a line of names, several of them known. Athena spells them with underscores.
 fn header(line: &str) -> Option<Vec<String>> {
     let is_name = |word: &str| {
         word.starts_with(|c: char| c.is_ascii_lowercase())

@@ -84,7 +84,7 @@ impl Zeek {
         let mut event = Event::new(time, Kind::Connection, self.layer());
         let mut unkept = Vec::new();
         let has = |names: [&str; 2]| names.iter().any(|name| fields.has(name));
-        // Only conn.log gives sizes: the other logs tell of the same bytes, and a sum would count them twice.
+        // Only conn.log gives sizes. The other logs describe the same bytes, which a sum would count twice.
         if fields.has("conn_state") {
             connection(&mut fields, &mut event)?;
         } else if has(["query", "qtype_name"]) || (fields.has("trans_id") && fields.has("proto")) {
@@ -103,7 +103,7 @@ impl Zeek {
         } else {
             return Ok(Parsed::Skipped("Zeek logs other than conn, dns, http and ssl"));
         }
-        // A request for a whole URL, or for a tunnel, went to a proxy: that is not where it was going.
+        // A request for an absolute URL or a tunnel went to a proxy, whose address is not the destination.
         let named_port =
             event.dst_port.filter(|_| event.protocol.is_some() || event.method.as_deref() == Some("CONNECT"));
         let names = [

@@ -1,4 +1,4 @@
-//! OTLP/JSON. Values stay as their text until they are written, so no 64-bit number goes through a float.
+//! OTLP/JSON. Values are kept as raw text, so that no 64-bit number goes through a float.
 
 use data_encoding::BASE64_NOPAD;
 use serde::Deserialize;
@@ -93,7 +93,7 @@ pub(super) fn write_requests(body: &[u8], lines: &mut Lines) -> Result<(), Error
         let request = request.map_err(|error| {
             Error::Malformed(format!("the JSON is malformed at line {} column {}", error.line(), error.column()))
         })?;
-        let resources = shaped::<Request>(request, "the request")?.resources;
+        let resources = parse_object::<Request>(request, "the request")?.resources;
         // Traces, or another program's JSON, would otherwise be acknowledged and lost.
         if resources.is_none() && request.get().contains('"') {
             return Err(Error::Malformed("`resourceLogs` is missing".into()));
@@ -104,13 +104,13 @@ pub(super) fn write_requests(body: &[u8], lines: &mut Lines) -> Result<(), Error
 }
 
 fn write_resource(raw: &RawValue, lines: &mut Lines) -> Result<(), Error> {
-    let (logs, mut resource) = (shaped::<ResourceLogs>(raw, "`resourceLogs`")?, Vec::new());
+    let (logs, mut resource) = (parse_object::<ResourceLogs>(raw, "`resourceLogs`")?, Vec::new());
     write_map(&mut resource, logs.resource.and_then(|resource| resource.attributes), 0)?;
     for raw in logs.scopes.into_iter().flatten() {
-        let logs = shaped::<ScopeLogs>(raw, "`scopeLogs`")?;
+        let logs = parse_object::<ScopeLogs>(raw, "`scopeLogs`")?;
         let scope = string(logs.scope.and_then(|scope| scope.name), "a scope's name")?;
         for raw in logs.records.into_iter().flatten() {
-            lines.push(&record(shaped(raw, "`logRecords`")?)?, scope, &resource)?;
+            lines.push(&record(parse_object(raw, "`logRecords`")?)?, scope, &resource)?;
         }
     }
     Ok(())
@@ -131,7 +131,7 @@ fn record(given: LogRecord) -> Result<Record, Error> {
 
 fn write_map(out: &mut Vec<u8>, pairs: List, depth: usize) -> Result<(), Error> {
     write_all(out, b"{}", pairs.into_iter().flatten(), |out, raw| {
-        let pair = shaped::<KeyValue>(raw, "an attribute")?;
+        let pair = parse_object::<KeyValue>(raw, "an attribute")?;
         out.extend(string(pair.key, "an attribute's key")?);
         out.push(b':');
         write_value(out, pair.value, depth)
@@ -139,7 +139,7 @@ fn write_map(out: &mut Vec<u8>, pairs: List, depth: usize) -> Result<(), Error> 
 }
 
 fn write_value(out: &mut Vec<u8>, raw: Raw, depth: usize) -> Result<(), Error> {
-    match raw.map(|raw| shaped::<AnyValue>(raw, "a value")).transpose()? {
+    match raw.map(|raw| parse_object::<AnyValue>(raw, "a value")).transpose()? {
         Some(AnyValue { string: text @ Some(_), .. }) => out.extend(string(text, "`stringValue`")?),
         Some(AnyValue { truth: Some(truth), .. }) => out.extend(truth.to_string().bytes()),
         Some(AnyValue { int: Some(raw), .. }) => out.extend(number::<i64>(raw, "`intValue`")?.to_string().bytes()),
@@ -158,8 +158,8 @@ fn write_value(out: &mut Vec<u8>, raw: Raw, depth: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// Serde's own message could quote a secret, and it would take an array for a struct.
-fn shaped<'a, T: Deserialize<'a>>(raw: &'a RawValue, what: &str) -> Result<T, Error> {
+/// Parses a JSON object. Serde's own error could quote a secret, and it would accept an array for a struct.
+fn parse_object<'a, T: Deserialize<'a>>(raw: &'a RawValue, what: &str) -> Result<T, Error> {
     let object = raw.get().starts_with('{').then(|| serde_json::from_str(raw.get()).ok());
     object.flatten().ok_or_else(|| Error::Malformed(format!("{what} has the wrong shape")))
 }

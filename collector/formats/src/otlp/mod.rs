@@ -1,4 +1,4 @@
-//! OpenTelemetry log exports, turned into one line for each record so that they take the path of any other log.
+//! OpenTelemetry log exports, turned into one line for each record so that they are then read like any other log.
 //!
 //! A line is `{"timeUnixNano":"…","eventName":…,"body":…,"attributes":{…},"scope":…,"resource":{…}}`, with plain JSON
 //! values. Both encodings are written straight to it, since a decoded tree can be a hundred times the size of a request.
@@ -8,16 +8,17 @@ mod protobuf;
 
 /// How a line starts.
 pub(crate) const LINE_START: &str = "{\"timeUnixNano\":";
-/// Leaves a line shallow enough for the JSON reader.
+/// Keeps a line within the JSON reader's limit on nesting.
 const MAX_DEPTH: usize = 48;
 
+/// The two encodings of OTLP/HTTP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Protobuf,
     Json,
 }
 
-/// It never quotes the request, so it needs no masking.
+/// Why a request was refused. It never quotes the request, so it needs no masking.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("it is not an OTLP logs request: {0}")]
@@ -96,7 +97,7 @@ fn write_all<T>(
     Ok(())
 }
 
-/// One bad byte in a log message must not cost the batch.
+/// Writes a JSON string, replacing invalid UTF-8 so that one bad byte does not fail the whole batch.
 fn write_text(out: &mut Vec<u8>, bytes: &[u8]) {
     let _a_vector_takes_anything = serde_json::to_writer(out, &String::from_utf8_lossy(bytes));
 }

@@ -1,4 +1,4 @@
-//! The records of a pcap or pcapng file, one at a time, with a hash of the whole ones so far.
+//! Reading the records of a pcap or pcapng file one at a time, and hashing the complete ones.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -22,11 +22,11 @@ pub(super) struct Records<R> {
     /// The latest record.
     bytes: Vec<u8>,
     layout: Option<Layout>,
-    /// Those of the current section.
+    /// The interfaces of the current section.
     interfaces: Vec<Interface>,
-    /// How many earlier sections had.
+    /// How many interfaces the earlier sections had.
     earlier_interfaces: u32,
-    /// Of the latest record that had one.
+    /// The time of the latest record that had one.
     pub time: Timestamp,
     pub hasher: blake3::Hasher,
     pub packets: u64,
@@ -41,14 +41,14 @@ enum Layout {
 
 struct Interface {
     link: Linktype,
-    /// In a second.
+    /// Timestamp ticks per second.
     ticks: u64,
     offset_seconds: i64,
     dropped: u64,
 }
 
 pub(super) enum Record {
-    /// The interfaces of these numbers will not be heard of again.
+    /// A new section starts, so these interfaces have ended.
     Section(Range<u32>),
     Interface(u32, Option<String>),
     /// For [`Records::frame`].
@@ -108,7 +108,7 @@ impl<R: Read> Records<R> {
         Frame { time: self.time, framing, bytes: &self.bytes[range], wire_len }
     }
 
-    /// Whether the record could be read on to `len` bytes.
+    /// Reads the current record up to `len` bytes. False if the input ends first.
     fn fill(&mut self, len: usize) -> io::Result<bool> {
         if !(self.bytes.len()..=MAX_RECORD_BYTES).contains(&len) {
             return Err(self.damaged(&format!("a record claims {len} bytes")));
@@ -125,7 +125,7 @@ impl<R: Read> Records<R> {
         let (_, header) =
             pcap_parser::parse_pcap_header(&self.bytes).map_err(|_| self.damaged("its header is not pcap's"))?;
         let ticks = if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
-        // The upper bits tell of checksums.
+        // The upper bits describe checksums.
         self.interfaces.push(Interface {
             link: Linktype(header.network.0 & 0xffff),
             ticks,
@@ -215,7 +215,7 @@ impl<R: Read> Records<R> {
         .map(Some)
     }
 
-    /// One with no `ticks` has the time of the one before.
+    /// A packet with no `ticks` gets the time of the one before.
     fn packet(&mut self, id: u32, ticks: Option<u64>, range: Range<usize>, wire_len: u32) -> io::Result<Record> {
         let interface = self.interfaces.get(id as usize).ok_or_else(|| self.damaged("a packet is of no interface"))?;
         let framing = match interface.link {

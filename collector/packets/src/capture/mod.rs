@@ -1,7 +1,7 @@
 //! pcap and pcapng files, read through the same code as a live interface.
 
+mod direction;
 mod file;
-mod sides;
 
 use std::io::{self, BufReader, Read};
 use std::net::IpAddr;
@@ -12,16 +12,16 @@ use tollbook_schemas::Event;
 use super::Traffic;
 use super::flow::OUT;
 use super::frame::Content;
+use direction::{Openers, direction};
 pub use file::is_capture;
 use file::{Record, Records};
-use sides::{Openers, direction};
 
-/// What a capture does not say.
+/// What the user says about a capture.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The guests' addresses. With none, they are guessed.
     pub guests: Vec<RangeInclusive<IpAddr>>,
-    /// Its interface. It is believed over the file.
+    /// The interface's name. It overrides any name in the file.
     pub tap: Option<String>,
 }
 
@@ -73,21 +73,21 @@ impl<R: Read> Replay<R> {
     /// Reads one record of the file. False at its end.
     pub fn step(&mut self) -> io::Result<bool> {
         let Some(record) = self.records.next()? else { return Ok(false) };
-        let (traffic, time, seen) = (&mut self.traffic, self.records.time, &mut self.events);
+        let (traffic, time, events) = (&mut self.traffic, self.records.time, &mut self.events);
         match record {
-            Record::Section(ended) => ended.for_each(|id| traffic.remove(id, time, seen)),
+            Record::Section(ended) => ended.for_each(|id| traffic.remove(id, time, events)),
             Record::Interface(id, name) => traffic.add(id, self.options.tap.clone().or(name)),
             Record::Packet(id, place) => {
-                traffic.tick(time, seen);
+                traffic.tick(time, events);
                 let frame = self.records.frame(place);
                 let content = frame.content();
                 let way = match (&content, traffic.links.get(&id)) {
                     (Content::Packet(packet), Some(link)) => direction(&self.options.guests, link, packet),
                     _ => OUT,
                 };
-                traffic.take(id, &frame, content, way, seen);
+                traffic.take(id, &frame, content, way, events);
             }
-            Record::Dropped(id, frames) => seen.push(traffic.lost(id, time, frames)),
+            Record::Dropped(id, frames) => events.push(traffic.lost(id, time, frames)),
             Record::Other => {}
         }
         Ok(true)

@@ -1,4 +1,4 @@
-//! Reading a DNS message (RFC 1035, section 4) for as far as it makes sense.
+//! A lenient DNS message parser (RFC 1035, section 4), which keeps all that it read before an error.
 //!
 //! `simple_dns` refuses a whole message for one reserved bit or unknown type, which a resolver may still pass on. A
 //! guest could hide its questions behind that.
@@ -10,7 +10,7 @@ pub(super) const HEADER_BYTES: usize = 12;
 const MAX_NAME_BYTES: usize = 255;
 /// No name has more labels, so none needs more pointers.
 const MAX_POINTERS: usize = 127;
-/// Servers take one. Six bytes can point at a whole name, so without a bound a packet would make hundreds of large events.
+/// Servers accept one question. Six bytes can point at a whole name, so a packet could otherwise make hundreds of events.
 const MAX_QUESTIONS: u16 = 4;
 const MAX_ANSWERS: u16 = 64;
 const CUT_SHORT: &str = "it is cut short";
@@ -24,12 +24,12 @@ pub(super) struct Message {
     pub answers: Vec<Answer>,
     /// Why the rest could not be read.
     pub flaw: Option<&'static str>,
-    /// Where it ends, if it could be read to its end.
+    /// The message's length, if it could be read to its end.
     pub end: Option<usize>,
 }
 
 pub(super) struct Question {
-    /// With its case, and with `\DDD` for a byte that would not read as itself.
+    /// In its original case, with `\DDD` for special bytes.
     pub name: String,
     /// `None` if the message broke off before it, or within the name.
     pub record_type: Option<u16>,
@@ -38,7 +38,7 @@ pub(super) struct Question {
 pub(super) enum Answer {
     Address(IpAddr),
     Alias(String),
-    /// Its data is not kept.
+    /// A record of another type, whose data is not kept.
     Other(u16),
 }
 
@@ -75,7 +75,7 @@ impl Message {
         let others = word(8).saturating_add(word(10));
         let is_read =
             !self.is_response && word(6).max(others) <= MAX_ANSWERS && (0..others).all(|_| cursor.answer().is_ok());
-        // What follows a header that counts no question is more likely that question than another message.
+        // After a header that counts no question, the rest is more likely a question than another message.
         self.end = (is_read && !self.questions.is_empty()).then_some(cursor.at);
         Ok(())
     }
@@ -155,7 +155,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// As zone files spell it.
+/// Appends a label, escaped as in a zone file.
 pub(crate) fn push_label(name: &mut String, label: &[u8]) {
     if !name.is_empty() {
         name.push('.');

@@ -14,31 +14,31 @@ use tollbook_schemas::{Event, Text};
 pub(super) use message::push_label;
 use message::{Answer, Message, Question, code_name, type_name};
 
-/// How long a question waits for its answer, and a part of a message for the rest.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
-// For each sandbox, so that a flood in one costs the others nothing.
+/// How long a question waits for its answer, and a partial message for its remainder.
+const TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
+// These limits are per sandbox, so that a flood in one does not affect the others.
 const MAX_WAITING: usize = 1024;
 const MAX_NAMES: usize = 4096;
 const MAX_STREAMS: usize = 16;
-/// For all sandboxes, in units of about a kilobyte. Past it, the one that has been quiet longest is forgotten.
+/// The limit for all sandboxes, in units of about a kilobyte. Past it, the least recently active one is forgotten.
 const MAX_WEIGHT: usize = 64 * 1024;
-/// As many as Linux lets one send have.
+/// The most segments that Linux allows in one send.
 const MAX_SEGMENTS: usize = 128;
 const NO_REPLY: &str = "no reply";
 
-type Seen = Vec<Event<'static>>;
+type Events = Vec<Event<'static>>;
 
-/// `K` tells sandboxes apart. None can name an address for another.
+/// Pairs DNS questions with answers, per sandbox `K`, so that no sandbox can name an address for another.
 pub struct Lookups<K> {
-    /// The one that was active longest ago comes first.
+    /// Least recently active first.
     sandboxes: LinkedHashMap<K, Sandbox>,
     weight: usize,
 }
 
 #[derive(Default)]
 struct Sandbox {
-    /// Oldest first, each as it will be reported.
-    waiting: LinkedHashMap<Asked, (Question, Event<'static>)>,
+    /// Unanswered questions, oldest first, each with the event that will report it.
+    waiting: LinkedHashMap<QuestionKey, (Question, Event<'static>)>,
     names: LinkedHashMap<IpAddr, Box<str>>,
     /// The start of a message over TCP, by its channel and whether it is outbound.
     streams: LinkedHashMap<(Channel, bool), (Vec<u8>, Event<'static>)>,
@@ -50,9 +50,9 @@ struct Channel {
     resolver: Text<'static>,
 }
 
-/// What an answer must repeat of its question.
+/// The parts of a question that its answer must repeat.
 #[derive(PartialEq, Eq, Hash)]
-struct Asked {
+struct QuestionKey {
     channel: Channel,
     id: u16,
     lower_case_name: String,
@@ -70,9 +70,9 @@ impl<K: Hash + Eq + Clone> Lookups<K> {
         Self { sandboxes: LinkedHashMap::new(), weight: 0 }
     }
 
-    /// Takes a datagram, or the next bytes of a TCP stream, with their length prefixes and cut anywhere.
+    /// Takes a datagram, or the next bytes of a TCP stream, which include length prefixes and may be cut anywhere.
     ///
-    /// `base` says when, who and how. In both directions its source is the sandbox and its destination the resolver.
+    /// `base` is the template for events. In both directions its source is the sandbox and its destination the resolver.
     pub fn message(
         &mut self,
         sandbox: &K,
@@ -80,7 +80,7 @@ impl<K: Hash + Eq + Clone> Lookups<K> {
         is_tcp: bool,
         payload: &[u8],
         base: Event<'static>,
-        seen: &mut Vec<Event<'static>>,
+        events: &mut Vec<Event<'static>>,
     ) {
         if payload.is_empty() {
             return;
@@ -88,39 +88,39 @@ impl<K: Hash + Eq + Clone> Lookups<K> {
         let state = self.sandboxes.entry(sandbox.clone()).or_insert_with(Sandbox::default);
         let before = state.weight();
         if is_tcp {
-            state.stream(is_outbound, payload, base, seen);
+            state.stream(is_outbound, payload, base, events);
         } else {
-            state.datagram(is_outbound, payload, &base, seen);
+            state.datagram(is_outbound, payload, &base, events);
         }
         self.weight = self.weight + state.weight() - before;
         self.sandboxes.to_back(sandbox);
         while self.weight > MAX_WEIGHT
             && let Some(quietest) = self.sandboxes.front().map(|(key, _)| key.clone())
         {
-            self.forget(&quietest, seen);
+            self.forget(&quietest, events);
         }
     }
 
     /// Reports the questions that have waited too long.
-    pub fn expire(&mut self, now: Timestamp, seen: &mut Vec<Event<'static>>) {
-        // Either way, since the clock can be set back.
-        self.give_up(|asked| now.duration_since(asked).abs() >= PATIENCE, seen);
+    pub fn expire(&mut self, now: Timestamp, events: &mut Vec<Event<'static>>) {
+        // The absolute difference, since the clock can be set back.
+        self.give_up(|asked| now.duration_since(asked).abs() >= TIMEOUT, events);
     }
 
     /// Reports every question that is still waiting. Names are kept.
-    pub fn finish(&mut self, seen: &mut Vec<Event<'static>>) {
-        self.give_up(|_| true, seen);
+    pub fn finish(&mut self, events: &mut Vec<Event<'static>>) {
+        self.give_up(|_| true, events);
     }
 
     /// For a sandbox that is gone: reports its waiting questions, and drops its names.
-    pub fn forget(&mut self, sandbox: &K, seen: &mut Vec<Event<'static>>) {
+    pub fn forget(&mut self, sandbox: &K, events: &mut Vec<Event<'static>>) {
         if let Some(mut state) = self.sandboxes.remove(sandbox) {
             self.weight -= state.weight();
-            state.give_up(|_| true, seen);
+            state.give_up(|_| true, events);
         }
     }
 
-    /// The name that the sandbox last asked for and was given this address, as it spelled it.
+    /// The last name that resolved to this address for the sandbox, as the sandbox spelled it.
     pub fn name_of(&self, sandbox: &K, address: IpAddr) -> Option<&str> {
         self.sandboxes.get(sandbox)?.names.get(&address.to_canonical()).map(|name| &**name)
     }
@@ -129,10 +129,10 @@ impl<K: Hash + Eq + Clone> Lookups<K> {
         self.sandboxes.values().any(|state| !state.waiting.is_empty())
     }
 
-    fn give_up(&mut self, is_due: impl Fn(Timestamp) -> bool, seen: &mut Seen) {
+    fn give_up(&mut self, is_due: impl Fn(Timestamp) -> bool, events: &mut Events) {
         self.weight = 0;
         self.sandboxes.retain_with_order(|_, state| {
-            state.give_up(&is_due, seen);
+            state.give_up(&is_due, events);
             self.weight += state.weight();
             state.weight() > 0
         });
@@ -145,10 +145,10 @@ impl Sandbox {
         2 * self.waiting.len() + self.names.len().div_ceil(4) + streams
     }
 
-    /// With segmentation offload, many datagrams are seen as one, and are cut apart only later.
-    fn datagram(&mut self, is_outbound: bool, mut payload: &[u8], base: &Event<'static>, seen: &mut Seen) {
+    /// With segmentation offload, one payload can hold many datagrams.
+    fn datagram(&mut self, is_outbound: bool, mut payload: &[u8], base: &Event<'static>, events: &mut Events) {
         for _ in 0..MAX_SEGMENTS {
-            let end = self.message(is_outbound, payload, base, seen).filter(|_| is_outbound);
+            let end = self.message(is_outbound, payload, base, events).filter(|_| is_outbound);
             payload = &payload[end.unwrap_or(payload.len())..];
             if payload.len() < message::HEADER_BYTES || payload.iter().all(|byte| *byte == 0) {
                 break;
@@ -156,7 +156,7 @@ impl Sandbox {
         }
     }
 
-    fn stream(&mut self, is_outbound: bool, payload: &[u8], base: Event<'static>, seen: &mut Seen) {
+    fn stream(&mut self, is_outbound: bool, payload: &[u8], base: Event<'static>, events: &mut Events) {
         let key = (Channel::of(&base), is_outbound);
         let mut bytes = self.streams.remove(&key).map(|(bytes, _)| bytes).unwrap_or_default();
         bytes.extend_from_slice(payload);
@@ -164,7 +164,7 @@ impl Sandbox {
         while let Some((len, after)) = rest.split_first_chunk()
             && let Some((message, after)) = after.split_at_checked(u16::from_be_bytes(*len).into())
         {
-            self.message(is_outbound, message, &base, seen);
+            self.message(is_outbound, message, &base, events);
             // What follows is not DNS, and could be thousands of empty messages.
             rest = if message.len() < message::HEADER_BYTES { &[] } else { after };
         }
@@ -173,18 +173,24 @@ impl Sandbox {
             self.streams.insert(key, (bytes, base));
         }
         if self.streams.len() > MAX_STREAMS {
-            self.end_oldest_stream(seen);
+            self.end_oldest_stream(events);
         }
     }
 
-    fn end_oldest_stream(&mut self, seen: &mut Seen) {
+    fn end_oldest_stream(&mut self, events: &mut Events) {
         if let Some(((_, is_outbound), (bytes, base))) = self.streams.pop_front() {
-            self.message(is_outbound, bytes.get(2..).unwrap_or_default(), &base, seen);
+            self.message(is_outbound, bytes.get(2..).unwrap_or_default(), &base, events);
         }
     }
 
-    /// Gives where it ends, if that is known.
-    fn message(&mut self, is_outbound: bool, bytes: &[u8], base: &Event<'static>, seen: &mut Seen) -> Option<usize> {
+    /// Handles one message, and returns its length if that is known.
+    fn message(
+        &mut self,
+        is_outbound: bool,
+        bytes: &[u8],
+        base: &Event<'static>,
+        events: &mut Events,
+    ) -> Option<usize> {
         let mut message = Message::read(bytes);
         let questions = std::mem::take(&mut message.questions);
         if is_outbound {
@@ -194,35 +200,35 @@ impl Sandbox {
                 None => questions.is_empty().then(|| "malformed: it has no question".into()),
             };
             match oddity {
-                Some(oddity) if questions.is_empty() => seen.push(report(base.clone(), None, &[], oddity)),
+                Some(oddity) if questions.is_empty() => events.push(report(base.clone(), None, &[], oddity)),
                 Some(oddity) => {
-                    seen.extend(questions.iter().map(|it| report(base.clone(), Some(it), &[], oddity.clone())))
+                    events.extend(questions.iter().map(|it| report(base.clone(), Some(it), &[], oddity.clone())))
                 }
-                None => questions.into_iter().for_each(|question| self.ask(message.id, question, base, seen)),
+                None => questions.into_iter().for_each(|question| self.ask(message.id, question, base, events)),
             }
         } else if message.is_response {
             // A server that did not understand need not repeat the question.
             if questions.is_empty() {
-                seen.push(report(base.clone(), None, &message.answers, unasked(&message)));
+                events.push(report(base.clone(), None, &message.answers, unasked(&message)));
             }
             // Answers do not say which question they are for, and servers take only the first.
             let answers = std::iter::once(&message.answers[..]).chain(std::iter::repeat(&[][..]));
             for (question, answers) in questions.iter().zip(answers) {
-                self.answer(&message, question, answers, base, seen);
+                self.answer(&message, question, answers, base, events);
             }
         }
         message.end
     }
 
-    fn ask(&mut self, id: u16, question: Question, base: &Event<'static>, seen: &mut Seen) {
-        let key = Asked::of(id, &question, base);
-        // Asking again is the same lookup, unless the case differs: that can carry data.
+    fn ask(&mut self, id: u16, question: Question, base: &Event<'static>, events: &mut Events) {
+        let key = QuestionKey::of(id, &question, base);
+        // A retry is the same lookup, unless its letter case differs, which can carry data.
         if self.waiting.get(&key).is_some_and(|(earlier, _)| earlier.name == question.name) {
             return;
         }
-        seen.extend(self.waiting.insert(key, (question, base.clone())).map(unanswered));
+        events.extend(self.waiting.insert(key, (question, base.clone())).map(unanswered));
         if self.waiting.len() > MAX_WAITING {
-            seen.extend(self.waiting.pop_front().map(|(_, oldest)| unanswered(oldest)));
+            events.extend(self.waiting.pop_front().map(|(_, oldest)| unanswered(oldest)));
         }
     }
 
@@ -232,10 +238,10 @@ impl Sandbox {
         echo: &Question,
         answers: &[Answer],
         base: &Event<'static>,
-        seen: &mut Seen,
+        events: &mut Events,
     ) {
-        let Some((question, mut event)) = self.waiting.remove(&Asked::of(message.id, echo, base)) else {
-            return seen.push(report(base.clone(), Some(echo), answers, unasked(message)));
+        let Some((question, mut event)) = self.waiting.remove(&QuestionKey::of(message.id, echo, base)) else {
+            return events.push(report(base.clone(), Some(echo), answers, unasked(message)));
         };
         for address in answers.iter().filter_map(Answer::address).filter(|_| !question.name.is_empty()) {
             self.names.insert(address, question.name.as_str().into());
@@ -244,18 +250,18 @@ impl Sandbox {
             }
         }
         event.end_time = Some(base.time.max(event.time));
-        seen.push(report(event, Some(&question), answers, code_name(message.code)));
+        events.push(report(event, Some(&question), answers, code_name(message.code)));
     }
 
-    fn give_up(&mut self, is_due: impl Fn(Timestamp) -> bool, seen: &mut Seen) {
+    fn give_up(&mut self, is_due: impl Fn(Timestamp) -> bool, events: &mut Events) {
         while self.streams.front().is_some_and(|(_, (_, base))| is_due(base.time)) {
-            self.end_oldest_stream(seen);
+            self.end_oldest_stream(events);
         }
         while self.waiting.front().is_some_and(|(_, (_, event))| is_due(event.time)) {
-            seen.extend(self.waiting.pop_front().map(|(_, oldest)| unanswered(oldest)));
+            events.extend(self.waiting.pop_front().map(|(_, oldest)| unanswered(oldest)));
         }
         if self.waiting.is_empty() {
-            // A map keeps the room of what it has dropped.
+            // Replace the map, since it keeps the capacity of removed entries.
             self.waiting = LinkedHashMap::new();
         }
     }
@@ -267,7 +273,7 @@ impl Channel {
     }
 }
 
-impl Asked {
+impl QuestionKey {
     fn of(id: u16, question: &Question, base: &Event<'static>) -> Self {
         let lower_case_name = question.name.to_ascii_lowercase();
         Self { channel: Channel::of(base), id, lower_case_name, record_type: question.record_type }
@@ -282,7 +288,7 @@ fn unasked(message: &Message) -> String {
     format!("{}, to no question that was seen", code_name(message.code))
 }
 
-/// The destination becomes what was asked for, and the resolver moves to `extra`.
+/// Emits a lookup. The event's destination becomes the name asked for, and the resolver moves to `extra`.
 fn report(
     mut event: Event<'static>,
     question: Option<&Question>,

@@ -74,15 +74,15 @@ fn an_answer_with_another_id_or_from_another_resolver_answers_nothing() {
 
 #[test]
 fn a_flood_of_questions_is_all_reported_and_costs_another_sandbox_nothing() {
-    let (mut lookups, mut seen, base) = (Lookups::new(), Vec::new(), || Event::new(at(0), Kind::Dns, None));
-    lookups.message(&"calm", true, false, &question(1, &["a.test"]), base(), &mut seen);
+    let (mut lookups, mut events, base) = (Lookups::new(), Vec::new(), || Event::new(at(0), Kind::Dns, None));
+    lookups.message(&"calm", true, false, &question(1, &["a.test"]), base(), &mut events);
     for id in 0..40_000 {
-        lookups.message(&"flood", true, false, &question(id, &["b.test"]), base(), &mut seen);
+        lookups.message(&"flood", true, false, &question(id, &["b.test"]), base(), &mut events);
     }
-    assert_eq!(seen.len(), 40_000 - 1024);
-    lookups.message(&"calm", false, false, &answer(1, "a.test", &["192.0.2.9"]), base(), &mut seen);
-    lookups.finish(&mut seen);
-    assert_eq!((seen.len(), lookups.name_of(&"calm", [192, 0, 2, 9].into())), (40_001, Some("a.test")));
+    assert_eq!(events.len(), 40_000 - 1024);
+    lookups.message(&"calm", false, false, &answer(1, "a.test", &["192.0.2.9"]), base(), &mut events);
+    lookups.finish(&mut events);
+    assert_eq!((events.len(), lookups.name_of(&"calm", [192, 0, 2, 9].into())), (40_001, Some("a.test")));
 }
 
 proptest! {

@@ -18,7 +18,7 @@ pub(crate) const ETHERNET_BYTES: usize = 14;
 #[derive(Default)]
 pub(crate) struct Wire {
     traffic: Traffic,
-    seen: Vec<Event<'static>>,
+    events: Vec<Event<'static>>,
     millisecond: i64,
     /// The one that frames go over.
     pub interface: u32,
@@ -29,7 +29,7 @@ impl Wire {
         self.traffic.add(self.interface, Some(format!("tap{}", self.interface)));
         let (time, bytes) = (at(self.millisecond), &frame[..frame.len().min(SNAP_BYTES)]);
         let frame = Frame { time, framing: Framing::Ethernet, bytes, wire_len: frame.len() };
-        self.traffic.frame(self.interface, &frame, is_outbound, &mut self.seen);
+        self.traffic.frame(self.interface, &frame, is_outbound, &mut self.events);
         self
     }
 
@@ -55,19 +55,19 @@ impl Wire {
     pub(crate) fn wait(&mut self, seconds: i64) -> &mut Self {
         for _ in 0..seconds {
             self.millisecond += 1000;
-            self.traffic.tick(at(self.millisecond), &mut self.seen);
+            self.traffic.tick(at(self.millisecond), &mut self.events);
         }
         self
     }
 
     pub(crate) fn flush(&mut self) -> &mut Self {
-        self.traffic.flush(at(self.millisecond), &mut self.seen);
+        self.traffic.flush(at(self.millisecond), &mut self.events);
         self
     }
 
     /// The events since the last call.
     pub(crate) fn take(&mut self) -> Vec<Event<'static>> {
-        std::mem::take(&mut self.seen)
+        std::mem::take(&mut self.events)
     }
 
     pub(crate) fn rows(&mut self, columns: &str) -> Value {

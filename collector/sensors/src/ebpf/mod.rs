@@ -1,6 +1,6 @@
 //! The flows and lookups of the processes in a cgroup. The kernel counts; this reads the counts and makes events of them.
 
-mod births;
+mod cgroup_watch;
 mod programs;
 mod records;
 mod reporter;
@@ -22,11 +22,11 @@ use reporter::Reporter;
 
 const FOR_ONE: Capacity = Capacity { flows: 16_384, ring_bytes: 4 << 20 };
 const FOR_MANY: Capacity = Capacity { flows: 131_072, ring_bytes: 16 << 20 };
-/// The programs wake nobody, which would cost the sandbox time at each connection.
+/// The ring is polled, since a wake-up from the eBPF programs would cost the sandbox time at each connection.
 const READ_EVERY: Duration = Duration::from_millis(20);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const RECORDS_IN_A_POLL: usize = 8192;
-/// Of a flow that nothing will close.
+/// When a flow that has no close, such as a UDP flow, is ended.
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// In the order of [`Programs::losses`].
 const LOSSES: [&str; 3] = [
@@ -35,19 +35,20 @@ const LOSSES: [&str; 3] = [
     "packets were not counted: the eBPF flow table was full",
 ];
 
+/// The eBPF sensor.
 pub struct Cgroups {
     path: PathBuf,
     capacity: Capacity,
     programs: Programs,
     reporter: Reporter,
     swept: Instant,
-    /// What the kernel had lost, and when that was last looked at.
+    /// The kernel's loss counters, and when they were last read.
     losses: ([u64; 3], Timestamp),
     /// When the cgroup was last there, and why it is not watched now.
     outage: Option<(Timestamp, String)>,
 }
 
-/// To be asked before anything is made for the sensor, whose failure would say less.
+/// Checks for the sensor's capabilities. Call it before creating a cgroup, whose failure would be less clear.
 pub fn check_privileges() -> Result<()> {
     privileges::require("the eBPF sensor", &[Capability::Bpf, Capability::Perfmon, Capability::NetAdmin])
 }
@@ -116,7 +117,7 @@ impl Cgroups {
         Ok(())
     }
 
-    /// Programs go with their cgroup, and systemd makes a unit's cgroup anew each time that it starts.
+    /// Reattaches to a recreated cgroup. Programs die with their cgroup, and systemd recreates a unit's at each start.
     fn follow_cgroup(&mut self, last_seen: Timestamp, seen: &mut Vec<Event<'static>>) -> Result<()> {
         let id = self.path.metadata().ok().map(|found| found.ino());
         if id == Some(self.programs.cgroup_id) {
@@ -135,7 +136,7 @@ impl Cgroups {
         Ok(())
     }
 
-    /// Waits a little for TCP to deliver what processes that have ended left to it.
+    /// Waits up to `limit` for TCP to deliver the data that exited processes left in their sockets.
     pub fn settle(&self, limit: Duration) {
         let deadline = Instant::now() + limit;
         let is_open = |flow: &records::Flow| flow.is(State::Followed) && !flow.is(State::Closed);
@@ -146,14 +147,14 @@ impl Cgroups {
 }
 
 impl Sensor for Cgroups {
-    fn poll(&mut self, patience: Duration, seen: &mut Vec<Event<'static>>) -> Result<()> {
+    fn poll(&mut self, timeout: Duration, seen: &mut Vec<Event<'static>>) -> Result<()> {
         let is_empty = self.read_ring(seen);
         if self.swept.elapsed() >= SWEEP_EVERY {
             let last_sweep = self.losses.1;
             self.sweep(false, seen)?;
             self.follow_cgroup(last_sweep, seen)?;
         }
-        self.reporter.wait(if is_empty { patience.min(READ_EVERY) } else { Duration::ZERO });
+        self.reporter.wait(if is_empty { timeout.min(READ_EVERY) } else { Duration::ZERO });
         Ok(())
     }
 

@@ -43,7 +43,7 @@ impl Programs {
             .load(OBJECT)
             .map_err(|cause| refusal("create its maps", &cause))?;
         let mut programs: Vec<_> = object.programs_mut().collect();
-        // What ends a flow must be in place before what starts one, and a packet must follow each attempt.
+        // Attach the hooks that end a flow before those that start one, and the packet hooks before the connect hooks.
         programs.sort_by_key(|(name, program)| (matches!(program, Program::CgroupSockAddr(_)), *name != "tcp_state"));
         for (name, program) in programs {
             attach(name, program, &cgroup).map_err(|cause| refusal(&format!("attach its hook {name}"), &cause))?;
@@ -61,19 +61,19 @@ impl Programs {
         Ok(Self { attached: Some(object), cgroup_id, table, ring, lost })
     }
 
-    /// The maps stay, with what they hold.
+    /// Detaches the programs. The maps keep their contents.
     pub(super) fn detach(&mut self) {
         self.attached = None;
     }
 
-    /// How many connections, DNS messages and packets have found no room.
+    /// How many connections, DNS messages and packets were dropped because a map was full.
     pub(super) fn losses(&self) -> [u64; 3] {
         [0, 1, 2].map(|index| self.lost.get(&index, 0).unwrap_or(0))
     }
 }
 
 fn attach(name: &str, program: &mut Program, cgroup: &File) -> std::result::Result<(), ProgramError> {
-    // A link takes no flags, and always leaves room for other programs. This mode is the one that has none.
+    // A link accepts no flags, and `Single` is the mode that sets none. Links always allow other programs too.
     let mode = CgroupAttachMode::Single;
     let direction = if name == "egress" { CgroupSkbAttachType::Egress } else { CgroupSkbAttachType::Ingress };
     match program {

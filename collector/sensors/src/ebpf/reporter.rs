@@ -22,7 +22,7 @@ pub(super) struct Reporter {
     lookups: Lookups<u64>,
     /// The flows that a sweep has seen open, by key and start.
     open: HashMap<(Key, u64), Reported>,
-    /// One instant on the kernel's clock and on the wall's.
+    /// The same instant by the kernel's clock and the wall clock.
     clocks: (u64, Timestamp),
 }
 
@@ -34,9 +34,9 @@ enum Scope {
 struct Reported {
     /// Bytes out and in. `None` until its first report.
     totals: Option<(u64, u64)>,
-    /// Nothing that is unreported came before this.
+    /// All activity before this time has been reported.
     until: u64,
-    /// As they were known when it was young: an address can be given for another name later, and a process can end.
+    /// The host and process as first seen. Later the address can be resolved for another name, and the process can exit.
     host: Option<String>,
     process: Option<String>,
 }
@@ -67,11 +67,11 @@ impl Reporter {
         }
     }
 
-    /// Pauses, but not past the making of a sandbox.
-    pub(super) fn wait(&mut self, patience: Duration) {
+    /// Sleeps, but wakes early if a sandbox is created.
+    pub(super) fn wait(&mut self, timeout: Duration) {
         match &mut self.scope {
-            Scope::One { .. } => std::thread::sleep(patience),
-            Scope::Children { parent, sandboxes, .. } => sandboxes.wait_for_new(parent, patience),
+            Scope::One { .. } => std::thread::sleep(timeout),
+            Scope::Children { parent, sandboxes, .. } => sandboxes.wait_for_new(parent, timeout),
         }
     }
 
@@ -94,7 +94,7 @@ impl Reporter {
         seen.push(self.report(flow, &reported, outcome(flow)));
     }
 
-    /// Reports an open flow, if that is due or this `is_last` chance.
+    /// Reports an open flow, if a report is due or this is the last chance.
     pub(super) fn progress(&mut self, flow: &Flow, is_last: bool, seen: &mut Vec<Event<'static>>) {
         let (mut reported, totals) = (self.take_reported(flow), Some((flow.bytes_out, flow.bytes_in)));
         if reported.totals == totals {
@@ -130,7 +130,7 @@ impl Reporter {
         event
     }
 
-    /// With the id of its sandbox.
+    /// A flow's event, with the id of its sandbox.
     fn event(&mut self, flow: &Flow, kind: Kind, kernel_time: u64) -> (u64, Event<'static>) {
         let mut event = Event::new(self.wall_time(kernel_time), kind, Some(Layer::Ebpf));
         let (sandbox, name) = self.sandbox(&flow.owner);
@@ -176,7 +176,7 @@ fn outcome(flow: &Flow) -> &'static str {
     }
 }
 
-/// The kernel gave the thread's name, and threads are often named for their work. While it lives, its process can be asked.
+/// The process's name, while it is running. The kernel gives only the thread's name, which often differs.
 fn process_name(owner: &Owner) -> Option<String> {
     let of_process = || {
         let is_same_process = Path::new(&format!("/proc/{}/task/{}", owner.pid, owner.thread)).exists();

@@ -1,11 +1,11 @@
-//! Which sandbox a cgroup below the watched one is, by its name.
+//! Mapping the cgroups below the watched one to sandboxes, by their names.
 
 use std::collections::HashMap;
 use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::births::Births;
+use super::cgroup_watch::CgroupWatch;
 use super::records::DEPTH;
 use crate::cgroup;
 
@@ -15,27 +15,27 @@ const CONTAINER_ID_DIGITS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Sandboxes {
-    /// By cgroup id, with when it was last there. What only groups sandboxes has no name.
+    /// By cgroup id: its name, and when it was last seen. A cgroup that only groups sandboxes has no name.
     known: HashMap<u64, (Option<String>, Instant)>,
-    births: Births,
+    cgroup_watch: CgroupWatch,
 }
 
 impl Sandboxes {
     pub(super) fn scan(&mut self, parent: &Path) {
         let now = Instant::now();
         self.add_below(parent, DEPTH, now);
-        self.births.drop_stale();
+        self.cgroup_watch.drop_stale();
         self.known.retain(|_, (_, seen)| now.duration_since(*seen) < REMEMBERED_FOR);
     }
 
     /// Scans as soon as a cgroup is made: a brief sandbox is gone before its only flow is read.
-    pub(super) fn wait_for_new(&mut self, parent: &Path, patience: Duration) {
-        if self.births.wait(patience) {
+    pub(super) fn wait_for_new(&mut self, parent: &Path, timeout: Duration) {
+        if self.cgroup_watch.wait(timeout) {
             self.scan(parent);
         }
     }
 
-    /// Scans at once for a path of cgroups that is new, since a sandbox may be gone by the next scan.
+    /// Scans at once if any of `cgroups` is new, since a sandbox may be gone by the next scan.
     pub(super) fn learn(&mut self, cgroups: &[u64], parent: &Path) {
         let unnamed = |id: &&u64| **id != 0 && self.known.get(id).is_none_or(|(name, _)| name.is_none());
         let new: Vec<u64> =
@@ -49,13 +49,13 @@ impl Sandboxes {
         }
     }
 
-    /// The topmost sandbox of a path of cgroups. What is below it, the sandbox may have named itself.
+    /// The topmost sandbox in a path of cgroups. Names below it cannot be trusted, since the sandbox may have chosen them.
     pub(super) fn find(&self, cgroups: &[u64]) -> Option<(u64, &str)> {
         cgroups.iter().find_map(|id| Some((*id, self.known.get(id)?.0.as_deref()?)))
     }
 
     fn add_below(&mut self, parent: &Path, depth: usize, now: Instant) {
-        self.births.watch(parent);
+        self.cgroup_watch.watch(parent);
         for child in cgroup::children(parent) {
             let known = self.known.entry(child.ino());
             let (name, seen) = known.or_insert_with(|| (sandbox_name(&child.file_name().to_string_lossy()), now));

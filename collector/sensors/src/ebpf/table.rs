@@ -44,7 +44,7 @@ impl Table {
             .then_some(Self(map))
     }
 
-    /// A walk from key to key would start again each time that its key closed. This goes by buckets.
+    /// Reads every flow in batches. Iterating key by key would restart whenever the current flow closed.
     pub(super) fn all(&self) -> io::Result<Vec<Flow>> {
         let (mut keys, mut values) = (vec![Key::new_zeroed(); BATCH], vec![Flow::new_zeroed(); BATCH]);
         let (mut flows, mut cursor, mut is_first) = (Vec::new(), 0u64, true);

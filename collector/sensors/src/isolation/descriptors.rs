@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 const STREAMS: [&str; 3] = ["standard input", "standard output", "standard error"];
 
-/// Cursors close-on-exec each descriptor of a folder, a disk or a hidden file. Pipes, sockets and other files are passed on.
+/// Sets close-on-exec on each descriptor of a folder, a disk or a hidden file. Pipes, sockets and other files are passed on.
 #[expect(unsafe_code, reason = "inherited descriptors are known only by number")]
 pub(super) fn withhold(hidden: &Hidden) -> Result<()> {
     let entries = fs::read_dir("/proc/self/fd").and_then(Iterator::collect::<std::io::Result<Vec<_>>>);

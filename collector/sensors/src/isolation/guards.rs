@@ -76,7 +76,7 @@ fn load_and_attach(cgroup: &File, devices: &[[u32; 2]]) -> std::result::Result<(
     Ok(())
 }
 
-/// The program stays as long as the cgroup does. Aya's links would end with this process, which the command may kill.
+/// Attaches a program for the cgroup's lifetime. Aya's links would end with this process, which the command may kill.
 #[expect(unsafe_code, reason = "a raw system call")]
 fn attach_for_good(cgroup: &File, program: &ProgramFd, hook: u32) -> io::Result<()> {
     let program = program.as_fd().as_raw_fd() as u32;

@@ -21,12 +21,12 @@ use nix::sched::{CloneFlags, setns};
 use nix::unistd::chdir;
 
 use crate::privileges::{self, Capability};
-use crate::standby::Standby;
+use crate::watchdog::Watchdog;
 use crate::{Error, OwnCgroup, Result};
 use paths::Hidden;
 use syscalls::Filter;
 
-/// Every id stands for itself.
+/// Maps every id to itself.
 const IDENTITY_MAP: &str = "0 0 4294967295";
 
 /// All that a command needs to enter isolation, prepared before it is forked.
@@ -81,7 +81,7 @@ impl Namespaces {
     #[expect(unsafe_code, reason = "a user namespace can only be made by a process with one thread")]
     fn copy_from_this_thread() -> Result<Self> {
         // SAFETY: the closure does nothing.
-        let holder = unsafe { Standby::start(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS, || ()) };
+        let holder = unsafe { Watchdog::start(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS, || ()) };
         let holder = holder.map_err(|cause| {
             Error::Unsupported(format!(
                 "cannot make a user namespace: {cause}. A chroot, a seccomp filter or user.max_user_namespaces can forbid it"

@@ -17,7 +17,7 @@ const NATIVE: Abi = Abi {
     ioctl: if cfg!(target_arch = "x86_64") { &[libc::SYS_ioctl, X32_IOCTL] } else { &[libc::SYS_ioctl] },
     unshare: libc::SYS_unshare,
 };
-/// Of 32-bit programs.
+/// The numbers for 32-bit programs.
 const COMPAT: Abi = if cfg!(target_arch = "x86_64") {
     Abi { ioctl: &[54], unshare: 310 }
 } else if cfg!(target_arch = "aarch64") {
@@ -34,7 +34,7 @@ const OPEN_TREE_ATTR: c_long = 467;
 
 const BTRFS_IOC_SNAP_CREATE: u32 = 0x5000_9401;
 const BTRFS_IOC_SNAP_CREATE_V2: u32 = 0x5000_9417;
-/// The first two type into the terminal, for the caller's shell to run. A snapshot would be an uncovered copy.
+/// The first two inject terminal input, which the caller's shell would run. A Btrfs snapshot would expose hidden files.
 const DENIED_IOCTLS: [u32; 4] =
     [libc::TIOCSTI as u32, libc::TIOCLINUX as u32, BTRFS_IOC_SNAP_CREATE, BTRFS_IOC_SNAP_CREATE_V2];
 

@@ -34,7 +34,7 @@ const INERT: MsFlags = MsFlags::MS_RDONLY.union(MsFlags::MS_NOSUID).union(MsFlag
 pub(super) fn build(hidden: &Hidden) -> Result<()> {
     let root = Path::new("/");
     unshare(CloneFlags::CLONE_NEWNS).map_err(Error::io("make a mount namespace"))?;
-    // Nothing below may reach the host, and no later mount of the host's may show a hidden folder again.
+    // No mount made here may propagate to the host, and no later mount of the host's may expose a hidden folder.
     change(root, MsFlags::MS_REC | MsFlags::MS_PRIVATE).map_err(Error::io("make the command's mounts private"))?;
 
     for mount in mounts::table()?.iter().filter(|mount| KERNEL_FILE_SYSTEMS.contains(&mount.file_system.as_str())) {

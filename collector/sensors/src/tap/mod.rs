@@ -17,15 +17,16 @@ use crate::privileges::{Capability, require};
 use crate::{Error, Result, Sensor};
 use socket::{BATCH, Buffers, Socket};
 
-/// Frames gather for this long between readings, which spares the guest's path a wake-up for each.
+/// How long frames queue between reads, so that the guest's packets do not each cause a wake-up.
 const GATHER: Duration = Duration::from_millis(2);
 const CHORES_EVERY: Duration = Duration::from_secs(1);
 /// An interface's turn ends after this many batches or events, so that a flood on one starves no other.
 const TURN_BATCHES: usize = 16;
 const TURN_EVENTS: usize = 4096;
-/// More than a queue can hold. It ends the last reading of an interface that is still being flooded.
+/// More batches than a queue can hold. It bounds the final read of an interface that is still being flooded.
 const LAST_BATCHES: usize = 4096;
 
+/// The sensor that captures packets on guests' interfaces.
 pub struct Taps {
     pattern: glob::Pattern,
     /// Readable when any interface has changed.
@@ -38,7 +39,7 @@ pub struct Taps {
     chores_done: Instant,
     traffic: Traffic,
     buffers: Buffers,
-    /// What `new` had to report.
+    /// Events from `new`, which the first poll returns.
     first_events: Vec<Event<'static>>,
 }
 
@@ -58,7 +59,7 @@ impl Taps {
         }
         let pattern = glob::Pattern::new(pattern).map_err(|cause| invalid(cause.msg))?;
         require("capturing on an interface", &[Capability::NetRaw])?;
-        // Now, and not when the first guest comes. With no protocol it receives nothing.
+        // Test now that packet sockets work, rather than when the first guest starts. This one receives nothing.
         match nix::sys::socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None) {
             Err(Errno::EAFNOSUPPORT) => {
                 return Err(Error::Unsupported("packet sockets are not available: the kernel lacks CONFIG_PACKET, or a sandbox such as systemd's RestrictAddressFamilies forbids AF_PACKET".into()));
@@ -81,11 +82,11 @@ impl Taps {
         Ok(Self { first_events, ..this })
     }
 
-    /// Waits, and gives each interface that has frames a turn. Says whether any had.
-    fn round(&mut self, patience: Duration, seen: &mut Vec<Event<'static>>) -> Result<bool> {
+    /// Waits for frames, reads from each interface that has some, and returns whether any had.
+    fn round(&mut self, timeout: Duration, seen: &mut Vec<Event<'static>>) -> Result<bool> {
         let fds = self.watched.values().map(|it| it.socket.as_fd()).chain([self.changes.as_fd()]);
         let mut fds: Vec<PollFd> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let timeout = PollTimeout::from(patience.min(CHORES_EVERY).as_micros().div_ceil(1000) as u16);
+        let timeout = PollTimeout::from(timeout.min(CHORES_EVERY).as_micros().div_ceil(1000) as u16);
         match nix::poll::poll(&mut fds, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(cause) => return Err(Error::io("wait for packets")(cause)),
@@ -107,7 +108,7 @@ impl Taps {
             self.chores_done = Instant::now();
             self.watched.keys().try_for_each(|index| self.report_drops(*index, seen))?;
         }
-        // A flow is not quiet while its packets wait in a queue.
+        // Use the time of the oldest backlog, so that a flow does not seem idle while its packets are queued.
         self.traffic.tick(self.watched.values().filter_map(|it| it.behind).min().unwrap_or(now), seen);
         Ok(!ready.is_empty())
     }
@@ -137,7 +138,7 @@ impl Taps {
         Ok(())
     }
 
-    /// A notice only says when to look. The list says what is there, so lost notices do no harm.
+    /// Adds and removes interfaces. A netlink notice only triggers a fresh listing, so lost notices do no harm.
     fn follow_interfaces(&mut self, seen: &mut Vec<Event<'static>>) -> Result<()> {
         while matches!(recv(self.changes.as_raw_fd(), &mut [0; 1], MsgFlags::empty()), Ok(_) | Err(Errno::ENOBUFS)) {}
         let Ok(listed) = nix::net::if_::if_nameindex() else {
@@ -146,7 +147,7 @@ impl Taps {
         };
         let names: BTreeMap<u32, String> =
             listed.iter().map(|it| (it.index(), it.name().to_string_lossy().into())).collect();
-        // A list that was made during a change can leave one out, so only its socket says that an interface is gone.
+        // A listing made during a change can omit an interface, so its socket must confirm that it is gone.
         let is_gone = |(index, it): &(&u32, &Watched)| {
             !it.socket.is_bound_to(**index) || names.get(index).is_some_and(|name| *name != it.name)
         };
@@ -189,12 +190,12 @@ impl Taps {
 }
 
 impl Sensor for Taps {
-    fn poll(&mut self, patience: Duration, seen: &mut Vec<Event<'static>>) -> Result<()> {
+    fn poll(&mut self, timeout: Duration, seen: &mut Vec<Event<'static>>) -> Result<()> {
         let (started, before) = (Instant::now(), seen.len());
         seen.append(&mut self.first_events);
         loop {
-            let had_frames = self.round(patience.saturating_sub(started.elapsed()), seen)?;
-            if started.elapsed() >= patience || seen.len() - before >= TURN_EVENTS {
+            let had_frames = self.round(timeout.saturating_sub(started.elapsed()), seen)?;
+            if started.elapsed() >= timeout || seen.len() - before >= TURN_EVENTS {
                 return Ok(());
             }
             if had_frames && self.watched.values().all(|it| it.behind.is_none()) {
@@ -206,7 +207,7 @@ impl Sensor for Taps {
     fn finish(&mut self, seen: &mut Vec<Event<'static>>) -> Result<()> {
         seen.append(&mut self.first_events);
         let indexes: Vec<u32> = self.watched.keys().copied().collect();
-        // All of them, whatever becomes of one.
+        // Release them all, even if one fails.
         let outcomes: Vec<Result<()>> = indexes.into_iter().map(|index| self.release(index, seen)).collect();
         outcomes.into_iter().collect()
     }

@@ -10,12 +10,12 @@ use tollbook_packets::{Frame, Framing, SNAP_BYTES};
 
 /// Frames in one system call.
 pub(super) const BATCH: usize = 64;
-/// The kernel doubles it, and takes only what is queued: up to about a third of a second at 1 Gbit/s.
+/// The kernel doubles this, and allocates only what is queued: up to about a third of a second at 1 Gbit/s.
 const QUEUE_BYTES: usize = 32 << 20;
 
 pub(super) struct Socket {
     fd: OwnedFd,
-    /// Without CAP_NET_ADMIN, `net.core.rmem_max` limits it.
+    /// Whether `net.core.rmem_max` limited the queue, as it does without CAP_NET_ADMIN.
     pub has_short_queue: bool,
 }
 
@@ -82,7 +82,7 @@ impl Socket {
             // SAFETY: each header points at buffers of the lengths that it states, which outlive the call.
             let count = unsafe { libc::recvmmsg(fd, headers.as_mut_ptr(), BATCH as _, flags, std::ptr::null_mut()) };
             match Errno::result(count) {
-                // It is said once each time that the interface goes down, and frames may still be queued.
+                // ENETDOWN is returned once each time that the interface goes down, and frames may still be queued.
                 Err(Errno::ENETDOWN | Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => break 0,
                 count => break count? as usize,

@@ -12,7 +12,7 @@ const FULL_BYTES: usize = 4 << 20;
 const MAX_RECORD_BYTES: usize = 24 << 20;
 const ZSTD_LEVEL: i32 = 1;
 
-/// Records of one class on their way into blocks. Filling one needs no writer, so many threads can do it at once.
+/// Collects records of one class into blocks. It needs no writer, so many threads can fill batches at once.
 pub struct Batch {
     class: Class,
     blocks: Vec<Block>,
@@ -20,7 +20,7 @@ pub struct Batch {
     count: usize,
 }
 
-/// A hashed and compressed body that has no place in a ledger yet.
+/// A hashed and compressed body that has not been appended to a ledger yet.
 pub struct Block {
     pub(crate) class: Class,
     pub(crate) count: u32,
@@ -34,7 +34,7 @@ impl Batch {
         Self { class, blocks: Vec::new(), text: Vec::new(), count: 0 }
     }
 
-    /// `type_name` is the writer's word for what the record is, and never comes from input.
+    /// Adds a record. `type_name` is a constant of the caller's, and never comes from input.
     pub fn push(&mut self, type_name: &'static str, record: &impl Serialize) -> Result<()> {
         if self.text.is_empty() {
             self.text = [SEED_PREFIX, BASE64.encode(&random_bytes::<32>()?).as_bytes(), b"\n"].concat();
@@ -60,6 +60,7 @@ impl Batch {
         Ok(())
     }
 
+    /// Closes the last block, and returns them all.
     pub fn finish(mut self) -> Result<Vec<Block>> {
         if self.count > 0 {
             self.close_block()?;

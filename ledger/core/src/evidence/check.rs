@@ -28,6 +28,7 @@ pub struct EvidenceReport {
     pub records: Vec<ProvedRecord>,
 }
 
+/// A record whose proof passed.
 #[derive(Serialize)]
 pub struct ProvedRecord {
     pub seq: u64,
@@ -39,7 +40,7 @@ pub struct ProvedRecord {
 }
 
 impl ProvedRecord {
-    /// The time that it gives itself, or else when it was sealed.
+    /// The record's own `time` field, or else when it was sealed.
     pub fn time(&self) -> Timestamp {
         self.record["time"].as_str().and_then(|time| time.parse().ok()).unwrap_or(self.sealed)
     }
@@ -113,7 +114,7 @@ fn prove(evidence: &Evidence, options: &Options) -> Result<EvidenceReport, Strin
 
     let own = options.checkpoints.iter().map(|(_, checkpoint)| checkpoint);
     let cosigned = options.witnesses.cosigned(&carried(evidence).chain(own.clone()).collect::<Vec<_>>());
-    let witnessed_blocks = options.witnesses.vouched_blocks(&cosigned);
+    let witnessed_blocks = options.witnesses.quorum_blocks(&cosigned);
     let unwitnessed = |record: &&ProvedRecord| witnessed_blocks.is_none_or(|blocks| record.block >= blocks);
     if let Some(record) = records.iter().find(unwitnessed).filter(|_| options.witnesses.quorum > 0) {
         return Err(format!("fewer than {} of the witnesses cosigned record {}", options.witnesses.quorum, record.seq));
@@ -138,7 +139,7 @@ fn prove_block(block: &ProvedBlock, head: &Checkpoint, proved: &mut Vec<ProvedRe
         return Err(format!("block {} is not in the signed tree", header.number));
     }
     for included in &block.records {
-        let (seq, json) = (included.seq, without_layout(included.record.get()));
+        let (seq, json) = (included.seq, without_whitespace(included.record.get()));
         let in_block = || {
             let leaf = RecordTree::leaf(&included.type_name, &from_base64(included.salt.as_bytes())?, &json);
             let (index, count) = (seq.checked_sub(header.first_seq)?, header.count.into());
@@ -153,7 +154,7 @@ fn prove_block(block: &ProvedBlock, head: &Checkpoint, proved: &mut Vec<ProvedRe
     Ok(())
 }
 
-/// The label is not signed, but it may not contradict records that are.
+/// Checks that the subject, which is not signed, agrees with the records, which are.
 fn check_subject(subject: &Subject, records: &[ProvedRecord]) -> Result<(), String> {
     let (type_name, field, id) = match subject {
         Subject::Run(id) => ("run", "run_id", id),
@@ -167,8 +168,8 @@ fn check_subject(subject: &Subject, records: &[ProvedRecord]) -> Result<(), Stri
     }
 }
 
-/// Records are sealed with no white space between tokens, so a file that an editor has indented still checks.
-fn without_layout(json: &str) -> Vec<u8> {
+/// Removes white space between tokens, as in sealed records, so that a file that an editor has indented still verifies.
+fn without_whitespace(json: &str) -> Vec<u8> {
     let (mut in_string, mut escaped) = (false, false);
     let keep = |byte: &u8| {
         in_string ^= *byte == b'"' && !escaped;

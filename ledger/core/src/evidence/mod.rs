@@ -15,7 +15,7 @@ pub use write::write;
 const FORMAT_PREFIX: &str = "tollbook-evidence/";
 const FORMAT: &str = "tollbook-evidence/1";
 
-/// What the records were chosen for. It is the maker's label, and is not signed.
+/// What the records were chosen for. It is a label from the file's author, and is not signed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {

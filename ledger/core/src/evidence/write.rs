@@ -8,7 +8,7 @@ use super::{Earlier, Evidence, FORMAT, Included, ProvedBlock, Subject};
 use crate::error::{Error, Result};
 use crate::{Ledger, Ranges, SignedCheckpoint, StoredBlock};
 
-/// Writes the evidence for the records in `seqs`, and gives those of them that an order has removed and so are left out.
+/// Writes the evidence for the records in `seqs`, and returns those that are left out because they were removed.
 /// It is linked by consistency proofs to each of `earlier`.
 pub fn write(
     ledger: &Ledger,

@@ -1,4 +1,4 @@
-//! Judging a data folder that may have been tampered with. Any bytes get a verdict.
+//! Verifying a data folder that may have been tampered with. Whatever its bytes are, the result is a verdict.
 
 mod anchors;
 mod report;
@@ -18,7 +18,7 @@ pub use report::{Damage, DamageKind, Report, Span, Verdict};
 pub use sealed_report::{ReportCheck, Seal, check_report};
 use walk::Walk;
 
-/// How often to start again when damage is seen in a folder that a writer changed meanwhile.
+/// How many times to verify, while damage may be due to a writer that changed the folder meanwhile.
 const ATTEMPTS: usize = 5;
 
 /// Checks every byte under `ledger/` and `snapshots/`. `progress` is told of each stretch of bytes read.
@@ -29,12 +29,12 @@ pub fn verify(dir: &DataDir, options: &Options, progress: &dyn Fn(u64)) -> Resul
     loop {
         let was_publishing = dir.staging().exists();
         let report = verify_once(dir, options, progress)?;
-        // What could not be fetched is not thereby damaged.
+        // A file that could not be fetched is not damage.
         if let Some(cause) = dir.remote().and_then(|remote| remote.outage()) {
             return Err(Error::Unreachable { address: dir.root().to_owned(), cause });
         }
         let moved_on = dir.read_checkpoint().ok() != report.checkpoint;
-        let writer_explains = report.damage.iter().all(|damage| damage.kind.can_be_a_writers_doing());
+        let writer_explains = report.damage.iter().all(|damage| damage.kind.can_be_a_race());
         if report.damage.is_empty() || attempt == ATTEMPTS || !writer_explains || !(moved_on || was_publishing) {
             return Ok(report);
         }
@@ -110,7 +110,7 @@ fn verify_once(dir: &DataDir, options: &Options, progress: &dyn Fn(u64)) -> Resu
 }
 
 /// The key history to check signatures with: the ledger's own, unless it starts from another key than the reviewer's.
-fn trusted_keys(options: &Options, seen: &walk::Seen, report: &mut Report) -> Option<KeyHistory> {
+fn trusted_keys(options: &Options, seen: &walk::WalkSummary, report: &mut Report) -> Option<KeyHistory> {
     match (&options.key, &seen.permanent.keys) {
         (Some(given), Some(own)) if own.first() != given => {
             let cause = if own.keys().any(|(key, _)| key == given) {
@@ -135,8 +135,8 @@ fn trusted_keys(options: &Options, seen: &walk::Seen, report: &mut Report) -> Op
     }
 }
 
-/// Gives the blocks that the folder's own checkpoint vouches for.
-fn check_own(checkpoint: &SignedCheckpoint, keys: &KeyHistory, seen: &walk::Seen, report: &mut Report) -> Ranges {
+/// Checks the folder's own checkpoint, and returns the blocks that it covers.
+fn check_own(checkpoint: &SignedCheckpoint, keys: &KeyHistory, seen: &walk::WalkSummary, report: &mut Report) -> Ranges {
     if let Err(cause) = keys.check(checkpoint) {
         report.add(DamageKind::Signature, format!("the checkpoint {cause}")).in_checkpoint();
         return Ranges::default();
@@ -151,12 +151,12 @@ fn check_own(checkpoint: &SignedCheckpoint, keys: &KeyHistory, seen: &walk::Seen
     })
 }
 
-/// Gives the blocks that an outside checkpoint vouches for, if it lies on this history.
+/// Checks an outside checkpoint, and returns the blocks that it covers if it is from this history.
 fn check_outside(
     name: &str,
     checkpoint: &SignedCheckpoint,
     keys: &KeyHistory,
-    seen: &walk::Seen,
+    seen: &walk::WalkSummary,
     report: &mut Report,
 ) -> Option<Ranges> {
     let size = checkpoint.size;
@@ -189,7 +189,7 @@ fn check_outside(
 
 fn check_quorum(policy: &WitnessPolicy, checkpoints: &[&SignedCheckpoint], report: &mut Report) {
     report.cosigned = policy.cosigned(checkpoints);
-    report.witnessed_blocks = policy.vouched_blocks(&report.cosigned);
+    report.witnessed_blocks = policy.quorum_blocks(&report.cosigned);
     if report.cosigned.len() < policy.quorum {
         let cause =
             format!("{} of the witnesses cosigned this history, and {} must", report.cosigned.len(), policy.quorum);
@@ -204,7 +204,7 @@ fn stored_cosigned(dir: &DataDir, policy: &WitnessPolicy) -> Vec<SignedCheckpoin
     stored
 }
 
-/// The checkpoints under `cosigned/`, unchecked. One that cannot be read vouches for nothing and is left out.
+/// The checkpoints under `cosigned/`, unchecked. One that cannot be read is left out.
 pub fn read_cosigned(dir: &DataDir) -> Vec<SignedCheckpoint> {
     let paths = dir.list(&dir.cosigned()).unwrap_or_default();
     paths.iter().filter_map(|path| dir.read_checkpoint_at(path).ok()).collect()

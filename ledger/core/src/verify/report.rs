@@ -14,18 +14,20 @@ use tollbook_text::{counted, grouped, printable};
 /// Past this many, damage is counted in one last entry rather than listed.
 const MAX_LISTED: usize = 10_000;
 
+/// The overall result of a verification.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// Every byte holds, under the reviewer's key and an outside checkpoint.
+    /// Every byte verifies, under the reviewer's key and an outside checkpoint.
     Intact,
-    /// Every byte holds, but the key or the checkpoint came from the folder itself.
+    /// Every byte verifies, but the key or the checkpoint came from the folder itself.
     Unanchored,
     Damaged,
     #[default]
     CouldNotCheck,
 }
 
+/// All that the verification of one ledger found.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -49,16 +51,17 @@ pub struct Report {
     pub cosigned: Vec<Cosignature>,
     /// How many blocks the quorum of witnesses covers.
     pub witnessed_blocks: Option<u64>,
-    /// Bytes past the checkpoint, which nobody was told were stored.
+    /// Bytes past the checkpoint, which were never acknowledged.
     pub uncommitted_bytes: u64,
     pub orders: Vec<RemovalOrder>,
     pub newer_format: Option<u16>,
     pub notices: Vec<String>,
     pub damage: Vec<Damage>,
-    /// The blocks that are as a valid checkpoint signed them.
+    /// The blocks that are intact under a valid checkpoint.
     pub holds: Vec<Span>,
 }
 
+/// One problem, and where it is.
 #[derive(Clone, Debug, Serialize)]
 pub struct Damage {
     pub kind: DamageKind,
@@ -69,6 +72,7 @@ pub struct Damage {
     pub cause: String,
 }
 
+/// The kinds of damage, as `--format json` names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -115,8 +119,8 @@ impl Verdict {
 }
 
 impl DamageKind {
-    /// What a removal or a snapshot looks like to a verifier that read the checkpoint just before it.
-    pub(super) fn can_be_a_writers_doing(self) -> bool {
+    /// Whether a removal or a snapshot that commits during verification can cause this damage to appear.
+    pub(super) fn can_be_a_race(self) -> bool {
         matches!(self, Self::Unordered | Self::Snapshot)
     }
 }

@@ -13,9 +13,10 @@ use tollbook_text::printable;
 
 const RECORD_TYPE: &str = "report";
 
+/// The verdict on a report file, with that on its ledger.
 #[derive(Serialize)]
 pub struct ReportCheck {
-    /// `Intact` needs the key and no outside checkpoint: to cut a ledger short cannot put a false report in it.
+    /// `Intact` needs the key but no outside checkpoint, since truncating a ledger cannot add a false report to it.
     pub verdict: Verdict,
     pub file: String,
     pub hash: Hash,
@@ -23,6 +24,7 @@ pub struct ReportCheck {
     pub ledger: Report,
 }
 
+/// The record that sealed a report.
 #[derive(Serialize)]
 pub struct Seal {
     pub name: String,
@@ -41,7 +43,7 @@ struct HashedFile {
     hash: Hash,
 }
 
-/// Looks for the file's hash in a folder of which `ledger` is the verdict.
+/// Looks for the file's hash among the ledger's sealed reports. `ledger` is the result of verifying `dir`.
 pub fn check_report(dir: &DataDir, ledger: Report, path: &Path) -> Result<ReportCheck> {
     let (_, hash) = Hash::of_file(path)?;
     let (verdict, seal) = match ledger.verdict {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::walk::Seen;
+use super::walk::WalkSummary;
 use super::{DamageKind, Report};
 use crate::DataDir;
 use crate::control::{SealedFile, sealed_files};
 use crate::error::Result;
 use crate::segment::{Form, Frame};
 
-pub(super) fn check(dir: &DataDir, seen: &Seen, report: &mut Report, progress: &dyn Fn(u64)) {
+pub(super) fn check(dir: &DataDir, seen: &WalkSummary, report: &mut Report, progress: &dyn Fn(u64)) {
     let [newest, previous] = seen.manifests.each_ref().map(|block| files_of(block.as_ref()));
     let newest = match newest {
         Ok(files) => files,

@@ -1,4 +1,4 @@
-//! Putting files, record numbers and times to the ranges of blocks in a report.
+//! Adding file names, record numbers and times to the block ranges in a report.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use super::{Report, Span};
 use crate::segment::Segment;
 use crate::{DataDir, Header};
 
-/// A second look at the headers alone, which keeps the first pass from having to remember them all.
+/// Reads the headers again, so that the first pass need not keep them all in memory.
 pub(super) fn fill_spans(dir: &DataDir, segments: &[u64], report: &mut Report) {
     let damaged = report.damage.iter().filter_map(|damage| damage.span.as_ref());
     let edges = damaged.chain(&report.holds).flat_map(|span| {

@@ -1,11 +1,11 @@
-//! One pass over the segments, in memory that does not grow with the blocks, carrying on past damage.
+//! One pass over the segments, which continues past damage, in memory that does not grow with the blocks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
 use super::{DamageKind, Options, Report, Span};
-use crate::control::{self, Permanent, State};
+use crate::control::{self, ControlState, State};
 use crate::error::Result;
 use crate::header::{FORMAT_VERSION, tree_leaf};
 use crate::merkle::{Frontier, Rfc6962};
@@ -21,7 +21,7 @@ pub(super) struct Walk<'a> {
     dir: &'a DataDir,
     options: &'a Options,
     report: Report,
-    seen: Seen,
+    seen: WalkSummary,
     /// The committed size, or no limit if the checkpoint is lost.
     limit: u64,
     /// The sizes that checkpoints sign.
@@ -29,19 +29,19 @@ pub(super) struct Walk<'a> {
     /// The tree so far, and the block from which its leaves were seen here. `None` while blocks are missing from it.
     tree: Option<(Frontier<Rfc6962>, u64)>,
     ledger_id: Option<[u8; 16]>,
-    /// The last block. It enters the tree once the next header has said what its hash was.
+    /// The last block. It enters the tree once the next header confirms its hash.
     last: Option<Frame>,
-    junk: Option<Junk>,
+    stray: Option<StrayBytes>,
     /// The newest segment's file, and the bytes in it past the checkpoint.
     tail: Option<(u64, u64)>,
 }
 
 /// What the pass learned.
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct WalkSummary {
     /// One more than the highest block number found.
     pub size: u64,
-    pub permanent: Permanent,
+    pub permanent: ControlState,
     pub newest_version: Option<u16>,
     /// The newest manifest block and the one before it, each with its stored body.
     pub manifests: [Option<(Frame, Vec<u8>)>; 2],
@@ -55,7 +55,7 @@ pub(super) struct Seen {
 }
 
 /// Bytes where a block should have started.
-struct Junk {
+struct StrayBytes {
     segment: u64,
     bytes: u64,
     /// If they are a damaged frame, one of these may be its header's true hash.
@@ -67,12 +67,12 @@ type Checked = Result<(Hash, Option<Body>), String>;
 
 impl<'a> Walk<'a> {
     pub(super) fn new(dir: &'a DataDir, options: &'a Options, wanted: BTreeSet<u64>, report: Report) -> Self {
-        let mut seen = Seen::default();
+        let mut seen = WalkSummary::default();
         // The genesis record replaces this. If that record is lost, rotations can still be followed from here.
         seen.permanent.keys = options.key.clone().map(KeyHistory::new);
         let limit = report.checkpoint.as_ref().map_or(u64::MAX, |checkpoint| checkpoint.size);
         let tree = Some((Frontier::default(), 0));
-        Self { dir, options, report, seen, limit, wanted, tree, ledger_id: None, last: None, junk: None, tail: None }
+        Self { dir, options, report, seen, limit, wanted, tree, ledger_id: None, last: None, stray: None, tail: None }
     }
 
     pub(super) fn segment(&mut self, first_block: u64, progress: &dyn Fn(u64)) {
@@ -98,23 +98,23 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub(super) fn finish(mut self) -> (Report, Seen) {
-        let junk = self.junk.take();
-        self.settle_last(None);
+    pub(super) fn finish(mut self) -> (Report, WalkSummary) {
+        let stray = self.stray.take();
+        self.push_last_leaf(None);
         let size = self.seen.size;
         if size < self.limit && self.report.checkpoint.is_some() {
-            self.report_missing(size..self.limit, junk.as_ref());
-            if let (Some(junk), Some((tree, from))) = (junk.filter(|_| size + 1 == self.limit), &self.tree) {
+            self.report_missing(size..self.limit, stray.as_ref());
+            if let (Some(stray), Some((tree, from))) = (stray.filter(|_| size + 1 == self.limit), &self.tree) {
                 let with = |hash| {
                     let mut tree = tree.clone();
                     tree.push(tree_leaf(hash));
                     tree.root()
                 };
-                self.seen.roots.insert(self.limit, (junk.hashes.iter().filter_map(with).collect(), *from));
+                self.seen.roots.insert(self.limit, (stray.hashes.iter().filter_map(with).collect(), *from));
             }
             self.seen.size = self.limit;
-        } else if let Some(junk) = junk {
-            self.report_junk(&junk);
+        } else if let Some(stray) = stray {
+            self.report_stray_bytes(&stray);
         }
         self.report.uncommitted_bytes = self.tail.map_or(0, |(_, bytes)| bytes);
         self.report.blocks = self.seen.size;
@@ -148,7 +148,7 @@ impl<'a> Walk<'a> {
             let frame = segment.next_frame_from(offset)?;
             let start = frame.as_ref().map_or(segment.len, |frame| frame.offset);
             if start > offset {
-                self.note_junk(segment, offset, start)?;
+                self.note_stray_bytes(segment, offset, start)?;
             }
             offset = frame.as_ref().map_or(segment.len, Frame::end);
             group.extend(frame.filter(|frame| self.place(segment, frame)));
@@ -163,19 +163,19 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn note_junk(&mut self, segment: &Segment, start: u64, end: u64) -> Result<()> {
-        if let Some(earlier) = self.junk.take() {
-            self.report_junk(&earlier);
+    fn note_stray_bytes(&mut self, segment: &Segment, start: u64, end: u64) -> Result<()> {
+        if let Some(earlier) = self.stray.take() {
+            self.report_stray_bytes(&earlier);
         }
         let hashes = segment.prefix_at(start)?.map_or(Vec::new(), |prefix| {
             let (header, rest) = prefix.split_at(Header::LEN);
             [Hash::of(header)].into_iter().chain(rest.first_chunk().copied().map(Hash)).collect()
         });
-        self.junk = Some(Junk { segment: segment.first_block, bytes: end - start, hashes });
+        self.stray = Some(StrayBytes { segment: segment.first_block, bytes: end - start, hashes });
         Ok(())
     }
 
-    /// Fits a frame into the chain. False if it has no place there.
+    /// Checks that a frame continues the chain. False if it does not belong there.
     fn place(&mut self, segment: &Segment, frame: &Frame) -> bool {
         let (header, expected, file) = (&frame.header, self.seen.size, segment.first_block);
         let number = header.number;
@@ -187,9 +187,9 @@ impl<'a> Walk<'a> {
             self.damage(DamageKind::Misplaced, file, "it holds blocks that are repeated, out of order or uncommitted");
             return false;
         }
-        let junk = self.junk.take();
+        let stray = self.stray.take();
         if number == expected {
-            junk.inspect(|junk| self.report_junk(junk));
+            stray.inspect(|stray| self.report_stray_bytes(stray));
             let (seq, time) = self.last.as_ref().map_or((0, i64::MIN), |it| (it.header.seqs().end, it.header.time_ns));
             if header.first_seq != seq || header.time_ns < time || (number == 0 && header.previous != Hash::default()) {
                 self.block_damage(
@@ -199,10 +199,10 @@ impl<'a> Walk<'a> {
                     "its numbering or time does not follow on from the block before",
                 );
             }
-            self.settle_last(Some(&header.previous));
+            self.push_last_leaf(Some(&header.previous));
         } else {
-            self.settle_last(None);
-            self.report_missing(expected..number, junk.as_ref());
+            self.push_last_leaf(None);
+            self.report_missing(expected..number, stray.as_ref());
             if number == expected + 1 { self.push_leaf(&header.previous) } else { self.tree = None }
         }
         if frame.offset == 0 {
@@ -215,7 +215,7 @@ impl<'a> Walk<'a> {
         true
     }
 
-    fn settle_last(&mut self, sealed_hash: Option<&Hash>) {
+    fn push_last_leaf(&mut self, sealed_hash: Option<&Hash>) {
         let Some(last) = self.last.take() else { return };
         if sealed_hash.is_some_and(|sealed| *sealed != last.header_hash) {
             let cause = "this is not the block that the next one was chained to";
@@ -232,7 +232,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// A segment's state must agree with the blocks before it. Where those are missing, it stands in for them.
+    /// Checks a segment's state record against the blocks before it. If those are missing, the record replaces them.
     fn check_opening(&mut self, segment: &Segment, frame: &Frame) {
         let (number, file) = (frame.header.number, segment.first_block);
         if number != file {
@@ -273,13 +273,13 @@ impl<'a> Walk<'a> {
         let checked: Vec<Checked> = frames.par_iter().map(|frame| check_body(segment, frame, deep)).collect();
         for (frame, checked) in frames.into_iter().zip(checked) {
             let number = frame.header.number;
-            if let Err(cause) = checked.and_then(|(hash, body)| self.take_in(segment, frame, hash, body)) {
+            if let Err(cause) = checked.and_then(|(hash, body)| self.record_block(segment, frame, hash, body)) {
                 self.block_damage(DamageKind::Body, segment.first_block, number, cause);
             }
         }
     }
 
-    fn take_in(&mut self, segment: &Segment, frame: Frame, hash: Hash, body: Option<Body>) -> Result<(), String> {
+    fn record_block(&mut self, segment: &Segment, frame: Frame, hash: Hash, body: Option<Body>) -> Result<(), String> {
         let (header, seen) = (&frame.header, &mut self.seen);
         let (class, this_block) = (header.class(), header.number..header.number + 1);
         let mut present = u64::from(header.count);
@@ -313,20 +313,20 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn report_missing(&mut self, blocks: std::ops::Range<u64>, junk: Option<&Junk>) {
-        let damage = match junk {
+    fn report_missing(&mut self, blocks: std::ops::Range<u64>, stray: Option<&StrayBytes>) {
+        let damage = match stray {
             Some(_) => self.report.add(DamageKind::Header, "the frame or header is overwritten or cut short"),
             None => self.report.add(DamageKind::Missing, "missing from its place"),
         };
         damage.span = Some(Span::of_blocks(blocks));
-        junk.inspect(|junk| damage.in_file(self.dir, &self.dir.segment(junk.segment)));
+        stray.inspect(|stray| damage.in_file(self.dir, &self.dir.segment(stray.segment)));
     }
 
-    fn report_junk(&mut self, junk: &Junk) {
+    fn report_stray_bytes(&mut self, stray: &StrayBytes) {
         self.damage(
             DamageKind::StrayBytes,
-            junk.segment,
-            format!("it holds {} outside any block", counted(junk.bytes, "stray byte")),
+            stray.segment,
+            format!("it holds {} outside any block", counted(stray.bytes, "stray byte")),
         );
     }
 
@@ -359,7 +359,7 @@ fn check_body(segment: &Segment, frame: &Frame, deep: bool) -> Checked {
     Ok((hash, needed.then_some(body)))
 }
 
-impl Seen {
+impl WalkSummary {
     /// The blocks that were seen to be part of the tree which `checkpoint` signs.
     pub(super) fn blocks_under(&self, checkpoint: &Checkpoint) -> Option<Ranges> {
         let (roots, from) = self.roots.get(&checkpoint.size)?;
@@ -381,7 +381,7 @@ impl Seen {
             report.add(DamageKind::Unordered, "pruned with no signed order").span = Some(Span::of_blocks(run));
         }
         for (block, (hash, erased)) in &self.rewritten {
-            if !orders.orders_body(*block, hash) || !erased.without(&orders.erased_seqs).is_empty() {
+            if !orders.authorizes_body(*block, hash) || !erased.without(&orders.erased_seqs).is_empty() {
                 report.add(DamageKind::Unordered, "records were erased with no signed order").span =
                     Some(Span::of_block(*block));
             }

@@ -10,11 +10,11 @@ use crate::hash::random_bytes;
 use crate::layout::{CHECKPOINT_NAME, segment_name};
 use crate::{Class, DataDir, KeyHistory, KeyRole, KeysDir, Ledger, SigningKey, VerifierKey};
 
-/// Cursors that describe one ledger's own files start with this, and are not handed on.
+/// The prefix of cursors about one ledger's own files, which a ledger that continues it does not inherit.
 pub(super) const OWN_CURSOR_PREFIX: &str = "ledger/";
 
 impl Writer {
-    /// Passes if the folders and the name are fit for [`Self::create`]. It writes nothing.
+    /// Checks the folders and the origin for [`Self::create`], and writes nothing.
     pub fn check_new(dir: &DataDir, keys: &KeysDir, origin: &str) -> Result<()> {
         SigningKey::generate(origin, KeyRole::Ledger)?;
         if dir.ledger().try_exists().while_trying("read", &dir.ledger())? {
@@ -23,7 +23,7 @@ impl Writer {
         keys.check_apart_from(dir)
     }
 
-    /// Creates a ledger, whole or not at all. One that `continues` another cites it and takes over its marks.
+    /// Creates a ledger, whole or not at all. One that `continues` another cites it and takes over its cursors.
     pub fn create(dir: &DataDir, keys: &KeysDir, origin: &str, continues: Option<&Ledger>) -> Result<VerifierKey> {
         let key = SigningKey::generate(origin, KeyRole::Ledger)?;
         if continues.is_some_and(|old| old.origin() == origin) {
@@ -31,7 +31,7 @@ impl Writer {
         }
         Self::check_new(dir, keys, origin)?;
         let _creating = keys.lock_for_creating()?;
-        // Nobody is shown a spool's checkpoints, so a collector that has lost its spool can start another.
+        // A spool's checkpoints are never published, so a collector that has lost its spool may reuse its origin.
         if let Some(known) = keys.ledger_named(origin)?.filter(|_| !dir.is_spool()) {
             return Err(Error::OriginTaken(known.into()));
         }

@@ -1,4 +1,4 @@
-//! Finding room on a full disk, so that a removal can be ordered and carried out.
+//! Freeing space on a full disk, so that a removal can be ordered and applied.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -40,14 +40,14 @@ impl<'p> Punchable<'p> {
     }
 }
 
-/// What it takes to open a segment and commit a short order in it.
+/// The space needed to open a segment and commit a short order in it.
 pub(super) fn bytes_for_order(cursors: &Cursors) -> Result<u64> {
     let cursors: usize = cursor_blocks(cursors)?.iter().map(|block| block.stored.len()).sum();
     Ok(cursors as u64 + 2 * PAGE_BYTES + SLACK_BYTES)
 }
 
-/// It allocates the bytes for a moment, since `statvfs` shows neither quotas nor who may use the blocks kept for root.
-pub(super) fn has_room(dir: &DataDir, bytes: u64) -> Result<bool> {
+/// Whether `bytes` are free. It allocates them briefly, since `statvfs` shows neither quotas nor who may use root's reserve.
+pub(super) fn has_space(dir: &DataDir, bytes: u64) -> Result<bool> {
     let disk = statvfs(dir.root()).map_err(io::Error::from).while_trying("measure the disk of", dir.root())?;
     if disk.f_blocks > 0 && disk.f_bfree.saturating_mul(disk.f_frsize) < bytes {
         return Ok(false);
@@ -64,26 +64,26 @@ pub(super) fn has_room(dir: &DataDir, bytes: u64) -> Result<bool> {
     }
 }
 
-/// Deletes what a removal would delete or rebuild anyway, until there is room. Gives whether there is.
-pub(super) fn make_room(dir: &DataDir, bytes: u64) -> Result<bool> {
-    if has_room(dir, bytes)? {
+/// Deletes what a removal would delete or rebuild anyway, until `bytes` are free. Returns whether they are.
+pub(super) fn free_space(dir: &DataDir, bytes: u64) -> Result<bool> {
+    if has_space(dir, bytes)? {
         return Ok(true);
     }
     durable::remove(&dir.cache())?;
     durable::remove(&dir.quarantine())?;
-    if has_room(dir, bytes)? {
+    if has_space(dir, bytes)? {
         return Ok(true);
     }
     discard_snapshots(dir)?;
-    has_room(dir, bytes)
+    has_space(dir, bytes)
 }
 
-/// As [`make_room`], for the order to prune `blocks`.
+/// As [`free_space`], for the order to prune `blocks`.
 ///
 /// When nothing else is left to delete, it frees the bodies of the oldest events among them before the order is signed.
 /// They count as damaged until it is, so it frees none unless they are enough, and no more than it needs.
-pub(super) fn make_room_to_prune(dir: &DataDir, blocks: &Ranges, bytes: u64) -> Result<()> {
-    if make_room(dir, bytes)? {
+pub(super) fn free_space_to_prune(dir: &DataDir, blocks: &Ranges, bytes: u64) -> Result<()> {
+    if free_space(dir, bytes)? {
         return Ok(());
     }
     let (no_room, ledger) = (Error::DiskFull { dir: dir.root().to_owned(), bytes }, Ledger::open(dir)?);
@@ -102,7 +102,7 @@ pub(super) fn make_room_to_prune(dir: &DataDir, blocks: &Ranges, bytes: u64) -> 
     }
     for (path, pages) in holes {
         Punchable::open(&path)?.map_or(Ok(()), |segment| segment.free(pages))?;
-        if has_room(dir, bytes)? {
+        if has_space(dir, bytes)? {
             return Ok(());
         }
     }
@@ -111,7 +111,7 @@ pub(super) fn make_room_to_prune(dir: &DataDir, blocks: &Ranges, bytes: u64) -> 
     )))
 }
 
-/// Each folder goes in one step: a missing `snapshots/` is no damage, and a half-emptied one is.
+/// Deletes the snapshots. Each folder is renamed away first, since a half-emptied `snapshots/` is damage and a missing one is not.
 pub(super) fn discard_snapshots(dir: &DataDir) -> Result<()> {
     for folder in [dir.staging(), dir.snapshots()] {
         if durable::exists(&folder)? {

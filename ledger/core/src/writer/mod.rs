@@ -26,9 +26,10 @@ use tip::Tip;
 
 /// A segment is closed at the first commit past this size. An erasure rewrites whole segments.
 const SEGMENT_BYTES: u64 = 128 << 20;
-/// The mark that names a segment which is to grow no more.
+/// The cursor that names a segment which must not grow any more.
 const ENDED: &str = "ledger/ended-segment";
 
+/// Holds a ledger's lock and signing key, and appends to it.
 pub struct Writer {
     dir: DataDir,
     store: LedgerKeys,
@@ -72,7 +73,7 @@ impl Writer {
         &self.recovered
     }
 
-    /// The marks whose names start with `prefix`, as the next commit will leave them.
+    /// The cursors whose names start with `prefix`, as the next commit will leave them.
     pub fn cursors_with_prefix(&self, prefix: &str) -> Cursors {
         let mut found = Cursors::new();
         for cursors in [&self.cursors, &self.new_cursors] {
@@ -83,24 +84,24 @@ impl Writer {
         found
     }
 
-    /// A mark as the next commit will leave it, and whether it has been set since the last.
+    /// A cursor as the next commit will leave it, and whether it has been set since the last commit.
     pub fn cursor(&self, name: &str) -> (Option<&serde_json::Value>, bool) {
         let new = self.new_cursors.get(name);
         (new.or(self.cursors.get(name)).filter(|value| !value.is_null()), new.is_some())
     }
 
-    /// Lets another writer open the ledger. This one can write no more, and what it has not committed is given up.
+    /// Releases the locks. This writer can write no more, and what it has not committed is lost.
     pub fn release(&mut self) {
         self.stopped = true;
-        let _they_go_when_their_files_close = self.store.unlock().and(self.lock.unlock());
+        let _closing_also_unlocks = self.store.unlock().and(self.lock.unlock());
     }
 
-    /// Sets a mark, or with `null` removes it, in the next commit.
+    /// Sets a cursor in the next commit. `null` removes it.
     pub fn set_cursor(&mut self, name: String, value: serde_json::Value) {
         self.new_cursors.insert(name, value);
     }
 
-    /// Writes blocks and gives their records' numbers. They count for nothing until the next commit.
+    /// Writes blocks and returns their records' numbers. They are not part of the ledger until the next commit.
     pub fn append(&mut self, blocks: impl IntoIterator<Item = Block>) -> Result<Range<u64>> {
         self.guarded(|writer| {
             // Only between commits, so that all uncommitted bytes lie at the end of the newest segment.
@@ -156,14 +157,14 @@ impl Writer {
     pub fn end_segment(&mut self) -> Result<&SignedCheckpoint> {
         self.commit()?;
         if !self.has_ended_segment() {
-            // If a new segment is due, the mark goes into that one.
+            // If a new segment is due, open it now, so that the cursor names that one.
             self.append([])?;
             self.set_cursor(ENDED.into(), self.segment.first_block.into());
         }
         self.commit()
     }
 
-    /// Of the newest segment.
+    /// The size of the newest segment.
     pub fn segment_bytes(&self) -> u64 {
         self.segment.len
     }
@@ -225,7 +226,7 @@ impl OpenSegment {
     }
 }
 
-/// The keys folder hears first. No checkpoint that anyone can have seen is then newer than the copy there, which is
+/// Saves a checkpoint, in the keys folder first. No published checkpoint is then newer than the copy there, which is
 /// what lets a writer on a restored backup know that it is behind.
 fn publish(dir: &DataDir, store: &LedgerKeys, checkpoint: &SignedCheckpoint) -> Result<()> {
     store.save_checkpoint(checkpoint)?;

@@ -1,4 +1,4 @@
-//! Opening a ledger for writing, after a clean stop or any other.
+//! Opening a ledger for writing, and recovering from a crash.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,7 +6,7 @@ use std::io;
 use super::create::OWN_CURSOR_PREFIX;
 use super::remove::UNFINISHED;
 use super::{OpenSegment, Tip, Writer, disk_space, empty_scratch, publish};
-use crate::control::{self, Cursors, Permanent, Recovery, State};
+use crate::control::{self, Cursors, ControlState, Recovery, State};
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
 use crate::header::FORMAT_VERSION;
@@ -34,7 +34,7 @@ struct Replayed {
 }
 
 impl Writer {
-    /// Takes the lock and recovers. Refuses if the keys folder or a sighting shows that this copy is behind.
+    /// Takes the lock and recovers. Refuses if the keys folder or an `external` checkpoint shows that this copy is behind.
     pub fn open(dir: &DataDir, keys: &KeysDir, external: &[ExternalCheckpoint]) -> Result<Self> {
         Self::open_to_prune(dir, keys, external, &Ranges::default())
     }
@@ -77,7 +77,7 @@ impl Writer {
                 }
             }
         }
-        // Nobody is shown a spool's checkpoints, and its sealer reports one that has gone back.
+        // A spool's checkpoints are never published, and its sealer reports a spool that was rolled back.
         let in_keys =
             signed.iter().filter(|_| !dir.is_spool()).map(|copy| ("the keys folder", copy.size, Some(copy.root)));
         for (holder, seen, root) in in_keys.chain(external.iter().map(|it| (it.holder.as_str(), it.size, it.root))) {
@@ -99,8 +99,8 @@ impl Writer {
         let mut dropped = Vec::new();
         let mut set_aside = |segment: &Segment, start: u64| {
             let tail = describe_tail(segment, start, checkpoint.size)?;
-            // A removal empties the quarantine, so it must not fail for want of room to fill it.
-            if is_removing && !disk_space::has_room(dir, tail.bytes + disk_space::SLACK_BYTES)? {
+            // A removal empties the quarantine anyway, so on a full disk the tail is dropped instead.
+            if is_removing && !disk_space::has_space(dir, tail.bytes + disk_space::SLACK_BYTES)? {
                 dropped.push(tail);
                 return Ok(());
             }
@@ -118,14 +118,14 @@ impl Writer {
         }
         let unrecorded = [unrecorded_quarantine(dir, &replayed.cursors)?, dropped].concat();
         if !blocks.is_empty() {
-            disk_space::make_room_to_prune(dir, blocks, disk_space::bytes_for_order(&replayed.cursors)?)?;
+            disk_space::free_space_to_prune(dir, blocks, disk_space::bytes_for_order(&replayed.cursors)?)?;
         } else if is_removing {
-            disk_space::make_room(dir, disk_space::SLACK_BYTES)?;
+            disk_space::free_space(dir, disk_space::SLACK_BYTES)?;
         }
         if checkpoint.size > published_size {
             publish(dir, &store, &checkpoint)?;
         }
-        let _it_only_helps_a_later_init = store.note_ledger(replayed.keys.first(), dir);
+        let _best_effort = store.note_ledger(replayed.keys.first(), dir);
 
         let Replayed { tip, keys, cursors, .. } = replayed;
         let mut writer = Self {
@@ -168,7 +168,7 @@ fn replay(dir: &DataDir, segments: &[u64], checkpoint: &SignedCheckpoint) -> Res
     let missing = |number| Error::Damaged(format!("block {number} of the ledger is missing or damaged"));
     let first_block = *segments.iter().rfind(|first| **first < checkpoint.size).ok_or_else(|| missing(0))?;
     let segment = Segment::open(dir, first_block)?;
-    let (mut tip, mut permanent, mut cursors) = (Tip::default(), Permanent::default(), Cursors::new());
+    let (mut tip, mut permanent, mut cursors) = (Tip::default(), ControlState::default(), Cursors::new());
     let (mut roots, mut end) = (BTreeMap::new(), 0);
     for number in first_block..checkpoint.size {
         let frame = segment.frame_at(end)?.filter(|it| it.header.number == number).ok_or_else(|| missing(number))?;
@@ -210,7 +210,7 @@ fn opening_state(segment: &Segment, frame: &Frame) -> Result<State> {
     state.and_then(Result::ok).ok_or_else(|| frame.damaged("it opens a segment, yet holds no state"))
 }
 
-/// A segment's bytes from `start` on. The name comes from the content, so to quarantine them twice does no harm.
+/// Describes a segment's bytes from `start` on. The name comes from their hash, so quarantining twice does no harm.
 fn describe_tail(segment: &Segment, start: u64, size: u64) -> Result<Recovery> {
     let (bytes, hash) = Hash::of_reader(segment.span(start, segment.len)).while_trying("read", &segment.path)?;
     Ok(Recovery { file: format!("after-{size}-blocks-{}", &hash.to_hex()[..16]), bytes, hash })
@@ -223,7 +223,7 @@ fn quarantine(dir: &DataDir, segment: &Segment, start: u64, name: &str) -> Resul
     })
 }
 
-/// Goes by what the folder holds, so that a crash during recovery leaves nothing unrecorded.
+/// The quarantined files that have no record. It lists the folder, so that a crash during recovery loses none.
 fn unrecorded_quarantine(dir: &DataDir, cursors: &Cursors) -> Result<Vec<Recovery>> {
     let mut unrecorded = Vec::new();
     for path in durable::list(&dir.quarantine())? {

@@ -1,4 +1,4 @@
-//! Erasing records and pruning blocks: first the signed order, then the rewriting, which can be done again after a crash.
+//! Erasing records and pruning blocks: first the signed order, then the rewriting, which is repeated after a crash.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ impl Writer {
     pub fn order_erasure(&mut self, seqs: Ranges, authority: Authority) -> Result<()> {
         let (order, for_rewriting) = draft_erasure(&Ledger::open(&self.dir)?, seqs, authority)?;
         let bytes = self.bytes_to_commit(&order)? + for_rewriting;
-        if !disk_space::has_room(&self.dir, bytes)? {
+        if !disk_space::has_space(&self.dir, bytes)? {
             return Err(Error::DiskFull { dir: self.dir.root().to_owned(), bytes });
         }
         self.commit_order(control::ERASURE, &order)
@@ -33,7 +33,7 @@ impl Writer {
             return Err(Error::Invalid("only committed blocks that are not permanent can be pruned".into()));
         }
         let order = Pruning { authority, blocks };
-        disk_space::make_room_to_prune(&self.dir, &order.blocks, self.bytes_to_commit(&order)?)?;
+        disk_space::free_space_to_prune(&self.dir, &order.blocks, self.bytes_to_commit(&order)?)?;
         self.commit_order(control::PRUNING, &order)
     }
 
@@ -49,7 +49,7 @@ impl Writer {
         // Prunings first: they free the room that an erasure needs.
         self.rewrite_segments(Form::Pruned)?;
         let ledger = Ledger::open(&self.dir)?;
-        let unrepeatable = unrepeatable_erasures(&ledger)?;
+        let unrepeatable = irreproducible_erasures(&ledger)?;
         if !unrepeatable.is_empty() {
             let reason = "an interrupted erasure, ordered again because this version compresses differently".into();
             let (order, _) = draft_erasure(&ledger, unrepeatable, Authority { by: "tollbook".into(), reason })?;
@@ -105,14 +105,14 @@ impl Writer {
     }
 }
 
-/// The order, and the free bytes that it takes to copy its segments one after another.
+/// The erasure order, and the free space needed to copy its segments one after another.
 fn draft_erasure(ledger: &Ledger, seqs: Ranges, authority: Authority) -> Result<(Erasure, u64)> {
     if let Some(beyond) = seqs.within(&(ledger.record_count()..u64::MAX)).next() {
         return Err(Error::Invalid(format!("the ledger has no record {}", beyond.start)));
     }
     let mut all_erased = ledger.permanent().erased_seqs.clone();
     all_erased.add_all(&seqs);
-    // A rewritten body spells out its salts, so it is usually the larger.
+    // A rewritten body stores every salt, so it is usually larger than the original.
     let (mut bodies, mut growth) = (Vec::new(), BTreeMap::<u64, u64>::new());
     for block in ledger.blocks().iter().filter(|it| seqs.overlaps(&it.header().seqs()) && !ledger.is_pruned(it)) {
         if !block.header().class().is_some_and(Class::is_erasable) {
@@ -128,7 +128,7 @@ fn draft_erasure(ledger: &Ledger, seqs: Ranges, authority: Authority) -> Result<
     Ok((Erasure { authority, seqs, bodies }, largest_segment + growth.values().sum::<u64>()))
 }
 
-/// The body that erasures give a block, where it does not have it yet.
+/// A block's body after its erasures. `None` if it has that body already.
 fn erased_body(ledger: &Ledger, segment: &Segment, block: &StoredBlock) -> Result<Option<Vec<u8>>> {
     match ordered_hash(ledger, block) {
         Some(hash) if Hash::of(&segment.stored_body(&block.frame)?) != hash => {
@@ -143,7 +143,7 @@ fn ordered_hash(ledger: &Ledger, block: &StoredBlock) -> Option<Hash> {
 }
 
 /// The records whose block, rewritten now, would not have the hash in its order: zstd's output may differ between versions.
-fn unrepeatable_erasures(ledger: &Ledger) -> Result<Ranges> {
+fn irreproducible_erasures(ledger: &Ledger) -> Result<Ranges> {
     let mut seqs = Ranges::default();
     for block in ledger.blocks().iter().filter(|it| ordered_hash(ledger, it).is_some() && !ledger.is_pruned(it)) {
         let changed = erased_body(ledger, &Segment::open(ledger.dir(), block.segment)?, block)?;

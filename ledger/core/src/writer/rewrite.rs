@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::disk_space::{PAGE_BYTES, Punchable, SLACK_BYTES, has_room, make_room};
+use super::disk_space::{PAGE_BYTES, Punchable, SLACK_BYTES, has_space, free_space};
 use crate::DataDir;
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
@@ -15,7 +15,7 @@ use crate::splice::Splice;
 
 const MAX_STEP_BYTES: u64 = 8 << 20;
 
-/// A stretch of the old segment, and what becomes of it.
+/// A range of the old segment, and its replacement.
 pub(super) struct Piece {
     pub old: Range<u64>,
     /// `None` if it stays as it is.
@@ -35,10 +35,10 @@ impl Piece {
 /// `pieces` cover the segment from its start, in order.
 pub(super) fn rewrite(dir: &DataDir, segment: &Segment, pieces: Vec<Piece>) -> Result<()> {
     let for_copy = pieces.iter().map(Piece::new_len).sum::<u64>() + SLACK_BYTES;
-    if !has_room(dir, for_copy)? {
+    if !has_space(dir, for_copy)? {
         let punchable = Punchable::open(&segment.path)?;
         let bytes = if punchable.is_some() { bytes_for_move(&pieces) + SLACK_BYTES } else { for_copy };
-        if !make_room(dir, bytes)? {
+        if !free_space(dir, bytes)? {
             return Err(Error::DiskFull { dir: dir.root().to_owned(), bytes });
         }
         if let Some(old) = punchable {
@@ -57,7 +57,7 @@ pub(super) fn rewrite(dir: &DataDir, segment: &Segment, pieces: Vec<Piece>) -> R
     })
 }
 
-/// Makes one file of a segment whose move was interrupted. The rest of it stays unchanged, which needs next to no room.
+/// Finishes a move that was interrupted. The rest of the segment is copied unchanged, which needs almost no space.
 pub(super) fn finish_interrupted_move(dir: &DataDir) -> Result<()> {
     for path in durable::list(&dir.ledger())? {
         if let Some(splice) = Splice::find(dir, &path)? {
@@ -71,7 +71,7 @@ pub(super) fn finish_interrupted_move(dir: &DataDir) -> Result<()> {
     durable::remove(&dir.rewriting())
 }
 
-/// The most by which the two files together outgrow the old one. A changed piece is written before its old bytes are freed.
+/// The extra space that a move needs at its peak. A changed piece is written before its old bytes are freed.
 fn bytes_for_move(pieces: &[Piece]) -> u64 {
     let (mut written, mut freed, mut most) = (0, 0, 0);
     for piece in pieces.iter().filter(|piece| piece.new.is_some()) {
@@ -94,7 +94,7 @@ fn move_in_steps(dir: &DataDir, old: &Punchable, mut splice: Splice, mut pieces:
     while !pieces.is_empty() {
         old.free(0..splice.tail_start)?;
         let mut limit = MAX_STEP_BYTES;
-        while limit > PAGE_BYTES && !has_room(dir, limit + PAGE_BYTES)? {
+        while limit > PAGE_BYTES && !has_space(dir, limit + PAGE_BYTES)? {
             limit /= 2;
         }
         let (bytes, tail_start) = next_step(&old.file, &mut pieces, limit).while_trying("read", old.path)?;

@@ -1,4 +1,4 @@
-//! State records of the writer's user. Unlike marks, they are written once and are not held in memory afterwards.
+//! State records for the writer's caller. Unlike cursors, they are written once and are not kept in memory.
 
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -9,10 +9,10 @@ use crate::error::{Error, Result};
 use crate::segment::{Listing, Segment};
 use crate::{Batch, Block, Body, Class};
 
-/// A block of them is closed at this size, so that to read one record is to read little else.
+/// A state block is closed at this size, so that reading one record reads little else.
 const BLOCK_BYTES: usize = 32 << 10;
 
-/// Each with its type.
+/// Records, each with its type name.
 pub(super) type StateRecords = Vec<(&'static str, Box<RawValue>)>;
 
 impl Writer {
@@ -40,9 +40,9 @@ impl Writer {
         Ok(segments)
     }
 
-    /// It changes when a removal rewrites the segment, and with it the offsets. `None` once a spool has deleted it.
+    /// A value that changes when a removal rewrites the segment, and so moves its offsets. `None` if a spool has deleted it.
     pub fn segment_version(&self, segment: u64) -> Result<Option<[u64; 2]>> {
-        // The newest only grows.
+        // The newest segment only grows, so its length is left out.
         let is_closed = segment != self.newest_segment();
         Ok(self.existing_segment(segment)?.map(|file| [file.inode, if is_closed { file.len } else { 0 }]))
     }
@@ -71,7 +71,7 @@ impl Writer {
     }
 }
 
-/// A small commit's records and marks share one block.
+/// A small commit's records and cursors share one block.
 pub(super) fn state_blocks(records: &StateRecords, cursors: &Cursors) -> Result<Vec<Block>> {
     let (mut blocks, mut batch, mut bytes) = (Vec::new(), Batch::new(Class::State), 0);
     for (type_name, json) in records {

@@ -11,14 +11,14 @@ use tollbook_schemas::policy::{Policy, Rule};
 
 use crate::dialects::Diagnostic;
 use crate::dialects::grammar::starred;
+use crate::dialects::overlap::{self, Index, Shape};
 use crate::dialects::plan::Plan;
-use crate::dialects::reach::{self, Index, Shape};
 use crate::dialects::sandbox_runtime::entries;
 use crate::{Matcher, Request};
 
 pub(super) const TOOLS: &str = "WebFetch|Monitor";
 
-/// Refuses any URL whose host and port it cannot read plainly.
+/// The hook script. It refuses any URL whose host and port it cannot parse with certainty.
 const HOOK: &str = include_str!("fetch_hook.sh");
 
 /// Linux takes 128 KiB in one argument, and Claude Code goes ahead when a hook cannot start.
@@ -26,7 +26,7 @@ const MAX_HOOK_BYTES: usize = 120_000;
 
 const HTTPS_PORT: u16 = 443;
 
-/// WebFetch follows a redirect that adds or drops `www.` without running the hook again. This is one that leaves the list.
+/// A redirect that leaves the allowlist. WebFetch follows one that adds or drops `www.` without running the hook again.
 struct Redirect {
     from: String,
     to: String,
@@ -37,7 +37,7 @@ struct Redirect {
 
 pub(super) fn hook(plan: &Plan) -> Result<String, String> {
     let allows = Index::from_iter(plan.allows.clone());
-    let denies = plan.denies.iter().filter(|deny| allows.meets(deny));
+    let denies = plan.denies.iter().filter(|deny| allows.overlaps(deny));
     let branches = case_branch(denies, "") + &case_branch(plan.allows.iter(), "listed=yes ");
     match HOOK.replace("@BRANCHES@", &branches) {
         hook if hook.len() <= MAX_HOOK_BYTES => Ok(hook),
@@ -73,7 +73,7 @@ pub(super) fn gaps(plan: &Plan) -> Vec<Diagnostic> {
 
 /// The hook refuses every IPv6 address, whose brackets a shell pattern would misread.
 fn is_fetchable(rule: &Rule) -> bool {
-    !matches!(reach::shape(&rule.target), Shape::Address(IpAddr::V6(_)))
+    !matches!(overlap::shape(&rule.target), Shape::Address(IpAddr::V6(_)))
 }
 
 /// A branch of a shell `case` over `host:port`, or nothing if there are no rules.
@@ -92,7 +92,7 @@ fn redirects(plan: &Plan) -> Vec<Redirect> {
     let mut ports: BTreeSet<u16> = plan.rules().flat_map(|rule| rule.ports.clone()).chain([HTTPS_PORT]).collect();
     ports.extend((1..=u16::MAX).rev().find(|port| !ports.contains(port)));
 
-    let bare_names = plan.rules().filter_map(|rule| match reach::shape(&rule.target) {
+    let bare_names = plan.rules().filter_map(|rule| match overlap::shape(&rule.target) {
         Shape::Name(name) => Some(name.strip_prefix("www.").unwrap_or(name)),
         Shape::Below(name) => Some(name),
         _ => None,

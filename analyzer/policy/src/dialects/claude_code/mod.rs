@@ -7,8 +7,8 @@ use tollbook_schemas::policy::Effect;
 
 use super::document::{self, Node};
 use super::grammar::Grammar;
+use super::importer::Importer;
 use super::plan::Plan;
-use super::reading::Reading;
 use super::{Diagnostic, sandbox_runtime};
 
 pub(super) const GRAMMAR: Grammar = Grammar {
@@ -30,33 +30,33 @@ pub(super) const GRAMMAR: Grammar = Grammar {
 const PLACEMENT_HOOK: &str = include_str!("placement_hook.sh");
 
 /// Also reads sandbox-runtime's file, which is the `sandbox` section alone.
-pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Diagnostic> {
+pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
     let root = document::yaml(text)?;
     let sandbox = root.get("sandbox").unwrap_or(&root);
     let (network, permissions) = (sandbox.get("network"), root.get("permissions"));
     if network.is_none() && permissions.is_none() {
-        return Err(root.mistake("it has neither `sandbox.network` nor `network`"));
+        return Err(root.error("it has neither `sandbox.network` nor `network`"));
     }
     if root.get("network").is_none() {
-        note_ways_around(&root, sandbox, reading)?;
+        note_bypasses(&root, sandbox, importer)?;
     }
     if let Some(network) = network {
-        sandbox_runtime::read_network(network, reading)?;
+        sandbox_runtime::read_network(network, importer)?;
     }
     let Some(permissions) = permissions else { return Ok(()) };
     // Claude Code hands these to its sandbox too.
     for effect in [Effect::Allow, Effect::Deny] {
         for entry in permissions.list_at(effect.as_str())? {
             if let Some(domain) = entry.text()?.strip_prefix("WebFetch(domain:").and_then(|it| it.strip_suffix(')')) {
-                sandbox_runtime::read_entry(entry.line, domain, effect, reading)?;
+                sandbox_runtime::read_entry(entry.line, domain, effect, importer)?;
             }
         }
     }
     Ok(())
 }
 
-/// The settings under which Claude Code reaches more than its lists say.
-fn note_ways_around(root: &Node, sandbox: &Node, reading: &mut Reading) -> Result<(), Diagnostic> {
+/// Notes the settings under which Claude Code reaches more than its lists allow.
+fn note_bypasses(root: &Node, sandbox: &Node, importer: &mut Importer) -> Result<(), Diagnostic> {
     let network = sandbox.get("network").unwrap_or(sandbox);
     for (section, key, needed, otherwise) in [
         (sandbox, "enabled", "true", "the sandbox is off"),
@@ -66,14 +66,14 @@ fn note_ways_around(root: &Node, sandbox: &Node, reading: &mut Reading) -> Resul
     ] {
         if section.text_at(key)? != Some(needed) {
             let line = section.get(key).unwrap_or(section).line;
-            reading.note(line, format!("`{key}` is not {needed}, so {otherwise}; the policy allows only the list"));
+            importer.note(line, format!("`{key}` is not {needed}, so {otherwise}; the policy allows only the list"));
         }
     }
     if let Some(commands) = sandbox.list_at("excludedCommands")?.first() {
-        reading.note(commands.line, "`excludedCommands` run outside the sandbox; the policy holds for them too");
+        importer.note(commands.line, "`excludedCommands` run outside the sandbox; the policy holds for them too");
     }
     if root.get("hooks").and_then(|hooks| hooks.get("PreToolUse")).is_none() {
-        reading.remark(Diagnostic::general(
+        importer.remark(Diagnostic::general(
             "an unattended run can fetch unlisted hosts with WebFetch; the policy denies them",
         ));
     }

@@ -7,10 +7,10 @@ use tollbook_schemas::policy::{Effect, Rule, Target};
 use super::acl::{Access, Acl, Configuration, Place};
 use super::ports::Ports;
 use crate::dialects::Diagnostic;
-use crate::dialects::reach::{self, Index};
-use crate::dialects::reading::{Reading, model, size_of};
+use crate::dialects::importer::{Importer, model, size_of};
+use crate::dialects::overlap::{self, Index};
 
-/// What the ACLs of one line ask for together.
+/// The combined conditions of one line's ACLs.
 struct Line<'a> {
     /// A host must be in each of these.
     hosts: Vec<&'a [Target]>,
@@ -20,16 +20,16 @@ struct Line<'a> {
     methods: Option<BTreeSet<String>>,
     not_methods: BTreeSet<String>,
     paths: Option<&'a BTreeSet<String>>,
-    /// The name of an ACL about who asks.
+    /// The name of an ACL that matches clients.
     clients: Option<&'a str>,
-    /// The name of an ACL that a policy cannot say.
+    /// The name of an ACL that a policy cannot express.
     unknown: Option<&'a str>,
     matches_nothing: bool,
 }
 
-/// The lines so far.
+/// The state after the lines so far.
 struct Walk<'a> {
-    reading: &'a mut Reading,
+    importer: &'a mut Importer,
     /// What lines such as `deny !Safe_ports` have left for the later ones.
     ports_left: Ports,
     methods_left: Option<BTreeSet<String>>,
@@ -40,17 +40,17 @@ struct Walk<'a> {
     rules: Vec<(Rule, Place, bool)>,
 }
 
-pub(super) fn read(configuration: &Configuration, reading: &mut Reading) -> Result<(), Diagnostic> {
+pub(super) fn read(configuration: &Configuration, importer: &mut Importer) -> Result<(), Diagnostic> {
     let (methods_left, hosts_left, allows, denies, rules) = Default::default();
-    let mut walk = Walk { reading, ports_left: Ports::all(), methods_left, hosts_left, allows, denies, rules };
+    let mut walk = Walk { importer, ports_left: Ports::all(), methods_left, hosts_left, allows, denies, rules };
     let Some(last) = configuration.accesses.last() else {
         return Err(Diagnostic::general("it has no `http_access` line, which would say what its ACLs are for"));
     };
     for (at, access) in configuration.accesses.iter().enumerate() {
-        let line = Line::of(access, configuration, walk.reading)?;
+        let line = Line::of(access, configuration, walk.importer)?;
         if line.is_unconditional() && line.not_hosts.is_empty() && line.not_methods.is_empty() && line.ports.is_all() {
             if at + 1 < configuration.accesses.len() {
-                walk.reading.remark(access.place.remark("this decides every request, so later lines are left out"));
+                walk.importer.remark(access.place.remark("this decides every request, so later lines are left out"));
             }
             if access.effect == Effect::Allow {
                 walk.take(Effect::Allow, line, &access.place)?;
@@ -60,7 +60,7 @@ pub(super) fn read(configuration: &Configuration, reading: &mut Reading) -> Resu
         walk.take(access.effect, line, &access.place)?;
     }
     if last.effect == Effect::Deny {
-        walk.reading.remark(last.place.remark("the last line is a deny, so Squid allows all that no line matches"));
+        walk.importer.remark(last.place.remark("the last line is a deny, so Squid allows all that no line matches"));
         walk.take(Effect::Allow, Line::any(), &last.place)?;
     }
     walk.finish()
@@ -72,7 +72,7 @@ impl<'a> Line<'a> {
         Self { hosts, not_hosts, ports: Ports::all(), methods, not_methods, paths, clients, unknown, matches_nothing }
     }
 
-    fn of(access: &'a Access, configuration: &'a Configuration, reading: &mut Reading) -> Result<Self, Diagnostic> {
+    fn of(access: &'a Access, configuration: &'a Configuration, importer: &mut Importer) -> Result<Self, Diagnostic> {
         let mut line = Self::any();
         for (name, must_match) in &access.terms {
             let acl = configuration.acl(name, &access.place)?;
@@ -82,7 +82,7 @@ impl<'a> Line<'a> {
                 Acl::Methods(values) | Acl::Paths(values) => values.len(),
                 _ => 0,
             };
-            reading.count(access.place.line, size)?;
+            importer.count(access.place.line, size)?;
             match (acl, must_match) {
                 (Acl::All, true) | (Acl::Manager, false) => {}
                 (Acl::All, false) | (Acl::Manager, true) => line.matches_nothing = true,
@@ -101,7 +101,7 @@ impl<'a> Line<'a> {
         Ok(line)
     }
 
-    /// Whether it asks for nothing, apart from ports and what it excludes.
+    /// Whether the line has no conditions, apart from ports and exclusions.
     fn is_unconditional(&self) -> bool {
         let has_list = !self.hosts.is_empty() || self.methods.is_some() || self.paths.is_some();
         !has_list && !self.matches_nothing && self.clients.is_none() && self.unknown.is_none()
@@ -120,16 +120,17 @@ impl Walk<'_> {
             if excluded.covers(&bare) {
                 continue;
             }
-            if excluded.meets_once_resolved(&bare) {
+            if excluded.overlaps_once_resolved(&bare) {
                 let what = if effect == Effect::Allow { "they became denies" } else { "it is left out there" };
-                self.reading.remark(place.remark(format!("a policy cannot except hosts from one {effect}, so {what}")));
+                self.importer
+                    .remark(place.remark(format!("a policy cannot except hosts from one {effect}, so {what}")));
                 if effect == Effect::Deny {
                     continue;
                 }
                 let is_address = |rule: &Rule| rule.target.range().is_some();
-                self.reading.count(place.line, excluded.rules().len())?;
+                self.importer.count(place.line, excluded.rules().len())?;
                 let other_kind = excluded.rules().iter().filter(|it| is_address(it) != is_address(&bare));
-                for exception in excluded.meeting(&bare).chain(other_kind) {
+                for exception in excluded.overlapping(&bare).chain(other_kind) {
                     self.push(Rule { effect: Effect::Deny, target: exception.target.clone(), ..model.clone() }, place)?;
                 }
             }
@@ -138,7 +139,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// A deny of all but some hosts, ports or methods has no rule of its own. It holds the later allows to those.
+    /// A deny of all but some hosts, ports or methods becomes no rule. It restricts the later allows to those instead.
     fn narrows_what_is_left(&mut self, line: &Line) -> bool {
         match (line.is_unconditional(), line.ports.is_all(), line.not_hosts.is_empty(), line.not_methods.is_empty()) {
             (true, false, true, true) if line.ports.listed().is_none() => {
@@ -151,9 +152,9 @@ impl Walk<'_> {
         true
     }
 
-    /// The line's rule but for its target. `None` if it gives no rules.
+    /// The line's rule, without a target. `None` if the line gives no rules.
     fn conditions(&mut self, effect: Effect, line: &Line, place: &Place) -> Option<Rule> {
-        let mut note = |text: String| self.reading.remark(place.remark(text));
+        let mut note = |text: String| self.importer.remark(place.remark(text));
         let is_allow = effect == Effect::Allow;
         let names_hosts = !line.hosts.is_empty() || !self.hosts_left.is_empty();
         if let Some(name) = line.unknown.or(line.clients.filter(|_| !is_allow)) {
@@ -198,7 +199,7 @@ impl Walk<'_> {
 
     /// The hosts that are in every list of the line, and for an allow also left by earlier lines.
     fn hosts(&mut self, effect: Effect, line: &Line, place: &Place) -> Result<Vec<Target>, Diagnostic> {
-        let mut targets = line.hosts.first().map_or_else(|| vec![reach::everything()], |first| first.to_vec());
+        let mut targets = line.hosts.first().map_or_else(|| vec![overlap::everything()], |first| first.to_vec());
         let own: Vec<Index> = line.hosts.iter().skip(1).map(|list| index_of(*list)).collect();
         for bound in own.iter().chain(self.hosts_left.iter().filter(|_| effect == Effect::Allow)) {
             let mut inside = Vec::new();
@@ -207,28 +208,29 @@ impl Walk<'_> {
                     inside.push(rule.target);
                     continue;
                 }
-                let (whole, partly): (Vec<_>, Vec<_>) = bound.meeting(&rule).partition(|it| reach::covers(&rule, it));
-                if !partly.is_empty() || (whole.is_empty() && bound.meets_once_resolved(&rule)) {
+                let (whole, partly): (Vec<_>, Vec<_>) =
+                    bound.overlapping(&rule).partition(|it| overlap::covers(&rule, it));
+                if !partly.is_empty() || (whole.is_empty() && bound.overlaps_once_resolved(&rule)) {
                     let text = format!("a policy cannot say the part of {} that another ACL shares", rule.target);
-                    self.reading.remark(place.remark(text + ", so that is left out"));
+                    self.importer.remark(place.remark(text + ", so that is left out"));
                 }
-                self.reading.count(place.line, whole.len())?;
+                self.importer.count(place.line, whole.len())?;
                 inside.extend(whole.into_iter().map(|it| it.target.clone()));
             }
-            self.reading.count(place.line, 1 + inside.len())?;
+            self.importer.count(place.line, 1 + inside.len())?;
             targets = inside;
         }
         Ok(targets)
     }
 
     fn push(&mut self, rule: Rule, place: &Place) -> Result<(), Diagnostic> {
-        self.reading.count(place.line, size_of(&rule))?;
+        self.importer.count(place.line, size_of(&rule))?;
         let (own, other) = match rule.effect {
             Effect::Allow => (&mut self.allows, &self.denies),
             Effect::Deny => (&mut self.denies, &self.allows),
         };
         if !other.covers(&rule) {
-            let is_beaten = rule.effect == Effect::Deny && other.meets_once_resolved(&rule);
+            let is_beaten = rule.effect == Effect::Deny && other.overlaps_once_resolved(&rule);
             own.push(rule.clone());
             self.rules.push((rule, place.clone(), is_beaten));
         }
@@ -245,25 +247,25 @@ impl Walk<'_> {
                 later_allows.push(rule.clone());
                 let tunnel = Rule { methods: vec!["CONNECT".into()], paths: Vec::new(), ..rule.clone() };
                 if !passes_tunnels(&rule) && !self.allows.covers(&tunnel) {
-                    self.reading.remark(place.remark("this allows no tunnel; in a policy, tunnels pass such a rule"));
+                    self.importer.remark(place.remark("this allows no tunnel; in a policy, tunnels pass such a rule"));
                 }
-                // Beside other methods it goes without saying.
+                // Beside other methods, CONNECT is implied.
                 if rule.methods.len() > 1 {
                     rule.methods.retain(|method| method != "CONNECT");
                 }
             } else if is_beaten {
-                // It only has to stand if it keeps something from a later allow.
-                if !later_allows.meets_once_resolved(&rule) {
+                // The deny is needed only if it overlaps a later allow.
+                if !later_allows.overlaps_once_resolved(&rule) {
                     continue;
                 }
-                if !reach::is_always_denied(&rule.target) {
+                if !overlap::is_always_denied(&rule.target) {
                     let text = format!("in Squid an earlier allow can beat `{rule}`; in the policy the deny wins");
-                    self.reading.remark(place.remark(text));
+                    self.importer.remark(place.remark(text));
                 }
             }
             kept.push((place.line, rule));
         }
-        kept.into_iter().rev().try_for_each(|(line, rule)| self.reading.add(line, rule))
+        kept.into_iter().rev().try_for_each(|(line, rule)| self.importer.add(line, rule))
     }
 }
 
@@ -271,7 +273,7 @@ fn index_of<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Index {
     targets.into_iter().map(|target| Rule::new(Effect::Allow, target.clone())).collect()
 }
 
-/// `None` is any.
+/// The intersection of two sets, where `None` means any.
 fn both(one: Option<&BTreeSet<String>>, other: &BTreeSet<String>) -> BTreeSet<String> {
     one.map_or_else(|| other.clone(), |one| one & other)
 }

@@ -10,8 +10,8 @@ use tollbook_schemas::policy::{Effect, Target};
 
 use super::DOT_SEGMENTS;
 use super::ports::Ports;
-use crate::dialects::reading::{Reading, and_below, list_lines, pattern};
-use crate::dialects::{Diagnostic, Files, reach, regex};
+use crate::dialects::importer::{Importer, and_below, list_lines, pattern};
+use crate::dialects::{Diagnostic, Files, overlap, regex};
 
 /// Squid's own limit.
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -20,7 +20,7 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 const BUILT_IN: &str = "acl all src all\nacl localhost src 127.0.0.1\nacl CONNECT method CONNECT\n\
                         acl to_localhost dst 127.0.0.0/8 0.0.0.0 ::1\nacl to_linklocal dst 169.254.0.0/16 fe80::/10";
 
-/// ACL types that are about who asks, or when.
+/// ACL types that match the client or the time.
 const ABOUT_CLIENTS: [&str; 14] = [
     "src",
     "srcdomain",
@@ -53,7 +53,7 @@ pub(super) enum Acl {
     Methods(BTreeSet<String>),
     Paths(BTreeSet<String>),
     Clients,
-    /// It is about the request, in a way that a policy cannot say.
+    /// A condition on the request that a policy cannot express.
     Unknown,
 }
 
@@ -74,7 +74,7 @@ pub(super) struct Configuration {
 struct Parser<'a> {
     folder: &'a Path,
     files: &'a dyn Files,
-    reading: &'a mut Reading,
+    importer: &'a mut Importer,
     found: Configuration,
 }
 
@@ -89,8 +89,13 @@ impl Place {
 }
 
 impl Configuration {
-    pub(super) fn parse(file: &Path, text: &str, files: &dyn Files, reading: &mut Reading) -> Result<Self, Diagnostic> {
-        let mut parser = Parser { folder: file.parent().unwrap_or(file), files, reading, found: Self::default() };
+    pub(super) fn parse(
+        file: &Path,
+        text: &str,
+        files: &dyn Files,
+        importer: &mut Importer,
+    ) -> Result<Self, Diagnostic> {
+        let mut parser = Parser { folder: file.parent().unwrap_or(file), files, importer, found: Self::default() };
         parser.parse(None, BUILT_IN, 0)?;
         parser.found.acls.insert("manager".into(), (String::new(), Acl::Manager));
         parser.parse(None, text, 0)?;
@@ -123,9 +128,9 @@ impl Parser<'_> {
                 }
                 ["http_access", ..] => return Err(place.remark("`http_access` needs allow or deny, and an ACL")),
                 ["include", ref names @ ..] => names.iter().try_for_each(|name| self.include(&place, name, depth))?,
-                ["if", ..] => self.reading.remark(place.remark("both branches of this `if` are read")),
+                ["if", ..] => self.importer.remark(place.remark("both branches of this `if` are read")),
                 [other @ ("ssl_bump" | "adapted_http_access" | "http_reply_access" | "url_rewrite_program"), ..] => {
-                    self.reading.remark(place.remark(format!("`{other}` is left out: only `http_access` is read")));
+                    self.importer.remark(place.remark(format!("`{other}` is left out: only `http_access` is read")));
                 }
                 _ => {}
             }
@@ -158,12 +163,12 @@ impl Parser<'_> {
         let names: BTreeSet<&str> = listed.iter().filter_map(|file| file.file_name()?.to_str()).filter(fits).collect();
         if names.is_empty() {
             let text = format!("{pattern} is left out: no file matches it, with one `*` in the file's name");
-            self.reading.remark(place.remark(text));
+            self.importer.remark(place.remark(text));
         }
         names.iter().map(|name| format!("{folder}{name}")).collect()
     }
 
-    /// A configuration that was copied off its server still names its files by their paths there.
+    /// Opens a named file. A configuration that was copied off its server still has the paths from there.
     fn open(&mut self, place: &Place, name: &str) -> Result<(Rc<Path>, String), Diagnostic> {
         let named = self.folder.join(name);
         let beside = self.folder.join(named.file_name().unwrap_or_default());
@@ -171,12 +176,12 @@ impl Parser<'_> {
             Ok(text) => (named, text),
             Err(cause) => {
                 let text = self.files.read(&beside).map_err(|_| place.remark(cause))?;
-                self.reading.remark(place.remark(format!("{name} cannot be read; {} stands in", beside.display())));
+                self.importer.remark(place.remark(format!("{name} cannot be read; {} stands in", beside.display())));
                 (beside, text)
             }
         };
         // Files that each name the next one many times would otherwise take for ever.
-        self.reading.count(place.line, 100 + text.len() / 16)?;
+        self.importer.count(place.line, 100 + text.len() / 16)?;
         Ok((file.into(), text))
     }
 
@@ -200,10 +205,10 @@ impl Parser<'_> {
         let flags = words.iter().take_while(|word| word.starts_with(['-', '+'])).count();
         if kind.starts_with("dstdom") && !words.contains(&"-n") {
             let text = "without `-n`, Squid also matches an address by its reverse DNS name; the policy does not";
-            self.reading.remark(Diagnostic::general(text));
+            self.importer.remark(Diagnostic::general(text));
         }
         if kind == "urlpath_regex" && words.contains(&"-i") {
-            self.reading.remark(place.remark("these paths match in any case; a policy's match only as written"));
+            self.importer.remark(place.remark("these paths match in any case; a policy's match only as written"));
         }
         for word in &words[flags..] {
             let quoted = word.strip_prefix("parameters(").unwrap_or(word).strip_prefix(['"', '\'']);
@@ -228,19 +233,19 @@ impl Parser<'_> {
         let too_rich =
             || place.remark(format!("{value} is left out of its ACL: no pattern of a policy matches the same"));
         match (&mut *acl, kind) {
-            (Acl::Hosts(targets), "dstdomain") => targets.extend(domain(place, value, self.reading)?),
+            (Acl::Hosts(targets), "dstdomain") => targets.extend(domain(place, value, self.importer)?),
             (Acl::Hosts(targets), "dstdom_regex") => match regex::to_hosts(value) {
                 Some(found) => targets.extend(found),
-                None => self.reading.remark(too_rich()),
+                None => self.importer.remark(too_rich()),
             },
             (Acl::Hosts(targets), "dst") => match addresses(value) {
                 Some(found) => targets.extend(found),
-                None if value.starts_with(char::is_alphabetic) => self.reading.remark(too_rich()),
+                None if value.starts_with(char::is_alphabetic) => self.importer.remark(too_rich()),
                 None => return Err(is_not("an address or a range of them")),
             },
             (Acl::Hosts(targets), _) => match self.found.acl(value.trim_start_matches('!'), place)? {
                 Acl::Hosts(more) if !value.starts_with('!') => {
-                    self.reading.count(place.line, more.len())?;
+                    self.importer.count(place.line, more.len())?;
                     targets.extend_from_slice(more);
                 }
                 _ => *acl = Acl::Unknown,
@@ -249,12 +254,12 @@ impl Parser<'_> {
             (Acl::Methods(methods), _) if value.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-') => {
                 methods.insert(value.to_ascii_uppercase());
             }
-            (Acl::Methods(_), _) => self.reading.remark(too_rich()),
+            (Acl::Methods(_), _) => self.importer.remark(too_rich()),
             // A policy resolves these before it matches a path.
             (Acl::Paths(_), _) if value == DOT_SEGMENTS => {}
             (Acl::Paths(paths), _) => match regex::to_path(value) {
                 Some(path) => paths.extend([path]),
-                None => self.reading.remark(too_rich()),
+                None => self.importer.remark(too_rich()),
             },
             (Acl::Clients, "src") if ["all", "0.0.0.0/0", "0.0.0.0/0.0.0.0"].contains(&value) => *acl = Acl::All,
             _ => {}
@@ -264,11 +269,11 @@ impl Parser<'_> {
 }
 
 /// A value of `dstdomain`, where a dot in front adds all below the name.
-pub(super) fn domain(place: &Place, value: &str, reading: &mut Reading) -> Result<Vec<Target>, Diagnostic> {
+pub(super) fn domain(place: &Place, value: &str, importer: &mut Importer) -> Result<Vec<Target>, Diagnostic> {
     let name = value.strip_prefix('.');
-    let target = pattern(place.line, name.unwrap_or(value)).map_err(|mistake| place.remark(mistake.text))?;
+    let target = pattern(place.line, name.unwrap_or(value)).map_err(|error| place.remark(error.text))?;
     if value.contains('*') {
-        reading
+        importer
             .remark(place.remark(format!("{value} is left out: to Squid a `*` is no wildcard, so it matches nothing")));
         return Ok(Vec::new());
     }
@@ -278,7 +283,7 @@ pub(super) fn domain(place: &Place, value: &str, reading: &mut Reading) -> Resul
 /// A value of `dst`: an address, one with a prefix length or a mask, or `first-last`.
 fn addresses(value: &str) -> Option<Vec<Target>> {
     let ranges: Vec<IpNet> = match (value, value.split_once('-'), value.split_once('/')) {
-        ("all", ..) => return Some(vec![reach::everything()]),
+        ("all", ..) => return Some(vec![overlap::everything()]),
         ("ipv4", ..) => vec![IpNet::V4(Default::default())],
         ("ipv6", ..) => vec![IpNet::V6(Default::default())],
         (_, Some((first, last)), _) => match (first.parse().ok()?, last.trim_end_matches("/32").parse().ok()?) {

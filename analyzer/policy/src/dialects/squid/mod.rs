@@ -9,7 +9,7 @@ use std::path::Path;
 
 use tollbook_schemas::policy::Effect;
 
-use super::reading::{Reading, list_lines, model};
+use super::importer::{Importer, list_lines, model};
 use super::{Diagnostic, Files};
 
 pub(super) use write::GRAMMAR;
@@ -21,13 +21,13 @@ pub(super) fn is_configuration(text: &str) -> bool {
     list_lines(text).any(|(_, line)| matches!(line.split_whitespace().next(), Some("acl" | "http_access" | "include")))
 }
 
-pub(super) fn read(file: &Path, text: &str, files: &dyn Files, reading: &mut Reading) -> Result<(), Diagnostic> {
+pub(super) fn read(file: &Path, text: &str, files: &dyn Files, importer: &mut Importer) -> Result<(), Diagnostic> {
     if is_configuration(text) {
-        return access::read(&acl::Configuration::parse(file, text, files, reading)?, reading);
+        return access::read(&acl::Configuration::parse(file, text, files, importer)?, importer);
     }
     for (line, value) in list_lines(text) {
-        let targets = acl::domain(&acl::Place::given(line), value, reading)?;
-        reading.add_each(line, &model(Effect::Allow), targets)?;
+        let targets = acl::domain(&acl::Place::given(line), value, importer)?;
+        importer.add_each(line, &model(Effect::Allow), targets)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Sets of ports, which in Squid are ranges and can be negated.
 
-use crate::dialects::reading::MAX_LISTED_PORTS;
+use crate::dialects::importer::MAX_LISTED_PORTS;
 
 /// Ranges that include both ends, in any order. Port 0 is no port.
 #[derive(Clone, Default)]
@@ -22,7 +22,7 @@ impl Ports {
         self.0.len()
     }
 
-    /// In order, and none touching another.
+    /// The complement, as sorted ranges that do not touch.
     pub(super) fn others(&self) -> Self {
         let mut ranges = self.0.clone();
         ranges.sort_unstable();
@@ -43,7 +43,7 @@ impl Ports {
         self.others().0.is_empty()
     }
 
-    /// As a rule has them, where empty is any. `None` if they are too many.
+    /// The ports as a rule lists them, where empty means any. `None` if there are too many.
     pub(super) fn listed(&self) -> Option<Vec<u16>> {
         if self.is_all() {
             return Some(Vec::new());

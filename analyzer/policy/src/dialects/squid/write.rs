@@ -7,8 +7,8 @@ use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::DOT_SEGMENTS;
 use crate::dialects::grammar::{Condition, Grammar, Spelling};
+use crate::dialects::overlap::{self, Shape};
 use crate::dialects::plan::{Plan, grouped, paired};
-use crate::dialects::reach::{self, Shape};
 use crate::dialects::regex;
 
 /// Squid reads an overlong line as two. Even as a regular expression, a value of this length stays well short of that.
@@ -16,7 +16,7 @@ const MAX_VALUE_BYTES: usize = 300;
 
 pub(in crate::dialects) const GRAMMAR: Grammar = Grammar {
     spelling: |_, _| Spelling::Exact,
-    says,
+    can_express,
     resolves: |_| true,
     needs_ports: false,
     gaps: |_| Vec::new(),
@@ -28,7 +28,7 @@ pub(in crate::dialects) const GRAMMAR: Grammar = Grammar {
 #[derive(Default)]
 struct Acls(String);
 
-fn says(rule: &Rule, condition: Condition) -> bool {
+fn can_express(rule: &Rule, condition: Condition) -> bool {
     let is_word = |text: &str| text.len() <= MAX_VALUE_BYTES && text.bytes().all(|byte| byte.is_ascii_graphic());
     match condition {
         Condition::Ports => true,
@@ -66,8 +66,8 @@ fn write(plan: &Plan) -> Result<String, String> {
     if plan.allows.is_empty() {
         return Ok(format!("{}http_access deny all\n", plan.header));
     }
-    // A `dst` ACL looks the name up, and a lookup can carry data out. So unlisted names are turned away before any.
-    let is_by_name = |rule: &Rule| rule.target.range().is_none() && !reach::is_everything(&rule.target);
+    // A `dst` ACL looks the name up, and a lookup can carry data out. So unlisted names are denied before any `dst` ACL.
+    let is_by_name = |rule: &Rule| rule.target.range().is_none() && !overlap::is_everything(&rule.target);
     if plan.allows.iter().all(is_by_name) {
         acls.0.push('\n');
         acls.define("tollbook_listed".into(), "any-of", allowed_hosts);
@@ -76,27 +76,29 @@ fn write(plan: &Plan) -> Result<String, String> {
     Ok(format!("{}{}\n{lines}http_access deny all\n", plan.header, acls.0))
 }
 
-/// Squid takes `0.0.0.0/0` for every address, and keeps IPv4 as a part of IPv6, which a wide IPv6 range would take in.
+/// Splits ranges that Squid would misread: it takes `0.0.0.0/0` for every address, and a wide IPv6 range includes IPv4.
 fn safe_parts(range: IpNet) -> Vec<IpNet> {
     match range {
         IpNet::V4(_) => range.subnets(range.prefix_len().max(1)).into_iter().flatten().collect(),
-        IpNet::V6(_) => reach::without(range, &[IpNet::new_assert(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped().into(), 96)]),
+        IpNet::V6(_) => {
+            overlap::without(range, &[IpNet::new_assert(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped().into(), 96)])
+        }
     }
 }
 
 impl Acls {
-    /// Gives the name, if there are any values.
+    /// Writes an ACL and returns its name, unless it has no values.
     fn define(&mut self, name: String, kind: &str, values: impl IntoIterator<Item = String>) -> Option<String> {
         let before = self.0.len();
         self.0.extend(values.into_iter().map(|value| format!("acl {name} {kind} {value}\n")));
         (self.0.len() > before).then_some(name)
     }
 
-    /// ACLs of which a host must match one. Squid warns of a value that another takes in, and a plan has none.
+    /// The ACLs of which a host must match one. Squid warns about redundant values, but a plan has none.
     fn hosts(&mut self, name: &str, rules: &[Rule]) -> Vec<String> {
         let (mut names, mut patterns, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
         for entry in paired(rules) {
-            match (reach::shape(&entry.rule.target), &entry.rule.target) {
+            match (overlap::shape(&entry.rule.target), &entry.rule.target) {
                 (Shape::Everything, _) => return vec!["all".into()],
                 (Shape::Name(name), _) if entry.and_below => names.push(format!(".{name}")),
                 (Shape::Name(name), _) if !name.starts_with('-') => names.push(name.into()),

@@ -1,10 +1,10 @@
-//! An HTTP Archive is one JSON document. This makes a line of each entry as it streams by, holding none of them.
+//! Streams an HTTP Archive, which is one JSON document, as a line for each entry.
 
 use std::io::{self, BufRead, BufReader};
 
 use super::{Bytes, Lines};
 
-/// What an entry keeps of its bodies, and of any other string, so that it fits on a line.
+/// How much of an entry's bodies, and of any other string, is kept, so that the entry fits on a line.
 const BODY_BYTES: usize = 640 * 1024;
 const STRING_BYTES: usize = 128 * 1024;
 const KEY_BYTES: usize = 24;
@@ -23,7 +23,7 @@ struct Splitter {
     depth: usize,
     /// The latest key at each depth.
     keys: [Vec<u8>; KEYED_DEPTH + 1],
-    /// The start of the latest string, which a colon makes a key.
+    /// The start of the latest string, which becomes a key if a colon follows.
     latest: Vec<u8>,
     after_colon: bool,
     string: Option<InString>,
@@ -33,14 +33,14 @@ struct Splitter {
 }
 
 struct InString {
-    /// How many more bytes are kept, and whether to lose the rest is worth a flag.
+    /// How many more bytes of the string are kept, and whether dropping the rest sets the `truncated` flag.
     room: usize,
     matters: bool,
     is_body: bool,
     escape: Escape,
 }
 
-/// A string is never cut inside an escape.
+/// The position within an escape sequence, inside which a string is never cut.
 #[derive(Clone, Copy, PartialEq)]
 enum Escape {
     None,
@@ -84,7 +84,7 @@ impl Splitter {
             return Ok(());
         }
         match byte {
-            // Joined files leave a byte order mark between documents.
+            // Concatenated files leave a byte order mark between documents.
             _ if byte.is_ascii_whitespace() || (self.depth == 0 && "\u{feff}".as_bytes().contains(&byte)) => {
                 return Ok(());
             }
@@ -118,7 +118,7 @@ impl Splitter {
         Ok(())
     }
 
-    /// How many of the next bytes are plain text of a reply's body, which is most of an archive.
+    /// How many of the next bytes can be skipped as plain text of a response body, which is most of an archive.
     fn unwanted(&self, next: &[u8]) -> usize {
         match self.string {
             Some(InString { room: 0, matters: false, escape: Escape::None, .. }) => {
@@ -134,7 +134,7 @@ impl Splitter {
             || key == b"data"
             || (self.after_colon && self.is_at(ENTRY_DEPTH, &["request", "postData", "params"]));
         let (room, matters) = match is_large {
-            // What came back is not what left, and is most of the file.
+            // Responses are dropped: they did not leave the sandbox, and are most of the file.
             true if self.is_at(ENTRY_DEPTH, &["response"]) => (0, false),
             true => (BODY_BYTES.saturating_sub(self.body_bytes), true),
             false => (STRING_BYTES, true),
@@ -165,7 +165,7 @@ impl Splitter {
             self.truncated |= string.matters;
             return;
         }
-        // The last byte of room lasts until the escape ends.
+        // The last byte of the allowance is held back until the escape ends.
         string.room -= usize::from(string.room > 1 || string.escape == Escape::None);
         self.body_bytes += usize::from(string.is_body);
         // JSON forbids a bare newline, and one would start a line of the sender's choosing.
@@ -176,7 +176,7 @@ impl Splitter {
         self.depth >= ENTRY_DEPTH && self.is_at(1, &["log", "entries"])
     }
 
-    /// Whether the keys from `depth` down are `path`, and the place is inside them.
+    /// Whether the parser is inside the keys `path`, starting at `depth`.
     fn is_at(&self, depth: usize, path: &[&str]) -> bool {
         self.depth >= depth + path.len()
             && self.keys[depth..].iter().zip(path).all(|(key, name)| key == name.as_bytes())

@@ -22,7 +22,7 @@ impl Requests {
 
     pub(super) fn new(text: Bytes, start: &[u8]) -> Self {
         let first_line = start.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
-        // A Collector that is still writing its first line has left it open too, but has not ended it.
+        // A first line with no newline may only be unfinished, because the Collector is still writing it.
         let is_ended = first_line.len() < start.trim_ascii_start().len();
         Self { input: BufReader::new(text), is_indented: is_ended && !first_line.trim_ascii_end().ends_with(b"}") }
     }

@@ -16,9 +16,9 @@ use super::{FORMATS, Format, Options, Parsed, claims, codex, fill, iron_proxy, p
 use crate::framing::{Record, records};
 use crate::otlp::{Encoding, LINE_START, to_lines};
 
-/// What one line's request may come to, with its resource's attributes on every record.
+/// The most that one request may expand to, once its resource's attributes are copied to every record.
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
-/// Attributes of a record or its resource, by the column that they fill where the record leaves it empty.
+/// Attributes of a record or its resource that fill a column which the record leaves empty.
 const RUN_ID: &[&str] = &["run_id", "run.id", "tollbook.run_id"];
 const NODE: &[&str] = &["node", "tollbook.node"];
 /// Events about a model's calls. Their `server.address` names its vendor, wherever the call really went.
@@ -27,15 +27,15 @@ const UNKNOWN: &str = "neither the record's body nor its attributes are in a kno
 
 struct Otlp {
     native: Native,
-    /// What a body may be in.
+    /// The formats that a record's body may be in.
     formats: Vec<Box<dyn Format>>,
 }
 
-pub(super) fn readings(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
+pub(super) fn variants(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
     let mut formats = Vec::new();
-    for (_, readings) in FORMATS.iter().filter(|(name, _)| *name != "otlp") {
-        // The first of Squid's readings takes all of its layouts.
-        formats.extend(readings(options, b"")?.into_iter().next());
+    for (_, variants) in FORMATS.iter().filter(|(name, _)| *name != "otlp") {
+        // Squid's first variant parses all of its layouts.
+        formats.extend(variants(options, b"")?.into_iter().next());
     }
     Ok(vec![Box::new(Otlp { native: Native { zone: options.zone.clone() }, formats })])
 }
@@ -86,7 +86,7 @@ impl Format for Otlp {
 }
 
 impl Otlp {
-    /// A record that means nothing here is kept in outline. No error quotes a value.
+    /// Parses one record. Of a record in no known format, only the outline is kept. No error quotes a value.
     fn record(&self, line: &str) -> Result<Vec<Parsed<'static>>, String> {
         let mut record = Fields::parse(line)?;
         let nanos = record.text("timeUnixNano")?.filter(|nanos| nanos != "0");
@@ -129,7 +129,7 @@ impl Otlp {
         if name == codex::DECISION {
             return read_as("codex", codex::read(attributes, time, zone));
         } else if name.starts_with("codex.") {
-            // These hold prompts and tools' output, which a record of traffic has no business keeping.
+            // These hold prompts and tool output, which must not be stored.
             return Ok(vec![Parsed::Skipped(codex::OTHER_EVENTS)]);
         } else if MODEL_EVENTS.iter().any(|prefix| name.starts_with(prefix)) {
             return Err("it describes an agent's work, and not its traffic".into());

@@ -1,4 +1,4 @@
-//! What is kept of a record that cannot be read: its names and sizes. Its values may be prompts, files or addresses.
+//! The outline of a record that cannot be parsed: its names and sizes. Its values may be prompts, files or addresses.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::formats::Parsed;
 use crate::otlp::LINE_START;
 
 const MAX_NAME_BYTES: usize = 128;
-/// Stands for names that are too long or too odd to be anything but data.
+/// Replaces a name that is so long or so odd that it is probably data.
 const OTHER_NAME: &str = "(other)";
 
 /// Values stay as their text, since a record can be many megabytes.
@@ -70,7 +70,7 @@ fn record_outline(line: &str) -> Option<Value> {
     Some(parts.into_iter().filter_map(|(key, part)| Some((key.to_owned(), part?))).collect::<Map<_, _>>().into())
 }
 
-/// Only the outer keys are names: those of a nested map are often data, such as the paths of files.
+/// Only the outer keys are kept. Those of a nested map are often data, such as file paths.
 fn sizes(object: &Object) -> Value {
     let mut sizes = BTreeMap::<&str, usize>::new();
     for (key, value) in object {

@@ -26,7 +26,7 @@ pub(super) enum Code {
     RequestBytes,
     ReplyBytes,
     Method,
-    /// Loses its query under `strip_query_terms`.
+    /// The URL, whose query `strip_query_terms` removes.
     Url,
     ClientUrl,
     Domain,
@@ -42,7 +42,7 @@ pub(super) enum Code {
     /// Any other request header, or credentials: scanned and not kept.
     Header,
     RunNote,
-    /// It must stay last.
+    /// Must stay last, since it gives the size of `Layout::places`.
     Unused,
 }
 
@@ -50,7 +50,7 @@ pub(super) enum Code {
 pub(super) struct Layout {
     lead: String,
     fields: Vec<Field>,
-    /// For each code, from its first field to its last.
+    /// For each code, the range from its first field to its last.
     places: [Range<usize>; Code::Unused as usize + 1],
     built_in: bool,
 }
@@ -58,7 +58,7 @@ pub(super) struct Layout {
 #[derive(Clone)]
 pub(super) struct Field {
     code: Code,
-    /// As it was written, for messages.
+    /// The code as it was written, for messages.
     written: String,
     encoding: Option<u8>,
     /// The `strftime` format of a time.
@@ -122,7 +122,7 @@ impl Layout {
         self.fields[self.places[code as usize].clone()].first()
     }
 
-    /// A line that `is_cut` may stop anywhere after the start of its URL.
+    /// Splits a line into values. A line that `is_cut` may stop anywhere after the start of its URL.
     pub(super) fn split<'l, 'a>(&'l self, line: &'a str, is_cut: bool) -> Result<Values<'l, 'a>, String> {
         let (line, mime_headers) = if self.built_in { without_mime_headers(line) } else { (line, None) };
         let mut values = Values { layout: self, texts: Vec::with_capacity(self.fields.len()), mime_headers };
@@ -139,7 +139,7 @@ impl Layout {
             let at = texts.len();
             *furthest = at.max(*furthest);
             if self.built_in && matches!(field.code, Code::User | Code::UserAgent) {
-                // Unescaped and chosen by the client. The last end that works is the true one, since Squid wrote all after it.
+                // The client chooses this unescaped value. The last end that parses is the true one, since Squid wrote what follows.
                 for (end, _) in rest
                     .rmatch_indices(char::from(field.after.as_bytes()[0]))
                     .take(MAX_TRIES)
@@ -177,7 +177,7 @@ impl Layout {
 }
 
 impl Field {
-    /// `% [encoding] [-] [[0]width] [.max] [{arg}] code [{arg}]`, and how long it is.
+    /// Parses `% [encoding] [-] [[0]width] [.max] [{arg}] code [{arg}]`, and returns its length too.
     fn parse(text: &str) -> Result<(Self, usize), String> {
         fn take<'t>(rest: &mut &'t str, wanted: impl Fn(char) -> bool) -> &'t str {
             let (taken, after) = rest.split_at(rest.find(|c| !wanted(c)).unwrap_or(rest.len()));
@@ -220,7 +220,7 @@ impl Field {
     fn end_in(&self, rest: &str, built_in: bool) -> Option<usize> {
         let bytes = rest.as_bytes();
         let space_from = |from: usize| {
-            // Most values end sooner than a vector search pays.
+            // Most values are so short that a plain loop beats a vectorised search.
             let (near, far) = bytes[from..].split_at((bytes.len() - from).min(16));
             let at =
                 near.iter().position(|byte| *byte == b' ').or_else(|| Some(near.len() + memchr::memchr(b' ', far)?));
@@ -234,7 +234,7 @@ impl Field {
         };
         match (delimiter, self.encoding) {
             _ if is_time => {
-                // A time can hold its own delimiter, as often as its format does.
+                // A time can contain its own delimiter, as many times as its format does.
                 let spelled = self.time_format().replace("%T", "::").replace("%R", ":").replace("%F", "--");
                 let own = spelled.bytes().filter(|byte| *byte == delimiter).count();
                 memchr::memchr_iter(delimiter, bytes)
@@ -305,7 +305,7 @@ impl Code {
         }
     }
 
-    /// The codes with a fixed shape are what tells one layout from another.
+    /// Whether `text` has this code's shape. The codes with a fixed shape tell one layout from another.
     fn accepts(self, text: &str) -> bool {
         let all = |good: fn(&u8) -> bool| !text.is_empty() && text.as_bytes().iter().all(good);
         let is_dash = matches!(text.as_bytes(), [b'-']);
@@ -347,7 +347,7 @@ impl<'a> Values<'_, 'a> {
     }
 }
 
-/// What follows `literal`, in which a space stands for a run of them.
+/// The text after `literal`, in which one space matches any number of spaces.
 fn after_literal<'a>(text: &'a str, literal: &str) -> Option<&'a str> {
     let bytes = text.as_bytes();
     let past = |at: usize, wanted: u8| {

@@ -10,7 +10,7 @@ use super::{Format, Options, Parsed};
 use layout::{Code, Layout};
 pub(super) use transaction::Outcome;
 
-/// Squid writes the last three with code of their own, which escapes less than the same `logformat` would.
+/// The known layouts. Squid writes the last three with special code, which escapes less than a `logformat` would.
 /// `%_` stands for a column that is not used.
 const KNOWN: [(&str, &str, bool); 4] = [
     ("recommended", RECOMMENDED_SQUID_LOGFORMAT, false),
@@ -24,12 +24,12 @@ pub(super) const CUT_AT: usize = 8191;
 
 struct Squid {
     variety: &'static str,
-    /// The likeliest first. The others read a log whose layout was changed along the way.
+    /// The likeliest first. The others parse a log whose layout changed part way through.
     layouts: Vec<Layout>,
     zone: Option<TimeZone>,
 }
 
-pub(super) fn readings(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
+pub(super) fn variants(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
     let squid = |variety, layouts| Box::new(Squid { variety, layouts, zone: options.zone.clone() }) as Box<dyn Format>;
     let known =
         KNOWN.iter().map(|(_, text, built_in)| Layout::compile(text, *built_in)).collect::<Result<Vec<_>, _>>()?;
@@ -92,8 +92,8 @@ impl Format for Squid {
             out.push(self.record(line, false)?);
             return Ok(());
         }
-        // The built-in layouts lose the newline with the tail, so the next record follows after a NUL. A tool that
-        // has been through the file may have made that a space, which a client can also send: that is tried last.
+        // When a built-in layout cuts a record it loses the newline, so the next record follows a NUL. A tool may have
+        // turned that NUL into a space. A client can send spaces too, so splitting at a space is tried last.
         let mut parts: Vec<&str> = line.split('\0').collect();
         if parts.len() == 1 {
             match (self.record(line, false), line.split_at_checked(CUT_AT)) {

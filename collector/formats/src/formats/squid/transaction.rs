@@ -43,7 +43,7 @@ pub(super) fn read<'a>(
     event.bytes_in = number(values, Code::ReplyBytes, "reply size")?;
     (event.method, event.user_agent) = (values.text(Code::Method), values.text(Code::UserAgent));
     event.run_id = values.text(Code::RunNote);
-    // A challenge logs the name that the client claimed.
+    // In a login challenge, the logged name is only the client's claim.
     let user = if event.status == Some(LOGIN_CHALLENGE) { &mut event.claimed_run_id } else { &mut event.proxy_user };
     *user = values.text(Code::User);
 
@@ -62,7 +62,7 @@ pub(super) fn read<'a>(
     Ok(Parsed::Event { event, unkept: headers.map(|text| ("header", text)).collect() })
 }
 
-/// Squid logs the end. The start is logged, or is the end less the time taken, or failing both is taken to be the end.
+/// The start and end times. A start that is not logged is the end less the duration, or failing that the end itself.
 fn times(layout: &Layout, values: &Values, zone: Option<&TimeZone>) -> Result<(Timestamp, Option<Timestamp>), String> {
     let utc = TimeZone::UTC;
     let written = |code, zone| Some(spelled_time(layout.field(code)?.time_format(), values.raw(code)?, zone));
@@ -102,7 +102,7 @@ fn number<T: TryFrom<u64>>(values: &Values, code: Code, what: &str) -> Result<Op
     values.raw(code).map(|text| parse(text).ok_or_else(|| format!("the {what} {text} is out of range"))).transpose()
 }
 
-/// Fills in where the request went. If Squid logged an error token in place of a URL, gives that.
+/// Fills in the destination. Returns the error token, if Squid logged one in place of a URL.
 fn destination<'a>(layout: &Layout, values: &Values<'_, 'a>, event: &mut Event<'a>) -> Result<Option<&'a str>, String> {
     let url_code = if layout.has(Code::ClientUrl) { Code::ClientUrl } else { Code::Url };
     if let Some(token) = values.raw(url_code).filter(|url| url.starts_with("error:")) {
@@ -131,7 +131,7 @@ fn destination<'a>(layout: &Layout, values: &Values<'_, 'a>, event: &mut Event<'
         event.flag(Flag::Cut);
         event.query = event.query.take().filter(|query| !query.is_empty());
     }
-    // A Host header is the client's word and may name another host than the one reached, so it comes last.
+    // The client sets the Host header, which may differ from the host reached, so it is the last resort.
     if event.host.is_none()
         && let Some(name) =
             [Code::Domain, Code::ServerName, Code::HostHeader].into_iter().find_map(|code| values.raw(code))
@@ -154,7 +154,7 @@ impl Outcome<'_> {
     pub(in crate::formats) fn verdict(&self, status: Option<u16>) -> Option<Verdict> {
         Some(match self.tag {
             _ if self.malformed => Verdict::Error,
-            // Only the reply was blocked: the request had left.
+            // Only the response was blocked. The request was sent.
             Some(outcome) if outcome.contains("DENIED_REPLY") => Verdict::Allowed,
             Some(outcome) if outcome.contains("DENIED") => Verdict::Denied,
             Some(outcome) if !outcome.contains("NONE") => Verdict::Allowed,

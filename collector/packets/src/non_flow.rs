@@ -1,4 +1,4 @@
-//! Frames that belong to no flow. A little housekeeping is no event; anything else is summed into a counter.
+//! Frames that belong to no flow. A little link maintenance, such as ARP, is ignored; the rest is summed into a counter.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -9,14 +9,14 @@ use tollbook_schemas::{Event, Kind, Layer};
 use crate::flow::{IN, REPORT_AFTER};
 use crate::frame::{ICMP_V6, IGMP, Packet, Transport};
 
-/// In either direction between two reports. A booting guest sends about a kilobyte.
+/// How much is ignored in each direction between two reports. A booting guest sends about a kilobyte.
 const USUAL_HOUSEKEEPING_BYTES: i64 = 4096;
 const MAX_NEIGHBOURS: usize = 16;
-/// No router has passed on a packet that still has this hop limit.
+/// A packet that still has this hop limit has passed no router.
 const UNROUTED: u8 = 255;
 
 #[derive(Default)]
-pub(crate) struct Leftovers {
+pub(crate) struct NonFlowFrames {
     pub stray: Sum,
     pub housekeeping: Sum,
     /// Addresses that have shown themselves to be on the link.
@@ -30,8 +30,8 @@ pub(crate) struct Sum {
     bytes: [i64; 2],
 }
 
-impl Leftovers {
-    /// Neighbour discovery to an address that could be far away is not: a router would pass it on, with what it holds.
+impl NonFlowFrames {
+    /// Neighbour discovery to an address that may be off the link does not count, since a router would forward it.
     pub(crate) fn is_housekeeping(&mut self, packet: &Packet, direction: usize) -> bool {
         let stays_on_link = match packet.destination {
             IpAddr::V4(address) => matches!(address.octets(), [224, 0, 0, _] | [255, 255, 255, 255]),
@@ -54,8 +54,8 @@ impl Leftovers {
         }
     }
 
-    /// With no `now`, whatever there is.
-    pub(crate) fn report(&mut self, tap: Option<&str>, now: Option<Timestamp>, seen: &mut Vec<Event<'static>>) {
+    /// Reports the sums that are due, or all of them if `now` is `None`.
+    pub(crate) fn report(&mut self, tap: Option<&str>, now: Option<Timestamp>, events: &mut Vec<Event<'static>>) {
         let kinds = [
             (&mut self.stray, 0, "malformed, not IP, or longer than their packets"),
             (&mut self.housekeeping, USUAL_HOUSEKEEPING_BYTES, "ARP, neighbour discovery, multicast or the like"),
@@ -72,7 +72,7 @@ impl Leftovers {
                 [event.bytes_out, event.bytes_in] = bytes.map(Some);
                 event.protocol = Some("link".into());
                 event.detail = Some(format!("frames that are {what}: {frames}").into());
-                seen.push(event);
+                events.push(event);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A child process that only waits for this one to end.
+//! A watchdog: a child process that only waits for this one to end.
 
 use std::io::{self, PipeWriter};
 
@@ -10,19 +10,19 @@ use nix::unistd::{Pid, dup2_stdin, setpgid};
 const STACK_BYTES: usize = 256 << 10;
 
 /// It runs no program, so a command that replaces the system's programs gains nothing by it. Dropping this kills it.
-pub(crate) struct Standby {
+pub(crate) struct Watchdog {
     pid: Pid,
     _lifeline: PipeWriter,
 }
 
 #[expect(unsafe_code, reason = "the child is a copy of a process that has threads")]
-impl Standby {
-    /// The child starts in the new `namespaces`, and calls `last_act` if this process ends without dropping it.
+impl Watchdog {
+    /// The child starts in the new `namespaces`, and calls `on_orphaned` if this process ends without dropping it.
     ///
     /// # Safety
     ///
-    /// `last_act` must make only system calls: it may neither allocate nor take a lock.
-    pub(crate) unsafe fn start(namespaces: CloneFlags, last_act: impl Fn()) -> io::Result<Self> {
+    /// `on_orphaned` must make only system calls: it may neither allocate nor take a lock.
+    pub(crate) unsafe fn start(namespaces: CloneFlags, on_orphaned: impl Fn()) -> io::Result<Self> {
         let (reader, lifeline) = io::pipe()?;
         let wait = || {
             // No signal that is meant for the command or for the parent may end it.
@@ -39,7 +39,7 @@ impl Standby {
                 libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
                 libc::read(0, (&raw mut byte).cast(), 1);
             }
-            last_act();
+            on_orphaned();
             0
         };
         // SAFETY: the child has its own copy of memory, and makes only system calls.
@@ -52,7 +52,7 @@ impl Standby {
     }
 }
 
-impl Drop for Standby {
+impl Drop for Watchdog {
     fn drop(&mut self) {
         let _it_may_have_been_killed = kill(self.pid, Signal::SIGKILL).and_then(|()| waitpid(self.pid, None));
     }

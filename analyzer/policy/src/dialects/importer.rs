@@ -1,4 +1,4 @@
-//! What every importer gathers, and the spellings that several share.
+//! The rules and notes that an import collects, and the parsers that several dialects share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::document::Node;
-use super::reach::{self, Shape};
+use super::overlap::{self, Shape};
 use super::{Diagnostic, Dialect, Imported};
 
 /// A few lines can multiply lists with each other. No policy that can be applied holds this many hosts, ports and tasks.
@@ -16,17 +16,17 @@ const MAX_VALUES: usize = 2_000_000;
 pub(super) const MAX_LISTED_PORTS: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Reading {
+pub(super) struct Importer {
     rules: Vec<Rule>,
     notes: BTreeSet<Diagnostic>,
     values: usize,
 }
 
-impl Reading {
+impl Importer {
     pub(super) fn add(&mut self, line: u64, rule: Rule) -> Result<(), Diagnostic> {
         self.count(line, size_of(&rule))?;
         match rule.effect {
-            _ if !reach::is_always_denied(&rule.target) => self.rules.push(rule),
+            _ if !overlap::is_always_denied(&rule.target) => self.rules.push(rule),
             Effect::Allow => {
                 self.note(
                     line,
@@ -43,7 +43,7 @@ impl Reading {
         targets.into_iter().try_for_each(|target| self.add(line, Rule { target, ..model.clone() }))
     }
 
-    /// Keeps the work of an import in proportion to its files.
+    /// Counts values against [`MAX_VALUES`], which keeps the work of an import proportional to its files.
     pub(super) fn count(&mut self, line: u64, values: usize) -> Result<(), Diagnostic> {
         self.values += values;
         match self.values {
@@ -71,7 +71,7 @@ impl Reading {
         Ok(())
     }
 
-    /// A file's lists stay apart as tasks, so that none gains what another allows. A lone list is for every task.
+    /// A file's lists become separate tasks, so that none gains what another allows. A lone list is for every task.
     pub(super) fn tasks_for(&mut self, name: &str, lists: usize) -> Vec<String> {
         if lists < 2 {
             return Vec::new();
@@ -84,7 +84,7 @@ impl Reading {
     /// A pattern of a dialect whose `*` matches dots too.
     pub(super) fn glob_across_dots(&mut self, line: u64, text: &str) -> Result<Target, Diagnostic> {
         let target = pattern(line, text)?;
-        if matches!(reach::shape(&target), Shape::Glob(_)) {
+        if matches!(overlap::shape(&target), Shape::Glob(_)) {
             self.note(line, format!("in {text} a wildcard also matches dots; in the policy it stays within its label"));
         }
         Ok(target)
@@ -109,9 +109,9 @@ pub(super) fn size_of(rule: &Rule) -> usize {
     1 + rule.ports.len() + rule.methods.len() + rule.paths.len() + rule.tasks.len()
 }
 
-/// A rule for every host, to be narrowed.
+/// A template rule for every host, which the caller narrows.
 pub(super) fn model(effect: Effect) -> Rule {
-    Rule::new(effect, reach::everything())
+    Rule::new(effect, overlap::everything())
 }
 
 /// A name, an address, or a pattern in which `*` means what it does in a policy.
@@ -125,7 +125,7 @@ pub(super) fn pattern(line: u64, text: &str) -> Result<Target, Diagnostic> {
 /// A name, an address, or `*.name`.
 pub(super) fn name_or_below(line: u64, text: &str) -> Result<Target, Diagnostic> {
     match pattern(line, text)? {
-        target if !matches!(reach::shape(&target), Shape::Glob(_)) => Ok(target),
+        target if !matches!(overlap::shape(&target), Shape::Glob(_)) => Ok(target),
         _ => {
             Err(Diagnostic::at(line, format!("{text:?} has a wildcard where this tool takes none; only `*.` may lead")))
         }
@@ -134,9 +134,9 @@ pub(super) fn name_or_below(line: u64, text: &str) -> Result<Target, Diagnostic>
 
 /// The target, and all below it if it is a name.
 pub(super) fn and_below(target: Target) -> Vec<Target> {
-    let below = match reach::shape(&target) {
-        Shape::Name(name) => reach::below(name),
-        Shape::Glob(pattern) if !pattern.as_str().starts_with("*.") => reach::below(pattern.as_str()),
+    let below = match overlap::shape(&target) {
+        Shape::Name(name) => overlap::below(name),
+        Shape::Glob(pattern) if !pattern.as_str().starts_with("*.") => overlap::below(pattern.as_str()),
         _ => None,
     };
     [target].into_iter().chain(below).collect()

@@ -1,4 +1,4 @@
-//! The ways in which a name is given its value.
+//! Finding the value that belongs to a name: `name=value`, `--name value`, `"name": value` and so on.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::values::{self, after_blanks, is_quote};
 /// `--no-password` and its like take no value.
 const SWITCHES: [&str; 7] = ["no-", "ask-", "prompt-", "with-", "show-", "use-", "skip-"];
 
-/// What kind of text is searched, which decides where a value ends.
+/// The kind of text that is searched, which decides where a value ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     /// A command line, a header, JSON, or anything else.

@@ -1,4 +1,4 @@
-//! Wakes the sensor when a cgroup is made. Programs know a cgroup by its id, and only a living one has a name to go with it.
+//! Wakes the sensor when a cgroup is created. The eBPF programs give only its id, and its name is gone once it is removed.
 
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -8,21 +8,21 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-pub(super) struct Births {
+pub(super) struct CgroupWatch {
     /// `None` where the user's inotify instances are used up. Regular scans then find all but the briefest sandboxes.
     inotify: Option<Inotify>,
     renewed: HashSet<WatchDescriptor>,
     older: HashSet<WatchDescriptor>,
 }
 
-impl Default for Births {
+impl Default for CgroupWatch {
     fn default() -> Self {
         let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
         Self { inotify, renewed: HashSet::new(), older: HashSet::new() }
     }
 }
 
-impl Births {
+impl CgroupWatch {
     /// Starts or renews the watch for children of `parent`.
     pub(super) fn watch(&mut self, parent: &Path) {
         self.renewed.extend(self.inotify.as_ref().and_then(|it| it.add_watch(parent, AddWatchFlags::IN_CREATE).ok()));
@@ -39,13 +39,13 @@ impl Births {
         self.older = std::mem::take(&mut self.renewed);
     }
 
-    /// Gives whether a watched cgroup may have a new child.
-    pub(super) fn wait(&self, patience: Duration) -> bool {
+    /// Waits, and returns whether a watched cgroup may have a new child.
+    pub(super) fn wait(&self, timeout: Duration) -> bool {
         let Some(inotify) = &self.inotify else {
-            std::thread::sleep(patience);
+            std::thread::sleep(timeout);
             return false;
         };
-        let timeout = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
+        let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
         let is_ready = nix::poll::poll(&mut [PollFd::new(inotify.as_fd(), PollFlags::POLLIN)], timeout) == Ok(1);
         is_ready && inotify.read_events().is_ok()
     }

@@ -1,4 +1,4 @@
-//! Which way a captured packet went. A file does not say which side is the guest.
+//! Inferring a captured packet's direction. A capture file does not say which side is the guest.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

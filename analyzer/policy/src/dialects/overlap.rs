@@ -1,6 +1,6 @@
-//! Whether one rule takes in another, or meets it, among thousands.
+//! Whether one rule covers or overlaps another, with an index for doing that among thousands.
 //!
-//! Both answers err on the safe side: a rule may cover more than is found, and meet less.
+//! Both answers are conservative: coverage may be missed, and an overlap may be reported where there is none.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -67,7 +67,7 @@ pub(super) fn below(name: &str) -> Option<Target> {
     format!("*.{name}").parse().ok().filter(|_| !name.is_empty()).map(Target::Host)
 }
 
-/// What is left of a range around its holes.
+/// The parts of a range that lie outside `holes`.
 pub(super) fn without(whole: IpNet, holes: &[IpNet]) -> Vec<IpNet> {
     let inside: Vec<IpNet> = holes.iter().copied().filter(|hole| whole.contains(hole)).collect();
     match whole.subnets(whole.prefix_len() + 1) {
@@ -96,8 +96,8 @@ pub(super) fn covers(wide: &Rule, narrow: &Rule) -> bool {
     !misses_tunnels && lint::covers(wide, narrow)
 }
 
-/// Whether some request could fall under both, going by the name or address that it asks for.
-fn meets(one: &Rule, other: &Rule) -> bool {
+/// Whether some request could match both rules, going by the name or address that it asks for.
+fn overlaps(one: &Rule, other: &Rule) -> bool {
     fn share<T: PartialEq>(one: &[T], other: &[T]) -> bool {
         one.is_empty() || other.is_empty() || one.iter().any(|it| other.contains(it))
     }
@@ -147,7 +147,7 @@ fn labels_meet(one: &str, other: &str) -> bool {
     }
 }
 
-/// The same rules, less each that another of the same effect makes needless.
+/// Drops each rule that another rule of the same effect covers.
 pub(super) fn without_repeats(rules: Vec<Rule>) -> Vec<Rule> {
     let index = Index::from_iter(rules);
     let is_needed = |at: usize, rule: &Rule| {
@@ -183,8 +183,8 @@ impl Index {
         self.could_cover(rule).any(|at| covers(&self.rules[at], rule))
     }
 
-    /// A rule can come once for each of its tasks.
-    pub(super) fn meeting<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Rule> {
+    /// The rules that overlap `rule`. One may be returned once for each of its tasks.
+    pub(super) fn overlapping<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Rule> {
         let place = place(&rule.target);
         let above = self.at_or_above(&place);
         let after = self.by_place.range::<str, _>((Bound::Excluded(place.as_str()), Bound::Unbounded));
@@ -194,16 +194,16 @@ impl Index {
             let own = (!rule.tasks.is_empty()).then(|| for_tasks(by_task, &rule.tasks));
             all.into_iter().flatten().chain(own.into_iter().flatten())
         });
-        found.map(|at| &self.rules[at]).filter(|other| meets(other, rule))
+        found.map(|at| &self.rules[at]).filter(|other| overlaps(other, rule))
     }
 
-    pub(super) fn meets(&self, rule: &Rule) -> bool {
-        self.meeting(rule).next().is_some()
+    pub(super) fn overlaps(&self, rule: &Rule) -> bool {
+        self.overlapping(rule).next().is_some()
     }
 
-    /// Whether it meets a rule here if names are resolved, when any name may turn out to be at any address.
-    pub(super) fn meets_once_resolved(&self, rule: &Rule) -> bool {
-        self.meets(rule) || if rule.target.range().is_some() { self.has_names } else { self.has_addresses }
+    /// Whether `rule` overlaps an indexed rule once names are resolved, given that a name may resolve to any address.
+    pub(super) fn overlaps_once_resolved(&self, rule: &Rule) -> bool {
+        self.overlaps(rule) || if rule.target.range().is_some() { self.has_names } else { self.has_addresses }
     }
 
     fn could_cover<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = usize> {
@@ -228,7 +228,7 @@ fn for_tasks<'a>(by_task: &'a ByTask, tasks: &'a [String]) -> impl Iterator<Item
     tasks.iter().map(String::as_str).chain([""]).filter_map(|task| by_task.get(task)).flatten().copied()
 }
 
-/// The way down from the root, as far as it is fixed: `com.example.api-` for `api-*.example.com`, or a range's bits.
+/// A target's key in the tree, up to its first wildcard: `com.example.api-` for `api-*.example.com`, or a range's bits.
 fn place(target: &Target) -> String {
     let (family, bits, length) = match target.range() {
         Some(IpNet::V4(range)) => ("/4", u128::from(range.addr().to_bits()) << 96, range.prefix_len()),
@@ -267,7 +267,7 @@ mod tests {
             ("10.0.0.0/8", "11.0.0.1", false),
             ("*", "10.0.0.1", true),
         ] {
-            let meet = |one, other| Index::from_iter([rule(one)]).meets(&rule(other));
+            let meet = |one, other| Index::from_iter([rule(one)]).overlaps(&rule(other));
             assert_eq!([meet(one, other), meet(other, one)], [expected; 2], "{one} and {other}");
         }
     }
