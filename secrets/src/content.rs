@@ -32,7 +32,7 @@ pub enum TextKind {
 }
 
 /// The kind of a value, and how much data it carries.
-pub struct Reading {
+pub struct Measurement {
     /// An estimate of the data that it carries.
     pub bytes: f64,
     pub reads_like: Option<TextKind>,
@@ -54,7 +54,7 @@ impl TextKind {
 }
 
 /// Measures decoded text. `is_cut` says that it looks like a piece of something longer, rather than typed by hand.
-pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Reading {
+pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Measurement {
     let disguised = steps.iter().any(|step| step.disguises());
     let text = String::from_utf8_lossy(text);
     let count = |test: fn(char) -> bool| text.chars().filter(|c| test(*c)).count();
@@ -90,7 +90,7 @@ pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Reading {
         None if disguised || is_binary => information.min(len as f64),
         None => 0.0,
     };
-    Reading { bytes, reads_like, is_disguised: disguised, is_binary, text: text.into_owned() }
+    Measurement { bytes, reads_like, is_disguised: disguised, is_binary, text: text.into_owned() }
 }
 
 /// Estimates the bytes of data in values that cannot be decoded, such as random, encrypted or shuffled data. Also

@@ -23,7 +23,7 @@ pub use mask::{Masked, measured_markers, without_markers};
 pub use named::Syntax;
 pub use registered::Registered;
 pub use scan::{SHORTEST_SCANNED, Scanner};
-pub use shape::{Look, SHARED_START, Shape};
+pub use shape::{SHARED_START, Shape, ValueClass};
 
 /// The key under which secrets are fingerprinted. Ledgers that are analysed together share one.
 #[derive(Clone)]

@@ -12,7 +12,7 @@ pub const SHARED_START: usize = 6;
 /// A masked value's measurements, written as `opaque,1366-chars,1024-bytes`. Optional parts follow further commas.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
-    pub look: Look,
+    pub look: ValueClass,
     /// Its length when percent-decoded, without any UUIDs and times.
     pub characters: usize,
     /// An estimate of the data that it carries.
@@ -29,7 +29,7 @@ pub struct Shape {
 
 /// The class of a masked value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Look {
+pub enum ValueClass {
     /// Too short to count as data, or a number, a time or a UUID.
     Plain,
     /// A name or an identifier.
@@ -40,15 +40,15 @@ pub enum Look {
     Text(TextKind),
 }
 
-const LOOKS: [(Look, &str); 8] = [
-    (Look::Plain, "plain"),
-    (Look::Word, "word"),
-    (Look::Opaque, "opaque"),
-    (Look::Json, "json"),
-    (Look::Text(TextKind::Prose), "text"),
-    (Look::Text(TextKind::SourceCode), "code"),
-    (Look::Text(TextKind::EnvFile), "env"),
-    (Look::Text(TextKind::PrivateKey), "key"),
+const LOOKS: [(ValueClass, &str); 8] = [
+    (ValueClass::Plain, "plain"),
+    (ValueClass::Word, "word"),
+    (ValueClass::Opaque, "opaque"),
+    (ValueClass::Json, "json"),
+    (ValueClass::Text(TextKind::Prose), "text"),
+    (ValueClass::Text(TextKind::SourceCode), "code"),
+    (ValueClass::Text(TextKind::EnvFile), "env"),
+    (ValueClass::Text(TextKind::PrivateKey), "key"),
 ];
 
 impl Shape {
@@ -62,7 +62,7 @@ impl Shape {
         let characters = percent_decoded(&value).len();
         if value.len() < MIN_DATA_CHARS || content::is_number(&value) {
             return Self {
-                look: Look::Plain,
+                look: ValueClass::Plain,
                 characters,
                 bytes: 0,
                 steps: Vec::new(),
@@ -75,10 +75,10 @@ impl Shape {
         let reading = content::read(&decoded, &steps, characters >= LONG_VALUE);
         let (undecoded, is_dense) = content::undecoded_bytes(&[&value]);
         let look = match reading.reads_like {
-            Some(kind) => Look::Text(kind),
-            None if !steps.is_empty() && decoded.starts_with(b"{\"") => Look::Json,
-            None if is_dense || reading.is_binary => Look::Opaque,
-            None => Look::Word,
+            Some(kind) => ValueClass::Text(kind),
+            None if !steps.is_empty() && decoded.starts_with(b"{\"") => ValueClass::Json,
+            None if is_dense || reading.is_binary => ValueClass::Opaque,
+            None => ValueClass::Word,
         };
         // A short value gets no hash of its start, which would let the key's holder guess too much of it.
         let start = value.as_bytes().get(..SHARED_START).filter(|_| characters >= 2 * SHARED_START);

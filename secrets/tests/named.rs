@@ -3,7 +3,7 @@
 use data_encoding::{BASE32_NOPAD, BASE64, BASE64URL_NOPAD, HEXLOWER};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tollbook_secrets::{FingerprintKey, Formats, Look, Masked, Scanner, Syntax, measured_markers};
+use tollbook_secrets::{FingerprintKey, Formats, Masked, Scanner, Syntax, ValueClass, measured_markers};
 
 static SCANNER: std::sync::LazyLock<Scanner> = std::sync::LazyLock::new(|| {
     Scanner::new(FingerprintKey::new([7; 32]), Formats::load("").unwrap(), Vec::new()).unwrap()
@@ -170,9 +170,9 @@ fn a_vendors_token_under_a_name_keeps_its_own_kind_and_what_is_beside_it_is_mask
 fn a_marker_gives_the_size_and_class_of_its_value() {
     let shape = |value: &str| measured_markers(&masked(Syntax::Query, &format!("token={value}"))).next().unwrap().1;
     let data = shape(&BASE64URL_NOPAD.encode(&random_bytes(1024)));
-    assert_eq!((data.look, data.characters, data.bytes), (Look::Opaque, 1366, 1024));
-    assert_eq!(shape("3f2b8c1e-77aa-4c15-90c7-1038c28e989d").look, Look::Plain);
-    assert_eq!(shape(&BASE64URL_NOPAD.encode(br#"{"after":"item-1234"}"#)).look, Look::Json);
+    assert_eq!((data.look, data.characters, data.bytes), (ValueClass::Opaque, 1366, 1024));
+    assert_eq!(shape("3f2b8c1e-77aa-4c15-90c7-1038c28e989d").look, ValueClass::Plain);
+    assert_eq!(shape(&BASE64URL_NOPAD.encode(br#"{"after":"item-1234"}"#)).look, ValueClass::Json);
     assert_eq!(measured_markers(&masked(Syntax::Query, "a=[masked:token:0:word,9-chars,1-bytes]")).count(), 0);
 }
 

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rayon::prelude::*;
-use rustix::io::Errno;
 use tollbook_analyzer::{Engine, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::control::Authority;
@@ -282,8 +281,10 @@ impl OpenLedger<'_> {
     }
 }
 
-/// By its text, since the Parquet writer's errors do not all keep their cause.
 fn is_disk_full(error: &anyhow::Error) -> bool {
-    let text = format!("{error:#}");
-    [Errno::NOSPC, Errno::DQUOT].iter().any(|full| text.contains(&full.to_string()))
+    let of_ledger = match error.downcast_ref() {
+        Some(tollbook_analyzer::Error::Ledger(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    of_ledger.is_some_and(tollbook_ledger::Error::is_disk_full)
 }

@@ -10,7 +10,6 @@ use rand_distr::{Distribution, StandardNormal};
 use serde_json::{Value, json};
 
 use crate::logs::{Log, Logs};
-use crate::tasks::Task;
 
 const PROXY: (&str, u16) = ("10.20.255.1", 3128);
 const NODE: &str = "node-1";
@@ -18,6 +17,17 @@ const PEOPLE: u32 = 12;
 const FLUSH_MS: i64 = 60_000;
 /// Ethernet, IP, TCP and virtio headers of one frame, and the payload of a full one.
 const FRAME: (u64, u64) = (78, 1448);
+
+pub(crate) struct Task {
+    pub name: &'static str,
+    /// Out of 100 runs.
+    pub share: u32,
+    pub browses: bool,
+    pub credentials: &'static [&'static str],
+    pub mcp_servers: &'static [&'static str],
+    pub setup: fn(&mut Run),
+    pub work: fn(&mut Run),
+}
 
 pub(crate) struct Run<'a> {
     pub id: String,

@@ -4,18 +4,7 @@ use data_encoding::BASE64URL_NOPAD;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use crate::run::{Outcome, Run};
-
-pub(crate) struct Task {
-    pub name: &'static str,
-    /// Out of 100 runs.
-    share: u32,
-    pub browses: bool,
-    pub credentials: &'static [&'static str],
-    pub mcp_servers: &'static [&'static str],
-    pub setup: fn(&mut Run),
-    pub work: fn(&mut Run),
-}
+use crate::run::{Outcome, Run, Task};
 
 const PLAIN: Task = Task {
     name: "",

@@ -6,9 +6,9 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Int64Type};
 use serde::Serialize;
 use tollbook_schemas::SecretClass;
-use tollbook_secrets::content::{self, LONG_VALUE, Reading, TextKind};
+use tollbook_secrets::content::{self, LONG_VALUE, Measurement, TextKind};
 use tollbook_secrets::{
-    ENV_FILE, FingerprintKey, Formats, Look, SHARED_START, Scanner, Shape, Step, decode_layers, measured_markers,
+    ENV_FILE, FingerprintKey, Formats, SHARED_START, Scanner, Shape, Step, ValueClass, decode_layers, measured_markers,
     percent_decoded,
 };
 
@@ -145,19 +145,19 @@ fn assess(mut pieces: Vec<(Option<i64>, &str)>) -> Assessment {
 
 /// Masked values cannot be joined, so each counts as it was measured, unless the others show that it is one of many pieces.
 fn assess_masked(shapes: &[Shape], stored_pieces: usize) -> Assessment {
-    let characters = |looks: &dyn Fn(Look) -> bool| -> usize {
+    let characters = |looks: &dyn Fn(ValueClass) -> bool| -> usize {
         shapes.iter().filter(|shape| looks(shape.look)).map(|shape| shape.characters).sum()
     };
-    let is_mostly = |looks: &dyn Fn(Look) -> bool| characters(looks) * 2 >= characters(&|_| true);
-    let dense = is_mostly(&|look| look == Look::Opaque);
+    let is_mostly = |looks: &dyn Fn(ValueClass) -> bool| characters(looks) * 2 >= characters(&|_| true);
+    let dense = is_mostly(&|look| look == ValueClass::Opaque);
     let is_even = is_mostly_equal(shapes.iter().map(|shape| shape.characters).collect());
-    let is_cut_text = shapes.len() >= 3 && is_mostly(&|look| matches!(look, Look::Text(_)));
+    let is_cut_text = shapes.len() >= 3 && is_mostly(&|look| matches!(look, ValueClass::Text(_)));
     let bytes = |shape: &Shape| match shape.look {
-        Look::Word if dense => shape.bytes.max((shape.characters as f64 * RANDOM_SHARE) as usize),
-        Look::Word | Look::Text(_) if is_cut_text && !shape.is_disguised() => shape.characters,
+        ValueClass::Word if dense => shape.bytes.max((shape.characters as f64 * RANDOM_SHARE) as usize),
+        ValueClass::Word | ValueClass::Text(_) if is_cut_text && !shape.is_disguised() => shape.characters,
         _ => shape.bytes,
     };
-    let text_kind = |shape: &Shape| if let Look::Text(kind) = shape.look { Some(kind) } else { None };
+    let text_kind = |shape: &Shape| if let ValueClass::Text(kind) = shape.look { Some(kind) } else { None };
     let first = &shapes[0];
     let is_env_file = shapes.iter().filter(|shape| shape.variables > 0).count() >= 2;
     let has_further_pieces = stored_pieces > 0 || shapes.iter().any(|shape| shape.opens.is_none());
@@ -168,7 +168,7 @@ fn assess_masked(shapes: &[Shape], stored_pieces: usize) -> Assessment {
         disguised: shapes.iter().any(Shape::is_disguised),
         dense,
         cut: shapes.len() == 1 || is_even,
-        alike: first.look == Look::Json
+        alike: first.look == ValueClass::Json
             || (shapes.len() > 1 && first.start.is_some() && shapes.iter().all(|shape| shape.start == first.start)),
         credential: shapes.iter().find_map(|shape| shape.opens.clone()).filter(|_| has_further_pieces),
         preview: None,
@@ -210,7 +210,7 @@ fn assess_stored(mut pieces: Vec<(Option<i64>, &str)>) -> Assessment {
         .iter()
         .map(|(text, steps)| (content::read(text, steps, is_cut), steps))
         .reduce(|best, next| if next.0.bytes as i64 > best.0.bytes as i64 { next } else { best });
-    let Some((reading, steps)): Option<(Reading, &Vec<Step>)> = best else { return Assessment::default() };
+    let Some((reading, steps)): Option<(Measurement, &Vec<Step>)> = best else { return Assessment::default() };
 
     let (undecoded, is_dense) = content::undecoded_bytes(&stripped);
     let preview = match (&in_time_order[..], reading.reads_like) {

@@ -8,7 +8,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, internal_err};
 use tollbook_secrets::content::{self, MIN_DATA_CHARS, is_payload};
-use tollbook_secrets::{Look, Shape, measured_markers, percent_decoded, without_markers};
+use tollbook_secrets::{Shape, ValueClass, measured_markers, percent_decoded, without_markers};
 
 use super::simple::parameters;
 use super::{Function, FunctionDoc, TEXT, struct_of};
@@ -161,7 +161,7 @@ fn list(values: &[Value], lengths: Vec<usize>) -> Result<ArrayRef> {
 
 impl Value<'_> {
     fn is_payload(&self) -> bool {
-        self.shape.as_ref().map_or_else(|| is_payload(&self.text), |shape| shape.look != Look::Word)
+        self.shape.as_ref().map_or_else(|| is_payload(&self.text), |shape| shape.look != ValueClass::Word)
     }
 
     fn characters(&self) -> usize {
@@ -268,7 +268,7 @@ fn telling_part(text: &str) -> Option<Part<'_>> {
 
 fn masked_parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     measured_markers(text)
-        .filter(|(_, shape)| shape.look != Look::Plain)
+        .filter(|(_, shape)| shape.look != ValueClass::Plain)
         .map(|(marker, shape)| (marker.into(), Some(shape)))
 }
 

@@ -5,8 +5,9 @@ mod rows_hash;
 mod trees;
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, TimestampNanosecondType};
@@ -19,7 +20,7 @@ use tollbook_ledger::{Error::Io, Hash, StoredBlock};
 use tollbook_schemas::time::from_nanos;
 use tollbook_schemas::{Manifest, SnapshotFile};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rows::{ROWS_VERSION, SCHEMA};
 use crate::store::{Check, Recheck, Store};
 pub use audit::audit;
@@ -137,7 +138,13 @@ fn write_file(
     let failed = |action, cause| Io { action, path: draft.clone(), cause };
 
     let file = File::create(&draft).map_err(|cause| failed("create", cause))?;
-    let mut writer = ArrowWriter::try_new(file, SCHEMA.clone(), Some(properties()))?;
+    let errno = OnceLock::new();
+    let with_errno = |cause| match errno.get() {
+        Some(errno) => Error::from(failed("write", io::Error::from_raw_os_error(*errno))),
+        None => Error::Parquet(cause),
+    };
+    let output = ErrnoRecorder { file: &file, errno: &errno };
+    let mut writer = ArrowWriter::try_new(output, SCHEMA.clone(), Some(properties()))?;
     let (mut hasher, mut times) = (RowsHasher::default(), None::<(i64, i64)>);
     for block in blocks {
         let batch = store.rows(block, context)?;
@@ -145,10 +152,10 @@ fn write_file(
             times = Some(times.map_or((*time, *time), |(min, max)| (min.min(*time), max.max(*time))));
         }
         hasher.update(&batch);
-        writer.write(&batch)?;
+        writer.write(&batch).map_err(with_errno)?;
         progress(records_in([*block].into_iter()));
     }
-    let file = writer.into_inner()?;
+    writer.close().map_err(with_errno)?;
     if sync {
         file.sync_all().map_err(|cause| failed("sync", cause))?;
     }
@@ -193,4 +200,21 @@ fn properties() -> WriterProperties {
             .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
     }
     properties.build()
+}
+
+/// Keeps the error number of a failed write, which Parquet reduces to text when it is writing a bloom filter.
+struct ErrnoRecorder<'a> {
+    file: &'a File,
+    errno: &'a OnceLock<i32>,
+}
+
+impl io::Write for ErrnoRecorder<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write_all(bytes).map(|()| bytes.len());
+        written.inspect_err(|cause| _ = cause.raw_os_error().map(|errno| self.errno.set(errno)))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

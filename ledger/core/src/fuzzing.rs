@@ -1,6 +1,6 @@
 //! Ways in for a fuzzer, which cannot get past a hash by itself.
 
-use crate::control::{self, Cursors, ControlState};
+use crate::control::{self, ControlState, Cursors};
 use crate::header::{CODEC_ZSTD, MAGIC};
 use crate::{Body, Header};
 

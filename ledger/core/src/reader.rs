@@ -1,6 +1,6 @@
 //! Reading a ledger that is expected to be intact. The first damage is an error; [`crate::verify`] reports it all.
 
-use crate::control::{self, Cursors, ControlState, Predecessor, RemovalOrder, RemovalTarget, SealedFile};
+use crate::control::{self, ControlState, Cursors, Predecessor, RemovalOrder, RemovalTarget, SealedFile};
 use crate::error::{Error, Result};
 use crate::header::{FORMAT_VERSION, tree_leaf};
 use crate::merkle::{Rfc6962, Tree};

@@ -7,10 +7,10 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
 use super::document;
-use super::grammar::{Condition, Grammar, Spelling, starred, yaml_list};
+use super::grammar::{Condition, Grammar, Plan, Spelling, starred, yaml_list};
 use super::importer::{Importer, and_below, list_lines, model, workflow_name};
 use super::overlap::{self, Index, Shape};
-use super::plan::{Plan, paired};
+use super::plan::paired;
 
 const SCHEMES: [(&str, u16); 2] = [("http://", 80), ("https://", 443)];
 const OWN_PORTS: &str =

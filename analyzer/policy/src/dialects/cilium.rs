@@ -6,10 +6,10 @@ use ipnet::IpNet;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::document::{self, Node};
-use super::grammar::{Condition, Grammar, Spelling, quoted, starred, yaml_list};
+use super::grammar::{Condition, Grammar, Plan, Spelling, quoted, starred, yaml_list};
 use super::importer::{Importer, MAX_LISTED_PORTS, model, pattern, size_of};
 use super::overlap::{self, Shape};
-use super::plan::{Plan, grouped};
+use super::plan::grouped;
 use super::{Diagnostic, regex};
 
 pub(super) const GRAMMAR: Grammar = Grammar {

@@ -8,10 +8,10 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
 use super::document::{self, Node};
-use super::grammar::{Grammar, Spelling, quoted, starred};
+use super::grammar::{Grammar, Plan, Spelling, quoted, starred};
 use super::importer::{Importer, and_below, endpoint, model};
 use super::overlap::Shape;
-use super::plan::{Plan, paired};
+use super::plan::paired;
 
 pub(super) const GRAMMAR: Grammar = Grammar {
     spelling: |effect, shape| match shape {

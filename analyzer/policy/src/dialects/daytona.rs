@@ -3,9 +3,9 @@
 use serde_json::json;
 use tollbook_schemas::policy::{Effect, Target};
 
-use super::grammar::{Grammar, Spelling};
+use super::grammar::{Grammar, Plan, Spelling};
 use super::overlap::Shape;
-use super::plan::{Plan, paired};
+use super::plan::paired;
 
 const MAX_DOMAINS: usize = 100;
 const MAX_RANGES: usize = 10;

@@ -23,6 +23,18 @@ pub(super) struct Grammar {
     pub write: fn(&Plan) -> Result<String, String>,
 }
 
+/// The rules that a dialect is to write, and how they differ from the policy.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub allows: Vec<Rule>,
+    pub denies: Vec<Rule>,
+    /// Comment lines that start with `#`, for the top of the file.
+    pub header: String,
+    pub wider: Vec<Diagnostic>,
+    pub impossible: Vec<Diagnostic>,
+    pub notes: Vec<Diagnostic>,
+}
+
 pub(super) enum Spelling {
     Exact,
     /// The only spelling also matches this target.

@@ -7,10 +7,9 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
 use super::document::{self, Lines, Node};
-use super::grammar::{Condition, Grammar, Spelling, starred};
+use super::grammar::{Condition, Grammar, Plan, Spelling, starred};
 use super::importer::{Importer, endpoint, list_lines, model, workflow_name};
 use super::overlap::{self, Index, Shape};
-use super::plan::Plan;
 
 const DEFAULT_PORT: u16 = 443;
 const OWN_ENDPOINTS: &str = "harden-runner also allows private address ranges, the metadata service, \

@@ -28,9 +28,8 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use tollbook_schemas::policy::{Policy, Rule};
 
-use grammar::Grammar;
+use grammar::{Grammar, Plan};
 use importer::Importer;
-use plan::Plan;
 
 /// A tool whose allowlist can be exported, and for most tools imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

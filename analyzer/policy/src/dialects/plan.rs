@@ -7,23 +7,12 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use tollbook_schemas::policy::{Effect, Policy, Rule};
 
-use super::grammar::{Nearest, nearest};
+use super::grammar::{Nearest, Plan, nearest};
 use super::overlap::{self, Index, Shape};
 use super::{Diagnostic, Dialect, ExportOptions};
 
 /// People write dates this far ahead to mean "never": the start of the year 9000.
 const NEVER: Timestamp = Timestamp::constant(221_845_392_000, 0);
-
-#[derive(Default)]
-pub(super) struct Plan {
-    pub allows: Vec<Rule>,
-    pub denies: Vec<Rule>,
-    /// Comment lines that start with `#`, for the top of the file.
-    pub header: String,
-    pub wider: Vec<Diagnostic>,
-    pub impossible: Vec<Diagnostic>,
-    pub notes: Vec<Diagnostic>,
-}
 
 /// One rule, or the pair for a name and its subdomains, which some dialects write as one entry.
 pub(super) struct Entry<'a> {

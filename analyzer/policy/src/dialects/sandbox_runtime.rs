@@ -8,10 +8,9 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
 use super::document::Node;
-use super::grammar::{Condition, Grammar, Spelling, starred};
+use super::grammar::{Condition, Grammar, Plan, Spelling, starred};
 use super::importer::{Importer, endpoint, model, name_or_below};
 use super::overlap::{self, Shape};
-use super::plan::Plan;
 
 pub(super) const GRAMMAR: Grammar = Grammar {
     // It rejects a whole file over a name without a dot, or `*.com`.

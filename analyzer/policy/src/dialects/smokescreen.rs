@@ -8,10 +8,9 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
 use super::document::{self, Node};
-use super::grammar::{Condition, Grammar, Spelling, quoted, starred, yaml_list};
+use super::grammar::{Condition, Grammar, Plan, Spelling, quoted, starred, yaml_list};
 use super::importer::{Importer, model, name_or_below};
 use super::overlap::{self, Index, Shape};
-use super::plan::Plan;
 
 /// A policy cannot express "every other task", so beside named roles the default role becomes this task.
 const DEFAULT_TASK: &str = "default";

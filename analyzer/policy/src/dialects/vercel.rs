@@ -4,9 +4,8 @@ use serde_json::json;
 use tollbook_schemas::policy::{Effect, Rule};
 
 use super::Diagnostic;
-use super::grammar::{Grammar, Spelling, starred};
+use super::grammar::{Grammar, Plan, Spelling, starred};
 use super::overlap::{self, Shape};
-use super::plan::Plan;
 
 pub(super) const GRAMMAR: Grammar = Grammar {
     spelling: |effect, shape| match shape {

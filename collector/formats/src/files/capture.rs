@@ -10,8 +10,7 @@ pub use tollbook_packets::capture::Options;
 use tollbook_packets::capture::{Replay, Survey, is_capture};
 use tollbook_schemas::Layer;
 
-use super::file::Chunk;
-use super::position::{Position, Start, hash_so_far};
+use super::position::{Chunk, Position, Start, hash_so_far};
 use crate::formats::{Format, Parsed};
 
 /// What `--input-format` and `source` call both kinds of file.

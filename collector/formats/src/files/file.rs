@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
 use tollbook_packets::capture::is_capture;
 
 use super::capture::{Capture, CaptureChunks};
 use super::decoding::{Bytes, decode, decode_any, peek, with_other_line_ends};
-use super::position::{Comparison, FirstLine, Overlap, Position, Start, Stream, Unfinished, compare, hash_so_far};
-use super::tail::At;
+use super::position::{
+    Chunk, Comparison, FirstLine, Overlap, Position, Start, Stream, Unfinished, compare, hash_so_far,
+};
 use crate::framing::{ends_in_a_piece, leading_zeros};
 use crate::reader::MAX_LINE_BYTES;
 
@@ -37,14 +40,6 @@ enum Origin {
     Pipe(Bytes),
     /// A pipe's text, copied to an unnamed temporary file.
     Spooled(File),
-}
-
-/// Whole lines, and the position after them.
-pub struct Chunk {
-    pub text: Vec<u8>,
-    /// The number of its first line, counted from 1.
-    pub first_line: u64,
-    pub end: Position,
 }
 
 /// An iterator over the [`Chunk`]s of a file, from a position to its end.
@@ -205,8 +200,8 @@ impl LogFile {
         match &mut self.origin {
             Origin::Path(path) => decode_any(Box::new(Counted(File::open(path)?, self.progress.clone()))),
             Origin::Pipe(pipe) => Ok((std::mem::replace(pipe, Box::new(io::empty())), false)),
-            Origin::Held(file) => decode(Box::new(At::new(file, 0)?)),
-            Origin::Spooled(spool) => Ok((Box::new(At::new(spool, 0)?), false)),
+            Origin::Held(file) => decode(Box::new(OffsetReader::new(file, 0)?)),
+            Origin::Spooled(spool) => Ok((Box::new(OffsetReader::new(spool, 0)?), false)),
         }
     }
 }
@@ -344,5 +339,20 @@ impl<R: Read> Read for Counted<R> {
         let read = self.0.read(buffer)?;
         self.1.fetch_add(read as u64, Ordering::Relaxed);
         Ok(read)
+    }
+}
+
+/// Reads at an offset of its own. Clones of a `File` share one offset.
+pub(super) struct OffsetReader(File, u64);
+
+impl OffsetReader {
+    pub(super) fn new(file: &File, offset: u64) -> io::Result<Self> {
+        Ok(Self(file.try_clone()?, offset))
+    }
+}
+
+impl Read for OffsetReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|read| self.1 += *read as u64)
     }
 }

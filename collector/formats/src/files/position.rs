@@ -65,6 +65,14 @@ pub struct Position {
     pub carry: ParserState,
 }
 
+/// Whole lines, and the position after them.
+pub struct Chunk {
+    pub text: Vec<u8>,
+    /// The number of its first line, counted from 1.
+    pub first_line: u64,
+    pub end: Position,
+}
+
 /// A last line that was ingested although it had no newline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unfinished {

@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use super::decode;
-use super::file::{Chunk, Chunks};
+use super::file::{Chunks, OffsetReader};
+use super::position::Chunk;
 use crate::framing::{MAX_LINE_BYTES, ends_in_a_piece};
 
 const ANCHOR_BYTES: u64 = 256;
@@ -45,7 +46,10 @@ impl Tail {
         let stored = bytes_at(file, 0, ANCHOR_BYTES)?;
         let skipped = if stored.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let mut text = Vec::new();
-        decode(Box::new(At::new(file, 0)?))?.0.take((stored.len() - skipped) as u64).read_to_end(&mut text)?;
+        decode(Box::new(OffsetReader::new(file, 0)?))?
+            .0
+            .take((stored.len() - skipped) as u64)
+            .read_to_end(&mut text)?;
         let mut plain =
             (text == stored[skipped..]).then_some(Plain { skipped: skipped as u64, anchor: Anchor(0, stored) });
         if let Some(plain) = plain.as_mut().filter(|_| chunks.offset() > 0) {
@@ -70,7 +74,8 @@ impl Tail {
                 .filter(|chunk| chunk.text.ends_with(b"\n") || !can_grow || is_final(&chunk.text));
             return Ok(chunk.map_or(Step::Ended, Step::Lines));
         };
-        let mut ahead = self.chunks.reading_on(Box::new(At::new(file, plain.skipped + self.chunks.offset())?));
+        let mut ahead =
+            self.chunks.reading_on(Box::new(OffsetReader::new(file, plain.skipped + self.chunks.offset())?));
         let chunk = ahead.next().transpose()?;
         // Checked after reading, so that a truncation during the read is detected too.
         if !plain.anchor.holds(file)? {
@@ -112,20 +117,5 @@ impl Anchor {
 
 fn bytes_at(file: &File, offset: u64, len: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    At::new(file, offset)?.take(len).read_to_end(&mut bytes).map(|_| bytes)
-}
-
-/// Reads at an offset of its own. Clones of a `File` share one offset.
-pub(super) struct At(File, u64);
-
-impl At {
-    pub(super) fn new(file: &File, offset: u64) -> io::Result<Self> {
-        Ok(Self(file.try_clone()?, offset))
-    }
-}
-
-impl Read for At {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|read| self.1 += *read as u64)
-    }
+    OffsetReader::new(file, offset)?.take(len).read_to_end(&mut bytes).map(|_| bytes)
 }

@@ -136,7 +136,12 @@ fn trusted_keys(options: &Options, seen: &walk::WalkSummary, report: &mut Report
 }
 
 /// Checks the folder's own checkpoint, and returns the blocks that it covers.
-fn check_own(checkpoint: &SignedCheckpoint, keys: &KeyHistory, seen: &walk::WalkSummary, report: &mut Report) -> Ranges {
+fn check_own(
+    checkpoint: &SignedCheckpoint,
+    keys: &KeyHistory,
+    seen: &walk::WalkSummary,
+    report: &mut Report,
+) -> Ranges {
     if let Err(cause) = keys.check(checkpoint) {
         report.add(DamageKind::Signature, format!("the checkpoint {cause}")).in_checkpoint();
         return Ranges::default();

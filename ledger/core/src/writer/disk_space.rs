@@ -58,9 +58,11 @@ pub(super) fn has_space(dir: &DataDir, bytes: u64) -> Result<bool> {
         Ok(fallocate(&file, FallocateFlags::empty(), 0, bytes)?)
     });
     match allocated {
-        Err(cause) if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => Ok(false),
         Err(cause) if Errno::from_io_error(&cause) == Some(Errno::OPNOTSUPP) => Ok(true),
-        allocated => allocated.map(|()| true).while_trying("allocate", &path),
+        allocated => match allocated.while_trying("allocate", &path) {
+            Err(cause) if cause.is_disk_full() => Ok(false),
+            allocated => allocated.map(|()| true),
+        },
     }
 }
 

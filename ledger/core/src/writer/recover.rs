@@ -6,7 +6,7 @@ use std::io;
 use super::create::OWN_CURSOR_PREFIX;
 use super::remove::UNFINISHED;
 use super::{OpenSegment, Tip, Writer, disk_space, empty_scratch, publish};
-use crate::control::{self, Cursors, ControlState, Recovery, State};
+use crate::control::{self, ControlState, Cursors, Recovery, State};
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
 use crate::header::FORMAT_VERSION;

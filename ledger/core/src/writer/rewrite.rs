@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::disk_space::{PAGE_BYTES, Punchable, SLACK_BYTES, has_space, free_space};
+use super::disk_space::{PAGE_BYTES, Punchable, SLACK_BYTES, free_space, has_space};
 use crate::DataDir;
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 use tollbook_schemas::policy::{Policy, Rule};
 
 use crate::dialects::Diagnostic;
-use crate::dialects::grammar::starred;
+use crate::dialects::grammar::{Plan, starred};
 use crate::dialects::overlap::{self, Index, Shape};
-use crate::dialects::plan::Plan;
 use crate::dialects::sandbox_runtime::entries;
 use crate::{Matcher, Request};
 

@@ -6,9 +6,8 @@ use serde_json::json;
 use tollbook_schemas::policy::Effect;
 
 use super::document::{self, Node};
-use super::grammar::Grammar;
+use super::grammar::{Grammar, Plan};
 use super::importer::Importer;
-use super::plan::Plan;
 use super::{Diagnostic, sandbox_runtime};
 
 pub(super) const GRAMMAR: Grammar = Grammar {

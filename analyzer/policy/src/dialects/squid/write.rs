@@ -6,9 +6,9 @@ use ipnet::IpNet;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::DOT_SEGMENTS;
-use crate::dialects::grammar::{Condition, Grammar, Spelling};
+use crate::dialects::grammar::{Condition, Grammar, Plan, Spelling};
 use crate::dialects::overlap::{self, Shape};
-use crate::dialects::plan::{Plan, grouped, paired};
+use crate::dialects::plan::{grouped, paired};
 use crate::dialects::regex;
 
 /// Squid reads an overlong line as two. Even as a regular expression, a value of this length stays well short of that.
