@@ -59,7 +59,7 @@ fn an_inexact_export_prints_nothing_until_flags_settle_or_widen_each_rule() {
     let widened = export(&["--task", "other", "--phase", "setup", "--allow-wider"]).ok();
     assert!(widened.out.ends_with("domains]\n\"pypi.test\" = \"allow\"\n"));
     widened
-        .says("wider: -:1: allow pypi.test methods GET: codex cannot say its methods")
+        .says("wider: -:1: allow pypi.test methods GET: codex cannot express its methods")
         .says("no rule names the task");
 }
 

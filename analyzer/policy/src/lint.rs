@@ -39,10 +39,10 @@ pub fn lint(policy: &Policy, now: Timestamp) -> Vec<Problem> {
             problems.push(Problem { check, severity, rule: Some(rule.clone()), message });
         };
         if rule.owner.as_deref().is_none_or(|owner| owner.trim().is_empty()) {
-            flag("no_owner", Severity::Low, "Nobody answers for it. Give it an `owner`.".into());
+            flag("no_owner", Severity::Low, "Nobody is responsible for it. Give it an `owner`.".into());
         }
         if let Some(end) = rule.expires.filter(|end| *end <= now) {
-            flag("expired", Severity::Low, format!("It ended at {end:.0}. Remove it, or renew it."));
+            flag("expired", Severity::Low, format!("It expired at {end:.0}. Remove it, or renew it."));
         } else if let Some(other) = shadow_of(rule, &matcher) {
             let place = other.line.map_or(String::new(), |line| format!(" on line {line}"));
             let effect = if other.effect == rule.effect { "already covers" } else { "overrules" };
@@ -55,14 +55,14 @@ pub fn lint(policy: &Policy, now: Timestamp) -> Vec<Problem> {
             flag(
                 "odd_name",
                 Severity::Low,
-                format!("{name:?} is taken as it stands: tasks and runs have no wildcards."),
+                format!("{name:?} is matched literally: tasks and runs have no wildcards."),
             );
         }
         if rule.effect == Effect::Deny {
             continue;
         }
         if rule.expires.is_none() {
-            flag("no_expiry", Severity::Low, "It never ends, so nobody will look at it again. Set `expires`.".into());
+            flag("no_expiry", Severity::Low, "It never expires, so nobody will review it. Set `expires`.".into());
         }
         if let Some((check, severity, message)) = reach(&rule.target) {
             flag(check, severity, message.into());

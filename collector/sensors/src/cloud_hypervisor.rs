@@ -172,7 +172,7 @@ fn reply(mut stream: UnixStream, deadline: Instant) -> io::Result<Option<Value>>
         let left = deadline.saturating_duration_since(Instant::now());
         if left.is_zero() { stream.set_nonblocking(true) } else { stream.set_read_timeout(Some(left)) }?;
         match stream.read(&mut piece) {
-            Ok(0) => return Err(io::Error::other("its reply breaks off")),
+            Ok(0) => return Err(io::Error::other("its reply is truncated")),
             Ok(read) if bytes.len() + read > MAX_REPLY_BYTES => {
                 return Err(io::Error::other("its reply is over 256 KiB"));
             }

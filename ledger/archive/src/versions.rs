@@ -55,7 +55,7 @@ impl VersionClient {
             let next = (page.next_key_marker, page.next_version_id_marker);
             match page.is_truncated {
                 false => return Ok(Some(versions)),
-                true if next == after => return Err(failed("its listing does not move on")),
+                true if next == after => return Err(failed("the bucket keeps returning the same page")),
                 true => after = next,
             }
         }

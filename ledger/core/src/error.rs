@@ -16,7 +16,7 @@ pub enum Error {
     AlreadyExists(PathBuf),
 
     #[error(
-        "these keys already sign a ledger named {}{}, and a second one would pass for a fork of it. Choose another --origin, \
+        "these keys already sign a ledger named {}{}, and a second one would look like a fork of it. Choose another --origin, \
          or name that ledger's folder with --dir. Only if it is gone and nobody holds its key, delete {}",
         .0.origin,
         .0.data.as_ref().map(|data| format!(", last known in {}", data.display())).unwrap_or_default(),

@@ -44,7 +44,7 @@ impl Hash {
 pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
-        .map_err(|cause| Error::Invalid(format!("the system gives no random bytes: {cause}")))?;
+        .map_err(|cause| Error::Invalid(format!("cannot get random bytes from the system: {cause}")))?;
     Ok(bytes)
 }
 

@@ -101,7 +101,7 @@ pub(crate) fn request_cosignature(
         }
         std::thread::sleep(FIRST_PAUSE * 2u32.pow(failures.min(6) - 1));
     }
-    bail!("it keeps changing the size that it asks for")
+    bail!("it keeps reporting a different size as the last that it cosigned")
 }
 
 /// Adds and checks the cosignature in `lines`, the body of a witness's 200 response.

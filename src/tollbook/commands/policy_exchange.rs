@@ -42,7 +42,7 @@ pub(super) struct Export {
     /// Only the rules that hold in this phase
     #[arg(long)]
     phase: Option<String>,
-    /// Where the dialect cannot say a rule exactly, allow more, and list what got wider
+    /// Where the dialect cannot express a rule exactly, allow more, and list what got wider
     #[arg(long)]
     allow_wider: bool,
 }
@@ -111,8 +111,8 @@ impl Files for Disk {
 fn explained(refusal: &Refusal, dialect: Dialect, name: &str) -> String {
     let mut text = String::new();
     for (remarks, heading) in [
-        (&refusal.inexact, "cannot say these exactly; --allow-wider exports them wider"),
-        (&refusal.impossible, "cannot say these, even wider; change the policy"),
+        (&refusal.inexact, "cannot express these exactly; --allow-wider exports them wider"),
+        (&refusal.impossible, "cannot express these, even wider; change the policy"),
     ] {
         text.extend((!remarks.is_empty()).then(|| format!("{dialect} {heading}:\n")));
         text.extend(remarks.iter().map(|remark| format!("  {}\n", printable(&remark.placed_in(name)))));

@@ -21,7 +21,7 @@ const SCHEME_IS_NO_PORT: &str =
 pub(super) const GRAMMAR: Grammar = Grammar {
     spelling: |effect, shape| match shape {
         Shape::Name("localhost") if effect == Effect::Allow => {
-            Spelling::Unenforced("it takes that word as an order to open ports of the machine outside the sandbox")
+            Spelling::Unenforced("it reads that name as a request to open ports of the machine outside the sandbox")
         }
         Shape::Name(name) => overlap::below(name).map_or(Spelling::Exact, Spelling::Also),
         Shape::Below(_) => Spelling::Exact,

@@ -223,7 +223,9 @@ fn requests(port_rule: &Node, model: Rule, importer: &mut Importer) -> Result<Ve
         });
         match methods.zip(paths) {
             Some((methods, paths)) => narrowed.push(Rule { methods, paths, ..model.clone() }),
-            None => importer.note(http.line, "this HTTP rule is left out: a policy cannot say its regular expression"),
+            None => {
+                importer.note(http.line, "this HTTP rule is left out: a policy cannot express its regular expression")
+            }
         }
     }
     if !narrowed.is_empty() {

@@ -154,7 +154,7 @@ fn read_layers(layers: &[&Node], tasks: &[String], importer: &mut Importer) -> R
     }
     for key in ["allow_local_binding", "unix_sockets", "allow_unix_sockets", "mitm", "mitm_hooks"] {
         if let Some(setting) = last_setting(layers, key).filter(|it| it.text() != Ok("false")) {
-            importer.note(setting.line, format!("`{key}` is left out: a policy has nothing like it"));
+            importer.note(setting.line, format!("`{key}` is left out: a policy has no equivalent"));
         }
     }
     let mut overridden = BTreeSet::new();

@@ -4,7 +4,6 @@ use tollbook_schemas::HostPattern;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::overlap::{self, Shape};
-use super::plan::Plan;
 use super::{Diagnostic, Dialect};
 
 pub(super) struct Grammar {
@@ -82,7 +81,7 @@ pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, Stri
     let grammar = dialect.grammar();
     let (mut rule, mut losses) = (original.clone(), Vec::new());
     let lacks = |condition| !(grammar.can_express)(original, condition);
-    let mut lose = |what: &str, way_out: &str| losses.push(format!("{dialect} cannot say its {what}{way_out}"));
+    let mut lose = |what: &str, way_out: &str| losses.push(format!("{dialect} cannot express its {what}{way_out}"));
     if !rule.ports.is_empty() && lacks(Condition::Ports) {
         rule.ports.clear();
         lose("ports", "");
@@ -123,7 +122,7 @@ pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, Stri
         Spelling::None => return Err(cannot()),
     };
     if grammar.needs_ports && rule.ports.is_empty() {
-        return Err(format!("{dialect} cannot say \"any port\"; give the rule `ports`"));
+        return Err(format!("{dialect} cannot express \"any port\"; give the rule `ports`"));
     }
     let excess = excess.map(|(why, target)| (Rule { target, ..rule.clone() }, why));
     Ok(Nearest { rule, losses, excess })

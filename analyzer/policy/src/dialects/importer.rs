@@ -66,7 +66,7 @@ impl Importer {
         for (key, value) in node.entries()?.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
             let hint = tollbook_schemas::closest(key, known.iter().copied());
             let hint = hint.map(|meant| format!("; was `{meant}` meant?")).unwrap_or_default();
-            self.note(value.line, format!("`{key}` is left out: a policy has nothing like it{hint}"));
+            self.note(value.line, format!("`{key}` is left out: a policy has no equivalent{hint}"));
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic
         let tasks = if services.is_empty() { Vec::new() } else { vec![DEFAULT_TASK.into()] };
         let grants = default.text_at("action")? != Some("enforce") || !default.list_at("allowed_domains")?.is_empty();
         if grants && !services.is_empty() {
-            let text = "a policy cannot say \"every other task\", so the default role's rules are for the task";
+            let text = "a policy cannot express \"every other task\", so the default role's rules are for the task";
             importer.note(default.line, format!("{text} {DEFAULT_TASK:?}; put your other tasks beside it"));
         }
         roles.read(default, tasks, importer)?;

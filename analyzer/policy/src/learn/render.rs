@@ -45,7 +45,7 @@ impl TaskRules {
             (0, _) if older < FEW_RUNS => format!("Breakage was not measured: that takes {FEW_RUNS} runs or more."),
             (0, _) => "Breakage was not measured: no runs were held out.".into(),
             (_, 0) => format!(
-                "Breakage: 0 of {}. So few cannot rule out a need in {}% of runs.",
+                "Breakage: 0 of {}. With so few runs, the true rate could still be {}% of runs.",
                 counted(newer, "newer run"),
                 300usize.div_ceil(newer).min(100)
             ),
@@ -64,7 +64,7 @@ impl TaskRules {
                 "For review, kept although rare, an address or a wildcard",
                 targets(&mut self.rules.iter().filter(|it| self.needs_review(it))),
             ),
-            ("Never learned, being denied by a rule, metadata or malformed", self.refused.clone()),
+            ("Never learned: denied by a rule, a metadata host, or malformed", self.refused.clone()),
         ] {
             lines.extend((!hosts.is_empty()).then(|| format!("{what}: {}.", listed(&hosts))));
         }

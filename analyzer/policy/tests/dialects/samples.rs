@@ -78,6 +78,6 @@ fn every_real_list_is_known_by_its_content_and_decides_as_it_reads() {
         assert_eq!([allowed, denied].map(|host| allows(&imported, task, host)), [true, false], "{file}");
         let for_task = dialects::ExportOptions { task: Some(task), ..crate::exactly() };
         let again = dialects::export(&as_policy(&imported), imported.dialect, &for_task);
-        assert!(again.is_ok(), "{file} cannot be said in its own dialect: {again:?}");
+        assert!(again.is_ok(), "{file} cannot be expressed in its own dialect: {again:?}");
     }
 }

@@ -52,7 +52,7 @@ fn whatever_a_policy_cannot_say_is_noted_at_its_line() {
         (&["allow up", "deny site", "allow all"], 11, "an earlier allow can beat"),
         (&["allow office site"], 10, "holds for every run"),
         (&["allow localhost"], 10, "every host is left out"),
-        (&["deny odd", "allow site"], 10, "cannot say the ACL odd"),
+        (&["deny odd", "allow site"], 10, "cannot express the ACL odd"),
         (&["allow site read"], 10, "allows no tunnel"),
         (&["allow site !up"], 10, "they became denies"),
         (&["allow site !tls"], 10, "cannot list all the ports"),

@@ -26,7 +26,7 @@ fn an_empty_archive_after_a_byte_order_mark_has_no_lines() {
 #[test]
 fn an_archive_that_breaks_off_or_has_no_entries_is_an_error_and_other_json_is_left_alone() {
     let whole = fixture("har.har");
-    assert!(decoded(&whole[..whole.len() / 2]).unwrap_err().contains("breaks off"));
+    assert!(decoded(&whole[..whole.len() / 2]).unwrap_err().contains("is truncated"));
     assert!(decoded("{\"log\":{\"version\":\"1.2\"}}").unwrap_err().contains("no `entries`"));
     assert!(decoded(whole + "junk").unwrap_err().contains("other text"));
     let other = "{\"log\":{\"level\":\"info\"},\"kind\":\"http\",\"time\":1770000000}\n";

@@ -181,8 +181,8 @@ impl<R: Read> Records<R> {
                 Err(io::Error::other(format!("it has over {MAX_INTERFACES} interfaces")))
             }
             Block::InterfaceDescription(block) => {
-                let interface =
-                    Interface::of(&block, is_big_endian).ok_or_else(|| self.damaged("its times have no unit"))?;
+                let interface = Interface::of(&block, is_big_endian)
+                    .ok_or_else(|| self.damaged("an interface has an invalid time resolution"))?;
                 let name = block.if_name().and_then(Result::ok).map(|name| name.trim_end_matches('\0'));
                 let name = name.filter(|name| (1..=256).contains(&name.len())).map(Into::into);
                 let id = self.earlier_interfaces.saturating_add(self.interfaces.len() as u32);
@@ -217,7 +217,8 @@ impl<R: Read> Records<R> {
 
     /// A packet with no `ticks` gets the time of the one before.
     fn packet(&mut self, id: u32, ticks: Option<u64>, range: Range<usize>, wire_len: u32) -> io::Result<Record> {
-        let interface = self.interfaces.get(id as usize).ok_or_else(|| self.damaged("a packet is of no interface"))?;
+        let interface =
+            self.interfaces.get(id as usize).ok_or_else(|| self.damaged("a packet names an undeclared interface"))?;
         let framing = match interface.link {
             Linktype::ETHERNET => Framing::Ethernet,
             // Some systems number raw IP 12.

@@ -54,7 +54,7 @@ fn verify_once(dir: &DataDir, options: &Options, progress: &dyn Fn(u64)) -> Resu
         }
     }
     for stray in &listing.strays {
-        report.add(DamageKind::StrayFile, "this file is no part of the ledger").in_file(dir, stray);
+        report.add(DamageKind::StrayFile, "this file is not part of the ledger").in_file(dir, stray);
     }
 
     let outside = options.checkpoints.iter().map(|(_, checkpoint)| checkpoint);
@@ -150,7 +150,7 @@ fn check_own(
         report.add(DamageKind::Checkpoint, "the checkpoint has lines added to it").in_checkpoint();
     }
     seen.blocks_under(checkpoint).unwrap_or_else(|| {
-        let cause = "the blocks do not add up to the signed root, so the signature vouches for none of them";
+        let cause = "the blocks do not hash to the signed root, so the signature covers none of them";
         report.add(DamageKind::Root, cause).in_checkpoint();
         Ranges::default()
     })

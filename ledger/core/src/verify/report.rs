@@ -215,7 +215,9 @@ impl Report {
             ));
         }
         remarks.extend(
-            self.continues.iter().map(|origin| format!("this ledger continues {origin}, which is checked apart")),
+            self.continues
+                .iter()
+                .map(|origin| format!("this ledger continues {origin}, which must be verified separately")),
         );
         remarks.extend(self.cosigned.iter().map(|it| {
             format!("witness {} cosigned the first {} at {:.0}", it.witness, counted(it.blocks, "block"), it.time)

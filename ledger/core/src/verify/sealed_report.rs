@@ -78,7 +78,7 @@ impl fmt::Display for ReportCheck {
                 writeln!(f, "SEALED: {file} is the report {name:?} that was sealed at seq {seq}, {sealed:.0}")?;
             }
             (None, Verdict::Intact | Verdict::Unanchored) => {
-                writeln!(f, "NOT SEALED: {file} was changed, or is no sealed report of this ledger")?;
+                writeln!(f, "NOT SEALED: {file} was changed, or is not a sealed report of this ledger")?;
             }
             (None, _) => writeln!(f, "NOT CHECKED: {file} cannot be checked against this ledger")?,
         }

@@ -133,7 +133,7 @@ impl<'a> Walk<'a> {
             self.damage(
                 DamageKind::StrayFile,
                 segment.first_block,
-                "this segment lies past the checkpoint and does not follow on from it",
+                "this segment lies past the checkpoint and does not continue the chain",
             );
         }
         Ok(())

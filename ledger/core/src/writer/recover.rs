@@ -207,7 +207,7 @@ fn replay(dir: &DataDir, segments: &[u64], checkpoint: &SignedCheckpoint) -> Res
 fn opening_state(segment: &Segment, frame: &Frame) -> Result<State> {
     let body = segment.body(frame)?;
     let state = body.records().next().and_then(|record| record.parse(control::STATE).transpose());
-    state.and_then(Result::ok).ok_or_else(|| frame.damaged("it opens a segment, yet holds no state"))
+    state.and_then(Result::ok).ok_or_else(|| frame.damaged("it starts a segment but has no state record"))
 }
 
 /// Describes a segment's bytes from `start` on. The name comes from their hash, so quarantining twice does no harm.

@@ -117,7 +117,7 @@ fn draft_erasure(ledger: &Ledger, seqs: Ranges, authority: Authority) -> Result<
     for block in ledger.blocks().iter().filter(|it| seqs.overlaps(&it.header().seqs()) && !ledger.is_pruned(it)) {
         if !block.header().class().is_some_and(Class::is_erasable) {
             let kept = Ranges::from(block.header().seqs());
-            return Err(Error::Invalid(format!("seq {kept} is the ledger's own bookkeeping, and cannot be erased")));
+            return Err(Error::Invalid(format!("seq {kept} holds the ledger's own records, and cannot be erased")));
         }
         let body = ledger.body(block)?.without(&all_erased)?;
         *growth.entry(block.segment).or_default() += (body.len() as u64).saturating_sub(block.frame.stored_len.into());

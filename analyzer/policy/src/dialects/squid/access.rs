@@ -158,15 +158,15 @@ impl Walk<'_> {
         let is_allow = effect == Effect::Allow;
         let names_hosts = !line.hosts.is_empty() || !self.hosts_left.is_empty();
         if let Some(name) = line.unknown.or(line.clients.filter(|_| !is_allow)) {
-            note(format!("this {effect} is left out: a policy cannot say the ACL {name}"));
+            note(format!("this {effect} is left out: a policy cannot express the ACL {name}"));
             return None;
         }
         match line.clients {
             Some(name) if names_hosts => {
-                note(format!("a policy cannot say the ACL {name}, so this holds for every run"))
+                note(format!("a policy cannot express the ACL {name}, so this holds for every run"))
             }
             Some(name) => {
-                note(format!("this allow of every host is left out; add `*` if the ACL {name} lets your sandboxes by"));
+                note(format!("this allow of every host is left out; add `*` if the ACL {name} matches your sandboxes"));
                 return None;
             }
             None => {}
@@ -211,7 +211,7 @@ impl Walk<'_> {
                 let (whole, partly): (Vec<_>, Vec<_>) =
                     bound.overlapping(&rule).partition(|it| overlap::covers(&rule, it));
                 if !partly.is_empty() || (whole.is_empty() && bound.overlaps_once_resolved(&rule)) {
-                    let text = format!("a policy cannot say the part of {} that another ACL shares", rule.target);
+                    let text = format!("a policy cannot express the part of {} that another ACL shares", rule.target);
                     self.importer.remark(place.remark(text + ", so that is left out"));
                 }
                 self.importer.count(place.line, whole.len())?;

@@ -71,7 +71,7 @@ impl Lines for Entries {
         }
         self.input.consume(read);
         if read == 0 && self.splitter.depth > 0 {
-            return Err(io::Error::other("the HAR breaks off before its end"));
+            return Err(io::Error::other("the HAR is truncated"));
         }
         Ok(read > 0)
     }
@@ -113,7 +113,7 @@ impl Splitter {
         }
         self.depth -= usize::from(closes);
         if self.depth == 0 && !self.has_entries {
-            return Err(io::Error::other("it starts as a HAR does, and has no `entries`"));
+            return Err(io::Error::other("it starts like a HAR, but has no `entries`"));
         }
         Ok(())
     }
