@@ -10,7 +10,7 @@ use crate::file::ConfigFile;
 /// Settings that name a file of secrets directly, by how their dotted names end. `file` is that of `{ file = "PATH" }`.
 const FILE_SETTINGS: [&str; 5] =
     [".file", ".tls.key", ".ssl.key.location", ".ssl.keystore.location", ".sasl.kerberos.keytab"];
-/// Their keys are the user's own words, and they hold no secrets.
+/// Tables whose keys are the user's own words, and which hold no secrets.
 const OTHER_TABLES: [&str; 2] = ["budgets", "settings"];
 
 /// Files and variables to hide.
@@ -26,7 +26,7 @@ impl ConfigFile {
     /// The two folders, this file, and the secrets that it names.
     pub fn private(&self, data: &Path, keys: &Path) -> Result<Private> {
         let mut private = Private::default();
-        // From the text, so that a new setting of these forms is covered without a change here.
+        // Walk the raw tables, so that new settings of these forms are covered without a change here.
         let tables: toml::Table = self.text.parse()?;
         for (name, table) in tables.iter().filter(|(name, _)| !OTHER_TABLES.contains(&name.as_str())) {
             self.find_secrets(name, table, &mut private);

@@ -27,7 +27,7 @@ pub struct Token {
 pub enum Scope {
     /// To send events.
     Events,
-    /// To declare runs, and to have its events' run ids believed.
+    /// To declare runs, and to have its events' run ids trusted.
     Runs,
     /// To read `serve`'s status and metrics.
     Read,
@@ -49,7 +49,7 @@ impl ConfigFile {
             let error = |cause: String| self.error_at(table, format!("the token {:?}: {cause}", token.name));
             let hash = token.hash(self).map_err(|cause| error(format!("{cause:#}")))?;
             if tokens.iter().any(|(known, other)| *known == hash || other.name == token.name) {
-                return Err(error("another has the same name or value".into()));
+                return Err(error("another token has the same name or value".into()));
             }
             tokens.push((hash, token));
         }
@@ -71,7 +71,7 @@ impl Token {
             text.len() >= MIN_TOKEN_BYTES && text.bytes().all(|byte| byte.is_ascii_graphic()),
             "it must be one word of at least {MIN_TOKEN_BYTES} characters, such as `openssl rand -hex 32` makes"
         );
-        ensure!(!self.scopes.is_empty(), "it has no scopes; there are events, runs, read, reader and analyst");
+        ensure!(!self.scopes.is_empty(), "it has no scopes; choose from events, runs, read, reader and analyst");
         Ok(blake3::hash(text.as_bytes()))
     }
 }

@@ -85,7 +85,7 @@ fn mistakes_in_the_settings_are_named_and_tls_and_sasl_are_built_in() {
             format!("{kafka}settings.sasl.password = {{ env = 'TOLLBOOK_NOT_SET' }}\n{source}"),
             "TOLLBOOK_NOT_SET is not set",
         ),
-        (format!("{kafka}[[source]]\ntopic = 'a/b'"), "no topic's name"),
+        (format!("{kafka}[[source]]\ntopic = 'a/b'"), "not a valid topic name"),
         (format!("{kafka}[[source]]\nbatches = 'a'\ntrusted = true"), "only `name` and `partitions`"),
         (format!("{kafka}{source}[[source]]\ntopic = 'squid'\npartitions = [1]"), "an earlier source reads"),
     ] {

@@ -13,7 +13,7 @@ use crate::source::Shared;
 const PREFIX: &str = "volatile/";
 const ALIVE: &str = "alive";
 
-/// It is a mark for as long as the source could lose something.
+/// A source that can lose events. It is stored as a cursor for as long as that risk lasts.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct LossySource {
     pub source: String,
@@ -23,7 +23,7 @@ pub(super) struct LossySource {
 }
 
 impl LossySource {
-    /// To be done before the source takes anything.
+    /// Call this before the source receives anything.
     pub(super) fn announce(self, shared: &Shared) -> Result<()> {
         shared.sink.set_cursor(format!("{PREFIX}{}", self.source), json!(self))
     }
@@ -41,10 +41,10 @@ pub fn note_stop(writer: &mut Writer, is_drained: bool) -> Result<()> {
 
 /// At a start, appends a gap for each source that may have lost events since the last process ended.
 pub fn seal_downtime(writer: &mut Writer, scanner: &Scanner) -> Result<()> {
-    let (marks, mut encoder) = (writer.cursors_with_prefix(PREFIX), Encoder::new());
+    let (cursors, mut encoder) = (writer.cursors_with_prefix(PREFIX), Encoder::new());
     let since =
         writer.cursor(ALIVE).0.and_then(|time| Timestamp::deserialize(time).ok()).unwrap_or_else(Timestamp::now);
-    for (name, value) in marks {
+    for (name, value) in cursors {
         let LossySource { source, node, certain_loss } = serde_json::from_value(value)?;
         let detail =
             certain_loss.unwrap_or("tollbook did not stop cleanly, and may have lost what it had received".into());
@@ -54,7 +54,7 @@ pub fn seal_downtime(writer: &mut Writer, scanner: &Scanner) -> Result<()> {
     Ok(writer.append(encoder.finish()?.blocks).map(drop)?)
 }
 
-/// With each heartbeat. The newest block could be another command's.
+/// Records that `serve` is alive, at each heartbeat. The newest block cannot show that: another command may have written it.
 pub fn note_alive(writer: &mut Writer) {
     writer.set_cursor(ALIVE.into(), json!(Timestamp::now()));
 }

@@ -11,24 +11,24 @@ use tollbook_secrets::Scanner;
 
 const SHOWN_UNPARSED: usize = 5;
 
-/// What some lines became.
+/// How many lines became events, run records and so on.
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
-    /// Without the unparsed.
+    /// Excludes unparsed lines.
     pub events: u64,
     pub run_records: u64,
     pub unparsed: u64,
-    /// The first few, each with its line and the cause.
+    /// The first few unparsed lines, each with its number and the cause.
     pub unparsed_lines: Vec<(u64, String)>,
     pub skipped: BTreeMap<String, u64>,
     pub masked: u64,
     /// Lines that the ledger had already.
     pub known: u64,
-    /// Of the unparsed, the run records of a source that may not declare runs.
+    /// How many of the unparsed are run records from a source that may not declare runs.
     pub(crate) refused_runs: u64,
 }
 
-/// Records that are parsed, masked, hashed and compressed, and ready for their place.
+/// Records that are parsed, masked, hashed and compressed, and need only their position in the ledger.
 #[derive(Default)]
 pub struct Encoded {
     pub blocks: Vec<Block>,
@@ -64,7 +64,7 @@ impl Encoder {
         }
     }
 
-    /// An event of the collector's own, which needs no masking.
+    /// Adds an event that Tollbook made itself, which needs no masking.
     pub(crate) fn push(&mut self, event: &Event) -> Result<()> {
         Ok(self.events.push(Event::TYPE, event)?)
     }
@@ -110,7 +110,7 @@ impl Counts {
     }
 }
 
-/// KnownStreams loss.
+/// A known loss of events.
 #[derive(Clone, Default)]
 pub(crate) struct Gap {
     pub source: String,
@@ -122,7 +122,7 @@ pub(crate) struct Gap {
 }
 
 impl Gap {
-    /// It lasts until now.
+    /// Adds the gap as an event that ends now.
     pub(crate) fn add_to(&self, encoder: &mut Encoder, scanner: &Scanner) -> Result<()> {
         let (mut event, masked) =
             (Event::new(self.since, Kind::Gap, self.layer), |text: &str| mask_text(scanner, text).into());
@@ -149,7 +149,8 @@ pub fn encode_events(events: &[Event], scanner: &Scanner) -> Result<Encoded> {
     encoder.finish()
 }
 
-/// `line` is one native run record. A mistake in it is an error, and not an unparsed event: its sender is there to hear.
+/// `line` is one native run record. A mistake in it is an error, not an unparsed event, since the sender is waiting for an
+/// answer.
 pub fn encode_run_record(line: &str, scanner: &Scanner) -> Result<Encoded> {
     let native = formats::detect(b"", &formats::Options { format: Some("native".into()), ..Default::default() });
     let reader = Reader::new(native.map_err(anyhow::Error::msg)?, Labels::default(), b"");

@@ -12,7 +12,7 @@ use crate::copies::{Lines, LogKind, LogReading, Text};
 use crate::source::Common;
 
 const MAX_READERS: usize = 32;
-/// To try every format on a line is dear, and a sender could send nothing but noise.
+/// Trying every format on a line is costly, and a sender could send nothing but noise.
 const MAX_GUESSES: usize = 500;
 
 pub(super) struct FormatSplitter {

@@ -21,7 +21,7 @@ pub struct ReadOptions {
     pub labels: Labels,
     /// The end of a path with `{run}` in it, from which each file gets its run.
     pub run_from_path: Option<String>,
-    /// Why each file's earlier rows are to make way for this reading.
+    /// The reason for `--supersede`, which replaces each file's earlier rows.
     pub supersede: Option<String>,
 }
 
@@ -59,7 +59,7 @@ pub(crate) fn format_options(
     Ok(options)
 }
 
-/// What stands for `{run}`, within one part of the path.
+/// The text that `{run}` matches, within one component of the path.
 fn run_in_path(path: &Path, pattern: &str) -> Result<String> {
     let (before, after) = pattern
         .split_once(RUN_PLACEHOLDER)

@@ -19,12 +19,12 @@ pub struct Status {
     /// Why nothing is being sealed, if that is so.
     pub paused: Option<String>,
     pub commits: u64,
-    /// Of the newest checkpoint.
+    /// The size of the newest checkpoint.
     pub blocks: u64,
     pub last_commit: Timestamp,
     pub last_snapshot: Option<Timestamp>,
     pub last_archive: Option<Timestamp>,
-    /// These two are a collector's: when Kafka last took a batch, and how much it does not have yet.
+    /// On a collector, when Kafka last acknowledged a batch. The next field is how much is still unsent.
     pub last_published: Option<Timestamp>,
     pub spool_bytes: Option<u64>,
     /// The last failure of each scheduled job that has not worked since.
@@ -51,9 +51,9 @@ pub struct SourceStatus {
     pub dropped: u64,
     /// Requests, connections and batches that were turned away.
     pub refused: u64,
-    /// What its files hold that is not sealed yet.
+    /// Bytes in its files that are not sealed yet.
     pub lag_bytes: Option<u64>,
-    /// The same for its partitions.
+    /// Messages in its partitions that are not sealed yet.
     pub lag_messages: Option<u64>,
     pub last_sealed: Option<Timestamp>,
     pub problem: Option<String>,
@@ -91,7 +91,7 @@ impl LiveStatus {
         locked(&self.0).busy = with.map(|what| (what, Instant::now()));
     }
 
-    /// Gives the number by which the source is known from now on.
+    /// Returns the source's number in the status.
     pub(super) fn add_source(&self, name: &str, place: String) -> usize {
         tracing::info!(source = name, place, "collecting");
         self.update(|status| {
@@ -104,7 +104,7 @@ impl LiveStatus {
         self.update(|status| change(&mut status.sources[number]));
     }
 
-    /// It is logged when it changes.
+    /// Sets or clears a job's failure, and logs any change.
     pub fn set_failing(&self, job: &str, cause: Option<String>) {
         let earlier = self.update(|status| match &cause {
             Some(cause) => status.failing.insert(job.into(), cause.clone()),
@@ -115,7 +115,7 @@ impl LiveStatus {
         }
     }
 
-    /// It is logged when it changes.
+    /// Sets or clears a source's problem, and logs any change.
     pub(super) fn set_problem(&self, number: usize, problem: Option<String>) {
         let mut changed = None;
         self.source(number, |source| {

@@ -21,7 +21,7 @@ use crate::mixed_formats::{FormatSplitter, SplitLines};
 use crate::sink::{Idempotency, Submission};
 use crate::source::{Common, Shared, Source};
 
-/// Messages that wait for the sealer. Each counts for its length and for its keeping.
+/// The memory for messages that wait for the sealer, counting each one's length and overhead.
 const QUEUE_BYTES: usize = 32 << 20;
 const OVERHEAD_BYTES: usize = 64;
 const BATCH_BYTES: usize = 1 << 20;
@@ -30,7 +30,7 @@ const BATCH_TIME: Duration = Duration::from_millis(500);
 const MAX_CONNECTIONS: usize = 256;
 /// A sender learns of a closed connection only by losing a message to it.
 const IDLE_TIME: Duration = Duration::from_hours(1);
-/// At a stop, how long a socket must be quiet before all that was sent is taken to have come.
+/// At a stop, a socket that is quiet for this long is taken to be drained.
 const QUIET_TIME: Duration = Duration::from_millis(200);
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
@@ -133,7 +133,7 @@ impl Receiver {
             }
         }
         if tokio::time::timeout(DRAIN_TIME, async { while connections.join_next().await.is_some() {} }).await.is_err() {
-            // Senders that would not pause are cut off, each with at least one message on its way.
+            // Senders that never went quiet are cut off, and each loses at least one message.
             self.dropped.fetch_add(connections.len() as u64, Ordering::Relaxed);
         }
     }
@@ -144,7 +144,7 @@ impl Receiver {
             let mut message = Vec::new();
             let frame = tokio::time::timeout(IDLE_TIME, next_frame(&mut stream, &mut message));
             let read = share.wait_for_peer(self.unless_quiet_at_stop(frame)).await;
-            // What came of a broken frame is kept too.
+            // A partial frame is kept too.
             if let Ok(room) = self.room.clone().acquire_many_owned(weight(&message)).await {
                 drop(self.messages.send((message, room)));
             }
@@ -198,14 +198,14 @@ fn weight(message: &[u8]) -> u32 {
     (message.len() + OVERHEAD_BYTES) as u32
 }
 
-/// A line break in a message must not start another, which its sender's client could then make up.
+/// Escapes line breaks, with which a client of the sender could forge a second message.
 fn on_one_line(message: &[u8]) -> Vec<u8> {
     message.trim_ascii_end().split(|byte| *byte == b'\n').collect::<Vec<_>>().join(&b"#012"[..])
 }
 
-/// Reads `LENGTH <PRI>…`, or else up to a newline. Of an over-long message only the start is kept. False at the end.
+/// Reads `LENGTH <PRI>…`, or else up to a newline. An over-long message is truncated. Returns false at the end of the stream.
 async fn next_frame(stream: &mut (impl AsyncBufRead + Unpin), message: &mut Vec<u8>) -> io::Result<bool> {
-    const KEPT: u64 = MAX_LINE_BYTES as u64 + 2;
+    const MAX_KEPT_BYTES: u64 = MAX_LINE_BYTES as u64 + 2;
     while message.len() < 9
         && let Some(digit) = stream.fill_buf().await?.first().copied().filter(u8::is_ascii_digit)
     {
@@ -220,13 +220,13 @@ async fn next_frame(stream: &mut (impl AsyncBufRead + Unpin), message: &mut Vec<
         stream.consume(1);
         if stream.fill_buf().await?.starts_with(b"<") {
             message.clear();
-            let read = (&mut *stream).take(length.min(KEPT)).read_to_end(message).await;
+            let read = (&mut *stream).take(length.min(MAX_KEPT_BYTES)).read_to_end(message).await;
             *message = on_one_line(message);
-            tokio::io::copy(&mut stream.take(length.saturating_sub(KEPT)), &mut tokio::io::sink()).await?;
+            tokio::io::copy(&mut stream.take(length.saturating_sub(MAX_KEPT_BYTES)), &mut tokio::io::sink()).await?;
             return read.map(|_| true);
         }
     }
-    let (mut read, mut excess) = ((&mut *stream).take(KEPT).read_until(b'\n', message).await?, Vec::new());
+    let (mut read, mut excess) = ((&mut *stream).take(MAX_KEPT_BYTES).read_until(b'\n', message).await?, Vec::new());
     while read > 0 && !message.ends_with(b"\n") && !excess.ends_with(b"\n") {
         excess.clear();
         read = (&mut *stream).take(1 << 16).read_until(b'\n', &mut excess).await?;
@@ -239,7 +239,7 @@ struct Batcher {
     number: usize,
     shared: Arc<Shared>,
     dropped: Arc<AtomicU64>,
-    /// Of a UDP socket.
+    /// The inode of a UDP socket.
     inode: Option<u64>,
 }
 

@@ -1,7 +1,7 @@
 //! Finding `digests` records by the time of their lines.
 //!
-//! Only the newest segment is read at the start. Of the others, a file in `cache/` says which times they have, and one is
-//! read when a batch has such a time. The file is a hint: what decides is always read from the ledger.
+//! Only the newest segment is read at startup. A file in `cache/` lists the times in the others, and one is read when a batch
+//! overlaps it. The file is only a hint: duplicates are always decided from the ledger.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -23,11 +23,11 @@ const ENTRIES_OF_A_PAGE: usize = 256;
 const HELD_ENTRIES: usize = 250_000;
 /// A batch is compared with at most this many lines, and as many are held decoded.
 const COMPARED_LINES: usize = 16 << 20;
-/// What a record costs besides its lines, in lines.
+/// A record's fixed memory cost, counted in lines.
 const LINES_A_RECORD: usize = 64;
 
 pub struct DigestIndex {
-    /// A search opens no further segment once it has been through this many entries.
+    /// A search opens no further segment once it has examined this many entries.
     max_searched: usize,
     /// The newest segment and the checkpoint's size, when it last caught up.
     caught_up: Option<(u64, u64)>,
@@ -40,7 +40,7 @@ pub struct DigestIndex {
     decoded_lines: usize,
 }
 
-/// A record, read.
+/// A decoded `digests` record.
 #[derive(Clone)]
 pub(super) struct Found {
     pub heading: Arc<Heading>,
@@ -50,7 +50,7 @@ pub(super) struct Found {
 /// The times of each closed segment's lines.
 #[derive(Default, Serialize, Deserialize)]
 struct Summary {
-    /// Its first key.
+    /// The ledger's first key.
     ledger: String,
     segments: BTreeMap<u64, Spans>,
 }
@@ -71,7 +71,7 @@ struct Entry {
     heading: Arc<Heading>,
     seq: u64,
     segment: u64,
-    /// Of its block.
+    /// The offset of the record's block.
     offset: u64,
     lines: usize,
 }
@@ -107,7 +107,7 @@ impl DigestIndex {
         Ok(())
     }
 
-    /// The records that have lines at `times` and that are wanted, oldest first.
+    /// The wanted records that have lines at `times`, oldest first.
     pub(super) fn find(
         &mut self,
         writer: &Writer,
@@ -139,7 +139,7 @@ impl DigestIndex {
         Ok(found)
     }
 
-    /// Or given up, with a writer that failed.
+    /// Drops the pending records that were committed, or lost when the writer failed.
     fn forget_committed(&mut self, writer: &Writer) {
         if !writer.has_new_state() {
             self.uncommitted.clear();
@@ -184,7 +184,7 @@ impl DigestIndex {
         Ok(())
     }
 
-    /// Reads what has not been read of a segment, and forgets those that were longest not needed.
+    /// Reads the unread part of a segment, and evicts the least recently used segments.
     fn read_segment(&mut self, writer: &Writer, segment: u64) -> Result<&SegmentIndex> {
         let version = writer.segment_version(segment)?;
         let mut index = self.segments.remove(&segment).filter(|index| index.version == version).unwrap_or_default();
@@ -262,7 +262,7 @@ fn times_of(entries: &[Entry], most: usize) -> Spans {
     Spans::covering(entries.iter().flat_map(|entry| entry.heading.times.iter()), most)
 }
 
-/// A batch meets too many lines when it covers a long time, so its own log is a quiet one, and the busiest can go.
+/// Drops the busiest entries. A batch that overlaps too many lines covers a long time, so its own log is a quiet one.
 fn keep_quietest(entries: &mut Vec<Entry>) {
     entries.sort_by_cached_key(|entry| entry.lines as i64 * 1_000_000 / (entry.heading.times.milliseconds() + 1000));
     let mut lines = 0;

@@ -1,4 +1,4 @@
-//! A batch of a log's lines, sealed in advance in the hope that all are new, and digested in case they are not.
+//! A batch of a log's lines. It is encoded up front, since most lines are new, and digested so that copies can be found.
 
 use std::sync::{Arc, Mutex};
 
@@ -23,20 +23,20 @@ pub(crate) struct LogReading {
 }
 
 pub(crate) enum LogKind {
-    /// A reading never takes its lines for copies of each other. Up to line `last_reread` it supersedes an earlier one,
-    /// and leaves out the lines that this left out, `copied`, and no others.
+    /// A reading never treats its own lines as copies of each other. Up to line `last_reread` it supersedes an earlier reading,
+    /// and omits exactly the lines that the earlier one omitted (`copied`).
     File { last_reread: u64, copied: Ranges },
     /// Its lines are sums over packets, which depend on where the capture ends. Only positions recognise it.
     Capture,
     /// Syslog, a FIFO or a partition.
     Stream,
-    /// Only a request with no `Idempotency-Key` is taken for an earlier one with the same bytes.
+    /// Only a request with no `Idempotency-Key` counts as a retry of an earlier one with the same bytes.
     Request { bytes: blake3::Hash, has_key: bool },
 }
 
-/// What the operator, or a sender, says of a log.
+/// The labels and settings that the operator or a sender gave a log.
 pub struct Provenance<'a> {
-    /// Masked.
+    /// Already masked.
     pub labels: &'a Labels,
     pub logformat: Option<&'a str>,
     pub is_trusted: bool,
@@ -51,10 +51,10 @@ pub(super) struct Progress {
 /// Whole lines in one format.
 pub(crate) struct Text {
     reader: Arc<Reader>,
-    /// The number of the first.
+    /// The line number of the first line.
     first_line: u64,
     original: Vec<u8>,
-    /// After [`Reader::normalize`], where that changes anything.
+    /// The text after [`Reader::normalize`], if that changed it.
     changed: Option<Vec<u8>>,
 }
 
@@ -63,19 +63,19 @@ pub struct Lines {
     texts: Vec<Arc<Text>>,
     pub(super) records: Encoded,
     pub(super) origin: Origin,
-    /// Those that became records.
+    /// The lines that became records.
     pub(super) lines: Vec<Line>,
-    /// The number of each.
+    /// The line number of each of `lines`.
     pub(super) numbers: Vec<u64>,
     pub(super) following: Vec<Line>,
-    /// Whether the log ends with these and the following.
+    /// Whether the log ends with these lines and the look-ahead.
     pub has_end: bool,
-    /// Whether the first was taken before, unfinished, and that record is now superseded.
+    /// Whether the first line was sealed before, unfinished, and that record is now superseded.
     pub replaces_last: bool,
 }
 
 impl LogReading {
-    /// `name` tells the log from others that have the same labels.
+    /// `name` distinguishes the log from others with the same labels.
     pub(crate) fn new(scanner: &Scanner, name: &str, kind: LogKind, provenance: Provenance) -> Self {
         let Provenance { labels: Labels { source, node, run_id }, logformat, is_trusted } = provenance;
         let key = scanner.key().derive("tollbook 2026 digests of lines");
@@ -92,14 +92,14 @@ impl LogReading {
             LogKind::Request { .. } => {
                 (serde_json::json!([name, source, node, run_id]).to_string(), Window::at_start())
             }
-            // A file stays the same log whoever reads on in it.
+            // A file is the same log whichever command resumes it.
             LogKind::File { .. } | LogKind::Capture => (name.to_owned(), Window::at_start()),
         };
         let progress = Mutex::new(Progress { window, first_seq: None });
         Self { log: tag(&key, log.as_bytes()), key, kind, origin, is_trusted, progress }
     }
 
-    /// For a reading that starts after `text`, which is sealed.
+    /// Resumes a reading after `text`, which is already sealed.
     pub(crate) fn after(self, text: Text, scanner: &Scanner) -> Result<Arc<Self>> {
         let reading = Arc::new(self);
         let sealed = Lines::read(&reading, vec![Arc::new(text)], scanner)?.lines;
@@ -125,7 +125,7 @@ impl Text {
         self.original.len()
     }
 
-    /// Gives each item with its line's index.
+    /// Emits each item with its line's index.
     fn read(&self, scanner: &Scanner, emit: impl FnMut(u64, Item) -> Result<()>) -> Result<()> {
         self.reader.read(scanner, self.changed.as_ref().unwrap_or(&self.original), emit)
     }
@@ -164,19 +164,19 @@ impl Lines {
         })
     }
 
-    /// As they are if none is a copy.
+    /// The counts, assuming that no line is a copy.
     pub fn counts(&self) -> &Counts {
         &self.records.counts
     }
 
-    /// Lets a copy that starts in the last of these lines be recognised by its rest.
+    /// Adds the next batch's first lines, so that a copy which starts at the end of this batch is recognised.
     pub fn look_ahead(&mut self, next: &Self) {
         if Arc::ptr_eq(&self.reading, &next.reading) {
             self.following = next.lines.clone();
         }
     }
 
-    /// Seals them again without the lines numbered in `copied`.
+    /// Encodes the batch again without the lines numbered in `copied`.
     pub(super) fn leave_out(&mut self, copied: &Ranges, scanner: &Scanner) -> Result<()> {
         let known = self.numbers.iter().filter(|number| copied.contains(**number)).count();
         let mut encoder = Encoder::new();

@@ -27,13 +27,13 @@ use spans::Spans;
 const LINES_OF_A_RECORD: usize = 8192;
 const SPANS_OF_A_RECORD: usize = 4;
 const SPANS_OF_A_SEARCH: usize = 16;
-/// For so long, a request with no times is taken for a retry of an identical one. OpenTelemetry's collector retries for five minutes.
+/// How long a request with no times counts as a retry of an identical one. OpenTelemetry's collector retries for five minutes.
 const RETRY_MS: i64 = 10 * 60 * 1000;
 
-/// What became of a batch.
+/// The result of appending a batch.
 #[derive(Default)]
 pub struct Appended {
-    /// Its records. For a request that was sent again, those of the first time.
+    /// The batch's records. For a repeated request, those of the original.
     pub seqs: Range<u64>,
     pub counts: Counts,
     /// The numbers of the lines that were left out.
@@ -43,7 +43,7 @@ pub struct Appended {
 }
 
 impl Lines {
-    /// Appends the records of those that are no copies, and their digests. `scanner` is the one that read them.
+    /// Appends the records of the lines that are not copies, and their digests. `scanner` must be the one that masked them.
     pub fn append(mut self, writer: &mut Writer, index: &mut DigestIndex, scanner: &Scanner) -> Result<Appended> {
         let reading = self.reading.clone();
         let mut progress = locked(&reading.progress);
@@ -63,7 +63,7 @@ impl Lines {
             search(window, &reading, &found);
             known = window.known().iter().map(|is_known| *is_known || first_request.is_some()).collect();
         } else if let Some(request) = reading.request().filter(|_| !self.lines.is_empty()) {
-            // With no times of its own, a request is filed under that of its arrival.
+            // A request whose lines have no times is indexed by its arrival time.
             let now = Timestamp::now().as_millisecond();
             let recently = Spans::covering([[now - RETRY_MS, now]].into_iter(), 1);
             let found = index.find(writer, &recently, |heading| heading.request == Some(request))?;
@@ -87,7 +87,7 @@ impl Lines {
         Ok(Appended { seqs, counts: self.records.counts, copied, has_digests: !times.is_empty() })
     }
 
-    /// A line whose row is superseded is not in the tables, whatever the digests say.
+    /// Marks superseded lines as new: their rows are not in the tables, whatever the digests say.
     fn keep_superseded(&self, known: &mut [bool]) {
         if let LogKind::File { last_reread, copied } = &self.reading.kind {
             let reread = known.iter_mut().zip(&self.numbers).filter(|(_, number)| *number <= last_reread);
@@ -96,7 +96,8 @@ impl Lines {
         known.iter_mut().take(self.replaces_last.into()).for_each(|is_known| *is_known = false);
     }
 
-    /// Those of the copies among them too, which join the new lines to the sealed ones. `around` dates lines with no time.
+    /// Records the digests, including those of copies, which link the new lines to sealed ones. `around` dates lines with no
+    /// time.
     fn add_digests(
         &self,
         writer: &mut Writer,
@@ -121,7 +122,7 @@ impl Lines {
     }
 }
 
-/// The records of an earlier request that is this one.
+/// The records of an earlier, identical request.
 fn same_request(reading: &LogReading, found: &[Found]) -> Option<Range<u64>> {
     let LogKind::Request { has_key: false, .. } = reading.kind else { return None };
     let request = reading.request();
@@ -156,7 +157,7 @@ fn search(window: &mut Window, reading: &LogReading, found: &[Found]) {
     search.finish();
 }
 
-/// A run also takes in the blank and skipped lines between its known ones.
+/// Ranges of known lines, each including the blank and skipped lines inside it.
 fn runs_of_known(numbers: &[u64], known: &[bool]) -> Ranges {
     if !known.contains(&true) {
         return Ranges::default();

@@ -10,7 +10,7 @@ use tollbook_ledger::{Body, Class, Ledger, Ranges, StoredBlock, Writer};
 use super::spans::Spans;
 
 const TYPE: &str = "digests";
-/// Bounds the memory that handing records on to a new ledger takes.
+/// Bounds the memory used to copy digests to a new ledger.
 const INHERITED_BYTES_A_COMMIT: usize = 16 << 20;
 
 /// 48 bits of a keyed hash.
@@ -25,7 +25,7 @@ pub(super) struct DigestsRecord<'a> {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Heading {
-    /// The file, stream or sender. Its records, in the ledger's order, are its lines in theirs.
+    /// The file, stream or sender. Its records, in ledger order, list its lines in log order.
     pub log: Tag,
     #[serde(flatten)]
     pub origin: Origin,
@@ -36,12 +36,12 @@ pub(super) struct Heading {
     /// The HTTP request that brought the batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Tag>,
-    /// Whether the log's last line so far was unfinished, and is the first of these again.
+    /// Whether the log's previous last line was unfinished, and is repeated as this batch's first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaces_last: bool,
 }
 
-/// What was said of lines besides their text.
+/// The labels and settings with which lines were read.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Origin {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,14 +52,14 @@ pub(super) struct Origin {
     pub source: Option<Tag>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logformat: Option<Tag>,
-    /// If any of the lines names its run: whether that was believed.
+    /// Whether run ids in the lines were trusted. `None` if no line names a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_believed: Option<bool>,
 }
 
 impl Origin {
-    /// Whether nothing is lost if lines of this origin stand in for equal ones of `new`. Otherwise a sandbox could
-    /// send a line ahead of its proxy, to be sealed without its node or run, or read by a layout that hides its host.
+    /// Whether lines of this origin can replace equal lines of `new` without losing anything. Without this check a sandbox could
+    /// send a line before its proxy does, to have it sealed without its node or run, or in a layout that hides its host.
     pub(super) fn stands_for(&self, new: &Self) -> bool {
         let says_as_much = |own: Option<Tag>, new: Option<Tag>| new.is_none() || own == new;
         says_as_much(self.node, new.node)
@@ -76,7 +76,7 @@ impl<'a> DigestsRecord<'a> {
         Ok(writer.add_state(TYPE, &DigestsRecord { of: heading.clone(), lines: &lines })?)
     }
 
-    /// Each with its `seq`.
+    /// The block's `digests` records, each with its `seq`.
     pub(super) fn all_in(body: &'a Body) -> impl Iterator<Item = (u64, Self)> {
         body.records().filter_map(|record| Some((record.seq, record.parse(TYPE).ok()??)))
     }
@@ -90,7 +90,7 @@ impl<'a> DigestsRecord<'a> {
     }
 }
 
-/// Lets a new ledger recognise what `old` sealed. Damage is one of the reasons for a new ledger, and is passed over.
+/// Lets a new ledger recognise what `old` sealed. Damaged blocks are skipped, since damage is one reason for a new ledger.
 pub fn inherit_digests(writer: &mut Writer, old: &Ledger) -> Result<()> {
     let mut bytes = 0;
     for body in old.blocks_of(Class::State).filter_map(|block| old.read(block).ok()) {
@@ -107,7 +107,7 @@ pub fn inherit_digests(writer: &mut Writer, old: &Ledger) -> Result<()> {
     Ok(())
 }
 
-/// The blocks of digests that were committed with records that are now erased. Pruned, they would let that text back in.
+/// The digest blocks committed with records that are now erased. Pruning them would let the erased text be ingested again.
 pub fn digests_of_erased(ledger: &Ledger) -> Result<Ranges> {
     let (blocks, mut commits, mut found) = (ledger.blocks(), Ranges::default(), Ranges::default());
     let is_state = |block: &&StoredBlock| block.header().class() == Some(Class::State);
@@ -117,7 +117,7 @@ pub fn digests_of_erased(ledger: &Ledger) -> Result<Ranges> {
             let from = blocks.partition_point(|block| block.header().seqs().end <= run.start);
             let holding = blocks[from..].iter().take_while(|block| block.header().seqs().start < run.end);
             for block in holding.filter(|block| matches!(block.header().class(), Some(Class::Events | Class::Runs))) {
-                // A commit's state blocks are its last.
+                // State blocks come last in a commit.
                 let later = blocks[block.header().number() as usize..].iter();
                 commits.add_all(
                     &later.skip_while(|it| !is_state(it)).take_while(is_state).map(|it| it.header().number()).collect(),

@@ -1,4 +1,4 @@
-//! When some lines were written, roughly.
+//! The approximate time ranges of a set of lines.
 
 use serde::{Deserialize, Serialize};
 use tollbook_formats::copies::Line;
@@ -6,8 +6,8 @@ use tollbook_formats::copies::Line;
 /// Times that are closer than this are in one span.
 const MIN_GAP_MS: i64 = 60_000;
 
-/// Each the first and the last millisecond since 1970, in order. There are several, so that one stray time does not
-/// make a batch seem to cover all that lies between.
+/// Sorted pairs of first and last millisecond since 1970. With several spans, one stray time does not stretch a batch over
+/// everything in between.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Spans(Vec<[i64; 2]>);
 

@@ -1,4 +1,4 @@
-//! Which files a source's path stands for, with what rotation has made of them.
+//! Finding the files that a source's path names, and their rotated copies.
 
 use std::fs::Metadata;
 use std::io;
@@ -18,9 +18,9 @@ pub(super) struct Search {
 #[derive(Clone)]
 pub(super) struct FoundFile {
     pub path: PathBuf,
-    /// The name that it had before it was rotated, if that is one which the source names.
+    /// Its name before rotation, if the source's path matches that name.
     pub rotated_from: Option<PathBuf>,
-    /// Whether the source names it as it is now.
+    /// Whether the source's path matches its current name.
     pub is_named: bool,
     pub metadata: Metadata,
 }
@@ -34,7 +34,7 @@ impl Search {
         Ok(Self { whole: Path::new(&folder).join(path).to_string_lossy().into_owned() })
     }
 
-    /// Also gives the first thing that could not be looked at.
+    /// Returns the files found, and the first error met.
     pub(super) fn run(&self) -> (Vec<FoundFile>, Option<String>) {
         let is_folder = self.whole.ends_with('/') || self.whole.ends_with("**") || Path::new(&self.whole).is_dir();
         let (folders, names) = match is_folder {
@@ -79,7 +79,7 @@ fn list(folder: &Path, names: &Pattern, found: &mut Vec<FoundFile>) -> io::Resul
     Ok(())
 }
 
-/// As logrotate, Squid, the kubelet and Go's lumberjack name old logs.
+/// The name before rotation, by the conventions of logrotate, Squid, the kubelet and Go's lumberjack.
 fn rotated_from(name: &str) -> Option<String> {
     let plain = name.strip_suffix(".gz").or(name.strip_suffix(".zst")).unwrap_or(name);
     let is_date = |text: &str| {

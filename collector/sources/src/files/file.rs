@@ -1,4 +1,4 @@
-//! One file, followed by its descriptor and known by its content.
+//! One file, followed by its descriptor and identified by its content.
 
 use std::fs::{File, Metadata};
 use std::sync::Arc;
@@ -27,13 +27,13 @@ pub(super) struct FollowedFile {
     pub problem: Option<String>,
     file: Option<File>,
     reading: Option<Reading>,
-    /// Its size and time when it was last looked at.
+    /// Its size and modification time at the last poll.
     seen: (u64, Option<SystemTime>),
     changed: Instant,
     has_more: bool,
-    /// As it was at the last reading.
+    /// How the last read treated an unfinished last line.
     last_line: LastLine,
-    /// At its end as it was last seen.
+    /// The bytes at its end at the last poll, to detect overwriting.
     anchor: Anchor,
     backlog: Backlog,
 }
@@ -41,11 +41,11 @@ pub(super) struct FollowedFile {
 /// What to do with a last line that has no newline. Half a line can hold half a secret, which nothing would mask.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum LastLine {
-    /// It waits.
+    /// Wait for the newline.
     Open,
-    /// The file has been rotated away and is quiet. The line is taken if it can be read.
+    /// The file is rotated and quiet: take the line if it parses.
     Settled,
-    /// This is the last chance. It is taken as it is.
+    /// The file is gone: take the line as it is.
     Gone,
 }
 
@@ -53,16 +53,16 @@ struct Reading {
     tail: Tail,
     cursor: StreamTracker,
     reader: Arc<Reader>,
-    /// Until a file has a few lines, it is opened anew for each: its format and its identity may still become clearer.
+    /// Until a file has a few lines it is reopened for each read, since its format and identity may still change.
     is_settled: bool,
 }
 
-/// What a file has been seen to hold. If it goes away before its stream has come that far, that is a gap.
+/// The bytes that a file was seen to hold. If it disappears before they are read, that is a gap.
 #[derive(Clone, Default)]
 pub(super) struct Backlog {
     pub stream: Option<String>,
     pub bytes: u64,
-    /// How many of them have been handed to the sealer, or are not wanted.
+    /// How many of those bytes were submitted or deliberately skipped.
     pub read: u64,
     pub since: Timestamp,
 }
@@ -85,7 +85,7 @@ impl FollowedFile {
         }
     }
 
-    /// Notes whether it has changed. Gives what it unread, if it was truncated or overwritten.
+    /// Checks for changes. Returns the unread backlog if the file was truncated or overwritten.
     pub(super) fn poll(&mut self) -> Option<Backlog> {
         let metadata = self.file.as_ref().and_then(|file| file.metadata().ok());
         let metadata: &Metadata = metadata.as_ref().unwrap_or(&self.found.metadata);
@@ -94,7 +94,7 @@ impl FollowedFile {
             return None;
         }
         (self.changed, self.has_more, self.last_line) = (Instant::now(), true, LastLine::Open);
-        // From now on it cannot be taken away, even while nothing can be sealed.
+        // Holding it open keeps it readable after deletion, even while nothing can be sealed.
         self.file = self.file.take().or_else(|| open(&self.found).ok());
         let is_overwritten = self.file.as_ref().is_some_and(|file| self.anchor.holds(file).is_ok_and(|holds| !holds));
         self.anchor = self.file.as_ref().and_then(|file| Anchor::before(file, now.0).ok()).unwrap_or_default();
@@ -115,13 +115,13 @@ impl FollowedFile {
         self.backlog.bytes.saturating_sub(self.backlog.read)
     }
 
-    /// What it still owes, once nothing more can come of it.
+    /// The unread backlog, once the file can no longer be read.
     pub(super) fn if_gone(&self) -> Option<Backlog> {
         let is_over = self.file.is_none() || (!self.wants_reading() && self.last_line_now() == LastLine::Gone);
         (!self.is_listed && is_over).then(|| self.backlog.clone())
     }
 
-    /// Gives up its descriptor, if it has one and no use for it now.
+    /// Closes its descriptor, if it is open and idle.
     pub(super) fn close_if_idle(&mut self) -> bool {
         let is_idle = !self.has_more || self.is_listed;
         self.file.take_if(|_| is_idle).is_some()
@@ -131,7 +131,7 @@ impl FollowedFile {
         self.file.is_some()
     }
 
-    /// What it last gave was not sealed, so its place must be asked of the ledger again.
+    /// The last read was not sealed, so the position must be reloaded from the ledger.
     pub(super) fn forget_position(&mut self) {
         (self.reading, self.has_more, self.backlog.read) = (None, true, 0);
     }
@@ -140,7 +140,7 @@ impl FollowedFile {
     pub(super) fn read(&mut self, context: &Context, pieces: &mut Vec<UnparsedChunk>) {
         (self.has_more, self.last_line) = (false, self.last_line_now());
         self.problem = self.try_read(context, pieces).err().map(|cause| {
-            // A file that cannot be understood is tried again when it changes; one that cannot be reached, at once.
+            // An unparsable file is retried when it changes, and an I/O error at once.
             let may_pass = self.file.is_none() || cause.is::<Refusal>() || cause.is::<tollbook_ledger::Error>();
             (self.reading, self.has_more) = (None, may_pass);
             context.describe(&self.found.path, &cause)
@@ -215,11 +215,11 @@ impl Reading {
         }
         let Some(start) = Start::of(&sample, &key) else { return Ok(Opened::Unwanted) };
         let (is_settled, prefix) = (start.is_settled(), stream_prefix(&start));
-        let marks = context.shared.sink.cursors(&prefix)?;
+        let cursors = context.shared.sink.cursors(&prefix)?;
         let (options, labels) = (&context.source.options, context.labels(found, &scanner)?);
-        let mut known = KnownStreams::compare(&mut log, &key, start, marks, &labels)?;
+        let mut known = KnownStreams::compare(&mut log, &key, start, cursors, &labels)?;
 
-        // A copy is taken while its log goes on, so all that it holds may have been read from the log itself.
+        // A rotated copy is made while its log grows, so all of it may already have been read from the log.
         let is_read_already = found.rotated_from.is_some() && known.has(Overlap::OlderCopy);
         let is_history = !found.is_named
             && !known.has(Overlap::Holds)

@@ -32,14 +32,14 @@ use file::{Backlog, FollowedFile};
 use pipe::Pipe;
 
 const POLL_TIME: Duration = Duration::from_millis(200);
-/// After a commit, so that a busy log costs few blocks.
+/// The pause after a commit, so that a busy log makes few blocks.
 const GATHERING_TIME: Duration = Duration::from_millis(700);
 const ROUND_BYTES: usize = 8 << 20;
 const ROUND_PIECES: usize = 256;
 const MAX_OPEN_FILES: usize = 256;
-/// How long a truncated file's copy has to turn up.
+/// How long to wait for a truncated file's copy to appear.
 const COPY_TIME: Duration = Duration::from_secs(3);
-/// A byte order mark is in a file's size, and not in its position.
+/// A byte order mark counts in a file's size but not in its position.
 const BOM_BYTES: u64 = 3;
 
 /// A device and an inode.
@@ -51,7 +51,7 @@ pub(super) struct FileSource {
     number: usize,
     files: BTreeMap<Identity, FollowedFile>,
     pipes: BTreeMap<Identity, Pipe>,
-    /// Each with its file's name, and when it fell due.
+    /// Backlogs that went missing, each with its file's name and the time of the loss.
     lost: Vec<(String, Backlog, Instant)>,
     has_announced_pipes: bool,
 }
@@ -59,7 +59,7 @@ pub(super) struct FileSource {
 struct Context {
     shared: Arc<Shared>,
     source: Common,
-    /// When this source was first followed. What had been rotated away by then is history, for `ingest` to read.
+    /// When this source was first followed. Files rotated before then are left for `ingest`.
     since: Timestamp,
 }
 
@@ -122,7 +122,7 @@ impl FileSource {
         }
     }
 
-    /// Brings the lists of files and pipes up to date, and gives what stood in the way.
+    /// Updates the lists of files and pipes, and returns the first problem.
     fn poll(&mut self, is_last: bool) -> Option<String> {
         let (found, mut problem) = self.search.run();
         self.files.values_mut().for_each(|file| (file.is_listed, file.is_last_chance) = (false, is_last));
@@ -228,14 +228,14 @@ impl FileSource {
         if is_behind && !is_refused { Round::Behind } else { Round::CaughtUp }
     }
 
-    /// Seals a gap for each file that went away with lines in it that no copy has supplied.
+    /// Seals a gap for each file that disappeared with unread lines which no copy supplied.
     fn seal_gaps(&mut self, is_last: bool) -> Result<()> {
         let Context { shared, source, .. } = &self.context;
         while let Some((file, backlog, _)) = self.lost.first().filter(|(.., due)| is_last || due.elapsed() > COPY_TIME)
         {
-            let mark = backlog.stream.as_deref().map(|name| shared.cursor(name)).transpose()?.flatten();
+            let cursor = backlog.stream.as_deref().map(|name| shared.cursor(name)).transpose()?.flatten();
             let reached =
-                mark.and_then(|mark| Some(Stream::deserialize(mark).ok()?.positions.pop()?.bytes)).unwrap_or(0);
+                cursor.and_then(|cursor| Some(Stream::deserialize(cursor).ok()?.positions.pop()?.bytes)).unwrap_or(0);
             if reached + BOM_BYTES < backlog.bytes {
                 let detail = format!(
                     "{file} was truncated or removed with {} bytes not yet read from it",
@@ -260,7 +260,8 @@ impl FileSource {
 
     fn report(&self, problem: Option<String>) {
         let status = &self.context.shared.status;
-        let nothing = (self.files.is_empty() && self.pipes.is_empty()).then(|| "no file is there yet".to_owned());
+        let nothing =
+            (self.files.is_empty() && self.pipes.is_empty()).then(|| "no file matches the path yet".to_owned());
         let of_a_file = || self.files.values().find_map(|file| file.problem.clone());
         status.set_problem(self.number, problem.or_else(of_a_file).or(nothing));
         let lag = self.files.values().map(FollowedFile::lag).sum();
@@ -278,7 +279,7 @@ impl Context {
         Ok(())
     }
 
-    /// A rotated file has the run of the name that it had.
+    /// A rotated file takes its run from its original name.
     fn labels(&self, found: &FoundFile, scanner: &Scanner) -> Result<Labels> {
         let options = &self.source.options;
         options
@@ -291,7 +292,7 @@ impl Context {
     }
 }
 
-/// It does not wait for a FIFO's writer, and fails if the name has passed to another file.
+/// Does not wait for a FIFO's writer. Fails if the name now refers to another file.
 fn open(found: &FoundFile) -> Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(&found.path, flags, Mode::empty()).map_err(std::io::Error::from)?);

@@ -1,4 +1,4 @@
-//! A FIFO. What is read from it is gone, so it is kept here until it is sealed, and no more is read meanwhile.
+//! A FIFO. Its data can be read only once, so it is buffered until sealed, and reading pauses meanwhile.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -43,7 +43,7 @@ impl Pipe {
         })
     }
 
-    /// Takes what is waiting, and says whether more is likely to be.
+    /// Reads what is available. Returns whether more is likely to follow soon.
     pub(super) fn read(&mut self) -> bool {
         if self.unsealed.is_some() {
             return false;

@@ -11,10 +11,10 @@ const ANONYMOUS: &str = "http";
 pub(super) struct Caller {
     pub name: String,
     pub node: Option<String>,
-    /// As the board knows it.
+    /// The caller's number in the status.
     pub source: Option<usize>,
     scopes: Vec<Scope>,
-    /// `None` for the one caller that there is when no token is configured.
+    /// `None` when no token is configured.
     token: Option<blake3::Hash>,
 }
 
@@ -51,7 +51,7 @@ impl Access {
         if !self.has_tokens() {
             // Any web page can make a browser send to loopback, and can read the answer by rebinding its own name there.
             let is_local = value(header::HOST).is_none_or(names_loopback) && value(header::ORIGIN).is_none();
-            let refusal = "with no token configured, only programs that ask for localhost are served";
+            let refusal = "with no token configured, only requests for localhost, and none from web pages, are served";
             return self
                 .callers
                 .first()
@@ -64,7 +64,10 @@ impl Access {
         let hash = given.map(|(_, token)| blake3::hash(token.trim().as_bytes()));
         let caller = self.callers.iter().find(|caller| caller.token == hash);
         caller.ok_or_else(|| {
-            HttpError::new(StatusCode::UNAUTHORIZED, "it needs `Authorization: Bearer` with a configured token")
+            HttpError::new(
+                StatusCode::UNAUTHORIZED,
+                "the request needs `Authorization: Bearer` with a configured token",
+            )
         })
     }
 }
@@ -83,7 +86,7 @@ impl Caller {
         let cause = match self.token {
             _ if self.may(scope) => return Ok(()),
             Some(_) => format!("this token lacks the scope `{wanted}`"),
-            None => format!("it needs a token with the scope `{wanted}`, or `trusted = true` under [http]"),
+            None => format!("the request needs a token with the scope `{wanted}`, or `trusted = true` under [http]"),
         };
         Err(HttpError::new(StatusCode::FORBIDDEN, cause))
     }

@@ -27,16 +27,16 @@ use crate::sink::{Idempotency, Receipt, Refusal, RequestKey, Submission};
 
 const MAX_LINES: usize = 250_000;
 const MAX_KEY_BYTES: usize = 255;
-/// However steadily it comes.
+/// The time limit for a whole body, however steadily it arrives.
 const BODY_TIME: Duration = Duration::from_mins(2);
-/// How long a request waits for a worker before it is told to come back.
+/// How long a request waits for a worker before it is told to retry.
 const WORKER_TIME: Duration = Duration::from_secs(2);
 /// Enough for any format's header. To try every format on more would cost more than reading the request.
 const SNIFFED_LINES: usize = 32;
 /// Each OTLP record repeats its resource's attributes.
 const OTLP_GROWTH: usize = 4;
 
-/// What a body is.
+/// The kind of a request's body.
 #[derive(Clone)]
 pub(super) enum Content {
     Lines,
@@ -95,7 +95,7 @@ pub(super) async fn seal(
         let read = tokio::task::spawn_blocking(move || {
             let _worker = worker;
             let text = request.text()?;
-            // Of the text, since to compress the same text again need not give the same bytes.
+            // Hash the decompressed text: compressing it again need not give the same bytes.
             let key = key.map(|key| RequestKey::new(&scanner, &sender, &key, &target, &text));
             let read =
                 request.read(text, key.is_some(), &scanner).map_err(|cause| HttpError::bad(shared.describe(&cause)))?;
@@ -122,7 +122,7 @@ pub(super) async fn seal(
     }
 }
 
-/// The query takes what `ingest` takes as flags.
+/// The query's parameters are `ingest`'s flags.
 fn options(uri: &Uri, caller: &Caller) -> Result<ReadOptions, HttpError> {
     const NAMES: [&str; 6] = ["format", "logformat", "timezone", "source", "node", "run"];
     let mut values = NAMES.map(|_| None);
@@ -135,7 +135,7 @@ fn options(uri: &Uri, caller: &Caller) -> Result<ReadOptions, HttpError> {
     if run_id.is_some() {
         caller.require(Scope::Runs)?;
     }
-    // A token's events bear its name, so that one sender cannot pass for another.
+    // Events carry their token's name, so that one sender cannot impersonate another.
     let source = match (caller.has_token(), source) {
         (true, source) => Some(source.map_or(caller.name.clone(), |source| format!("{}/{source}", caller.name))),
         (false, source) => source,
@@ -147,7 +147,7 @@ fn options(uri: &Uri, caller: &Caller) -> Result<ReadOptions, HttpError> {
     })
 }
 
-/// Room is taken as bytes arrive, so a sender that only promises many holds none.
+/// Memory is reserved as bytes arrive, so a large `Content-Length` alone reserves none.
 async fn receive(app: &App, mut body: Body) -> Result<(Vec<u8>, Share), HttpError> {
     let (mut bytes, room) = (Vec::new(), app.room.join());
     let deadline = tokio::time::Instant::now() + BODY_TIME;
@@ -156,9 +156,12 @@ async fn receive(app: &App, mut body: Body) -> Result<(Vec<u8>, Share), HttpErro
             return Err(too_large(app.max_body));
         }
         let frame = tokio::time::timeout_at(deadline.min(tokio::time::Instant::now() + app.idle), body.frame());
-        // Not 408, on which an OTLP exporter gives up its batch.
+        // Not 408, which makes an OTLP exporter drop its batch.
         let frame = room.wait_for_peer(frame).await.map_err(|Evicted| {
-            HttpError::new(StatusCode::TOO_MANY_REQUESTS, "the body came slowly and had to give way; send it again")
+            HttpError::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "the body was slow and was evicted for another; send it again",
+            )
         })?;
         let frame = frame.map_err(|_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
         let Some(frame) = frame.transpose().map_err(|_| HttpError::bad("the body was cut short"))? else {
@@ -203,7 +206,7 @@ impl Request {
         }
     }
 
-    /// Gives a run's record, or a log's lines.
+    /// Parses the body as a run record or as a log's lines.
     fn read(&self, text: Vec<u8>, has_key: bool, scanner: &Scanner) -> anyhow::Result<(Encoded, Option<Box<Lines>>)> {
         let labels = self.options.labels_for("".as_ref(), scanner)?;
         let format = match &self.content {
@@ -211,7 +214,7 @@ impl Request {
                 return Ok((encode_run_record(&declaration(*kind, run_id, &text, labels)?, scanner)?, None));
             }
             _ if text.trim_ascii().is_empty() => return Ok(Default::default()),
-            // Whatever its records hold is kept, if only as unparsed: an exporter would not send it again.
+            // Bad records are kept as unparsed, since an exporter would not resend them.
             Content::Otlp(_) => {
                 formats::detect(b"", &formats::Options { format: Some("otlp".into()), ..self.options.format.clone() })
             }

@@ -19,8 +19,8 @@ const OF_A_SOURCE: [Metric<SourceStatus>; 11] = [
     ("refused_requests_total", "Requests, connections and batches turned away", |it| Some(it.refused)),
     ("source_lag_bytes", "Bytes in its files that are not sealed yet", |it| it.lag_bytes),
     ("source_lag_messages", "Messages in its partitions that are not sealed yet", |it| it.lag_messages),
-    ("source_last_sealed_seconds", "When it last had something sealed", |it| seconds(it.last_sealed?)),
-    ("source_has_problem", "1 if the status names a problem with it", |it| Some(it.problem.is_some().into())),
+    ("source_last_sealed_seconds", "When the source last had a record sealed", |it| seconds(it.last_sealed?)),
+    ("source_has_problem", "1 if the source has a problem", |it| Some(it.problem.is_some().into())),
 ];
 
 const OF_THE_WHOLE: [Metric<Status>; 9] = [
@@ -44,7 +44,7 @@ pub(super) fn of(status: &Status) -> Response {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
 }
 
-/// Each subject comes with its labels.
+/// `subjects` pairs each value with its Prometheus labels.
 fn families<T>(metrics: &[Metric<T>], subjects: &[(String, &T)]) -> String {
     let family = |(name, help, value): &Metric<T>| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

@@ -24,7 +24,7 @@ use toml::Spanned;
 use crate::source::{Shared, Source};
 use access::Access;
 
-/// The bodies of all requests together, unless four of the largest come to more.
+/// The memory for all requests' bodies, or four times `max_body` if that is more.
 const ROOM_BYTES: usize = 64 << 20;
 const BODY_LIMITS: std::ops::RangeInclusive<u64> = 1024..=256 << 20;
 
@@ -59,7 +59,7 @@ impl Default for HttpSettings {
     }
 }
 
-/// A configuration that has been checked.
+/// The HTTP source's settings, checked but not yet bound.
 pub(super) struct UnboundHttp {
     settings: HttpSettings,
     address: SocketAddr,

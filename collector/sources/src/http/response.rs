@@ -1,4 +1,4 @@
-//! Answers, as JSON or as OTLP wants them.
+//! Responses, in JSON or in OTLP's format.
 
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -33,7 +33,7 @@ impl HttpError {
         Self::new(StatusCode::BAD_REQUEST, cause)
     }
 
-    /// Never 500, on which an OTLP exporter gives up its batch.
+    /// Never 500, which makes an OTLP exporter drop its batch.
     pub(super) fn unavailable(cause: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
     }
@@ -68,7 +68,7 @@ impl From<Refusal> for HttpError {
     }
 }
 
-/// OTLP's reply has no room for a receipt, so every reply has it in headers.
+/// An OTLP reply cannot carry a receipt, so every reply has it in headers.
 pub(super) fn accepted(receipt: &Receipt, counts: &Counts, otlp: Option<Encoding>) -> Response {
     let counts = receipt.counts.as_ref().unwrap_or(counts);
     let (first, last) = (!receipt.seqs.is_empty()).then(|| (receipt.seqs.start, receipt.seqs.end - 1)).unzip();

@@ -1,4 +1,4 @@
-//! The routes.
+//! The HTTP source's routes and their handlers.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use super::{App, metrics};
 type AppState = State<Arc<App>>;
 
 pub(super) fn all(app: Arc<App>) -> Router {
-    let unknown = "there are POST /v1/events, /v1/logs and /v1/runs/ID/start, phase and end, and GET /healthz, /metrics, \
+    let unknown = "the routes are POST /v1/events, /v1/logs and /v1/runs/ID/start, phase and end, and GET /healthz, /metrics, \
                    /v1/status and /v1/checkpoint";
     Router::new()
         .route("/v1/events", post(|app, request| write(app, Content::Lines, request)))
@@ -87,7 +87,7 @@ fn checkpoint(app: &App) -> anyhow::Result<Response> {
     Ok(app.shared.data.read_checkpoint()?.to_string().into_response())
 }
 
-/// It needs no token, so it does not say why.
+/// This route needs no token, so it does not reveal why `serve` is unhealthy.
 async fn health(State(app): AppState) -> (StatusCode, &'static str) {
     match app.shared.status.paused() {
         None if app.shared.is_stopping() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),

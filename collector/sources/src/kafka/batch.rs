@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::{Hash, Note, SigningKey, VerifierKey};
 
-/// With its spaces it can be no checkpoint's first line, so neither signature can pass for the other.
+/// The spaces make it an invalid checkpoint origin, so a batch's signature cannot pass for a checkpoint's.
 const TITLE: &str = "tollbook batch v1\n";
-/// Brokers take a million bytes unless told otherwise, and the note needs some.
+/// Brokers accept a million bytes by default, and the note needs some of them.
 pub(crate) const MAX_TEXT_BYTES: usize = 900_000;
 const MAX_STREAM_BYTES: usize = 32;
 const ZSTD_LEVEL: i32 = 1;
 
-/// All that is signed. A copy in another partition would go to another sealer, so it names its own.
+/// The signed part of a batch. It names its partition, since a copy in another would reach another sealer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub key: VerifierKey,
@@ -23,19 +23,19 @@ pub(crate) struct Header {
     pub stream: String,
     pub topic: String,
     pub partition: i32,
-    /// A batch's number is that of its first record, so a missing one tells how much is missing.
+    /// The number of the batch's first record, so a missing batch shows how many records are missing.
     pub first: u64,
-    /// With none, it only shows how far the numbers have come.
+    /// A batch with no records is a heartbeat, which shows how far the numbers have come.
     pub count: u32,
-    /// How many records the broker had taken before. It falls only if the collector's disk goes back in time.
+    /// How many records the broker had acknowledged. It decreases only if the collector's disk is rolled back.
     pub acknowledged: u64,
     pub sent: Timestamp,
-    /// Stands for the key under which secrets were fingerprinted.
+    /// Identifies the key under which secrets were fingerprinted.
     pub fingerprints: String,
     pub payload: Hash,
 }
 
-/// A batch whose signature holds under the key that it names. Whose key that is has not been asked.
+/// A batch whose signature is valid for the key that it names. Whether that key is enrolled is checked later.
 pub(crate) struct Batch {
     pub header: Header,
     payload: Vec<u8>,

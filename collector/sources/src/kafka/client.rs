@@ -19,11 +19,11 @@ use toml::Spanned;
 
 use crate::locked;
 
-/// For a question to a broker. A client goes on trying by itself.
+/// The timeout for a request to a broker. The client keeps retrying by itself.
 pub(crate) const REQUEST_TIME: Duration = Duration::from_secs(5);
 const MIN_SPOOL_BYTES: u64 = 1 << 20;
 
-/// Each event is sealed once only with these, so they cannot be changed.
+/// Exactly-once delivery depends on these settings, so they cannot be overridden.
 const OF_PRODUCERS: [(&str, &str); 4] = [
     ("enable.idempotence", "true"),
     ("enable.gapless.guarantee", "true"),
@@ -32,7 +32,7 @@ const OF_PRODUCERS: [(&str, &str); 4] = [
 ];
 const OF_CONSUMERS: [(&str, &str); 3] =
     [("enable.auto.commit", "false"), ("enable.auto.offset.store", "false"), ("auto.offset.reset", "error")];
-/// Other names for the above.
+/// librdkafka's aliases for the fixed settings.
 const ALIASES: [&str; 2] = ["request.required.acks", "delivery.timeout.ms"];
 
 /// The `[kafka]` table.
@@ -40,13 +40,13 @@ const ALIASES: [&str; 2] = ["request.required.acks", "delivery.timeout.ms"];
 #[serde(deny_unknown_fields)]
 pub struct KafkaSettings {
     pub brokers: String,
-    /// These three are for `collect`.
+    /// This and the next two settings are for `collect`.
     #[serde(default = "default_topic")]
     pub topic: Topic,
     pub partition: Option<u16>,
     #[serde(default = "default_spool")]
     pub max_spool: Size,
-    /// librdkafka's own.
+    /// Passed to librdkafka.
     #[serde(default)]
     settings: toml::Table,
 }
@@ -57,17 +57,17 @@ pub struct Clients {
     table: Spanned<KafkaSettings>,
 }
 
-/// A name that Kafka allows, and so one that has no slash.
+/// A valid Kafka topic name, which therefore has no slash.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Topic(pub String);
 
-/// Keeps what librdkafka says, which is more than its errors do.
+/// Keeps librdkafka's log messages, which say more than its errors do.
 #[derive(Default)]
 pub(crate) struct Context {
     last_said: Mutex<Option<String>>,
     pub delivered: AtomicUsize,
-    /// Why a message was given up, if one was.
+    /// Why a message could not be delivered.
     pub undelivered: Mutex<Option<KafkaError>>,
     is_debugging: bool,
 }
@@ -95,7 +95,7 @@ impl Clients {
     }
 
     pub(crate) fn producer(&self) -> Result<BaseProducer<Context>> {
-        // A topic made by a slip in its name would take the events, and nobody would read them.
+        // A topic created by a typo would accept the events, and nobody would read them.
         self.client(&[("linger.ms", "0"), ("allow.auto.create.topics", "false")], &OF_PRODUCERS)
     }
 
@@ -104,7 +104,7 @@ impl Clients {
             ("group.id", "tollbook"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.queue.backoff.ms", "20"),
-            // Every other question to a broker waits behind a fetch.
+            // Every other request to a broker waits behind a fetch.
             ("fetch.wait.max.ms", "100"),
         ];
         self.client(&own, &OF_CONSUMERS)
@@ -133,7 +133,7 @@ impl Clients {
         let is_debugging = passed.contains_key("debug");
         client.set_log_level(if is_debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
         client.create_with_context(Context { is_debugging, ..Context::default() }).map_err(|cause| match cause {
-            // Its own text has the value, which may be a password.
+            // librdkafka's message quotes the value, which may be a password.
             KafkaError::ClientConfig(_, why, name, _) => blamed(format!("librdkafka refuses `{name}`: {why}")),
             KafkaError::ClientCreation(why) => blamed(format!("librdkafka cannot start: {why}")),
             other => blamed(other.to_string()),
@@ -181,14 +181,14 @@ pub(crate) fn partitions(client: &Client<Context>, topic: &str) -> Result<Partit
 }
 
 impl Context {
-    /// `cause`, or what librdkafka last said, which names the broker and the reason.
+    /// Describes `cause`, or librdkafka's last message, which names the broker and the reason.
     pub(crate) fn explain(&self, cause: &anyhow::Error) -> String {
-        let told = match cause.is::<KafkaError>() {
-            // Its own text already has that of its source.
+        let problem = match cause.is::<KafkaError>() {
+            // A Kafka error's text already includes its source's.
             true => locked(&self.last_said).clone().unwrap_or_else(|| cause.to_string()),
             false => format!("{cause:#}"),
         };
-        format!("Kafka: {}", printable(&told))
+        format!("Kafka: {}", printable(&problem))
     }
 
     pub(crate) fn forget(&self) {
@@ -202,7 +202,7 @@ impl ClientContext for Context {
             tracing::info!(facility, "{}", printable(message));
         }
         if ["FAIL", "FATAL"].contains(&facility) {
-            // Without the thread's name and the timings, the same failure reads the same, and is logged once.
+            // Strip the thread's name and the timings, so that a repeated failure is logged once.
             let message = message.split_once("]: ").map_or(message, |(_, rest)| rest);
             *locked(&self.last_said) = message.split(" (after ").next().map(str::to_owned);
         }
@@ -230,7 +230,7 @@ impl TryFrom<String> for Topic {
     fn try_from(name: String) -> Result<Self, String> {
         match super::is_plain(&name, 249) {
             true => Ok(Self(name)),
-            false => Err(format!("{name:?} is no topic's name: use letters, digits, `.`, `_` and `-`")),
+            false => Err(format!("{name:?} is not a valid topic name: use letters, digits, `.`, `_` and `-`")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! How far a ledger has come in a partition, and in each collector's numbers there.
+//! The cursors of a Kafka source: a ledger's offset in each partition, and each collector's record numbers there.
 
 use std::collections::BTreeMap;
 
@@ -8,23 +8,22 @@ use tollbook_ledger::{Hash, Ranges};
 
 pub const PREFIX: &str = "kafka/";
 pub const POSITION: &str = "position";
-/// A collector's name follows.
+/// Followed by a collector's name.
 pub const FROM: &str = "from/";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Position {
-    /// The next to read.
+    /// The next offset to read.
     pub offset: i64,
-    /// The furthest that `offset` has been. What is refused before it has been recorded already.
+    /// The highest that `offset` has been. Refusals before it are already recorded.
     pub reached: i64,
-    /// Of the message before `offset`, and the partition's end as the broker last gave it. By these a topic that was
-    /// made anew is told from the one that was read.
+    /// The hash of the message before `offset`. With the partition's last known end, it detects a topic that was recreated.
     pub last_hash: Option<Hash>,
     pub end: i64,
     /// When a message was last read.
     pub time: Option<Timestamp>,
-    /// For keys that were not enrolled, their first batch's offset. Enrolling one goes back to it.
+    /// The offset of the first batch from each key that was not enrolled. Enrolling the key rewinds to it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unenrolled: BTreeMap<String, i64>,
     /// Whether it was handed to another ledger.
@@ -46,14 +45,14 @@ pub struct Stream {
     pub sealed: Ranges,
     /// Every number before it is sealed, or is in a gap.
     pub next: u64,
-    /// The highest that a header has given.
+    /// The highest `acknowledged` in any header.
     pub acknowledged: u64,
-    /// When its numbers last started over. Batches from before then count differently, and are replays.
+    /// When the collector's numbers last restarted. Older batches are replays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
 }
 
-/// What the names of a partition's marks start with.
+/// The prefix of a partition's cursor names.
 pub fn prefix(topic: &str, partition: i32) -> String {
     format!("{PREFIX}{topic}/{partition}/")
 }

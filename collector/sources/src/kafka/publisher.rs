@@ -1,4 +1,4 @@
-//! A collector's other half: from its spool to Kafka. What the broker has not acknowledged stays in the spool.
+//! Publishing a collector's spool to Kafka. Records stay in the spool until the broker acknowledges them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,14 +26,14 @@ use crate::source::Shared;
 pub const PUBLISHED_NAME: &str = "published.json";
 const JOB: &str = "publishing";
 const POLL_TIME: Duration = Duration::from_millis(100);
-/// So many batches are sent, and then waited for.
+/// How many batches are sent before waiting for acknowledgements.
 const WINDOW: usize = 16;
 const RETRY: Duration = Duration::from_secs(1);
-/// After this long without an answer the status says so, and at a stop what is left stays in the spool.
+/// After this long without an answer, the status reports it, and a stop leaves the rest in the spool.
 const SLOW_AFTER: Duration = Duration::from_secs(5);
-/// After this long the client is made anew. The sealer drops what is then sent twice.
+/// After this long the client is recreated. The sealer drops any batch that is then sent twice.
 const DELIVERY_TIME: Duration = Duration::from_secs(15);
-/// An empty batch shows that the last ones are missing, and that the collector is there.
+/// An empty batch shows that the collector is alive, and reveals any missing last batches.
 const HEARTBEAT_EVERY: Duration = Duration::from_mins(1);
 
 /// What the broker has acknowledged.
@@ -103,7 +103,7 @@ impl Publisher {
         })
     }
 
-    /// Blocks until `is_finishing` is set and the spool is sent, or the broker does not take it.
+    /// Blocks until `is_finishing` is set and the spool is sent, or the broker stops accepting it.
     pub fn run(mut self) {
         loop {
             let is_last = self.is_finishing.load(Ordering::Relaxed);
@@ -124,18 +124,18 @@ impl Publisher {
     }
 
     fn report_failure(&self, cause: &anyhow::Error) {
-        let told = self.producer.as_ref().map_or_else(
+        let problem = self.producer.as_ref().map_or_else(
             || self.shared.describe(cause),
             |producer| {
-                // It tells why only when it is polled.
+                // The producer reports the cause only when polled.
                 producer.poll(Duration::from_millis(50));
                 producer.context().explain(cause)
             },
         );
-        self.shared.status.set_failing(JOB, Some(told));
+        self.shared.status.set_failing(JOB, Some(problem));
     }
 
-    /// Gives whether there was anything in the spool.
+    /// Returns whether the spool had anything to send.
     fn publish(&mut self, is_last: bool) -> Result<bool> {
         let shared = self.shared.clone();
         let (spool, mut place) = (Spool::open(&shared.data)?, self.published.place);
@@ -192,12 +192,14 @@ impl Publisher {
         context.delivered.store(0, Ordering::Relaxed);
         for message in &messages {
             let record = BaseRecord::to(topic).partition(partition).key(self.key.public().name()).payload(message);
-            producer.send(record).map_err(|(cause, _)| anyhow::anyhow!("a batch was not taken: {cause}"))?;
+            producer
+                .send(record)
+                .map_err(|(cause, _)| anyhow::anyhow!("the broker did not accept a batch: {cause}"))?;
         }
         while context.delivered.load(Ordering::Relaxed) < messages.len() {
             producer.poll(Duration::from_millis(2));
             if let Some(cause) = locked(&context.undelivered).take() {
-                bail!("a batch was not taken: {cause}");
+                bail!("the broker did not accept a batch: {cause}");
             }
             if began.elapsed() > SLOW_AFTER {
                 let silence = KafkaError::MessageProduction(RDKafkaErrorCode::RequestTimedOut).into();
@@ -212,7 +214,7 @@ impl Publisher {
         Ok(())
     }
 
-    /// Gives the partition. It is saved, with the stream's id, before anything is sent under them.
+    /// Returns the partition. It is saved, with the stream's id, before anything is sent.
     fn connect(&mut self) -> Result<i32> {
         let is_new = self.producer.is_none() || self.last_sent.is_none();
         let producer = self.producer.take().map_or_else(|| self.clients.producer(), Ok)?;
@@ -269,7 +271,7 @@ fn gap(detail: String) -> Result<Vec<u8>> {
 
 /// An agent must not be able to keep an event out of the ledger by making it large.
 fn shortened(event: Option<Event>) -> Result<Vec<u8>> {
-    /// Even with every character escaped, all the fields together then fit.
+    /// With this limit the event fits in a batch, even if every character is escaped.
     const MAX_FIELD_BYTES: usize = 4096;
     let Some(mut event) = event else { return gap("a run record was too large for a batch".into()) };
     for text in event.texts_mut().into_iter().filter_map(|(_, text)| text.as_mut()) {

@@ -1,12 +1,12 @@
-//! A ledger used as a queue: it is read once from the front, and segments that have been passed are deleted.
+//! A ledger used as a queue: it is read once from the front, and segments that have been read are deleted.
 //!
-//! A writer needs only the newest segment, so a collector gets the same commits, marks and recovery as a ledger has.
+//! A writer needs only the newest segment, so a collector gets the same commits, cursors and recovery as a ledger.
 
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::segment::{Listing, Segment};
 use tollbook_ledger::{Body, Class, DataDir, Ranges, Result, durable};
 
-/// Between two blocks.
+/// A position between two blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SpoolPosition {
     segment: u64,
@@ -14,17 +14,17 @@ pub(crate) struct SpoolPosition {
     block: u64,
 }
 
-/// What was committed when it was opened.
+/// The blocks that were committed when the spool was opened.
 pub(crate) struct Spool<'d> {
     dir: &'d DataDir,
     size: u64,
     segments: Vec<u64>,
 }
 
-/// A block, or a stretch where there should have been some.
+/// A block, or a range of missing blocks.
 pub(crate) enum Spooled {
     Records(Body),
-    /// It holds no event and no run record.
+    /// A block with no events or run records.
     Other,
     Damaged(String),
 }
@@ -35,7 +35,7 @@ impl<'d> Spool<'d> {
         Ok(Self { dir, size: Listing::require_checkpoint(checkpoint)?.size, segments })
     }
 
-    /// What follows `place`, which is moved past it.
+    /// Reads what follows `place`, and advances `place` past it.
     pub(crate) fn next(&self, place: &mut SpoolPosition) -> Result<Option<Spooled>> {
         if place.block >= self.size {
             return Ok(None);

@@ -11,7 +11,7 @@ use tollbook_sensors::Sensor;
 
 const PATIENCE: Duration = Duration::from_millis(50);
 const BATCH_EVENTS: usize = 4096;
-/// With this many waiting, the sensor is not read. The kernel's buffers then fill, and it counts what they lose.
+/// With this many events queued, the sensor is not read. The kernel's buffers then fill, and it counts the losses.
 const MAX_WAITING: usize = 32_768;
 
 /// Reads a sensor and hands on its events in batches.
@@ -21,12 +21,12 @@ pub struct Pump<'a> {
     pub batch_time: Duration,
     /// Events to store before the sensor's own.
     pub first: &'a [Event<'static>],
-    /// Set once the sensor is read no more, for whatever cause.
+    /// Set once the sensor is no longer read, for any reason.
     pub is_over: &'a AtomicBool,
 }
 
 impl Pump<'_> {
-    /// Runs until `goes_on` says not to, then finishes the sensor. `store` gets each batch, labelled and not yet masked.
+    /// Runs while `goes_on` returns true, then finishes the sensor. `store` gets each batch, labelled but not yet masked.
     pub fn run<S: Sensor + ?Sized>(
         &self,
         sensor: &mut S,
@@ -54,7 +54,7 @@ impl Pump<'_> {
         let (mut seen, mut sent, mut outcome) = (self.first.to_vec(), Instant::now(), Ok(()));
         while outcome.is_ok() && goes_on(sensor) {
             if seen.len() >= MAX_WAITING {
-                // Not for ever, so that `goes_on` is still asked.
+                // The timeout lets `goes_on` be checked.
                 if let Err(waiting) = batches.send_timeout(std::mem::take(&mut seen), PATIENCE) {
                     seen = waiting.into_inner();
                 }

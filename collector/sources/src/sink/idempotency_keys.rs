@@ -1,4 +1,4 @@
-//! The `Idempotency-Key`s that have been seen. Each is a mark, so it is committed with the records of its request.
+//! The `Idempotency-Key`s that have been seen. Each is a cursor, so it is committed with its request's records.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,10 +13,10 @@ use super::Refusal;
 
 const PREFIX: &str = "request/";
 const KEPT_SECONDS: i64 = 24 * 3600;
-/// Every segment opens with all of them.
+/// Limited because every segment's header repeats them all.
 const KEPT_KEYS: usize = 50_000;
 
-/// Keyed hashes, since a sender may put anything in either.
+/// Keyed hashes of the key and the body, since either may hold a secret.
 pub struct RequestKey {
     name: String,
     body: String,
@@ -26,7 +26,7 @@ pub struct RequestKey {
 #[derive(Serialize, Deserialize)]
 struct Seen(i64, String, u64, u64);
 
-/// Each a time and a mark's name, oldest first.
+/// Pairs of a time and a cursor's name, oldest first.
 #[derive(Default)]
 pub(super) struct RequestKeys(VecDeque<(i64, String)>);
 

@@ -40,7 +40,7 @@ pub trait Sink: Send + Sync {
 
 /// Records that are committed together or not at all.
 pub struct Submission {
-    /// As the board knows it. `None` for what no source brought.
+    /// The source's number in the status, or `None` if the records are from no source.
     pub source: Option<usize>,
     pub records: Encoded,
     pub masked_by: Arc<Scanner>,
@@ -60,7 +60,7 @@ pub enum Idempotency {
 pub struct Receipt {
     pub seqs: Range<u64>,
     pub checkpoint: Arc<str>,
-    /// Whether nothing was sealed, because all of it had been.
+    /// Whether nothing was sealed because all of it already had been.
     pub is_repeat: bool,
     /// `None` if an earlier request had the same key.
     pub counts: Option<Counts>,
@@ -71,7 +71,7 @@ pub struct Receipt {
 pub enum Refusal {
     #[error("{0}")]
     Unavailable(String),
-    /// A secret was registered, or another reader moved the file's stream. To read the lines again will work.
+    /// A secret was registered, or another reader advanced the file's position. Reading the lines again will work.
     #[error("the ledger changed while this was being read")]
     Outdated,
     #[error("that Idempotency-Key was used for another request")]
@@ -89,7 +89,7 @@ pub struct CursorChanges {
 }
 
 impl CursorChanges {
-    /// Returns false, and sets nothing, if an expected mark has changed.
+    /// Returns false, and sets nothing, if an expected cursor has changed.
     pub fn apply(self, writer: &mut Writer) -> bool {
         let is_current = self.expected.iter().all(|(name, value)| writer.cursor(name).0 == value.as_ref());
         self.new.into_iter().filter(|_| is_current).for_each(|(name, value)| writer.set_cursor(name, value));

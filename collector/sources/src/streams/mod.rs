@@ -1,4 +1,4 @@
-//! Where in a file to go on, and committing how far it was read together with what was read.
+//! Where to resume a file, and committing the new position together with the records.
 
 mod supersede;
 
@@ -19,31 +19,31 @@ use crate::encode::Encoded;
 /// The streams that start with the same line as a file, each with what it has in common with the file.
 pub struct KnownStreams {
     start: Start,
-    /// What a stream of the file's own would be called, and what it would start as.
+    /// The name for a new stream, should the file need one. The next field is its initial state.
     new_name: String,
     new_stream: Stream,
     streams: Vec<(String, Stream, Comparison)>,
-    /// Whether it may be a shorter copy of a stream that has no digests, and from which records were erased.
+    /// Whether the file may be a shorter copy of a stream that has no digests and had records erased.
     may_hold_erased: bool,
 }
 
 /// How a file is to be read.
 pub struct Resumption<'a> {
-    /// Masked.
+    /// Already masked.
     pub file_name: &'a str,
     pub reader: Arc<Reader>,
     pub provenance: Provenance<'a>,
-    /// With this, it is read from its start.
+    /// If set, the file is read from its start.
     pub replaced: Option<Replaced>,
     pub bytes_read: Arc<AtomicU64>,
 }
 
-/// One reader's place in one stream.
+/// One reader's position in one stream.
 pub struct StreamTracker {
     name: String,
     reader: Arc<Reader>,
     reading: Arc<LogReading>,
-    /// As it was when this reader began, so that a reading adds one position however many commits it takes.
+    /// The stream when this reader began, so that a reading adds one position however many commits it takes.
     base: Stream,
     reached: Option<String>,
     carry: ParserState,
@@ -52,10 +52,10 @@ pub struct StreamTracker {
     may_hold_erased: bool,
 }
 
-/// Earlier rows that a reading takes the place of.
+/// Earlier rows that a reading replaces.
 pub struct Replaced {
     pub supersession: Supersession,
-    /// The streams that end with it.
+    /// The streams that the replacement ends.
     streams: Vec<String>,
     rereading: Option<Rereading>,
 }
@@ -77,7 +77,7 @@ pub struct Advance {
     replaced: Option<Replaced>,
 }
 
-/// For the hashes by which files are known.
+/// The key for the hashes that identify files.
 pub fn position_key(scanner: &Scanner) -> [u8; 32] {
     scanner.key().derive("tollbook 2026 positions in files")
 }
@@ -95,8 +95,14 @@ fn is_any_erased(ledger: &Ledger, seqs: &Ranges) -> bool {
 }
 
 impl KnownStreams {
-    /// `marks` are those under [`stream_prefix`].
-    pub fn compare(file: &mut LogFile, key: &[u8; 32], start: Start, marks: Cursors, labels: &Labels) -> Result<Self> {
+    /// `cursors` are those under [`stream_prefix`].
+    pub fn compare(
+        file: &mut LogFile,
+        key: &[u8; 32],
+        start: Start,
+        cursors: Cursors,
+        labels: &Labels,
+    ) -> Result<Self> {
         let hashed = |label: &String| FingerprintKey::new(*key).fingerprint(label.as_bytes());
         let new_stream = Stream {
             opening: start.opening.clone(),
@@ -104,8 +110,8 @@ impl KnownStreams {
             node: labels.node.as_ref().map(hashed),
             ..Stream::default()
         };
-        let new_name = format!("{}{}", stream_prefix(&start), marks.len());
-        let parsed = marks.into_iter().map(|(name, value)| Ok((name, serde_json::from_value(value)?)));
+        let new_name = format!("{}{}", stream_prefix(&start), cursors.len());
+        let parsed = cursors.into_iter().map(|(name, value)| Ok((name, serde_json::from_value(value)?)));
         let mut streams: Vec<(String, Stream)> = parsed.collect::<Result<_>>()?;
         streams.retain(|(_, stream)| stream.could_be(&new_stream));
         let likenesses = file.compare(key, &start, &streams.iter().map(|(_, stream)| stream).collect::<Vec<_>>())?;
@@ -118,18 +124,18 @@ impl KnownStreams {
         file: &mut LogFile,
         key: &[u8; 32],
         start: Start,
-        marks: Cursors,
+        cursors: Cursors,
         labels: &Labels,
     ) -> Result<Self> {
-        let own = Self::compare(file, key, start.clone(), marks.clone(), labels)?;
+        let own = Self::compare(file, key, start.clone(), cursors.clone(), labels)?;
         if own.has(Overlap::Holds) {
             return Ok(own);
         }
-        Ok(Self { new_stream: own.new_stream, ..Self::compare(file, key, start, marks, &Labels::default())? })
+        Ok(Self { new_stream: own.new_stream, ..Self::compare(file, key, start, cursors, &Labels::default())? })
     }
 
-    /// A stream remembers few of its positions. For what may be an older copy of one that has no digests, this tries all
-    /// that were ever committed.
+    /// A stream keeps few of its positions. If the file may be an older copy of a stream with no digests, this tries every
+    /// position that was ever committed.
     pub fn compare_closely(&mut self, file: &mut LogFile, key: &[u8; 32], data: &DataDir) -> Result<()> {
         // A spool keeps no history.
         for (name, _, likeness) in self.streams.iter_mut().filter(|it| is_doubtful(it) && !data.is_spool()) {
@@ -150,12 +156,12 @@ impl KnownStreams {
         self.streams.iter().any(|(.., likeness)| likeness.overlap == overlap)
     }
 
-    /// Whether it may be an older copy of a stream of which only positions are known.
+    /// Whether the file may be an older copy of a stream that has positions but no digests.
     pub fn may_repeat(&self) -> bool {
         self.streams.iter().any(is_doubtful) && !self.has(Overlap::Holds)
     }
 
-    /// Goes on after the longest part that any stream has read.
+    /// Resumes after the longest prefix that any stream has read.
     pub fn resume(self, file: LogFile, scanner: &Scanner, how: Resumption) -> Result<(StreamTracker, Chunks)> {
         let Resumption { file_name, reader, provenance, mut replaced, bytes_read } = how;
         let may_hold_erased = self.may_hold_erased;
@@ -224,7 +230,7 @@ impl StreamTracker {
 }
 
 impl UnparsedChunk {
-    /// Gives its lines, and the step to commit with their records.
+    /// Returns the chunk's lines, and the position to commit with their records.
     pub fn read(self, scanner: &Scanner) -> Result<(Lines, Advance)> {
         let mut lines = Lines::read(&self.reading, vec![Arc::new(self.text)], scanner)?;
         lines.replaces_last = self.repeats_last_line;
@@ -233,7 +239,7 @@ impl UnparsedChunk {
 }
 
 impl Advance {
-    /// Appends the records of a piece's new lines. `None` if another reader has moved the stream meanwhile.
+    /// Appends the records of a piece's new lines. Returns `None` if another reader has advanced the stream meanwhile.
     pub fn append(
         self,
         lines: Lines,

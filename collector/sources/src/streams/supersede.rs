@@ -1,4 +1,4 @@
-//! Reading a file again in the place of an earlier reading.
+//! Reading a file again, to replace an earlier reading.
 
 use anyhow::{Result, ensure};
 use tollbook_formats::files::{Overlap, Position, Rereading, Stream};

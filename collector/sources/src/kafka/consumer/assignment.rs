@@ -1,4 +1,4 @@
-//! Which partitions a source reads, from where, and what to do when the broker no longer has that place.
+//! Which partitions a source reads, from which offsets, and what to do when the broker no longer has an offset.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub(super) const REFRESH_EVERY: Duration = Duration::from_secs(3);
 
 struct Claim {
     origin: String,
-    /// Some brokers keep no name with an offset, and then the claim may be this ledger's own.
+    /// Some brokers store no metadata with an offset, and then the claim may be this ledger's own.
     is_named: bool,
 }
 
@@ -50,7 +50,7 @@ impl TopicSource {
                     ));
                     continue;
                 }
-                // Just after a handover the group still names the ledger that gave it up.
+                // Just after a handover the group still names the previous ledger.
                 Some(Claim { origin, is_named: true }) if self.assigned.contains_key(&partition) => problems.push(format!(
                     "{origin} reads partition {partition} too, so its events are sealed twice; give it to one sealer"
                 )),
@@ -80,8 +80,8 @@ impl TopicSource {
         Ok(())
     }
 
-    /// How many messages before its place a reader starts. It then meets the last one that it sealed, and it gets the
-    /// whole of the producer's batch that its place is in, which Tansu would otherwise skip.
+    /// How many messages before its offset a reader starts. It then rereads the last sealed message, to check it, and gets the
+    /// whole producer batch around its offset, which Tansu would otherwise skip.
     fn overlap(&self) -> i64 {
         match self.subscription.payload {
             Payload::Batches => 64,
@@ -94,7 +94,7 @@ impl TopicSource {
         Ok(self.consumer.unassign()?)
     }
 
-    /// To close a client waits for its broker, which may be away.
+    /// Closing a client waits for its broker, which may be unreachable.
     pub(super) fn close(self) {
         let _only_advice = self.commit_to_group();
         let (closed, has_closed) = std::sync::mpsc::channel::<()>();
@@ -103,7 +103,7 @@ impl TopicSource {
         let _closed_or_given_up = has_closed.recv_timeout(Duration::from_secs(2));
     }
 
-    /// Compaction and transactions close holes too, so a hole is loss only if it is before the partition's start.
+    /// Compaction and transactions also leave holes, so a hole is a loss only if it is before the partition's start.
     pub(super) fn note_skipped_offsets(&self, round: &mut Round, messages: &[Message]) -> Result<()> {
         for (partition, expected) in &self.assigned {
             if let Some(first) =
@@ -116,22 +116,23 @@ impl TopicSource {
         Ok(())
     }
 
-    /// The group's offsets are never read from. They show lag to Kafka's own tools, and name the ledger, so that a
-    /// second one which is given the same partition does not seal it again.
+    /// Reading never resumes from the group's offsets. They show lag in Kafka's tools, and name this ledger, so that a second
+    /// ledger given the same partition does not seal it again.
     fn commit_to_group(&self) -> Result<()> {
         let (list, origin) = (self.list(&self.assigned)?, self.shared.data.read_checkpoint()?.origin.clone());
         list.elements().iter_mut().for_each(|element| element.set_metadata(&origin));
         Ok(if self.assigned.is_empty() { Ok(()) } else { self.consumer.commit(&list, CommitMode::Async) }?)
     }
 
-    /// Those of `partitions` that another ledger was the last to tell the group of.
+    /// Those of `partitions` whose group offset was last committed by another ledger.
     fn claims(&self, partitions: &[i32]) -> Result<BTreeMap<i32, Claim>> {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }
         let asked = self.list(&partitions.iter().map(|partition| (*partition, 0)).collect())?;
-        let (told, own) = (self.consumer.committed_offsets(asked, REQUEST_TIME)?, self.shared.data.read_checkpoint()?);
-        let elements = told.elements();
+        let (answered, own) =
+            (self.consumer.committed_offsets(asked, REQUEST_TIME)?, self.shared.data.read_checkpoint()?);
+        let elements = answered.elements();
         let others =
             elements.iter().filter(|it| matches!(it.offset(), Offset::Offset(_)) && it.metadata() != own.origin);
         let claim = |origin: &str| match origin {
@@ -141,15 +142,15 @@ impl TopicSource {
         Ok(others.map(|it| (it.partition(), claim(it.metadata()))).collect())
     }
 
-    /// Where `partitions` begin or end, in one question to each broker. Those that gave an error are left out.
+    /// The first or last offsets of `partitions`, in one request to each broker. Partitions with an error are omitted.
     fn offsets_at(&self, partitions: &[i32], edge: Offset) -> Result<BTreeMap<i32, i64>> {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }
         let mut asked = self.list(&partitions.iter().map(|partition| (*partition, 0)).collect())?;
         asked.set_all_offsets(edge)?;
-        let told = self.consumer.offsets_for_times(asked, REQUEST_TIME)?;
-        let elements = told.elements();
+        let answered = self.consumer.offsets_for_times(asked, REQUEST_TIME)?;
+        let elements = answered.elements();
         let offsets = elements.iter().filter(|it| it.error().is_ok()).filter_map(|it| match it.offset() {
             Offset::Offset(offset) => Some((it.partition(), offset)),
             _ => None,

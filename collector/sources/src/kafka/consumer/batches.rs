@@ -1,4 +1,4 @@
-//! Deciding, in order, what to take of each batch: who may send it, what is a replay, and what is missing before it.
+//! Checking each batch in order: who may send it, which records are replays, and which are missing before it.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use crate::kafka::offsets::{self, FROM, Received, Stream};
 
 /// What the `detail` of a refused batch's event starts with. `collector_silent` looks for it.
 pub(super) const REFUSED: &str = "a batch was refused";
-/// These bound the marks, whatever is published.
+/// These limits bound the cursors' size, whatever is published.
 const MAX_UNENROLLED: usize = 1000;
 const MAX_STREAMS: usize = 256;
 const MAX_HOLES: usize = 256;
@@ -56,7 +56,7 @@ impl Round<'_> {
         let (enrollment, key) = (self.enrollment(name)?, key.to_string());
         let cause = match enrollment {
             Some(own) if own.key == key && !own.revoked => {
-                // It was enrolled just now. The next refresh_assignment goes back to its first batch, and so leaves no hole.
+                // The collector was just enrolled. The next refresh rewinds to its first batch, which leaves no hole.
                 let is_early = self.position(message.partition)?.unenrolled.contains_key(&key);
                 return if is_early { Ok(Ok(None)) } else { self.take(batch, own) };
             }
@@ -75,8 +75,8 @@ impl Round<'_> {
 
     fn take<'b>(&mut self, batch: &'b Batch, enrollment: Enrollment) -> Result<Checked<'b>> {
         let (header, name) = (&batch.header, &enrollment.name);
-        let mark = format!("{}{FROM}{name}", offsets::prefix(self.topic, header.partition));
-        let mut received: Received = self.cursor(&mark)?.unwrap_or_default();
+        let cursor_name = format!("{}{FROM}{name}", offsets::prefix(self.topic, header.partition));
+        let mut received: Received = self.cursor(&cursor_name)?.unwrap_or_default();
         let is_new_stream = !received.streams.contains_key(&header.stream);
         if is_new_stream && received.streams.len() >= MAX_STREAMS {
             return Ok(Err(format!("{name} has had {MAX_STREAMS} spools; enroll it under a new name")));
@@ -89,7 +89,7 @@ impl Round<'_> {
         if Some(header.sent) < stream.since {
             return Ok(Ok(None));
         }
-        // Its new events have numbers that are sealed, and would pass for replays.
+        // After a rollback, new events reuse sealed numbers and would look like replays.
         if header.acknowledged < stream.acknowledged && Some(header.sent) > received.last_sent {
             let (next, since) = (header.acknowledged, Some(header.sent));
             let detail = format!(
@@ -105,7 +105,7 @@ impl Round<'_> {
             let (records, numbers) = (counted(missing, "record"), Ranges::from(stream.next..header.first));
             lost.push((Some(missing), format!("{records} that it published never came: numbers {numbers}")));
         }
-        // One that comes late is still taken. Only what is sealed is a replay.
+        // A late batch is still accepted. Only numbers that are sealed count as replays.
         let numbers = Ranges::from(header.numbers()).without(&stream.sealed);
         stream.sealed.add_all(&numbers);
         stream.next = stream.next.max(header.numbers().end);
@@ -123,11 +123,11 @@ impl Round<'_> {
             (received.last_sent, received.fingerprints) =
                 (Some(header.sent), header.fingerprints.chars().take(16).collect());
         }
-        self.set_cursor(mark, &received);
+        self.set_cursor(cursor_name, &received);
         Ok(Ok(Some(Accepted { batch, numbers, enrollment })))
     }
 
-    /// Its bytes are not kept: nobody vouches that they were masked.
+    /// Records a refused batch without its bytes, which may be unmasked.
     fn refuse(&mut self, message: &Message, cause: &str) -> Result<()> {
         let Message { partition, offset, value } = message;
         let (mut event, cause) = (Event::new(Timestamp::now(), Kind::Unparsed, None), mask_text(&self.scanner, cause));

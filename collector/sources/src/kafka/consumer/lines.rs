@@ -14,10 +14,10 @@ use super::round::Round;
 use crate::mixed_formats::{FormatSplitter, SplitLines};
 use crate::source::Common;
 
-/// One worker's share.
+/// How many bytes one worker parses at a time.
 const PIECE_BYTES: usize = 1 << 20;
 
-/// Each partition's lines are in an order of their own.
+/// The reader of a plain topic. Each partition is a separate log.
 pub(super) struct LineTopic {
     source: Common,
     partitions: BTreeMap<i32, FormatSplitter>,
@@ -28,9 +28,9 @@ pub(super) struct LineTopic {
 struct Envelope {
     message: Option<String>,
     log: Option<String>,
-    /// Vector's.
+    /// Set by Vector.
     source_type: Option<IgnoredAny>,
-    /// Fluent Bit's.
+    /// Set by Fluent Bit.
     #[serde(rename = "@timestamp")]
     timestamp: Option<IgnoredAny>,
     /// An OCSF event has a `message` of its own.

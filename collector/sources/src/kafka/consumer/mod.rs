@@ -25,12 +25,12 @@ use lines::LineTopic;
 use round::Round;
 
 const POLL_TIME: Duration = Duration::from_millis(200);
-/// A commit takes what comes within this time of its first message, up to these bounds.
+/// A commit takes the messages that arrive within this time of the first, up to the limits below.
 const GATHERING_TIME: Duration = Duration::from_millis(700);
 const ROUND_BYTES: usize = 8 << 20;
 const ROUND_MESSAGES: usize = 100_000;
 const ROUND_BATCHES: usize = 1000;
-/// Batches hold about a tenth of their text.
+/// A batch is compressed to about a tenth of its text.
 const ROUND_BATCH_BYTES: usize = 2 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -38,14 +38,14 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub(crate) struct Subscription {
     pub topic: Topic,
-    /// All, unless given.
+    /// `None` means all partitions.
     pub partitions: Option<Vec<i32>>,
     pub payload: Payload,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Payload {
-    /// Those that collectors sign.
+    /// Signed batches from collectors.
     Batches,
     Lines,
 }
@@ -56,9 +56,9 @@ pub(crate) struct TopicSource {
     subscription: Subscription,
     number: usize,
     consumer: BaseConsumer<Context>,
-    /// For each partition that it reads, the offset that the ledger and the client are both at.
+    /// The next offset of each assigned partition, in both the ledger and the client.
     assigned: BTreeMap<i32, i64>,
-    /// For each, the hash of the last message that was sealed, until it has been met again.
+    /// The hash of each partition's last sealed message, until that message has been reread.
     last_hashes: BTreeMap<i32, Hash>,
     mismatches: BTreeMap<i32, Mismatch>,
     lines: LineTopic,
@@ -120,15 +120,15 @@ impl TopicSource {
                 Ok(true) => {}
                 Ok(false) => refresh_due = Instant::now(),
                 Err(cause) => {
-                    // It tells why only when it is polled. All is read again from the ledger's offsets.
+                    // The client reports the cause only when polled. Reading then restarts from the ledger's offsets.
                     let _nothing_more_is_fetched = self.unassign();
                     (0..100).map_while(|_| self.consumer.poll(Duration::from_millis(5))).for_each(drop);
-                    let told = if cause.is::<Refusal>() {
+                    let problem = if cause.is::<Refusal>() {
                         self.shared.describe(&cause)
                     } else {
                         self.consumer.context().explain(&cause)
                     };
-                    self.shared.status.set_problem(self.number, Some(told));
+                    self.shared.status.set_problem(self.number, Some(problem));
                     refresh_due = Instant::now();
                     std::thread::sleep(RETRY);
                 }
@@ -137,7 +137,7 @@ impl TopicSource {
         self.close();
     }
 
-    /// False if the ledger's offsets are not those that were read from, and the partitions must be assigned again.
+    /// Returns false if the ledger's offsets have moved, and the partitions must be assigned again.
     fn read(&mut self) -> Result<bool> {
         let messages = self.gather()?;
         if messages.is_empty() {
@@ -165,7 +165,7 @@ impl TopicSource {
         Ok(self.mismatches.is_empty())
     }
 
-    /// It stops at a mismatch.
+    /// Collects one round's messages, stopping at a mismatch.
     fn gather(&mut self) -> Result<Vec<Message>> {
         let (most, most_bytes) = match self.subscription.payload {
             Payload::Lines => (ROUND_MESSAGES, ROUND_BYTES),
@@ -196,11 +196,11 @@ impl TopicSource {
                     messages.push(Message { partition, offset, value: value.into() });
                 }
                 Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
-                    // It does not say which.
+                    // The error does not name the partition.
                     self.mismatches.extend(next.keys().map(|partition| (*partition, Mismatch::OutOfRange)));
                     break;
                 }
-                // One broker of several is away, and the client goes on by itself. A refresh_assignment sees if all are.
+                // One of several brokers is unreachable, and the client copes. The next refresh notices if all are.
                 Some(Err(KafkaError::MessageConsumption(
                     RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::Resolve,
                 )))

@@ -1,4 +1,4 @@
-//! From batches to blocks. A collector is a host that agents run on, so each record is read before it is believed.
+//! From batches to blocks. Agents run on a collector's host, so each record is parsed and checked.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ const GROUP_RECORDS: u64 = 8192;
 
 pub(super) struct Accepted<'b> {
     pub batch: &'b Batch,
-    /// Those of its records that are not sealed yet.
+    /// The batch's records that are not sealed yet.
     pub numbers: Ranges,
     pub enrollment: Enrollment,
 }
@@ -82,7 +82,7 @@ impl Accepted<'_> {
         Ok(run)
     }
 
-    /// Events bear their collector's name, so that one cannot pass for another.
+    /// Events carry their collector's name, so that one collector cannot impersonate another.
     fn label<'a>(&'a self, event: &mut Event<'a>) {
         let name = &self.enrollment.name;
         event.source = Some(event.source.take().map_or(name.into(), |source| format!("{name}/{source}").into()));
@@ -103,12 +103,12 @@ fn holds_registered(text: &str, scanner: &Scanner) -> bool {
     !scanner.registered().is_empty() && scanner.scan(text, None).iter().any(|hit| hit.class == SecretClass::Registered)
 }
 
-/// A secret may be registered here alone, since its fragments are not safe on a sandbox's host.
+/// Masks secrets that are registered only on the sealer, because their fragments are not safe on a sandbox's host.
 fn apply_registered(event: &mut Event, scanner: &Scanner) {
     if scanner.registered().is_empty() {
         return;
     }
-    // Its collector may have masked it as some vendor's credential, and it then has the same fingerprint.
+    // The collector may have masked it as a vendor's credential, which gives the same fingerprint.
     for secret in &mut event.secrets {
         if let Some(known) = scanner.registered().iter().find(|known| known.fingerprint == secret.fingerprint) {
             let is_expected = event.host.as_deref().is_some_and(|host| known.hosts.iter().any(|it| it.matches(host)));

@@ -1,4 +1,4 @@
-//! One commit of a topic's reader: marks as they were read, the changes to them, and the records that go with those.
+//! One commit of a topic's reader: the cursors as they were read, the changes to them, and the records.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -28,11 +28,11 @@ pub(super) struct Round<'r> {
     pub source: &'r Common,
     pub topic: &'r str,
     pub scanner: Arc<Scanner>,
-    marks: Cursors,
-    /// The commit fails if any that was looked at has changed, as by a revocation.
+    cursors: Cursors,
+    /// The commit fails if any cursor that was read has since changed, for instance by a revocation.
     changes: CursorChanges,
     positions: BTreeMap<i32, Position>,
-    /// Gaps, and what was refused.
+    /// Events for gaps and refused batches.
     pub own_events: Encoder,
     pub sealed: Vec<Encoded>,
     pub lines: Vec<Lines>,
@@ -42,8 +42,8 @@ pub(super) struct Round<'r> {
 
 impl<'r> Round<'r> {
     pub(super) fn begin(shared: &'r Shared, source: &'r Common, topic: &'r str) -> Result<Self> {
-        let mut marks = shared.sink.cursors(&format!("{}{topic}/", offsets::PREFIX))?;
-        marks.extend(shared.sink.cursors(ENROLLED)?);
+        let mut cursors = shared.sink.cursors(&format!("{}{topic}/", offsets::PREFIX))?;
+        cursors.extend(shared.sink.cursors(ENROLLED)?);
         let (changes, positions, sealed, lines) = Default::default();
         let (scanner, own_events) = (shared.scanner(), Encoder::new());
         Ok(Self {
@@ -51,7 +51,7 @@ impl<'r> Round<'r> {
             source,
             topic,
             scanner,
-            marks,
+            cursors,
             changes,
             positions,
             own_events,
@@ -62,10 +62,10 @@ impl<'r> Round<'r> {
         })
     }
 
-    /// As this round has left it so far.
+    /// A cursor's value, with this round's changes.
     pub(super) fn cursor<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
-        self.changes.expected.entry(name.into()).or_insert_with(|| self.marks.get(name).cloned());
-        Ok(self.changes.new.get(name).or(self.marks.get(name)).map(T::deserialize).transpose()?)
+        self.changes.expected.entry(name.into()).or_insert_with(|| self.cursors.get(name).cloned());
+        Ok(self.changes.new.get(name).or(self.cursors.get(name)).map(T::deserialize).transpose()?)
     }
 
     pub(super) fn set_cursor(&mut self, name: String, value: &impl Serialize) {
@@ -77,7 +77,7 @@ impl<'r> Round<'r> {
     }
 
     pub(super) fn knows(&self, partition: i32) -> bool {
-        self.marks.contains_key(&self.position_name(partition))
+        self.cursors.contains_key(&self.position_name(partition))
     }
 
     pub(super) fn is_at(&mut self, partition: i32, offset: i64) -> bool {
@@ -90,7 +90,7 @@ impl<'r> Round<'r> {
         Ok(self.positions.entry(partition).or_insert(stored.unwrap_or_default()))
     }
 
-    /// Moves past `messages`, which are all that this round takes.
+    /// Advances the offsets past `messages`, which are all of this round's.
     pub(super) fn pass(&mut self, messages: &[Message]) -> Result<()> {
         let lasts: BTreeMap<i32, &Message> = messages.iter().map(|message| (message.partition, message)).collect();
         for (partition, last) in lasts {
@@ -101,7 +101,7 @@ impl<'r> Round<'r> {
         Ok(())
     }
 
-    /// Gives where the ledger stands in a partition that has the offsets `held`. `None` if it was handed over.
+    /// Returns the ledger's offset in a partition that has the offsets `held`, or `None` if it was handed over.
     pub(super) fn reconcile(
         &mut self,
         partition: i32,
@@ -112,7 +112,7 @@ impl<'r> Round<'r> {
         if position.is_released {
             return Ok(None);
         }
-        // Some brokers give too low an end, so that alone shows nothing.
+        // Some brokers under-report the end offset, so a low end alone proves nothing.
         let has_shrunk =
             position.offset > held.end && (held.end < position.end || mismatch == Some(Mismatch::OutOfRange));
         let is_replaced = has_shrunk || mismatch == Some(Mismatch::OtherMessage);
@@ -166,7 +166,7 @@ impl<'r> Round<'r> {
         for (partition, position) in std::mem::take(&mut self.positions) {
             self.set_cursor(self.position_name(partition), &position);
         }
-        self.changes.new.retain(|name, value| self.marks.get(name) != Some(value));
+        self.changes.new.retain(|name, value| self.cursors.get(name) != Some(value));
         let mut all = self.own_events.finish()?;
         for Encoded { blocks, counts } in self.sealed {
             all.blocks.extend(blocks);
