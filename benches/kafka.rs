@@ -52,7 +52,7 @@ fn output(mut command: Command) -> String {
 fn wait_for(folder: &Path, dir: &str, events: u64) {
     let (data, keys) =
         (tollbook_ledger::DataDir::new(folder.join(dir)), tollbook_ledger::KeysDir::new(folder.join("keys")));
-    let home = tollbook_service::Home::new(data, keys, Default::default());
+    let home = tollbook_writer::Home::new(data, keys, Default::default());
     while home.status().unwrap().is_none_or(|status| status.sources[0].events < events) {
         std::thread::sleep(Duration::from_millis(50));
     }

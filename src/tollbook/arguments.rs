@@ -7,8 +7,10 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use tollbook_analyzer::report::Period;
 use tollbook_archive::{Address, Versions};
+use tollbook_config::ConfigFile;
+use tollbook_daemon::Config;
 use tollbook_ledger::{DataDir, KeysDir, Ranges};
-use tollbook_service::{Config, Home};
+use tollbook_writer::Home;
 
 const DEFAULT_DIR: &str = "tollbook-data";
 
@@ -136,9 +138,14 @@ impl Places {
     }
 
     pub(crate) fn home_at(&self, data: DataDir) -> Result<Home> {
-        let own = Some(data.root().join(tollbook_service::folder::CONFIG))
+        let own = Some(data.root().join(tollbook_writer::folder::CONFIG))
             .filter(|path| data.remote().is_none() && path.try_exists().unwrap_or(true));
-        let config = self.config.clone().or(own).map(|path| Config::read(&path)).transpose()?;
+        let config = self
+            .config
+            .clone()
+            .or(own)
+            .map(|path| Ok::<_, anyhow::Error>(Config::parse(ConfigFile::read(&path)?)?.ledger()))
+            .transpose()?;
         Ok(Home::new(data, self.keys(), config.unwrap_or_default()))
     }
 }

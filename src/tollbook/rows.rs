@@ -6,7 +6,7 @@ use anyhow::Result;
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use futures::TryStreamExt;
 use serde_json::Value;
-use tollbook_service::console::cells::{csv_line, each_row, is_number, text_of};
+use tollbook_query::cells::{csv_line, each_row, is_number, text_of};
 use tollbook_text::printable;
 
 use crate::shared::print::safe_json;

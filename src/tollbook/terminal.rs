@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tollbook_service::{Progress, Unit};
+use tollbook_writer::{Progress, Unit};
 
 use crate::shared::print;
 

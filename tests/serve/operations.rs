@@ -85,8 +85,8 @@ fn a_request_that_is_refused_while_a_command_holds_the_ledger_is_never_sealed() 
     let site = Site::new();
     let server = Server::start(&site, "");
     let (data, keys) = (DataDir::new(site.path("data")), tollbook_ledger::KeysDir::new(site.path("keys")));
-    let home = tollbook_service::Home::new(data, keys, Default::default());
-    let session = home.open(&tollbook_service::Silent).unwrap();
+    let home = tollbook_writer::Home::new(data, keys, Default::default());
+    let session = home.open(&tollbook_writer::Silent).unwrap();
     server.post("/v1/events", "", squid_lines(0..5)).is(503);
     eventually("ill health", || (server.get("/healthz", "").status == 503).then_some(()));
     site.run(&["status"]).ok().says("PAUSED: another command holds the ledger");

@@ -10,7 +10,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 use serde_json::json;
 use tollbook_ledger::{DataDir, KeysDir};
-use tollbook_service::{Home, Progress, Unit};
+use tollbook_writer::{Home, Progress, Unit};
 
 use super::{Server, assert_each_once};
 use crate::console::{Console, with_a_leak};

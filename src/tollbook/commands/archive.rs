@@ -3,9 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use tollbook_analyzer::{format_bytes, shell_quote};
 use tollbook_archive::Address;
-use tollbook_service::Home;
-use tollbook_service::archive::{check_unchanged, to_each_archive};
 use tollbook_text::counted;
+use tollbook_writer::{Home, check_unchanged, to_each_archive};
 
 use super::writing;
 use crate::DONE;
@@ -46,7 +45,7 @@ pub(super) struct Restore {
 impl Archive {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         if let Some(address) = self.address.as_ref().filter(|_| self.forget) {
-            writing(home, |session| session.forget_archive(address))?;
+            writing(home, |transaction| transaction.forget_archive(address))?;
             return print::line(format!("Erasing and pruning no longer reach {address}.")).map(|()| DONE);
         }
         let addresses = self.address.map_or_else(|| home.archives(), |address| Ok([address].into()))?;

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::json;
 use tollbook_ledger::{DataDir, VerifierKey};
-use tollbook_service::Home;
-use tollbook_service::kafka::{self, Handover};
+use tollbook_writer::{Handover, Home, collector_statuses};
 
 use super::writing;
 use crate::DONE;
@@ -99,20 +98,20 @@ impl Collector {
                     ));
                 }
             }
-            Self::Enroll { collectors, node, no_runs, by } => writing(&places.home()?, |session| {
+            Self::Enroll { collectors, node, no_runs, by } => writing(&places.home()?, |transaction| {
                 collectors.iter().try_for_each(|key| {
-                    match session.enroll(key, node.as_deref(), !no_runs, &by.name())? {
+                    match transaction.enroll(key, node.as_deref(), !no_runs, &by.name())? {
                         true => print::line(format!("Enrolled {}.", key.name())),
                         false => print::line(format!("{} was enrolled already.", key.name())),
                     }
                 })
             })?,
             Self::Revoke { name, by } => {
-                writing(&places.home()?, |session| session.revoke(&name, &by.name()))?;
+                writing(&places.home()?, |transaction| transaction.revoke(&name, &by.name()))?;
                 print::line(format!("Revoked {name}."))?;
             }
             Self::List(output) => {
-                output.values(&COLUMNS, kafka::standings(&places.readable()?)?.iter().map(|it| json!(it)))?
+                output.values(&COLUMNS, collector_statuses(&places.readable()?)?.iter().map(|it| json!(it)))?
             }
         }
         Ok(DONE)
@@ -123,7 +122,7 @@ impl Partition {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         match self {
             Self::Release { topic, partition } => {
-                let handover = writing(home, |session| session.release_partition(&topic, partition.into()))?;
+                let handover = writing(home, |transaction| transaction.release_partition(&topic, partition.into()))?;
                 print::json(&handover, false)?;
                 print::note(format!(
                     "Released it at offset {}. Give the line above to one `partition adopt`.",
@@ -134,7 +133,7 @@ impl Partition {
                 let handover: Handover =
                     serde_json::from_str(&tollbook_text::read_user_file(&file, MAX_HANDOVER_BYTES)?)
                         .with_context(|| format!("{} is not what `partition release` printed", file.display()))?;
-                let unenrolled = writing(home, |session| session.adopt_partition(&handover))?;
+                let unenrolled = writing(home, |transaction| transaction.adopt_partition(&handover))?;
                 let Handover { topic, partition, from, .. } = &handover;
                 print::line(format!(
                     "Adopted partition {partition} of {topic} from {from}, at offset {}.",

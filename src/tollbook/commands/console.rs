@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use tollbook_config::Address;
+use tollbook_daemon::{ConsoleOptions, console_link, open_console};
 use tollbook_ledger::VerifierKey;
 use tollbook_ledger::verify::TrustAnchors;
-use tollbook_service::Home;
-use tollbook_service::console::{self, Options};
+use tollbook_writer::Home;
 
 use crate::DONE;
 use crate::arguments::By;
@@ -45,16 +45,16 @@ pub(super) struct Console {
 impl Console {
     pub(super) async fn run(self, home: Home) -> Result<u8> {
         if self.link {
-            return print::line(console::link_of_serve(&home)?).map(|()| DONE);
+            return print::line(console_link(&home)?).map(|()| DONE);
         }
         let keys = self.key.into_iter().collect();
-        let review = TrustAnchors { keys, checkpoint_files: self.checkpoint, ..Default::default() }.for_one()?;
+        let anchors = TrustAnchors { keys, checkpoint_files: self.checkpoint, ..Default::default() }.for_one()?;
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
         if home.is_served().unwrap_or(false) {
             print::note("`serve` is running on this ledger; `tollbook console --link` gives the link to its console.");
         }
-        let options = Options { listen: self.listen, writes: self.triage, name: self.by.name(), review };
-        let opened = console::open(home, options).await?;
+        let options = ConsoleOptions { listen: self.listen, writes: self.triage, name: self.by.name(), anchors };
+        let opened = open_console(home, options).await?;
         print::note(format!(
             "The console is open{}. Ctrl-C ends it. Sign in at:",
             if self.triage { "" } else { ", read-only" }

@@ -8,13 +8,13 @@ use tollbook_analyzer::shell_quote;
 use tollbook_ledger::verify::{self, Verdict};
 use tollbook_ledger::{DataDir, KeysDir, durable};
 use tollbook_schemas::Finding;
-use tollbook_service::ingest::Prepared;
-use tollbook_service::{Config, Home, Silent};
 use tollbook_simulator::{Fleet, Incident, Written};
 use tollbook_sources::ReadOptions;
 use tollbook_text::counted;
+use tollbook_writer::ingest::Prepared;
+use tollbook_writer::{Home, Silent};
 
-use super::detect::{Analysis, Rules};
+use super::detect::analyse;
 use super::{exclusively, ingest, policy, report, writing};
 use crate::arguments::Places;
 use crate::shared::print;
@@ -41,7 +41,7 @@ impl Demo {
         let home = Home::new(
             DataDir::new(if is_placed { places.folder()?.to_owned() } else { folder.join("data") }),
             KeysDir::new(places.keys.clone().filter(|_| is_placed).unwrap_or_else(|| folder.join("keys"))),
-            Config::default(),
+            Default::default(),
         );
         // The user's own keys folder may have served earlier demos, and signs one ledger of each origin.
         let name = folder.file_name().filter(|_| is_placed && places.keys.is_some()).unwrap_or("fleet".as_ref());
@@ -61,7 +61,7 @@ impl Demo {
             checkpoints: vec![("the kept checkpoint".into(), checkpoint)],
             ..Default::default()
         };
-        let analysis = Analysis::of(&home, &Rules::default(), std::slice::from_ref(&review)).await?;
+        let analysis = analyse(&home, home.settings.rules(&[])?, std::slice::from_ref(&review)).await?;
         let findings = analysis.detected.findings.clone();
         ensure!(analysis.detected.broken.is_empty(), "{}", analysis.detected.broken.join("; "));
         print::out("\n2. Ran the detections. What was planted, and what they made of it:\n")?;
@@ -69,13 +69,12 @@ impl Demo {
 
         let report_file = folder.join("report.html");
         report::write(&home, analysis, Period::default(), &report_file).await?;
-        writing(&home, |session| session.record_findings(&findings, &[], Period::default()))?;
+        writing(&home, |transaction| transaction.record_findings(&findings, &[], Period::default()))?;
         print::out("\n3. Wrote the report.\n")?;
         print::line(format!("   {}", std::path::absolute(&report_file)?.display()))?;
 
         print::out("\n4. Changed one byte in a copy of the ledger, and verified the copy.\n")?;
-        let verdict =
-            tollbook_service::verify(&tampered_copy(&home.data, &folder.join("tampered"))?, &review, &Silent)?;
+        let verdict = tollbook_writer::verify(&tampered_copy(&home.data, &folder.join("tampered"))?, &review, &Silent)?;
         verdict
             .to_string()
             .lines()
@@ -130,7 +129,7 @@ fn fresh_folder(places: &Places) -> Result<PathBuf> {
 fn collect(home: &Home, logs: &Written) -> Result<()> {
     let by_folder = ReadOptions { run_from_path: Some("{run}/metrics.json".into()), ..ReadOptions::default() };
     let policy = policy::read(&logs.policy)?;
-    writing(home, |session| session.apply_policy(policy, "policy.toml", Some(logs.start), None, "demo"))?;
+    writing(home, |transaction| transaction.apply_policy(policy, "policy.toml", Some(logs.start), None, "demo"))?;
     let summary = exclusively(home, |ledger| {
         let files = ledger.ingest(Prepared::new(
             home,

@@ -3,15 +3,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_analyzer::detect::{Casebook, Detected, Override, RuleSet, Standing, by_case, detect, urgency};
+use tollbook_analyzer::detect::{Casebook, Override, RuleSet, Standing, by_case, urgency};
 use tollbook_analyzer::report::Coverage;
-use tollbook_analyzer::{Check, Engine};
-use tollbook_ledger::{DataDir, verify};
+use tollbook_ledger::verify;
+use tollbook_query::{Analysis, retry_after_races};
 use tollbook_schemas::{Severity, Status};
-use tollbook_service::{Home, NewFindings, Progress, Recorded, Session, Unit, rule_cases};
 use tollbook_text::counted;
+use tollbook_writer::{Home, NewFindings, Progress, Recorded, Transaction, rule_cases};
 
-use super::{again_after_races, writing};
+use super::writing;
 use crate::arguments::{Between, Cluster, Places, assignment};
 use crate::rows::{Format, Output};
 use crate::shared::print;
@@ -98,7 +98,7 @@ enum Action {
     },
 }
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub(super) struct Rules {
     /// A folder of your own .sql rules; may be repeated
     #[arg(long = "rules", value_name = "DIR")]
@@ -113,15 +113,6 @@ pub(super) struct Rules {
     set: Vec<(String, String)>,
 }
 
-/// Verified data, and what the rules found in it.
-pub(super) struct Analysis {
-    pub engine: Engine,
-    pub rules: RuleSet,
-    pub detected: Detected,
-    /// For each ledger.
-    pub integrity: Vec<verify::Report>,
-}
-
 impl Detect {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
         let home = &places.together(&self.cluster)?;
@@ -134,7 +125,7 @@ impl Detect {
             return self.judge_what_is_new(home).await;
         }
         let period = self.between.period()?;
-        let Analysis { engine, rules, detected, .. } = Analysis::of(home, &self.rules, &[]).await?;
+        let Analysis { engine, rules, detected, .. } = analyse(home, self.rules.load(home)?, &[]).await?;
         let book = Casebook::read(engine.store())?;
         let mut findings = book.current(&rules, &detected, Timestamp::now());
         let is_wanted = |rule: &String| self.rules.only.is_empty() || self.rules.only.contains(rule);
@@ -151,8 +142,8 @@ impl Detect {
         } else if !self.dry_run {
             // With other settings than usual, that a finding is gone says nothing about it.
             let complete = if self.rules.set.is_empty() { &detected.ran[..] } else { &[] };
-            record(home, |session| {
-                session.record_findings_as_of(detected.as_of, &detected.findings, complete, period)
+            record(home, |transaction| {
+                transaction.record_findings_as_of(detected.as_of, &detected.findings, complete, period)
             })?;
         }
         Ok(status)
@@ -160,7 +151,7 @@ impl Detect {
 
     async fn judge_what_is_new(&self, home: &Home) -> Result<u8> {
         let rules = self.rules.load(home)?;
-        let found = again_after_races(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
+        let found = retry_after_races(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
         TERMINAL.clear();
         print_overrides(&rules.overrides);
         found.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
@@ -175,7 +166,7 @@ impl Detect {
             print::note(format!("Left to `detect` without --new: {}.", found.left_out.join(", ")));
         }
         let status = unless_broken(&[&rules.broken[..], &found.detected.broken].concat(), status);
-        record(home, |session| session.record_new_findings(&found)).map(|()| status)
+        record(home, |transaction| transaction.record_new_findings(&found)).map(|()| status)
     }
 
     /// Gives the exit status that they call for.
@@ -193,7 +184,7 @@ impl Detect {
     }
 }
 
-fn record(home: &Home, work: impl FnOnce(&mut Session) -> Result<Recorded>) -> Result<()> {
+fn record(home: &Home, work: impl FnOnce(&mut Transaction) -> Result<Recorded>) -> Result<()> {
     let Recorded { new, changed, withdrawn } =
         writing(home, work).context("the findings were not recorded (--dry-run only prints them)")?;
     print::note(format!("Recorded {new} new, {changed} changed and {withdrawn} withdrawn."));
@@ -213,7 +204,7 @@ fn unless_broken(broken: &[String], status: u8) -> u8 {
 
 impl Rules {
     pub(super) fn load(&self, home: &Home) -> Result<RuleSet> {
-        let mut rules = home.config.rules(&self.folders)?;
+        let mut rules = home.settings.rules(&self.folders)?;
         for (name, value) in &self.set {
             let (id, name) = name.split_once('.').context("--set takes RULE.NAME=VALUE")?;
             rules.set(id, name, value.clone(), "--set")?;
@@ -228,37 +219,13 @@ impl Rules {
     }
 }
 
-impl Analysis {
-    pub(super) async fn of(home: &Home, rules: &Rules, reviews: &[verify::Options]) -> Result<Self> {
-        Self::by(home, rules.load(home)?, reviews).await
-    }
-
-    /// Refuses data that fails its hashes: findings drawn from it would mean nothing. `reviews` go with the ledgers in order.
-    pub(super) async fn by(home: &Home, rules: RuleSet, reviews: &[verify::Options]) -> Result<Self> {
-        let unanchored = verify::Options::default();
-        let reviews = home.ledgers().zip(reviews.iter().chain(std::iter::repeat(&unanchored)));
-        let integrity = reviews.map(|(data, review)| verified(data, review)).collect::<Result<_>>()?;
-        let (engine, detected) = again_after_races(async || {
-            let engine = home.engine(Check::Size)?;
-            TERMINAL.start("detect", Some(rules.rules.len() as u64), Unit::Items);
-            let detected = detect(&engine, &rules, &|| TERMINAL.advance(1)).await?;
-            Ok((engine, detected))
-        })
-        .await?;
-        TERMINAL.clear();
-        print_overrides(&rules.overrides);
-        engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
-        Ok(Self { engine, rules, detected, integrity })
-    }
-}
-
-fn verified(data: &DataDir, review: &verify::Options) -> Result<verify::Report> {
-    let integrity = tollbook_service::verify(data, review, &TERMINAL)?;
-    let Some(damage) = integrity.damage.first() else { return Ok(integrity) };
-    let remedy =
-        if damage.kind == verify::DamageKind::Snapshot { " (`tollbook snapshot --repair` rebuilds it)" } else { "" };
-    let refusal = format!("refusing data that fails verification: in {}, {damage}{remedy}", data.root().display());
-    Err(tollbook_ledger::Error::Damaged(refusal).into())
+/// Runs an [`Analysis`], and prints its progress and its warnings.
+pub(super) async fn analyse(home: &Home, rules: RuleSet, anchors: &[verify::Options]) -> Result<Analysis> {
+    let analysis = Analysis::of(home, rules, anchors, &TERMINAL).await?;
+    TERMINAL.clear();
+    print_overrides(&analysis.rules.overrides);
+    analysis.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
+    Ok(analysis)
 }
 
 /// For people, the cases that need attention. For programs, every finding, with its status.

@@ -3,8 +3,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tollbook_ledger::evidence::Subject;
 use tollbook_ledger::{Ranges, SignedCheckpoint};
-use tollbook_service::Home;
+use tollbook_query::prove;
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
 use super::save;
 use crate::DONE;
@@ -42,7 +43,7 @@ impl Evidence {
         let held = held.collect::<Result<_, _>>()?;
         let subject = self.run.map(Subject::Run).or(self.finding.map(Subject::Finding));
         let subject = subject.unwrap_or_else(|| Subject::Seq(self.seq.unwrap_or_default()));
-        let proved = home.evidence(subject, held).await?;
+        let proved = prove(home, subject, held).await?;
         save(home, &self.output, &proved.file)?;
         print::note(format!("Wrote {} to {}.", counted(proved.records, "record"), self.output.display()));
         if !proved.removed.is_empty() {

@@ -11,9 +11,9 @@ use nix::unistd::{geteuid, getpgrp, tcgetpgrp};
 use tokio::signal::unix::{SignalKind, signal};
 use tollbook_analyzer::shell_quote;
 use tollbook_ledger::KeysDir;
-use tollbook_service::Home;
-use tollbook_service::exec::{Execution, find_user};
 use tollbook_text::counted;
+use tollbook_writer::Home;
+use tollbook_writer::exec::{Execution, find_user};
 
 use super::run::Description;
 use crate::COULD_NOT_RUN;

@@ -1,4 +1,4 @@
-//! `export`: OCSF for a SIEM, and the cursor that remembers what it has had.
+//! `export`: OCSF for a SIEM.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -6,17 +6,14 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 use tollbook_analyzer::Store;
 use tollbook_analyzer::ocsf::{self, Selection, Subject};
-use tollbook_ledger::Ledger;
-use tollbook_ledger::durable::{self, Access};
-use tollbook_service::Home;
+use tollbook_ledger::durable::{self};
+use tollbook_query::ExportCursor;
+use tollbook_writer::Home;
 
 use crate::arguments::Between;
 use crate::shared::print;
-
-const MAX_CURSOR_BYTES: u64 = 64 << 10;
 
 /// Write events and findings as OCSF, a line of JSON each, for a SIEM
 #[derive(clap::Args)]
@@ -50,26 +47,15 @@ enum Only {
     Findings,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Cursor {
-    origin: String,
-    only: Option<Subject>,
-    next_seq: u64,
-    /// When the record before `next_seq` was sealed, which tells this ledger from another of its name.
-    after: Option<jiff::Timestamp>,
-}
-
 impl Export {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
         let only = self.only.map(|only| match only {
             Only::Events => Subject::Events,
             Only::Findings => Subject::Findings,
         });
-        let lock = self.cursor.as_ref().map(|path| durable::lock(&path.with_added_extension("lock"))).transpose();
-        let _lock = lock.context("cannot take the cursor; another export may have it")?;
+        let cursor = self.cursor.as_deref().map(|path| ExportCursor::lock(path, only)).transpose()?;
         let store = Store::open(&home.data)?;
-        let resumed = self.cursor.as_ref().map(|path| resume(path, store.ledger(), only)).transpose()?;
+        let resumed = cursor.as_ref().map(|cursor| cursor.next_seq(store.ledger())).transpose()?;
         let first_seq = resumed.or(self.from_seq).unwrap_or(0);
         let selection = Selection { only, period: self.between.period()?, first_seq };
         let written = match &self.output {
@@ -81,10 +67,7 @@ impl Export {
             Err(error) if self.cursor.is_none() && error.downcast_ref().is_some_and(is_closed_pipe) => return Ok(0),
             written => written?,
         };
-        if let Some(path) = &self.cursor {
-            let cursor = Cursor::at(store.ledger(), store.ledger().record_count(), only);
-            durable::replace(path, format!("{}\n", serde_json::to_string(&cursor)?).as_bytes(), Access::Shared)?;
-        }
+        cursor.iter().try_for_each(|cursor| cursor.advance(store.ledger()))?;
         print::note(format!("exported {}", tollbook_text::counted(count, "record")));
         Ok(0)
     }
@@ -120,30 +103,4 @@ fn write(store: &Store, selection: &Selection, file: &File) -> Result<u64> {
         file.sync_all().context(FAILED)?;
     }
     Ok(count)
-}
-
-/// The first record that has not been exported.
-fn resume(path: &Path, ledger: &Ledger, only: Option<Subject>) -> Result<u64> {
-    if !durable::exists(path)? {
-        return Ok(0);
-    }
-    let name = path.display();
-    let saved: Cursor = serde_json::from_str(&durable::read_text(path, MAX_CURSOR_BYTES)?)
-        .with_context(|| format!("{name} is not a cursor that `tollbook export` wrote"))?;
-    let here = Cursor::at(ledger, saved.next_seq, only);
-    ensure!(saved.origin == here.origin, "{name} is a cursor of the ledger {:?}, not of this one", saved.origin);
-    ensure!(saved.only == only, "{name} was made with another --only; give each feed a cursor of its own");
-    ensure!(
-        saved.after == here.after,
-        "{name} is past records that this ledger does not have; it may be an older copy, so run `tollbook verify`"
-    );
-    Ok(saved.next_seq)
-}
-
-impl Cursor {
-    fn at(ledger: &Ledger, next_seq: u64, only: Option<Subject>) -> Self {
-        let before = next_seq.checked_sub(1).and_then(|last| ledger.block_with(last));
-        let after = before.map(|block| block.header().time());
-        Self { origin: ledger.origin().into(), only, next_seq, after }
-    }
 }

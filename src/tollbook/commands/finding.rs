@@ -7,8 +7,8 @@ use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::{Casebook, Standing};
 use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_schemas::{Event, Finding, Record};
-use tollbook_service::Home;
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
 use super::detect::print_findings;
 use crate::DONE;
@@ -67,7 +67,7 @@ impl Show {
         if is_case {
             print_case(&case, self.output)?;
         }
-        if let Ok(rule) = home.config.rules(&[])?.get(&finding.rule) {
+        if let Ok(rule) = home.settings.rules(&[])?.get(&finding.rule) {
             print::line("")?;
             print::line(rule.next_steps.trim())?;
         }

@@ -7,10 +7,10 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 use tollbook_formats::files::capture;
 use tollbook_formats::{Labels, formats};
-use tollbook_service::Home;
-use tollbook_service::ingest::{Outcome, Prepared, Preview};
 use tollbook_sources::{Counts, ReadOptions, guest_addresses};
 use tollbook_text::counted;
+use tollbook_writer::Home;
+use tollbook_writer::ingest::{Outcome, Prepared, Preview};
 
 use super::exclusively;
 use crate::DONE;

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tollbook_analyzer::format_bytes;
 use tollbook_ledger::{DataDir, Error, Ledger, VerifierKey};
-use tollbook_service::{Home, OldKeys, Progress};
 use tollbook_text::counted;
+use tollbook_writer::{Home, OldKeys, Progress};
 
 use super::exclusively;
 use crate::DONE;

@@ -36,7 +36,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tollbook_ledger::durable::Access;
-use tollbook_service::{Home, OpenLedger, Session};
+use tollbook_writer::{Home, OpenLedger, Transaction};
 
 use crate::arguments::Places;
 use crate::terminal::TERMINAL;
@@ -152,10 +152,10 @@ impl Cli {
 }
 
 /// Runs one transaction, and has witnesses cosign the result.
-fn writing<T>(home: &Home, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-    let mut session = home.begin(&TERMINAL)?;
-    let done = work(&mut session)?;
-    session.close();
+fn writing<T>(home: &Home, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+    let mut transaction = home.begin(&TERMINAL)?;
+    let done = work(&mut transaction)?;
+    transaction.close();
     TERMINAL.clear();
     Ok(done)
 }
@@ -167,19 +167,6 @@ fn exclusively<T>(home: &Home, work: impl FnOnce(&mut OpenLedger) -> Result<T>) 
     ledger.close();
     TERMINAL.clear();
     Ok(done)
-}
-
-/// A snapshot or a removal can replace a file between reading the manifest and opening the file.
-async fn again_after_races<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let mut further_attempts = 0..4;
-    loop {
-        match attempt().await {
-            Err(cause)
-                if cause.downcast_ref().is_some_and(tollbook_analyzer::Error::is_race)
-                    && further_attempts.next().is_some() => {}
-            outcome => return outcome,
-        }
-    }
 }
 
 /// Writes a file whole or not at all, and never into the ledger.

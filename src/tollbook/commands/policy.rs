@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 use tollbook_schemas::policy;
-use tollbook_service::Home;
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
 use super::writing;
 use crate::DONE;
@@ -54,8 +54,8 @@ impl Policy {
             Self::Export(command) => return command.run(home),
             Self::Apply { file, since, note, by } => {
                 let policy = read(&file)?;
-                let (version, is_new) = writing(home, |session| {
-                    session.apply_policy(policy, &file.to_string_lossy(), since, note.as_deref(), &by.name())
+                let (version, is_new) = writing(home, |transaction| {
+                    transaction.apply_policy(policy, &file.to_string_lossy(), since, note.as_deref(), &by.name())
                 })?;
                 let (number, rules) = (version.version, counted(version.policy.rules.len() as u64, "rule"));
                 print::line(match is_new {

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use tollbook_analyzer::Store;
 use tollbook_policy::dialects::{self, Dialect, ExportOptions, Files, Refusal};
 use tollbook_schemas::policy::Effect;
-use tollbook_service::Home;
 use tollbook_text::{counted, printable};
+use tollbook_writer::Home;
 
 use super::policy::{MAX_FILE_BYTES, NO_POLICY};
 use crate::DONE;

@@ -10,7 +10,7 @@ use tollbook_analyzer::{Check, Store};
 use tollbook_policy::{Explanation, Matcher};
 use tollbook_schemas::normalize_host;
 use tollbook_schemas::policy::{PolicyVersion, Rule};
-use tollbook_service::Home;
+use tollbook_writer::Home;
 
 use super::policy::{self, NO_POLICY};
 use crate::DONE;

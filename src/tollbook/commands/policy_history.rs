@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tollbook_analyzer::Store;
 use tollbook_policy::{Change, changes, last_changed, rule_id};
 use tollbook_schemas::policy::{Policy, PolicyVersion};
-use tollbook_service::Home;
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
 use super::policy::{self, NO_POLICY};
 use crate::DONE;

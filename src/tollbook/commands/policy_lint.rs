@@ -10,8 +10,8 @@ use tollbook_analyzer::{Check, allowlist};
 use tollbook_policy::{AfterDenialLint, Change, last_changed, lint, rule_id};
 use tollbook_schemas::Severity;
 use tollbook_schemas::policy::{Policy, PolicyVersion};
-use tollbook_service::Home;
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
 use super::policy::{self, NO_POLICY};
 use crate::rows::Output;

@@ -8,12 +8,13 @@ use serde_json::Value;
 use tollbook_analyzer::allowlist::{self, HOLDOUT, MIN_RUNS, Selection, TAINTING_RULES};
 use tollbook_analyzer::{Check, Engine, Parameters};
 use tollbook_policy::learn::{Settings, learn};
+use tollbook_query::Analysis;
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Effect;
-use tollbook_service::{Home, Progress};
 use tollbook_text::{counted, grouped};
+use tollbook_writer::{Home, Progress};
 
-use super::detect::Analysis;
+use super::detect::analyse;
 use super::policy;
 use crate::arguments::{Between, time_ahead};
 use crate::rows::Output;
@@ -79,9 +80,9 @@ struct Traffic {
 
 impl Learn {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
-        let (selection, mut rules) = (self.traffic.selection()?, home.config.rules(&[])?);
+        let (selection, mut rules) = (self.traffic.selection()?, home.settings.rules(&[])?);
         rules.rules.retain(|rule| TAINTING_RULES.contains(&rule.id.as_str()));
-        let Analysis { engine, detected, .. } = Analysis::by(home, rules, &[]).await?;
+        let Analysis { engine, detected, .. } = analyse(home, rules, &[]).await?;
         if let Some(cause) = detected.broken.first() {
             bail!("cannot tell which runs leaked, and so which to learn from: {cause}");
         }

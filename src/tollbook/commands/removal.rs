@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use tollbook_analyzer::{Check, Store};
 use tollbook_ledger::Ranges;
-use tollbook_service::Home;
-use tollbook_service::removal::{Erasure, Pruning, Selection};
 use tollbook_text::counted;
+use tollbook_writer::Home;
+use tollbook_writer::removal::{Erasure, Pruning, Selection};
 
 use super::archive::follow_removal;
 use crate::DONE;

@@ -1,15 +1,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use tollbook_analyzer::report::{self, Period, Scope, Verified, format_of};
+use tollbook_analyzer::report::{self, Period, format_of};
+use tollbook_daemon::Config;
 use tollbook_ledger::verify::TrustAnchors;
 use tollbook_ledger::{VerifierKey, WitnessPolicy};
-use tollbook_service::Home;
-use tollbook_service::delivery::{self, Destination};
-use tollbook_service::reporting::{self, Series};
+use tollbook_notify::{Destination, reports};
+use tollbook_query::{Analysis, retry_after_races};
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
-use super::detect::{Analysis, Rules, print_overrides};
+use super::detect::{Rules, analyse, print_overrides};
 use super::save;
 use crate::arguments::{Between, Cluster, Places};
 use crate::shared::print;
@@ -82,19 +83,20 @@ impl Report {
 
     async fn write_unsealed(&self, home: &Home, output: &Path) -> Result<bool> {
         let period = self.between.period()?;
-        let witnesses = WitnessPolicy::optional(home.config.witnesses.iter().map(|witness| witness.key.clone()));
+        let witnesses = WitnessPolicy::optional(home.settings.witnesses.iter().map(|witness| witness.key.clone()));
         let anchors = TrustAnchors { keys: self.key.clone(), checkpoint_files: self.checkpoint.clone(), witnesses };
         let matched = anchors.for_each(&home.ledgers().cloned().collect::<Vec<_>>())?;
         ensure!(matched.unmatched.is_empty(), matched.unmatched.join("; "));
         let attempt =
-            async || write(home, Analysis::of(home, &self.rules, &matched.options).await?, period, output).await;
-        let report = super::again_after_races(attempt).await?;
+            async || write(home, analyse(home, self.rules.load(home)?, &matched.options).await?, period, output).await;
+        let report = retry_after_races(attempt).await?;
         Ok(sum_up(&format!("Wrote {}", output.display()), &report))
     }
 
     fn seal(&self, home: &Home) -> Result<bool> {
-        let destinations = delivery::destinations(&home.config)?;
-        let mut series = Series::named(&home.config, self.name.as_deref())?;
+        let settings = Config::of(home)?.notify();
+        let destinations = settings.destinations()?;
+        let mut series = settings.series_named(self.name.as_deref())?;
         series.key = self.key.first().cloned().or(series.key);
         series.checkpoints.extend(self.checkpoint.iter().cloned());
         ensure!(
@@ -104,7 +106,7 @@ impl Report {
         // With no ledger there, this is a wrong call and no failed report.
         ensure!(home.data.ledger().exists(), "there is no ledger in {}", home.data.root().display());
         let keep = |report: &report::Report| self.output.as_ref().map_or(Ok(()), |path| save_as(home, report, path));
-        let sealed = reporting::seal(home, None, &series, &destinations, &TERMINAL, &keep);
+        let sealed = reports::seal(home, None, &series, &destinations, &TERMINAL, &keep);
         TERMINAL.clear();
         let is_whole = match &sealed {
             Ok((seq, report)) => {
@@ -112,7 +114,7 @@ impl Report {
                 sum_up(&format!("Sealed the report {:?} at seq {seq}", series.name), report)
             }
             Err(cause) => {
-                reporting::raise_failure(home, &series, &destinations, cause, &TERMINAL);
+                reports::raise_failure(home, &series, &destinations, cause, &TERMINAL);
                 false
             }
         };
@@ -122,13 +124,7 @@ impl Report {
 }
 
 pub(super) async fn write(home: &Home, analysis: Analysis, period: Period, path: &Path) -> Result<report::Report> {
-    let Analysis { engine, rules, detected, mut integrity } = analysis;
-    let witnesses = home.config.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
-    let verified = Verified { integrity: integrity.remove(0), others: integrity, witnesses };
-    let mut report = report::Report::new(&engine, &rules, &detected, verified, &Scope::Period(period)).await?;
-    if let Some(file) = home.ledgers().find_map(|data| home.config.path_inside(data)) {
-        report.trust.distrust_witnesses_named_in(file);
-    }
+    let report = analysis.into_report(home, period).await?;
     save_as(home, &report, path).map(|()| report)
 }
 
@@ -145,7 +141,7 @@ fn sum_up(done: &str, report: &report::Report) -> bool {
 }
 
 fn chosen(home: &Home, name: Option<&str>) -> Result<Vec<Destination>> {
-    let mut destinations = delivery::destinations(&home.config)?;
+    let mut destinations = Config::of(home)?.notify().destinations()?;
     let names: Vec<String> = destinations.iter().map(|destination| destination.name().to_owned()).collect();
     ensure!(!names.is_empty(), "the configuration has no [[deliver]]");
     destinations.retain(|destination| name.is_none_or(|name| name == destination.name()));
@@ -169,7 +165,7 @@ fn test(home: &Home, destinations: &[Destination]) -> Result<bool> {
 
 /// Gives whether nothing failed.
 fn deliver(home: &Home, destinations: &[Destination], is_forced: bool) -> bool {
-    let outcomes = delivery::deliver(&home.data, destinations, is_forced);
+    let outcomes = tollbook_notify::deliver(&home.data, destinations, is_forced);
     for (name, outcome) in destinations.iter().map(Destination::name).zip(&outcomes) {
         match outcome {
             Ok(0) => print::note(format!("Nothing more is due for {name}.")),

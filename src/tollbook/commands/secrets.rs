@@ -6,8 +6,8 @@ use serde_json::json;
 use tollbook_analyzer::detect::Standing;
 use tollbook_analyzer::shell_quote;
 use tollbook_schemas::{HostPattern, SecretClass, Status};
-use tollbook_service::{Home, registered_secrets};
 use tollbook_text::counted;
+use tollbook_writer::{Home, registered_secrets};
 
 use super::detect::print_findings;
 use super::{exclusively, save, writing};
@@ -91,7 +91,7 @@ impl Secrets {
                 print::line(format!("Removed {name}."))?;
             }
             Self::Scan { name, erase_list, output } => {
-                let scan = writing(home, |session| session.scan_secrets(name.as_deref()))?;
+                let scan = writing(home, |transaction| transaction.scan_secrets(name.as_deref()))?;
                 print_findings(
                     &scan
                         .findings
@@ -119,7 +119,7 @@ impl Secrets {
                 }
             }
             Self::Formats(output) => {
-                let formats = home.config.formats()?;
+                let formats = home.settings.formats()?;
                 let rows = formats.iter().map(
                     |it| json!({"id": it.id, "vendor": it.vendor, "prefixes": it.prefixes, "issuers": it.issuers}),
                 );

@@ -9,10 +9,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tollbook_analyzer::report::{Coverage, Period};
 use tollbook_analyzer::{Check, format_bytes};
 use tollbook_config::Address;
+use tollbook_daemon::Config;
 use tollbook_ledger::DataDir;
-use tollbook_service::delivery::{self, Standing};
-use tollbook_service::{Home, serve};
+use tollbook_notify::DeliveryStatus;
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
 use crate::DONE;
 use crate::arguments::Places;
@@ -89,7 +90,7 @@ impl Serve {
                 _ = interrupt.recv() => {}
             }
         };
-        serve::serve(home, self.listen, stop).await.map(|()| DONE)
+        tollbook_daemon::serve(home, self.listen, stop).await.map(|()| DONE)
     }
 }
 
@@ -134,7 +135,7 @@ impl Status {
         let day = Period { since: Some(now - SignedDuration::from_hours(24)), until: None };
         let coverage = Coverage::of(&engine, day).await?;
         let sources = serving.iter().flat_map(|status| &status.sources).map(|source| json!(source));
-        let deliveries = delivery::standings(home);
+        let deliveries = Config::of(home)?.notify().delivery_statuses(&home.data);
         match self.output.format {
             Format::Json => {
                 let checkpoint = json!({
@@ -153,7 +154,7 @@ impl Status {
                 print::line(format!("Ledger      {}: {} in {}", ledger.origin(), size[0], size[1]))?;
                 print::line(format!("Checkpoint  {sealed:.0}, {ago:#} ago"))?;
                 print::line(format!("Last day    {}", coverage.summary))?;
-                deliveries.iter().try_for_each(|standing| print::line(describe(standing)))?;
+                deliveries.iter().try_for_each(|delivery| print::line(describe(delivery)))?;
                 let Some(status) = &serving else { return print::line("Serve       not running").map(|()| DONE) };
                 print::line(match &status.paused {
                     Some(cause) => format!("Serve       PAUSED: {cause}"),
@@ -164,11 +165,11 @@ impl Status {
                 for (name, time) in &status.next_reports {
                     print::line(format!("Report      {name}: next at {time:.0}"))?;
                 }
-                let is_told = |cause: &String| deliveries.iter().any(|it| it.problem.as_ref() == Some(cause));
+                let is_shown = |cause: &String| deliveries.iter().any(|it| it.problem.as_ref() == Some(cause));
                 status
                     .failing
                     .iter()
-                    .filter(|(_, cause)| !is_told(cause))
+                    .filter(|(_, cause)| !is_shown(cause))
                     .try_for_each(|(job, cause)| print::line(format!("FAILING     {job}: {cause}")))?;
                 self.output.values(&COLUMNS, sources)?;
             }
@@ -177,8 +178,8 @@ impl Status {
     }
 }
 
-fn describe(standing: &Standing) -> String {
-    let Standing { name, waiting, abandoned, last_delivered, next_attempt, problem } = standing;
+fn describe(delivery: &DeliveryStatus) -> String {
+    let DeliveryStatus { name, waiting, abandoned, last_delivered, next_attempt, problem } = delivery;
     let last = last_delivered.map_or("none delivered yet".into(), |time| format!("last delivered {time:.0}"));
     let Some(problem) = problem else { return format!("Delivery    {name}: {waiting} waiting, {last}") };
     let next = next_attempt.map_or(String::new(), |time| format!(", next attempt {time:.0}"));

@@ -12,8 +12,8 @@ use rustyline::{CompletionType, Editor, Helper, Highlighter, Hinter, Validator};
 use serde_json::json;
 use tollbook_analyzer::{Check, function_docs, table_names};
 use tollbook_ledger::durable::{self, Access};
-use tollbook_service::Home;
 use tollbook_text::counted;
+use tollbook_writer::Home;
 
 use super::sql::print_query;
 use crate::rows::{Format, Output};

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tollbook_analyzer::{Check, Engine, Parameters, Rows};
-use tollbook_service::{Home, Progress};
+use tollbook_query::retry_after_races;
+use tollbook_writer::{Home, Progress};
 
-use super::again_after_races;
 use crate::DONE;
 use crate::arguments::{Cluster, Places, assignment};
 use crate::rows::Output;
@@ -120,7 +120,7 @@ async fn print_rows(
     ask: impl AsyncFn(&Engine) -> tollbook_analyzer::Result<Rows>,
     output: Output,
 ) -> Result<u64> {
-    let (engine, rows) = again_after_races(async || {
+    let (engine, rows) = retry_after_races(async || {
         let engine = home.engine(check)?;
         let rows = ask(&engine).await?;
         Ok((engine, rows))

@@ -8,9 +8,8 @@ use serde_json::json;
 use tollbook_analyzer::Store;
 use tollbook_analyzer::detect::{Casebook, Decision, TriagePlan, TriageRequest};
 use tollbook_schemas::{HostPattern, Resolution, Suppression};
-use tollbook_service::console::Preview;
-use tollbook_service::{Home, check_suppression};
 use tollbook_text::counted;
+use tollbook_writer::{Home, SuppressionPreview, check_suppression};
 
 use super::detect::print_findings;
 use super::writing;
@@ -131,7 +130,7 @@ impl Triage {
         };
         let request =
             TriageRequest { ids: self.ids, shown: Default::default(), decision, note: self.note, by: self.by.name() };
-        let TriagePlan { records, skipped } = writing(home, |session| session.triage(request))?;
+        let TriagePlan { records, skipped } = writing(home, |transaction| transaction.triage(request))?;
         for record in &records {
             let resolution = record.resolution.map_or(String::new(), |resolution| format!(" as {resolution}"));
             print::line(format!("{} is {}{resolution}", record.finding, record.status))?;
@@ -157,7 +156,7 @@ impl Suppress {
         match self {
             Self::Add(add) => add.run(home, &book)?,
             Self::Lift { number, by } => {
-                writing(home, |session| session.lift_suppression(number, &by.name()))?;
+                writing(home, |transaction| transaction.lift_suppression(number, &by.name()))?;
                 print::line(format!("Suppression {number} is lifted."))?;
             }
             Self::List(output) => {
@@ -186,7 +185,7 @@ impl Add {
     fn run(self, home: &Home, book: &Casebook) -> Result<()> {
         let Self { rule, task, run: run_id, host, details, owner, reason, expires, dry_run, by, output } = self;
         if !book.findings().any(|finding| finding.rule == rule) {
-            home.config.rules(&[])?.get(&rule).context("--rule")?;
+            home.settings.rules(&[])?.get(&rule).context("--rule")?;
         }
         let suppression = Suppression {
             rule,
@@ -200,8 +199,8 @@ impl Add {
             by: by.name(),
         };
         check_suppression(&suppression)?;
-        let (preview, now) = (Preview::of(&suppression, book), Timestamp::now());
-        let Preview { hidden, critical } = &preview;
+        let (preview, now) = (SuppressionPreview::of(&suppression, book), Timestamp::now());
+        let SuppressionPreview { hidden, critical } = &preview;
         print_findings(&hidden.iter().map(|finding| book.standing(finding, now)).collect::<Vec<_>>(), output)?;
         let hosts = Vec::from_iter(preview.hosts());
         if !hosts.is_empty() {
@@ -217,7 +216,7 @@ impl Add {
         if dry_run {
             print::note(format!("It would hide {hidden}. Nothing was recorded."));
         } else {
-            let number = writing(home, |session| session.suppress(&suppression))?;
+            let number = writing(home, |transaction| transaction.suppress(&suppression))?;
             print::note(format!("Suppression {number} hides {hidden}, and any like them until {expires:.0}."));
         }
         Ok(())

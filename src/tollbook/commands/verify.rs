@@ -27,7 +27,7 @@ impl Verify {
             return self.run_on_several(opened);
         }
         let data = opened.remove(0)?;
-        let report = tollbook_service::verify(&data, &self.args.options()?, &TERMINAL)?;
+        let report = tollbook_writer::verify(&data, &self.args.options()?, &TERMINAL)?;
         TERMINAL.clear();
         self.args.conclude(&data, &report)
     }
@@ -43,7 +43,7 @@ impl Verify {
         }
         let MatchedAnchors { options, unmatched } = anchors.by_origin(&ledgers)?;
         let verify =
-            |(data, options)| tollbook_service::verify(data, &Options { deep: args.deep, ..options }, &TERMINAL);
+            |(data, options)| tollbook_writer::verify(data, &Options { deep: args.deep, ..options }, &TERMINAL);
         let reports: Vec<Report> = ledgers.iter().zip(options).map(verify).collect::<Result<_>>()?;
         TERMINAL.clear();
 

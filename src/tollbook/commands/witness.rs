@@ -3,9 +3,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tollbook_ledger::{Ledger, VerifierKey};
-use tollbook_service::Home;
 use tollbook_text::counted;
 use tollbook_witness::{Divergence, Witness, WitnessState};
+use tollbook_writer::Home;
 
 use crate::arguments::Places;
 use crate::shared::print;
@@ -61,7 +61,7 @@ impl Cosign {
         let witnesses = self
             .url
             .zip(self.witness)
-            .map_or_else(|| home.config.witnesses.clone(), |(url, key)| vec![Witness { url, key }]);
+            .map_or_else(|| home.settings.witnesses.clone(), |(url, key)| vec![Witness { url, key }]);
         ensure!(
             !witnesses.is_empty(),
             "no witness is configured; pass --url and --witness, or add [[witness]] to tollbook.toml"

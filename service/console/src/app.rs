@@ -1,0 +1,129 @@
+//! What every page starts from, and what the console remembers between pages.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tollbook_analyzer::allowlist::Narrowing;
+use tollbook_config::Address;
+use tollbook_ledger::verify::{self, Report, Verdict};
+use tollbook_ledger::{Class, StoredBlock};
+use tollbook_notify::NotifySettings;
+use tollbook_query::{Accounts, QueryService};
+use tollbook_sources::locked;
+use tollbook_writer::{Home, Queue, Silent};
+
+use crate::cache::{BackgroundCache, Cached, Version};
+use crate::cases::Cases;
+use crate::digest::{Digest, Window};
+use crate::schema::Schema;
+use crate::sessions::Sessions;
+
+/// Tampering does not announce itself, so a verdict grows old by the clock.
+const VERIFY_EVERY_SECONDS: u64 = 600;
+
+/// What differs between the console of `serve` and that of `tollbook console`.
+pub struct Options {
+    /// In place of the configured address.
+    pub listen: Option<Address>,
+    /// Whether analysts may triage and suppress.
+    pub writes: bool,
+    /// Who has the token that is made when none is configured.
+    pub name: String,
+    /// What the ledger is verified against.
+    pub anchors: verify::Options,
+    /// Given inside `serve`.
+    pub queue: Option<Queue>,
+    /// For the health page.
+    pub notify: NotifySettings,
+}
+
+pub(crate) struct App {
+    pub queries: Arc<QueryService>,
+    pub accounts: Arc<Accounts>,
+    pub options: Options,
+    /// With no slash at its end.
+    pub url: String,
+    pub sessions: Sessions,
+    pub templates: minijinja::Environment<'static>,
+    pub caches: Caches,
+}
+
+#[derive(Default)]
+pub(crate) struct Caches {
+    cases: Mutex<Option<(Version, Arc<Cases>)>>,
+    digests: BackgroundCache<Window, Digest>,
+    pub verification: BackgroundCache<(), Report>,
+    pub narrowings: BackgroundCache<(String, Window), Narrowing>,
+    pub schema: BackgroundCache<(), Schema>,
+}
+
+pub(crate) struct PageContext {
+    pub cases: Arc<Cases>,
+    /// Of the events and the runs.
+    pub traffic: Version,
+    pub everything: Version,
+}
+
+impl Caches {
+    pub(crate) fn has_seen_damage(&self) -> bool {
+        self.verification.any(|report| report.verdict == Verdict::Damaged)
+    }
+}
+
+impl App {
+    pub(crate) fn home(&self) -> &Home {
+        self.queries.home()
+    }
+
+    pub(crate) async fn page_context(self: &Arc<Self>) -> Result<PageContext> {
+        let app = self.clone();
+        let question = move |engine: Arc<tollbook_analyzer::Engine>| async move {
+            let ledger = engine.store().ledger();
+            let version_of = |version| Version { version, removals: ledger.orders().len() };
+            let newest = |class| ledger.blocks_of(class).next_back().map_or(0, |it: &StoredBlock| it.header().number());
+            let notes = version_of(newest(Class::Notes));
+            let known = locked(&app.caches.cases).clone().filter(|(known, _)| *known == notes);
+            let cases = match known {
+                Some((_, cases)) => cases,
+                None => Arc::new(Cases::read(engine.store())?),
+            };
+            *locked(&app.caches.cases) = Some((notes, cases.clone()));
+            let traffic = version_of(newest(Class::Events).max(newest(Class::Runs)));
+            Ok(PageContext { cases, traffic, everything: version_of(ledger.record_count()) })
+        };
+        self.queries.run(question).await
+    }
+
+    pub(crate) async fn digest(&self, context: &PageContext, window: Window) -> Cached<Digest> {
+        let queries = self.queries.clone();
+        let work = async move { queries.run(move |engine| async move { Digest::of(&engine, window).await }).await };
+        self.caches.digests.get(window, context.traffic, work).await
+    }
+
+    pub(crate) async fn verification(&self) -> Cached<Report> {
+        let (data, anchors) = (self.home().data.clone(), self.options.anchors.clone());
+        let work = async move {
+            let (sender, report) = tokio::sync::oneshot::channel();
+            // A thread of its own, since a priority cannot be raised again.
+            std::thread::Builder::new().spawn(move || {
+                tollbook_sensors::lower_thread_priority();
+                drop(sender.send(tollbook_writer::verify(&data, &anchors, &Silent)));
+            })?;
+            report.await?
+        };
+        let version = Timestamp::now().as_second().unsigned_abs() / VERIFY_EVERY_SECONDS;
+        self.caches.verification.get((), Version { version, removals: 0 }, work).await
+    }
+
+    /// Starts on what the first pages will want.
+    pub(crate) fn warm_up(self: &Arc<Self>) {
+        let app = self.clone();
+        tokio::spawn(async move {
+            app.verification().await;
+            if let Ok(context) = app.page_context().await {
+                app.digest(&context, Window::default()).await;
+            }
+        });
+    }
+}

@@ -1,0 +1,151 @@
+//! Answers that take too long for a page to wait for. They are worked out in the background, and shown with their age.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tollbook_sources::locked;
+
+/// How long a page waits before it goes out without the answer, or with the last one.
+const MAX_WAIT: Duration = Duration::from_millis(300);
+/// An answer is not worked out again sooner than this, however the ledger grows.
+const MIN_AGE: Duration = Duration::from_secs(20);
+const MAX_ENTRIES: usize = 6;
+
+pub(crate) struct BackgroundCache<K, V> {
+    /// The most recently used come last.
+    entries: Mutex<Vec<Entry<K, V>>>,
+    /// One is worked out at a time, which leaves the queries room for the pages' own questions.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// What an answer was worked out from.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Version {
+    pub version: u64,
+    /// How many removals have been ordered. An answer from before one is never shown.
+    pub removals: usize,
+}
+
+pub(crate) struct Cached<V> {
+    computed: Option<Arc<Computed<V>>>,
+    is_pending: bool,
+}
+
+/// What the templates' `cached` macro takes.
+#[derive(Serialize)]
+pub(crate) struct Shown<'a, T> {
+    is_pending: bool,
+    as_of: Option<Timestamp>,
+    failure: Option<&'a String>,
+    it: Option<T>,
+}
+
+struct Computed<V> {
+    result: Result<V, String>,
+    began: Timestamp,
+    ended: Instant,
+}
+
+struct Entry<K, V> {
+    key: K,
+    version: Version,
+    computed: watch::Sender<Option<Arc<Computed<V>>>>,
+    job: Option<JoinHandle<()>>,
+}
+
+impl<K, V> Default for BackgroundCache<K, V> {
+    fn default() -> Self {
+        Self { entries: Mutex::default(), turn: Arc::default() }
+    }
+}
+
+impl<K: PartialEq, V: Send + Sync + 'static> BackgroundCache<K, V> {
+    pub(crate) async fn get(
+        &self,
+        key: K,
+        version: Version,
+        work: impl Future<Output = Result<V>> + Send + 'static,
+    ) -> Cached<V> {
+        let (mut computed, is_pending) = self.begin(key, version, work);
+        let is_pending = is_pending && !matches!(tokio::time::timeout(MAX_WAIT, computed.changed()).await, Ok(Ok(())));
+        Cached { computed: computed.borrow().clone(), is_pending }
+    }
+
+    /// Whether any answer that is at hand passes `test`.
+    pub(crate) fn any(&self, test: impl Fn(&V) -> bool) -> bool {
+        locked(&self.entries).iter().any(|entry| {
+            entry.computed.borrow().as_ref().is_some_and(|computed| computed.result.as_ref().is_ok_and(&test))
+        })
+    }
+
+    /// Forgets the answers that are not being worked on.
+    pub(crate) fn forget(&self) {
+        locked(&self.entries).retain(Entry::is_running);
+    }
+
+    /// Gives also whether a new answer is on its way.
+    fn begin(
+        &self,
+        key: K,
+        version: Version,
+        work: impl Future<Output = Result<V>> + Send + 'static,
+    ) -> (watch::Receiver<Option<Arc<Computed<V>>>>, bool) {
+        let mut entries = locked(&self.entries);
+        entries.retain(|entry| entry.version.removals >= version.removals);
+        let known = entries.iter().position(|entry| entry.key == key).map(|at| entries.remove(at));
+        let mut entry = known.unwrap_or_else(|| Entry { key, version, computed: Default::default(), job: None });
+        let (receiver, mut is_pending) = (entry.computed.subscribe(), entry.is_running());
+        let is_due = |computed: &Arc<Computed<V>>| {
+            computed.ended.elapsed() > MIN_AGE && (entry.version != version || computed.result.is_err())
+        };
+        if !is_pending && receiver.borrow().as_ref().is_none_or(is_due) {
+            let (sender, turn) = (entry.computed.clone(), self.turn.clone());
+            entry.job = Some(tokio::spawn(async move {
+                let (_turn, began) = (turn.lock().await, Timestamp::now());
+                let result = work.await.map_err(|cause| format!("{cause:#}"));
+                sender.send_replace(Some(Arc::new(Computed { result, began, ended: Instant::now() })));
+            }));
+            (entry.version, is_pending) = (version, true);
+        }
+        entries.push(entry);
+        if entries.len() > MAX_ENTRIES {
+            entries.remove(0);
+        }
+        (receiver, is_pending)
+    }
+}
+
+impl<K, V> Entry<K, V> {
+    fn is_running(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| !job.is_finished())
+    }
+}
+
+impl<K, V> Drop for Entry<K, V> {
+    fn drop(&mut self) {
+        self.job.iter().for_each(JoinHandle::abort);
+    }
+}
+
+impl<V> Cached<V> {
+    pub(crate) fn value(&self) -> Option<&V> {
+        self.computed.as_ref()?.result.as_ref().ok()
+    }
+
+    /// `show` makes of the value what a page needs.
+    pub(crate) fn shown<'a, T>(&'a self, show: impl FnOnce(&'a V) -> T) -> Shown<'a, T> {
+        let computed = self.computed.as_ref();
+        let failure = computed.and_then(|computed| computed.result.as_ref().err());
+        Shown {
+            is_pending: self.is_pending,
+            as_of: computed.map(|computed| computed.began),
+            failure,
+            it: self.value().map(show),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The recorded findings, as pages select and list them.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+use tollbook_analyzer::Store;
+use tollbook_analyzer::detect::{Casebook, Standing, by_case, urgency};
+use tollbook_ledger::Class;
+use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
+
+pub(crate) struct Cases {
+    pub book: Casebook,
+    /// Every judgement of each finding, oldest first, with when it was sealed.
+    pub history: HashMap<String, Vec<(Timestamp, Triage)>>,
+}
+
+impl Cases {
+    pub(crate) fn read(store: &Store) -> Result<Self> {
+        let mut history: HashMap<_, Vec<_>> = HashMap::new();
+        for (_, header, triage) in store.ledger().collect::<Triage>(Class::Notes, Triage::TYPE)? {
+            history.entry(triage.finding.clone()).or_default().push((header.time(), triage));
+        }
+        Ok(Self { book: Casebook::read(store)?, history })
+    }
+
+    /// The findings that pass `test`: the most urgent first, then what a run did before standing advice, then the newest.
+    pub(crate) fn select(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Standing<'_>> {
+        let now = Timestamp::now();
+        let all = self.book.findings().map(|finding| self.book.standing(finding, now));
+        let mut selected: Vec<_> = all.filter(|it| test(it.finding, it.status)).collect();
+        selected.sort_by_key(|Standing { finding, status, .. }| {
+            (urgency(finding, *status), std::cmp::Reverse((finding.actor.is_some(), finding.last_time)))
+        });
+        selected
+    }
+
+    /// The same, grouped by case.
+    pub(crate) fn select_cases(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Vec<Standing<'_>>> {
+        by_case(self.select(test), |it| it.finding)
+    }
+}
+
+/// A row of the templates' `findings`: one finding, or a case with the finding that speaks for it.
+#[derive(Serialize)]
+pub(crate) struct Row<'b> {
+    id: &'b str,
+    case_id: &'b str,
+    rule: &'b str,
+    severity: Severity,
+    status: Status,
+    resolution: Option<Resolution>,
+    run_id: Option<&'b str>,
+    actor: Option<&'b str>,
+    task: Option<&'b str>,
+    host: Option<&'b str>,
+    pub last_time: Timestamp,
+    summary: &'b str,
+    findings: usize,
+    actors: usize,
+    tasks: usize,
+}
+
+impl<'b> Row<'b> {
+    /// The first of `members` speaks for them.
+    fn of(members: &[Standing<'b>]) -> Option<Self> {
+        let Standing { finding, status, resolution, .. } = *members.first()?;
+        let distinct = |field: fn(&Finding) -> &Option<String>| {
+            members.iter().flat_map(|it| field(it.finding)).collect::<HashSet<_>>().len()
+        };
+        Some(Self {
+            id: &finding.id,
+            case_id: &finding.case_id,
+            rule: &finding.rule,
+            severity: finding.severity,
+            status,
+            resolution,
+            run_id: finding.run_id.as_deref(),
+            actor: finding.actor.as_deref(),
+            task: finding.task.as_deref(),
+            host: finding.host.as_deref(),
+            last_time: members.iter().map(|it| it.finding.last_time).max()?,
+            summary: &finding.summary,
+            findings: members.len(),
+            actors: distinct(|it| &it.actor),
+            tasks: distinct(|it| &it.task),
+        })
+    }
+}
+
+pub(crate) fn listed<'b>(findings: &[Standing<'b>]) -> Vec<Row<'b>> {
+    findings.chunks(1).filter_map(Row::of).collect()
+}
+
+pub(crate) fn listed_cases<'b>(cases: &[Vec<Standing<'b>>]) -> Vec<Row<'b>> {
+    cases.iter().filter_map(|members| Row::of(members)).collect()
+}

@@ -1,0 +1,259 @@
+//! What each run did in some days, summed once for all the pages that are about more than one run.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Result, ensure};
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tollbook_analyzer::report::{Coverage, Period};
+use tollbook_analyzer::{Engine, Parameter};
+
+use crate::chart::{Axis, Measure};
+
+const MAX_CONTACTS: usize = 1_000_000;
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// Bytes of different layers are never added up. The first of these that saw something speaks for it.
+const LAYERS: [&str; 6] = ["proxy", "unknown", "ebpf", "network", "vmm", "harness"];
+
+const CONTACTS: &str = "
+    SELECT actor, run_id IS NULL AS is_session, coalesce(host, dst_ip, '') AS destination, coalesce(layer, 'unknown') AS layer,
+           min(time) AS first_time, count(*) FILTER (WHERE kind <> 'counter') AS events,
+           count(*) FILTER (WHERE verdict = 'denied') AS denied,
+           sum(CAST(bytes_out AS DOUBLE)) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out
+    FROM traffic WHERE kind IN ('http', 'connection', 'dns', 'counter') GROUP BY 1, 2, 3, 4";
+const ACTIVITY: &str = "
+    SELECT date_bin(CAST($step AS INTERVAL), time) AS start, count(*) FILTER (WHERE kind <> 'counter') AS events,
+           count(*) FILTER (WHERE verdict = 'denied') AS denied,
+           sum(CAST(bytes_out AS DOUBLE)) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out
+    FROM events
+    WHERE time >= $since AND time < $until AND coalesce(layer, 'unknown') = $layer
+      AND kind IN ('http', 'connection', 'dns', 'counter')
+    GROUP BY 1";
+
+/// Whole days in UTC, since a session ends with its day.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Window {
+    pub days: u8,
+    /// The last day. Unless given, that of the newest event.
+    pub until: Option<Date>,
+}
+
+pub(crate) struct Digest {
+    pub period: Period,
+    pub coverage: Coverage,
+    /// The newest first.
+    pub actors: Vec<Actor>,
+    pub charts: Value,
+}
+
+/// A run, or a session that stands in for one.
+#[derive(Default, Serialize)]
+pub(crate) struct Actor {
+    pub id: String,
+    pub is_session: bool,
+    pub task: Option<String>,
+    pub person: Option<String>,
+    pub repo: Option<String>,
+    pub started: Timestamp,
+    pub events: u64,
+    pub denied: u64,
+    pub bytes_out: Option<f64>,
+    pub hosts: usize,
+    /// One for each destination.
+    #[serde(skip)]
+    pub contacts: Vec<Contact>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Contact {
+    /// Emptied once it has found its actor.
+    actor: String,
+    is_session: bool,
+    pub destination: String,
+    layer: String,
+    first_time: Timestamp,
+    events: u64,
+    denied: u64,
+    pub bytes_out: Option<f64>,
+}
+
+/// One destination, over many runs.
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct Destination<'d> {
+    pub name: &'d str,
+    /// The first of the layers that saw it.
+    layer: &'d str,
+    pub runs: u64,
+    events: u64,
+    pub denied: u64,
+    pub bytes_out: Option<f64>,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { days: 7, until: None }
+    }
+}
+
+impl Window {
+    pub(crate) fn ending(days: u8, time: Timestamp) -> Self {
+        Self { days, until: Some(TimeZone::UTC.to_datetime(time).date()) }
+    }
+
+    pub(crate) async fn period(self, engine: &Engine) -> Result<Period> {
+        let last = match self.until {
+            Some(day) => day,
+            None => TimeZone::UTC.to_datetime(newest_event(engine).await?).date(),
+        };
+        let until = TimeZone::UTC.to_timestamp(last.at(0, 0, 0, 0))?.checked_add(DAY)?;
+        Ok(Period { since: Some(until.checked_sub(DAY * i32::from(self.days))?), until: Some(until) })
+    }
+}
+
+/// A misdated one only if there are no others.
+async fn newest_event(engine: &Engine) -> Result<Timestamp> {
+    #[derive(Deserialize)]
+    struct Row {
+        time: Option<Timestamp>,
+    }
+    let newest = async |condition: &str, since| -> Result<Option<Timestamp>> {
+        let sql = format!("SELECT max(time) AS time FROM events {condition}");
+        let rows: Vec<Row> = engine.rows(&sql, &Period { since, until: None }.parameters()).await?;
+        Ok(rows.first().and_then(|row| row.time))
+    };
+    // With no condition, the files' statistics have the answer. It takes one file to confirm it, and a scan to correct it.
+    let Some(latest) = newest("", None).await? else { return Ok(Timestamp::now()) };
+    for since in [Some(latest), None] {
+        if let Some(time) = newest("WHERE time >= $since AND NOT is_misdated(time, received)", since).await? {
+            return Ok(time);
+        }
+    }
+    Ok(latest)
+}
+
+/// The start of a query in which these views see only the events from `$since` to `$until`, and so read only their files.
+pub(crate) fn bounded(views: &[&str]) -> String {
+    let views: String = views.iter().map(|name| format!(",\n{name} AS ({})", view(name))).collect();
+    format!("WITH events AS (SELECT * FROM events WHERE time >= $since AND time < $until){views}")
+}
+
+pub(crate) fn view(name: &str) -> &'static str {
+    tollbook_queries::VIEWS.iter().find(|(known, _)| *known == name).map_or("", |(_, sql)| sql)
+}
+
+impl Digest {
+    pub(crate) async fn of(engine: &Engine, window: Window) -> Result<Self> {
+        let period = window.period(engine).await?;
+        let (coverage, parameters) = (Coverage::of(engine, period).await?, period.parameters());
+        let sql = format!("{} {CONTACTS} LIMIT {}", bounded(&["sessions", "traffic"]), MAX_CONTACTS + 1);
+        let contacts: Vec<Contact> = engine.rows(&sql, &parameters).await?;
+        ensure!(
+            contacts.len() <= MAX_CONTACTS,
+            "these days have over a million pairs of a run and a host; choose fewer"
+        );
+        let mut by_actor: HashMap<(String, bool), Vec<Contact>> = HashMap::new();
+        for mut contact in contacts {
+            by_actor.entry((std::mem::take(&mut contact.actor), contact.is_session)).or_default().push(contact);
+        }
+        let declared = engine.store().attribution()?.runs();
+        for run in declared.iter().filter(|run| run.started() >= period.since && run.started() < period.until) {
+            by_actor.entry((run.id().to_owned(), false)).or_default();
+        }
+        let actor = |((id, is_session), contacts): ((String, bool), _)| {
+            let mut actor = Actor::new(contacts);
+            if let Some(run) = declared.get(&id).filter(|_| !is_session) {
+                let it = &run.attributes;
+                (actor.task, actor.person, actor.repo) = (it.task.clone(), it.person.clone(), it.repo.clone());
+                actor.started = run.started().unwrap_or(actor.started);
+            }
+            Actor { id, is_session, ..actor }
+        };
+        let mut actors: Vec<Actor> = by_actor.into_iter().map(actor).collect();
+        actors.sort_unstable_by(|a, b| (b.started, &b.id).cmp(&(a.started, &a.id)));
+        let charts = charts(engine, period, &coverage).await?;
+        Ok(Self { period, coverage, actors, charts })
+    }
+
+    /// The first day and the last, for the templates' `days`.
+    pub(crate) fn days(&self) -> Value {
+        json!([self.period.since, self.period.until.and_then(|until| until.checked_sub(DAY).ok())])
+    }
+}
+
+async fn charts(engine: &Engine, period: Period, coverage: &Coverage) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Bucket {
+        start: Timestamp,
+        events: f64,
+        denied: f64,
+        bytes_out: Option<f64>,
+    }
+    let layers =
+        coverage.sources.iter().filter(|it| it.transfers > 0).map(|it| it.layer.as_deref().unwrap_or("unknown"));
+    let layer = layers.min_by_key(|layer| rank(layer)).unwrap_or("unknown");
+    let last = period.until.unwrap_or_default().checked_sub(SignedDuration::from_secs(1))?;
+    let (axis, mut parameters) = (Axis::new(period.since.unwrap_or_default(), last), period.parameters());
+    axis.bind(&mut parameters);
+    parameters.insert("layer".into(), Parameter::Text(layer.into()));
+    let buckets: Vec<Bucket> = engine.rows(ACTIVITY, &parameters).await?;
+    Ok(json!({
+        "layer": layer,
+        "requests": axis.chart(Measure::Count, buckets.iter().map(|it| (it.start, it.events, it.denied))),
+        "uploads": axis.chart(Measure::Bytes, buckets.iter().map(|it| (it.start, it.bytes_out.unwrap_or(0.0), 0.0))),
+    }))
+}
+
+impl Actor {
+    fn new(mut contacts: Vec<Contact>) -> Self {
+        let best = contacts.iter().map(|it| rank(&it.layer)).min();
+        let seen = || contacts.iter().filter(|it| Some(rank(&it.layer)) == best);
+        let this = Self {
+            started: contacts.iter().map(|it| it.first_time).min().unwrap_or_default(),
+            events: seen().map(|it| it.events).sum(),
+            denied: seen().map(|it| it.denied).sum(),
+            bytes_out: seen().filter_map(|it| it.bytes_out).reduce(|a, b| a + b),
+            ..Self::default()
+        };
+        // A VMM's counters name no host.
+        contacts.retain(|it| !it.destination.is_empty());
+        contacts.sort_by(|a, b| (&a.destination, rank(&a.layer)).cmp(&(&b.destination, rank(&b.layer))));
+        contacts.dedup_by(|a, b| a.destination == b.destination);
+        Self { hosts: contacts.len(), contacts, ..this }
+    }
+
+    pub(crate) fn contact(&self, destination: &str) -> Option<&Contact> {
+        self.contacts.iter().find(|contact| contact.destination == destination)
+    }
+}
+
+/// Those that the most runs reached come first.
+pub(crate) fn destinations<'d>(actors: impl IntoIterator<Item = &'d Actor>) -> Vec<Destination<'d>> {
+    let mut all: BTreeMap<&str, Destination> = BTreeMap::new();
+    for contact in actors.into_iter().flat_map(|actor| &actor.contacts) {
+        let sum = all.entry(&contact.destination).or_default();
+        if rank(&contact.layer) < rank(sum.layer) {
+            sum.layer = &contact.layer;
+        }
+        (sum.name, sum.runs) = (&contact.destination, sum.runs + 1);
+        (sum.events, sum.denied) = (sum.events + contact.events, sum.denied + contact.denied);
+        sum.bytes_out = sum.bytes_out.into_iter().chain(contact.bytes_out).reduce(|a, b| a + b);
+    }
+    let mut all: Vec<_> = all.into_values().collect();
+    all.sort_by_key(|it| std::cmp::Reverse(it.runs));
+    all
+}
+
+/// The median, the 99th percentile and the greatest, by nearest rank. Null if there are no values.
+pub(crate) fn spread(values: impl Iterator<Item = f64>) -> Value {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_unstable_by(f64::total_cmp);
+    let at = |percent: usize| values[(values.len() * percent).div_ceil(100) - 1];
+    if values.is_empty() { Value::Null } else { json!({"median": at(50), "p99": at(99), "most": at(100)}) }
+}
+
+fn rank(layer: &str) -> usize {
+    LAYERS.iter().position(|known| *known == layer).unwrap_or(LAYERS.len())
+}

@@ -1,0 +1,181 @@
+//! One finding, with all that it takes to judge it.
+
+use std::collections::BTreeMap;
+
+use axum::extract::Path;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use tollbook_analyzer::format_bytes;
+use tollbook_schemas::{Finding, HostPattern, Resolution, Status, Suppression, Triage};
+
+use super::first;
+use super::records::{self, ShownEvent};
+use crate::cache::Shown;
+use crate::cases::{Row, listed};
+use crate::digest::{Actor, Destination, Digest, Window, destinations, spread};
+use crate::request::{Page, Paging, Problem, RequestContext};
+
+/// Each may be in a block of its own, which is read and hashed whole.
+const PAGE_RECORDS: usize = 20;
+const SHOWN: usize = 8;
+/// A host that fewer peers used may be another incident's.
+const USUAL_ONE_IN: u64 = 10;
+
+#[derive(Serialize)]
+struct FindingPage<'a> {
+    finding: &'a Finding,
+    status: Status,
+    resolution: Option<Resolution>,
+    actor: Option<&'a str>,
+    /// The judgement of another finding that closed this one too.
+    closed_with_case: Option<&'a Triage>,
+    as_of: u64,
+    case: Case<'a>,
+    host_is_pattern: bool,
+    details: Vec<Detail<'a>>,
+    rule: Option<RuleText<'a>>,
+    normal: Option<Shown<'a, Normal<'a>>>,
+    /// Its evidence in other ledgers, by origin.
+    elsewhere: BTreeMap<&'a str, Vec<u64>>,
+    evidence: Vec<ShownEvent>,
+    paging: Paging,
+    history: Option<&'a Vec<(Timestamp, Triage)>>,
+    related: Vec<Row<'a>>,
+    related_count: usize,
+    hidden_by: Vec<(&'a u64, &'a Suppression)>,
+}
+
+#[derive(Serialize)]
+struct Case<'a> {
+    findings: Vec<Row<'a>>,
+    count: usize,
+    pending: usize,
+}
+
+#[derive(Serialize)]
+struct RuleText<'a> {
+    description: &'a str,
+    next_steps: &'a str,
+}
+
+/// A name, its value in words, and a size if it is one.
+type Detail<'a> = (&'a str, String, Option<String>);
+
+/// A run beside the earlier runs of its task, which are its peers.
+#[derive(Serialize)]
+struct Normal<'a> {
+    days: Value,
+    peers: usize,
+    others: usize,
+    host: Option<Reached>,
+    measures: Vec<Measure>,
+    usual: Vec<Destination<'a>>,
+}
+
+/// How many earlier runs reached the finding's host.
+#[derive(Serialize)]
+struct Reached {
+    peers: usize,
+    others: usize,
+}
+
+#[derive(Serialize)]
+struct Measure {
+    name: &'static str,
+    is_size: bool,
+    own: Option<f64>,
+    peers: Value,
+}
+
+pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Page {
+    let (app, now) = (&request.app, Timestamp::now());
+    let context = app.page_context().await?;
+    let (cases, book) = (&context.cases, &context.cases.book);
+    let finding = book.find_lead(&id, now).map_err(Problem::missing)?;
+    let (standing, case) = (book.standing(finding, now), book.case(&finding.case_id, now));
+    let pending = case.iter().filter(|it| it.status.needs_attention()).count();
+    let mut elsewhere = finding.evidence_by_ledger();
+    let own = elsewhere
+        .remove(app.home().data.read_checkpoint().map_err(anyhow::Error::from)?.origin.as_str())
+        .unwrap_or_default();
+    let paging = request.paging(own.len(), PAGE_RECORDS)?;
+    let seqs = paging.of(&own).to_vec();
+    let shown = finding.clone();
+    let evidence = app.queries.run(move |engine| async move {
+        records::read(engine.store().ledger(), &seqs, |event| shown.withhold_pieces(event))
+    });
+    let evidence = evidence.await?;
+
+    let actor = finding.actor.as_deref();
+    let window = Window::ending(Window::default().days, finding.first_time);
+    let digest =
+        if actor.is_some() || finding.host.is_some() { Some(app.digest(&context, window).await) } else { None };
+    let is_alike =
+        |it: &Finding| actor.is_some() && it.actor == finding.actor || it.host.is_some() && it.host == finding.host;
+    let related = cases.select(|it, _| it.case_id != finding.case_id && is_alike(it));
+    let hidden_by = book.suppressions().iter().filter(|(_, it)| it.expires > now && it.hides(finding));
+    let rule = app.home().settings.rules(&[]).ok().and_then(|rules| rules.get(&finding.rule).ok().cloned());
+    let values = FindingPage {
+        finding,
+        status: standing.status,
+        resolution: standing.resolution,
+        actor,
+        closed_with_case: standing.triage.filter(|it| it.finding != finding.id),
+        as_of: book.as_of(),
+        case: Case { findings: listed(first(&case, SHOWN)), count: case.len(), pending },
+        host_is_pattern: finding.host.as_ref().is_some_and(|host| host.parse::<HostPattern>().is_ok()),
+        details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),
+        rule: rule.as_ref().map(|rule| RuleText { description: &rule.description, next_steps: &rule.next_steps }),
+        normal: digest.as_ref().map(|digest| digest.shown(|digest| normal(finding, digest))),
+        elsewhere,
+        evidence,
+        paging,
+        history: cases.history.get(&finding.id),
+        related: listed(first(&related, SHOWN)),
+        related_count: related.len(),
+        hidden_by: hidden_by.collect(),
+    };
+    request.render("finding.html", values)
+}
+
+fn detail<'a>((name, value): (&'a String, &Value)) -> Detail<'a> {
+    fn words(value: &Value) -> String {
+        match value {
+            Value::String(text) => text.clone(),
+            Value::Bool(flag) => if *flag { "yes" } else { "no" }.into(),
+            Value::Array(items) => items.iter().map(words).collect::<Vec<_>>().join(", "),
+            Value::Null => "unknown".into(),
+            other => other.to_string(),
+        }
+    }
+    let size = value.as_f64().filter(|bytes| name.contains("bytes") && *bytes >= 1000.0).map(format_bytes);
+    (name, words(value), size)
+}
+
+/// This run beside those of its task that started before the finding did.
+fn normal<'a>(finding: &Finding, digest: &'a Digest) -> Normal<'a> {
+    let is_own = |it: &Actor| Some(it.id.as_str()) == finding.actor.as_deref();
+    let own = digest.actors.iter().find(|it| is_own(it));
+    let earlier = digest.actors.iter().filter(|it| !is_own(it) && it.started < finding.first_time);
+    let (peers, others): (Vec<&Actor>, Vec<&Actor>) = earlier.partition(|it| it.task == finding.task);
+    let compare = |name: &'static str, is_size: bool, measure: &dyn Fn(&Actor) -> Option<f64>| {
+        let peers = spread(peers.iter().filter_map(|it| measure(it)));
+        Measure { name, is_size, own: own.and_then(measure), peers }
+    };
+    let mut measures = vec![
+        compare("Sent in all", true, &|it| it.bytes_out),
+        compare("Requests", false, &|it| Some(it.events as f64)),
+        compare("Denied", false, &|it| Some(it.denied as f64)),
+        compare("Hosts", false, &|it| Some(it.hosts as f64)),
+    ];
+    let host = finding.host.as_deref().map(|host| {
+        measures.insert(0, compare("Sent to this host, if any", true, &|it| it.contact(host)?.bytes_out));
+        let reached = |actors: &[&Actor]| actors.iter().filter(|it| it.contact(host).is_some()).count();
+        Reached { peers: reached(&peers), others: reached(&others) }
+    });
+    let mut usual = destinations(peers.iter().copied());
+    usual.retain(|it| it.runs * USUAL_ONE_IN >= peers.len() as u64);
+    usual.truncate(SHOWN);
+    Normal { days: digest.days(), peers: peers.len(), others: others.len(), host, measures, usual }
+}

@@ -1,0 +1,184 @@
+//! Whether the ledger can be trusted, and how much its sources see.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::response::{IntoResponse, Redirect};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use tollbook_analyzer::Store;
+use tollbook_analyzer::detect::RuleSet;
+use tollbook_analyzer::report::Coverage;
+use tollbook_ledger::verify::{self, Report, Verdict};
+use tollbook_ledger::{Class, SignedCheckpoint, VerifierKey};
+use tollbook_notify::DeliveryStatus;
+use tollbook_sources::Status;
+use tollbook_writer::Settings;
+
+use super::first;
+use crate::app::App;
+use crate::cache::Shown;
+use crate::request::{Page, RequestContext};
+
+const SHOWN: usize = 20;
+const STATUS_TIMEOUT: Duration = Duration::from_millis(300);
+
+#[derive(Serialize)]
+struct HealthPage<'a> {
+    verification: Shown<'a, Verification>,
+    serve: Option<Status>,
+    deliveries: Vec<DeliveryStatus>,
+    rules: Rules,
+    ledger: Option<&'a LedgerFacts>,
+    traffic: Option<Shown<'a, Traffic<'a>>>,
+    /// Why there is no `ledger` and no `traffic`.
+    unreadable: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Verification {
+    verdict: Verdict,
+    headline: String,
+    remarks: Vec<String>,
+    blocks: u64,
+    events: u64,
+    snapshot_files: u64,
+    damage: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Traffic<'a> {
+    days: Value,
+    coverage: &'a Coverage,
+}
+
+#[derive(Serialize)]
+struct Rules {
+    count: usize,
+    broken: Vec<String>,
+    overrides: Vec<RuleOverride>,
+}
+
+#[derive(Serialize)]
+struct RuleOverride {
+    text: String,
+    alters_a_rule: bool,
+}
+
+#[derive(Serialize)]
+struct LedgerFacts {
+    origin: String,
+    key: VerifierKey,
+    rotations: usize,
+    blocks: u64,
+    records: u64,
+    checkpoint: String,
+    sealed: Option<Timestamp>,
+    files: usize,
+    unsnapshotted: u64,
+    removals: usize,
+    last_removal: Option<Timestamp>,
+    policy: Option<PolicyFacts>,
+    witnesses: Vec<WitnessFacts>,
+}
+
+#[derive(Serialize)]
+struct PolicyFacts {
+    version: u64,
+    by: String,
+    since: Timestamp,
+}
+
+#[derive(Serialize)]
+struct WitnessFacts {
+    name: String,
+    /// The size that it last cosigned, and when.
+    newest: Option<(u64, Timestamp)>,
+}
+
+pub(super) async fn show(request: RequestContext) -> Page {
+    let (app, window) = (&request.app, request.window()?);
+    // A ledger that is too damaged to open is when this page matters most.
+    let contents = async {
+        let context = app.page_context().await?;
+        let witnesses = app.home().settings.witnesses.clone();
+        let ledger = app.queries.run(move |engine| async move { of_ledger(engine.store(), &witnesses) }).await?;
+        anyhow::Ok((ledger, app.digest(&context, window).await))
+    };
+    let (contents, verification, serve) = tokio::join!(contents, app.verification(), of_serve(app));
+    let (ledger, digest) = contents.as_ref().ok().map(|(ledger, digest)| (ledger, digest)).unzip();
+    let values = HealthPage {
+        verification: verification.shown(verdict),
+        rules: of_rules(&app.home().settings, serve.is_some()),
+        serve,
+        deliveries: app.options.notify.delivery_statuses(&app.home().data),
+        ledger,
+        traffic: digest.map(|it| it.shown(|digest| Traffic { days: digest.days(), coverage: &digest.coverage })),
+        unreadable: contents.as_ref().err().map(|cause| format!("{cause:#}")),
+    };
+    request.render("health.html", values)
+}
+
+pub(super) async fn verify_again(request: RequestContext) -> Page {
+    request.app.caches.verification.forget();
+    Ok(Redirect::to("/health").into_response())
+}
+
+pub(super) fn verdict(report: &Report) -> Verification {
+    let Report { verdict, blocks, events, snapshot_files, .. } = *report;
+    let damage = first(&report.damage, SHOWN).iter().map(ToString::to_string).collect();
+    Verification {
+        verdict,
+        headline: report.headline(),
+        remarks: report.remarks(),
+        blocks,
+        events,
+        snapshot_files,
+        damage,
+    }
+}
+
+/// `None` if no `serve` answers.
+pub(super) async fn of_serve(app: &App) -> Option<Status> {
+    let home = app.home().clone();
+    let status = tokio::time::timeout(STATUS_TIMEOUT, tokio::task::spawn_blocking(move || home.status())).await;
+    status.ok()?.ok()?.ok()?
+}
+
+fn of_rules(settings: &Settings, is_served: bool) -> Rules {
+    let rules = if is_served { settings.rules_of_serve() } else { settings.rules(&[]) };
+    let RuleSet { rules, broken, overrides } =
+        rules.unwrap_or_else(|cause| RuleSet { broken: vec![format!("{cause:#}")], ..RuleSet::default() });
+    let overrides = overrides.iter().map(|it| RuleOverride { text: it.to_string(), alters_a_rule: it.alters_a_rule() });
+    Rules { count: rules.len(), broken, overrides: overrides.collect() }
+}
+
+fn of_ledger(store: &Store, witnesses: &[tollbook_witness::Witness]) -> Result<LedgerFacts> {
+    let ledger = store.ledger();
+    let mut cosigned = verify::read_cosigned(ledger.dir());
+    cosigned.retain(|it| ledger.tree().root_at(it.size) == Some(it.root));
+    let witness = |witness: &tollbook_witness::Witness| {
+        let cosignature = |it: &SignedCheckpoint| Some((it.size, it.note().cosigned_at(&witness.key)?));
+        WitnessFacts { name: witness.key.name().into(), newest: cosigned.iter().filter_map(cosignature).max() }
+    };
+    let files = store.manifest().map_or(&[][..], |(_, manifest)| &manifest.files);
+    let covered = files.iter().map(|file| file.last_block).max();
+    let tail = ledger.blocks_of(Class::Events).map(|block| block.header()).filter(|it| Some(it.number()) > covered);
+    let policy = store.policies()?.pop().map(|it| it.version);
+    Ok(LedgerFacts {
+        origin: ledger.origin().into(),
+        key: ledger.keys().first().clone(),
+        rotations: ledger.keys().rotations().count(),
+        blocks: ledger.checkpoint().size,
+        records: ledger.record_count(),
+        checkpoint: ledger.checkpoint().to_string(),
+        sealed: ledger.blocks().last().map(|block| block.header().time()),
+        files: files.len(),
+        unsnapshotted: tail.map(|it| it.seqs().end - it.seqs().start).sum(),
+        removals: ledger.orders().len(),
+        last_removal: ledger.orders().last().map(|order| order.time),
+        policy: policy.map(|it| PolicyFacts { version: it.version, by: it.by, since: it.since }),
+        witnesses: witnesses.iter().map(witness).collect(),
+    })
+}

@@ -1,0 +1,51 @@
+//! The pages, a file for each family.
+
+mod finding;
+mod fleet;
+mod health;
+mod queue;
+mod records;
+mod run;
+mod sign_in;
+mod sql;
+mod suppress;
+mod tasks;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::{get, post};
+
+use crate::app::App;
+use crate::request::Problem;
+use crate::{guard, render};
+
+pub(super) fn router(app: Arc<App>) -> Router {
+    Router::new()
+        .route("/", get(fleet::overview))
+        .route("/findings", get(queue::list))
+        .route("/findings/{id}", get(finding::show))
+        .route("/triage", post(queue::triage))
+        .route("/suppress", get(suppress::preview).post(suppress::add))
+        .route("/suppressions", get(suppress::list))
+        .route("/suppressions/lift", post(suppress::lift))
+        .route("/runs", get(fleet::runs))
+        .route("/run", get(run::show))
+        .route("/event", get(records::show))
+        .route("/evidence", get(records::evidence))
+        .route("/tasks", get(tasks::list))
+        .route("/task", get(tasks::show))
+        .route("/task.toml", get(tasks::proposal))
+        .route("/sql", get(sql::editor))
+        .route("/sql.csv", get(sql::csv))
+        .route("/health", get(health::show).post(health::verify_again))
+        .route("/sign-in", get(sign_in::form).post(sign_in::sign_in))
+        .route("/sign-out", post(sign_in::sign_out))
+        .route("/assets/{name}", get(render::asset))
+        .fallback(|| async { Problem::missing("There is no such page.") })
+        .layer(axum::middleware::from_fn_with_state(app, guard::guard))
+}
+
+fn first<T>(list: &[T], most: usize) -> &[T] {
+    &list[..list.len().min(most)]
+}

@@ -1,0 +1,228 @@
+//! One request as a page sees it, and the ways to answer it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
+use minijinja::value::Serde;
+use serde::Serialize;
+use tollbook_query::{Person, Role};
+use tollbook_writer::{LockScope, Log, Transaction};
+
+use crate::app::App;
+use crate::digest::Window;
+
+const MAX_DAYS: u8 = 31;
+
+pub(crate) type Page = Result<Response, Problem>;
+
+#[derive(Clone)]
+pub(crate) struct RequestContext {
+    pub app: Arc<App>,
+    pub person: Option<Person>,
+    pub path: String,
+    /// The query's or the form's, but for those that are empty.
+    pub fields: Vec<(String, String)>,
+    /// Whether a link on another site led here.
+    pub is_foreign: bool,
+}
+
+/// The guard makes a page of it.
+#[derive(Clone)]
+pub(crate) struct Problem {
+    status: StatusCode,
+    pub cause: String,
+}
+
+/// Which part of a list is shown.
+#[derive(Serialize)]
+pub(crate) struct Paging {
+    pub page: usize,
+    pub size: usize,
+    pub skipped: usize,
+    pub total: usize,
+}
+
+/// What every template gets, beside its page's own values.
+#[derive(Serialize)]
+struct Layout<'a, P> {
+    query: BTreeMap<&'a str, &'a str>,
+    path: &'a str,
+    me: Option<Me<'a>>,
+    is_damaged: bool,
+    #[serde(flatten)]
+    page: P,
+}
+
+#[derive(Serialize)]
+struct Me<'a> {
+    name: &'a str,
+    may_write: bool,
+    read_only: bool,
+}
+
+#[derive(Serialize)]
+struct ProblemPage<'a> {
+    title: Option<&'a str>,
+    cause: &'a str,
+}
+
+impl<S: Sync> FromRequestParts<S> for RequestContext {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        head.extensions.remove().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}
+
+impl RequestContext {
+    pub(crate) fn field(&self, name: &str) -> Option<&str> {
+        self.fields.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn all(&self, name: &str) -> Vec<String> {
+        self.fields.iter().filter(|(known, _)| known == name).map(|(_, value)| value.clone()).collect()
+    }
+
+    pub(crate) fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Problem> {
+        self.field(name)
+            .map(str::parse)
+            .transpose()
+            .map_err(|cause| Problem::bad(format!("`{name}` is wrong: {cause}")))
+    }
+
+    pub(crate) fn required<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T, Problem> {
+        self.parsed(name)?.ok_or_else(|| Problem::bad(format!("`{name}` must be given")))
+    }
+
+    /// Whether every word of the search is in one of `texts`, in any case.
+    pub(crate) fn search(&self) -> impl Fn(&[Option<&str>]) -> bool + use<> {
+        let words: Vec<String> =
+            self.field("q").unwrap_or_default().split_whitespace().map(str::to_lowercase).collect();
+        move |texts| words.iter().all(|word| texts.iter().flatten().any(|text| text.to_lowercase().contains(word)))
+    }
+
+    /// Where to go after a form: always a page of the console.
+    pub(crate) fn next(&self) -> &str {
+        let is_own = |path: &&str| {
+            path.starts_with('/')
+                && !path.starts_with("//")
+                && path.bytes().all(|it| it.is_ascii_graphic() && it != b'\\')
+        };
+        self.field("next").filter(is_own).unwrap_or("/")
+    }
+
+    /// The days that the query asks for.
+    pub(crate) fn window(&self) -> Result<Window, Problem> {
+        let window =
+            Window { days: self.parsed("days")?.unwrap_or(Window::default().days), until: self.parsed("until")? };
+        match (1..=MAX_DAYS).contains(&window.days) && window.until.is_none_or(|day| (1970..2200).contains(&day.year()))
+        {
+            true => Ok(window),
+            false => Err(Problem::bad(format!("A window has 1 to {MAX_DAYS} days, and ends between 1970 and 2200."))),
+        }
+    }
+
+    pub(crate) fn paging(&self, total: usize, size: usize) -> Result<Paging, Problem> {
+        Ok(Paging::new(self.parsed("page")?.unwrap_or(1), total, size))
+    }
+
+    fn may_write(&self) -> bool {
+        self.app.options.writes && self.person.as_ref().is_some_and(|person| person.role == Role::Analyst)
+    }
+
+    /// Runs one transaction, which is given the analyst's name.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction, &str) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let Some(person) = self.person.clone().filter(|_| self.may_write()) else {
+            let cause =
+                if self.app.options.writes { "Only an analyst may do that." } else { "This console is read-only." };
+            return Err(Problem::new(StatusCode::FORBIDDEN, cause));
+        };
+        let app = self.app.clone();
+        let written = tokio::task::spawn_blocking(move || {
+            let mut transaction = Transaction::begin(app.home(), app.options.queue.as_ref(), LockScope::Records, &Log)?;
+            let done = work(&mut transaction, &person.name).map_err(|cause| Problem::bad(format!("{cause:#}")))?;
+            transaction.close();
+            Ok(done)
+        });
+        written.await?
+    }
+
+    pub(crate) fn render(&self, template: &str, page: impl Serialize) -> Page {
+        let query = self.fields.iter().rev().filter(|(name, _)| name != "token" && name != "key");
+        let read_only = !self.app.options.writes;
+        let values = Layout {
+            query: query.map(|(name, value)| (name.as_str(), value.as_str())).collect(),
+            path: &self.path,
+            me: self.person.as_ref().map(|person| Me { name: &person.name, may_write: self.may_write(), read_only }),
+            is_damaged: self.person.is_some() && self.app.caches.has_seen_damage(),
+            page,
+        };
+        Ok(Html(self.app.templates.get_template(template)?.render(Serde(&values))?).into_response())
+    }
+
+    pub(crate) fn problem(&self, problem: &Problem) -> Response {
+        let values = ProblemPage { title: problem.status.canonical_reason(), cause: &problem.cause };
+        let page = self.render("problem.html", values).unwrap_or_else(|_| problem.cause.clone().into_response());
+        (problem.status, page).into_response()
+    }
+
+    /// A download is work, and a file on the analyst's disk, neither of which another site may bring about.
+    pub(crate) fn refuse_foreign(&self) -> Result<(), Problem> {
+        let cause = "A link on another site cannot start a download. Start it from the console.";
+        if self.is_foreign { Err(Problem::new(StatusCode::FORBIDDEN, cause)) } else { Ok(()) }
+    }
+}
+
+/// `name` may be hostile. `ending` is not.
+pub(crate) fn download(name: &str, ending: &str, media_type: &str, file: Vec<u8>) -> Response {
+    let name: String = name.chars().take(80).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    let disposition = format!("attachment; filename=\"{name}.{ending}\"");
+    ([(header::CONTENT_TYPE, media_type), (header::CONTENT_DISPOSITION, &disposition)], file).into_response()
+}
+
+impl Paging {
+    pub(crate) fn new(page: usize, total: usize, size: usize) -> Self {
+        let page = page.clamp(1, total.div_ceil(size).max(1));
+        Self { page, size, skipped: (page - 1) * size, total }
+    }
+
+    pub(crate) fn of<'l, T>(&self, list: &'l [T]) -> &'l [T] {
+        &list[self.skipped..list.len().min(self.skipped + self.size)]
+    }
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, cause: impl Into<String>) -> Self {
+        Self { status, cause: cause.into() }
+    }
+
+    pub(crate) fn bad(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    pub(crate) fn missing(cause: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, cause.to_string())
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Problem {
+    fn from(cause: E) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{:#}", cause.into()))
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, Extension(self)).into_response()
+    }
+}

@@ -1,0 +1,237 @@
+//! Running the detections as events are sealed.
+//!
+//! A pass judges the actors that have new events, and can only add to what is recorded. A review runs rules over the whole
+//! ledger, as `detect` does, and has the last word.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use tokio::task::JoinSet;
+use tollbook_analyzer::detect::{Casebook, Detected, Rule, RuleSet, Watch, Watcher, detect};
+use tollbook_analyzer::{Allowance, Check, Engine, Follower};
+use tollbook_ledger::{Class, Ledger};
+use tollbook_query::Background;
+use tollbook_schemas::{Finding, Severity};
+use tollbook_text::printable;
+use tollbook_writer::{Changes, LockScope, Log, Pass, Transaction};
+
+use super::rule_failures::{Reach, RuleFailures};
+use crate::daemon::Daemon;
+
+const REVIEW: &str = "review";
+/// How many times as long as it took a review rests, at least.
+const REST_OF_ALL_RULES: u32 = 10;
+const REST_OF_OWN_RULES: u32 = 4;
+/// A rule may ask the time, so with nothing new a review is still made: after a quarter as long again, or this.
+const IDLE_SCAN_EVERY: Duration = Duration::from_hours(1);
+/// The figures in an advisory finding move with every event, and are brought up to date this often.
+const REFRESH_FIGURES_EVERY: SignedDuration = SignedDuration::from_hours(24);
+
+/// One of the things that run rules, each with threads and memory of its own so that none waits for another.
+struct DetectionJob {
+    daemon: Arc<Daemon>,
+    follower: Arc<Follower>,
+    allowance: Allowance,
+    failures: Arc<RuleFailures>,
+    name: &'static str,
+}
+
+/// What the last review knew.
+#[derive(Clone, Default)]
+struct LastScan {
+    as_of: u64,
+    /// The records that it made.
+    own: Range<u64>,
+}
+
+/// The tasks that it adds never end.
+pub(super) fn start(daemon: &Arc<Daemon>, jobs: &mut JoinSet<()>) -> Result<()> {
+    let config = &daemon.home.settings;
+    let RuleSet { rules, broken, overrides } = config.rules_of_serve()?;
+    overrides.iter().for_each(|change| tracing::warn!(job = "detect", "{}", printable(&change.to_string())));
+    if !config.detect.watch {
+        return Ok(());
+    }
+    let follower = Follower::of(&daemon.home.data, tollbook_sensors::lower_thread_priority)?;
+    let failures = Arc::new(RuleFailures::new(daemon)?);
+    failures.note_unreadable(&broken);
+    let job = |name| -> Result<DetectionJob> {
+        let allowance = Allowance::of_rules(config.engine_options(Check::Size).memory_bytes)?;
+        Ok(DetectionJob {
+            daemon: daemon.clone(),
+            follower: follower.clone(),
+            allowance,
+            failures: failures.clone(),
+            name,
+        })
+    };
+    let (own, reviewed): (Vec<Rule>, Vec<Rule>) = rules.into_iter().partition(|rule| rule.watch == Watch::Everything);
+    let watcher = Watcher::new(reviewed.iter().filter(|rule| rule.watch == Watch::Actors).cloned().collect())?;
+
+    let (has_passed, first_pass) = tokio::sync::watch::channel(false);
+    spawn(jobs, "detect", job("detect")?.pass_for_ever(watcher, has_passed))?;
+    let (every, review_every) = (config.detect.every.0, config.detect.review_every.0);
+    for (name, rules, pause, rest) in [
+        (REVIEW, RuleSet { rules: reviewed, ..RuleSet::default() }, review_every, REST_OF_ALL_RULES),
+        ("own rules", RuleSet { rules: own, ..RuleSet::default() }, every, REST_OF_OWN_RULES),
+    ] {
+        let (job, mut first_pass) = (job(name)?, first_pass.clone());
+        let review = async move {
+            // The passes have ended: either `serve` is stopping, or they have said why.
+            if first_pass.wait_for(|has_passed| *has_passed).await.is_err() {
+                return Ok(());
+            }
+            job.scan_for_ever(&rules, pause, rest).await
+        };
+        spawn(jobs, name, review)?;
+    }
+    Ok(())
+}
+
+/// Whatever becomes of `work`, collection goes on.
+fn spawn(
+    jobs: &mut JoinSet<()>,
+    name: &'static str,
+    work: impl Future<Output = Result<()>> + Send + 'static,
+) -> Result<()> {
+    let threads = Background::new(name, 1)?;
+    jobs.spawn(async move {
+        threads.run(work).await.unwrap_or_else(|cause| tracing::error!(job = name, "it has stopped: {cause}"));
+        std::future::pending().await
+    });
+    Ok(())
+}
+
+impl DetectionJob {
+    async fn pass_for_ever(self, mut watcher: Watcher, has_passed: tokio::sync::watch::Sender<bool>) -> Result<()> {
+        let (every, mut proposed) = (self.daemon.home.settings.detect.every.0, HashMap::new());
+        // The first pass over a large ledger is long enough as it is.
+        let is_large = self.follower.store().is_ok_and(|store| store.ledger().record_count() > 1_000_000);
+        tokio::time::sleep(if is_large { Duration::ZERO } else { every }).await;
+        loop {
+            self.attempt(self.pass(&mut watcher, &mut proposed)).await;
+            has_passed.send_replace(true);
+            tokio::time::sleep(every).await;
+        }
+    }
+
+    /// `proposed` is how each finding last stood in a pass. If a review has since said otherwise, that is not said again.
+    async fn pass(&self, watcher: &mut Watcher, proposed: &mut HashMap<String, (Severity, u64)>) -> Result<()> {
+        let engine = self.engine()?;
+        let mut detected = watcher.pass(&engine, &|_, _| ()).await?;
+        detected.findings.retain(|it| proposed.get(&it.id) != Some(&(it.severity, it.evidence_count)));
+        let detected = Arc::new(detected);
+        let own = detected.clone();
+        self.record(&detected, move |ledger, book| Changes::adding(ledger, book, &own.findings))?;
+        proposed.extend(detected.findings.iter().map(|it| (it.id.clone(), (it.severity, it.evidence_count))));
+        watcher.recorded();
+        self.failures.note(&detected, Reach::NewActors);
+        Ok(())
+    }
+
+    async fn scan_for_ever(&self, rules: &RuleSet, pause: Duration, rest: u32) -> Result<()> {
+        let (mut reviewed, mut last, mut last_change) = (LastScan::default(), Instant::now(), Instant::now());
+        while !rules.rules.is_empty() {
+            let began = Instant::now();
+            if self.has_changed_since(reviewed.as_of).unwrap_or(true) {
+                last_change = began;
+            }
+            if last.elapsed() >= IDLE_SCAN_EVERY.min(last_change.elapsed() / 4) {
+                self.attempt(self.full_scan(rules, &mut reviewed)).await;
+                last = Instant::now();
+            }
+            tokio::time::sleep(pause.max(rest * began.elapsed())).await;
+        }
+        Ok(())
+    }
+
+    async fn full_scan(&self, rules: &RuleSet, reviewed: &mut LastScan) -> Result<()> {
+        let began = Instant::now();
+        let detected = Arc::new(detect(&self.engine()?, rules, &|| ()).await?);
+        let (made, last) = (detected.clone(), reviewed.clone());
+        let own = self.record(&detected, move |ledger, book| {
+            let is_worth_a_record = |old: &Finding, new: &Finding| {
+                let seq = book.seq_of(&old.id).unwrap_or(0);
+                let age = ledger.block_with(seq).map(|block| Timestamp::now().duration_since(block.header().time()));
+                let is_unscanned = seq >= last.as_of && !last.own.contains(&seq);
+                is_unscanned || age > Some(REFRESH_FIGURES_EVERY) || old.extent() != new.extent()
+            };
+            let findings: Vec<_> = made.findings.iter().collect();
+            Changes::of(
+                ledger,
+                book,
+                &findings,
+                Pass { ran: &made.ran, as_of: made.as_of, ..Pass::PARTIAL },
+                is_worth_a_record,
+            )
+        })?;
+        if self.name == REVIEW {
+            tracing::info!(seconds = began.elapsed().as_secs(), findings = detected.findings.len(), "reviewed");
+        }
+        *reviewed = LastScan { as_of: detected.as_of, own };
+        self.failures.note(&detected, Reach::WholeLedger);
+        Ok(())
+    }
+
+    fn has_changed_since(&self, seq: u64) -> Result<bool> {
+        let store = self.follower.store()?;
+        let is_new = |class| store.ledger().blocks_since(seq, class).next().is_some();
+        Ok([Class::Events, Class::Runs, Class::Permanent].into_iter().any(is_new)
+            || Casebook::read(&store)?.was_triaged_since(seq))
+    }
+
+    fn engine(&self) -> Result<Engine> {
+        Ok(Engine::within(
+            self.allowance.clone(),
+            self.follower.store()?,
+            self.daemon.home.settings.engine_options(Check::Size),
+        )?)
+    }
+
+    /// Gives the records that it made. `changes` is worked out again in the transaction, when nothing can overtake it.
+    fn record(&self, detected: &Detected, changes: impl Fn(&Ledger, &Casebook) -> Changes) -> Result<Range<u64>> {
+        let store = self.follower.store()?;
+        if changes(store.ledger(), &Casebook::read(&store)?).is_empty() {
+            return Ok(0..0);
+        }
+        let (seqs, recorded) = tokio::task::block_in_place(|| {
+            let mut transaction =
+                Transaction::begin(&self.daemon.home, Some(&self.daemon.queue), LockScope::Records, &Log)?;
+            let store = self.follower.store()?;
+            // A finding could quote what has been removed.
+            ensure!(store.ledger().removed_since(detected.as_of).is_empty(), RemovedMeanwhile);
+            transaction.record(&changes(store.ledger(), &Casebook::read(&store)?))
+        })?;
+        tracing::info!(
+            job = self.name,
+            new = recorded.new,
+            changed = recorded.changed,
+            withdrawn = recorded.withdrawn,
+            "findings"
+        );
+        Ok(seqs)
+    }
+
+    /// A failure, a panic too, shows in `tollbook status` until it next works.
+    async fn attempt(&self, work: impl Future<Output = Result<()>>) {
+        if self.daemon.collection.is_stopping() || self.daemon.collection.status.paused().is_some() {
+            return;
+        }
+        let outcome = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("the query engine failed")));
+        let is_race = |cause: &anyhow::Error| {
+            cause.is::<RemovedMeanwhile>() || cause.downcast_ref().is_some_and(tollbook_analyzer::Error::is_race)
+        };
+        if !self.daemon.collection.is_stopping() && !outcome.as_ref().is_err_and(is_race) {
+            self.daemon.attempt(self.name, || outcome);
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("records were removed while the rules ran")]
+struct RemovedMeanwhile;

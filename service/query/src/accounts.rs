@@ -1,0 +1,57 @@
+//! The configured tokens, and who may use the console and the SQL endpoint.
+
+use anyhow::Result;
+use tollbook_config::{ConfigFile, Scope, Token};
+use toml::Spanned;
+
+#[derive(Default)]
+pub struct Accounts(Vec<(blake3::Hash, Person)>);
+
+#[derive(Clone, Debug)]
+pub struct Person {
+    pub name: String,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Reader,
+    /// May also triage and suppress.
+    Analyst,
+}
+
+impl Accounts {
+    /// An account for each token that has the scope `reader` or `analyst`. The others are not read.
+    pub fn new(file: &ConfigFile, tables: &[Spanned<Token>]) -> Result<Self> {
+        let tokens = file.read_tokens(tables.iter().filter(|token| role(token.get_ref()).is_some()))?.into_iter();
+        let account =
+            |(hash, token): (_, &Token)| Some((hash, Person { name: token.name.clone(), role: role(token)? }));
+        Ok(Self(tokens.filter_map(account).collect()))
+    }
+
+    /// Makes up a token, which lasts as long as the process does.
+    pub fn invite(&mut self, person: Person) -> Result<String> {
+        let token = new_secret()?;
+        self.0.push((blake3::hash(token.as_bytes()), person));
+        Ok(token)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn identify(&self, token: &str) -> Option<&Person> {
+        // These hashes compare in constant time.
+        let hash = blake3::hash(token.as_bytes());
+        self.0.iter().find(|(known, _)| *known == hash).map(|(_, person)| person)
+    }
+}
+
+fn role(token: &Token) -> Option<Role> {
+    let has = |scope| token.scopes.contains(&scope);
+    has(Scope::Analyst).then_some(Role::Analyst).or(has(Scope::Reader).then_some(Role::Reader))
+}
+
+pub fn new_secret() -> Result<String> {
+    Ok(data_encoding::HEXLOWER.encode(&tollbook_ledger::random_bytes::<24>()?))
+}

@@ -1,0 +1,70 @@
+//! Verifying ledgers, and then running the rules on them.
+
+use anyhow::Result;
+use tollbook_analyzer::detect::{Detected, RuleSet, detect};
+use tollbook_analyzer::report::{Period, Report, Scope, Verified};
+use tollbook_analyzer::{Check, Engine};
+use tollbook_ledger::{DataDir, verify};
+use tollbook_writer::{Home, Progress, Unit};
+
+/// Verified data, and what the rules found in it.
+pub struct Analysis {
+    pub engine: Engine,
+    pub rules: RuleSet,
+    pub detected: Detected,
+    /// For each ledger.
+    pub integrity: Vec<verify::Report>,
+}
+
+impl Analysis {
+    /// Refuses data that fails its hashes, since findings drawn from it would mean nothing.
+    ///
+    /// `anchors` go with the ledgers in order. A ledger without any is checked only against itself.
+    pub async fn of(home: &Home, rules: RuleSet, anchors: &[verify::Options], progress: &dyn Progress) -> Result<Self> {
+        let unanchored = verify::Options::default();
+        let ledgers = home.ledgers().zip(anchors.iter().chain(std::iter::repeat(&unanchored)));
+        let integrity = ledgers.map(|(data, review)| verified(data, review, progress)).collect::<Result<_>>()?;
+        let (engine, detected) = retry_after_races(async || {
+            let engine = home.engine(Check::Size)?;
+            progress.start("detect", Some(rules.rules.len() as u64), Unit::Items);
+            let detected = detect(&engine, &rules, &|| progress.advance(1)).await?;
+            Ok((engine, detected))
+        })
+        .await?;
+        Ok(Self { engine, rules, detected, integrity })
+    }
+
+    /// A report on `period` that belongs to no series.
+    pub async fn into_report(self, home: &Home, period: Period) -> Result<Report> {
+        let (Self { engine, rules, detected, mut integrity }, settings) = (self, &home.settings);
+        let witnesses = settings.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
+        let verified = Verified { integrity: integrity.remove(0), others: integrity, witnesses };
+        let mut report = Report::new(&engine, &rules, &detected, verified, &Scope::Period(period)).await?;
+        if home.ledgers().any(|data| settings.file.is_inside(data.root())) {
+            report.trust.distrust_witnesses_named_in(&settings.file.path);
+        }
+        Ok(report)
+    }
+}
+
+/// A snapshot or a removal can replace a file between reading the manifest and opening the file.
+pub async fn retry_after_races<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let mut further_attempts = 0..4;
+    loop {
+        match attempt().await {
+            Err(cause)
+                if cause.downcast_ref().is_some_and(tollbook_analyzer::Error::is_race)
+                    && further_attempts.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+fn verified(data: &DataDir, review: &verify::Options, progress: &dyn Progress) -> Result<verify::Report> {
+    let integrity = tollbook_writer::verify(data, review, progress)?;
+    let Some(damage) = integrity.damage.first() else { return Ok(integrity) };
+    let remedy =
+        if damage.kind == verify::DamageKind::Snapshot { " (`tollbook snapshot --repair` rebuilds it)" } else { "" };
+    let refusal = format!("refusing data that fails verification: in {}, {damage}{remedy}", data.root().display());
+    Err(tollbook_ledger::Error::Damaged(refusal).into())
+}

@@ -1,0 +1,85 @@
+//! Choosing the records that evidence proves, and proving them.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use tollbook_analyzer::detect::Casebook;
+use tollbook_analyzer::{Check, Engine, Parameter};
+use tollbook_ledger::evidence::{self, Subject};
+use tollbook_ledger::{Class, Ranges, SignedCheckpoint, verify};
+use tollbook_schemas::{Event, Record};
+use tollbook_writer::{Home, events_where, records_of_run};
+
+pub struct Proved {
+    pub file: Vec<u8>,
+    pub records: u64,
+    /// Records of the subject that have been erased or pruned.
+    pub removed: Ranges,
+    /// A finding's records in other ledgers, by origin. Each ledger proves its own.
+    pub elsewhere: Vec<(String, Ranges)>,
+}
+
+/// An evidence file, linked to the `held` checkpoints and to those that witnesses cosigned. Snapshots choose a run's
+/// records, so their hashes are checked first.
+pub async fn prove(home: &Home, subject: Subject, mut held: Vec<SignedCheckpoint>) -> Result<Proved> {
+    // Before the ledger, so that none is newer than it.
+    let cosigned = verify::read_cosigned(&home.data);
+    let engine = home.engine(Check::Size)?;
+    let ledger = engine.store().ledger();
+    held.extend(cosigned.into_iter().filter(|it| ledger.keys().check(it).is_ok()));
+    let (subject, seqs) = select_evidence(&engine, subject).await?;
+    let (book, mut file) = (Casebook::read(engine.store())?, Vec::new());
+    let cited = if let Subject::Finding(id) = &subject { book.recorded(id) } else { None };
+    let cited =
+        cited.into_iter().flat_map(|it| it.evidence_by_ledger()).filter(|(origin, _)| *origin != ledger.origin());
+    let elsewhere = cited.map(|(origin, seqs)| (origin.to_owned(), seqs.into_iter().collect())).collect();
+    let removed = evidence::write(ledger, subject, &seqs, &held, &mut file)?;
+    Ok(Proved { file, records: seqs.count() - removed.count(), removed, elsewhere })
+}
+
+/// The subject's events, the records of the runs that they belong to, and for a finding its own record.
+/// A finding's id is completed.
+async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, Ranges)> {
+    let store = engine.store();
+    match subject {
+        Subject::Run(id) => {
+            let seqs = records_of_run(engine, &id).await?;
+            if !seqs.is_empty() {
+                return Ok((Subject::Run(id), seqs));
+            }
+            // A session has no records of its own that a reviewer could check such a label against.
+            let (name, of_session) =
+                (Parameter::Text(id.clone()), "seq IN (SELECT seq FROM traffic WHERE actor = $name)");
+            let seqs = events_where(engine, of_session, &[("name".into(), name)].into()).await?;
+            ensure!(!seqs.is_empty(), "no event or run record has the run {id:?}");
+            Ok((Subject::Seq(seqs.clone()), seqs))
+        }
+        Subject::Seq(seqs) => {
+            ensure!(
+                !seqs.is_empty() && !seqs.overlaps(&(store.ledger().record_count()..u64::MAX)),
+                "the ledger does not have all of seq {seqs}"
+            );
+            let seqs = seqs.without(&store.ledger().removed_since(0));
+            ensure!(!seqs.is_empty(), "those records have been erased or pruned");
+            Ok((Subject::Seq(seqs.clone()), seqs))
+        }
+        Subject::Finding(prefix) => {
+            let book = Casebook::read(store)?;
+            let (own_seq, finding) = book.find(&prefix)?;
+            let events: Ranges = finding.evidence_in(store.ledger().origin()).collect();
+            let mut runs = BTreeSet::new();
+            store.ledger().for_each_record(Class::Events, &events, |record| {
+                let event = record.parse::<Event>(Event::TYPE)?;
+                runs.extend(
+                    event.as_ref().and_then(|event| store.attribution().ok()?.run_of(event)).map(str::to_owned),
+                );
+                Ok(())
+            })?;
+            let declared = store.own_runs()?;
+            let run_records = runs.iter().filter_map(|id| declared.get(id)).flat_map(|run| run.seqs());
+            let mut seqs: Ranges = run_records.chain([own_seq]).collect();
+            seqs.add_all(&events);
+            Ok((Subject::Finding(finding.id.clone()), seqs))
+        }
+    }
+}

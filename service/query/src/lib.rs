@@ -1,0 +1,20 @@
+//! Reading a ledger for people and programs.
+//!
+//! The console and the SQL endpoint run their queries through one [`QueryService`], at low priority and within limits, for
+//! the people in [`Accounts`]. They share with the command line the way in which [`cells`] become text and CSV, and the
+//! making of evidence ([`prove`]). An [`Analysis`] verifies ledgers and then runs the rules on them.
+
+mod accounts;
+mod analysis;
+mod background;
+pub mod cells;
+mod evidence;
+mod export_cursor;
+mod service;
+
+pub use accounts::{Accounts, Person, Role, new_secret};
+pub use analysis::{Analysis, retry_after_races};
+pub use background::Background;
+pub use evidence::{Proved, prove};
+pub use export_cursor::ExportCursor;
+pub use service::{Limit, QueryService};

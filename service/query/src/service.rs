@@ -1,0 +1,155 @@
+//! Where the questions of people who are signed in are answered, within limits.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use jiff::SignedDuration;
+use tokio::sync::Semaphore;
+use tollbook_analyzer::{Allowance, Check, Engine, Follower};
+use tollbook_writer::Home;
+
+use crate::background::Background;
+
+const MAX_QUERIES: usize = 6;
+/// Of those, how many may be SQL that a user wrote. The rest are kept for pages.
+const MAX_USER_QUERIES: usize = 4;
+/// Memory that nothing counts is looked for this often, as the growth of the whole process while one query runs.
+const MEMORY_CHECK: Duration = Duration::from_millis(50);
+/// That growth may be three times `sql.memory`, and this.
+const MEMORY_MARGIN: usize = 1 << 30;
+
+pub struct QueryService {
+    home: Home,
+    follower: Arc<Follower>,
+    allowance: Allowance,
+    threads: Background,
+    slots: Arc<Semaphore>,
+    user_slots: Arc<Semaphore>,
+}
+
+/// Why a query with nothing wrong in it got no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Time,
+    Memory,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
+struct Stopped(Limit, String);
+
+impl QueryService {
+    pub fn new(home: Home) -> Result<Arc<Self>> {
+        let follower = Follower::of(&home.data, tollbook_sensors::lower_thread_priority)?;
+        let allowance = Allowance::of_guests(home.settings.engine_options(Check::Size).memory_bytes)?;
+        // A query may block its thread, and must leave the others one each.
+        let (threads, slots) = (Background::new("queries", MAX_QUERIES)?, Semaphore::new(MAX_QUERIES).into());
+        Ok(Arc::new(Self {
+            home,
+            follower,
+            allowance,
+            threads,
+            slots,
+            user_slots: Semaphore::new(MAX_USER_QUERIES).into(),
+        }))
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    /// The most rows that one query may give.
+    pub fn max_rows(&self) -> usize {
+        self.home.settings.sql.max_rows.get()
+    }
+
+    /// Puts a query to all that is committed. To drop what this gives cancels it. Its time includes the wait for a slot.
+    pub async fn run<T, F>(&self, query: impl FnOnce(Arc<Engine>) -> F + Send + 'static) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.run_in_slots(None, query).await
+    }
+
+    /// As [`Self::run`], for SQL that a user wrote.
+    pub async fn run_untrusted<T, F>(&self, query: impl FnOnce(Arc<Engine>) -> F + Send + 'static) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.run_in_slots(Some(self.user_slots.clone()), query).await
+    }
+
+    async fn run_in_slots<T, F>(
+        &self,
+        share: Option<Arc<Semaphore>>,
+        query: impl FnOnce(Arc<Engine>) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (options, timeout) = (self.home.settings.engine_options(Check::Size), self.home.settings.sql.timeout.0);
+        let most_growth = options.memory_bytes.saturating_mul(3).saturating_add(MEMORY_MARGIN);
+        let (follower, allowance) = (self.follower.clone(), self.allowance.clone());
+        let answer = async {
+            // The work keeps its slot until it has really ended.
+            let shared = futures::future::OptionFuture::from(share.map(Semaphore::acquire_owned)).await.transpose()?;
+            let slot = (shared, self.slots.clone().acquire_owned().await?);
+            let open = async move { Ok((Engine::within(allowance, follower.store()?, options)?, slot)) };
+            let (engine, slot) = self.threads.run(open).await?;
+            let work = async move {
+                let _slot = slot;
+                query(engine.into()).await
+            };
+            tokio::select! {
+                answer = self.threads.run(work) => answer,
+                () = grown_by(most_growth) => Err(out_of_memory("it took far more than that")),
+            }
+        };
+        match tokio::time::timeout(timeout, answer).await {
+            Ok(Err(error)) if !error.is::<Stopped>() && Limit::of(&error).is_some() => {
+                Err(out_of_memory(format!("{error:#}").rsplit("Resources exhausted: ").next().unwrap_or_default()))
+            }
+            Ok(answer) => answer,
+            Err(_) => {
+                let timeout = SignedDuration::try_from(timeout)?;
+                Err(anyhow!(Stopped(
+                    Limit::Time,
+                    format!("the query was stopped after {timeout:#}, which is `sql.timeout`")
+                )))
+            }
+        }
+    }
+}
+
+impl Limit {
+    pub fn of(error: &anyhow::Error) -> Option<Self> {
+        let is_exhaustion = error.chain().any(tollbook_analyzer::Error::tells_of_exhaustion);
+        error.downcast_ref::<Stopped>().map(|stopped| stopped.0).or(is_exhaustion.then_some(Self::Memory))
+    }
+}
+
+fn out_of_memory(cause: &str) -> anyhow::Error {
+    anyhow!(Stopped(Limit::Memory, format!("the query needs more memory than `sql.memory` allows: {cause}")))
+}
+
+/// Never, where the system does not say what a process holds.
+async fn grown_by(bytes: usize) {
+    let resident = || {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        Some(status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+    };
+    let most = resident().map_or(usize::MAX, |now| now.saturating_add(bytes));
+    loop {
+        tokio::time::sleep(MEMORY_CHECK).await;
+        if resident().is_some_and(|now| now > most) {
+            return;
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Recording findings, and what analysts say of them.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use tollbook_analyzer::Store;
+use tollbook_analyzer::detect::{Casebook, TriagePlan, TriageRequest};
+use tollbook_analyzer::report::Period;
+use tollbook_formats::mask_text;
+use tollbook_ledger::Ledger;
+use tollbook_schemas::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
+
+use crate::transaction::Transaction;
+
+const PRODUCT: &str = Triage::BY_PRODUCT;
+const MAX_SUPPRESSION: SignedDuration = SignedDuration::from_hours(366 * 24);
+
+#[derive(Clone, Copy, Default)]
+pub struct Recorded {
+    pub new: usize,
+    pub changed: usize,
+    /// Open findings that their rule no longer makes, as when a late run record has moved their events.
+    pub withdrawn: usize,
+}
+
+/// What has to be recorded for the ledger to say what some rules have found.
+pub struct Changes {
+    findings: Vec<Finding>,
+    triage: Vec<Triage>,
+    counts: Recorded,
+}
+
+/// What some rules looked at.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    /// The ids of the rules whose findings are all given.
+    pub ran: &'a [String],
+    pub period: Period,
+    /// The first `seq` that they did not see.
+    pub as_of: u64,
+    /// The origins of the other ledgers that they read.
+    pub others: &'a [String],
+}
+
+impl Pass<'_> {
+    /// One that vouches for no rule's silence.
+    pub const PARTIAL: Self =
+        Self { ran: &[], period: Period { since: None, until: None }, as_of: u64::MAX, others: &[] };
+}
+
+impl Changes {
+    /// A finding that was recorded since the pass, or from ledgers that it did not read, knows more and is left alone.
+    /// So is a change that is not `worth_a_record`, which is given the old and the new.
+    pub fn of(
+        ledger: &Ledger,
+        book: &Casebook,
+        findings: &[&Finding],
+        Pass { ran, period, as_of, others }: Pass,
+        worth_a_record: impl Fn(&Finding, &Finding) -> bool,
+    ) -> Self {
+        let was_read = |record: &RecordId| record.origin == ledger.origin() || others.contains(&record.origin);
+        let is_in_scope = |finding: &&Finding| {
+            period.overlaps(finding)
+                && book.seq_of(&finding.id).is_none_or(|seq| seq < as_of)
+                && book.recorded(&finding.id).is_none_or(|old| old.evidence.iter().all(was_read))
+        };
+        let was_withdrawn = |finding: &Finding| {
+            book.triage(&finding.id).is_some_and(|it| it.by == PRODUCT && it.status == Status::Closed)
+        };
+        let selected = || findings.iter().copied().filter(is_in_scope);
+        let differs = |new: &&Finding| book.recorded(&new.id).is_none_or(|old| old != *new && worth_a_record(old, new));
+        let differing: Vec<Finding> = selected().filter(differs).cloned().collect();
+
+        let made: HashSet<&str> = findings.iter().map(|finding| finding.id.as_str()).collect();
+        // A finding whose events were pruned has not stopped being true.
+        let removed = ledger.removed_since(0);
+        let is_gone = |old: &&Finding| {
+            ran.contains(&old.rule)
+                && !made.contains(old.id.as_str())
+                && !old.evidence_in(ledger.origin()).any(|seq| removed.contains(seq))
+        };
+        let is_untouched =
+            |old: &&Finding| book.triage(&old.id).is_none_or(|it| it.by == PRODUCT && it.status == Status::Open);
+        let gone = book.findings().filter(is_gone).filter(is_in_scope).filter(is_untouched);
+        let mut triage: Vec<Triage> = gone
+            .map(|old| Triage::of(old, Status::Closed, PRODUCT, Some("its rule no longer makes it".into())))
+            .collect();
+        let withdrawn = triage.len();
+        triage.extend(
+            selected()
+                .filter(|it| was_withdrawn(it))
+                .map(|it| Triage::of(it, Status::Open, PRODUCT, Some("its rule makes it again".into()))),
+        );
+        let new = differing.iter().filter(|finding| book.recorded(&finding.id).is_none()).count();
+        Self { counts: Recorded { new, changed: differing.len() - new, withdrawn }, findings: differing, triage }
+    }
+
+    /// For rules that saw a part of the events, and so can only add to what is recorded.
+    pub fn adding(ledger: &Ledger, book: &Casebook, findings: &[Finding]) -> Self {
+        let adding: Vec<_> = findings.iter().filter(|finding| adds_to_record(book, finding)).collect();
+        Self::of(ledger, book, &adding, Pass::PARTIAL, |_, _| true)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.findings.is_empty() && self.triage.is_empty()
+    }
+}
+
+impl Transaction<'_> {
+    /// Records the new and changed among `findings` that fall in `period`. They are all that the rules `ran` made.
+    pub fn record_findings(&mut self, findings: &[Finding], ran: &[String], period: Period) -> Result<Recorded> {
+        self.record_findings_as_of(u64::MAX, findings, ran, period)
+    }
+
+    /// As [`Self::record_findings`], where the rules saw only the records before `as_of`, and others may have written since.
+    pub fn record_findings_as_of(
+        &mut self,
+        as_of: u64,
+        findings: &[Finding],
+        ran: &[String],
+        period: Period,
+    ) -> Result<Recorded> {
+        let store = self.store_with_all_before(as_of)?;
+        let (book, findings) = (Casebook::read(&store)?, Vec::from_iter(findings));
+        let others = self.home.others.iter().map(|other| Ok(other.read_checkpoint()?.origin.clone()));
+        let pass = Pass { ran, period, as_of, others: &others.collect::<Result<Vec<_>>>()? };
+        Ok(self.record(&Changes::of(store.ledger(), &book, &findings, pass, |_, _| true))?.1)
+    }
+
+    /// A finding could quote what has been removed.
+    pub(crate) fn store_with_all_before(&self, as_of: u64) -> Result<Store> {
+        let store = self.home.store()?;
+        let is_whole = store.ledger().removed_since(as_of).is_empty();
+        ensure!(is_whole, "records were removed while the rules ran; run them again");
+        Ok(store)
+    }
+
+    /// Gives the `seq`s of the findings.
+    pub fn record(&mut self, changes: &Changes) -> Result<(Range<u64>, Recorded)> {
+        if changes.is_empty() {
+            return Ok((0..0, changes.counts));
+        }
+        self.pending.add(&changes.findings)?;
+        self.pending.add(&changes.triage)?;
+        let first = self.commit()?.first_seq;
+        Ok((first..first + changes.findings.len() as u64, changes.counts))
+    }
+
+    /// Nothing is recorded unless every id is found.
+    pub fn triage(&mut self, request: TriageRequest) -> Result<TriagePlan> {
+        ensure!(request.by != PRODUCT, "the name {PRODUCT} is the product's own; say who you are with --by");
+        let (store, scanner) = (self.home.store()?, self.home.scanner()?);
+        let request = TriageRequest { note: request.note.map(|note| mask_text(&scanner, &note)), ..request };
+        let plan = request.plan(&Casebook::read(&store)?, store.ledger().origin())?;
+        if !plan.records.is_empty() {
+            self.pending.add(&plan.records)?;
+            self.commit()?;
+        }
+        Ok(plan)
+    }
+
+    /// Gives the number by which it can be lifted.
+    pub fn suppress(&mut self, suppression: &Suppression) -> Result<u64> {
+        check_suppression(suppression)?;
+        let (mut masked, scanner) = (suppression.clone(), self.home.scanner()?);
+        let scope = masked.task.iter_mut().chain(&mut masked.run_id).chain(masked.details.values_mut());
+        scope.chain([&mut masked.owner, &mut masked.reason]).for_each(|text| *text = mask_text(&scanner, text));
+        self.seal(&masked)
+    }
+
+    pub fn lift_suppression(&mut self, number: u64, by: &str) -> Result<()> {
+        let book = Casebook::read(&self.home.store()?)?;
+        ensure!(
+            book.suppressions().contains_key(&number),
+            "there is no suppression {number}; `tollbook suppress list` shows them"
+        );
+        self.seal(&SuppressionLifted { suppression: number, by: by.into() }).map(drop)
+    }
+}
+
+/// Whether it is not recorded, or has more evidence, or new evidence at a higher severity.
+pub(crate) fn adds_to_record(book: &Casebook, new: &Finding) -> bool {
+    book.recorded(&new.id).is_none_or(|old| {
+        new.evidence_count > old.evidence_count || (new.severity > old.severity && new.evidence != old.evidence)
+    })
+}
+
+/// What a suppression would do to the recorded findings.
+pub struct SuppressionPreview<'b> {
+    /// Those that are open now.
+    pub hidden: Vec<&'b Finding>,
+    /// Those in its scope that it cannot hide.
+    pub critical: Vec<&'b Finding>,
+}
+
+impl<'b> SuppressionPreview<'b> {
+    /// Goes by the findings in `book` as they stand now.
+    pub fn of(suppression: &Suppression, book: &'b Casebook) -> Self {
+        let (covered, now) = (book.findings().filter(|it| suppression.covers(it)), Timestamp::now());
+        let (critical, mut hidden): (Vec<_>, Vec<_>) = covered.partition(|it| it.severity == Severity::Critical);
+        hidden.retain(|it| book.status(it, now) == Status::Open);
+        Self { hidden, critical }
+    }
+
+    /// The hosts of the findings that it would hide.
+    pub fn hosts(&self) -> BTreeSet<&'b str> {
+        self.hidden.iter().filter_map(|it| it.host.as_deref()).collect()
+    }
+}
+
+/// A suppression must be narrow, owned, explained, and must end.
+pub fn check_suppression(suppression: &Suppression) -> Result<()> {
+    let Suppression { task, run_id, host, details, owner, reason, expires, .. } = suppression;
+    let narrow_host = host.as_ref().is_some_and(|host| {
+        tollbook_policy::Breadth::of(&tollbook_schemas::policy::Target::Host(host.clone()))
+            <= tollbook_policy::Breadth::Wildcard
+    });
+    ensure!(
+        narrow_host || host.is_none(),
+        "that host pattern takes in strangers' hosts; name the hosts, or one party's domain"
+    );
+    ensure!(
+        task.is_some() || run_id.is_some() || narrow_host || !details.is_empty(),
+        "a suppression needs a scope: --task, --run, --host or --where"
+    );
+    ensure!(!owner.trim().is_empty() && !reason.trim().is_empty(), "a suppression needs an owner and a reason");
+    let now = Timestamp::now();
+    ensure!(*expires > now, "that suppression would have expired already");
+    ensure!(expires.duration_since(now) <= MAX_SUPPRESSION, "a suppression lasts a year at most");
+    Ok(())
+}

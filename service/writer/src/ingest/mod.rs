@@ -1,0 +1,311 @@
+//! Reading files into the ledger, each line once, on every core.
+
+mod preview;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use crossbeam_channel::Receiver;
+use tollbook_formats::files::capture::{self, Capture};
+use tollbook_formats::files::{LogFile, Start};
+use tollbook_formats::{Labels, Reader, formats, mask_text};
+use tollbook_ledger::{Class, Ledger, Ranges, durable};
+use tollbook_schemas::Ingested;
+use tollbook_secrets::Scanner;
+use tollbook_sources::{
+    Advance, Counts, DigestIndex, KnownStreams, Lines, Provenance, ReadOptions, Resumption, position_key, stream_prefix,
+};
+
+use crate::home::Home;
+use crate::open_ledger::OpenLedger;
+use crate::progress::Unit;
+pub use preview::Preview;
+
+/// A sync takes milliseconds, so a commit waits for this much work.
+const COMMIT_EVERY: Duration = Duration::from_secs(1);
+/// Also after this many events, so that a kill costs little on any machine.
+const COMMIT_EVENTS: u64 = 500_000;
+
+/// Files that have been opened and recognised. Nothing is written until all of them are.
+pub struct Prepared {
+    scanner: Arc<Scanner>,
+    inputs: Vec<Input>,
+    supersede: Option<String>,
+    logformat: Option<String>,
+}
+
+struct Input {
+    name: String,
+    file: LogFile,
+    labels: Labels,
+    capture: Option<Capture>,
+    /// `None` if it has no line, or no packet.
+    reader: Option<(Arc<Reader>, Start)>,
+}
+
+/// What became of one file.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub file: String,
+    pub format: String,
+    pub counts: Counts,
+    /// Records of an earlier reading that this one took out of the tables.
+    pub superseded: u64,
+    /// Whether it starts as a longer file did of which only positions are known, so that its new lines may not be new.
+    pub may_repeat: bool,
+    /// A last line with no newline that cannot be read yet.
+    pub waiting_line: Option<u64>,
+    /// Whether its lines are packets.
+    pub is_capture: bool,
+}
+
+/// A chunk on its way through the worker threads.
+struct InFlight {
+    read: Receiver<Result<(Lines, Advance)>>,
+    /// Taken from `read`, when the chunk before needed to see it.
+    arrived: Option<(Lines, Advance)>,
+    lines: [u64; 2],
+}
+
+/// What the files of one command share.
+struct Ingestion {
+    scanner: Arc<Scanner>,
+    supersede: Option<String>,
+    logformat: Option<String>,
+    index: DigestIndex,
+    uncommitted: Uncommitted,
+}
+
+/// What has been appended since the last commit.
+struct Uncommitted {
+    since: Instant,
+    records: u64,
+    notes: Vec<Ingested>,
+}
+
+impl Prepared {
+    /// A folder stands for all the files below it.
+    pub fn new(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
+        Self::masked_by(home.scanner()?, paths, options)
+    }
+
+    /// For [`Self::preview`] alone. It needs no ledger.
+    pub fn for_preview(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
+        Self::masked_by(home.scanner_for_preview()?, paths, options)
+    }
+
+    /// Reads the pipes to their ends, so that the ledger is not held while they are waited for.
+    pub fn spooled(mut self) -> Result<Self> {
+        self.inputs.iter_mut().try_for_each(|input| input.file.spool().with_context(|| input.name.clone()))?;
+        Ok(self)
+    }
+
+    fn masked_by(scanner: Scanner, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
+        let mut files = Vec::new();
+        for path in paths {
+            let before = files.len();
+            expand(path, &mut files)?;
+            ensure!(files.len() > before, "{}: the folder holds no files", path.display());
+        }
+        let input = |path: &PathBuf| {
+            let name = mask_text(&scanner, &path.to_string_lossy());
+            let opened = Input::open(path, name.clone(), options, &scanner);
+            opened.map_err(|cause| anyhow!("{name}: {}", mask_text(&scanner, &format!("{cause:#}"))))
+        };
+        let supersede = options.supersede.as_deref().map(|reason| mask_text(&scanner, reason));
+        let inputs = files.iter().map(input).collect::<Result<_>>()?;
+        Ok(Self { inputs, scanner: Arc::new(scanner), supersede, logformat: options.format.logformat.clone() })
+    }
+}
+
+impl Input {
+    fn open(path: &Path, name: String, options: &ReadOptions, scanner: &Scanner) -> Result<Self> {
+        let (labels, mut file) = (options.labels_for(path, scanner)?, LogFile::open(path)?);
+        let sample = file.sample()?;
+        let (key, named) = (position_key(scanner), options.format.format.as_deref());
+        if let Some((capture, start)) = Capture::recognise(&sample, &key, &options.capture)? {
+            ensure!(named.is_none_or(|name| name == capture::NAME), "it is a packet capture; leave out --input-format");
+            let reader =
+                start.map(|start| (Arc::new(Reader::new(Box::new(capture.clone()), labels.clone(), b"")), start));
+            return Ok(Self { name, file: file.holding(capture.clone()), labels, capture: Some(capture), reader });
+        }
+        let Some(start) = Start::of(&sample, &key) else {
+            return Ok(Self { name, file, labels, capture: None, reader: None });
+        };
+        ensure!(named != Some(capture::NAME), "it is neither pcap nor pcapng");
+        let format = formats::detect(&sample, &options.format).map_err(anyhow::Error::msg)?;
+        let reader = Some((Arc::new(Reader::new(format, labels.clone(), &sample)), start));
+        Ok(Self { name, file, labels, capture: None, reader })
+    }
+}
+
+impl OpenLedger<'_> {
+    /// All that is returned is durable and signed. After an error, so is what had been read until then.
+    pub fn ingest(&mut self, prepared: Prepared) -> Result<Vec<Outcome>> {
+        let Prepared { scanner, inputs, supersede, logformat } = prepared;
+        self.progress.start("ingest", inputs.iter().map(|input| input.file.stored_len()).sum(), Unit::Bytes);
+        let uncommitted = Uncommitted { since: Instant::now(), records: 0, notes: Vec::new() };
+        let mut ingestion = Ingestion { scanner, supersede, logformat, index: DigestIndex::for_ingest(), uncommitted };
+        let read = inputs.into_iter().map(|input| {
+            let name = input.name.clone();
+            self.ingest_file(input, &mut ingestion).context(name)
+        });
+        let outcomes = read.collect::<Result<Vec<_>>>();
+        let committed = self.commit_ingested(&mut ingestion.uncommitted);
+        outcomes.and_then(|outcomes| committed.map(|()| outcomes))
+    }
+
+    fn ingest_file(&mut self, mut input: Input, ingestion: &mut Ingestion) -> Result<Outcome> {
+        let Ingestion { scanner, supersede, logformat, index, uncommitted } = ingestion;
+        let mut outcome = Outcome {
+            file: input.name,
+            format: "empty".into(),
+            is_capture: input.capture.is_some(),
+            ..Outcome::default()
+        };
+        let Some((reader, start)) = input.reader else { return Ok(outcome) };
+        let (key, marks) = (position_key(scanner), self.writer.cursors_with_prefix(&stream_prefix(&start)));
+        let compare = if supersede.is_some() { KnownStreams::compare_to_supersede } else { KnownStreams::compare };
+        let mut known = compare(&mut input.file, &key, start, marks, &input.labels)?;
+        known.compare_closely(&mut input.file, &key, &self.home.data)?;
+        outcome.may_repeat = known.may_repeat();
+        let mut replaced = None;
+        if let Some(reason) = supersede {
+            self.commit_ingested(uncommitted)?;
+            let earlier = known.earlier_reading(&Ledger::open(&self.home.data)?, &outcome.file, reason)?;
+            outcome.superseded = Ranges::from(earlier.supersession.seqs.clone()).count();
+            replaced = Some(earlier);
+        }
+        let bytes_read = Arc::new(AtomicU64::new(0));
+        let resumption = Resumption {
+            file_name: &outcome.file,
+            reader: reader.clone(),
+            provenance: Provenance { labels: &input.labels, logformat: logformat.as_deref(), is_trusted: true },
+            replaced,
+            bytes_read: bytes_read.clone(),
+        };
+        let (mut cursor, mut chunks) = known.resume(input.file, scanner, resumption)?;
+        (outcome.format, outcome.counts.known) = (reader.format().description(), chunks.known_lines);
+
+        let (mut in_flight, mut failure) = (VecDeque::new(), None);
+        loop {
+            while in_flight.len() <= 2 * rayon::current_num_threads()
+                && let Some(chunk) = chunks.next()
+            {
+                match chunk {
+                    // Its writer may be in the middle of it.
+                    Ok(chunk)
+                        if chunk.end.unfinished.is_some() && chunks.can_grow && !reader.understands(&chunk.text) =>
+                    {
+                        outcome.waiting_line = (!chunk.text.trim_ascii().is_empty()).then_some(chunk.first_line);
+                    }
+                    Ok(chunk) => {
+                        let lines = [chunk.first_line, chunk.end.lines + u64::from(!chunk.text.ends_with(b"\n"))];
+                        let (piece, scanner) = (cursor.advance(chunk, scanner)?, scanner.clone());
+                        let (sender, read) = crossbeam_channel::bounded(1);
+                        rayon::spawn_fifo(move || drop(sender.send(piece.read(&scanner))));
+                        in_flight.push_back(InFlight { read, arrived: None, lines });
+                    }
+                    Err(cause) => failure = Some(cause),
+                }
+            }
+            self.progress.advance(bytes_read.swap(0, Ordering::Relaxed));
+            let Some(mut first) = in_flight.pop_front() else { break };
+            let (mut lines, advance) = first.wait()?;
+            lines.has_end = in_flight.len() <= 1;
+            if let Some(next) = in_flight.front_mut() {
+                let read = next.wait()?;
+                lines.look_ahead(&next.arrived.insert(read).0);
+            }
+            let appended = advance.append(lines, &mut self.writer, index, scanner)?;
+            let appended = appended.context("`tollbook serve` is reading it too, and will read the rest")?;
+            let (seqs, counts) = (Ranges::from(appended.seqs), appended.counts);
+            uncommitted.records += seqs.count();
+            uncommitted.note(Ingested {
+                file: outcome.file.clone(),
+                format: outcome.format.clone(),
+                stream: cursor.name().into(),
+                lines: first.lines,
+                known: Some(counts.known).filter(|known| *known > 0),
+                seqs: seqs.into(),
+                skipped: counts.skipped.clone(),
+            });
+            outcome.counts.add(counts);
+            if uncommitted.since.elapsed() >= COMMIT_EVERY || uncommitted.records >= COMMIT_EVENTS {
+                self.commit_ingested(uncommitted)?;
+                self.give_way()?;
+                uncommitted.since = Instant::now();
+            }
+        }
+        outcome.waiting_line = outcome.waiting_line.or(chunks.cut_packet());
+        match failure {
+            Some(cause) => {
+                let unit = outcome.unit();
+                bail!("{cause}; the {unit}s before that are stored, and to ingest it again adds only the rest")
+            }
+            None => Ok(outcome),
+        }
+    }
+
+    fn commit_ingested(&mut self, uncommitted: &mut Uncommitted) -> Result<()> {
+        if !uncommitted.notes.is_empty() {
+            self.append(Class::Notes, &std::mem::take(&mut uncommitted.notes))?;
+        }
+        self.writer.commit()?;
+        uncommitted.records = 0;
+        Ok(())
+    }
+}
+
+impl Outcome {
+    /// What the file is counted in.
+    pub fn unit(&self) -> &'static str {
+        if self.is_capture { "packet" } else { "line" }
+    }
+
+    /// Adds the counts of another file.
+    pub fn add(&mut self, other: Self) {
+        self.counts.add(other.counts);
+        self.superseded += other.superseded;
+        self.is_capture |= other.is_capture;
+    }
+}
+
+impl InFlight {
+    fn wait(&mut self) -> Result<(Lines, Advance)> {
+        self.arrived.take().map_or_else(|| self.read.recv()?, Ok)
+    }
+}
+
+impl Uncommitted {
+    /// One note for each file in a commit.
+    fn note(&mut self, part: Ingested) {
+        match self.notes.last_mut().filter(|last| last.stream == part.stream && last.file == part.file) {
+            Some(last) => {
+                last.lines[1] = part.lines[1];
+                last.seqs = Ranges::from([std::mem::take(&mut last.seqs), part.seqs].concat()).into();
+                last.known = last.known.into_iter().chain(part.known).reduce(|all, more| all + more);
+                part.skipped.into_iter().for_each(|(what, count)| *last.skipped.entry(what).or_default() += count);
+            }
+            None => self.notes.push(part),
+        }
+    }
+}
+
+/// Hidden files are passed over, and links to folders are not followed.
+fn expand(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        files.push(path.to_owned());
+        return Ok(());
+    }
+    let is_hidden = |entry: &Path| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let entries = durable::list(path)?;
+    let mut wanted = entries
+        .iter()
+        .filter(|entry| !is_hidden(entry) && (entry.is_file() || (entry.is_dir() && !entry.is_symlink())));
+    wanted.try_for_each(|entry| expand(entry, files))
+}

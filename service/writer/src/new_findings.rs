@@ -1,0 +1,100 @@
+//! `detect --new`: judging what has come since the last time, from a history that is kept in the data folder.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use tollbook_analyzer::detect::{Casebook, Detected, Rule, RuleSet, Watch, Watcher, detect};
+use tollbook_analyzer::report::{Coverage, Period};
+use tollbook_analyzer::{Check, Engine};
+use tollbook_ledger::durable::{self, Access};
+
+use crate::findings::{Changes, Recorded, adds_to_record};
+use crate::home::Home;
+use crate::keys;
+use crate::progress::{Progress, Unit};
+use crate::transaction::Transaction;
+
+/// Whoever could change the history could make anything normal, so it is kept under a keyed hash.
+const KEY_PURPOSE: &str = "tollbook 2026 history of detections";
+
+pub struct NewFindings {
+    pub engine: Engine,
+    /// The findings that reach into the new events, or that say more than is recorded.
+    pub detected: Detected,
+    /// The ids of the rules that were not run.
+    pub left_out: Vec<String>,
+    watcher: Watcher,
+    key: [u8; 32],
+}
+
+impl NewFindings {
+    pub async fn of(home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
+        let is_own = home.others.is_empty() && home.data.remote().is_none() && !home.data.is_read_only_copy();
+        ensure!(is_own, "--new works on one ledger, which it must be able to write");
+        let engine = Engine::new(home.store()?, home.settings.engine_options(Check::Size))?;
+        let key = keys::fingerprint_key(&home.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);
+        let saved = read_history(home, &key, progress)?;
+        let mut watcher = Watcher::resumed(&rules.rules, saved.as_deref(), &engine)?;
+        drop(saved);
+        let told = |taken, all| {
+            progress.start("detect", Some(all), Unit::Items);
+            progress.advance(taken);
+        };
+        let mut detected = watcher.pass(&engine, &told).await?;
+
+        let with = |watch| rules.rules.iter().filter(move |rule: &&Rule| rule.watch == watch && !rule.recent);
+        let own = RuleSet { rules: with(Watch::Everything).cloned().collect(), ..RuleSet::default() };
+        let Detected { findings, broken, outcomes, .. } = detect(&engine, &own, &|| ()).await?;
+        detected.findings.extend(findings);
+        detected.broken.extend(broken);
+        detected.outcomes.extend(outcomes);
+
+        let (book, since) = (Casebook::read(engine.store())?, watcher.new_since());
+        // A finding that is dated in the future would otherwise be new every time.
+        let new_times = since.map(|since| since..=Timestamp::now());
+        detected.findings.retain(|it| {
+            new_times.as_ref().is_some_and(|new| new.contains(&it.last_time)) || adds_to_record(&book, it)
+        });
+        detected.sort();
+        Ok(Self { left_out: with(Watch::Review).map(|rule| rule.id.clone()).collect(), engine, detected, watcher, key })
+    }
+
+    /// Of the time since the earliest new event, if there is one.
+    pub async fn coverage(&self) -> Result<Option<Coverage>> {
+        let Some(since) = self.watcher.new_since() else { return Ok(None) };
+        Ok(Some(Coverage::of(&self.engine, Period { since: Some(since), until: None }).await?))
+    }
+}
+
+impl Transaction<'_> {
+    /// The next time goes on from here, unless a rule failed: it then has these events again.
+    pub fn record_new_findings(&mut self, found: &NewFindings) -> Result<Recorded> {
+        let store = self.store_with_all_before(found.detected.as_of)?;
+        let changes = Changes::adding(store.ledger(), &Casebook::read(&store)?, &found.detected.findings);
+        let (_, recorded) = self.record(&changes)?;
+        if let Some(saved) = found.watcher.saved().filter(|_| found.detected.broken.is_empty()) {
+            let file = [blake3::keyed_hash(&found.key, &saved).as_bytes(), &saved[..]].concat();
+            durable::create_dir(&self.home.data.cache(), Access::Shared)?;
+            durable::replace(&history_path(self.home), &file, Access::Shared)?;
+        }
+        Ok(recorded)
+    }
+}
+
+fn history_path(home: &Home) -> PathBuf {
+    home.data.cache().join("detect")
+}
+
+fn read_history(home: &Home, key: &[u8; 32], progress: &dyn Progress) -> Result<Option<Vec<u8>>> {
+    let (path, mut file) = (history_path(home), Vec::new());
+    match durable::open_regular(&path) {
+        Err(cause) if cause.is_not_found() => return Ok(None),
+        opened => std::io::Read::read_to_end(&mut opened?, &mut file).with_context(|| path.display().to_string())?,
+    };
+    let saved = file.split_first_chunk().filter(|(hash, saved)| blake3::keyed_hash(key, saved) == **hash);
+    if saved.is_none() {
+        progress.warn(&format!("{} was changed, or made with other keys, so all events are judged", path.display()));
+    }
+    Ok(saved.map(|(_, saved)| saved.to_vec()))
+}

@@ -1,0 +1,290 @@
+//! Erasing and pruning: what an order must cover, and seeing it through to everything derived.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use rayon::prelude::*;
+use tollbook_analyzer::{Engine, Store};
+use tollbook_formats::mask_text;
+use tollbook_ledger::control::Authority;
+use tollbook_ledger::{Class, Ranges, StoredBlock, Writer, durable};
+use tollbook_schemas::{Event, Finding, Record, RunRecord};
+use tollbook_sources::digests_of_erased;
+
+use crate::home::Home;
+use crate::open_ledger::OpenLedger;
+use crate::progress::Progress;
+use crate::queue::Queue;
+use crate::selection::{events_where, records_of_run};
+use crate::write::LockScope;
+use crate::{folder, snapshot};
+
+/// How many records a preview shows.
+const PREVIEWED: usize = 20;
+
+/// What to erase. The parts add up.
+#[derive(Default)]
+pub struct Selection {
+    pub seqs: Ranges,
+    pub run: Option<String>,
+    /// A condition on `events`, in SQL.
+    pub condition: Option<String>,
+}
+
+pub struct Erasure {
+    pub seqs: Ranges,
+    /// How many records of each type.
+    pub counts: BTreeMap<String, u64>,
+    /// The first few, each with its `seq`, type and text.
+    pub preview: Vec<(u64, String, String)>,
+}
+
+pub struct Pruning {
+    pub blocks: Ranges,
+    pub events: u64,
+    pub records: u64,
+    /// Old run records that stay because newer events need them.
+    pub kept_run_records: u64,
+}
+
+impl Erasure {
+    /// The chosen records that are still there, and the findings that may quote them.
+    pub async fn plan(engine: &Engine, selection: Selection) -> Result<Self> {
+        let (store, mut chosen) = (engine.store(), selection.seqs);
+        let ledger = store.ledger();
+        if let Some(beyond) = chosen.within(&(ledger.record_count()..u64::MAX)).next() {
+            bail!("the ledger has no record {}", beyond.start);
+        }
+        if let Some(run) = &selection.run {
+            chosen.add_all(&records_of_run(engine, run).await?);
+        }
+        if let Some(condition) = &selection.condition {
+            chosen.add_all(&events_where(engine, condition, &Default::default()).await?);
+        }
+
+        let mut plan = Self { seqs: Ranges::default(), counts: BTreeMap::new(), preview: Vec::new() };
+        let (mut times, mut runs) = (BTreeMap::<Option<String>, BTreeSet<Timestamp>>::new(), BTreeSet::new());
+        // Its events may all be in other ledgers, and its findings here.
+        runs.extend(selection.run);
+        for block in ledger.blocks().iter().filter(|block| chosen.overlaps(&block.header().seqs())) {
+            for record in ledger.read(block)?.records().filter(|record| chosen.contains(record.seq)) {
+                if !block.header().class().is_some_and(Class::is_erasable) {
+                    bail!(
+                        "record {} is the ledger's own {} record, which cannot be erased",
+                        record.seq,
+                        record.type_name
+                    );
+                }
+                if let Some(event) = record.parse::<Event>(Event::TYPE)? {
+                    times.entry(store.attribution()?.run_of(&event).map(str::to_owned)).or_default().insert(event.time);
+                }
+                runs.extend(record.parse::<RunRecord>(RunRecord::TYPE)?.map(|run| run.run_id));
+                plan.add(record);
+            }
+        }
+
+        // Every version of a finding goes if any could have taken text from an erased record. `detect` makes it anew.
+        let findings = ledger.collect::<Finding>(Class::Notes, Finding::TYPE)?;
+        let quotes = |finding: &Finding| {
+            let is_partial = finding.evidence_count > finding.evidence.len() as u64;
+            let in_its_time = |times: &BTreeSet<Timestamp>| {
+                times.range(finding.first_time..=finding.last_time.max(finding.first_time)).next().is_some()
+            };
+            finding.evidence_in(ledger.origin()).any(|seq| chosen.contains(seq))
+                || finding.run_id.as_ref().is_some_and(|run| runs.contains(run))
+                || (is_partial && times.get(&finding.run_id).is_some_and(in_its_time))
+        };
+        let quoting: Ranges = findings
+            .iter()
+            .filter(|(seq, _, finding)| quotes(finding) && !chosen.contains(*seq))
+            .map(|(seq, ..)| *seq)
+            .collect();
+        for block in ledger.blocks_of(Class::Notes).filter(|block| quoting.overlaps(&block.header().seqs())) {
+            ledger
+                .read(block)?
+                .records()
+                .filter(|record| quoting.contains(record.seq))
+                .for_each(|record| plan.add(record));
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, record: tollbook_ledger::Record) {
+        let Some(json) = record.json else { return };
+        self.seqs.insert(record.seq..record.seq + 1);
+        *self.counts.entry(record.type_name.into()).or_default() += 1;
+        if self.preview.len() < PREVIEWED {
+            self.preview.push((record.seq, record.type_name.into(), String::from_utf8_lossy(json).into_owned()));
+        }
+    }
+}
+
+impl Pruning {
+    /// The blocks sealed before `cutoff` that nothing newer depends on.
+    pub fn plan(store: &Store, cutoff: Timestamp) -> Result<Self> {
+        let ledger = store.ledger();
+        let is_old = |block: &&StoredBlock| block.header().time() < cutoff;
+        let needed = needed_run_blocks(store, &is_old)?;
+        let guarding_erasures = digests_of_erased(ledger)?;
+        let newest_manifest = ledger.blocks_of(Class::Manifest).next_back().map(|block| block.header().number());
+        let mut plan = Self { blocks: Ranges::default(), events: 0, records: 0, kept_run_records: 0 };
+        for block in ledger.blocks().iter().filter(is_old).filter(|block| !ledger.is_pruned(block)) {
+            let (number, count) = (block.header().number(), block.header().seqs().count() as u64);
+            match block.header().class() {
+                Some(Class::Permanent) | None => continue,
+                // It names the files that the next snapshot must remove.
+                Some(Class::Manifest) if Some(number) == newest_manifest => continue,
+                Some(Class::State) if guarding_erasures.contains(number) => continue,
+                Some(Class::Runs) if needed.contains(&number) => {
+                    plan.kept_run_records += count;
+                    continue;
+                }
+                Some(Class::Events) => plan.events += count,
+                Some(_) => {}
+            }
+            plan.blocks.insert(number..number + 1);
+            plan.records += count;
+        }
+        Ok(plan)
+    }
+}
+
+/// The blocks of run records without which an event that stays would change its run.
+fn needed_run_blocks(store: &Store, is_old: &impl Fn(&&StoredBlock) -> bool) -> Result<BTreeSet<u64>> {
+    let (ledger, attribution) = (store.ledger(), store.attribution()?);
+    let staying: Vec<_> = ledger.blocks_of(Class::Events).filter(|block| !is_old(block)).collect();
+    let runs_in = |block: &&StoredBlock| -> Result<BTreeSet<String>> {
+        let mut runs = BTreeSet::new();
+        for record in ledger.read(block)?.records() {
+            if let Some(event) = record.parse::<Event>(Event::TYPE)? {
+                attribution
+                    .runs_affecting(&event)
+                    .for_each(|run| runs.extend((!runs.contains(run)).then(|| run.to_owned())));
+            }
+        }
+        Ok(runs)
+    };
+    let mut waiting: Vec<String> =
+        staying.par_iter().map(runs_in).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+
+    let (mut blocks_of, mut runs_of) = (BTreeMap::<&str, Vec<u64>>::new(), BTreeMap::<u64, Vec<&str>>::new());
+    let run_records = store.own_runs()?.iter().flat_map(|run| run.seqs().map(|seq| (seq, run.id())));
+    for (block, run_id) in run_records.filter_map(|(seq, run_id)| Some((ledger.block_with(seq)?, run_id))) {
+        blocks_of.entry(run_id).or_default().push(block.header().number());
+        runs_of.entry(block.header().number()).or_default().push(run_id);
+        waiting.extend((!is_old(&block)).then(|| run_id.to_owned()));
+    }
+    // A block is kept whole. Any run in it then needs its end too, or its binding would last for ever; and one that
+    // has no end needs the run that took over its address.
+    let (mut needed, mut seen) = (BTreeSet::new(), BTreeSet::new());
+    while let Some(run_id) = waiting.pop() {
+        for block in blocks_of.get(run_id.as_str()).into_iter().flatten().filter(|_| !seen.contains(&run_id)) {
+            if needed.insert(*block) {
+                waiting.extend(runs_of[block].iter().map(|run| (*run).to_owned()));
+            }
+        }
+        if let Some(run) = attribution.runs().get(&run_id).filter(|_| seen.insert(run_id.clone())) {
+            waiting.extend(attribution.runs().successors(run).map(str::to_owned));
+        }
+    }
+    Ok(needed)
+}
+
+impl Home {
+    /// Prunes what was sealed before `cutoff`, also on a disk that is full. Gives the plan that it carried out.
+    pub fn prune(&self, cutoff: Timestamp, by: &str, reason: &str, progress: &dyn Progress) -> Result<Pruning> {
+        // Taking the ledger may give up old blocks to make room, so all else that can fail is tried before that.
+        let foreseen = Store::open(&self.data)?;
+        let mut plan = Pruning::plan(&foreseen, cutoff)?;
+        self.authority(by, reason)?;
+        let mut ledger = self.open_to_prune(|| self.lease_over_socket(), &plan.blocks, progress)?;
+        if ledger.writer.checkpoint() != foreseen.ledger().checkpoint() {
+            plan = Pruning::plan(&Store::open(&self.data)?, cutoff)?;
+        }
+        ledger.prune(&plan, by, reason)?;
+        ledger.close();
+        Ok(plan)
+    }
+
+    /// Prunes from inside `serve`. The writer orders it and rewrites the segments; snapshots are rebuilt on this thread.
+    pub fn prune_for_retention(&self, queue: &Queue, plan: &Pruning, progress: &dyn Progress) -> Result<()> {
+        let (by, reason) = ("tollbook", "retention");
+        let Some(turn) = queue.begin(LockScope::Everything) else {
+            return queue.open_to_prune(self, &plan.blocks, progress)?.prune(plan, by, reason);
+        };
+        let (blocks, authority) = (plan.blocks.clone(), self.authority(by, reason)?);
+        queue.run(|ledger| {
+            ledger.writer.order_pruning(blocks, authority)?;
+            ledger.remove_text()
+        })?;
+        match snapshot::refresh(&self.data, true, progress, |write| turn.commit(write).map(drop)) {
+            Ok(_) => queue.run(|ledger| Ok(ledger.writer.finish_removal()?)),
+            // The writer can also discard the snapshots, if there is no room for new ones.
+            Err(_) => queue.run(|ledger| ledger.finish_removal()),
+        }
+    }
+
+    /// An order is permanent, and its reason is just where someone would paste the secret that is being erased.
+    fn authority(&self, by: &str, reason: &str) -> Result<Authority> {
+        Ok(Authority { by: by.into(), reason: mask_text(&self.scanner()?, reason) })
+    }
+}
+
+impl OpenLedger<'_> {
+    pub fn erase(&mut self, erasure: Erasure, by: &str, reason: &str) -> Result<()> {
+        self.writer.order_erasure(erasure.seqs, self.home.authority(by, reason)?)?;
+        self.finish_removal()
+    }
+
+    /// It also finishes an earlier removal, which may have been waiting for the room that this one frees.
+    pub fn prune(&mut self, pruning: &Pruning, by: &str, reason: &str) -> Result<()> {
+        if !pruning.blocks.is_empty() {
+            self.writer.order_pruning(pruning.blocks.clone(), self.home.authority(by, reason)?)?;
+        }
+        if self.writer.has_unfinished_removal() { self.finish_removal() } else { Ok(()) }
+    }
+
+    pub(crate) fn finish_removal(&mut self) -> Result<()> {
+        self.remove_text()?;
+        if self.had_snapshots || durable::exists(&self.home.data.snapshots())? {
+            self.rebuild_snapshots()?;
+        }
+        Ok(self.writer.finish_removal()?)
+    }
+
+    /// Takes the removed records out of the segments, the outboxes and the cache.
+    fn remove_text(&mut self) -> Result<()> {
+        self.writer.apply_removals().context("an erasure or pruning is signed, and cannot be finished yet")?;
+        folder::clear_outbox_text(&self.home.data)?;
+        Ok(durable::remove(&self.home.data.cache())?)
+    }
+
+    /// The old files hold the removed text and must go. New ones only save time, so a full disk does without them.
+    fn rebuild_snapshots(&mut self) -> Result<()> {
+        // The second attempt has the room that the old files took.
+        for _ in 0..2 {
+            match snapshot::refresh(&self.home.data, true, self.progress, |write| self.apply(write.encode()?).map(drop))
+            {
+                Err(cause) if is_disk_full(&cause) => {
+                    self.writer.discard_snapshots()?;
+                    // The write that failed may have been the manifest's, which stops the writer.
+                    self.writer.release();
+                    self.writer = Writer::open(&self.home.data, &self.home.keys, &[])?;
+                }
+                rebuilt => return rebuilt.map(drop),
+            }
+        }
+        self.progress
+            .warn("there is no room for snapshots; queries read the ledger until `tollbook snapshot` has room");
+        Ok(())
+    }
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    let of_ledger = match error.downcast_ref() {
+        Some(tollbook_analyzer::Error::Ledger(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    of_ledger.is_some_and(tollbook_ledger::Error::is_disk_full)
+}

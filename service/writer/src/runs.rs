@@ -1,0 +1,67 @@
+//! Encoder a few records at a time, through `serve` or without it: a run's start, phases and end, and what `run exec` sees.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tollbook_schemas::{Event, RunRecord};
+use tollbook_secrets::Scanner;
+use tollbook_sources::{Encoded, encode_events, encode_run_record};
+
+use crate::home::Home;
+use crate::progress::Progress;
+use crate::socket_client::{self, Request};
+use crate::write::EncodedWrite;
+
+/// An orchestrator starts many runs at once, and with no `serve` they take turns at the lock.
+const ATTEMPTS: usize = 500;
+const PAUSE: Duration = Duration::from_millis(20);
+
+impl Home {
+    /// Gives the record's `seq`, once it is durable.
+    pub fn declare_run(&self, record: &RunRecord, progress: &dyn Progress) -> Result<u64> {
+        let line = serde_json::to_string(record)?;
+        let seq =
+            self.submit(&Request::Declare(line.clone()), |scanner| encode_run_record(&line, scanner), progress)?;
+        if !self.is_served()? {
+            self.cosign(progress);
+        }
+        Ok(seq)
+    }
+
+    /// All of them or none. They must fit a line of the socket's.
+    pub(crate) fn observe(&self, events: &[Event], progress: &dyn Progress) -> Result<()> {
+        let lines = events.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+        self.submit(&Request::Observe(lines), |scanner| encode_events(events, scanner), progress).map(drop)
+    }
+
+    /// `prepare` is what `serve` would do with `ask`.
+    fn submit(
+        &self,
+        ask: &Request,
+        prepare: impl Fn(&Scanner) -> Result<Encoded>,
+        progress: &dyn Progress,
+    ) -> Result<u64> {
+        let mut attempts = 1..=ATTEMPTS;
+        loop {
+            if let Some((seq, _)) = socket_client::ask(&self.data, ask)? {
+                return Ok(seq);
+            }
+            let mut ledger = match self.open(progress) {
+                Err(error)
+                    if matches!(error.downcast_ref(), Some(tollbook_ledger::Error::Locked(_)))
+                        && attempts.next().is_some() =>
+                {
+                    std::thread::sleep(PAUSE);
+                    continue;
+                }
+                opened => opened?,
+            };
+            let write = EncodedWrite { blocks: prepare(&self.scanner()?)?.blocks, ..Default::default() };
+            return Ok(ledger.apply(write)?.map_or(0, |committed| committed.first_seq));
+        }
+    }
+}
+
+pub(crate) fn seal_observations(lines: &[String], scanner: &Scanner) -> Result<Encoded> {
+    encode_events(&lines.iter().map(|line| serde_json::from_str(line)).collect::<Result<Vec<Event>, _>>()?, scanner)
+}

@@ -1,0 +1,23 @@
+//! Finding the `seq`s of the records that an erasure or a piece of evidence is about.
+
+use anyhow::Result;
+use serde::Deserialize;
+use tollbook_analyzer::{Engine, Parameter, Parameters};
+use tollbook_ledger::Ranges;
+
+/// A run's events and its run records.
+pub async fn records_of_run(engine: &Engine, id: &str) -> Result<Ranges> {
+    let mut seqs = events_where(engine, "run_id = $run", &[("run".into(), Parameter::Text(id.into()))].into()).await?;
+    seqs.add_all(&engine.store().own_runs()?.get(id).into_iter().flat_map(|run| run.seqs()).collect());
+    Ok(seqs)
+}
+
+/// `condition` is the caller's own SQL, and runs read-only like any other.
+pub async fn events_where(engine: &Engine, condition: &str, parameters: &Parameters) -> Result<Ranges> {
+    #[derive(Deserialize)]
+    struct Row {
+        seq: u64,
+    }
+    let rows: Vec<Row> = engine.rows(&format!("SELECT seq FROM events WHERE {condition}"), parameters).await?;
+    Ok(rows.into_iter().map(|row| row.seq).collect())
+}

@@ -1,0 +1,138 @@
+//! The settings of a ledger: its rules, limits on SQL, credential formats, witnesses and archive.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use serde::Deserialize;
+use tollbook_analyzer::detect::RuleSet;
+use tollbook_analyzer::{Check, Options, Parameter};
+use tollbook_archive::Address;
+use tollbook_config::{ConfigFile, Every, Size};
+use tollbook_secrets::Formats;
+use tollbook_witness::Witness;
+
+/// The tables of `tollbook.toml` that every command on a ledger may need.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub file: ConfigFile,
+    pub detect: DetectSettings,
+    /// For each rule, the settings that differ from its own.
+    pub rules: BTreeMap<String, BTreeMap<String, Parameter>>,
+    /// The most that one run of each task may upload.
+    pub budgets: BTreeMap<String, Size>,
+    pub secrets: SecretsSettings,
+    pub sql: SqlSettings,
+    pub witnesses: Vec<Witness>,
+    pub archive: Option<ArchiveSettings>,
+}
+
+/// The `[detect]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DetectSettings {
+    /// Whether `serve` runs the rules.
+    pub watch: bool,
+    /// The pause between its passes over new events.
+    pub every: Every,
+    /// The shortest pause between its reviews of the whole ledger.
+    pub review_every: Every,
+    /// Folders of the analyst's own rules.
+    rules: Vec<PathBuf>,
+    disabled: Vec<String>,
+}
+
+/// The `[secrets]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretsSettings {
+    /// A file of further credential formats.
+    formats: Option<PathBuf>,
+}
+
+/// The `[sql]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SqlSettings {
+    memory: Option<Size>,
+    /// These two bind those who are signed in, and not the command line.
+    pub timeout: Every,
+    pub max_rows: NonZeroUsize,
+}
+
+/// The `[archive]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ArchiveSettings {
+    pub to: Address,
+    #[serde(default = "hourly")]
+    pub every: Every,
+}
+
+fn hourly() -> Every {
+    Every(std::time::Duration::from_hours(1))
+}
+
+impl Settings {
+    /// The query engine's memory and budgets.
+    pub fn engine_options(&self, check: Check) -> Options {
+        let defaults = Options::default();
+        Options {
+            check,
+            memory_bytes: self.sql.memory.map_or(defaults.memory_bytes, |size| size.0 as usize),
+            budgets: self.budgets.iter().map(|(task, size)| (task.clone(), size.0)).collect(),
+            ..defaults
+        }
+    }
+
+    /// The shipped rules, with the configured folders and `more_folders` over them, and the configured settings.
+    pub fn rules(&self, more_folders: &[PathBuf]) -> Result<RuleSet> {
+        let file = self.file.path.display().to_string();
+        let configured = self.detect.rules.iter().map(|folder| (self.file.resolve(folder), file.clone()));
+        let given = more_folders.iter().map(|folder| (folder.clone(), "--rules".to_owned()));
+        let mut rules = RuleSet::load(&configured.chain(given).collect::<Vec<_>>())?;
+        let settings =
+            self.rules.iter().flat_map(|(id, values)| values.iter().map(move |(name, value)| (id, name, value)));
+        let set: Vec<_> = settings.map(|(id, name, value)| rules.set(id, name, value.to_string(), &file)).collect();
+        let unknown = self.detect.disabled.iter().map(|id| rules.get(id).map(drop));
+        // The id may be that of a rule whose file is broken, which must not stop the others.
+        let mistakes: Vec<_> = set.into_iter().chain(unknown).filter_map(Result::err).collect();
+        rules.broken.extend(mistakes.iter().map(|cause| format!("{file}: {cause}")));
+        rules.switch_off(|id| self.detect.disabled.iter().any(|disabled| disabled == id), &file);
+        rules.note_budgets(self.budgets.iter().map(|(task, size)| (task.as_str(), size.0)), &file);
+        Ok(rules)
+    }
+
+    /// The rules that `serve` runs. To go on collecting matters more than that the analyst's own can be read.
+    pub fn rules_of_serve(&self) -> Result<RuleSet> {
+        let mut rules = self
+            .rules(&[])
+            .or_else(|cause| RuleSet::shipped().map(|set| RuleSet { broken: vec![format!("{cause:#}")], ..set }))?;
+        rules.switch_off(|_| !self.detect.watch, &format!("`watch = false` in {}", self.file.path.display()));
+        Ok(rules)
+    }
+
+    /// The shipped credential formats, and those that `[secrets]` adds.
+    pub fn formats(&self) -> Result<Formats> {
+        let path = self.secrets.formats.as_deref().map(|path| self.file.resolve(path));
+        let own = self.secrets.formats.as_deref().map(|path| self.file.read_named(path)).transpose()?;
+        Formats::load(own.as_deref().unwrap_or_default())
+            .map_err(|mistake| anyhow!("{}:{mistake}", path.unwrap_or_default().display()))
+    }
+}
+
+impl Default for DetectSettings {
+    fn default() -> Self {
+        let (every, review_every) = (Every(Duration::from_secs(10)), Every(Duration::from_mins(10)));
+        Self { watch: true, every, review_every, rules: Vec::new(), disabled: Vec::new() }
+    }
+}
+
+impl Default for SqlSettings {
+    fn default() -> Self {
+        let max_rows = const { NonZeroUsize::new(1_000_000).unwrap() };
+        Self { memory: None, timeout: Every(Duration::from_secs(30)), max_rows }
+    }
+}
