@@ -109,7 +109,7 @@ fn a_sealed_report_takes_in_late_events_and_sets_its_findings_against_the_last()
 #[test]
 fn verify_accepts_a_sealed_report_also_after_pruning_and_no_other_file() {
     let site = Site::with([leak("r1", 1)]);
-    site.run(&["report", "--seal"]).exits(2).says("would go nowhere");
+    site.run(&["report", "--seal"]).exits(2).says("has no destination");
     site.run(&["report", "--seal", "-o", "r.html", "--rule", "beacon"]).exits(2).says("cannot be used with");
     site.run(&["report", "--seal", "-o", "r.html"]).ok();
     site.run(&["report", "-o", "unsealed.html", "--rule", "beacon"]).ok();

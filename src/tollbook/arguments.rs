@@ -57,7 +57,7 @@ pub(crate) struct By {
 }
 
 impl Places {
-    /// Each folder or archive. It reads no configuration, which a copy under review could have planted.
+    /// Opens each folder or archive. It reads no configuration, since a copy under review could contain a planted one.
     fn ledgers(&self) -> Result<Vec<DataDir>> {
         self.each_ledger().into_iter().collect()
     }
@@ -86,7 +86,7 @@ impl Places {
         Ok(folder)
     }
 
-    /// The parser lets a flag after the command replace the same flag before it, and a ledger would go unread.
+    /// Refuses `--dir` both before and after the command: the parser would keep only the later, and a ledger would go unread.
     pub(crate) fn check_none_was_dropped(&self, arguments: impl Iterator<Item = std::ffi::OsString>) -> Result<()> {
         let is_dir = |word: &std::ffi::OsString| word == "--dir" || word.as_encoded_bytes().starts_with(b"--dir=");
         let given = arguments.take_while(|word| word != "--").filter(is_dir).count();
@@ -100,7 +100,7 @@ impl Places {
     }
 
     pub(crate) fn keys(&self) -> KeysDir {
-        // With no home folder there is nowhere to look. Commands that only read never do.
+        // With no home folder there is no default keys folder. Commands that only read never need one.
         KeysDir::new(
             self.keys
                 .clone()
@@ -201,7 +201,7 @@ pub(crate) fn assignment(text: &str) -> Result<(String, String)> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).context("expected NAME=VALUE")
 }
 
-/// Numbers and ranges, apart by commas or white space.
+/// Numbers and ranges, separated by commas or white space.
 pub(crate) fn seqs(text: &str) -> Result<Ranges> {
     let run = |word: &str| {
         let (first, last) = word.split_once('-').unwrap_or((word, word));

@@ -1,4 +1,4 @@
-//! Printing rows as a table, CSV, JSON or JSON Lines. In each, text from events stays text.
+//! Printing rows as a table, CSV, JSON or JSON Lines, escaped so that text from events is never interpreted.
 
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
@@ -52,7 +52,7 @@ impl Output {
         unless_closed(print()).map(drop)
     }
 
-    /// Prints a query's result as it is computed, and gives the number of rows.
+    /// Prints a query's result as it is computed. Returns the number of rows.
     pub(crate) async fn query(self, mut rows: tollbook_analyzer::Rows) -> Result<u64> {
         let schema = rows.schema();
         let print = async {
@@ -146,7 +146,7 @@ impl Printer {
     }
 }
 
-/// `| head` has had all that it wants.
+/// A closed pipe, as with `| head`, is not an error.
 fn unless_closed(printed: Result<u64>) -> Result<u64> {
     match printed {
         Err(error)

@@ -18,6 +18,6 @@ pub(crate) fn restore() {
 
 /// The umask that this process was started with.
 pub(crate) fn inherited() -> Mode {
-    // It can only be read by replacing it.
+    // The umask can be read only by replacing it.
     *INHERITED.get_or_init(|| umask(Mode::S_IRWXO))
 }

@@ -155,8 +155,8 @@ fn mistakes_in_the_configuration_are_named_and_quote_no_secret() {
         ("smtp = 'localhost'\nfrom = 'a@a.test'\nto = ['b@a.test']".into(), "a host and a port"),
         ("folder = 'out'\nto = []".into(), "`to` does not go with `folder`"),
         ("folder = 'data/out'".into(), "is in the data folder"),
-        (format!("{folder}schedule = '61 * * * *'"), "is no cron expression"),
-        (format!("{folder}schedule = '0 8 * * *'\ntimezone = 'Mars/Base'"), "is no time zone"),
+        (format!("{folder}schedule = '61 * * * *'"), "is not a cron expression"),
+        (format!("{folder}schedule = '0 8 * * *'\ntimezone = 'Mars/Base'"), "is not a time zone"),
         (format!("{folder}deliver = ['b']"), "no [[deliver]] is named"),
     ] {
         site.write("tollbook.toml", format!("{named}{rest}"));

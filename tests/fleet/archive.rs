@@ -267,6 +267,6 @@ fn an_address_with_no_credentials_or_a_wrong_form_is_refused_before_any_request(
     site.run(&["archive", ARCHIVE]).exits(2).says("AWS_ACCESS_KEY_ID");
     site.run(&["verify", "--dir", ARCHIVE]).exits(2).says("AWS_ACCESS_KEY_ID");
     site.run(&["archive", "audit/east"]).exits(2).says("s3://bucket/prefix");
-    site.run(&["archive"]).exits(2).says("say where");
+    site.run(&["archive"]).exits(2).says("no address");
     site.run(&["init", "--origin", "o", "--dir", ARCHIVE]).exits(2).says("is an archive");
 }

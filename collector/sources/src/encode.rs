@@ -76,6 +76,7 @@ impl Encoder {
 }
 
 impl Counts {
+    /// Counts one parsed item, from line number `line`.
     pub fn count(&mut self, line: u64, item: &Item) {
         match item {
             Item::Event(event) if event.kind == Kind::Unparsed => {

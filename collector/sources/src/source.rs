@@ -57,6 +57,7 @@ impl Shared {
         flags.into_iter().fold(text, |text, (flag, key)| text.replace(flag, key))
     }
 
+    /// The sink's current scanner.
     pub fn scanner(&self) -> Arc<Scanner> {
         self.sink.scanner()
     }
@@ -65,6 +66,7 @@ impl Shared {
         drop(self.stopping.subscribe().wait_for(|stopping| *stopping).await);
     }
 
+    /// One committed cursor.
     pub fn cursor(&self, name: &str) -> Result<Option<serde_json::Value>> {
         Ok(self.sink.cursors(name)?.remove(name))
     }

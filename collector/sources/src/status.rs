@@ -13,6 +13,7 @@ use crate::locked;
 /// A lease or a commit that takes longer than this is holding up collection.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 
+/// The state of a running `serve` or `collect`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub started: Timestamp,
@@ -59,6 +60,7 @@ pub struct SourceStatus {
     pub problem: Option<String>,
 }
 
+/// The [`Status`], shared among threads.
 pub struct LiveStatus(Mutex<Inner>);
 
 struct Inner {
@@ -74,19 +76,23 @@ impl Default for LiveStatus {
 }
 
 impl LiveStatus {
+    /// A copy of the current status.
     pub fn read(&self) -> Status {
         let inner = locked(&self.0);
         Status { paused: inner.pause(), ..inner.status.clone() }
     }
 
+    /// Why nothing is being sealed, if that is so.
     pub fn paused(&self) -> Option<String> {
         locked(&self.0).pause()
     }
 
+    /// Changes the status under its lock.
     pub fn update<T>(&self, change: impl FnOnce(&mut Status) -> T) -> T {
         change(&mut locked(&self.0).status)
     }
 
+    /// Notes what the sealer is busy with, so that a long wait shows as a pause.
     pub fn set_busy(&self, with: Option<&'static str>) {
         locked(&self.0).busy = with.map(|what| (what, Instant::now()));
     }
@@ -100,6 +106,7 @@ impl LiveStatus {
         })
     }
 
+    /// Changes one source's status.
     pub fn source(&self, number: usize, change: impl FnOnce(&mut SourceStatus)) {
         self.update(|status| change(&mut status.sources[number]));
     }

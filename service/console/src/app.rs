@@ -1,4 +1,4 @@
-//! What every page starts from, and what the console remembers between pages.
+//! The console's state: what every page starts from, and the caches that pages share.
 
 use std::sync::{Arc, Mutex};
 
@@ -19,16 +19,16 @@ use crate::digest::{Digest, Window};
 use crate::schema::Schema;
 use crate::sessions::Sessions;
 
-/// Tampering does not announce itself, so a verdict grows old by the clock.
+/// Tampering gives no signal, so verification is repeated this often.
 const VERIFY_EVERY_SECONDS: u64 = 600;
 
 /// What differs between the console of `serve` and that of `tollbook console`.
 pub struct Options {
-    /// In place of the configured address.
+    /// Replaces the configured address.
     pub listen: Option<Address>,
     /// Whether analysts may triage and suppress.
     pub writes: bool,
-    /// Who has the token that is made when none is configured.
+    /// The name of the account that is created when no token is configured.
     pub name: String,
     /// What the ledger is verified against.
     pub anchors: verify::Options,
@@ -42,7 +42,7 @@ pub(crate) struct App {
     pub queries: Arc<QueryService>,
     pub accounts: Arc<Accounts>,
     pub options: Options,
-    /// With no slash at its end.
+    /// The console's base URL, without a trailing slash.
     pub url: String,
     pub sessions: Sessions,
     pub templates: minijinja::Environment<'static>,
@@ -60,7 +60,7 @@ pub(crate) struct Caches {
 
 pub(crate) struct PageContext {
     pub cases: Arc<Cases>,
-    /// Of the events and the runs.
+    /// The version of the events and the runs.
     pub traffic: Version,
     pub everything: Version,
 }
@@ -105,7 +105,7 @@ impl App {
         let (data, anchors) = (self.home().data.clone(), self.options.anchors.clone());
         let work = async move {
             let (sender, report) = tokio::sync::oneshot::channel();
-            // A thread of its own, since a priority cannot be raised again.
+            // Use a new thread, since a lowered priority cannot be raised again.
             std::thread::Builder::new().spawn(move || {
                 tollbook_sensors::lower_thread_priority();
                 drop(sender.send(tollbook_writer::verify(&data, &anchors, &Silent)));
@@ -116,7 +116,7 @@ impl App {
         self.caches.verification.get((), Version { version, removals: 0 }, work).await
     }
 
-    /// Starts on what the first pages will want.
+    /// Starts to compute what the first pages will need.
     pub(crate) fn warm_up(self: &Arc<Self>) {
         let app = self.clone();
         tokio::spawn(async move {

@@ -1,4 +1,4 @@
-//! Answers that take too long for a page to wait for. They are worked out in the background, and shown with their age.
+//! Results that are too slow for a page to wait for. They are computed in the background, and shown with their age.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,24 +10,24 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tollbook_sources::locked;
 
-/// How long a page waits before it goes out without the answer, or with the last one.
+/// How long a page waits before it is sent without the result, or with the previous one.
 const MAX_WAIT: Duration = Duration::from_millis(300);
-/// An answer is not worked out again sooner than this, however the ledger grows.
+/// A result is not recomputed sooner than this, however the ledger grows.
 const MIN_AGE: Duration = Duration::from_secs(20);
 const MAX_ENTRIES: usize = 6;
 
 pub(crate) struct BackgroundCache<K, V> {
     /// The most recently used come last.
     entries: Mutex<Vec<Entry<K, V>>>,
-    /// One is worked out at a time, which leaves the queries room for the pages' own questions.
+    /// One result is computed at a time, which leaves query slots free for the pages.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
-/// What an answer was worked out from.
+/// The state of the ledger from which a result was computed.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Version {
     pub version: u64,
-    /// How many removals have been ordered. An answer from before one is never shown.
+    /// How many removals have been ordered. A result from before a removal is never shown.
     pub removals: usize,
 }
 
@@ -76,19 +76,19 @@ impl<K: PartialEq, V: Send + Sync + 'static> BackgroundCache<K, V> {
         Cached { computed: computed.borrow().clone(), is_pending }
     }
 
-    /// Whether any answer that is at hand passes `test`.
+    /// Whether any cached result passes `test`.
     pub(crate) fn any(&self, test: impl Fn(&V) -> bool) -> bool {
         locked(&self.entries).iter().any(|entry| {
             entry.computed.borrow().as_ref().is_some_and(|computed| computed.result.as_ref().is_ok_and(&test))
         })
     }
 
-    /// Forgets the answers that are not being worked on.
+    /// Drops the results that are not being computed.
     pub(crate) fn forget(&self) {
         locked(&self.entries).retain(Entry::is_running);
     }
 
-    /// Gives also whether a new answer is on its way.
+    /// Starts a computation if one is due. Also returns whether one is under way.
     fn begin(
         &self,
         key: K,
@@ -137,7 +137,7 @@ impl<V> Cached<V> {
         self.computed.as_ref()?.result.as_ref().ok()
     }
 
-    /// `show` makes of the value what a page needs.
+    /// `show` converts the value to what the page needs.
     pub(crate) fn shown<'a, T>(&'a self, show: impl FnOnce(&'a V) -> T) -> Shown<'a, T> {
         let computed = self.computed.as_ref();
         let failure = computed.and_then(|computed| computed.result.as_ref().err());

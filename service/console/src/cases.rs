@@ -25,7 +25,7 @@ impl Cases {
         Ok(Self { book: Casebook::read(store)?, history })
     }
 
-    /// The findings that pass `test`: the most urgent first, then what a run did before standing advice, then the newest.
+    /// The findings that pass `test`, ordered by urgency, then incidents before advisory findings, then newest first.
     pub(crate) fn select(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Standing<'_>> {
         let now = Timestamp::now();
         let all = self.book.findings().map(|finding| self.book.standing(finding, now));
@@ -42,7 +42,7 @@ impl Cases {
     }
 }
 
-/// A row of the templates' `findings`: one finding, or a case with the finding that speaks for it.
+/// A row of the templates' `findings`: one finding, or a case with its lead finding.
 #[derive(Serialize)]
 pub(crate) struct Row<'b> {
     id: &'b str,
@@ -63,7 +63,7 @@ pub(crate) struct Row<'b> {
 }
 
 impl<'b> Row<'b> {
-    /// The first of `members` speaks for them.
+    /// The first of `members` is the lead finding.
     fn of(members: &[Standing<'b>]) -> Option<Self> {
         let Standing { finding, status, resolution, .. } = *members.first()?;
         let distinct = |field: fn(&Finding) -> &Option<String>| {

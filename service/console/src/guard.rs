@@ -44,11 +44,11 @@ async fn admit(app: Arc<App>, incoming: Request, next: Next) -> Result<Response,
     if !text(&head, "host").is_some_and(|host| is_own_host(&app, host)) {
         return Err((
             StatusCode::MISDIRECTED_REQUEST,
-            "The console does not go by that name. Set `url` under [console].\n",
+            "The console is not served under that host name. Set `url` under [console].\n",
         ));
     }
     let (is_foreign, is_post) = (is_foreign(&app, &head), head.method == Method::POST);
-    // Another site may link to a page, as an alert does, and no more.
+    // Another site may link to a page, as an alert does, but may do nothing else.
     if is_foreign && (head.method != Method::GET || text(&head, "sec-fetch-dest") != Some("document")) {
         return Err((StatusCode::FORBIDDEN, "The console takes no requests from other sites.\n"));
     }
@@ -65,7 +65,7 @@ async fn admit(app: Arc<App>, incoming: Request, next: Next) -> Result<Response,
     if let Some((_, token)) = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
         let person = app.accounts.identify(token.trim()).cloned();
         request.person =
-            Some(person.ok_or((StatusCode::UNAUTHORIZED, "That is no token of a reader or an analyst.\n"))?);
+            Some(person.ok_or((StatusCode::UNAUTHORIZED, "That is not a reader's or an analyst's token.\n"))?);
     } else if let Some(session) = app.sessions.find(&head.headers).filter(|_| !is_public) {
         request.person = Some(session.person.clone());
         if is_post && request.path != "/sign-out" && !request.field("key").is_some_and(|key| session.has_key(key)) {
@@ -78,7 +78,7 @@ async fn admit(app: Arc<App>, incoming: Request, next: Next) -> Result<Response,
             request.problem(&Problem::new(StatusCode::UNAUTHORIZED, "You are not signed in. Nothing was recorded."))
         );
     } else if !is_public {
-        // A query is never run on another site's word, even by way of signing in.
+        // A link from another site never runs a query, even after a redirect through sign-in.
         let wanted = head
             .uri
             .path_and_query()
@@ -94,7 +94,7 @@ async fn admit(app: Arc<App>, incoming: Request, next: Next) -> Result<Response,
     })
 }
 
-/// To rebind, a page needs a name of its own. An address cannot be one, nor can a name under `localhost`.
+/// Guards against DNS rebinding, which needs the attacker's own name. An IP address or a name under `localhost` cannot be one.
 fn is_own_host(app: &App, host: &str) -> bool {
     let name_in = |authority: &str| Some(authority.parse::<Authority>().ok()?.host().to_ascii_lowercase());
     name_in(host).is_some_and(|name| {
@@ -108,7 +108,7 @@ pub(crate) fn is_local_name(name: &str) -> bool {
     is_loopback || name == "localhost" || name.ends_with(".localhost")
 }
 
-/// Another port of this host is the same site, and is foreign too.
+/// Whether another site made the request. Another port of this host counts as another site.
 fn is_foreign(app: &App, head: &Parts) -> bool {
     let is_own = |origin: &str| origin == app.url || origin.split_once("://").map(|it| it.1) == text(head, "host");
     text(head, "sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"))

@@ -35,7 +35,7 @@ use crate::sessions::Sessions;
 pub use app::Options;
 
 const DEFAULT_PORT: u16 = 4380;
-/// Apart from those of `[http]`, so that browsers cannot crowd out senders.
+/// Separate from the limit of `[http]`, so that browsers cannot crowd out senders.
 const MAX_CONNECTIONS: usize = 128;
 
 /// The `[console]` table.
@@ -45,7 +45,7 @@ pub struct ConsoleSettings {
     pub enabled: bool,
     listen: Option<Address>,
     tls: Option<Spanned<Tls>>,
-    /// Where people reach it, if that is by a name.
+    /// The console's public URL, if people reach it by a name.
     url: Option<Spanned<String>>,
     /// What `serve`'s console verifies the ledger against.
     pub key: Option<VerifierKey>,
@@ -70,7 +70,7 @@ impl Default for ConsoleSettings {
 }
 
 impl Console {
-    /// Binds its address, and adds to `tasks` one that never ends.
+    /// Binds the address, and adds the server's task, which never ends, to `tasks`.
     pub fn start(
         settings: &ConsoleSettings,
         options: Options,
@@ -94,7 +94,7 @@ impl Console {
             public_url(settings, file)?.unwrap_or(own_url),
             Person { name: options.name.clone(), role: Role::Analyst },
         );
-        // A browser sends no fragment, so the token reaches no proxy's log.
+        // The token is in the fragment, which a browser never sends, so it reaches no proxy's log.
         let link = match accounts.is_empty() {
             true => format!("{url}/sign-in#token={}", accounts.invite(person)?),
             false => format!("{url}/sign-in"),

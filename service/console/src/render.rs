@@ -25,7 +25,7 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
 
-/// In each asset's URL, so that a browser may keep them for good.
+/// Part of each asset's URL, so that a browser may cache assets for ever.
 static ASSETS_VERSION: LazyLock<String> =
     LazyLock::new(|| blake3::hash(ASSETS.map(|(.., text)| text).concat().as_bytes()).to_hex()[..12].into());
 
@@ -59,7 +59,7 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
     pages.add_filter("with_lines", |text: &str| {
         Value::from_safe_string(text.replace('\t', "    ").lines().map(shown).collect::<Vec<_>>().join("\n"))
     });
-    // For a form's value, which must come back as it was.
+    // For a form's value, which must be posted back unchanged.
     pages.add_filter("exact", |text: Option<&str>| {
         let escaped = HtmlEscape(text.unwrap_or_default()).to_string();
         let entity = |c: char| {
@@ -97,7 +97,7 @@ fn shown(text: &str) -> String {
     HtmlEscape(&printable(text)).to_string()
 }
 
-/// A later map's value replaces an earlier one's, and none takes it out.
+/// Builds a URL from maps of parameters. A later map's value replaces an earlier one's, and `none` removes it.
 fn url(path: &str, maps: Rest<Value>) -> Result<String, Error> {
     let mut query = BTreeMap::new();
     for map in maps.iter() {
@@ -109,7 +109,7 @@ fn url(path: &str, maps: Rest<Value>) -> Result<String, Error> {
     Ok(link(path, query.into_iter().filter_map(|(name, value)| Some((name, value?)))))
 }
 
-/// Never rounded to all or to nothing.
+/// A percentage, never rounded to 0 or 100.
 fn share(part: u64, whole: u64) -> String {
     match (100 * part + whole / 2).checked_div(whole) {
         None => "–".into(),

@@ -27,13 +27,13 @@ pub(crate) struct RequestContext {
     pub app: Arc<App>,
     pub person: Option<Person>,
     pub path: String,
-    /// The query's or the form's, but for those that are empty.
+    /// The non-empty fields of the query or the form.
     pub fields: Vec<(String, String)>,
     /// Whether a link on another site led here.
     pub is_foreign: bool,
 }
 
-/// The guard makes a page of it.
+/// An error that the guard renders as a page.
 #[derive(Clone)]
 pub(crate) struct Problem {
     status: StatusCode,
@@ -176,14 +176,14 @@ impl RequestContext {
         (problem.status, page).into_response()
     }
 
-    /// A download is work, and a file on the analyst's disk, neither of which another site may bring about.
+    /// Refuses a download that another site asked for, since it costs work and puts a file on the analyst's disk.
     pub(crate) fn refuse_foreign(&self) -> Result<(), Problem> {
         let cause = "A link on another site cannot start a download. Start it from the console.";
         if self.is_foreign { Err(Problem::new(StatusCode::FORBIDDEN, cause)) } else { Ok(()) }
     }
 }
 
-/// `name` may be hostile. `ending` is not.
+/// `name` is untrusted, and `ending` is trusted.
 pub(crate) fn download(name: &str, ending: &str, media_type: &str, file: Vec<u8>) -> Response {
     let name: String = name.chars().take(80).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     let disposition = format!("attachment; filename=\"{name}.{ending}\"");

@@ -22,7 +22,7 @@ struct Table {
 }
 
 impl Schema {
-    /// To describe a view computes those that it reads, so this asks an empty ledger.
+    /// Describing a view computes the views that it reads, so this uses an empty ledger.
     pub(crate) async fn describe() -> Result<Self> {
         let describe = async {
             let folder = tempfile::tempdir()?;
@@ -36,7 +36,7 @@ impl Schema {
             }
             Ok(Self { tables, functions: function_docs().iter().map(|doc| (doc.syntax, doc.about)).collect() })
         };
-        // Keep it off the threads that take events in.
+        // Keep this work off the threads that collect events.
         let runtime = tokio::runtime::Handle::current();
         tokio::task::spawn_blocking(move || runtime.block_on(describe)).await?
     }

@@ -53,10 +53,10 @@ pub(crate) struct Serve {
     pub snapshot_every: Option<Every>,
     pub heartbeat_every: Every,
     pub cosign_every: Every,
-    /// How long records are kept. For ever unless given.
+    /// How long records are kept. The default is for ever.
     pub retention: Option<Every>,
     pub prune_every: Every,
-    /// With less free space than this, nothing more is taken.
+    /// Collection pauses with less free space than this.
     pub min_free: Option<Size>,
 }
 

@@ -36,7 +36,7 @@ pub struct OpenConsole {
 pub(crate) fn start(daemon: &Daemon, tasks: &mut JoinSet<()>) -> Result<()> {
     let (home, config) = (&daemon.home, &daemon.config);
     let (queries, file) = (QueryService::new(home.clone())?, &home.settings.file);
-    // A link of an earlier `serve` would lead nowhere.
+    // An earlier `serve`'s link no longer works.
     drop(durable::remove(&link_file(home)));
     let accounts = Accounts::new(file, &config.tokens)?;
     if !config.console.enabled {
@@ -50,7 +50,7 @@ pub(crate) fn start(daemon: &Daemon, tasks: &mut JoinSet<()>) -> Result<()> {
     let Console { link, url, address, accounts, .. } =
         Console::start(&config.console, options, accounts, queries.clone(), tasks)?;
     tollbook_postgres::start(&config.postgres, &queries, &accounts, tasks)?;
-    // A log is often shipped elsewhere, so the token goes only to a terminal, and to a file beside the keys.
+    // Logs are often shipped elsewhere, so the token goes only to a terminal, and to a file beside the keys.
     if io::stderr().is_terminal() {
         tracing::info!(console = link, "sign in");
     } else {
@@ -66,13 +66,14 @@ pub(crate) fn start(daemon: &Daemon, tasks: &mut JoinSet<()>) -> Result<()> {
 pub async fn open_console(home: Home, options: ConsoleOptions) -> Result<OpenConsole> {
     let (ConsoleOptions { listen, writes, name, anchors }, mut config) = (options, Config::of(&home)?);
     if home.settings.file.resolve(Path::new("")).canonicalize().ok() == home.data.root().canonicalize().ok() {
-        // Whoever made a copy must not be able to open a port on the reviewer's machine, nor to hold a token for it.
+        // This configuration came with the data. Whoever made the copy must not open a port on the reviewer's machine, or hold a
+        // token for it.
         (config.console, config.postgres, config.tokens) = Default::default();
     }
     if writes {
         tokio::task::block_in_place(|| home.begin(&Silent).map(drop)).context("--triage must be able to write")?;
     } else if let Err(cause) = Ledger::open(&home.data) {
-        // The pages show damage.
+        // A damaged ledger is allowed, since the pages show the damage.
         ensure!(matches!(cause, tollbook_ledger::Error::Damaged(_)), cause);
     }
     let accounts = Accounts::new(&home.settings.file, &config.tokens)?;

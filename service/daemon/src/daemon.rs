@@ -13,7 +13,7 @@ pub(crate) struct Daemon {
     pub config: Config,
     pub queue: Queue,
     pub collection: Arc<tollbook_sources::Shared>,
-    /// How often retention has removed something, which the archive must follow.
+    /// How many times retention has removed something. The archive job watches this count.
     pub prunings: AtomicU64,
 }
 

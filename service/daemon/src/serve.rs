@@ -15,23 +15,23 @@ use crate::config::Config;
 use crate::console;
 use crate::daemon::Daemon;
 
-/// How long sources get to bring in what they hold, once told to stop.
+/// How long sources have, at a stop, to submit what they hold.
 const DRAIN_TIME: Duration = Duration::from_secs(20);
 
-/// Collects until `stop`, then seals all that it has taken. `listen` stands in for the configured HTTP address.
+/// Collects until `stop`, then seals all that it has received. `listen` replaces the configured HTTP address.
 ///
-/// In a collector's folder it seals into the spool and publishes that, and does none of what needs a ledger.
+/// In a collector's folder it writes to the spool and publishes that, and skips the jobs that need a ledger.
 pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Output = ()>) -> Result<()> {
     let is_collector = home.data.is_spool();
     if is_collector {
         ensure!(
             home.data.ledger().exists(),
-            "{} is no collector's folder; make it one with `tollbook collector init NAME`",
+            "{} is not a collector's folder; make it one with `tollbook collector init NAME`",
             home.data.root().display()
         );
         home.settings.witnesses.clear();
     }
-    // Everything that can be wrong with the configuration comes before anything is started.
+    // Check the whole configuration before starting anything.
     let config = Config::of(&home)?;
     let settings = config.sources();
     let checked = settings.check(listen)?;
@@ -79,7 +79,7 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
     }
     tracing::info!("ready");
 
-    // None of these ends by itself. To go on without one would lose events in silence.
+    // None of these tasks should end. Continuing without one would lose events silently.
     let failure = tokio::select! {
         () = stop => None,
         Some(ended) = sources.join_next() => Some(format!("a source stopped: {ended:?}")),

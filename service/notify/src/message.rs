@@ -10,7 +10,7 @@ use tollbook_ledger::Hash;
 use tollbook_schemas::{Confidence, Finding, ReportFormat, SealedReport, Severity};
 use tollbook_text::{counted, grouped, printable};
 
-/// Of any one text that an agent can choose.
+/// The most characters quoted of any text that an agent can choose.
 const MAX_QUOTED_CHARS: usize = 500;
 const MAX_NAME_CHARS: usize = 80;
 /// A larger file would get an e-mail or a request refused whole.
@@ -24,9 +24,9 @@ pub(crate) struct Message {
 }
 
 pub(crate) enum Content {
-    /// The most severe first. Only people get more than one at a time.
+    /// The most severe first. Only digests, for people, have more than one.
     Findings(Vec<Alerted>),
-    /// It has no excerpt and no files if an erasure or a pruning came between.
+    /// A report. It has no excerpt and no files if an erasure or a pruning has removed them.
     Report {
         seq: u64,
         sealed: Box<SealedReport>,
@@ -44,7 +44,7 @@ pub(crate) enum Content {
     Test,
 }
 
-/// The finding that speaks for a case.
+/// The lead finding of a case.
 pub(crate) struct Alerted {
     pub finding: Finding,
     /// How many of the case's findings need attention.
@@ -96,7 +96,7 @@ impl Message {
         if let Content::Report { files, .. } = &self.content { files } else { &[] }
     }
 
-    /// Its text is exact, and is for the receiver to escape.
+    /// The message as JSON. Its text is exact, and the receiver must escape it.
     pub(crate) fn json(&self) -> Value {
         let mut data = match &self.content {
             Content::Findings(findings) => {
@@ -169,7 +169,7 @@ impl Message {
     }
 }
 
-/// The same for the same parts, so that a receiver can drop a repeat.
+/// A stable id, so that a receiver can drop repeats.
 pub(crate) fn message_id(parts: &[&str]) -> String {
     format!("msg_{}", &Hash::of(parts.join("\n").as_bytes()).to_hex()[..24])
 }

@@ -21,7 +21,7 @@ pub struct NotifySettings {
 }
 
 impl NotifySettings {
-    /// The configured destinations. Their secrets are read once, to see that they are there.
+    /// The configured destinations. Their secrets are read once, to check that they exist.
     pub fn destinations(&self) -> Result<Vec<Destination>> {
         self.check_each("destination", &self.deliveries, |table| &table.name, |table| table.destination(&self.file))
     }

@@ -1,4 +1,4 @@
-//! Sending what a destination is owed: in what order, at what pace, and what follows a failure.
+//! Sending a destination's pending messages: their order, their pace, and retries.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -17,30 +17,32 @@ use crate::outbox::{Entry, Failed, Outbox, Payload, State};
 
 /// How long a command waits to retry, or to keep a pace, before it leaves the rest in the outbox.
 const COMMAND_WAIT: Duration = Duration::from_secs(10);
-/// After this, a round lets go of the lock and looks at the ledger again.
+/// After this long, a round releases the lock and rereads the ledger.
 const ROUND: Duration = Duration::from_secs(5);
-/// So that a long queue is not written out once for each message. A crash repeats at most this much.
+/// The state is saved this often, not after each message. A crash repeats at most this much.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// After a failure, other messages wait this long at most.
 const REST: Duration = Duration::from_secs(5);
 const LONGEST_ASKED_REST: Duration = Duration::from_hours(24);
 /// Slack takes one message a second.
 const SLACK_PACE: Duration = Duration::from_secs(1);
-/// How many digests may follow each other at once, after a quiet time.
+/// How many digests may be sent back to back after a quiet time.
 const DIGEST_BURST: u32 = 3;
 /// A digest that failed holds back the next, so it is tried this often while more alerts wait.
 const HELD_UP_RETRY: Duration = Duration::from_mins(1);
 
+/// Sends one destination's pending messages.
 pub struct DeliveryWorker<'d> {
     data: &'d DataDir,
     destination: &'d Destination,
     outbox: Outbox,
 }
 
+/// The result of one round of sending.
 #[derive(Default)]
 pub struct Round {
     pub sent: u64,
-    /// When there is something to do again, unless there is news before.
+    /// When the next round is due, if nothing new is sealed before then.
     pub next: Option<Timestamp>,
     /// Why something is still waiting.
     pub problem: Option<String>,
@@ -48,9 +50,9 @@ pub struct Round {
     pub refusal: Option<String>,
 }
 
-/// Sends what is due, to all destinations at once. Gives how many messages each took, or why it has not taken them all.
+/// Sends what is due, to all destinations in parallel. Returns how many messages each accepted, or why some are left.
 ///
-/// With `is_forced`, what was refused or given up is sent again too.
+/// With `is_forced`, messages that were refused or given up are sent again too.
 pub fn deliver(data: &DataDir, destinations: &[Destination], is_forced: bool) -> Vec<Result<u64>> {
     let store = Store::open(data);
     let deliver_to = |destination| {
@@ -79,18 +81,19 @@ pub fn deliver(data: &DataDir, destinations: &[Destination], is_forced: bool) ->
 }
 
 impl<'d> DeliveryWorker<'d> {
+    /// A worker for `destination`'s outbox in `data`.
     pub fn new(data: &'d DataDir, destination: &'d Destination) -> Self {
         Self { data, destination, outbox: Outbox::of(data, &destination.name) }
     }
 
-    /// To be done before anything is sealed that it should get. `serve` gives the time at which it started.
+    /// Call this before sealing anything that the destination should get. `serve` passes its start time.
     pub fn switch_on(&self, store: &Store, served_since: Option<Timestamp>) -> Result<()> {
         self.destination.check_folder(self.data)?;
         self.destination.close_folder();
         let (_lock, mut state) = self.outbox.lock()?;
         state.switch_on(self.destination, store, served_since.unwrap_or(Timestamp::MAX))?;
         if let Some(started) = served_since {
-            // A restart often comes with the remedy.
+            // Retry at once, since a restart often comes with the fix.
             state.entries.iter_mut().for_each(|entry| entry.due = started);
             state.is_served = true;
         }
@@ -115,7 +118,7 @@ impl<'d> DeliveryWorker<'d> {
         })
     }
 
-    /// Takes in the news and sends what is due. With no `store`, alerts on findings wait and the rest still goes.
+    /// Queues what is new and sends what is due. With no `store`, alerts on findings wait, and other messages are still sent.
     pub fn round(&self, store: Option<&Store>) -> Result<Round> {
         self.destination.check_folder(self.data)?;
         let (_lock, mut state) = self.outbox.lock()?;
@@ -133,13 +136,14 @@ impl<'d> DeliveryWorker<'d> {
                 state.queue(payload);
             }
         }
-        state.gone = state.gone.take().filter(|mark| *mark == self.destination.address_hash());
+        state.gone = state.gone.take().filter(|hash| *hash == self.destination.address_hash());
 
         let (mut book, mut last_saved) = (None, Instant::now());
         loop {
             let is_new_digest = store.is_some() && self.batch_alerts(&mut state);
             let Some(at) = self.choose(&state, store.is_some()).filter(|_| began.elapsed() < ROUND) else { break };
-            // A digest's id comes from what is in it, which must not change once it may have been sent.
+            // Save a new digest before sending it: its id comes from its content, which must not change once it may have been
+            // sent.
             if is_new_digest || last_saved.elapsed() > SAVE_EVERY {
                 self.outbox.save(&state)?;
                 (saved, last_saved) = (state.clone(), Instant::now());
@@ -178,7 +182,7 @@ impl<'d> DeliveryWorker<'d> {
         if state.next_seq > read_to { self.outbox.remove_unsealed_copies(state) } else { Ok(()) }
     }
 
-    /// When waiting alerts may next be put in a entry. An outage thus ends in two digests, and not in hundreds.
+    /// When waiting alerts may next be batched into an entry. An outage therefore ends in two digests, not hundreds.
     fn batching_time(&self, state: &State) -> Option<Timestamp> {
         let mut unsent = state.entries.iter().filter(|entry| entry.has_alerts());
         let time = match self.destination.digest_every {
@@ -188,7 +192,7 @@ impl<'d> DeliveryWorker<'d> {
         time.filter(|_| !state.waiting.is_empty() && state.gone.is_none()).map(|time| time.max(state.resting_until))
     }
 
-    /// Gives whether it made a digest.
+    /// Moves waiting alerts into entries. Returns whether it made a digest.
     fn batch_alerts(&self, state: &mut State) -> bool {
         let now = Timestamp::now();
         if self.batching_time(state).is_none_or(|time| time > now) {
@@ -203,7 +207,7 @@ impl<'d> DeliveryWorker<'d> {
         self.destination.digest_every.is_some()
     }
 
-    /// What has failed least goes first, so that one message that is always refused holds up no other.
+    /// Picks the entry with the fewest failures, so that one message that is always refused holds up no other.
     fn choose(&self, state: &State, has_ledger: bool) -> Option<usize> {
         let now = Timestamp::now();
         let due = state.sendable(has_ledger).filter(|(_, entry)| entry.due.max(state.resting_until) <= now);
@@ -221,18 +225,19 @@ impl<'d> DeliveryWorker<'d> {
         if matches!(self.destination.channel, Channel::Slack(_)) {
             state.resting_until = now + SLACK_PACE;
         }
-        // It is back, so the others need not sit out their pauses.
+        // The destination works again, so the other entries need not wait out their pauses.
         if entry.failures > 0 {
             state.entries.iter_mut().for_each(|other| other.due = other.due.min(now));
         }
-        // A report's copies outlast its entry, and a failure's file, which would make a new entry, goes first.
+        // Order the deletions for a crash: a report's copies go after its entry, but a failure's file, which would recreate the
+        // entry, goes before.
         if matches!(entry.payload, Payload::Report(_)) {
             self.outbox.save(state)?;
         }
         Ok(self.outbox.files_of(&entry.payload).iter().try_for_each(|path| durable::remove(path))?)
     }
 
-    /// Gives the cause, if the entry is abandoned.
+    /// Records a failed attempt. Returns the cause if the entry is abandoned.
     fn failed(&self, state: &mut State, mut entry: Entry, failure: Failure) -> Option<String> {
         let (Destination { retry, give_up_after, .. }, now) = (self.destination, Timestamp::now());
         let jitter = 1.0 + f64::from(random_bytes::<1>().unwrap_or_default()[0]) / 2560.0;
@@ -258,7 +263,7 @@ impl<'d> DeliveryWorker<'d> {
         None
     }
 
-    /// `None` if all that it was about has been erased.
+    /// Builds an entry's message, or returns `None` if everything that it was about has been erased.
     fn message(
         &self,
         entry: &Entry,
@@ -275,7 +280,7 @@ impl<'d> DeliveryWorker<'d> {
                 let mut findings = Vec::new();
                 for alert in alerts {
                     let quoted = book.recorded(&alert.finding).or_else(|| {
-                        // It was erased. If its rule makes it again from what is left, that is news.
+                        // The finding was erased. If its rule recreates it from the remaining events, it must be announced again.
                         state.announced.remove(&alert.finding);
                         let others = book.case(&alert.case_id, Timestamp::now());
                         others.first().filter(|it| it.status.needs_attention()).map(|it| it.finding)

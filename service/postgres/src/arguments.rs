@@ -13,7 +13,7 @@ use crate::wire::{Fields, utf8};
 /// 2000-01-01, from which PostgreSQL counts.
 const EPOCH: Timestamp = Timestamp::constant(946_684_800, 0);
 
-/// Each type that a parameter may have, the type of a list of it, and what the engine takes it as.
+/// Each parameter type, its array type, and the engine's type for it.
 fn types() -> [(Type, Type, DataType); 18] {
     let time = |zone: Option<&str>| DataType::Timestamp(TimeUnit::Nanosecond, zone.map(Into::into));
     [
@@ -34,12 +34,12 @@ fn types() -> [(Type, Type, DataType); 18] {
         (Type::DATE, Type::DATE_ARRAY, DataType::Date32),
         (Type::TIME, Type::TIME_ARRAY, DataType::Time64(TimeUnit::Nanosecond)),
         (Type::INTERVAL, Type::INTERVAL_ARRAY, DataType::Interval(IntervalUnit::MonthDayNano)),
-        // Bytes can be given only one value at a time.
+        // Arrays of `bytea` are not supported.
         (Type::BYTEA, Type::BYTEA, DataType::Binary),
     ]
 }
 
-/// With no bytes, a NULL of that type.
+/// Decodes a parameter. No bytes means a NULL of that type.
 pub(crate) fn read(of: &Type, format: FieldFormat, bytes: Option<&[u8]>) -> Result<Argument> {
     let found = types().into_iter().find(|(one, many, _)| of == one || of == many);
     let (item, _, data_type) = found.ok_or_else(|| unsupported(of))?;

@@ -21,7 +21,7 @@ const MAX_COLUMNS: usize = 1664;
 #[derive(Clone)]
 pub(crate) struct Columns {
     described: Arc<Vec<FieldInfo>>,
-    /// What each is turned into before it is written.
+    /// The type that each column is cast to before it is written.
     plain: Vec<Field>,
 }
 
@@ -77,7 +77,7 @@ impl Iterator for Rows<'_> {
     }
 }
 
-/// No code means text, and one code holds for all.
+/// As the protocol says, no code means text, and a single code applies to all.
 pub(crate) fn each_format(codes: &[i16], count: usize) -> Result<Vec<FieldFormat>> {
     let format = |code: &i16| if *code == 0 { FieldFormat::Text } else { FieldFormat::Binary };
     match codes {
@@ -91,7 +91,7 @@ pub(crate) fn postgres_type(data_type: &DataType) -> Type {
     plain_type(data_type).and_then(|plain| arrow_pg::datatypes::into_pg_type(&plain).ok()).unwrap_or(Type::JSON)
 }
 
-/// The nearest type that PostgreSQL has. What has none is sent as JSON.
+/// The nearest PostgreSQL type. A type with none is sent as JSON.
 fn plain_type(data_type: &DataType) -> Option<DataType> {
     use DataType::*;
     Some(match data_type {
@@ -112,7 +112,7 @@ fn plain_type(data_type: &DataType) -> Option<DataType> {
 }
 
 fn as_plain(array: &ArrayRef, plain: &DataType) -> Result<ArrayRef> {
-    // What does not fit is an error, not a NULL.
+    // A value that does not fit is an error, not a NULL.
     let array = cast_with_options(array, plain, &CastOptions { safe: false, ..Default::default() })?;
     Ok(if let Some(texts) = array.as_string_opt::<i32>() {
         Arc::new(texts.iter().map(|text| text.map(without_controls)).collect::<StringArray>())

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use tollbook_text::is_unprintable;
 
-/// A NUL would end the text in most clients, and `psql -A` hands a terminal whatever it is sent.
+/// A NUL would end the text in most clients, and `psql -A` passes escapes straight to the terminal.
 pub(crate) fn without_controls(text: &str) -> Cow<'_, str> {
     escaped(text, |c| c.escape_default().collect())
 }

@@ -46,7 +46,7 @@ pub(crate) fn warning(message: &str) -> NoticeResponse {
     NoticeResponse::new(fields("WARNING", "01000", message))
 }
 
-/// A message can quote an event. Its further lines are indented, so that none can pass for another message.
+/// A message can quote an event, so its later lines are indented and cannot look like another message.
 fn fields(severity: &str, code: &str, message: &str) -> Vec<(u8, String)> {
     let message = without_controls(message.trim_end()).replace('\n', "\n  ");
     vec![(b'S', severity.into()), (b'V', severity.into()), (b'C', code.into()), (b'M', message)]

@@ -1,4 +1,4 @@
-//! A query on its way through the queries, whose rows are computed no faster than the client takes them.
+//! A running query, whose rows are computed no faster than the client reads them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,10 +20,10 @@ use crate::columns::{Columns, postgres_type};
 use crate::failure::{Failure, INTERNAL, OVER_LIMIT, Result};
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// How often to start a query whose files a new snapshot has just replaced.
+/// How many times to start a query whose files a new snapshot has just replaced.
 const ATTEMPTS: usize = 3;
 
-/// To drop it cancels the query.
+/// Dropping this cancels the query.
 pub(crate) struct RunningQuery {
     parts: mpsc::Receiver<Part>,
     task: JoinSet<Result<()>>,
@@ -40,7 +40,7 @@ pub(crate) enum Part {
 pub(crate) struct Request {
     pub query: ClientQuery,
     pub arguments: Vec<Argument>,
-    /// What the client was promised, if it was. Otherwise they are the result's own, in text.
+    /// The columns that were described to the client, if any. Otherwise the result's own are used, in text.
     pub columns: Option<Columns>,
 }
 
@@ -62,9 +62,9 @@ impl RunningQuery {
         Self { parts, task, rows: VecDeque::new() }
     }
 
-    /// `None` once the whole result has been given.
+    /// Returns `None` at the end of the result.
     pub(crate) async fn next(&mut self) -> Result<Option<Part>> {
-        // A query that is past its time can still be planning, and so hold the channel open.
+        // A query that has timed out can still be planning, and so keep the channel open.
         let ended = tokio::select! {
             biased;
             Some(part) = self.parts.recv() => return Ok(Some(part)),

@@ -16,7 +16,7 @@ const LIST_TABLES: &str = "SELECT table_name FROM information_schema.tables ORDE
 pub(crate) enum Command {
     Query(Arc<Piece>),
     Show(String),
-    /// With no value, back to the default.
+    /// Sets a variable. With no value, resets it to the default.
     Set(String, Option<String>),
     Begin {
         wants_one_snapshot: bool,
@@ -27,13 +27,13 @@ pub(crate) enum Command {
     Deallocate(Option<String>),
     DiscardAll,
     ResetAll,
-    /// It has nothing to do but be answered with this tag.
+    /// A statement that does nothing but answer with this tag.
     Nothing(&'static str),
 }
 
 enum Change {
     Free,
-    /// To set it to this, in any of these spellings, is no error.
+    /// The value is fixed, but setting it to any of these spellings is not an error.
     Fixed(&'static [&'static str]),
 }
 
@@ -41,7 +41,7 @@ use Change::{Fixed, Free};
 
 const ON: Change = Fixed(&["on", "true"]);
 
-/// Each setting's name, whether clients are told it unasked, its default, and what may be done with it.
+/// Each setting's name, whether it is reported to clients at startup, its default, and how it may be changed.
 const VARIABLES: &[(&str, bool, &str, Change)] = &[
     ("server_version", true, concat!("15.0 (Tollbook ", env!("CARGO_PKG_VERSION"), ")"), Fixed(&[])),
     ("server_version_num", false, "150000", Fixed(&[])),
@@ -143,7 +143,7 @@ fn variable_name(words: &[&str]) -> String {
 }
 
 impl Variables {
-    /// A wish that cannot be met is passed over: the client is told what holds instead.
+    /// A requested setting that cannot be applied is ignored, and the client is told the actual value.
     pub(crate) fn new(user: &str, requested: &[(&str, &str)]) -> Self {
         let defaults = VARIABLES.iter().map(|(name, _, value, _)| (name.to_lowercase(), (*value).to_owned()));
         let now = Arc::new(defaults.chain([("session_authorization".into(), without_controls(user).into())]).collect());

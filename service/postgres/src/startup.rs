@@ -56,7 +56,7 @@ async fn open(wire: &mut Wire, peer: SocketAddr, endpoint: &Arc<Endpoint>, needs
                 wire.put(SslResponse::Refuse)?;
                 wire.flush().await?;
             }
-            // Taken without TLS, as libpq before 17 sends it.
+            // A cancel request is accepted without TLS, as libpq before 17 sends it.
             CANCEL_REQUEST => {
                 endpoint.cancels.all().get(&(fields.i32()?, fields.i32()?)).map(|session| session.send(()));
                 return Ok(Opening::Cancelled);
@@ -91,7 +91,7 @@ async fn sign_in(
     let (tag, password) = wire.receive(MAX_STARTUP_BYTES).await?;
     let token = Fields(&password).text().ok().filter(|_| tag == b'p');
     let Some(person) = token.and_then(|token| endpoint.accounts.identify(token)) else {
-        // Not the user name, where a token could have been put by mistake.
+        // Do not log the user name, which could be a token entered by mistake.
         tracing::warn!(%peer, "a SQL client gave a wrong token");
         return Err(Failure::fatal("28P01", "the password is not a token with the scope reader or analyst"));
     };

@@ -1,6 +1,6 @@
 //! Messages on a connection.
 //!
-//! pgwire writes them. They are read here, since its reader takes a gibibyte from anyone and panics on a short one.
+//! pgwire writes them. They are read here, since pgwire's reader accepts a gibibyte from anyone and panics on a short message.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::failure::{Failure, OVER_LIMIT, PROTOCOL_VIOLATION, Result};
 pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const HEAD_BYTES: usize = 5;
 const FLUSH_BYTES: usize = 64 << 10;
-/// To close on unread bytes resets the connection, and the client would never see why it was refused.
+/// Closing with unread bytes resets the connection, and the client would never see why it was refused.
 const LINGERING_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
@@ -40,7 +40,7 @@ impl Wire {
         Self { stream: Box::new(stream), share: None, idle_limit, input: BytesMut::new(), output: BytesMut::new() }
     }
 
-    /// A connection's first messages have no tag. Nothing past one is read, so no plain text can pass for TLS's.
+    /// Reads a startup message, which has no tag. Nothing past it is read, so plain text cannot be injected ahead of TLS.
     pub(crate) async fn receive_untagged(&mut self, limit: usize) -> Result<Vec<u8>> {
         let mut body = vec![0; body_length(self.stream.read_u32().await?, limit)?];
         self.stream.read_exact(&mut body).await?;
@@ -99,7 +99,7 @@ impl Wire {
         Ok(written.map_err(std::io::Error::from)??)
     }
 
-    /// Says why, if anyone is still listening.
+    /// Sends the failure, if the client is still listening, and closes.
     pub(crate) async fn close(mut self, failure: &Failure) {
         self.share = None;
         let parting = async {
@@ -150,7 +150,7 @@ impl<'a> Fields<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
-    /// Up to the next NUL.
+    /// Reads text up to the next NUL.
     pub(crate) fn text(&mut self) -> Result<&'a str> {
         let end = memchr::memchr(0, self.0).ok_or_else(malformed)?;
         let text = &self.0[..end];
@@ -158,13 +158,13 @@ impl<'a> Fields<'a> {
         utf8(text)
     }
 
-    /// After its length, which is -1 for NULL.
+    /// Reads a length and then a value. A length of -1 means NULL.
     pub(crate) fn value(&mut self) -> Result<Option<&'a [u8]>> {
         let Ok(length) = usize::try_from(self.i32()?) else { return Ok(None) };
         self.0.split_off(..length).map(Some).ok_or_else(malformed)
     }
 
-    /// After their number.
+    /// Reads a count and then that many items.
     pub(crate) fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         (0..u16::from_be_bytes(self.array()?)).map(|_| item(self)).collect()
     }

@@ -12,18 +12,18 @@ pub struct Analysis {
     pub engine: Engine,
     pub rules: RuleSet,
     pub detected: Detected,
-    /// For each ledger.
+    /// The verification report of each ledger.
     pub integrity: Vec<verify::Report>,
 }
 
 impl Analysis {
     /// Refuses data that fails its hashes, since findings drawn from it would mean nothing.
     ///
-    /// `anchors` go with the ledgers in order. A ledger without any is checked only against itself.
+    /// `anchors` has one entry for each ledger, in order. A ledger with none is checked only against itself.
     pub async fn of(home: &Home, rules: RuleSet, anchors: &[verify::Options], progress: &dyn Progress) -> Result<Self> {
         let unanchored = verify::Options::default();
         let ledgers = home.ledgers().zip(anchors.iter().chain(std::iter::repeat(&unanchored)));
-        let integrity = ledgers.map(|(data, review)| verified(data, review, progress)).collect::<Result<_>>()?;
+        let integrity = ledgers.map(|(data, anchors)| verified(data, anchors, progress)).collect::<Result<_>>()?;
         let (engine, detected) = retry_after_races(async || {
             let engine = home.engine(Check::Size)?;
             progress.start("detect", Some(rules.rules.len() as u64), Unit::Items);
@@ -60,8 +60,8 @@ pub async fn retry_after_races<T>(attempt: impl AsyncFn() -> Result<T>) -> Resul
     }
 }
 
-fn verified(data: &DataDir, review: &verify::Options, progress: &dyn Progress) -> Result<verify::Report> {
-    let integrity = tollbook_writer::verify(data, review, progress)?;
+fn verified(data: &DataDir, anchors: &verify::Options, progress: &dyn Progress) -> Result<verify::Report> {
+    let integrity = tollbook_writer::verify(data, anchors, progress)?;
     let Some(damage) = integrity.damage.first() else { return Ok(integrity) };
     let remedy =
         if damage.kind == verify::DamageKind::Snapshot { " (`tollbook snapshot --repair` rebuilds it)" } else { "" };

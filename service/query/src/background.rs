@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 /// Planning a query recurses once for each operator in it.
 const STACK_BYTES: usize = 256 << 20;
 
-/// A runtime of low priority. To drop it waits for nothing.
+/// A low-priority runtime. Dropping it does not wait for its tasks.
 pub struct Background {
     handle: Handle,
     runtime: Option<Runtime>,
@@ -26,7 +26,7 @@ impl Background {
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
-    /// To drop what this gives stops the work. A panic in it is an error.
+    /// Dropping the returned future cancels the work. A panic becomes an error.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = anyhow::Result<T>> + Send + 'static,

@@ -1,4 +1,4 @@
-//! A query's cells as JSON, as text and as CSV. In each, text from events stays text.
+//! A query's cells as JSON, text and CSV, escaped so that text from events is never interpreted.
 
 use std::borrow::Cow;
 use std::io;
@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use tollbook_text::printable;
 
-/// Shows `visit` each row, with each cell as JSON.
+/// Calls `visit` for each row, with each cell as JSON.
 pub fn each_row(batch: &RecordBatch, mut visit: impl FnMut(&[String]) -> Result<()>) -> Result<()> {
     let options = EncoderOptions::default().with_explicit_nulls(true);
     let columns = batch.schema_ref().fields().iter().zip(batch.columns());
@@ -40,11 +40,12 @@ pub fn text_of(json: &str) -> Cow<'_, str> {
     }
 }
 
+/// Whether a cell's JSON is a number.
 pub fn is_number(json: &str) -> bool {
     json.starts_with(|c: char| c.is_ascii_digit() || c == '-')
 }
 
-/// Each cell is JSON.
+/// One line of CSV, from cells given as JSON.
 pub fn csv_line(cells: &[String], to_terminal: bool) -> io::Result<Vec<u8>> {
     let field = |json: &String| {
         let text = text_of(json);
@@ -52,7 +53,7 @@ pub fn csv_line(cells: &[String], to_terminal: bool) -> io::Result<Vec<u8>> {
         let is_formula = json.starts_with('"')
             && (text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']));
         let text = if is_formula { format!("'{text}") } else { text.into_owned() };
-        // A file may be shown on a terminal later, so it too keeps no control character but line ends and tabs.
+        // A file may be shown on a terminal later, so escape all control characters there too, except line ends and tabs.
         let kept: &[char] = if to_terminal { &[] } else { &['\n', '\t'] };
         let pieces = text.split_inclusive(kept).map(|piece| piece.split_at(piece.trim_end_matches(kept).len()));
         pieces.flat_map(|(piece, end)| [printable(piece), end.into()]).collect::<String>()

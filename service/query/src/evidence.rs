@@ -10,6 +10,7 @@ use tollbook_ledger::{Class, Ranges, SignedCheckpoint, verify};
 use tollbook_schemas::{Event, Record};
 use tollbook_writer::{Home, events_where, records_of_run};
 
+/// An evidence file, and what it leaves out.
 pub struct Proved {
     pub file: Vec<u8>,
     pub records: u64,
@@ -19,10 +20,10 @@ pub struct Proved {
     pub elsewhere: Vec<(String, Ranges)>,
 }
 
-/// An evidence file, linked to the `held` checkpoints and to those that witnesses cosigned. Snapshots choose a run's
-/// records, so their hashes are checked first.
+/// Makes an evidence file, linked to the `held` checkpoints and to those that witnesses cosigned. A run's records are selected
+/// from snapshots, so their hashes are checked first.
 pub async fn prove(home: &Home, subject: Subject, mut held: Vec<SignedCheckpoint>) -> Result<Proved> {
-    // Before the ledger, so that none is newer than it.
+    // Read these before opening the ledger, so that none is newer than it.
     let cosigned = verify::read_cosigned(&home.data);
     let engine = home.engine(Check::Size)?;
     let ledger = engine.store().ledger();
@@ -37,8 +38,7 @@ pub async fn prove(home: &Home, subject: Subject, mut held: Vec<SignedCheckpoint
     Ok(Proved { file, records: seqs.count() - removed.count(), removed, elsewhere })
 }
 
-/// The subject's events, the records of the runs that they belong to, and for a finding its own record.
-/// A finding's id is completed.
+/// Selects the subject's events, the records of their runs, and a finding's own record. An abbreviated finding id is completed.
 async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, Ranges)> {
     let store = engine.store();
     match subject {
@@ -47,7 +47,7 @@ async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, 
             if !seqs.is_empty() {
                 return Ok((Subject::Run(id), seqs));
             }
-            // A session has no records of its own that a reviewer could check such a label against.
+            // A session has no run records against which a reviewer could check the label.
             let (name, of_session) =
                 (Parameter::Text(id.clone()), "seq IN (SELECT seq FROM traffic WHERE actor = $name)");
             let seqs = events_where(engine, of_session, &[("name".into(), name)].into()).await?;

@@ -24,7 +24,7 @@ struct Cursor {
     origin: String,
     only: Option<Subject>,
     next_seq: u64,
-    /// When the record before `next_seq` was sealed, which tells this ledger from another of its name.
+    /// When the record before `next_seq` was sealed. It distinguishes this ledger from another with the same origin.
     after: Option<jiff::Timestamp>,
 }
 
@@ -32,7 +32,7 @@ impl<'p> ExportCursor<'p> {
     /// `only` is what the feed is limited to, which must stay the same from one export to the next.
     pub fn lock(path: &'p Path, only: Option<Subject>) -> Result<Self> {
         let lock = durable::lock(&path.with_added_extension("lock"));
-        Ok(Self { path, only, _lock: lock.context("cannot take the cursor; another export may have it")? })
+        Ok(Self { path, only, _lock: lock.context("cannot lock the cursor; another export may have it")? })
     }
 
     /// The first record that has not been exported.

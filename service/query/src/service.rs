@@ -1,4 +1,4 @@
-//! Where the questions of people who are signed in are answered, within limits.
+//! Runs signed-in people's queries, within limits on time, memory and concurrency.
 
 #[cfg(test)]
 mod tests;
@@ -15,13 +15,14 @@ use tollbook_writer::Home;
 use crate::background::Background;
 
 const MAX_QUERIES: usize = 6;
-/// Of those, how many may be SQL that a user wrote. The rest are kept for pages.
+/// How many of the concurrent queries may be SQL that a user wrote. The rest are reserved for pages.
 const MAX_USER_QUERIES: usize = 4;
-/// Memory that nothing counts is looked for this often, as the growth of the whole process while one query runs.
+/// How often the process's growth is checked during a query, to catch memory that the engine does not count.
 const MEMORY_CHECK: Duration = Duration::from_millis(50);
-/// That growth may be three times `sql.memory`, and this.
+/// The process may grow by three times `sql.memory` plus this.
 const MEMORY_MARGIN: usize = 1 << 30;
 
+/// Runs the queries of the console and the SQL endpoint on low-priority threads.
 pub struct QueryService {
     home: Home,
     follower: Arc<Follower>,
@@ -31,7 +32,7 @@ pub struct QueryService {
     user_slots: Arc<Semaphore>,
 }
 
-/// Why a query with nothing wrong in it got no answer.
+/// The limit that a valid query ran into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     Time,
@@ -43,10 +44,11 @@ pub enum Limit {
 struct Stopped(Limit, String);
 
 impl QueryService {
+    /// Starts the threads.
     pub fn new(home: Home) -> Result<Arc<Self>> {
         let follower = Follower::of(&home.data, tollbook_sensors::lower_thread_priority)?;
         let allowance = Allowance::of_guests(home.settings.engine_options(Check::Size).memory_bytes)?;
-        // A query may block its thread, and must leave the others one each.
+        // One thread for each query, since a query may block its thread.
         let (threads, slots) = (Background::new("queries", MAX_QUERIES)?, Semaphore::new(MAX_QUERIES).into());
         Ok(Arc::new(Self {
             home,
@@ -58,16 +60,17 @@ impl QueryService {
         }))
     }
 
+    /// The ledger that it queries.
     pub fn home(&self) -> &Home {
         &self.home
     }
 
-    /// The most rows that one query may give.
+    /// The most rows that one query may return.
     pub fn max_rows(&self) -> usize {
         self.home.settings.sql.max_rows.get()
     }
 
-    /// Puts a query to all that is committed. To drop what this gives cancels it. Its time includes the wait for a slot.
+    /// Runs a query on all that is committed. Dropping the future cancels it. The timeout includes the wait for a slot.
     pub async fn run<T, F>(&self, query: impl FnOnce(Arc<Engine>) -> F + Send + 'static) -> Result<T>
     where
         T: Send + 'static,
@@ -109,7 +112,7 @@ impl QueryService {
             };
             tokio::select! {
                 answer = self.threads.run(work) => answer,
-                () = grown_by(most_growth) => Err(out_of_memory("it took far more than that")),
+                () = grown_by(most_growth) => Err(out_of_memory("the process grew far beyond it")),
             }
         };
         match tokio::time::timeout(timeout, answer).await {
@@ -129,6 +132,7 @@ impl QueryService {
 }
 
 impl Limit {
+    /// The limit that caused `error`, if one did.
     pub fn of(error: &anyhow::Error) -> Option<Self> {
         let is_exhaustion = error.chain().any(tollbook_analyzer::Error::tells_of_exhaustion);
         error.downcast_ref::<Stopped>().map(|stopped| stopped.0).or(is_exhaustion.then_some(Self::Memory))
@@ -139,7 +143,7 @@ fn out_of_memory(cause: &str) -> anyhow::Error {
     anyhow!(Stopped(Limit::Memory, format!("the query needs more memory than `sql.memory` allows: {cause}")))
 }
 
-/// Never, where the system does not say what a process holds.
+/// Completes when the process has grown by `bytes`, or never if the system does not report its size.
 async fn grown_by(bytes: usize) {
     let resident = || {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;

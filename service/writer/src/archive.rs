@@ -1,4 +1,4 @@
-//! Sending the ledger to its archives, and seeing removals through to them.
+//! Sending the ledger to its archives, and applying removals to them.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::queue::Queue;
 use crate::transaction::Transaction;
 use crate::write::{LockScope, Step};
 
-/// Every address that this ledger has been sent to, so that an erasure finds them whatever the configuration then says.
+/// The cursor that lists every address this ledger was sent to, so that an erasure finds them even if the configuration changes.
 const ADDRESSES: &str = "ledger/archives";
 /// A removal or a snapshot can replace a file that is about to be sent.
 const ATTEMPTS: usize = 3;
@@ -41,7 +41,7 @@ impl Home {
         sweep: Cleanup,
         progress: &dyn Progress,
     ) -> Result<ArchiveSummary> {
-        // Or text could be sent after an erasure had swept the archive.
+        // Without this lock, erased text could be uploaded after the erasure had swept the archive.
         let _one_at_a_time = wait_for_lock(&self.data.root().join(folder::ARCHIVE_LOCK))?;
         tollbook_archive::check(address, &Ledger::open(&self.data)?)?;
         progress.start("archive", None, Unit::Bytes);
@@ -74,7 +74,7 @@ impl Home {
     }
 }
 
-/// Calls `send` for each. One's failure does not spare the others, and all are told.
+/// Calls `send` for each address, even if one fails, and reports all the failures.
 pub fn to_each_archive<'a>(
     addresses: impl IntoIterator<Item = &'a Address>,
     mut send: impl FnMut(&Address) -> Result<()>,
@@ -84,7 +84,7 @@ pub fn to_each_archive<'a>(
     Err(failures.into_iter().rfold(last, |later, earlier| later.context(format!("{earlier:#}; also"))))
 }
 
-/// Damage, if someone has written over objects of the archive.
+/// Fails as damage if objects in the archive were overwritten.
 pub fn check_unchanged(done: &ArchiveSummary) -> Result<()> {
     let Some(first) = done.changed.first() else { return Ok(()) };
     let objects = counted(done.changed.len() as u64, "object");
@@ -102,7 +102,7 @@ impl Transaction<'_> {
         Ok(self.commit()?.checkpoint)
     }
 
-    /// Removals no longer reach it. Nothing there is deleted.
+    /// Stops applying removals to this archive. Nothing there is deleted.
     pub fn forget_archive(&mut self, address: &Address) -> Result<()> {
         let is_configured = self.home.settings.archive.as_ref().is_some_and(|settings| settings.to == *address);
         ensure!(!is_configured, "{address} is `to` under [archive]; take it out of the configuration first");

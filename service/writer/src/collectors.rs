@@ -1,4 +1,4 @@
-//! A collector's own key and spool, and a ledger's list of the collectors that it believes.
+//! A collector's own key and spool, and the collectors that a ledger has enrolled.
 
 use std::path::PathBuf;
 
@@ -16,6 +16,7 @@ use crate::home::Home;
 use crate::keys;
 use crate::transaction::Transaction;
 
+/// A row of `collector list`.
 #[derive(Serialize)]
 pub struct CollectorStatus {
     #[serde(flatten)]
@@ -24,9 +25,9 @@ pub struct CollectorStatus {
     pub since: Option<Timestamp>,
     pub last_heard: Option<Timestamp>,
     pub records: u64,
-    /// Those that are in gaps, and have not come since.
+    /// Records that are in gaps and have not arrived since.
     pub missing: u64,
-    /// Whether its secrets' fingerprints can be compared with this ledger's. Unknown without the keys, or a batch.
+    /// Whether its secrets' fingerprints can be compared with this ledger's. `None` without the keys or without a batch.
     pub same_fingerprint_key: Option<bool>,
 }
 
@@ -50,8 +51,7 @@ pub fn collector_key(home: &Home) -> Result<SigningKey> {
 }
 
 impl Home {
-    /// Creates a collector's key and spool, unless they are there. Gives its key, and whether the keys folder already
-    /// had a fingerprint key.
+    /// Creates a collector's key and spool, unless they exist. Returns its key, and whether a fingerprint key already existed.
     pub fn init_collector(&self, name: &str) -> Result<(VerifierKey, bool)> {
         check_name(name)?;
         let (root, path) = (self.data.root(), key_path(&self.keys, name));
@@ -79,7 +79,7 @@ impl Home {
 }
 
 impl Transaction<'_> {
-    /// Gives whether anything changed.
+    /// Enrolls a collector. Returns whether anything changed.
     pub fn enroll(&mut self, key: &VerifierKey, node: Option<&str>, declares_runs: bool, by: &str) -> Result<bool> {
         ensure!(
             key.role() == KeyRole::Ledger && is_collector_name(key.name()),
@@ -95,6 +95,7 @@ impl Transaction<'_> {
         if is_new { self.seal_enrollment(&enrollment).map(|()| true) } else { Ok(false) }
     }
 
+    /// Refuses the collector's batches from now on.
     pub fn revoke(&mut self, name: &str, by: &str) -> Result<()> {
         let known = self.enrollment(name)?.filter(|it| !it.revoked);
         let known = known
@@ -115,12 +116,12 @@ impl Transaction<'_> {
 /// Every collector that was ever enrolled, by name.
 pub fn collector_statuses(home: &Home) -> Result<Vec<CollectorStatus>> {
     let ledger = Ledger::open(&home.data)?;
-    let (marks, records) = (ledger.cursors()?, ledger.collect::<Enrollment>(Class::Permanent, Enrollment::TYPE)?);
+    let (cursors, records) = (ledger.cursors()?, ledger.collect::<Enrollment>(Class::Permanent, Enrollment::TYPE)?);
     let since: std::collections::HashMap<_, _> =
         records.into_iter().map(|(_, header, it)| (it.name, header.time())).collect();
     let own_fingerprints = home.scanner().ok().map(|scanner| fingerprints_of(&scanner));
     let mut statuses = std::collections::BTreeMap::new();
-    for value in marks.iter().filter(|(name, _)| name.starts_with(ENROLLED)).map(|(_, value)| value) {
+    for value in cursors.iter().filter(|(name, _)| name.starts_with(ENROLLED)).map(|(_, value)| value) {
         let enrollment = Enrollment::deserialize(value)?;
         let (name, since) = (enrollment.name.clone(), since.get(&enrollment.name).copied());
         statuses.insert(
@@ -128,8 +129,8 @@ pub fn collector_statuses(home: &Home) -> Result<Vec<CollectorStatus>> {
             CollectorStatus { enrollment, since, last_heard: None, records: 0, missing: 0, same_fingerprint_key: None },
         );
     }
-    for (mark, value) in marks.iter().filter(|(name, _)| name.starts_with(offsets::PREFIX)) {
-        let name = mark.splitn(4, '/').nth(3).and_then(|rest| rest.strip_prefix(offsets::FROM));
+    for (cursor, value) in cursors.iter().filter(|(name, _)| name.starts_with(offsets::PREFIX)) {
+        let name = cursor.splitn(4, '/').nth(3).and_then(|rest| rest.strip_prefix(offsets::FROM));
         let Some(status) = name.and_then(|name| statuses.get_mut(name)) else { continue };
         let received = Received::deserialize(value)?;
         for stream in received.streams.values() {

@@ -1,4 +1,4 @@
-//! Going on, in a new ledger, from one that can be written no more.
+//! Starting a new ledger that continues one which can no longer be written.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use crate::home::Home;
 use crate::keys;
 use crate::progress::Progress;
 
-/// What the operator says of the keys that the old ledger was written with.
+/// What the operator says has become of the old ledger's keys.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OldKeys {
     Here,
@@ -27,7 +27,7 @@ struct Inheritance {
 }
 
 impl Home {
-    /// As [`Self::init`], for a ledger that cites `old`, and takes over its marks, its digests, its policy and its open runs.
+    /// As [`Self::init`], for a ledger that cites `old` and inherits its cursors, digests, policy and open runs.
     pub fn init_continuing(
         &self,
         origin: &str,
@@ -56,7 +56,7 @@ impl Home {
         self.take_over(&old, inherited, progress).map(|()| key)
     }
 
-    /// For a second [`Self::init_continuing`] in the folder of `own`. It finishes the first, if that was interrupted.
+    /// Finishes a [`Self::init_continuing`] that was interrupted in the folder of `own`.
     pub fn resume_continuing(&self, own: &Ledger, old: &DataDir, progress: &dyn Progress) -> Result<()> {
         let old = Ledger::open(old)?;
         ensure!(
@@ -77,7 +77,7 @@ impl Home {
             is_original && self.keys.last_signed(old).is_ok_and(|last| last.as_ref() == Some(old.checkpoint()));
 
         let policies = old.collect::<PolicyVersion>(Class::Permanent, PolicyVersion::TYPE)?;
-        // Damage is one of the reasons to go on in a new ledger.
+        // Tolerate damage, which is one reason to start a new ledger.
         let runs = records_of_open_runs(old.dir()).unwrap_or_else(|cause| {
             progress.warn(&format!("declare again the runs that are still open, which cannot be read: {cause}"));
             Vec::new()
@@ -97,7 +97,7 @@ impl Home {
     }
 }
 
-/// Of the runs that have neither ended nor lost a binding to another.
+/// The records of the runs that have neither ended nor lost a binding to another run.
 fn records_of_open_runs(dir: &DataDir) -> Result<Vec<RunRecord>> {
     let store = Store::open(dir)?;
     let (runs, mut records) = (store.own_runs()?, Vec::new());

@@ -30,26 +30,28 @@ const PLACE_VARIABLES: [&str; 3] = ["TOLLBOOK_DIR", "TOLLBOOK_KEYS", "TOLLBOOK_C
 /// Without `serve`, each commit opens the ledger.
 const BATCH_TIME: Duration = Duration::from_secs(2);
 const SETTLE_TIME: Duration = Duration::from_secs(2);
-/// Of a batch, once the command has ended. While it runs there is no limit.
+/// How often a batch is tried once the command has ended. While it runs there is no limit.
 const LAST_ATTEMPTS: usize = 3;
-/// As shells have them.
+/// The exit statuses that shells use.
 const NOT_FOUND: u8 = 127;
 const NOT_RUNNABLE: u8 = 126;
 const BY_SIGNAL: i32 = 128;
 
+/// A command for `run exec` to run.
 pub struct Execution {
-    /// Its binding to the cgroup is added.
+    /// The run's start record. The binding to the cgroup is added to it.
     pub start: RunRecord,
     pub program: OsString,
     pub arguments: Vec<OsString>,
     /// A name or a number. With none, the command runs as this process's user.
     pub user: Option<String>,
-    /// The caller's, which is less strict than this process's own.
+    /// The caller's umask, which is less strict than this process's.
     pub umask: Mode,
     /// Signals to pass on.
     pub signals: Receiver<i32>,
 }
 
+/// How the command ended, and how much was sealed.
 #[derive(Default)]
 pub struct Executed {
     pub status: u8,
@@ -73,7 +75,10 @@ impl Execution {
         }
         let isolation = if geteuid().is_root() {
             let isolation = Isolation::prepare(&cgroup, &private.paths);
-            Some(isolation.context("the command was not run, because it cannot be kept from the ledger and its keys")?)
+            Some(
+                isolation
+                    .context("the command was not run, because it cannot be isolated from the ledger and its keys")?,
+            )
         } else {
             progress.warn("without root the command is not isolated: it can read the keys and write to the ledger");
             None
@@ -127,7 +132,7 @@ impl Execution {
         Ok(Executed { status, ..executed })
     }
 
-    /// It also passes signals on. That is safe only while the child is not waited for, and so keeps its id.
+    /// Also forwards signals. That is safe only until the child is reaped, while its process id cannot be reused.
     fn is_running(&self, child: &mut Child) -> bool {
         let is_running = matches!(child.try_wait(), Ok(None));
         for signal in self.signals.try_iter().filter(|_| is_running) {
@@ -167,7 +172,7 @@ impl Home {
 fn store(home: &Home, events: &[Event], is_over: &AtomicBool, progress: &dyn Progress) -> bool {
     let (mut last_attempts, mut is_told) = (0, false);
     loop {
-        // The command has the terminal, and what opening the ledger has to say was said at the start.
+        // Stay silent: the command owns the terminal, and warnings from opening the ledger were shown at the start.
         let Err(cause) = as_owner(home, || home.observe(events, &Silent)) else { return true };
         if !std::mem::replace(&mut is_told, true) {
             progress.warn(&format!("cannot seal {} yet: {cause:#}", counted(events.len() as u64, "event")));
@@ -183,7 +188,7 @@ fn store(home: &Home, events: &[Event], is_over: &AtomicBool, progress: &dyn Pro
 /// Under `sudo`, files are made as the ledger's owner, who could not otherwise write to it again.
 fn as_owner<T>(home: &Home, write: impl FnOnce() -> T) -> T {
     let Some(ledger) = home.data.ledger().metadata().ok().filter(|_| geteuid().is_root()) else { return write() };
-    // These hold for this thread alone.
+    // These ids apply to this thread only.
     let (group, user) = (setfsgid(Gid::from_raw(ledger.gid())), setfsuid(Uid::from_raw(ledger.uid())));
     let written = write();
     let _the_owner = (setfsuid(user), setfsgid(group));
@@ -192,6 +197,7 @@ fn as_owner<T>(home: &Home, write: impl FnOnce() -> T) -> T {
     written
 }
 
+/// Looks up a user by name or number.
 pub fn find_user(name: &str) -> Result<User> {
     let found = name.parse().map_or_else(|_| User::from_name(name), |id| User::from_uid(Uid::from_raw(id)));
     let user = found?.with_context(|| format!("there is no user {name:?}"))?;

@@ -1,4 +1,4 @@
-//! Recording findings, and what analysts say of them.
+//! Recording findings, triage and suppressions.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -17,42 +17,43 @@ use crate::transaction::Transaction;
 const PRODUCT: &str = Triage::BY_PRODUCT;
 const MAX_SUPPRESSION: SignedDuration = SignedDuration::from_hours(366 * 24);
 
+/// How many findings were recorded, by kind of change.
 #[derive(Clone, Copy, Default)]
 pub struct Recorded {
     pub new: usize,
     pub changed: usize,
-    /// Open findings that their rule no longer makes, as when a late run record has moved their events.
+    /// Open findings that their rule no longer produces, as when a late run record has moved their events.
     pub withdrawn: usize,
 }
 
-/// What has to be recorded for the ledger to say what some rules have found.
+/// The records to append so that the ledger matches the rules' results.
 pub struct Changes {
     findings: Vec<Finding>,
     triage: Vec<Triage>,
     counts: Recorded,
 }
 
-/// What some rules looked at.
+/// What one run of some rules covered.
 #[derive(Clone, Copy)]
 pub struct Pass<'a> {
-    /// The ids of the rules whose findings are all given.
+    /// The ids of the rules whose results are complete.
     pub ran: &'a [String],
     pub period: Period,
-    /// The first `seq` that they did not see.
+    /// The first `seq` that the rules did not see.
     pub as_of: u64,
-    /// The origins of the other ledgers that they read.
+    /// The origins of the other ledgers that the rules read.
     pub others: &'a [String],
 }
 
 impl Pass<'_> {
-    /// One that vouches for no rule's silence.
+    /// A pass in which no rule's results are complete, so nothing is withdrawn.
     pub const PARTIAL: Self =
         Self { ran: &[], period: Period { since: None, until: None }, as_of: u64::MAX, others: &[] };
 }
 
 impl Changes {
-    /// A finding that was recorded since the pass, or from ledgers that it did not read, knows more and is left alone.
-    /// So is a change that is not `worth_a_record`, which is given the old and the new.
+    /// Compares `findings` with the recorded ones. A finding that was recorded after the pass, or from ledgers that the pass did
+    /// not read, is left alone. So is one for which `worth_a_record(old, new)` is false.
     pub fn of(
         ledger: &Ledger,
         book: &Casebook,
@@ -97,19 +98,20 @@ impl Changes {
         Self { counts: Recorded { new, changed: differing.len() - new, withdrawn }, findings: differing, triage }
     }
 
-    /// For rules that saw a part of the events, and so can only add to what is recorded.
+    /// The changes from rules that saw only some events, and so can only add findings.
     pub fn adding(ledger: &Ledger, book: &Casebook, findings: &[Finding]) -> Self {
         let adding: Vec<_> = findings.iter().filter(|finding| adds_to_record(book, finding)).collect();
         Self::of(ledger, book, &adding, Pass::PARTIAL, |_, _| true)
     }
 
+    /// Whether there is nothing to record.
     pub fn is_empty(&self) -> bool {
         self.findings.is_empty() && self.triage.is_empty()
     }
 }
 
 impl Transaction<'_> {
-    /// Records the new and changed among `findings` that fall in `period`. They are all that the rules `ran` made.
+    /// Records the new and changed `findings` that fall in `period`. They must be the complete results of the rules in `ran`.
     pub fn record_findings(&mut self, findings: &[Finding], ran: &[String], period: Period) -> Result<Recorded> {
         self.record_findings_as_of(u64::MAX, findings, ran, period)
     }
@@ -129,7 +131,7 @@ impl Transaction<'_> {
         Ok(self.record(&Changes::of(store.ledger(), &book, &findings, pass, |_, _| true))?.1)
     }
 
-    /// A finding could quote what has been removed.
+    /// Opens the store, and fails if anything was removed since `as_of`, because a finding could quote it.
     pub(crate) fn store_with_all_before(&self, as_of: u64) -> Result<Store> {
         let store = self.home.store()?;
         let is_whole = store.ledger().removed_since(as_of).is_empty();
@@ -137,7 +139,7 @@ impl Transaction<'_> {
         Ok(store)
     }
 
-    /// Gives the `seq`s of the findings.
+    /// Appends and commits the changes. Returns the findings' `seq`s.
     pub fn record(&mut self, changes: &Changes) -> Result<(Range<u64>, Recorded)> {
         if changes.is_empty() {
             return Ok((0..0, changes.counts));
@@ -148,9 +150,9 @@ impl Transaction<'_> {
         Ok((first..first + changes.findings.len() as u64, changes.counts))
     }
 
-    /// Nothing is recorded unless every id is found.
+    /// Records a judgement. Nothing is recorded unless every id is found.
     pub fn triage(&mut self, request: TriageRequest) -> Result<TriagePlan> {
-        ensure!(request.by != PRODUCT, "the name {PRODUCT} is the product's own; say who you are with --by");
+        ensure!(request.by != PRODUCT, "the name {PRODUCT} is reserved; say who you are with --by");
         let (store, scanner) = (self.home.store()?, self.home.scanner()?);
         let request = TriageRequest { note: request.note.map(|note| mask_text(&scanner, &note)), ..request };
         let plan = request.plan(&Casebook::read(&store)?, store.ledger().origin())?;
@@ -161,7 +163,7 @@ impl Transaction<'_> {
         Ok(plan)
     }
 
-    /// Gives the number by which it can be lifted.
+    /// Records a suppression. Returns the number by which it can be lifted.
     pub fn suppress(&mut self, suppression: &Suppression) -> Result<u64> {
         check_suppression(suppression)?;
         let (mut masked, scanner) = (suppression.clone(), self.home.scanner()?);
@@ -170,6 +172,7 @@ impl Transaction<'_> {
         self.seal(&masked)
     }
 
+    /// Ends a suppression before it expires.
     pub fn lift_suppression(&mut self, number: u64, by: &str) -> Result<()> {
         let book = Casebook::read(&self.home.store()?)?;
         ensure!(
@@ -180,7 +183,7 @@ impl Transaction<'_> {
     }
 }
 
-/// Whether it is not recorded, or has more evidence, or new evidence at a higher severity.
+/// Whether the finding is unrecorded, has more evidence, or has new evidence at a higher severity.
 pub(crate) fn adds_to_record(book: &Casebook, new: &Finding) -> bool {
     book.recorded(&new.id).is_none_or(|old| {
         new.evidence_count > old.evidence_count || (new.severity > old.severity && new.evidence != old.evidence)
@@ -189,14 +192,14 @@ pub(crate) fn adds_to_record(book: &Casebook, new: &Finding) -> bool {
 
 /// What a suppression would do to the recorded findings.
 pub struct SuppressionPreview<'b> {
-    /// Those that are open now.
+    /// The open findings that it would hide.
     pub hidden: Vec<&'b Finding>,
-    /// Those in its scope that it cannot hide.
+    /// The critical findings in its scope, which cannot be hidden.
     pub critical: Vec<&'b Finding>,
 }
 
 impl<'b> SuppressionPreview<'b> {
-    /// Goes by the findings in `book` as they stand now.
+    /// Previews `suppression` against the current findings in `book`.
     pub fn of(suppression: &Suppression, book: &'b Casebook) -> Self {
         let (covered, now) = (book.findings().filter(|it| suppression.covers(it)), Timestamp::now());
         let (critical, mut hidden): (Vec<_>, Vec<_>) = covered.partition(|it| it.severity == Severity::Critical);
@@ -219,7 +222,7 @@ pub fn check_suppression(suppression: &Suppression) -> Result<()> {
     });
     ensure!(
         narrow_host || host.is_none(),
-        "that host pattern takes in strangers' hosts; name the hosts, or one party's domain"
+        "that host pattern also matches strangers' hosts; name the hosts, or one party's domain"
     );
     ensure!(
         task.is_some() || run_id.is_some() || narrow_host || !details.is_empty(),

@@ -41,7 +41,7 @@ pub fn wait_for_lock(path: &Path) -> Result<File> {
     file.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("cannot lock {}", path.display()))
 }
 
-/// Takes all that may quote events out of every outbox. The messages are still sent, and say that it is gone.
+/// Removes everything that may quote events from every outbox. The messages are still sent, and say that the text is gone.
 pub(crate) fn clear_outbox_text(data: &DataDir) -> Result<()> {
     for folder in durable::list(&data.root().join(OUTBOX))?.iter().filter(|path| path.is_dir()) {
         for path in durable::list(folder)? {

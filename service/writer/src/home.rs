@@ -23,16 +23,17 @@ pub struct Home {
 }
 
 impl Home {
+    /// A home with no other ledgers and no cluster.
     pub fn new(data: DataDir, keys: KeysDir, settings: Settings) -> Self {
         Self { data, keys, settings, others: Vec::new(), cluster: None }
     }
 
-    /// Creates a ledger, and gives the key that verifies it for ever.
+    /// Creates a ledger. Returns the key that verifies it for ever.
     pub fn init(&self, origin: &str) -> Result<VerifierKey> {
         self.create(origin, None)
     }
 
-    pub fn create(&self, origin: &str, continues: Option<&Ledger>) -> Result<VerifierKey> {
+    pub(crate) fn create(&self, origin: &str, continues: Option<&Ledger>) -> Result<VerifierKey> {
         Writer::check_new(&self.data, &self.keys, origin)?;
         keys::create_fingerprint_key(&self.keys)?;
         Ok(Writer::create(&self.data, &self.keys, origin, continues)?)
@@ -56,13 +57,13 @@ impl Home {
 
     /// Finds and masks credentials, the registered secrets among them.
     pub fn scanner(&self) -> Result<Scanner> {
-        // Of a missing ledger and missing keys, the first is the one to hear of.
+        // If both the ledger and the keys are missing, report the ledger.
         ensure!(self.data.ledger().exists(), tollbook_ledger::Error::NoLedger(self.data.root().to_owned()));
         let key = keys::fingerprint_key(&self.keys).context(keys::NEEDED)?;
         Scanner::new(key, self.settings.formats()?, keys::registered_secrets(&self.keys)?).map_err(anyhow::Error::msg)
     }
 
-    /// Where there are no keys yet, it masks under one that is thrown away.
+    /// As [`Self::scanner`], with a throwaway key if there are no keys yet.
     pub(crate) fn scanner_for_preview(&self) -> Result<Scanner> {
         if self.data.ledger().exists() {
             return self.scanner();

@@ -25,7 +25,7 @@ pub(crate) fn create_fingerprint_key(keys: &KeysDir) -> Result<()> {
     let (key, draft) = (random_bytes::<32>()?, path.with_added_extension(HEXLOWER.encode(&random_bytes::<8>()?)));
     durable::create_dir(keys.root(), Access::OwnerOnly)?;
     durable::write_new(&draft, Access::OwnerOnly, |file| writeln!(file, "{}", HEXLOWER.encode(&key)))?;
-    // A link fails where a rename would replace the key that another `init` has just made.
+    // Link, not rename: a rename would replace a key that another `init` has just made.
     let linked = std::fs::hard_link(&draft, &path);
     durable::remove(&draft)?;
     if path.exists() { Ok(()) } else { linked.with_context(|| format!("cannot create {}", path.display())) }

@@ -1,4 +1,4 @@
-//! `detect --new`: judging what has come since the last time, from a history that is kept in the data folder.
+//! `detect --new`: evaluating only the events since the last run, with a history kept in the data folder.
 
 use std::path::PathBuf;
 
@@ -15,12 +15,13 @@ use crate::keys;
 use crate::progress::{Progress, Unit};
 use crate::transaction::Transaction;
 
-/// Whoever could change the history could make anything normal, so it is kept under a keyed hash.
+/// Whoever could edit the history could make anything look normal, so it is authenticated by a keyed hash.
 const KEY_PURPOSE: &str = "tollbook 2026 history of detections";
 
+/// The result of `detect --new`, before it is recorded.
 pub struct NewFindings {
     pub engine: Engine,
-    /// The findings that reach into the new events, or that say more than is recorded.
+    /// The findings that involve new events, or that add to what is recorded.
     pub detected: Detected,
     /// The ids of the rules that were not run.
     pub left_out: Vec<String>,
@@ -29,6 +30,7 @@ pub struct NewFindings {
 }
 
 impl NewFindings {
+    /// Runs `rules` on the events since the saved history.
     pub async fn of(home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
         let is_own = home.others.is_empty() && home.data.remote().is_none() && !home.data.is_read_only_copy();
         ensure!(is_own, "--new works on one ledger, which it must be able to write");
@@ -60,7 +62,7 @@ impl NewFindings {
         Ok(Self { left_out: with(Watch::Review).map(|rule| rule.id.clone()).collect(), engine, detected, watcher, key })
     }
 
-    /// Of the time since the earliest new event, if there is one.
+    /// The coverage of the time since the earliest new event, if there is one.
     pub async fn coverage(&self) -> Result<Option<Coverage>> {
         let Some(since) = self.watcher.new_since() else { return Ok(None) };
         Ok(Some(Coverage::of(&self.engine, Period { since: Some(since), until: None }).await?))
@@ -68,7 +70,7 @@ impl NewFindings {
 }
 
 impl Transaction<'_> {
-    /// The next time goes on from here, unless a rule failed: it then has these events again.
+    /// Records the findings and saves the history. If a rule failed, the next run sees the same events again.
     pub fn record_new_findings(&mut self, found: &NewFindings) -> Result<Recorded> {
         let store = self.store_with_all_before(found.detected.as_of)?;
         let changes = Changes::adding(store.ledger(), &Casebook::read(&store)?, &found.detected.findings);

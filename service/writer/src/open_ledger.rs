@@ -12,9 +12,9 @@ use crate::socket_client::{self, Request};
 use crate::write::{Committed, EncodedWrite, Step};
 use crate::{permissions, snapshot};
 
-/// Exclusive access to the ledger's files, with whatever an earlier writer left half done finished.
+/// Exclusive access to the ledger's files. Opening finishes whatever an earlier writer left half done.
 ///
-/// Collection waits while a command has it. Work that only appends records uses a transaction instead.
+/// Collection waits while a command holds this. Work that only appends records uses a transaction instead.
 pub struct OpenLedger<'a> {
     pub(crate) home: &'a Home,
     pub(crate) writer: Writer,
@@ -68,10 +68,10 @@ impl Home {
 }
 
 impl OpenLedger<'_> {
-    /// Appends and commits a write. Returns `None`, and writes nothing, if a mark no longer has its expected value.
+    /// Appends and commits a write. Returns `None`, and writes nothing, if a cursor no longer has its expected value.
     pub(crate) fn apply(&mut self, write: EncodedWrite) -> Result<Option<Committed>> {
-        let EncodedWrite { blocks, marks, step } = write;
-        if !marks.apply(&mut self.writer) {
+        let EncodedWrite { blocks, cursors, step } = write;
+        if !cursors.apply(&mut self.writer) {
             return Ok(None);
         }
         if let Some(Step::StageSnapshot { draft }) = &step {
@@ -93,8 +93,8 @@ impl OpenLedger<'_> {
         self.finish_interrupted()
     }
 
-    /// Between commits, lets a `serve` that lent the ledger catch up.
-    pub(crate) fn give_way(&mut self) -> Result<()> {
+    /// Between commits, returns the ledger to `serve` for a moment so that collection can catch up.
+    pub(crate) fn yield_to_serve(&mut self) -> Result<()> {
         if self.lease.is_none() {
             return Ok(());
         }
@@ -125,20 +125,20 @@ impl OpenLedger<'_> {
         snapshot::finish_publishing(&self.home.data)
     }
 
-    /// Gives the new key.
+    /// Replaces the signing key. Returns the new verifier key.
     pub fn rotate_key(&mut self) -> Result<VerifierKey> {
         self.writer.rotate_key()?;
         Ok(self.writer.keys().current().clone())
     }
 
-    /// Lets go of the ledger, and only then asks the witnesses to cosign, so that they hold up no other writer.
+    /// Releases the ledger, and only then asks the witnesses to cosign, so that they hold up no other writer.
     pub fn close(self) {
         let (home, progress) = (self.home, self.progress);
         drop(self);
         home.cosign(progress);
     }
 
-    /// Appends records of one type, and gives the first one's `seq`.
+    /// Appends records of one type. Returns the first one's `seq`.
     pub(crate) fn append<'r, R: Record + Serialize + 'r>(
         &mut self,
         class: Class,

@@ -1,4 +1,4 @@
-//! Moving a partition from one ledger to another, so that the second goes on exactly where the first stopped.
+//! Moving a partition from one ledger to another, so that the second resumes exactly where the first stopped.
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -8,25 +8,27 @@ use tollbook_sources::kafka::{ENROLLED, Topic};
 
 use crate::transaction::Transaction;
 
+/// A partition's cursors, as `partition release` prints them.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Handover {
     pub topic: String,
     pub partition: i32,
-    /// The origin of the ledger that gave it up.
+    /// The origin of the ledger that released the partition.
     pub from: String,
     position: Position,
     collectors: std::collections::BTreeMap<String, Received>,
 }
 
 impl Handover {
+    /// The next offset to read.
     pub fn offset(&self) -> i64 {
         self.position.offset
     }
 }
 
 impl Transaction<'_> {
-    /// This ledger reads no more of it, whatever its configuration says. To do it again gives the same.
+    /// Stops this ledger from reading the partition, whatever its configuration says. Repeating it returns the same handover.
     pub fn release_partition(&mut self, topic: &str, partition: i32) -> Result<Handover> {
         let prefix = offsets::prefix(topic, partition);
         let (position, from) = loop {
@@ -41,14 +43,15 @@ impl Transaction<'_> {
             }
         };
         let names = format!("{prefix}{FROM}");
-        let marks = self.cursors(&names)?;
-        let collectors =
-            marks.into_iter().map(|(mark, value)| Ok((mark[names.len()..].to_owned(), serde_json::from_value(value)?)));
+        let cursors = self.cursors(&names)?;
+        let collectors = cursors
+            .into_iter()
+            .map(|(cursor, value)| Ok((cursor[names.len()..].to_owned(), serde_json::from_value(value)?)));
         let position = Position { is_released: false, ..position };
         Ok(Handover { topic: topic.into(), partition, from, position, collectors: collectors.collect::<Result<_>>()? })
     }
 
-    /// Gives the collectors in it that this ledger has not enrolled.
+    /// Takes over a partition. Returns the collectors in it that this ledger has not enrolled.
     pub fn adopt_partition(&mut self, handover: &Handover) -> Result<Vec<String>> {
         let Handover { topic, partition, position, collectors, .. } = handover;
         let prefix = offsets::prefix(&Topic::try_from(topic.clone()).map_err(anyhow::Error::msg)?.0, *partition);

@@ -18,10 +18,10 @@ pub(crate) fn close_data_folder(data: &DataDir) -> Result<()> {
     close_folder(data.root(), |name| entries.contains(&data.root().join(name)))
 }
 
-/// Takes other users' permissions from the entries that `is_own` names.
+/// Removes other users' permissions from the entries that `is_own` accepts.
 ///
-/// The folder itself is closed too, unless it has another use: it is empty, holds other files, is writable by everyone,
-/// or is the working directory.
+/// The folder itself is closed too, unless it has another use: it is empty, holds other files, is writable by everyone, or is the
+/// working directory.
 pub fn close_folder(folder: &Path, is_own: impl Fn(&str) -> bool) -> Result<()> {
     let mode = match fs::metadata(folder) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),

@@ -1,4 +1,4 @@
-//! Encoder a version of the policy.
+//! Sealing a version of the policy.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use tollbook_schemas::policy::{Policy, PolicyVersion, Rule};
 use crate::transaction::Transaction;
 
 impl Transaction<'_> {
-    /// Gives the version that is now the newest, and whether it is a new one. `since` is now unless given.
+    /// Seals a policy. Returns the newest version, and whether it is new. `since` defaults to now.
     pub fn apply_policy(
         &mut self,
         mut policy: Policy,

@@ -1,4 +1,4 @@
-//! How long work tells of itself, without knowing who listens.
+//! Progress and warnings from long-running work.
 
 /// What progress is counted in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ use crate::open_ledger::{Lease, OpenLedger};
 use crate::progress::Progress;
 use crate::write::{Committed, LockScope, Write};
 
-/// How long a sender that is waiting for an answer is kept in the queue.
+/// The longest that a sender who is waiting for an answer stays in the queue.
 const QUEUE_TIME: Duration = Duration::from_secs(5);
 
 /// A handle on the writer's queue. Its methods block.
@@ -49,9 +49,9 @@ pub(crate) type Ticket = Arc<Mutex<Option<Vec<Submission>>>>;
 
 pub(crate) enum Job {
     Seal(Ticket, oneshot::Sender<Vec<Answer>>),
-    /// It says whether it went well.
+    /// Work for the sealer's thread, which returns whether it succeeded.
     Work(Work),
-    /// The first is told when the ledger is free, and the second closes when it may be taken again.
+    /// A lease. The sender signals that the ledger is free, and the receiver closes when the sealer may take it back.
     Lend(oneshot::Sender<()>, oneshot::Receiver<()>),
     Stop {
         is_drained: bool,
@@ -62,7 +62,7 @@ pub(crate) enum Job {
 struct Withdrawn(Ticket);
 
 impl Queue {
-    /// It needs no bound: each source waits for one answer before it sends more, or has a bound of its own.
+    /// The queue needs no bound: each source waits for an answer before it sends more, or has a bound of its own.
     pub fn new(home: &Home) -> Result<(Self, Jobs)> {
         let (jobs, receiver) = crossbeam_channel::unbounded();
         let scanner = Arc::new(Mutex::new(Arc::new(home.scanner()?)));
@@ -70,7 +70,7 @@ impl Queue {
         Ok((Self { jobs, snapshots: Arc::default(), records: Arc::default(), scanner, unsnapshotted }, Jobs(receiver)))
     }
 
-    /// Runs `work` on the sealer's thread, between commits. If it fails, the ledger is opened anew.
+    /// Runs `work` on the sealer's thread, between commits. If it fails, the ledger is reopened.
     pub fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut OpenLedger) -> Result<T> + Send + 'static,
@@ -92,7 +92,7 @@ impl Queue {
         self.run(|_| Ok(())).ok().map(|()| turn)
     }
 
-    /// Waits for every transaction to end, and has the writer let go of the ledger.
+    /// Waits for every transaction to end, and makes the writer release the ledger.
     pub(crate) fn lease(&self) -> Result<Lease, Refusal> {
         let turn = self.lock(LockScope::Everything);
         let ((granted, is_granted), (lease, returned)) = (oneshot::channel(), oneshot::channel::<()>());
@@ -111,7 +111,7 @@ impl Queue {
         home.open_to_prune(|| Ok(Some(self.lease()?)), blocks, progress)
     }
 
-    /// Has the sealer end, after the jobs that are waiting. `is_drained` says that every source has stopped.
+    /// Stops the sealer, after the jobs that are queued. `is_drained` says that every source has stopped.
     pub fn stop(&self, is_drained: bool) {
         self.send(Job::Stop { is_drained });
     }
@@ -172,7 +172,7 @@ impl Turn {
         self.queue.cursors(prefix)
     }
 
-    /// Returns `None` if a mark no longer has its expected value.
+    /// Returns `None` if a cursor no longer has its expected value.
     pub(crate) fn commit(&self, write: Write) -> Result<Option<Committed>> {
         let write = write.encode()?;
         self.queue.run(|ledger| ledger.apply(write))

@@ -1,4 +1,4 @@
-//! Erasing and pruning: what an order must cover, and seeing it through to everything derived.
+//! Erasing and pruning: planning what an order covers, and applying it to the segments and all derived data.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ use crate::{folder, snapshot};
 /// How many records a preview shows.
 const PREVIEWED: usize = 20;
 
-/// What to erase. The parts add up.
+/// What to erase: the union of these parts.
 #[derive(Default)]
 pub struct Selection {
     pub seqs: Ranges,
@@ -32,6 +32,7 @@ pub struct Selection {
     pub condition: Option<String>,
 }
 
+/// A planned erasure.
 pub struct Erasure {
     pub seqs: Ranges,
     /// How many records of each type.
@@ -40,6 +41,7 @@ pub struct Erasure {
     pub preview: Vec<(u64, String, String)>,
 }
 
+/// A planned pruning.
 pub struct Pruning {
     pub blocks: Ranges,
     pub events: u64,
@@ -49,7 +51,7 @@ pub struct Pruning {
 }
 
 impl Erasure {
-    /// The chosen records that are still there, and the findings that may quote them.
+    /// Plans to erase the selected records that still exist, and the findings that may quote them.
     pub async fn plan(engine: &Engine, selection: Selection) -> Result<Self> {
         let (store, mut chosen) = (engine.store(), selection.seqs);
         let ledger = store.ledger();
@@ -65,7 +67,7 @@ impl Erasure {
 
         let mut plan = Self { seqs: Ranges::default(), counts: BTreeMap::new(), preview: Vec::new() };
         let (mut times, mut runs) = (BTreeMap::<Option<String>, BTreeSet<Timestamp>>::new(), BTreeSet::new());
-        // Its events may all be in other ledgers, and its findings here.
+        // A run's events may all be in other ledgers while its findings are here.
         runs.extend(selection.run);
         for block in ledger.blocks().iter().filter(|block| chosen.overlaps(&block.header().seqs())) {
             for record in ledger.read(block)?.records().filter(|record| chosen.contains(record.seq)) {
@@ -84,7 +86,7 @@ impl Erasure {
             }
         }
 
-        // Every version of a finding goes if any could have taken text from an erased record. `detect` makes it anew.
+        // Erase every version of a finding if any version could quote an erased record. `detect` recreates it.
         let findings = ledger.collect::<Finding>(Class::Notes, Finding::TYPE)?;
         let quotes = |finding: &Finding| {
             let is_partial = finding.evidence_count > finding.evidence.len() as u64;
@@ -133,7 +135,7 @@ impl Pruning {
             let (number, count) = (block.header().number(), block.header().seqs().count() as u64);
             match block.header().class() {
                 Some(Class::Permanent) | None => continue,
-                // It names the files that the next snapshot must remove.
+                // Keep the newest manifest: it names the files that the next snapshot must remove.
                 Some(Class::Manifest) if Some(number) == newest_manifest => continue,
                 Some(Class::State) if guarding_erasures.contains(number) => continue,
                 Some(Class::Runs) if needed.contains(&number) => {
@@ -175,8 +177,8 @@ fn needed_run_blocks(store: &Store, is_old: &impl Fn(&&StoredBlock) -> bool) -> 
         runs_of.entry(block.header().number()).or_default().push(run_id);
         waiting.extend((!is_old(&block)).then(|| run_id.to_owned()));
     }
-    // A block is kept whole. Any run in it then needs its end too, or its binding would last for ever; and one that
-    // has no end needs the run that took over its address.
+    // Blocks are kept whole. Each run in a kept block also needs its end, or its binding would last for ever. A run with no end
+    // needs the run that took over its address.
     let (mut needed, mut seen) = (BTreeSet::new(), BTreeSet::new());
     while let Some(run_id) = waiting.pop() {
         for block in blocks_of.get(run_id.as_str()).into_iter().flatten().filter(|_| !seen.contains(&run_id)) {
@@ -192,9 +194,9 @@ fn needed_run_blocks(store: &Store, is_old: &impl Fn(&&StoredBlock) -> bool) -> 
 }
 
 impl Home {
-    /// Prunes what was sealed before `cutoff`, also on a disk that is full. Gives the plan that it carried out.
+    /// Prunes what was sealed before `cutoff`, even on a full disk. Returns the plan that it carried out.
     pub fn prune(&self, cutoff: Timestamp, by: &str, reason: &str, progress: &dyn Progress) -> Result<Pruning> {
-        // Taking the ledger may give up old blocks to make room, so all else that can fail is tried before that.
+        // Opening the ledger may discard old blocks to make room, so first try everything else that can fail.
         let foreseen = Store::open(&self.data)?;
         let mut plan = Pruning::plan(&foreseen, cutoff)?;
         self.authority(by, reason)?;
@@ -225,19 +227,20 @@ impl Home {
         }
     }
 
-    /// An order is permanent, and its reason is just where someone would paste the secret that is being erased.
+    /// Masks the name and the reason. An order is permanent, and someone may paste the secret being erased into its reason.
     fn authority(&self, by: &str, reason: &str) -> Result<Authority> {
         Ok(Authority { by: by.into(), reason: mask_text(&self.scanner()?, reason) })
     }
 }
 
 impl OpenLedger<'_> {
+    /// Seals the order, and removes the text from the segments and all derived data.
     pub fn erase(&mut self, erasure: Erasure, by: &str, reason: &str) -> Result<()> {
         self.writer.order_erasure(erasure.seqs, self.home.authority(by, reason)?)?;
         self.finish_removal()
     }
 
-    /// It also finishes an earlier removal, which may have been waiting for the room that this one frees.
+    /// Also finishes an earlier removal, which may have been waiting for the space that this one frees.
     pub fn prune(&mut self, pruning: &Pruning, by: &str, reason: &str) -> Result<()> {
         if !pruning.blocks.is_empty() {
             self.writer.order_pruning(pruning.blocks.clone(), self.home.authority(by, reason)?)?;
@@ -260,7 +263,7 @@ impl OpenLedger<'_> {
         Ok(durable::remove(&self.home.data.cache())?)
     }
 
-    /// The old files hold the removed text and must go. New ones only save time, so a full disk does without them.
+    /// The old files hold the removed text and must go. New ones only save time, so they are skipped on a full disk.
     fn rebuild_snapshots(&mut self) -> Result<()> {
         // The second attempt has the room that the old files took.
         for _ in 0..2 {

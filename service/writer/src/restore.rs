@@ -17,22 +17,23 @@ use crate::progress::{Progress, Unit};
 
 const COPY_BYTES: usize = 1 << 20;
 
+/// The result of a restore.
 pub struct Restored {
-    /// Of the copy. If it is damaged, nothing was put in place.
+    /// The verification of the copy. If it is damaged, nothing was put in place.
     pub report: Report,
     /// When its last block was sealed.
     pub sealed: Option<Timestamp>,
 }
 
 impl Home {
-    /// Copies an archive into this folder, where it can be read and not written.
+    /// Copies an archive into this folder, read-only.
     ///
-    /// `is_whole` is the operator's word that nothing was signed after it was archived. The keys folder and the
-    /// witnesses must agree, and the copy can then be written.
+    /// With `is_whole`, the operator asserts that nothing was signed after the archive was made. If the keys folder and the
+    /// witnesses agree, the copy becomes writable.
     pub fn restore(
         &self,
         address: &Address,
-        review: &verify::Options,
+        anchors: &verify::Options,
         is_whole: bool,
         progress: &dyn Progress,
     ) -> Result<Restored> {
@@ -44,7 +45,7 @@ impl Home {
             tollbook_archive::open(address, Versions::Archived)?,
             DataDir::new(self.data.root().join(folder::RESTORING)),
         );
-        // Unless an earlier restore was cut off while it put them there, these are someone's files.
+        // These are someone else's files, unless an interrupted restore left them.
         for folder in [self.data.snapshots(), self.data.cosigned()] {
             let is_free = durable::exists(draft.root())? || !durable::exists(&folder)?;
             ensure!(is_free, "{} is in the way; restore into a new folder", folder.display());
@@ -55,12 +56,12 @@ impl Home {
         }
         durable::remove(draft.root())?;
         copy(&archive, &draft, progress)?;
-        let mut report = crate::verify::verify(&draft, review, progress)?;
+        let mut report = crate::verify::verify(&draft, anchors, progress)?;
         if !report.damage.is_empty() && report.damage.iter().all(|damage| damage.kind == DamageKind::Snapshot) {
             progress
                 .warn("the archive's snapshots are damaged, and are left out; queries will read the ledger instead");
             durable::remove(&draft.snapshots())?;
-            report = crate::verify::verify(&draft, review, progress)?;
+            report = crate::verify::verify(&draft, anchors, progress)?;
         }
         if !matches!(report.verdict, Verdict::Intact | Verdict::Unanchored) {
             progress.warn(&format!("nothing was restored; the copy is in {}", draft.root().display()));
@@ -72,7 +73,7 @@ impl Home {
         } else {
             durable::replace(&self.data.restored(), format!("{address}\n").as_bytes(), Access::Shared)?;
         }
-        // The ledger last: until it is there, the folder can be restored into again.
+        // Move the ledger last: until it is in place, the restore can be repeated.
         for folder in [DataDir::snapshots, DataDir::cosigned, DataDir::ledger] {
             durable::remove(&folder(&self.data))?;
             if durable::exists(&folder(&draft))? {
@@ -111,7 +112,7 @@ impl Home {
 fn copy(from: &DataDir, to: &DataDir, progress: &dyn Progress) -> Result<()> {
     let folders = [from.ledger(), from.snapshots(), from.cosigned()].map(|folder| from.list(&folder));
     let paths = folders.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-    // What is missing is for verification to name.
+    // Verification will report any missing files.
     let files: Vec<_> =
         paths.iter().filter_map(|path| Some((to.root().join(from.name_of(path)), from.open(path).ok()?))).collect();
     progress.start("restore", Some(files.iter().map(|(_, file)| file.size()).sum()), Unit::Bytes);

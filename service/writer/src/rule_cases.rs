@@ -88,11 +88,11 @@ fn home_for(case: &Case, folder: &std::path::Path) -> Result<Home> {
     }
     let events = expand(&case.events)?;
     std::fs::write(&log, &events)?;
-    // A line that cannot be read is a slip, unless that is what the case is about.
-    let is_slip =
+    // An unparsed line is a mistake in the case, unless the case is about unparsed lines.
+    let is_mistake =
         |line: u64| events.lines().nth(line as usize - 1).is_none_or(|it| !it.contains(r#""kind":"unparsed""#));
     for outcome in home.open(&Silent)?.ingest(Prepared::new(&home, &[log], &Default::default())?)? {
-        if let Some((line, cause)) = outcome.counts.unparsed_lines.iter().find(|(line, _)| is_slip(*line)) {
+        if let Some((line, cause)) = outcome.counts.unparsed_lines.iter().find(|(line, _)| is_mistake(*line)) {
             bail!("event {line}: {cause}");
         }
     }
@@ -112,7 +112,7 @@ fn expand(events: &str) -> Result<String> {
             for part in parts {
                 let (shorthand, rest) = part.split_once('}').context("a `${` has no `}`")?;
                 let filled = fill(shorthand, n, text.len())
-                    .with_context(|| format!("${{{shorthand}}} is no shorthand that a case can use"))?;
+                    .with_context(|| format!("${{{shorthand}}} is not a shorthand that a case can use"))?;
                 text.extend([&filled, rest]);
             }
             text.push('\n');

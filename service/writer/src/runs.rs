@@ -1,4 +1,4 @@
-//! Encoder a few records at a time, through `serve` or without it: a run's start, phases and end, and what `run exec` sees.
+//! Sealing a few records at a time, with or without `serve`: a run's start, phases and end, and what `run exec` sees.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ const ATTEMPTS: usize = 500;
 const PAUSE: Duration = Duration::from_millis(20);
 
 impl Home {
-    /// Gives the record's `seq`, once it is durable.
+    /// Seals a run record. Returns its `seq` once it is durable.
     pub fn declare_run(&self, record: &RunRecord, progress: &dyn Progress) -> Result<u64> {
         let line = serde_json::to_string(record)?;
         let seq =
@@ -28,13 +28,13 @@ impl Home {
         Ok(seq)
     }
 
-    /// All of them or none. They must fit a line of the socket's.
+    /// Seals all the events or none. Together they must fit in one request on the socket.
     pub(crate) fn observe(&self, events: &[Event], progress: &dyn Progress) -> Result<()> {
         let lines = events.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
         self.submit(&Request::Observe(lines), |scanner| encode_events(events, scanner), progress).map(drop)
     }
 
-    /// `prepare` is what `serve` would do with `ask`.
+    /// Sends `ask` to `serve`. With no `serve`, `prepare` builds the same submission here.
     fn submit(
         &self,
         ask: &Request,

@@ -25,9 +25,9 @@ use crate::queue::{Job, Jobs, Queue, Ticket};
 const TICK: Duration = Duration::from_millis(250);
 const MAX_GROUP: usize = 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-/// Each attempt that gets as far as writing can leave a file in quarantine.
+/// The longest pause between attempts to reopen. Each attempt that starts to write can leave a file in quarantine.
 const LAST_RETRY: Duration = Duration::from_secs(30);
-/// Or a fiftieth of a smaller disk.
+/// The default for `min_free`, capped at a fiftieth of the disk.
 const MIN_FREE_BYTES: u64 = 256 << 20;
 const SPOOL_SEGMENTS: u64 = 16;
 
@@ -37,7 +37,7 @@ pub struct SealerLimits {
     pub heartbeat_every: Duration,
     /// With less free space than this, it pauses.
     pub min_free: Option<u64>,
-    /// Given for a collector: with this many bytes waiting for Kafka, it pauses.
+    /// For a collector: with this many bytes waiting for Kafka, it pauses.
     pub max_spool: Option<u64>,
 }
 
@@ -50,15 +50,15 @@ struct Sealer<'s> {
     deduplicator: Deduplicator,
     /// The fingerprints of the registered secrets that the scanner has.
     registered: Vec<String>,
-    /// When to open the ledger again, and why it has to be.
+    /// When to reopen the ledger, and why it was closed.
     closed: Option<(Instant, String)>,
     retry: Duration,
     last_heartbeat: Instant,
-    /// Sources are then refused, and marks can still be set.
+    /// While the spool is full, submissions are refused, but cursors can still be set.
     is_spool_full: bool,
 }
 
-/// `opened` is told once the ledger is held. It is dropped if that fails.
+/// Runs the sealer until [`Queue::stop`]. `opened` fires once the ledger is open, and is dropped if opening fails.
 pub fn run_sealer(
     home: &Home,
     queue: &Queue,
@@ -145,7 +145,7 @@ impl Sealer<'_> {
     }
 
     fn append_and_commit(&mut self, submissions: impl Iterator<Item = Submission>) -> Result<Vec<Answer>> {
-        // A spool gives room back a segment at a time.
+        // A spool frees space one segment at a time.
         if self.limits.max_spool.is_some_and(|most| self.ledger.writer.segment_bytes() >= most / SPOOL_SEGMENTS) {
             self.ledger.writer.close_segment()?;
         }
@@ -197,14 +197,14 @@ impl Sealer<'_> {
         }
     }
 
-    /// After a failed write nobody knows what the disk holds. To open the ledger again is what finds out.
+    /// After a failed write the state of the disk is unknown, until reopening the ledger recovers it.
     fn close(&mut self, cause: String) {
         self.ledger.writer.release();
         self.closed = Some((Instant::now() + self.retry, cause));
         self.retry = LAST_RETRY.min(2 * self.retry);
     }
 
-    /// Opens the ledger again if that is due, and says on the board whether anything can be sealed.
+    /// Reopens the ledger if that is due, and shows in the status whether anything can be sealed.
     fn readiness(&mut self) -> Result<(), Refusal> {
         let room = self.check_room();
         if room.is_ok() && self.closed.as_ref().is_some_and(|(due, _)| *due <= Instant::now()) {
@@ -227,7 +227,7 @@ impl Sealer<'_> {
         paused.map_or(Ok(()), |cause| Err(Refusal::Unavailable(cause)))
     }
 
-    /// Gives why a collector can take nothing more, if that is so.
+    /// Returns why a collector's spool can take no more, if it is full.
     fn check_spool(&mut self) -> Option<String> {
         let (most, waiting) = (self.limits.max_spool?, unpublished_bytes(&self.home.data).ok()?);
         self.shared.status.update(|status| status.spool_bytes = Some(waiting));
@@ -235,7 +235,7 @@ impl Sealer<'_> {
         self.is_spool_full.then(|| format!("the spool is full: {} wait for Kafka", format_bytes(most as f64)))
     }
 
-    /// To stop short of a full disk leaves room for `prune` to work.
+    /// Pausing before the disk is full leaves room for `prune` to work.
     fn check_room(&self) -> Result<()> {
         let Ok(disk) = rustix::fs::statvfs(self.home.data.ledger()) else { return Ok(()) };
         let (free, size) = (disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize));

@@ -36,14 +36,14 @@ struct Occurrence {
     host: Option<String>,
     place: String,
     decoding: String,
-    /// `None` where it was in no request, such as on a command line.
+    /// Whether the request was allowed out. `None` if the secret was in no request, as on a command line.
     has_left: Option<bool>,
     expected: bool,
     is_stored: bool,
 }
 
 impl OpenLedger<'_> {
-    /// Gives the secret's fingerprint.
+    /// Registers a secret. Returns its fingerprint.
     pub fn add_secret(
         &mut self,
         name: &str,
@@ -74,6 +74,7 @@ impl OpenLedger<'_> {
         Ok(secret.fingerprint)
     }
 
+    /// Deletes a registered secret, and records that.
     pub fn remove_secret(&mut self, name: &str, by: &str) -> Result<()> {
         let secret = registered_secrets(&self.home.keys)?.into_iter().find(|known| known.name == name);
         self.note_registration(&secret.with_context(|| format!("no secret is registered as {name:?}"))?, true, by)?;
@@ -91,8 +92,8 @@ impl OpenLedger<'_> {
 }
 
 impl Transaction<'_> {
-    /// Looks through every event for the registered secrets, or for the one named, and records a finding for each run
-    /// and each host that it sent one to and should not have.
+    /// Searches every event for the registered secrets, or for the one named. Records a finding for each run and each host to
+    /// which it wrongly sent one.
     pub fn scan_secrets(&mut self, name: Option<&str>) -> Result<SecretScan> {
         let mut wanted = registered_secrets(&self.home.keys)?;
         wanted.retain(|secret| secret.class == SecretClass::Registered && name.is_none_or(|name| secret.name == name));
@@ -139,7 +140,7 @@ fn scan_block(store: &Store, block: &StoredBlock, scanner: &Scanner, wanted: &[R
         let Some(mut event) = record.parse::<Event>(Event::TYPE)? else { continue };
         let masked_before = std::mem::take(&mut event.secrets);
         tollbook_formats::mask_registered(scanner, &mut event);
-        // What was masked as a vendor's credential at the time has the same fingerprint.
+        // A secret that was masked earlier as a vendor's credential has the same fingerprint.
         let earlier =
             masked_before.iter().filter(|secret| secret.class != SecretClass::Registered).map(|secret| (secret, false));
         for (secret, is_stored) in event.secrets.iter().map(|secret| (secret, true)).chain(earlier) {
@@ -170,7 +171,7 @@ fn finding(store: &Store, id: String, mut case: Vec<&Occurrence>) -> Result<Find
     case.sort_by_key(|it| (it.time, it.seq));
     case.dedup_by_key(|it| it.seq);
     let (first, last) = case.first().zip(case.last()).context("a case has events")?;
-    // The first that left speaks for the case, or failing that the first that was denied.
+    // The finding describes the first request that was allowed, or else the first that was denied.
     let lead = case.iter().min_by_key(|it| std::cmp::Reverse(it.has_left)).unwrap_or(first);
     let run = lead.run_id.as_ref().and_then(|id| store.attribution().ok()?.runs().get(id));
     let details = serde_json::json!({"secret": lead.name, "parameter": lead.place, "decoding": lead.decoding, "has_left": lead.has_left});

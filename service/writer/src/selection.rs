@@ -12,7 +12,7 @@ pub async fn records_of_run(engine: &Engine, id: &str) -> Result<Ranges> {
     Ok(seqs)
 }
 
-/// `condition` is the caller's own SQL, and runs read-only like any other.
+/// The events that match `condition`, the caller's own SQL, which runs read-only.
 pub async fn events_where(engine: &Engine, condition: &str, parameters: &Parameters) -> Result<Ranges> {
     #[derive(Deserialize)]
     struct Row {

@@ -37,7 +37,7 @@ pub struct DetectSettings {
     pub watch: bool,
     /// The pause between its passes over new events.
     pub every: Every,
-    /// The shortest pause between its reviews of the whole ledger.
+    /// The shortest pause between its full scans of the ledger.
     pub review_every: Every,
     /// Folders of the analyst's own rules.
     rules: Vec<PathBuf>,
@@ -57,7 +57,7 @@ pub struct SecretsSettings {
 #[serde(default, deny_unknown_fields)]
 pub struct SqlSettings {
     memory: Option<Size>,
-    /// These two bind those who are signed in, and not the command line.
+    /// This and `max_rows` limit signed-in people, but not the command line.
     pub timeout: Every,
     pub max_rows: NonZeroUsize,
 }
@@ -87,7 +87,7 @@ impl Settings {
         }
     }
 
-    /// The shipped rules, with the configured folders and `more_folders` over them, and the configured settings.
+    /// The shipped rules, overridden by the configured folders and `more_folders`, with the configured settings applied.
     pub fn rules(&self, more_folders: &[PathBuf]) -> Result<RuleSet> {
         let file = self.file.path.display().to_string();
         let configured = self.detect.rules.iter().map(|folder| (self.file.resolve(folder), file.clone()));
@@ -105,7 +105,7 @@ impl Settings {
         Ok(rules)
     }
 
-    /// The rules that `serve` runs. To go on collecting matters more than that the analyst's own can be read.
+    /// The rules that `serve` runs. An unreadable rule of the analyst's must not stop collection.
     pub fn rules_of_serve(&self) -> Result<RuleSet> {
         let mut rules = self
             .rules(&[])

@@ -12,6 +12,7 @@ use tollbook_ledger::durable::{self, Access};
 use crate::progress::{Progress, Unit};
 use crate::write::{Step, Write};
 
+/// The result of a snapshot.
 pub struct Snapshotted {
     /// How many events were written now.
     pub written: u64,
@@ -76,7 +77,7 @@ pub(crate) fn stage(data: &DataDir, draft: u64) -> Result<()> {
     Ok(durable::rename(&draft_folder(data, draft), &data.staging())?)
 }
 
-/// For a copy that has come without the hash trees of its snapshot files.
+/// Rebuilds the hash trees of the snapshot files, for a copy that came without them.
 pub(crate) fn rebuild_trees(data: &DataDir, progress: &dyn Progress) -> Result<()> {
     let store = Store::open(data)?;
     if let Some((_, manifest)) = store.manifest().filter(|_| data.snapshots().exists()) {
@@ -100,7 +101,7 @@ fn draft_folder(data: &DataDir, draft: u64) -> PathBuf {
     drafts(data).join(draft.to_string())
 }
 
-/// Makes `snapshots/` match the newest manifest, if a snapshot was staged. It can be done again after a crash.
+/// Makes `snapshots/` match the newest manifest, if a snapshot was staged. It is safe to repeat after a crash.
 pub(crate) fn finish_publishing(data: &DataDir) -> Result<()> {
     if !durable::exists(&data.staging())? {
         return Ok(());
@@ -115,7 +116,7 @@ pub(crate) fn finish_publishing(data: &DataDir) -> Result<()> {
     for staged in durable::list(&data.staging())?.iter().filter(|path| is_wanted(path)) {
         durable::rename(staged, &data.snapshots().join(staged.file_name().unwrap_or_default()))?;
     }
-    // Only what an earlier manifest named. A file that someone else put here is for `verify` to report.
+    // Delete only files that an earlier manifest named. `verify` reports any that someone else put here.
     for replaced in store.earlier_manifest()?.iter().flat_map(|manifest| &manifest.files) {
         if !wanted.contains(replaced.path.as_str()) {
             durable::remove(&data.snapshots().join(&replaced.path))?;

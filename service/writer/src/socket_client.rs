@@ -19,7 +19,7 @@ use crate::write::{LockScope, Write};
 pub(crate) enum Request {
     /// Begins a transaction, which lasts until the connection closes. The answer is false if `serve` is paused.
     Begin(LockScope),
-    /// `serve` lets go of the ledger until the connection closes, for a command that changes its files or its keys.
+    /// `serve` releases the ledger until the connection closes, for a command that changes its files or its keys.
     Lease,
     Status,
     /// Where `serve` keeps its keys and secrets, for `run exec` to hide them.
@@ -34,7 +34,7 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TransactionRequest {
-    /// The marks with this prefix.
+    /// The cursors with this prefix.
     Cursors(String),
     Commit(Write),
 }
@@ -51,7 +51,7 @@ pub(crate) fn connect(data: &DataDir) -> Result<Option<Connection>> {
     }
 }
 
-/// Gives the answer, and the connection that it came on. `None` if nothing serves this ledger, or it stopped meanwhile.
+/// Returns the answer and its connection, or `None` if `serve` is not running or stopped meanwhile.
 pub(crate) fn ask<T: DeserializeOwned>(data: &DataDir, request: &Request) -> Result<Option<(T, Connection)>> {
     let Some(mut connection) = connect(data)? else { return Ok(None) };
     Ok(connection.ask(request)?.map(|answer| (answer, connection)))
@@ -66,7 +66,7 @@ impl Connection {
             return Ok(None);
         }
         let answer: Result<T, String> =
-            serde_json::from_str(&line).context("`tollbook serve` is of another version")?;
+            serde_json::from_str(&line).context("`tollbook serve` is another version; restart it")?;
         answer.map(Some).map_err(|cause| anyhow!("`tollbook serve` answers: {cause}"))
     }
 }

@@ -55,7 +55,7 @@ async fn accept(listener: UnixListener, server: Arc<SocketServer>) {
 }
 
 async fn answer_connection(stream: UnixStream, server: Arc<SocketServer>) -> Result<()> {
-    // The socket's mode is set only after it is bound.
+    // Check the peer, since the socket's mode is set only after it is bound.
     let (peer, own) = (stream.peer_cred()?.uid(), UnixStream::pair()?.0.peer_cred()?.uid());
     anyhow::ensure!(peer == own || peer == 0, "another user");
     let (mut stream, mut line) = (BufReader::new(stream), String::new());
@@ -99,7 +99,7 @@ async fn reply(stream: &mut BufReader<UnixStream>, answer: Result<Value>, server
     Ok(stream.write_all(format!("{}\n", json!(answer)).as_bytes()).await?)
 }
 
-/// Gives the first `seq`.
+/// Returns the first record's `seq`.
 async fn seal(server: &SocketServer, prepare: impl Fn(&Scanner) -> Result<Encoded>) -> Result<Value> {
     loop {
         let masked_by = server.queue.scanner();

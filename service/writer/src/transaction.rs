@@ -78,7 +78,7 @@ impl<'a> Transaction<'a> {
         self.home.cosign(self.progress);
     }
 
-    /// The committed marks whose names start with `prefix`.
+    /// The committed cursors whose names start with `prefix`.
     pub fn cursors(&mut self, prefix: &str) -> Result<Cursors> {
         match &mut self.route {
             Route::Queue(turn) => turn.cursors(prefix),
@@ -87,15 +87,16 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Reads a mark. If a source changes it before the next commit, that fails with [`Refusal::Outdated`].
+    /// Reads a cursor. If a source changes it before the next commit, that commit fails with [`Refusal::Outdated`].
     pub(crate) fn cursor<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         let value = self.cursors(name)?.remove(name);
-        self.pending.marks.expected.insert(name.into(), value.clone());
+        self.pending.cursors.expected.insert(name.into(), value.clone());
         Ok(value.map(serde_json::from_value).transpose()?)
     }
 
+    /// Sets a cursor in the next commit.
     pub fn set_cursor(&mut self, name: String, value: &impl Serialize) {
-        self.pending.marks.new.insert(name, serde_json::json!(value));
+        self.pending.cursors.new.insert(name, serde_json::json!(value));
     }
 
     /// Makes all that is pending durable and signed.

@@ -8,6 +8,7 @@ use tollbook_ledger::{DataDir, Error};
 
 use crate::progress::{Progress, Unit};
 
+/// Verifies a ledger and its snapshots.
 pub fn verify(data: &DataDir, options: &Options, progress: &dyn Progress) -> Result<Report> {
     let bytes_in = |folder| -> u64 {
         data.list(folder).into_iter().flatten().filter_map(|path| data.open(&path).ok()).map(|file| file.size()).sum()

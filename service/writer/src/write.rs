@@ -35,7 +35,7 @@ pub enum LockScope {
 pub(crate) struct Write {
     /// Runs of records, each with their type's name.
     records: Vec<(String, Vec<Box<RawValue>>)>,
-    pub marks: CursorChanges,
+    pub cursors: CursorChanges,
     pub step: Option<Step>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Write {
 pub(crate) enum Step {
     /// Moves the named draft to `staging/` before its manifest is appended.
     StageSnapshot { draft: u64 },
-    /// Lets the newest segment grow no more, so that an archive gets whole files.
+    /// Closes the newest segment, so that an archive gets whole files.
     EndSegment,
 }
 
@@ -53,13 +53,13 @@ pub(crate) enum Step {
 #[derive(Default)]
 pub(crate) struct EncodedWrite {
     pub blocks: Vec<Block>,
-    pub marks: CursorChanges,
+    pub cursors: CursorChanges,
     pub step: Option<Step>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Committed {
-    /// Of the write's first record, if it has any.
+    /// The `seq` of the write's first record, if it has any.
     pub first_seq: u64,
     pub checkpoint: SignedCheckpoint,
 }
@@ -82,6 +82,6 @@ impl Write {
             records.iter().try_for_each(|record| batch.push(type_name, record))?;
             blocks.extend(batch.finish()?);
         }
-        Ok(EncodedWrite { blocks, marks: self.marks, step: self.step })
+        Ok(EncodedWrite { blocks, cursors: self.cursors, step: self.step })
     }
 }

@@ -49,7 +49,10 @@ impl Archive {
             return print::line(format!("Erasing and pruning no longer reach {address}.")).map(|()| DONE);
         }
         let addresses = self.address.map_or_else(|| home.archives(), |address| Ok([address].into()))?;
-        ensure!(!addresses.is_empty(), "say where: `tollbook archive s3://BUCKET/PREFIX`, or `to` under [archive]");
+        ensure!(
+            !addresses.is_empty(),
+            "no address; use `tollbook archive s3://BUCKET/PREFIX`, or `to` under [archive]"
+        );
         to_each_archive(&addresses, |address| send(home, address)).map(|()| DONE)
     }
 }
@@ -73,7 +76,7 @@ impl Restore {
     }
 }
 
-/// After an erasure or a pruning, also one that found nothing left here: an earlier one may not have reached them.
+/// Applies an erasure or a pruning to the archives, even if it removed nothing here: an earlier one may not have reached them.
 pub(super) fn follow_removal(home: &Home) -> Result<()> {
     to_each_archive(&home.archives()?, |address| send(home, address)).context(
         "it is gone from this folder, and an archive may still hold it; run `tollbook archive`, or give an address up with --forget",
@@ -96,7 +99,7 @@ fn send(home: &Home, address: &Address) -> Result<()> {
                 kept.version.as_ref().map_or(String::new(), |it| format!("  version {it}"))
             ))?;
         }
-        print::note("Run `tollbook archive` again once their locks have run out.");
+        print::note("Run `tollbook archive` again once their locks have expired.");
     }
     check_unchanged(&done)
 }

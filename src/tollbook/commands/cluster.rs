@@ -13,7 +13,7 @@ use crate::shared::print;
 /// Run part of a Ballista cluster, for --cluster. It has no authentication: keep it on a network of its own
 #[derive(clap::Subcommand)]
 pub(super) enum Cluster {
-    /// Take queries, and share them out
+    /// Accept queries, and distribute them to executors
     #[command(after_help = "Example:\n  tollbook cluster scheduler --listen 10.0.0.2:50050")]
     Scheduler {
         /// The port or address

@@ -29,7 +29,7 @@ const COLUMNS: [&str; 11] = [
     "key",
 ];
 
-/// The hosts that publish batches to Kafka, and which of them a ledger believes
+/// The hosts that publish batches to Kafka, and which of them a ledger trusts
 #[derive(clap::Subcommand)]
 pub(super) enum Collector {
     /// On a host: create its key and its spool, and print the key to enroll
@@ -39,7 +39,7 @@ pub(super) enum Collector {
         name: String,
     },
 
-    /// On a ledger: take batches that are signed with these keys, also those that were refused while they waited
+    /// On a ledger: accept batches signed with these keys, including those refused earlier
     #[command(after_help = "Example:\n  tollbook collector enroll host-17.key --node host-17")]
     Enroll {
         /// What `collector init` printed, or a file that holds it
@@ -63,7 +63,7 @@ pub(super) enum Collector {
         by: By,
     },
 
-    /// On a ledger: list the collectors, when each was last heard, and what is missing from it
+    /// On a ledger: list the collectors, with each one's last batch and missing records
     #[command(after_help = "Example:\n  tollbook collector list")]
     List(Output),
 }
@@ -75,7 +75,7 @@ pub(super) enum Partition {
     #[command(after_help = "Example:\n  tollbook partition release tollbook 3 > partition-3.json")]
     Release { topic: String, partition: u16 },
 
-    /// Go on where another ledger stopped. The source must also list the partition
+    /// Resume where another ledger stopped. The source must also list the partition
     #[command(after_help = "Example:\n  tollbook partition adopt partition-3.json")]
     Adopt {
         /// What `partition release` printed

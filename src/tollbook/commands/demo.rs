@@ -43,7 +43,8 @@ impl Demo {
             KeysDir::new(places.keys.clone().filter(|_| is_placed).unwrap_or_else(|| folder.join("keys"))),
             Default::default(),
         );
-        // The user's own keys folder may have served earlier demos, and signs one ledger of each origin.
+        // Use separate keys: the user's own keys folder may have served an earlier demo, and signs only one ledger of each
+        // origin.
         let name = folder.file_name().filter(|_| is_placed && places.keys.is_some()).unwrap_or("fleet".as_ref());
         let key = home.init(&format!("demo.tollbook.example/{}", name.display()))?;
         let end = Timestamp::from_second(Timestamp::now().as_second() / 3600 * 3600 - 3600)?;
@@ -56,12 +57,12 @@ impl Demo {
         let checkpoint = home.data.read_checkpoint()?;
         fs::write(&key_file, format!("{key}\n"))?;
         fs::write(&checkpoint_file, checkpoint.to_string())?;
-        let review = verify::Options {
+        let anchors = verify::Options {
             key: Some(key),
             checkpoints: vec![("the kept checkpoint".into(), checkpoint)],
             ..Default::default()
         };
-        let analysis = analyse(&home, home.settings.rules(&[])?, std::slice::from_ref(&review)).await?;
+        let analysis = analyse(&home, home.settings.rules(&[])?, std::slice::from_ref(&anchors)).await?;
         let findings = analysis.detected.findings.clone();
         ensure!(analysis.detected.broken.is_empty(), "{}", analysis.detected.broken.join("; "));
         print::out("\n2. Ran the detections. What was planted, and what they made of it:\n")?;
@@ -74,7 +75,8 @@ impl Demo {
         print::line(format!("   {}", std::path::absolute(&report_file)?.display()))?;
 
         print::out("\n4. Changed one byte in a copy of the ledger, and verified the copy.\n")?;
-        let verdict = tollbook_writer::verify(&tampered_copy(&home.data, &folder.join("tampered"))?, &review, &Silent)?;
+        let verdict =
+            tollbook_writer::verify(&tampered_copy(&home.data, &folder.join("tampered"))?, &anchors, &Silent)?;
         verdict
             .to_string()
             .lines()
@@ -108,7 +110,7 @@ impl Demo {
     }
 }
 
-/// For the logs, the report and the damaged copy, none of which belongs in a data folder.
+/// A new folder for the logs, the report and the damaged copy, none of which belongs in a data folder.
 fn fresh_folder(places: &Places) -> Result<PathBuf> {
     if !places.dir.is_empty() {
         tollbook_ledger::Writer::check_new(&DataDir::new(places.folder()?), &places.keys(), "demo")?;
@@ -144,7 +146,7 @@ fn collect(home: &Home, logs: &Written) -> Result<()> {
     summary.iter().try_for_each(|line| print::line(format!("   {line}")))
 }
 
-/// Gives whether each was found.
+/// Returns whether every incident was found.
 fn show_incidents(incidents: &[Incident], findings: &[Finding]) -> Result<bool> {
     let explains = |incident: &Incident, finding: &Finding| {
         finding.rule == incident.rule

@@ -54,7 +54,7 @@ pub(super) struct Detect {
     #[command(flatten)]
     between: Between,
 
-    /// Judge only what has come since the last `--new`, at a cost that follows it. This is the one to run every hour
+    /// Evaluate only the events since the last `--new`, at a cost in proportion to them. Run this one every hour
     #[arg(long, conflicts_with_all = ["since", "until", "dry_run", "only", "set"])]
     new: bool,
 
@@ -140,7 +140,7 @@ impl Detect {
                 "Nothing was recorded: findings go into the first --dir, which is a copy that cannot be written.",
             );
         } else if !self.dry_run {
-            // With other settings than usual, that a finding is gone says nothing about it.
+            // With changed settings, a missing finding proves nothing, so none is withdrawn.
             let complete = if self.rules.set.is_empty() { &detected.ran[..] } else { &[] };
             record(home, |transaction| {
                 transaction.record_findings_as_of(detected.as_of, &detected.findings, complete, period)
@@ -169,7 +169,7 @@ impl Detect {
         record(home, |transaction| transaction.record_new_findings(&found)).map(|()| status)
     }
 
-    /// Gives the exit status that they call for.
+    /// Prints the findings. Returns the exit status.
     fn print(&self, findings: Vec<Standing>, rules: &RuleSet, ran: usize) -> Result<u8> {
         print_with_overrides(&findings, Some(&rules.overrides), self.output)?;
         let open: Vec<_> = findings.iter().filter(|it| it.status.needs_attention()).map(|it| it.finding).collect();
@@ -191,7 +191,7 @@ fn record(home: &Home, work: impl FnOnce(&mut Transaction) -> Result<Recorded>) 
     Ok(())
 }
 
-/// On standard error, whatever the format.
+/// Prints to standard error, whatever the output format.
 pub(super) fn print_overrides(overrides: &[Override]) {
     overrides.iter().for_each(|change| print::note(change.to_string()));
 }
@@ -210,7 +210,7 @@ impl Rules {
             rules.set(id, name, value.clone(), "--set")?;
         }
         if !self.only.is_empty() {
-            // The rule that is asked for may be the one whose file is broken, and then that is the news.
+            // The requested rule may be the one whose file is broken, and then that is the error to show.
             let unknown = self.only.iter().find_map(|id| rules.get(id).err());
             unknown.filter(|_| rules.broken.is_empty()).map_or(Ok(()), Err)?;
             rules.switch_off(|id| !self.only.iter().any(|only| only == id), "--rule");

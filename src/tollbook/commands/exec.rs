@@ -73,7 +73,7 @@ impl Exec {
     }
 }
 
-/// Under `sudo` the default keys are root's, but a ledger that the caller made has the caller's.
+/// Under `sudo` the default keys folder is root's, but a ledger that the caller made needs the caller's.
 fn with_keys_of(caller: Option<&str>, places: &Places) -> Result<Home> {
     let home = places.home_or_spool()?;
     let owns_ledger = |id: u32| id != 0 && home.data.ledger().metadata().is_ok_and(|ledger| ledger.uid() == id);
@@ -82,10 +82,10 @@ fn with_keys_of(caller: Option<&str>, places: &Places) -> Result<Home> {
     Ok(Home { keys: keys.filter(|keys| keys.exists()).map_or(home.keys, KeysDir::new), ..home })
 }
 
-/// They no longer end this process, which must outlive the command to seal its last events.
+/// Catches the signals to forward. They no longer end this process, which must outlive the command to seal its last events.
 fn signals_to_pass_on() -> Result<mpsc::Receiver<i32>> {
     let (sender, signals) = mpsc::channel();
-    // One that is ignored, as under `nohup`, stays so for the command.
+    // A signal that is ignored, as under `nohup`, stays ignored for the command.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     let kinds = [
@@ -101,7 +101,7 @@ fn signals_to_pass_on() -> Result<mpsc::Receiver<i32>> {
         let (mut arrivals, sender) = (signal(SignalKind::from_raw(kind as i32))?, sender.clone());
         tokio::spawn(async move {
             while arrivals.recv().await.is_some() {
-                // A key at the terminal has reached the command already, and agents take a second one as "quit".
+                // The terminal has already sent Ctrl-C to the command, and agents take a second one as "quit".
                 let has_terminal = std::fs::File::open("/dev/tty").is_ok_and(|it| tcgetpgrp(it) == Ok(getpgrp()));
                 if !(has_terminal && matches!(kind, Signal::SIGINT | Signal::SIGQUIT)) {
                     let _the_command_may_have_ended = sender.send(kind as i32);

@@ -36,7 +36,7 @@ pub(super) struct Export {
     #[arg(long, value_name = "FILE", conflicts_with = "until")]
     cursor: Option<PathBuf>,
 
-    /// Write this file, whole or not at all. With --cursor it must be new, and is not made if nothing is
+    /// Write this file, whole or not at all. With --cursor it must not exist, and is not created if nothing is new
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
@@ -74,7 +74,7 @@ impl Export {
 
     fn write_file(&self, store: &Store, selection: &Selection, path: &Path) -> Result<u64> {
         let (name, is_feed) = (path.display(), self.cursor.is_some());
-        // Such as /dev/stdout, which must not be replaced.
+        // A special file such as /dev/stdout must not be replaced.
         if path.symlink_metadata().is_ok_and(|found| !found.is_file()) && !is_feed {
             return write(store, selection, &File::create(path).with_context(|| format!("cannot write {name}"))?);
         }
@@ -90,7 +90,7 @@ impl Export {
     }
 }
 
-/// Gives the number of records, once they are as safe as `file` can make them.
+/// Writes the records, and syncs them where `file` allows it. Returns how many there were.
 fn write(store: &Store, selection: &Selection, file: &File) -> Result<u64> {
     const FAILED: &str = "cannot write the export";
     let (mut out, mut count) = (BufWriter::with_capacity(1 << 16, file), 0);

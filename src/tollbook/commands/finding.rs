@@ -87,7 +87,7 @@ fn print_case(case: &[Standing], output: Output) -> Result<()> {
     output.values(&["finding", "severity", "status", "actor", "task", "host", "first_time", "events"], rows)
 }
 
-/// They are read from the ledger, and not from a snapshot.
+/// Prints a finding's events from the ledger, not from a snapshot.
 fn print_events(ledger: &Ledger, finding: &Finding, output: Output) -> Result<()> {
     let (seqs, mut rows) = (finding.evidence_in(ledger.origin()).take(SHOWN_EVENTS).collect::<Ranges>(), Vec::new());
     ledger.for_each_record(Class::Events, &seqs, |record| {

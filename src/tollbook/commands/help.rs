@@ -29,7 +29,7 @@ pub(super) struct Man {
 
 impl Completions {
     pub(super) fn run(self) -> Result<u8> {
-        // It would panic at a closed pipe.
+        // Use a buffer, since the generator panics on a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "tollbook", &mut script);
         print::out(String::from_utf8(script)?).map(|()| DONE)
@@ -65,7 +65,7 @@ mod tests {
 
     use super::*;
 
-    /// The calls of `tollbook` in a help text, without what the shell takes for itself.
+    /// The `tollbook` command lines in a help text, without shell syntax.
     fn examples(help: &str) -> Vec<Vec<String>> {
         let call = |line: &str| -> Vec<String> {
             let words = shlex::split(line).unwrap().into_iter().skip_while(|word| word != "tollbook");

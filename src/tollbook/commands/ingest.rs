@@ -41,7 +41,7 @@ pub(super) struct Ingest {
     #[arg(long, value_name = "S")]
     logformat: Option<String>,
 
-    /// The run of events that no binding and no id of their own gives one
+    /// The run for events that have no binding and no run id of their own
     #[arg(long, value_name = "ID")]
     run: Option<String>,
 
@@ -106,7 +106,7 @@ impl Ingest {
         if self.dry_run {
             return show(&Prepared::for_preview(home, &self.paths, &options)?.preview()?, self.output);
         }
-        // Otherwise the lock comes first, so that a second writer is told at once and consumes nothing of a pipe.
+        // Otherwise take the lock first, so that a second writer fails at once and consumes nothing from a pipe.
         let prepare = || Prepared::new(home, &self.paths, &options);
         let early = home.is_served()?.then(|| prepare()?.spooled()).transpose()?;
         let outcomes = exclusively(home, |ledger| ledger.ingest(early.map_or_else(prepare, Ok)?))?;
@@ -137,7 +137,7 @@ impl Ingest {
 
 fn show(previews: &[Preview], output: Output) -> Result<u8> {
     let rows = previews.iter().flat_map(|preview| preview.rows.iter().cloned());
-    // The columns that any row has, in the order in which they come. On a terminal, those that say the most.
+    // Every column that any row has, in order of appearance. On a terminal, only the most useful.
     let mut columns: Vec<&str> = Vec::new();
     for name in previews.iter().flat_map(|it| &it.rows).filter_map(|row| row.as_object()).flat_map(|row| row.keys()) {
         let is_minor = output.format == Format::Table && MINOR_COLUMNS.contains(&name.as_str());

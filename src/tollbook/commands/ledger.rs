@@ -24,8 +24,8 @@ pub(super) struct Init {
     #[arg(long, value_name = "NAME")]
     origin: String,
 
-    /// The folder or archive of a ledger that cannot be written any more. The new one cites it, and takes over its
-    /// policy, its open runs, its collectors and its places in files and topics
+    /// The folder or archive of a ledger that cannot be written any more. The new one cites it, and inherits its policy, open
+    /// runs, collectors and positions in files and topics
     #[arg(long, value_name = "DIR")]
     continues: Option<PathBuf>,
 
@@ -61,7 +61,7 @@ pub(super) enum Key {
 }
 
 impl Init {
-    /// The shell empties `ledger.vkey` before this runs, so where a ledger exists its key is printed again, come what may.
+    /// The shell empties `ledger.vkey` before this runs, so if a ledger exists its key is always printed again.
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         if home.data.ledger().exists() {
             return self.repeat(home);
@@ -89,7 +89,7 @@ impl Init {
         home.init_continuing(&self.origin, &old, old_keys, &TERMINAL)
     }
 
-    /// It succeeds if the folder holds the very ledger that was asked for.
+    /// Succeeds if the folder already holds the ledger that was asked for.
     fn repeat(&self, home: &Home) -> Result<u8> {
         let (ledger, folder) = (Ledger::open(&home.data)?, home.data.root().display());
         print::line(ledger.keys().first().to_string())?;

@@ -1,4 +1,4 @@
-//! The commands, a file for each family. Each gives its exit status.
+//! The commands, a file for each family. Each returns its exit status.
 
 mod archive;
 mod cluster;

@@ -14,7 +14,7 @@ use crate::shared::print;
 pub(super) const MAX_FILE_BYTES: u64 = 8 << 20;
 pub(super) const NO_POLICY: &str = "the ledger holds no policy; `tollbook policy apply FILE` seals one";
 
-/// The allowlist's life
+/// Manage the allowlist and its versions
 #[derive(clap::Subcommand)]
 pub(super) enum Policy {
     /// Seal a policy as the next version
@@ -77,7 +77,7 @@ pub(super) fn whole_seconds(time: Timestamp) -> Timestamp {
 pub(super) fn read(path: &Path) -> Result<policy::Policy> {
     let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     let text = tollbook_text::read_user_file(source, MAX_FILE_BYTES)?;
-    // It is what a command that failed leaves behind a `>`.
+    // An empty file is what a failed command leaves behind a `>`.
     ensure!(
         !text.trim().is_empty(),
         "{}: it is empty; a policy that denies everything is `allow = []`",

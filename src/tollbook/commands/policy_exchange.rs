@@ -22,7 +22,7 @@ pub(super) struct Import {
     /// The allowlists; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// squid, codex, claude-code, sandbox-runtime, cilium, smokescreen, awf or harden-runner [default: told from each file]
+    /// squid, codex, claude-code, sandbox-runtime, cilium, smokescreen, awf or harden-runner [default: detected from each file]
     #[arg(long, value_name = "DIALECT")]
     from: Option<Dialect>,
 }

@@ -75,7 +75,7 @@ impl Explain {
         let mut asked = match self.seq {
             Some(seq) => Asked::at(&home.engine(Check::Size)?, seq)
                 .await?
-                .with_context(|| format!("record {seq} is no request; the table `requests` lists those that are"))?,
+                .with_context(|| format!("record {seq} is not a request; the table `requests` lists those that are"))?,
             None => self.described(home)?,
         };
         asked.time = self.at.unwrap_or(asked.time);

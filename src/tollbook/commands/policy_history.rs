@@ -44,7 +44,7 @@ impl Log {
         let before = std::iter::once(&nothing).chain(versions.iter().map(|sealed| &sealed.version.policy));
         let rows = versions.iter().zip(before).flat_map(|(sealed, before)| {
             let made = changes(before, &sealed.version.policy);
-            // A version that only reorders or redates the last is an act too.
+            // A version that only reorders or redates the previous one is listed too.
             let made: Vec<_> = if made.is_empty() { vec![None] } else { made.into_iter().map(Some).collect() };
             made.into_iter().map(|change| {
                 let mut row = row(change, Some(&sealed.version));

@@ -72,7 +72,7 @@ impl Lint {
     }
 }
 
-/// When each rule came into force, and by whom. One that is not in force yet is being added now.
+/// When each rule came into force, and who added it. A rule that is not yet in force counts as added now.
 fn additions(policy: &Policy, versions: &[PolicyVersion]) -> HashMap<String, (Timestamp, String)> {
     let adders = last_changed(&Policy::default(), versions, |change| matches!(change, Change::Added(_)));
     let mut added: HashMap<_, _> =

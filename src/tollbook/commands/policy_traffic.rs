@@ -154,7 +154,7 @@ impl Traffic {
     }
 }
 
-/// To end a sentence that says there is no traffic.
+/// A hint to append to the error that there is no traffic.
 async fn task_hint(engine: &Engine, selection: &Selection) -> Result<String> {
     let Some(task) = &selection.task else { return Ok(String::new()) };
     let rows: Vec<Value> =

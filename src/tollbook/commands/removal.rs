@@ -85,7 +85,7 @@ impl Erase {
             seqs(&tollbook_text::read_user_file(&path, MAX_LIST_BYTES)?).with_context(|| path.display().to_string())
         });
         let seqs = self.seq.iter().chain(&listed.transpose()?).flat_map(Ranges::runs).collect();
-        // The lock first, so that nothing which quotes these records is added between the plan and the order.
+        // Take the lock first, so that nothing which quotes these records is added between the plan and the order.
         let ledger = self.yes.then(|| home.open(&TERMINAL)).transpose()?;
         let plan =
             Erasure::plan(&home.engine(Check::Hash)?, Selection { seqs, run: self.run, condition: self.condition })

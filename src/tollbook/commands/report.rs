@@ -90,7 +90,7 @@ impl Report {
         let attempt =
             async || write(home, analyse(home, self.rules.load(home)?, &matched.options).await?, period, output).await;
         let report = retry_after_races(attempt).await?;
-        Ok(sum_up(&format!("Wrote {}", output.display()), &report))
+        Ok(print_summary(&format!("Wrote {}", output.display()), &report))
     }
 
     fn seal(&self, home: &Home) -> Result<bool> {
@@ -101,9 +101,9 @@ impl Report {
         series.checkpoints.extend(self.checkpoint.iter().cloned());
         ensure!(
             self.output.is_some() || !series.deliver.is_empty(),
-            "the report would go nowhere; add -o FILE, or a [[deliver]] to the configuration"
+            "the report has no destination; add -o FILE, or a [[deliver]] to the configuration"
         );
-        // With no ledger there, this is a wrong call and no failed report.
+        // With no ledger, this is a usage error, and must not raise a report's failure alert.
         ensure!(home.data.ledger().exists(), "there is no ledger in {}", home.data.root().display());
         let keep = |report: &report::Report| self.output.as_ref().map_or(Ok(()), |path| save_as(home, report, path));
         let sealed = reports::seal(home, None, &series, &destinations, &TERMINAL, &keep);
@@ -111,7 +111,7 @@ impl Report {
         let is_whole = match &sealed {
             Ok((seq, report)) => {
                 print_overrides(&report.overrides);
-                sum_up(&format!("Sealed the report {:?} at seq {seq}", series.name), report)
+                print_summary(&format!("Sealed the report {:?} at seq {seq}", series.name), report)
             }
             Err(cause) => {
                 reports::raise_failure(home, &series, &destinations, cause, &TERMINAL);
@@ -132,8 +132,8 @@ fn save_as(home: &Home, report: &report::Report, path: &Path) -> Result<()> {
     save(home, path, report.render(format_of(path)?)?.as_bytes())
 }
 
-/// Gives whether every rule ran.
-fn sum_up(done: &str, report: &report::Report) -> bool {
+/// Prints a summary. Returns whether every rule ran.
+fn print_summary(done: &str, report: &report::Report) -> bool {
     let counts: Vec<String> = report.counts().iter().map(|(severity, count)| format!("{count} {severity}")).collect();
     print::note(format!("{done}: {}.", counts.join(", ")));
     report.broken_rules.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
@@ -149,7 +149,7 @@ fn chosen(home: &Home, name: Option<&str>) -> Result<Vec<Destination>> {
     Ok(destinations)
 }
 
-/// Gives whether all took the message.
+/// Returns whether every destination accepted the test message.
 fn test(home: &Home, destinations: &[Destination]) -> Result<bool> {
     let mut went_well = true;
     for destination in destinations {
@@ -163,7 +163,7 @@ fn test(home: &Home, destinations: &[Destination]) -> Result<bool> {
     Ok(went_well)
 }
 
-/// Gives whether nothing failed.
+/// Returns whether nothing failed.
 fn deliver(home: &Home, destinations: &[Destination], is_forced: bool) -> bool {
     let outcomes = tollbook_notify::deliver(&home.data, destinations, is_forced);
     for (name, outcome) in destinations.iter().map(Destination::name).zip(&outcomes) {

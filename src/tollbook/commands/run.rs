@@ -15,7 +15,7 @@ use crate::terminal::TERMINAL;
 /// Declare runs, so that traffic can be attributed to them
 #[derive(clap::Subcommand)]
 pub(super) enum Run {
-    /// Say that a run has started, and what its traffic is known by
+    /// Say that a run has started, and how to recognise its traffic
     #[command(
         after_help = "Example:\n  tollbook run start r1 --task fix-tests --person dev-17 --ip 10.0.0.7 --phase setup"
     )]

@@ -130,7 +130,7 @@ impl Secrets {
     }
 }
 
-/// Never from an argument, which other users and the shell's history would see.
+/// Reads the secret from standard input. An argument would be visible to other users and in the shell's history.
 fn read_secret() -> Result<Vec<u8>> {
     if std::io::stdin().is_terminal() {
         print::note("Paste the secret, then press Enter and Ctrl-D. To keep it off the screen, pipe it in instead.");

@@ -82,7 +82,7 @@ impl Serve {
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        // Log rotation often sends this to whatever reads a log, and there is nothing to reopen.
+        // Ignore SIGHUP: log rotation often sends it, and there is nothing to reopen.
         let _ignored = signal(SignalKind::hangup())?;
         let stop = async {
             tokio::select! {

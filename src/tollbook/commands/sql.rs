@@ -109,7 +109,7 @@ impl Hunt {
     }
 }
 
-/// Gives the number of rows.
+/// Returns the number of rows.
 pub(super) async fn print_query(home: &Home, check: Check, sql: &str, output: Output) -> Result<u64> {
     print_rows(home, check, async |engine| engine.query(sql, &Parameters::new()).await, output).await
 }

@@ -24,7 +24,7 @@ pub(super) struct Cosign {
     #[arg(long, value_name = "WKEY", requires = "url", value_parser = verifier_key)]
     witness: Option<VerifierKey>,
 
-    /// How often to try a witness that is away, with growing pauses
+    /// How many times to try an unreachable witness, with growing pauses
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
     attempts: u32,
 }

@@ -26,6 +26,7 @@ const COMPARED_LINES: usize = 16 << 20;
 /// A record's fixed memory cost, counted in lines.
 const LINES_A_RECORD: usize = 64;
 
+/// An index of the ledger's `digests` records, by which lines that are already sealed are recognised.
 pub struct DigestIndex {
     /// A search opens no further segment once it has examined this many entries.
     max_searched: usize,
@@ -77,6 +78,7 @@ struct Entry {
 }
 
 impl DigestIndex {
+    /// An index with no limit on how far a search goes.
     pub fn for_ingest() -> Self {
         Self::searching(usize::MAX)
     }

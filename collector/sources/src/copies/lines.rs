@@ -58,6 +58,7 @@ pub(crate) struct Text {
     changed: Option<Vec<u8>>,
 }
 
+/// A batch of one log's lines, with their records and digests.
 pub struct Lines {
     pub(super) reading: Arc<LogReading>,
     texts: Vec<Arc<Text>>,

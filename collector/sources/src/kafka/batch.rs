@@ -48,6 +48,7 @@ pub(crate) fn encode(header: Header, text: &[u8], key: &SigningKey) -> Result<Ve
     Ok([Note::signed(format!("{TITLE}{header}\n"), key).to_string().as_bytes(), &[0], &payload].concat())
 }
 
+/// Identifies the scanner's fingerprint key without revealing it.
 pub fn fingerprints_of(scanner: &tollbook_secrets::Scanner) -> String {
     Hash(scanner.key().derive("tollbook 2026 which fingerprint key")).to_hex()[..8].to_owned()
 }

@@ -6,11 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::{Hash, Ranges};
 
+/// The prefix of every Kafka cursor's name.
 pub const PREFIX: &str = "kafka/";
+/// Follows a partition's prefix in the name of its [`Position`].
 pub const POSITION: &str = "position";
 /// Followed by a collector's name.
 pub const FROM: &str = "from/";
 
+/// How far a ledger has read a partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Position {
@@ -40,6 +43,7 @@ pub struct Received {
     pub fingerprints: String,
 }
 
+/// The record numbers received from one spool of a collector.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stream {
     pub sealed: Ranges,
@@ -58,6 +62,7 @@ pub fn prefix(topic: &str, partition: i32) -> String {
 }
 
 impl Position {
+    /// Sets the next offset to read.
     pub fn move_to(&mut self, offset: i64) {
         (self.offset, self.reached, self.last_hash) = (offset, self.reached.max(offset), None);
     }

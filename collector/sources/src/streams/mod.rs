@@ -210,6 +210,7 @@ impl StreamTracker {
         &self.name
     }
 
+    /// Moves the position past `chunk`, which can then be parsed on any thread.
     pub fn advance(&mut self, chunk: Chunk, scanner: &Scanner) -> Result<UnparsedChunk> {
         ensure!(
             // Any number of logs start with the same header.

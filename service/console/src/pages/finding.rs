@@ -16,10 +16,10 @@ use crate::cases::{Row, listed};
 use crate::digest::{Actor, Destination, Digest, Window, destinations, spread};
 use crate::request::{Page, Paging, Problem, RequestContext};
 
-/// Each may be in a block of its own, which is read and hashed whole.
+/// Few, since each record may be in a different block, which must be read and hashed whole.
 const PAGE_RECORDS: usize = 20;
 const SHOWN: usize = 8;
-/// A host that fewer peers used may be another incident's.
+/// A host is usual if one peer in this many used it. A rarer host may belong to another incident.
 const USUAL_ONE_IN: u64 = 10;
 
 #[derive(Serialize)]
@@ -62,7 +62,7 @@ struct RuleText<'a> {
 /// A name, its value in words, and a size if it is one.
 type Detail<'a> = (&'a str, String, Option<String>);
 
-/// A run beside the earlier runs of its task, which are its peers.
+/// A run compared with its peers, which are the earlier runs of its task.
 #[derive(Serialize)]
 struct Normal<'a> {
     days: Value,
@@ -153,7 +153,7 @@ fn detail<'a>((name, value): (&'a String, &Value)) -> Detail<'a> {
     (name, words(value), size)
 }
 
-/// This run beside those of its task that started before the finding did.
+/// Compares this run with the runs of its task that started before the finding.
 fn normal<'a>(finding: &Finding, digest: &'a Digest) -> Normal<'a> {
     let is_own = |it: &Actor| Some(it.id.as_str()) == finding.actor.as_deref();
     let own = digest.actors.iter().find(|it| is_own(it));

@@ -57,7 +57,7 @@ pub(super) async fn overview(request: RequestContext) -> Page {
     let (app, window) = (&request.app, request.window()?);
     let context = app.page_context().await?;
     let (digest, verification, serve) =
-        tokio::join!(app.digest(&context, window), app.verification(), health::of_serve(app));
+        tokio::join!(app.digest(&context, window), app.verification(), health::serve_status(app));
     let open = context.cases.select_cases(|_, status| status.needs_attention());
     let count = |severity: &Severity| {
         let has_severity = |case: &&Vec<Standing>| case.iter().any(|it| it.finding.severity == *severity);
@@ -88,7 +88,7 @@ pub(super) async fn overview(request: RequestContext) -> Page {
 pub(super) async fn runs(request: RequestContext) -> Page {
     let (context, page) = (request.app.page_context().await?, request.parsed("page")?.unwrap_or(1));
     let digest = request.app.digest(&context, request.window()?).await;
-    // The worst open finding of each, and how many it has.
+    // For each run, the worst severity and the number of its open findings.
     let mut open_findings: HashMap<&str, (Severity, u64)> = HashMap::new();
     for Standing { finding, .. } in context.cases.select(|_, status| status.needs_attention()) {
         if let Some(actor) = finding.actor.as_deref() {

@@ -32,7 +32,7 @@ struct HealthPage<'a> {
     rules: Rules,
     ledger: Option<&'a LedgerFacts>,
     traffic: Option<Shown<'a, Traffic<'a>>>,
-    /// Why there is no `ledger` and no `traffic`.
+    /// Why `ledger` and `traffic` are missing.
     unreadable: Option<String>,
 }
 
@@ -99,18 +99,18 @@ struct WitnessFacts {
 
 pub(super) async fn show(request: RequestContext) -> Page {
     let (app, window) = (&request.app, request.window()?);
-    // A ledger that is too damaged to open is when this page matters most.
+    // This page matters most when the ledger is too damaged to open, so it must render then too.
     let contents = async {
         let context = app.page_context().await?;
         let witnesses = app.home().settings.witnesses.clone();
-        let ledger = app.queries.run(move |engine| async move { of_ledger(engine.store(), &witnesses) }).await?;
+        let ledger = app.queries.run(move |engine| async move { ledger_facts(engine.store(), &witnesses) }).await?;
         anyhow::Ok((ledger, app.digest(&context, window).await))
     };
-    let (contents, verification, serve) = tokio::join!(contents, app.verification(), of_serve(app));
+    let (contents, verification, serve) = tokio::join!(contents, app.verification(), serve_status(app));
     let (ledger, digest) = contents.as_ref().ok().map(|(ledger, digest)| (ledger, digest)).unzip();
     let values = HealthPage {
         verification: verification.shown(verdict),
-        rules: of_rules(&app.home().settings, serve.is_some()),
+        rules: rule_facts(&app.home().settings, serve.is_some()),
         serve,
         deliveries: app.options.notify.delivery_statuses(&app.home().data),
         ledger,
@@ -140,13 +140,13 @@ pub(super) fn verdict(report: &Report) -> Verification {
 }
 
 /// `None` if no `serve` answers.
-pub(super) async fn of_serve(app: &App) -> Option<Status> {
+pub(super) async fn serve_status(app: &App) -> Option<Status> {
     let home = app.home().clone();
     let status = tokio::time::timeout(STATUS_TIMEOUT, tokio::task::spawn_blocking(move || home.status())).await;
     status.ok()?.ok()?.ok()?
 }
 
-fn of_rules(settings: &Settings, is_served: bool) -> Rules {
+fn rule_facts(settings: &Settings, is_served: bool) -> Rules {
     let rules = if is_served { settings.rules_of_serve() } else { settings.rules(&[]) };
     let RuleSet { rules, broken, overrides } =
         rules.unwrap_or_else(|cause| RuleSet { broken: vec![format!("{cause:#}")], ..RuleSet::default() });
@@ -154,7 +154,7 @@ fn of_rules(settings: &Settings, is_served: bool) -> Rules {
     Rules { count: rules.len(), broken, overrides: overrides.collect() }
 }
 
-fn of_ledger(store: &Store, witnesses: &[tollbook_witness::Witness]) -> Result<LedgerFacts> {
+fn ledger_facts(store: &Store, witnesses: &[tollbook_witness::Witness]) -> Result<LedgerFacts> {
     let ledger = store.ledger();
     let mut cosigned = verify::read_cosigned(ledger.dir());
     cosigned.retain(|it| ledger.tree().root_at(it.size) == Some(it.root));

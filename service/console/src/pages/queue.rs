@@ -16,7 +16,7 @@ const PAGE_ROWS: usize = 50;
 #[derive(Serialize)]
 struct QueuePage<'a> {
     findings: &'a [Row<'a>],
-    /// Of the findings in all the rows.
+    /// The number of findings in all the rows.
     count: usize,
     paging: Paging,
     recorded: usize,
@@ -25,7 +25,7 @@ struct QueuePage<'a> {
     tasks: BTreeSet<&'a str>,
 }
 
-/// A row for each case, or with `case` for each finding of that one.
+/// Lists a row for each case. With `case` in the query, lists a row for each finding of that case.
 pub(super) async fn list(request: RequestContext) -> Page {
     let cases = request.app.page_context().await?.cases;
     let any_status = request.field("status") == Some("any");
@@ -47,7 +47,8 @@ pub(super) async fn list(request: RequestContext) -> Page {
     let (count, mut rows) = match request.field("case") {
         Some(_) => (passing.len(), listed(&passing)),
         None => {
-            // A judgement reaches all that needs attention in a case, so its row shows all that, whatever the filters.
+            // A judgement applies to every finding of a case that needs attention, so the row shows them all, whatever the
+            // filters.
             let shown: HashSet<&str> = passing.iter().map(|it| it.finding.case_id.as_str()).collect();
             let whole: Vec<Vec<Standing>> = cases.select_cases(|it, status| {
                 shown.contains(it.case_id.as_str()) && (has_status(status) || status.needs_attention())

@@ -18,7 +18,7 @@ use crate::request::{Page, Problem, RequestContext, download};
 #[derive(Serialize)]
 pub(super) struct ShownEvent {
     seq: u64,
-    /// Whether the record was removed, or is no event.
+    /// Whether the record was removed, or is not an event.
     is_gone: bool,
     #[serde(flatten)]
     fields: Map<String, Value>,
@@ -41,7 +41,7 @@ struct Attribution {
     received: Option<Timestamp>,
 }
 
-/// Each event as `edit` leaves it.
+/// Reads the events, and applies `edit` to each.
 pub(super) fn read(ledger: &Ledger, seqs: &[u64], edit: impl Fn(&mut Event)) -> Result<Vec<ShownEvent>> {
     let mut events = Vec::new();
     let number = |seq: &u64| ledger.block_with(*seq).map(|block| block.header().number());
@@ -70,7 +70,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
             engine.rows(&format!("{} {sql}", bounded(&["sessions", "traffic"])), &parameters).await?.pop();
         Ok(Some((event, row)))
     });
-    let missing = || Problem::missing(format!("Record {seq} is no event, or has been erased or pruned."));
+    let missing = || Problem::missing(format!("Record {seq} is not an event, or has been erased or pruned."));
     let (event, row) = found.await?.ok_or_else(missing)?;
     let fields = event.fields.iter().filter(|(name, value)| !value.is_null() && *name != "secrets");
     let fields = fields.map(|(name, value)| (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned)));

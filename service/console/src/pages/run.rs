@@ -29,7 +29,7 @@ const LINKED: &str = "
     FROM (SELECT seq AS request, process AS its_process, pid AS its_pid FROM behind) RIGHT JOIN own ON request = seq";
 /// A connection comes before the request that it carried.
 const ORDER: &str = "time, kind <> 'connection', seq";
-/// A sensor's counters would double the rows, so they are shown only if query for.
+/// A sensor's counters would double the rows, so they are shown only on request.
 const FILTER: &str = "
     ($layer = '' OR coalesce(layer, 'unknown') = $layer)
     AND CASE $show WHEN 'all' THEN true WHEN 'denied' THEN verdict IN ('denied', 'would_deny') WHEN 'masked' THEN is_masked
@@ -79,7 +79,7 @@ struct RunQuery {
     is_session: bool,
     filter: Parameters,
     page: usize,
-    /// An event whose page is wanted instead.
+    /// Shows the page that holds this event.
     at: Option<i64>,
 }
 
@@ -97,7 +97,7 @@ struct Run {
     declared: Option<Declared>,
     /// How many events were attributed in each way.
     attributed: Vec<(Option<String>, u64)>,
-    /// `None` if it has no event.
+    /// `None` if the run has no events.
     #[serde(flatten)]
     activity: Option<Activity>,
 }
@@ -178,8 +178,8 @@ impl RunQuery {
     async fn answer(self, engine: &Engine) -> Result<Option<Run>> {
         let mut scope =
             if self.is_session { Scope::of_session(engine, &self.id).await? } else { Scope::of_run(&self.id) };
-        // A source can name a run at any time, so its records do not bound its events. This reads three columns to learn
-        // what does, and the other queries then read only those files.
+        // A source can name a run at any time, so the run's records do not bound its events. This query reads three columns to
+        // find the bounds, and the others then read only those files.
         let sql =
             "SELECT attributed_by AS by, min(time) AS first, max(time) AS last, count(*) AS events FROM own GROUP BY 1";
         let extents: Vec<Extent> = scope.rows(engine, sql).await?;
@@ -216,7 +216,7 @@ impl RunQuery {
     }
 
     async fn timeline(&self, engine: &Engine, scope: &Scope) -> Result<(Vec<TimelineRow>, Paging)> {
-        // Only a search needs the processes in order to count.
+        // Counting needs the join with processes only for a search.
         let is_search = self.filter.get("search") != Some(&Parameter::Text(String::new()));
         let (linked, plain) = (linked(), ", linked AS (SELECT *, secrets IS NOT NULL AS is_masked FROM own)");
         let placed = format!(
@@ -237,12 +237,12 @@ impl RunQuery {
     }
 }
 
-/// The join is the view's, made within the run's own rows.
+/// The view's join, restricted to the run's own rows.
 fn linked() -> String {
     format!(", behind AS ({}), linked AS ({LINKED})", view("request_processes").replace(" events", " own"))
 }
 
-/// What each layer saw. They count the same bytes, so each has charts of its own.
+/// The traffic of each layer. Layers count the same bytes, so each has its own charts.
 fn layers(axis: Axis, sums: &[Sum]) -> Vec<Layer> {
     let mut by_layer: BTreeMap<(bool, &str), Vec<&Sum>> = BTreeMap::new();
     sums.iter().for_each(|sum| by_layer.entry((sum.layer != "proxy", &sum.layer)).or_default().push(sum));
@@ -257,7 +257,7 @@ fn layers(axis: Axis, sums: &[Sum]) -> Vec<Layer> {
     by_layer.into_iter().map(layer).collect()
 }
 
-/// When a session began, which its name says.
+/// When a session began, parsed from its name.
 fn began(session: &str) -> Option<Timestamp> {
     tollbook_schemas::time::in_range(session.rsplit_once('@')?.1.parse().ok()?).ok()
 }
@@ -269,7 +269,7 @@ impl Scope {
     }
 
     pub(super) async fn of_session(engine: &Engine, name: &str) -> Result<Self> {
-        let day = Window::ending(1, began(name).context("that is no session's name")?).period(engine).await?;
+        let day = Window::ending(1, began(name).context("that is not a session's name")?).period(engine).await?;
         let own = "own AS (SELECT * FROM traffic WHERE run_id IS NULL AND actor = $id)";
         Ok(Self::new(format!("{}, {own}", bounded(&["sessions", "traffic"])), name, day))
     }

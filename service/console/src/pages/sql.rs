@@ -1,4 +1,4 @@
-//! The SQL editor and the hunts. A query runs for as long as its request lasts, so to close the connection cancels it.
+//! The SQL editor and the hunts. A query lives as long as its request, so closing the connection cancels it.
 
 use std::time::Instant;
 
@@ -20,9 +20,9 @@ use crate::schema::Schema;
 const SHOWN_ROWS: usize = 1000;
 const SHOWN_CELLS: usize = 20_000;
 const SHOWN_CHARACTERS: usize = 500;
-/// A file is made whole before it is sent, so that one which failed half way cannot pass for complete.
+/// A file is built in full before it is sent, so that one which failed halfway cannot look complete.
 const MAX_CSV_BYTES: usize = 128 << 20;
-/// In front of the name of a hunt's parameter, in a URL.
+/// The prefix of a hunt's parameters in a URL.
 const PARAMETER: &str = "p.";
 
 #[derive(Serialize)]

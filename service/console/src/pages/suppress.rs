@@ -51,7 +51,7 @@ struct SuppressionRow<'a> {
 
 pub(super) async fn preview(request: RequestContext) -> Page {
     let (cases, now) = (request.app.page_context().await?.cases, Timestamp::now());
-    // Only the scope is judged here. The owner and the reason come with the next form.
+    // Check only the scope here. The owner and the reason come with the next form.
     let scoped = |it| Suppression { owner: "someone".into(), reason: "some reason".into(), ..it };
     let checked = from_form(&request).map(scoped).and_then(|it| match check_suppression(&it) {
         Ok(()) => Ok(it),

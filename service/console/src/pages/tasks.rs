@@ -17,7 +17,7 @@ use crate::digest::{Actor, Destination, Window, destinations, spread};
 use crate::request::{Page, Paging, Problem, RequestContext, download};
 
 const SHOWN: usize = 50;
-/// Of a policy's rules, and of the lines of a diff.
+/// The most rules of a policy, or lines of a diff, that a page shows.
 const SHOWN_RULES: usize = 500;
 
 #[derive(Serialize)]
@@ -61,7 +61,7 @@ struct Traffic<'a> {
     host_count: usize,
 }
 
-/// The start of each list in a [`Narrowing`].
+/// The first entries of each list in a [`Narrowing`].
 #[derive(Serialize)]
 struct Proposal<'a> {
     grants: &'a [Grant],

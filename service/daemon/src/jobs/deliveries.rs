@@ -1,4 +1,4 @@
-//! One task watches the ledger grow, and each destination has a task of its own, so that a dead one delays no other.
+//! The delivery jobs. One task polls the ledger, and each destination has its own task, so that a dead one delays no other.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,10 +13,10 @@ use tollbook_notify::{DeliveryWorker, Destination, Outbox, switch_off_others};
 use crate::daemon::Daemon;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// To open a ledger takes longer as it grows, so the pause between two looks is this many times the last, up to a limit.
+/// Opening a ledger takes longer as it grows, so each pause is this many times as long as the last poll took, up to a limit.
 const PAUSE_PER_POLL: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A failed report and `--redeliver` change the outbox and not the ledger.
+/// A round runs this often even if the ledger is unchanged, since a failed report and `--redeliver` change only the outbox.
 const ROUND_EVERY: Duration = Duration::from_secs(2);
 
 /// `None` while the ledger cannot be read.

@@ -1,7 +1,7 @@
 //! Running the detections as events are sealed.
 //!
-//! A pass judges the actors that have new events, and can only add to what is recorded. A review runs rules over the whole
-//! ledger, as `detect` does, and has the last word.
+//! A pass evaluates the actors that have new events, and can only add findings. A full scan runs the rules over the whole ledger,
+//! as `detect` does, and overrides the passes.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -22,16 +22,16 @@ use tollbook_writer::{Changes, LockScope, Log, Pass, Transaction};
 use super::rule_failures::{Reach, RuleFailures};
 use crate::daemon::Daemon;
 
-const REVIEW: &str = "review";
-/// How many times as long as it took a review rests, at least.
+const FULL_SCAN: &str = "review";
+/// After a full scan, the job rests at least this many times as long as the scan took.
 const REST_OF_ALL_RULES: u32 = 10;
 const REST_OF_OWN_RULES: u32 = 4;
-/// A rule may ask the time, so with nothing new a review is still made: after a quarter as long again, or this.
+/// A rule may depend on the time, so a scan runs even with nothing new: once the idle time has grown by a quarter, or after this.
 const IDLE_SCAN_EVERY: Duration = Duration::from_hours(1);
-/// The figures in an advisory finding move with every event, and are brought up to date this often.
+/// An advisory finding's figures change with every event, so they are recorded only this often.
 const REFRESH_FIGURES_EVERY: SignedDuration = SignedDuration::from_hours(24);
 
-/// One of the things that run rules, each with threads and memory of its own so that none waits for another.
+/// A job that runs rules. Each has its own threads and memory, so that none waits for another.
 struct DetectionJob {
     daemon: Arc<Daemon>,
     follower: Arc<Follower>,
@@ -40,11 +40,11 @@ struct DetectionJob {
     name: &'static str,
 }
 
-/// What the last review knew.
+/// The state of the ledger at the last full scan.
 #[derive(Clone, Default)]
 struct LastScan {
     as_of: u64,
-    /// The records that it made.
+    /// The records that the scan itself wrote.
     own: Range<u64>,
 }
 
@@ -69,30 +69,30 @@ pub(super) fn start(daemon: &Arc<Daemon>, jobs: &mut JoinSet<()>) -> Result<()> 
             name,
         })
     };
-    let (own, reviewed): (Vec<Rule>, Vec<Rule>) = rules.into_iter().partition(|rule| rule.watch == Watch::Everything);
-    let watcher = Watcher::new(reviewed.iter().filter(|rule| rule.watch == Watch::Actors).cloned().collect())?;
+    let (own, scanned): (Vec<Rule>, Vec<Rule>) = rules.into_iter().partition(|rule| rule.watch == Watch::Everything);
+    let watcher = Watcher::new(scanned.iter().filter(|rule| rule.watch == Watch::Actors).cloned().collect())?;
 
     let (has_passed, first_pass) = tokio::sync::watch::channel(false);
     spawn(jobs, "detect", job("detect")?.pass_for_ever(watcher, has_passed))?;
     let (every, review_every) = (config.detect.every.0, config.detect.review_every.0);
     for (name, rules, pause, rest) in [
-        (REVIEW, RuleSet { rules: reviewed, ..RuleSet::default() }, review_every, REST_OF_ALL_RULES),
+        (FULL_SCAN, RuleSet { rules: scanned, ..RuleSet::default() }, review_every, REST_OF_ALL_RULES),
         ("own rules", RuleSet { rules: own, ..RuleSet::default() }, every, REST_OF_OWN_RULES),
     ] {
         let (job, mut first_pass) = (job(name)?, first_pass.clone());
-        let review = async move {
-            // The passes have ended: either `serve` is stopping, or they have said why.
+        let scans = async move {
+            // The passes have ended: either `serve` is stopping, or they have reported why.
             if first_pass.wait_for(|has_passed| *has_passed).await.is_err() {
                 return Ok(());
             }
             job.scan_for_ever(&rules, pause, rest).await
         };
-        spawn(jobs, name, review)?;
+        spawn(jobs, name, scans)?;
     }
     Ok(())
 }
 
-/// Whatever becomes of `work`, collection goes on.
+/// Runs `work` as a task. Collection continues even if it fails.
 fn spawn(
     jobs: &mut JoinSet<()>,
     name: &'static str,
@@ -109,7 +109,7 @@ fn spawn(
 impl DetectionJob {
     async fn pass_for_ever(self, mut watcher: Watcher, has_passed: tokio::sync::watch::Sender<bool>) -> Result<()> {
         let (every, mut proposed) = (self.daemon.home.settings.detect.every.0, HashMap::new());
-        // The first pass over a large ledger is long enough as it is.
+        // On a large ledger, wait for the first pass, which is slow enough without a scan beside it.
         let is_large = self.follower.store().is_ok_and(|store| store.ledger().record_count() > 1_000_000);
         tokio::time::sleep(if is_large { Duration::ZERO } else { every }).await;
         loop {
@@ -119,7 +119,8 @@ impl DetectionJob {
         }
     }
 
-    /// `proposed` is how each finding last stood in a pass. If a review has since said otherwise, that is not said again.
+    /// `proposed` holds each finding as a pass last produced it, so that a pass does not repeat what a full scan has since
+    /// overruled.
     async fn pass(&self, watcher: &mut Watcher, proposed: &mut HashMap<String, (Severity, u64)>) -> Result<()> {
         let engine = self.engine()?;
         let mut detected = watcher.pass(&engine, &|_, _| ()).await?;
@@ -134,14 +135,14 @@ impl DetectionJob {
     }
 
     async fn scan_for_ever(&self, rules: &RuleSet, pause: Duration, rest: u32) -> Result<()> {
-        let (mut reviewed, mut last, mut last_change) = (LastScan::default(), Instant::now(), Instant::now());
+        let (mut last_scan, mut last, mut last_change) = (LastScan::default(), Instant::now(), Instant::now());
         while !rules.rules.is_empty() {
             let began = Instant::now();
-            if self.has_changed_since(reviewed.as_of).unwrap_or(true) {
+            if self.has_changed_since(last_scan.as_of).unwrap_or(true) {
                 last_change = began;
             }
             if last.elapsed() >= IDLE_SCAN_EVERY.min(last_change.elapsed() / 4) {
-                self.attempt(self.full_scan(rules, &mut reviewed)).await;
+                self.attempt(self.full_scan(rules, &mut last_scan)).await;
                 last = Instant::now();
             }
             tokio::time::sleep(pause.max(rest * began.elapsed())).await;
@@ -149,10 +150,10 @@ impl DetectionJob {
         Ok(())
     }
 
-    async fn full_scan(&self, rules: &RuleSet, reviewed: &mut LastScan) -> Result<()> {
+    async fn full_scan(&self, rules: &RuleSet, last_scan: &mut LastScan) -> Result<()> {
         let began = Instant::now();
         let detected = Arc::new(detect(&self.engine()?, rules, &|| ()).await?);
-        let (made, last) = (detected.clone(), reviewed.clone());
+        let (made, last) = (detected.clone(), last_scan.clone());
         let own = self.record(&detected, move |ledger, book| {
             let is_worth_a_record = |old: &Finding, new: &Finding| {
                 let seq = book.seq_of(&old.id).unwrap_or(0);
@@ -169,10 +170,10 @@ impl DetectionJob {
                 is_worth_a_record,
             )
         })?;
-        if self.name == REVIEW {
-            tracing::info!(seconds = began.elapsed().as_secs(), findings = detected.findings.len(), "reviewed");
+        if self.name == FULL_SCAN {
+            tracing::info!(seconds = began.elapsed().as_secs(), findings = detected.findings.len(), "last_scan");
         }
-        *reviewed = LastScan { as_of: detected.as_of, own };
+        *last_scan = LastScan { as_of: detected.as_of, own };
         self.failures.note(&detected, Reach::WholeLedger);
         Ok(())
     }
@@ -192,7 +193,7 @@ impl DetectionJob {
         )?)
     }
 
-    /// Gives the records that it made. `changes` is worked out again in the transaction, when nothing can overtake it.
+    /// Returns the `seq`s that it wrote. `changes` is computed again inside the transaction, where the findings cannot change.
     fn record(&self, detected: &Detected, changes: impl Fn(&Ledger, &Casebook) -> Changes) -> Result<Range<u64>> {
         let store = self.follower.store()?;
         if changes(store.ledger(), &Casebook::read(&store)?).is_empty() {
@@ -202,7 +203,7 @@ impl DetectionJob {
             let mut transaction =
                 Transaction::begin(&self.daemon.home, Some(&self.daemon.queue), LockScope::Records, &Log)?;
             let store = self.follower.store()?;
-            // A finding could quote what has been removed.
+            // A finding could quote events that were erased meanwhile.
             ensure!(store.ledger().removed_since(detected.as_of).is_empty(), RemovedMeanwhile);
             transaction.record(&changes(store.ledger(), &Casebook::read(&store)?))
         })?;
@@ -216,7 +217,7 @@ impl DetectionJob {
         Ok(seqs)
     }
 
-    /// A failure, a panic too, shows in `tollbook status` until it next works.
+    /// A failure or a panic shows in `tollbook status` until the job next succeeds.
     async fn attempt(&self, work: impl Future<Output = Result<()>>) {
         if self.daemon.collection.is_stopping() || self.daemon.collection.status.paused().is_some() {
             return;

@@ -17,14 +17,14 @@ use crate::daemon::Daemon;
 
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(30);
-/// A query reads what is in no snapshot from the ledger, and past this many records that shows.
+/// Queries read unsnapshotted records from the ledger, which is noticeably slow past this many.
 const SNAPSHOT_RECORDS: u64 = 100_000;
-/// From the start of one to the start of the next. Under load this fills a file, which then needs no merging.
+/// The shortest time between the starts of two snapshots. Under load this fills a file, which then needs no merging.
 const BUSY_SNAPSHOT_EVERY: Duration = Duration::from_secs(5);
 const SNAPSHOT_EVERY: Duration = Duration::from_mins(1);
-/// Each manifest lists every file, so to keep their cost in the ledger level they must grow rarer as files are added.
+/// Each manifest lists every file, so snapshots must become rarer as files are added, to keep their cost in the ledger level.
 const SNAPSHOT_PAUSE_FOR_A_FILE: Duration = Duration::from_secs(3);
-/// Locks run out, and what they kept can then be deleted.
+/// Object locks expire, and the objects can then be deleted.
 const SWEEP_EVERY: Duration = Duration::from_hours(24);
 const COSIGN_ATTEMPTS: u32 = 3;
 
@@ -81,7 +81,7 @@ async fn snapshots(daemon: Arc<Daemon>) {
     }
 }
 
-/// Gives how many files there now are.
+/// Returns the number of snapshot files.
 fn snapshot(daemon: &Daemon) -> Result<u32> {
     let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 4).max(1));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
@@ -90,7 +90,7 @@ fn snapshot(daemon: &Daemon) -> Result<u32> {
     Ok(pool.install(snapshot)?.files.try_into()?)
 }
 
-/// At the start, daily and after a removal, every address that the ledger was ever sent to is swept, until that has worked.
+/// Keeps the archive current. At startup, daily and after a removal, it also sweeps every address ever used, until that succeeds.
 async fn archives(daemon: Arc<Daemon>) {
     let settings = daemon.home.settings.archive.as_ref();
     let (every, mut due, mut swept) = (settings.map_or(SWEEP_EVERY, |it| it.every.0), Instant::now(), None);
@@ -107,7 +107,7 @@ async fn archives(daemon: Arc<Daemon>) {
                 }
             });
             swept = done.and(if is_sweep_due { Some((Instant::now(), prunings)) } else { swept });
-            // Each attempt may end a segment, so one address that stays broken must not make them small.
+            // Back off: each attempt may end a segment, so a broken address would make the segments small.
             (due, tried_after) =
                 (Instant::now() + if done.is_some() { every } else { every.min(10 * RETRY) }, prunings);
         }
@@ -128,7 +128,7 @@ fn send(daemon: &Daemon, address: &Address, sweep: Cleanup) -> Result<()> {
 fn prune(daemon: &Daemon) -> Result<()> {
     let (home, kept) = (&daemon.home, daemon.config.serve.retention.map_or(Duration::MAX, |kept| kept.0));
     let (cutoff, store) = (Timestamp::now().checked_sub(kept)?, Store::open(&home.data)?);
-    // Without this, each pruning would be the reason for the next.
+    // Without this check, each pruning's own records would trigger the next.
     let holds_text = |class| store.ledger().blocks_of(class).next().is_some_and(|block| block.header().time() < cutoff);
     if ![Class::Events, Class::Runs, Class::Notes].into_iter().any(holds_text) {
         return Ok(());

@@ -19,7 +19,7 @@ pub(crate) fn start(daemon: &Arc<Daemon>, jobs: &mut JoinSet<()>) -> Result<()> 
     maintenance::start(daemon, jobs);
     let settings = daemon.config.notify();
     let destinations: Arc<[Destination]> = settings.destinations()?.into();
-    // Before detection, or a new destination could take the first findings for history.
+    // Start before detection, or a new destination could treat the first findings as history and never send them.
     tokio::task::block_in_place(|| deliveries::start(daemon, &destinations, jobs))?;
     for series in settings.series()? {
         if let Some(schedule) = series.schedule.clone() {

@@ -14,13 +14,13 @@ use tollbook_writer::Log;
 
 use crate::daemon::Daemon;
 
-/// Timers do not count a suspended machine's time, or follow a clock that is set, so the clock is read this often.
+/// Timers ignore suspension and changes to the clock, so the clock is read this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_mins(5);
-/// How often a report that goes on failing is an alert again.
+/// How often a report that keeps failing raises another alert.
 const REMIND_EVERY: Duration = Duration::from_hours(12);
 
-/// When `serve` first had this schedule, so that even the first report is made up after downtime.
+/// When `serve` first saw this schedule, so that even the first report is made up for after downtime.
 pub(super) fn began(data: &DataDir, name: &str) -> Result<Timestamp> {
     let path = reports::folder(data).join(format!("{name}.since"));
     if let Some(time) = std::fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok()) {
@@ -49,7 +49,7 @@ pub(super) async fn run(
         if daemon.collection.is_stopping() {
             return std::future::pending().await;
         }
-        // However many times have passed, one report covers them. `report --seal` may also have made it meanwhile.
+        // One report covers all missed times. `report --seal` may also have made it meanwhile.
         let make_if_due = || {
             let last = reports::last(&Ledger::open(&home.data)?, &series.name)?;
             let due = next_after(last.map_or(began, |last| last.until));

@@ -1,4 +1,4 @@
-//! Telling of a rule that fails in `serve`: a line in `tollbook status` until it has caught up, and an alert.
+//! Reporting a rule that fails in `serve`: an alert, and a line in `tollbook status` until the rule has caught up.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use tollbook_sources::locked;
 use crate::daemon::Daemon;
 
 const REMIND_EVERY: Duration = Duration::from_hours(24);
-/// Stands for a rule's id where a file cannot be read, and so has none.
+/// Used as the id of a rule whose file cannot be read.
 const UNREADABLE: &str = "(unreadable)";
 
 pub(super) struct RuleFailures {
@@ -31,7 +31,7 @@ pub(super) enum Reach {
 
 #[derive(Default)]
 struct Failure {
-    /// The events before this `seq` may not have been judged. A later pass does not go back to them.
+    /// Events before this `seq` may not have been evaluated, and later passes do not revisit them.
     unjudged_before: Option<u64>,
     fails_on_new_actors: bool,
     alerted: Option<Instant>,
@@ -44,7 +44,7 @@ impl RuleFailures {
         Ok(Self { daemon: daemon.clone(), destinations, failures: Mutex::default() })
     }
 
-    /// `causes` each name a file. They stand until `serve` is started again.
+    /// Each of `causes` names a file. They are reported until `serve` restarts.
     pub(super) fn note_unreadable(&self, causes: &[String]) {
         if !causes.is_empty() {
             self.report(UNREADABLE, &causes.join("; "), &mut Failure::default());

@@ -17,7 +17,7 @@ use crate::message::Message;
 const TIMEOUT: Duration = Duration::from_secs(20);
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 24..=64;
 const SLACK_FINDINGS: usize = 10;
-/// Slack takes 3,000 in a section, and may count a character as two.
+/// Slack allows 3,000 characters in a section, and may count one as two.
 const SLACK_SECTION_CHARS: usize = 1500;
 /// Slack's reply to a failure is one short word.
 const MAX_REPLY_BYTES: u64 = 64;
@@ -43,14 +43,14 @@ struct Reply {
 }
 
 impl Endpoint {
-    /// The certificates in `ca` take the place of the public ones.
+    /// The certificates in `ca` replace the public roots.
     pub(super) fn new(url: SecretSetting, ca: Option<&str>) -> Result<Self> {
         let roots = ca.map(certificates).transpose()?.map_or(RootCerts::WebPki, |it| RootCerts::new_with_certs(&it));
         let endpoint = Self { url, roots };
         endpoint.url().map(|_| endpoint)
     }
 
-    /// No error quotes it, since it may be a secret.
+    /// No error quotes the URL, since it may be a secret.
     pub(super) fn url(&self) -> Result<Url> {
         let url = Url::parse(&self.url.read()?).map_err(|cause| anyhow!("its URL is malformed: {cause}"))?;
         ensure!(matches!(url.scheme(), "http" | "https"), "its URL must start with https:// or http://");
@@ -61,7 +61,7 @@ impl Endpoint {
         Ok(url)
     }
 
-    /// Redirects are not followed: the configured address is the only one that is told anything.
+    /// Redirects are not followed, so only the configured address receives anything.
     fn post(&self, url: &Url, headers: &[(&str, &str)], body: &str) -> Result<Reply> {
         let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(tollbook_listener::tls_provider());
         let mut config = ureq::Agent::config_builder()
@@ -114,7 +114,7 @@ impl Slack {
         slack.url().map(|_| slack)
     }
 
-    /// All text is in `plain_text` blocks, in which Slack acts on no markup.
+    /// All text is in `plain_text` blocks, where Slack interprets no markup.
     pub(super) fn send(&self, message: &Message) -> Result<(), Failure> {
         let plain = |text: &str| {
             let text: String = text.chars().take(SLACK_SECTION_CHARS).collect();
@@ -161,7 +161,7 @@ pub(super) fn certificates(pem: &str) -> Result<Vec<Certificate<'static>>> {
     Ok(found)
 }
 
-/// One for each secret, so that a new secret can stand beside the old while the receiver changes over.
+/// One signature for each secret, so that the receiver can change from an old secret to a new one.
 fn signatures(secrets: &str, signed: &str) -> Result<String> {
     const ADVICE: &str = "`secret` must be whsec_ and the base64 of 24 to 64 bytes, as `openssl rand -base64 32` makes";
     let sign = |secret: &str| {
@@ -174,7 +174,7 @@ fn signatures(secrets: &str, signed: &str) -> Result<String> {
     Ok(all.filter(|all| !all.is_empty()).context(ADVICE)?.join(" "))
 }
 
-/// Seconds, or a date.
+/// Parses `Retry-After`, which is seconds or a date.
 fn retry_after(asked: &str, now: Timestamp) -> Option<Duration> {
     asked.trim().parse().ok().map(Duration::from_secs).or_else(|| {
         let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(asked).ok()?;

@@ -22,11 +22,11 @@ pub(crate) use table::check_name;
 pub struct Destination {
     pub(crate) name: String,
     pub(crate) channel: Channel,
-    /// Those of a report's files that it gets.
+    /// The formats of a report that it receives.
     pub(crate) formats: Vec<ReportFormat>,
-    /// The least severity that is an alert.
+    /// The lowest severity that raises an alert.
     pub(crate) threshold: Option<Severity>,
-    /// Where people read them, alerts are gathered into digests, and this is their pace once there have been a few.
+    /// For destinations that people read: alerts are batched into digests, at this interval after an initial burst.
     pub(crate) digest_every: Option<Duration>,
     pub(crate) retry: Vec<Duration>,
     pub(crate) give_up_after: Duration,
@@ -42,7 +42,7 @@ pub(crate) enum Channel {
 /// Why an attempt failed.
 pub(crate) struct Failure {
     pub(crate) kind: FailureKind,
-    /// It is kept and logged, so it quotes nothing: a reply can repeat a secret, or an event's text.
+    /// This is stored and logged, so it never quotes the reply, which could repeat a secret or an event's text.
     pub(crate) cause: String,
     /// A mail server's own words, for a test message only.
     reply: Option<String>,
@@ -50,11 +50,11 @@ pub(crate) struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FailureKind {
-    /// With the wait that the other side asked for, if it did.
+    /// Worth retrying, after the wait that the receiver asked for, if any.
     Temporary(Option<Duration>),
     /// This message would be refused again.
     Refused,
-    /// So would any other.
+    /// The destination is gone, so every message would be refused.
     Gone,
 }
 
@@ -64,7 +64,7 @@ impl Destination {
         &self.name
     }
 
-    /// Sends one message that says it is a test, past the outbox.
+    /// Sends a test message directly, bypassing the outbox.
     pub fn test(&self, data: &DataDir) -> Result<()> {
         self.check_folder(data)?;
         let (origin, time) = (data.read_checkpoint()?.origin.clone(), Timestamp::now());
@@ -73,11 +73,13 @@ impl Destination {
             .map_err(|it| anyhow!("{}{}", it.cause, it.reply.map_or(String::new(), |reply| format!(" ({reply})"))))
     }
 
+    /// Whether it has a severity at which it gets alerts.
     pub fn takes_alerts(&self) -> bool {
         self.threshold.is_some()
     }
 
-    /// An erasure promises that nothing in the data folder holds the text, and must not destroy delivered reports.
+    /// Refuses a folder inside the data folder: an erasure must clear the text from there, yet must not destroy delivered
+    /// reports.
     pub(crate) fn check_folder(&self, data: &DataDir) -> Result<()> {
         let Channel::Folder(folder) = &self.channel else { return Ok(()) };
         let mut resolved = PathBuf::new();
@@ -95,7 +97,7 @@ impl Destination {
         Ok(())
     }
 
-    /// A failure here must not hold up an alert.
+    /// Closes a destination's folder to other users. A failure here must not hold up an alert.
     pub(crate) fn close_folder(&self) {
         let Channel::Folder(folder) = &self.channel else { return };
         if let Err(cause) = close_folder(folder, is_delivered_file) {
@@ -103,7 +105,7 @@ impl Destination {
         }
     }
 
-    /// `reached` has the recipients that need it no more, and gains those that take it now.
+    /// `reached` lists the recipients that already have the message, and gains those that accept it now.
     pub(crate) fn send(&self, message: &Message, reached: &mut Vec<String>) -> Result<(), Failure> {
         match &self.channel {
             Channel::Folder(folder) => write_to(folder, message).map_err(Failure::from),
@@ -113,7 +115,7 @@ impl Destination {
         }
     }
 
-    /// It changes when the URL does, and is too short to give the URL away.
+    /// A hash that changes with the URL, and is too short to reveal it.
     pub(crate) fn address_hash(&self) -> String {
         let url = match &self.channel {
             Channel::Webhook(http::Webhook { endpoint, .. }) | Channel::Slack(http::Slack { endpoint }) => {
@@ -131,14 +133,14 @@ impl Failure {
     }
 }
 
-/// What goes wrong on this side, such as a secret's file that is missing, may be put right.
+/// A local error, such as a missing secret file, can be fixed, so it is temporary.
 impl From<anyhow::Error> for Failure {
     fn from(cause: anyhow::Error) -> Self {
         Self::new(FailureKind::Temporary(None), format!("{cause:#}"))
     }
 }
 
-/// A report is its files, and anything else is the JSON that a webhook would get. A repeat replaces the same file.
+/// Writes a report's files, or for other messages the JSON that a webhook would get. A repeat replaces the same file.
 fn write_to(folder: &Path, message: &Message) -> Result<()> {
     durable::create_dir(folder, Access::Shared)?;
     let write = |name: &str, text: &str| durable::replace(&folder.join(name), text.as_bytes(), Access::Shared);
@@ -148,7 +150,7 @@ fn write_to(folder: &Path, message: &Message) -> Result<()> {
     Ok(message.files().iter().try_for_each(|file| write(&file.name, &file.content))?)
 }
 
-/// Whether [`write_to`] names files so: `KIND-msg_ID.json`, or `REPORT-TIME-SEQ.FORMAT`.
+/// Whether [`write_to`] could have made this name: `KIND-msg_ID.json`, or `REPORT-TIME-SEQ.FORMAT`.
 fn is_delivered_file(name: &str) -> bool {
     let patterns = ["*.*-msg_*.json", "*-????-??-??T??????Z-[0-9]*.*"];
     patterns.iter().any(|pattern| glob::Pattern::new(pattern).is_ok_and(|it| it.matches(name)))

@@ -19,14 +19,14 @@ use tollbook_schemas::ReportFormat;
 use super::{Failure, FailureKind, is_loopback};
 use crate::message::Message;
 
-/// For each reply. One that came later than this would make a repeat, with the same `Message-ID`.
+/// The timeout for each reply. A later reply leads to a repeat with the same `Message-ID`.
 const TIMEOUT: Duration = Duration::from_mins(2);
 const LISTED_FINDINGS: usize = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Encryption {
-    /// Demanded: a server that does not offer it gets nothing.
+    /// STARTTLS is required: a server that does not offer it gets nothing.
     Starttls,
     Implicit,
     None,
@@ -75,7 +75,7 @@ impl Mailer {
         Ok(Self { host, port, encryption, tls: tls.build_rustls()?, ehlo, login, from: mailbox(from)?, to })
     }
 
-    /// Each recipient gets a transaction of their own, so that one who is refused costs the others nothing.
+    /// Each recipient gets a separate SMTP transaction, so that refusing one does not affect the others.
     pub(super) fn send(&self, message: &Message, reached: &mut Vec<String>) -> Result<(), Failure> {
         let (mail, mut connection, mut failures) = (self.compose(message)?, None, Vec::new());
         for address in self.to.iter().map(|mailbox| &mailbox.email) {
@@ -93,7 +93,7 @@ impl Mailer {
             }
         }
         let _it_has_been_taken = connection.map(|mut open| open.quit());
-        // While any may yet take it, it is tried again.
+        // The message is retried as long as any recipient may still accept it.
         failures.into_iter().min_by_key(|failure| failure.kind == FailureKind::Refused).map_or(Ok(()), Err)
     }
 

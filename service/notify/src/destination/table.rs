@@ -1,4 +1,4 @@
-//! A `[[deliver]]` table of `tollbook.toml`, and what it means.
+//! A `[[deliver]]` table of `tollbook.toml`, and checking it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -145,7 +145,7 @@ impl DeliverTable {
     }
 }
 
-/// The names of reports and destinations become those of files.
+/// The names of reports and destinations are used as file names.
 pub(crate) fn check_name(name: &str) -> Result<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     ensure!(

@@ -1,6 +1,6 @@
-//! A destination's folder under `outbox/`: how far it has read the ledger, what it is still owed, and copies of reports.
+//! A destination's folder under `outbox/`: how far it has read the ledger, its pending messages, and copies of reports.
 //!
-//! Its state names findings and reports, and quotes nothing. Only the files beside it can hold text from events.
+//! The state file names findings and reports but quotes nothing. Only the files beside it can hold text from events.
 
 mod pending;
 
@@ -23,11 +23,12 @@ use crate::message::Content;
 
 const STATE_NAME: &str = "state.json";
 const LOCK_NAME: &str = "lock";
-/// No report's name has a colon.
+/// Cannot clash with a report's name, which has no colon.
 const RULE_PREFIX: &str = "rule:";
-/// A report's copies are made just before it is sealed. Those of one that never was are removed after this long.
+/// A report's copies are made just before it is sealed. If sealing failed, they are removed after this long.
 const UNSEALED_COPY_LIFE: Duration = Duration::from_hours(24);
 
+/// One destination's folder of pending messages.
 pub struct Outbox {
     name: String,
     folder: PathBuf,
@@ -36,33 +37,33 @@ pub struct Outbox {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct State {
-    /// The first key of the ledger that all this is about.
+    /// The first key of the ledger that this state belongs to.
     pub ledger: Option<String>,
-    /// The first record that has not been looked at.
+    /// The first record that has not been read.
     pub next_seq: u64,
     pub is_served: bool,
-    /// `serve` has run without it, so what was sealed since is history and not news.
+    /// Whether `serve` has run without this destination. What was sealed since then is never sent.
     pub is_off: bool,
     pub threshold: Option<Severity>,
     /// For each finding, the highest severity that it has been queued at, or had when the destination was switched on.
     pub announced: BTreeMap<String, Severity>,
-    /// For each finding that has grown since it was closed, the closing that was last announced as overtaken.
+    /// For each finding that has grown since it was closed, the closing whose reopening was last announced.
     pub reopened: BTreeMap<String, Closing>,
     /// For each case that has had an alert, how many of its findings needed attention then.
     pub alerted_cases: BTreeMap<String, u64>,
-    /// When a suppression next ends, which opens findings and is no record.
+    /// When a suppression next expires. That reopens findings without adding a record.
     pub next_expiry: Option<Timestamp>,
     /// Alerts that are in no entry yet. The most urgent is last.
     pub waiting: Vec<Alert>,
     #[serde(rename = "parcels")]
     pub entries: Vec<Entry>,
-    /// Refused for good, or given up. Only `--redeliver` brings them back.
+    /// Entries that were refused for good or given up. Only `--redeliver` brings them back.
     pub abandoned: Vec<Entry>,
     /// Nothing is sent before this.
     pub resting_until: Timestamp,
-    /// Each digest moves this on, and the next must wait while it is too far ahead.
+    /// Rate limit for digests: each one advances this time, and the next must wait while it is too far ahead.
     pub digests_spent_until: Timestamp,
-    /// The mark of the address that said that it is gone.
+    /// The hash of the address that answered that it is gone.
     pub gone: Option<String>,
     pub problem: Option<String>,
     pub last_delivered: Option<Timestamp>,
@@ -84,7 +85,7 @@ pub(crate) struct Alert {
 /// The count of evidence and the severity at which a finding was closed.
 pub(crate) type Closing = (u64, Severity);
 
-/// One message, until it has been taken.
+/// One message that has not been delivered yet.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub id: String,
@@ -121,7 +122,7 @@ pub struct Failed {
     pub(crate) time: Timestamp,
 }
 
-/// How a destination stands, for `tollbook status`.
+/// The state of a destination's outbox, for `tollbook status`.
 #[derive(Debug, Serialize)]
 pub struct DeliveryStatus {
     pub name: String,
@@ -135,10 +136,12 @@ pub struct DeliveryStatus {
 }
 
 impl Failed {
+    /// The failure of a report.
     pub fn report(name: &str, time: Timestamp) -> Self {
         Self { name: name.into(), time }
     }
 
+    /// The failure of a rule.
     pub fn rule(id: &str, time: Timestamp) -> Self {
         Self { name: format!("{RULE_PREFIX}{id}"), time }
     }
@@ -158,6 +161,7 @@ impl PartialEq for SealedAt {
 }
 
 impl Outbox {
+    /// The outbox of the destination `name`.
     pub fn of(data: &DataDir, name: &str) -> Self {
         Self { name: name.into(), folder: root(data).join(name) }
     }
@@ -178,7 +182,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// The one message that does not come from the ledger, which may be the very thing that failed.
+    /// Stores a failure's message. It cannot come from the ledger, which may be what failed.
     pub(crate) fn keep_failure(&self, failed: &Failed, cause: &str) -> Result<()> {
         durable::create_dir(&self.folder, Access::Shared)?;
         Ok(durable::replace(&self.failure_path(failed), cause.as_bytes(), Access::Shared)?)
@@ -211,13 +215,15 @@ impl Outbox {
         }
     }
 
-    /// Only for a state that has read the whole ledger.
+    /// Call this only with a state that has read the whole ledger.
     pub(crate) fn remove_unsealed_copies(&self, state: &State) -> Result<()> {
         let entries = state.entries.iter().chain(&state.abandoned);
-        let owed: HashSet<PathBuf> = entries.flat_map(|entry| self.files_of(&entry.payload)).collect();
+        let needed: HashSet<PathBuf> = entries.flat_map(|entry| self.files_of(&entry.payload)).collect();
         for path in durable::list(&self.folder)? {
             let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if file_name(&path).starts_with(REPORT_PREFIX) && !owed.contains(&path) && age() > Some(UNSEALED_COPY_LIFE)
+            if file_name(&path).starts_with(REPORT_PREFIX)
+                && !needed.contains(&path)
+                && age() > Some(UNSEALED_COPY_LIFE)
             {
                 durable::remove(&path)?;
             }
@@ -225,7 +231,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// The state may be changed, and messages sent, for as long as the file is held.
+    /// Locks the outbox. The state may be changed, and messages sent, while the file is held.
     pub(crate) fn lock(&self) -> Result<(File, State)> {
         Ok((wait_for_lock(&self.folder.join(LOCK_NAME))?, self.read()?))
     }
@@ -234,6 +240,7 @@ impl Outbox {
         Ok(durable::replace(&self.folder.join(STATE_NAME), &serde_json::to_vec(state)?, Access::Shared)?)
     }
 
+    /// What is waiting, and the last failure.
     pub fn status(&self) -> DeliveryStatus {
         let unreadable = |cause| State { problem: Some(format!("{cause:#}")), ..State::default() };
         let state = self.read().unwrap_or_else(unreadable);
@@ -261,7 +268,7 @@ impl Outbox {
     }
 }
 
-/// Notes which of the destinations that `serve` had are no longer among its own.
+/// Marks the outboxes of destinations that are no longer in `serve`'s configuration as off.
 pub fn switch_off_others(data: &DataDir, own: &[Destination]) -> Result<()> {
     for folder in durable::list(&root(data))?.iter().filter(|path| path.is_dir()) {
         let outbox = Outbox::of(data, file_name(folder));

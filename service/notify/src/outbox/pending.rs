@@ -1,4 +1,4 @@
-//! Reading the ledger for what a destination is owed.
+//! Reading the ledger for a destination's pending alerts and reports.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -12,11 +12,11 @@ use super::{Alert, Closing, Entry, Payload, SealedAt, State};
 use crate::destination::Destination;
 use crate::message::message_id;
 
-/// A case that someone knows of gets another alert once it has this many times as many findings.
+/// A case that has had an alert gets another once its findings have multiplied by this.
 const SPREAD: u64 = 4;
 
 impl State {
-    /// For a destination that is new, or back, all that was sealed before `since` is history, and is never sent.
+    /// For a new or re-enabled destination, skips everything that was sealed before `since`.
     pub(crate) fn switch_on(&mut self, destination: &Destination, store: &Store, since: Timestamp) -> Result<()> {
         let ledger = store.ledger();
         let key = Some(ledger.keys().first().to_string());
@@ -46,7 +46,7 @@ impl State {
             if !matches!(block.header().class(), Some(Class::Notes | Class::Permanent)) {
                 continue;
             }
-            // Not past the other blocks, which come many times a second and are not worth a write.
+            // Advance only past these blocks. Others come many times a second, and are not worth rewriting the state.
             next_seq = block.header().seqs().end;
             for record in ledger.read(block)?.records() {
                 if let Some(finding) = record.parse::<Finding>(Finding::TYPE)? {
@@ -86,7 +86,7 @@ impl State {
         self.entries.push(Entry { id, payload, queued: now, due: now, failures: 0, cause: None, reached: Vec::new() });
     }
 
-    /// News in a case is told if nobody has the case in hand, or if it is worse than what they know or has spread far.
+    /// A changed case raises an alert if nobody is handling it, if it is more severe than announced, or if it has spread far.
     fn alert_for(&mut self, case: &[Standing], fresh: &[&Finding], book: &Casebook) -> Option<Alert> {
         let has_left = |finding: &Finding| finding.details.get("has_left") == Some(&true.into());
         let worst = fresh.iter().min_by_key(|it| (std::cmp::Reverse((it.severity, has_left(it))), it.first_time))?;
@@ -105,7 +105,7 @@ impl State {
         Some(Alert { severity: worst.severity, finding, closing: closing(worst, book), case_id, case_findings })
     }
 
-    /// A case that gets worse while its alert waits is told once.
+    /// A case that gets worse while its alert waits is announced once.
     fn add_waiting(&mut self, alert: Alert) {
         match self.waiting.iter_mut().find(|it| it.case_id == alert.case_id || it.finding == alert.finding) {
             Some(earlier) if earlier.severity > alert.severity => earlier.case_findings = alert.case_findings,
@@ -119,7 +119,7 @@ impl State {
             || self.has_reopened(finding, book)
     }
 
-    /// Whether it has outgrown a closing, and that has not been told.
+    /// Whether the finding has grown since it was closed, and that has not been announced.
     fn has_reopened(&self, finding: &Finding, book: &Casebook) -> bool {
         closing(finding, book).is_some_and(|closing| self.reopened.get(&finding.id) != Some(&closing))
     }
@@ -134,7 +134,7 @@ impl State {
     }
 }
 
-/// Of a finding that needs attention: the closing that it has outgrown. Nobody is watching a finding that they closed.
+/// For a finding that needs attention, the closing that it has outgrown. Nobody watches a finding that they closed.
 fn closing(finding: &Finding, book: &Casebook) -> Option<Closing> {
     book.triage(&finding.id).filter(|it| it.status == Status::Closed).map(|it| (it.evidence_count, it.severity))
 }

@@ -22,9 +22,9 @@ use crate::outbox::{Failed, Outbox};
 use crate::worker::DeliveryWorker;
 pub use schedule::{ReportTable, Schedule, Series};
 
-/// The mark of each series lists the findings that were open in its last report. Pruning leaves marks alone.
+/// Each series has a cursor that lists the findings open in its last report. Pruning leaves cursors alone.
 const OPEN_CURSOR_PREFIX: &str = "report/";
-/// A snapshot that was under way, or a removal, can pull files from under a report.
+/// A snapshot that was under way, or a removal, can replace files while a report reads them.
 const ATTEMPTS: usize = 3;
 /// Planning a query recurses once for each operator in it.
 const STACK_BYTES: usize = 256 << 20;
@@ -35,9 +35,9 @@ struct Draft {
     files: Vec<(ReportFormat, String)>,
 }
 
-/// Makes the next report, seals it, and leaves it in the outbox of its destinations. Gives it with its record's `seq`.
+/// Makes the next report, seals it, and puts it in its destinations' outboxes. Returns it with its record's `seq`.
 ///
-/// `save` is shown the report first, and if it fails nothing is sealed. `queue` is given inside `serve`.
+/// `save` gets the report first, and if it fails nothing is sealed. `queue` is given inside `serve`.
 pub fn seal(
     home: &Home,
     queue: Option<&Queue>,
@@ -61,7 +61,7 @@ pub fn seal(
         let draft = draft?;
         let mut transaction = Transaction::begin(home, queue, LockScope::Records, progress)?;
         let store = Store::open(&home.data)?;
-        // It could quote what has just been erased.
+        // The report could quote what has just been erased.
         if store.ledger().orders().len() != before.0 {
             continue;
         }
@@ -71,7 +71,7 @@ pub fn seal(
         transaction.close();
         return Ok((seq, draft.report));
     }
-    bail!("records kept being removed while it was made")
+    bail!("records kept being removed while the report was made")
 }
 
 /// Tells the report's own destinations, and all that take alerts, that it failed.
@@ -113,7 +113,7 @@ pub fn is_under_way(data: &DataDir) -> bool {
     matches!(durable::lock(&folder(data).join("lock")), Err(tollbook_ledger::Error::Locked(_)))
 }
 
-/// Where reports have their lock, and schedules the time at which they began.
+/// The folder for the reports' lock and the schedules' start times.
 pub fn folder(data: &DataDir) -> PathBuf {
     data.root().join(SCHEDULES)
 }
@@ -161,12 +161,12 @@ fn previous(ledger: &Ledger, name: &str) -> Result<Option<Box<Previous>>> {
     Ok(Some(Box::new(Previous { sealed, open })))
 }
 
-/// How many removals there have been, and where the newest snapshot stands.
+/// The number of removals, and the position of the newest snapshot.
 fn removals_and_snapshot(store: &Store) -> (usize, Option<u64>) {
     (store.ledger().orders().len(), store.manifest().map(|(as_of, _)| *as_of))
 }
 
-/// On threads of its own that yield to collection, and from which a panic is one more way for a report to fail.
+/// Runs `work` on low-priority threads, and turns a panic into an error.
 fn in_background<T: Send, F: Future<Output = Result<T>>>(work: impl FnOnce() -> F + Send) -> Result<T> {
     let run = || {
         tollbook_sensors::lower_thread_priority();
@@ -176,7 +176,7 @@ fn in_background<T: Send, F: Future<Output = Result<T>>>(work: impl FnOnce() -> 
             .build()?
             .block_on(work())
     };
-    // Rayon's threads take the priority of whoever first needs them, and collection needs them too.
+    // Start Rayon's pool first: its threads inherit the priority of their first user, and collection needs them too.
     rayon::current_num_threads();
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run);
@@ -184,7 +184,7 @@ fn in_background<T: Send, F: Future<Output = Result<T>>>(work: impl FnOnce() -> 
     })
 }
 
-/// As `detect` would, so that the report's ids can be looked up. What was recorded meanwhile is newer, and stands.
+/// Records findings as `detect` would, so that the report's ids can be looked up. Newer recorded findings are left alone.
 fn record_fresh_findings(
     transaction: &mut Transaction,
     store: &Store,
@@ -221,7 +221,7 @@ fn seal_report(
         files: files.iter().map(hashed).collect(),
         deliver: series.deliver.clone(),
     };
-    // The copies come first, so that no report is ever sealed and cannot be sent.
+    // Store the copies first, so that every sealed report can be sent.
     for destination in destinations.iter().filter(|it| series.goes_to(it)) {
         Outbox::keep_report(&home.data, destination, &sealed, files)?;
     }

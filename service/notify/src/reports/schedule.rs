@@ -57,7 +57,7 @@ impl ReportTable {
             return Err(anyhow!("no [[deliver]] is named {unknown:?}"));
         }
         ensure!(self.schedule.is_some() || self.timezone.is_none(), "`timezone` needs a `schedule`");
-        ensure!(self.schedule.is_none() || !deliver.is_empty(), "it has nowhere to go; add a [[deliver]]");
+        ensure!(self.schedule.is_none() || !deliver.is_empty(), "it has no destination; add a [[deliver]]");
         Ok(Series {
             name: self.name.clone(),
             deliver,
@@ -70,13 +70,14 @@ impl ReportTable {
 
 impl Schedule {
     fn new(expression: &str, zone: Option<&str>) -> Result<Self> {
-        // As in cron itself, a list of hours is a list of fixed times, none of which a change of the clocks skips or repeats.
+        // As in cron, a list of hours means fixed times, which daylight saving neither skips nor repeats.
         let cron = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(expression);
         let cron =
-            cron.map_err(|cause| anyhow!("{expression:?} is no cron expression such as \"0 8 * * MON\": {cause}"))?;
-        let named = |name| TimeZone::get(name).map_err(|_| anyhow!("{name:?} is no time zone such as Europe/Berlin"));
+            cron.map_err(|cause| anyhow!("{expression:?} is not a cron expression such as \"0 8 * * MON\": {cause}"))?;
+        let named =
+            |name| TimeZone::get(name).map_err(|_| anyhow!("{name:?} is not a time zone such as Europe/Berlin"));
         let schedule = Self { cron, zone: zone.map_or(Ok(TimeZone::UTC), named)? };
-        ensure!(schedule.next_after(Timestamp::now()).is_some(), "the schedule {expression:?} never comes");
+        ensure!(schedule.next_after(Timestamp::now()).is_some(), "the schedule {expression:?} is never due");
         Ok(schedule)
     }
 

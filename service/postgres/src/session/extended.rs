@@ -17,15 +17,15 @@ use crate::running_query::{self, RunningQuery};
 use crate::session_commands::Command;
 use crate::wire::Fields;
 
-/// What one connection's prepared statements may come to. Each counts as at least a kibibyte.
+/// The total size of one connection's prepared statements. Each counts as at least a kibibyte.
 const MAX_PREPARED_BYTES: usize = 4 << 20;
 const MAX_PORTALS: usize = 16;
 
 pub(super) struct Statement {
-    /// `None` if it is empty.
+    /// `None` for an empty statement.
     command: Option<Command>,
     types: Vec<Type>,
-    /// `None` if it gives no rows.
+    /// `None` if the statement returns no rows.
     schema: Option<SchemaRef>,
     bytes: usize,
 }
@@ -34,7 +34,7 @@ pub(super) struct Portal {
     statement: Arc<Statement>,
     arguments: Vec<Argument>,
     columns: Option<Columns>,
-    /// Idempotency it has been executed.
+    /// Set once the portal has been executed.
     answer: Option<RunningQuery>,
 }
 
@@ -112,7 +112,7 @@ impl Session {
     pub(super) async fn execute(&mut self, mut fields: Fields<'_>) -> Result<()> {
         let (name, limit) = (fields.text()?, fields.i32()?);
         let limit = usize::try_from(limit).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
-        // One that fails is not put back.
+        // A portal that fails is not put back.
         let mut portal = self.portals.remove(name).ok_or_else(|| no_portal(name))?;
         match &portal.statement.command {
             None => self.wire.put(EmptyQueryResponse::new())?,

@@ -26,9 +26,9 @@ pub(crate) struct Session {
     statements: HashMap<String, Arc<Statement>>,
     portals: HashMap<String, Portal>,
     variables: Variables,
-    /// The settings as the client last heard them.
+    /// The settings as they were last sent to the client.
     announced: HashMap<&'static str, String>,
-    /// The engine's warnings that the client last heard.
+    /// The engine's warnings that were last sent to the client.
     warned: Vec<String>,
     /// There is nothing to undo, so an error leaves a transaction as it was.
     in_transaction: bool,
@@ -51,7 +51,7 @@ impl Session {
 
     async fn handle_messages(&mut self) -> Result<()> {
         self.ready().await?;
-        // After an error in the extended protocol, all is passed over until the client asks to synchronise.
+        // After an error in the extended protocol, messages are skipped until the client's Sync.
         let mut is_skipping = false;
         loop {
             let (tag, body) = self.wire.receive(MAX_MESSAGE_BYTES).await.map_err(Failure::into_fatal)?;
@@ -224,7 +224,7 @@ impl Session {
             }
             (Command::Nothing(tag), _) => tag,
             (Command::Query(_) | Command::Show(_), _) => {
-                return Err(Failure::new(failure::INTERNAL, "a query was taken for a command"));
+                return Err(Failure::new(failure::INTERNAL, "a query was mistaken for a session command"));
             }
         };
         self.wire.put(CommandComplete::new(tag.into()))

@@ -37,7 +37,7 @@ impl Fixture {
         self.queries.run(|engine| async { Ok(engine) }).await.unwrap()
     }
 
-    /// Gives how many rows there were.
+    /// Returns the number of rows.
     async fn ask(&self, sql: &str) -> Result<usize> {
         let sql = sql.to_owned();
         let count = |engine: Arc<Engine>| async move {

@@ -47,7 +47,7 @@ struct Input {
     reader: Option<(Arc<Reader>, Start)>,
 }
 
-/// What became of one file.
+/// The result of ingesting one file.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub file: String,
@@ -55,7 +55,7 @@ pub struct Outcome {
     pub counts: Counts,
     /// Records of an earlier reading that this one took out of the tables.
     pub superseded: u64,
-    /// Whether it starts as a longer file did of which only positions are known, so that its new lines may not be new.
+    /// Whether the file starts like a longer one that has no digests, so that its lines may be duplicates.
     pub may_repeat: bool,
     /// A last line with no newline that cannot be read yet.
     pub waiting_line: Option<u64>,
@@ -66,7 +66,7 @@ pub struct Outcome {
 /// A chunk on its way through the worker threads.
 struct InFlight {
     read: Receiver<Result<(Lines, Advance)>>,
-    /// Taken from `read`, when the chunk before needed to see it.
+    /// The result from `read`, if the previous chunk already fetched it to look ahead.
     arrived: Option<(Lines, Advance)>,
     lines: [u64; 2],
 }
@@ -88,12 +88,12 @@ struct Uncommitted {
 }
 
 impl Prepared {
-    /// A folder stands for all the files below it.
+    /// Opens the files and detects their formats. A folder means all the files below it.
     pub fn new(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
         Self::masked_by(home.scanner()?, paths, options)
     }
 
-    /// For [`Self::preview`] alone. It needs no ledger.
+    /// As [`Self::new`], but needs no ledger, and serves only for [`Self::preview`].
     pub fn for_preview(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
         Self::masked_by(home.scanner_for_preview()?, paths, options)
     }
@@ -144,7 +144,7 @@ impl Input {
 }
 
 impl OpenLedger<'_> {
-    /// All that is returned is durable and signed. After an error, so is what had been read until then.
+    /// Everything in the result is durable and signed. After an error, so is everything read before it.
     pub fn ingest(&mut self, prepared: Prepared) -> Result<Vec<Outcome>> {
         let Prepared { scanner, inputs, supersede, logformat } = prepared;
         self.progress.start("ingest", inputs.iter().map(|input| input.file.stored_len()).sum(), Unit::Bytes);
@@ -168,9 +168,9 @@ impl OpenLedger<'_> {
             ..Outcome::default()
         };
         let Some((reader, start)) = input.reader else { return Ok(outcome) };
-        let (key, marks) = (position_key(scanner), self.writer.cursors_with_prefix(&stream_prefix(&start)));
+        let (key, cursors) = (position_key(scanner), self.writer.cursors_with_prefix(&stream_prefix(&start)));
         let compare = if supersede.is_some() { KnownStreams::compare_to_supersede } else { KnownStreams::compare };
-        let mut known = compare(&mut input.file, &key, start, marks, &input.labels)?;
+        let mut known = compare(&mut input.file, &key, start, cursors, &input.labels)?;
         known.compare_closely(&mut input.file, &key, &self.home.data)?;
         outcome.may_repeat = known.may_repeat();
         let mut replaced = None;
@@ -197,7 +197,7 @@ impl OpenLedger<'_> {
                 && let Some(chunk) = chunks.next()
             {
                 match chunk {
-                    // Its writer may be in the middle of it.
+                    // The log's writer may still be writing the last line.
                     Ok(chunk)
                         if chunk.end.unfinished.is_some() && chunks.can_grow && !reader.understands(&chunk.text) =>
                     {
@@ -237,7 +237,7 @@ impl OpenLedger<'_> {
             outcome.counts.add(counts);
             if uncommitted.since.elapsed() >= COMMIT_EVERY || uncommitted.records >= COMMIT_EVENTS {
                 self.commit_ingested(uncommitted)?;
-                self.give_way()?;
+                self.yield_to_serve()?;
                 uncommitted.since = Instant::now();
             }
         }
@@ -245,7 +245,7 @@ impl OpenLedger<'_> {
         match failure {
             Some(cause) => {
                 let unit = outcome.unit();
-                bail!("{cause}; the {unit}s before that are stored, and to ingest it again adds only the rest")
+                bail!("{cause}; the {unit}s before that are stored, and ingesting it again adds only the rest")
             }
             None => Ok(outcome),
         }
@@ -262,7 +262,7 @@ impl OpenLedger<'_> {
 }
 
 impl Outcome {
-    /// What the file is counted in.
+    /// The unit of the file's counts: lines or packets.
     pub fn unit(&self) -> &'static str {
         if self.is_capture { "packet" } else { "line" }
     }
@@ -296,7 +296,7 @@ impl Uncommitted {
     }
 }
 
-/// Hidden files are passed over, and links to folders are not followed.
+/// Lists the files under `path`, skipping hidden files and links to folders.
 fn expand(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     if !path.is_dir() {
         files.push(path.to_owned());

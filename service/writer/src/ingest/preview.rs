@@ -10,6 +10,7 @@ use super::Prepared;
 
 const SHOWN_ROWS: usize = 10;
 
+/// What `ingest --dry-run` shows of one file.
 #[derive(Default)]
 pub struct Preview {
     pub file: String,
@@ -17,11 +18,12 @@ pub struct Preview {
     pub blind_spots: Vec<&'static str>,
     /// The first records, masked.
     pub rows: Vec<Value>,
-    /// Of the first 4 MiB.
+    /// The counts for the first 4 MiB.
     pub counts: Counts,
 }
 
 impl Prepared {
+    /// Parses the start of each file.
     pub fn preview(self) -> Result<Vec<Preview>> {
         let scanner = &self.scanner;
         let preview = |mut input: super::Input| {

@@ -9,14 +9,12 @@ use tollbook_schemas::{Enrollment, Event, Kind};
 use tollbook_text::counted;
 
 use super::Message;
-use super::records::{self, Accepted};
+use super::records::{self, Accepted, REFUSED};
 use super::round::Round;
 use crate::encode::Gap;
 use crate::kafka::batch::{Batch, Header};
 use crate::kafka::offsets::{self, FROM, Received, Stream};
 
-/// What the `detail` of a refused batch's event starts with. `collector_silent` looks for it.
-pub(super) const REFUSED: &str = "a batch was refused";
 /// These limits bound the cursors' size, whatever is published.
 const MAX_UNENROLLED: usize = 1000;
 const MAX_STREAMS: usize = 256;

@@ -8,10 +8,11 @@ use tollbook_ledger::Ranges;
 use tollbook_schemas::{Enrollment, Event, Flag, Kind, Record, RunRecord, SecretClass, time};
 use tollbook_secrets::Scanner;
 
-use super::batches::REFUSED;
 use crate::encode::{Encoded, Encoder};
 use crate::kafka::batch::Batch;
 
+/// What the `detail` of a refused batch's event starts with. `collector_silent` looks for it.
+pub(super) const REFUSED: &str = "a batch was refused";
 /// Small batches share a block, and large rounds are shared among the cores.
 const GROUP_RECORDS: u64 = 8192;
 
