@@ -66,7 +66,7 @@ fn time_leaks(folder: &Path) {
         let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
         status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
     };
-    let follower = tollbook_analyzer::Follower::of(&tollbook_ledger::DataDir::new(folder.join("data")), || ());
+    let follower = tollbook_engine::Follower::of(&tollbook_ledger::DataDir::new(folder.join("data")), || ());
     let follower = follower.unwrap();
     println!("\n| Leak | Seconds until its finding is recorded | MiB in `serve` |\n|---|--:|--:|");
     for number in 1..=LEAKS {
@@ -80,7 +80,7 @@ fn time_leaks(folder: &Path) {
         write!(stream, "{head}: {}\r\n\r\n{body}", body.len()).unwrap();
         let mut reply = String::new();
         assert!(stream.read_to_string(&mut reply).is_ok() && reply.starts_with("HTTP/1.1 200"), "{reply}");
-        let book = || tollbook_analyzer::detect::Casebook::read(&follower.store().unwrap()).unwrap();
+        let book = || follower.store().unwrap().findings().cloned().unwrap();
         while !book().findings().any(|it| it.rule == "query_exfiltration" && it.run_id.as_ref() == Some(&run_id)) {
             log();
         }

@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
-use tollbook_analyzer::detect::RuleSet;
-use tollbook_analyzer::{Engine, Hunt, Store, function_docs, table_names};
+use tollbook_detect::{Hunt, RuleSet};
+use tollbook_engine::{Engine, Store, table_names};
+use tollbook_functions::function_docs;
 use tollbook_ledger::DataDir;
 
 use crate::support::{Site, in_repository};

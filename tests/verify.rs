@@ -9,7 +9,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::{Value, json};
-use tollbook_analyzer::Store;
+use tollbook_engine::Store;
 use tollbook_ledger::{Class, DataDir, Hash, KeysDir, Writer};
 
 use crate::support::{Site, VERIFIER, at, copy_tree, flip_byte, lines, request, run_start, squid_lines, with};

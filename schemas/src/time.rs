@@ -7,6 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 /// Times are stored as 64 bits of nanoseconds, and SQL must be able to add a window to any of them.
 const LATEST_SECOND: i64 = 7_258_118_400;
 
+/// 2001-01-01, in nanoseconds. Clocks that lose their setting restart in 1970, 1980 or 2000.
+pub const EARLIEST_PLAUSIBLE: i64 = 978_307_200_000_000_000;
+/// How far a source's clock may be ahead of the ledger's. It is less than the shortest silence that `collector_silent` reports.
+const MAX_SKEW: i64 = 15 * 60 * 1_000_000_000;
+
 /// Spellings that are not ISO 8601 and still leave no doubt of the day: slashes, the common log format, and `ctime`.
 const SPELLINGS: [&str; 4] =
     ["%Y/%m/%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S%.f", "%a %b %e %H:%M:%S%.f %Y", "%b %e %Y %H:%M:%S%.f"];
@@ -17,6 +22,13 @@ pub enum Year {
     /// Whichever puts the time in the last twelve months.
     Current,
     Given(i16),
+}
+
+/// Whether `time` cannot be right for a record sealed at `received`. Both are in nanoseconds. An old log is not misdated.
+///
+/// A misdated event is stored and judged like any other, but never decides what is newest, oldest or recent.
+pub fn is_misdated(time: i64, received: i64) -> bool {
+    time < EARLIEST_PLAUSIBLE || time > received.saturating_add(MAX_SKEW)
 }
 
 /// Reads RFC 3339, with `T` or a space; RFC 2822; the common log format; what Go and `date` print; or epoch seconds,

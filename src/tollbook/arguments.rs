@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
-use tollbook_analyzer::report::Period;
 use tollbook_archive::{Address, Versions};
 use tollbook_config::ConfigFile;
 use tollbook_daemon::Config;
+use tollbook_engine::Period;
 use tollbook_ledger::{DataDir, KeysDir, Ranges};
 use tollbook_writer::Home;
 

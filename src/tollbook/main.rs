@@ -52,5 +52,5 @@ fn fail(error: &anyhow::Error) -> u8 {
 fn is_damage(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(tollbook_ledger::Error::Damaged(_)))
         || matches!(error.downcast_ref(), Some(tollbook_archive::Error::Ledger(tollbook_ledger::Error::Damaged(_))))
-        || error.downcast_ref().is_some_and(tollbook_analyzer::Error::is_damage)
+        || error.downcast_ref().is_some_and(tollbook_engine::Error::is_damage)
 }

@@ -53,15 +53,15 @@ impl Output {
     }
 
     /// Prints a query's result as it is computed. Returns the number of rows.
-    pub(crate) async fn query(self, mut rows: tollbook_analyzer::Rows) -> Result<u64> {
+    pub(crate) async fn query(self, mut rows: tollbook_engine::Rows) -> Result<u64> {
         let schema = rows.schema();
         let print = async {
             // Most errors come with the first batch, and should not follow a header.
-            let mut next = rows.try_next().await.map_err(tollbook_analyzer::Error::from)?;
+            let mut next = rows.try_next().await.map_err(tollbook_engine::Error::from)?;
             let mut printer = Printer::new(self.format, schema.fields().iter().map(|field| field.name().as_str()))?;
             while let Some(batch) = next {
                 each_row(&batch, |cells| Ok(printer.row(cells)?))?;
-                next = rows.try_next().await.map_err(tollbook_analyzer::Error::from)?;
+                next = rows.try_next().await.map_err(tollbook_engine::Error::from)?;
             }
             Ok(printer.finish()?)
         };

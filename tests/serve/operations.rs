@@ -139,7 +139,7 @@ fn snapshots_stay_current_and_few_and_heartbeats_are_sealed() {
     let site = Site::new();
     let server = Server::start(&site, "[serve]\nsnapshot_every = '1ms'\nheartbeat_every = '500ms'");
     let snapshotted = || {
-        let store = tollbook_analyzer::Store::open(&DataDir::new(site.path("data"))).unwrap();
+        let store = tollbook_engine::Store::open(&DataDir::new(site.path("data"))).unwrap();
         store.manifest().map_or((0, 0), |(_, it)| (it.files.iter().map(|file| file.rows).sum(), it.files.len()))
     };
     for count in 1..=15 {

@@ -61,6 +61,20 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
+/// `48.2 MB`, in powers of 1000.
+pub fn format_bytes(bytes: f64) -> String {
+    let unit =
+        ["TB", "GB", "MB", "kB"].into_iter().zip([1e12, 1e9, 1e6, 1e3]).find(|(_, size)| bytes.abs() >= size * 0.99995);
+    unit.map_or_else(|| format!("{bytes:.0} B"), |(name, size)| format!("{:.1} {name}", bytes / size))
+}
+
+/// The text as one word of a POSIX shell command.
+pub fn shell_quote(text: &str) -> Cow<'_, str> {
+    let is_plain =
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:@=+,".contains(&byte));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")).into() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tollbook_analyzer::allowlist::Narrowing;
 use tollbook_config::Address;
 use tollbook_ledger::verify::{self, Report, Verdict};
 use tollbook_ledger::{Class, StoredBlock};
 use tollbook_notify::NotifySettings;
 use tollbook_query::{Accounts, QueryService};
+use tollbook_report::allowlist::Narrowing;
 use tollbook_sources::locked;
 use tollbook_writer::{Home, Queue, Silent};
 
@@ -78,7 +78,7 @@ impl App {
 
     pub(crate) async fn page_context(self: &Arc<Self>) -> Result<PageContext> {
         let app = self.clone();
-        let question = move |engine: Arc<tollbook_analyzer::Engine>| async move {
+        let question = move |engine: Arc<tollbook_engine::Engine>| async move {
             let ledger = engine.store().ledger();
             let version_of = |version| Version { version, removals: ledger.orders().len() };
             let newest = |class| ledger.blocks_of(class).next_back().map_or(0, |it: &StoredBlock| it.header().number());

@@ -5,13 +5,13 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
-use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::{Casebook, Standing, by_case, urgency};
+use tollbook_engine::Store;
+use tollbook_engine::findings::{FindingStore, Standing, by_case, urgency};
 use tollbook_ledger::Class;
 use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
 
 pub(crate) struct Cases {
-    pub book: Casebook,
+    pub book: FindingStore,
     /// Every judgement of each finding, oldest first, with when it was sealed.
     pub history: HashMap<String, Vec<(Timestamp, Triage)>>,
 }
@@ -22,7 +22,7 @@ impl Cases {
         for (_, header, triage) in store.ledger().collect::<Triage>(Class::Notes, Triage::TYPE)? {
             history.entry(triage.finding.clone()).or_default().push((header.time(), triage));
         }
-        Ok(Self { book: Casebook::read(store)?, history })
+        Ok(Self { book: store.findings()?.clone(), history })
     }
 
     /// The findings that pass `test`, ordered by urgency, then incidents before advisory findings, then newest first.

@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use tollbook_analyzer::{Parameter, Parameters, format_bytes};
-use tollbook_text::grouped;
+use tollbook_engine::{Parameter, Parameters};
+use tollbook_text::{format_bytes, grouped};
 
 const MAX_BARS: i64 = 96;
 const MAX_TICKS: i64 = 8;

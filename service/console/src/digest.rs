@@ -8,8 +8,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tollbook_analyzer::report::{Coverage, Period};
-use tollbook_analyzer::{Engine, Parameter};
+use tollbook_engine::{Engine, Parameter, Period};
+use tollbook_report::Coverage;
 
 use crate::chart::{Axis, Measure};
 

@@ -9,8 +9,7 @@ use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use minijinja::value::Rest;
 use minijinja::{Environment, Error, HtmlEscape, Value};
-use tollbook_analyzer::{format_bytes, shell_quote};
-use tollbook_text::{counted, grouped, is_unprintable, printable};
+use tollbook_text::{counted, format_bytes, grouped, is_unprintable, printable, shell_quote};
 
 macro_rules! templates {
     ($($name:ident)*) => {

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use tollbook_analyzer::{Check, function_docs, table_names};
+use tollbook_engine::{Check, table_names};
+use tollbook_functions::function_docs;
 use tollbook_ledger::{DataDir, KeysDir};
 use tollbook_writer::Home;
 

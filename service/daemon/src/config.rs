@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use tollbook_analyzer::Parameter;
 use tollbook_config::{ConfigFile, Every, Size, Token};
 use tollbook_console::ConsoleSettings;
+use tollbook_engine::Parameter;
 use tollbook_notify::reports::ReportTable;
 use tollbook_notify::{DeliverTable, NotifySettings};
 use tollbook_postgres::PostgresSettings;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tollbook_analyzer::report::{Change, Trust};
 use tollbook_ledger::Hash;
+use tollbook_report::{Change, Trust};
 use tollbook_schemas::{Confidence, Finding, ReportFormat, SealedReport, Severity};
 use tollbook_text::{counted, grouped, printable};
 

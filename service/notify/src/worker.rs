@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
-use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::Casebook;
+use tollbook_engine::Store;
+use tollbook_engine::findings::FindingStore;
 use tollbook_ledger::{DataDir, Hash, durable, random_bytes};
 use tollbook_schemas::{ReportFormat, SealedReport};
 
@@ -268,14 +268,14 @@ impl<'d> DeliveryWorker<'d> {
         &self,
         entry: &Entry,
         store: Option<&Store>,
-        book: &mut Option<Casebook>,
+        book: &mut Option<FindingStore>,
         state: &mut State,
     ) -> Result<Option<Message>> {
         let (time, content) = match &entry.payload {
             Payload::Alerts(alerts) => {
                 let book = match book {
                     Some(book) => book,
-                    None => book.insert(Casebook::read(store.context("the ledger cannot be read")?)?),
+                    None => book.insert(store.context("the ledger cannot be read")?.findings()?.clone()),
                 };
                 let mut findings = Vec::new();
                 for alert in alerts {

@@ -5,7 +5,7 @@ use data_encoding::HEXLOWER;
 use jiff::{SignedDuration, Timestamp};
 use pgwire::api::Type;
 use pgwire::api::results::FieldFormat;
-use tollbook_analyzer::engine::prepared::{Argument, Given};
+use tollbook_engine::prepared::{Argument, ArgumentValue};
 
 use crate::failure::{Failure, NOT_SUPPORTED, Result};
 use crate::wire::{Fields, utf8};
@@ -45,11 +45,11 @@ pub(crate) fn read(of: &Type, format: FieldFormat, bytes: Option<&[u8]>) -> Resu
     let (item, _, data_type) = found.ok_or_else(|| unsupported(of))?;
     let is_list = *of != item;
     let value = match (bytes, format, is_list) {
-        (None, ..) => Some(Given::Null),
-        (Some(bytes), FieldFormat::Text, false) => Some(Given::One(from_text(of, utf8(bytes)?))),
-        (Some(bytes), FieldFormat::Text, true) => list_from_text(&item, utf8(bytes)?).map(Given::Many),
-        (Some(bytes), FieldFormat::Binary, false) => from_binary(of, bytes).map(Given::One),
-        (Some(bytes), FieldFormat::Binary, true) => list_from_binary(&item, Fields(bytes)).map(Given::Many),
+        (None, ..) => Some(ArgumentValue::Null),
+        (Some(bytes), FieldFormat::Text, false) => Some(ArgumentValue::One(from_text(of, utf8(bytes)?))),
+        (Some(bytes), FieldFormat::Text, true) => list_from_text(&item, utf8(bytes)?).map(ArgumentValue::Many),
+        (Some(bytes), FieldFormat::Binary, false) => from_binary(of, bytes).map(ArgumentValue::One),
+        (Some(bytes), FieldFormat::Binary, true) => list_from_binary(&item, Fields(bytes)).map(ArgumentValue::Many),
     };
     let code = if format == FieldFormat::Text { "22P02" } else { "22P03" };
     let value = value.ok_or_else(|| Failure::new(code, format!("a parameter cannot be read as {of}")))?;

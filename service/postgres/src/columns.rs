@@ -9,7 +9,7 @@ use arrow::json::writer::{EncoderOptions, make_encoder};
 use pgwire::api::Type;
 use pgwire::api::results::{DataRowEncoder, FieldFormat, FieldInfo};
 use pgwire::messages::data::{DataRow, RowDescription};
-use tollbook_analyzer::engine::prepared::column_name;
+use tollbook_engine::prepared::column_name;
 
 use crate::escape::{escaped, without_controls};
 use crate::failure::{Failure, OVER_LIMIT, PROTOCOL_VIOLATION, Result};

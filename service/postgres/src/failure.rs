@@ -52,8 +52,8 @@ fn fields(severity: &str, code: &str, message: &str) -> Vec<(u8, String)> {
     vec![(b'S', severity.into()), (b'V', severity.into()), (b'C', code.into()), (b'M', message)]
 }
 
-impl From<tollbook_analyzer::Error> for Failure {
-    fn from(error: tollbook_analyzer::Error) -> Self {
+impl From<tollbook_engine::Error> for Failure {
+    fn from(error: tollbook_engine::Error) -> Self {
         Self::new(error.sql_state(), error.to_string())
     }
 }
@@ -82,7 +82,7 @@ impl From<anyhow::Error> for Failure {
             let code = match Limit::of(&error) {
                 Some(Limit::Time) => CANCELLED,
                 Some(Limit::Memory) => "53200",
-                None => error.downcast_ref().map_or(INTERNAL, tollbook_analyzer::Error::sql_state),
+                None => error.downcast_ref().map_or(INTERNAL, tollbook_engine::Error::sql_state),
             };
             Self::new(code, format!("{error:#}"))
         })

@@ -10,8 +10,8 @@ use pgwire::api::results::FieldFormat;
 use pgwire::messages::data::DataRow;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tollbook_analyzer::engine::prepared::{Argument, ClientQuery};
-use tollbook_analyzer::{Engine, Error};
+use tollbook_engine::prepared::{Argument, ClientQuery};
+use tollbook_engine::{Engine, Error};
 use tollbook_query::QueryService;
 use tollbook_text::counted;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tollbook_analyzer::engine::prepared::{Piece, split};
+use tollbook_engine::prepared::{ClientStatement, split};
 
 use crate::escape::without_controls;
 use crate::failure::{Failure, NOT_SUPPORTED, Result, SYNTAX_ERROR};
@@ -14,7 +14,7 @@ const READ_ONLY: &str = "Tollbook's SQL only reads: use SELECT, WITH, EXPLAIN, D
 const LIST_TABLES: &str = "SELECT table_name FROM information_schema.tables ORDER BY 1";
 
 pub(crate) enum Command {
-    Query(Arc<Piece>),
+    Query(Arc<ClientStatement>),
     Show(String),
     /// Sets a variable. With no value, resets it to the default.
     Set(String, Option<String>),
@@ -82,12 +82,12 @@ impl Command {
         Ok(split(sql)?.into_iter().map(Self::of).collect())
     }
 
-    fn of(piece: Piece) -> Result<Self> {
-        let words: Vec<&str> = piece.words.iter().map(String::as_str).collect();
+    fn of(statement: ClientStatement) -> Result<Self> {
+        let words: Vec<&str> = statement.words.iter().map(String::as_str).collect();
         let wants_one_snapshot = words.contains(&"serializable") || words.contains(&"repeatable");
         Ok(match words[..] {
             ["select" | "with" | "values" | "explain" | "describe" | "desc" | "from" | "(", ..] => {
-                Self::Query(Arc::new(piece))
+                Self::Query(Arc::new(statement))
             }
             ["begin", ..] | ["start", "transaction", ..] => Self::Begin { wants_one_snapshot },
             ["rollback", ..] if words.contains(&"to") => Self::Nothing("ROLLBACK"),

@@ -1,10 +1,10 @@
 //! Verifying ledgers, and then running the rules on them.
 
 use anyhow::Result;
-use tollbook_analyzer::detect::{Detected, RuleSet, detect};
-use tollbook_analyzer::report::{Period, Report, Scope, Verified};
-use tollbook_analyzer::{Check, Engine};
+use tollbook_detect::{Detected, RuleSet, detect};
+use tollbook_engine::{Check, Engine, Period};
 use tollbook_ledger::{DataDir, verify};
+use tollbook_report::{Report, Scope, Verified};
 use tollbook_writer::{Home, Progress, Unit};
 
 /// Verified data, and what the rules found in it.
@@ -53,7 +53,7 @@ pub async fn retry_after_races<T>(attempt: impl AsyncFn() -> Result<T>) -> Resul
     loop {
         match attempt().await {
             Err(cause)
-                if cause.downcast_ref().is_some_and(tollbook_analyzer::Error::is_race)
+                if cause.downcast_ref().is_some_and(tollbook_engine::Error::is_race)
                     && further_attempts.next().is_some() => {}
             outcome => return outcome,
         }

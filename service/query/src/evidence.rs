@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use tollbook_analyzer::detect::Casebook;
-use tollbook_analyzer::{Check, Engine, Parameter};
+use tollbook_engine::{Check, Engine, Parameter};
 use tollbook_ledger::evidence::{self, Subject};
 use tollbook_ledger::{Class, Ranges, SignedCheckpoint, verify};
 use tollbook_schemas::{Event, Record};
@@ -29,7 +28,7 @@ pub async fn prove(home: &Home, subject: Subject, mut held: Vec<SignedCheckpoint
     let ledger = engine.store().ledger();
     held.extend(cosigned.into_iter().filter(|it| ledger.keys().check(it).is_ok()));
     let (subject, seqs) = select_evidence(&engine, subject).await?;
-    let (book, mut file) = (Casebook::read(engine.store())?, Vec::new());
+    let (book, mut file) = (engine.store().findings()?, Vec::new());
     let cited = if let Subject::Finding(id) = &subject { book.recorded(id) } else { None };
     let cited =
         cited.into_iter().flat_map(|it| it.evidence_by_ledger()).filter(|(origin, _)| *origin != ledger.origin());
@@ -64,7 +63,7 @@ async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, 
             Ok((Subject::Seq(seqs.clone()), seqs))
         }
         Subject::Finding(prefix) => {
-            let book = Casebook::read(store)?;
+            let book = store.findings()?;
             let (own_seq, finding) = book.find(&prefix)?;
             let events: Ranges = finding.evidence_in(store.ledger().origin()).collect();
             let mut runs = BTreeSet::new();

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tollbook_analyzer::ocsf::Subject;
 use tollbook_ledger::Ledger;
 use tollbook_ledger::durable::{self, Access};
+use tollbook_report::ocsf::RecordKind;
 
 const MAX_CURSOR_BYTES: u64 = 64 << 10;
 
 /// A cursor file, which no other export can use until this is dropped.
 pub struct ExportCursor<'p> {
     path: &'p Path,
-    only: Option<Subject>,
+    only: Option<RecordKind>,
     _lock: File,
 }
 
@@ -22,7 +22,7 @@ pub struct ExportCursor<'p> {
 #[serde(deny_unknown_fields)]
 struct Cursor {
     origin: String,
-    only: Option<Subject>,
+    only: Option<RecordKind>,
     next_seq: u64,
     /// When the record before `next_seq` was sealed. It distinguishes this ledger from another with the same origin.
     after: Option<jiff::Timestamp>,
@@ -30,7 +30,7 @@ struct Cursor {
 
 impl<'p> ExportCursor<'p> {
     /// `only` is what the feed is limited to, which must stay the same from one export to the next.
-    pub fn lock(path: &'p Path, only: Option<Subject>) -> Result<Self> {
+    pub fn lock(path: &'p Path, only: Option<RecordKind>) -> Result<Self> {
         let lock = durable::lock(&path.with_added_extension("lock"));
         Ok(Self { path, only, _lock: lock.context("cannot lock the cursor; another export may have it")? })
     }
@@ -62,7 +62,7 @@ impl<'p> ExportCursor<'p> {
 }
 
 impl Cursor {
-    fn at(ledger: &Ledger, next_seq: u64, only: Option<Subject>) -> Self {
+    fn at(ledger: &Ledger, next_seq: u64, only: Option<RecordKind>) -> Self {
         let before = next_seq.checked_sub(1).and_then(|last| ledger.block_with(last));
         let after = before.map(|block| block.header().time());
         Self { origin: ledger.origin().into(), only, next_seq, after }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use jiff::SignedDuration;
 use tokio::sync::Semaphore;
-use tollbook_analyzer::{Allowance, Check, Engine, Follower};
+use tollbook_engine::{Check, Engine, Follower, ResourcePool};
 use tollbook_writer::Home;
 
 use crate::background::Background;
@@ -26,7 +26,7 @@ const MEMORY_MARGIN: usize = 1 << 30;
 pub struct QueryService {
     home: Home,
     follower: Arc<Follower>,
-    allowance: Allowance,
+    pool: ResourcePool,
     threads: Background,
     slots: Arc<Semaphore>,
     user_slots: Arc<Semaphore>,
@@ -47,17 +47,10 @@ impl QueryService {
     /// Starts the threads.
     pub fn new(home: Home) -> Result<Arc<Self>> {
         let follower = Follower::of(&home.data, tollbook_sensors::lower_thread_priority)?;
-        let allowance = Allowance::of_guests(home.settings.engine_options(Check::Size).memory_bytes)?;
+        let pool = ResourcePool::for_untrusted_users(home.settings.engine_options(Check::Size).memory_bytes)?;
         // One thread for each query, since a query may block its thread.
         let (threads, slots) = (Background::new("queries", MAX_QUERIES)?, Semaphore::new(MAX_QUERIES).into());
-        Ok(Arc::new(Self {
-            home,
-            follower,
-            allowance,
-            threads,
-            slots,
-            user_slots: Semaphore::new(MAX_USER_QUERIES).into(),
-        }))
+        Ok(Arc::new(Self { home, follower, pool, threads, slots, user_slots: Semaphore::new(MAX_USER_QUERIES).into() }))
     }
 
     /// The ledger that it queries.
@@ -99,12 +92,12 @@ impl QueryService {
     {
         let (options, timeout) = (self.home.settings.engine_options(Check::Size), self.home.settings.sql.timeout.0);
         let most_growth = options.memory_bytes.saturating_mul(3).saturating_add(MEMORY_MARGIN);
-        let (follower, allowance) = (self.follower.clone(), self.allowance.clone());
+        let (follower, pool) = (self.follower.clone(), self.pool.clone());
         let answer = async {
             // The work keeps its slot until it has really ended.
             let shared = futures::future::OptionFuture::from(share.map(Semaphore::acquire_owned)).await.transpose()?;
             let slot = (shared, self.slots.clone().acquire_owned().await?);
-            let open = async move { Ok((Engine::within(allowance, follower.store()?, options)?, slot)) };
+            let open = async move { Ok((Engine::with_pool(pool, follower.store()?, options)?, slot)) };
             let (engine, slot) = self.threads.run(open).await?;
             let work = async move {
                 let _slot = slot;
@@ -134,7 +127,7 @@ impl QueryService {
 impl Limit {
     /// The limit that caused `error`, if one did.
     pub fn of(error: &anyhow::Error) -> Option<Self> {
-        let is_exhaustion = error.chain().any(tollbook_analyzer::Error::tells_of_exhaustion);
+        let is_exhaustion = error.chain().any(tollbook_engine::Error::is_out_of_resources);
         error.downcast_ref::<Stopped>().map(|stopped| stopped.0).or(is_exhaustion.then_some(Self::Memory))
     }
 }

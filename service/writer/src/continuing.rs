@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use tollbook_analyzer::Store;
+use tollbook_engine::Store;
 use tollbook_ledger::{Class, DataDir, Error, Ledger, Ranges, VerifierKey, durable};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Event, Kind, Record, RunRecord};

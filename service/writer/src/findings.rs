@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::{Casebook, TriagePlan, TriageRequest};
-use tollbook_analyzer::report::Period;
+use tollbook_detect::{TriagePlan, TriageRequest};
+use tollbook_engine::findings::FindingStore;
+use tollbook_engine::{Period, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::Ledger;
 use tollbook_schemas::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
@@ -56,7 +56,7 @@ impl Changes {
     /// not read, is left alone. So is one for which `worth_a_record(old, new)` is false.
     pub fn of(
         ledger: &Ledger,
-        book: &Casebook,
+        book: &FindingStore,
         findings: &[&Finding],
         Pass { ran, period, as_of, others }: Pass,
         worth_a_record: impl Fn(&Finding, &Finding) -> bool,
@@ -99,7 +99,7 @@ impl Changes {
     }
 
     /// The changes from rules that saw only some events, and so can only add findings.
-    pub fn adding(ledger: &Ledger, book: &Casebook, findings: &[Finding]) -> Self {
+    pub fn adding(ledger: &Ledger, book: &FindingStore, findings: &[Finding]) -> Self {
         let adding: Vec<_> = findings.iter().filter(|finding| adds_to_record(book, finding)).collect();
         Self::of(ledger, book, &adding, Pass::PARTIAL, |_, _| true)
     }
@@ -125,10 +125,10 @@ impl Transaction<'_> {
         period: Period,
     ) -> Result<Recorded> {
         let store = self.store_with_all_before(as_of)?;
-        let (book, findings) = (Casebook::read(&store)?, Vec::from_iter(findings));
+        let (book, findings) = (store.findings()?, Vec::from_iter(findings));
         let others = self.home.others.iter().map(|other| Ok(other.read_checkpoint()?.origin.clone()));
         let pass = Pass { ran, period, as_of, others: &others.collect::<Result<Vec<_>>>()? };
-        Ok(self.record(&Changes::of(store.ledger(), &book, &findings, pass, |_, _| true))?.1)
+        Ok(self.record(&Changes::of(store.ledger(), book, &findings, pass, |_, _| true))?.1)
     }
 
     /// Opens the store, and fails if anything was removed since `as_of`, because a finding could quote it.
@@ -155,7 +155,7 @@ impl Transaction<'_> {
         ensure!(request.by != PRODUCT, "the name {PRODUCT} is reserved; say who you are with --by");
         let (store, scanner) = (self.home.store()?, self.home.scanner()?);
         let request = TriageRequest { note: request.note.map(|note| mask_text(&scanner, &note)), ..request };
-        let plan = request.plan(&Casebook::read(&store)?, store.ledger().origin())?;
+        let plan = request.plan(store.findings()?, store.ledger().origin())?;
         if !plan.records.is_empty() {
             self.pending.add(&plan.records)?;
             self.commit()?;
@@ -174,7 +174,7 @@ impl Transaction<'_> {
 
     /// Ends a suppression before it expires.
     pub fn lift_suppression(&mut self, number: u64, by: &str) -> Result<()> {
-        let book = Casebook::read(&self.home.store()?)?;
+        let book = self.home.store()?.findings()?.clone();
         ensure!(
             book.suppressions().contains_key(&number),
             "there is no suppression {number}; `tollbook suppress list` shows them"
@@ -184,7 +184,7 @@ impl Transaction<'_> {
 }
 
 /// Whether the finding is unrecorded, has more evidence, or has new evidence at a higher severity.
-pub(crate) fn adds_to_record(book: &Casebook, new: &Finding) -> bool {
+pub(crate) fn adds_to_record(book: &FindingStore, new: &Finding) -> bool {
     book.recorded(&new.id).is_none_or(|old| {
         new.evidence_count > old.evidence_count || (new.severity > old.severity && new.evidence != old.evidence)
     })
@@ -200,7 +200,7 @@ pub struct SuppressionPreview<'b> {
 
 impl<'b> SuppressionPreview<'b> {
     /// Previews `suppression` against the current findings in `book`.
-    pub fn of(suppression: &Suppression, book: &'b Casebook) -> Self {
+    pub fn of(suppression: &Suppression, book: &'b FindingStore) -> Self {
         let (covered, now) = (book.findings().filter(|it| suppression.covers(it)), Timestamp::now());
         let (critical, mut hidden): (Vec<_>, Vec<_>) = covered.partition(|it| it.severity == Severity::Critical);
         hidden.retain(|it| book.status(it, now) == Status::Open);

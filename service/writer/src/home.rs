@@ -1,7 +1,7 @@
 //! Where a ledger lives, and reading it.
 
 use anyhow::{Context, Result, ensure};
-use tollbook_analyzer::{Check, Engine, Options, Store};
+use tollbook_engine::{Check, Engine, Options, Store};
 use tollbook_ledger::{DataDir, KeysDir, Ledger, VerifierKey, Writer};
 use tollbook_secrets::Scanner;
 use tollbook_sources::Status;
@@ -52,7 +52,7 @@ impl Home {
     /// SQL over what is committed now. It needs no key and writes nothing.
     pub fn engine(&self, check: Check) -> Result<Engine> {
         let options = Options { cluster: self.cluster.clone(), ..self.settings.engine_options(check) };
-        Ok(Engine::new(Store::together(&self.data, &self.others)?, options)?)
+        Ok(Engine::new(Store::open_many(&self.data, &self.others)?, options)?)
     }
 
     /// Finds and masks credentials, the registered secrets among them.

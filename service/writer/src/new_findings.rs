@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tollbook_analyzer::detect::{Casebook, Detected, Rule, RuleSet, Watch, Watcher, detect};
-use tollbook_analyzer::report::{Coverage, Period};
-use tollbook_analyzer::{Check, Engine};
+use tollbook_detect::{Detected, Rule, RuleSet, Watch, Watcher, detect};
+use tollbook_engine::{Check, Engine, Period};
 use tollbook_ledger::durable::{self, Access};
+use tollbook_report::Coverage;
 
 use crate::findings::{Changes, Recorded, adds_to_record};
 use crate::home::Home;
@@ -52,12 +52,12 @@ impl NewFindings {
         detected.broken.extend(broken);
         detected.outcomes.extend(outcomes);
 
-        let (book, since) = (Casebook::read(engine.store())?, watcher.new_since());
+        let (book, since) = (engine.store().findings()?, watcher.new_since());
         // A finding that is dated in the future would otherwise be new every time.
         let new_times = since.map(|since| since..=Timestamp::now());
-        detected.findings.retain(|it| {
-            new_times.as_ref().is_some_and(|new| new.contains(&it.last_time)) || adds_to_record(&book, it)
-        });
+        detected
+            .findings
+            .retain(|it| new_times.as_ref().is_some_and(|new| new.contains(&it.last_time)) || adds_to_record(book, it));
         detected.sort();
         Ok(Self { left_out: with(Watch::Review).map(|rule| rule.id.clone()).collect(), engine, detected, watcher, key })
     }
@@ -73,7 +73,7 @@ impl Transaction<'_> {
     /// Records the findings and saves the history. If a rule failed, the next run sees the same events again.
     pub fn record_new_findings(&mut self, found: &NewFindings) -> Result<Recorded> {
         let store = self.store_with_all_before(found.detected.as_of)?;
-        let changes = Changes::adding(store.ledger(), &Casebook::read(&store)?, &found.detected.findings);
+        let changes = Changes::adding(store.ledger(), store.findings()?, &found.detected.findings);
         let (_, recorded) = self.record(&changes)?;
         if let Some(saved) = found.watcher.saved().filter(|_| found.detected.broken.is_empty()) {
             let file = [blake3::keyed_hash(&found.key, &saved).as_bytes(), &saved[..]].concat();

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use tollbook_analyzer::Store;
+use tollbook_engine::Store;
 use tollbook_formats::mask_text;
 use tollbook_schemas::policy::{Policy, PolicyVersion, Rule};
 

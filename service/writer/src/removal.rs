@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rayon::prelude::*;
-use tollbook_analyzer::{Engine, Store};
+use tollbook_engine::{Engine, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::control::Authority;
 use tollbook_ledger::{Class, Ranges, StoredBlock, Writer, durable};
@@ -286,7 +286,7 @@ impl OpenLedger<'_> {
 
 fn is_disk_full(error: &anyhow::Error) -> bool {
     let of_ledger = match error.downcast_ref() {
-        Some(tollbook_analyzer::Error::Ledger(cause)) => Some(cause),
+        Some(tollbook_engine::Error::Ledger(cause)) => Some(cause),
         _ => error.downcast_ref(),
     };
     of_ledger.is_some_and(tollbook_ledger::Error::is_disk_full)

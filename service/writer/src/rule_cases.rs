@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use tollbook_analyzer::detect::{self, Case, Rule};
-use tollbook_analyzer::{Check, Engine, Options, Store};
+use tollbook_detect::{Case, Rule};
+use tollbook_engine::{Check, Engine, Options, Store};
 use tollbook_ledger::{DataDir, KeysDir};
 use tollbook_schemas::SecretClass;
 use tollbook_schemas::policy::Policy;
@@ -26,7 +26,7 @@ pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result
     let home = home_for(case, folder.path())?;
     let run = async |cluster: Option<&str>| {
         let options = Options { budgets: case.budgets.clone(), cluster: cluster.map(Into::into), ..Options::default() };
-        let findings = detect::run(&Engine::new(Store::open(&home.data)?, options)?, rule).await;
+        let findings = tollbook_detect::run(&Engine::new(Store::open(&home.data)?, options)?, rule).await;
         let mut findings = findings.map_err(|error| anyhow::Error::msg(rule.blame(&error)))?;
         findings.sort_by(|a, b| a.id.cmp(&b.id));
         anyhow::Ok(findings)
@@ -56,7 +56,7 @@ pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result
 pub async fn check_runs(rule: &Rule) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let engine = new_home(folder.path())?.engine(Check::Size)?;
-    detect::run(&engine, rule).await.map(drop).map_err(|error| anyhow::Error::msg(rule.blame(&error)))
+    tollbook_detect::run(&engine, rule).await.map(drop).map_err(|error| anyhow::Error::msg(rule.blame(&error)))
 }
 
 /// Passes if the rule's plan can be sent to another machine.

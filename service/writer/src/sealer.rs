@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
-use tollbook_analyzer::format_bytes;
 use tollbook_ledger::Class;
 use tollbook_schemas::{Heartbeat, ServeState};
 use tollbook_sources::kafka::unpublished_bytes;
@@ -15,6 +14,7 @@ use tollbook_sources::{
     Answer, Counts, Deduplicator, Pending, Refusal, Shared, Sink, Submission, locked, note_alive, note_stop,
     seal_downtime,
 };
+use tollbook_text::format_bytes;
 
 use crate::home::Home;
 use crate::keys::registered_secrets;

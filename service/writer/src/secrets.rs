@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use tollbook_analyzer::detect::{Casebook, SECRET_SCAN, case_id};
-use tollbook_analyzer::{Store, report::Period};
+use tollbook_detect::SECRET_SCAN;
+use tollbook_engine::findings::case_id;
+use tollbook_engine::{Period, Store};
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_schemas::{
@@ -114,7 +115,7 @@ impl Transaction<'_> {
         for it in occurrences.iter().filter(|it| !it.expected) {
             cases.entry(([Some(it.name.clone()), it.run_id.clone()], it.host.clone())).or_default().push(it);
         }
-        let book = Casebook::read(&store)?;
+        let book = store.findings()?;
         let findings = cases
             .into_iter()
             .map(|((key, host), events)| finding(&store, book.id_for_host(SECRET_SCAN, &key, host.as_deref()), events));

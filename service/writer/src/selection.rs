@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::Deserialize;
-use tollbook_analyzer::{Engine, Parameter, Parameters};
+use tollbook_engine::{Engine, Parameter, Parameters};
 use tollbook_ledger::Ranges;
 
 /// A run's events and its run records.

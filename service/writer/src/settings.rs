@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
-use tollbook_analyzer::detect::RuleSet;
-use tollbook_analyzer::{Check, Options, Parameter};
 use tollbook_archive::Address;
 use tollbook_config::{ConfigFile, Every, Size};
+use tollbook_detect::RuleSet;
+use tollbook_engine::{Check, Options, Parameter};
 use tollbook_secrets::Formats;
 use tollbook_witness::Witness;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tollbook_analyzer::snapshot::{Plan, store_trees};
-use tollbook_analyzer::{Check, Store};
+use tollbook_engine::snapshot::{Plan, store_trees};
+use tollbook_engine::{Check, Store};
 use tollbook_ledger::DataDir;
 use tollbook_ledger::durable::{self, Access};
 
@@ -87,7 +87,7 @@ pub(crate) fn rebuild_trees(data: &DataDir, progress: &dyn Progress) -> Result<(
 }
 
 /// Trees only save time, so a failure to store them stops nothing.
-fn warn_without_trees(stored: tollbook_analyzer::Result<()>, progress: &dyn Progress) {
+fn warn_without_trees(stored: tollbook_engine::Result<()>, progress: &dyn Progress) {
     if let Err(cause) = stored {
         progress.warn(&format!("a hash tree was not stored, so queries will hash its whole file: {cause}"));
     }

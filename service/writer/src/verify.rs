@@ -1,8 +1,8 @@
 //! Verification with the part that needs the analyzer: comparing snapshot rows with the ledger.
 
 use anyhow::Result;
-use tollbook_analyzer::Store;
-use tollbook_analyzer::snapshot::audit;
+use tollbook_engine::Store;
+use tollbook_engine::snapshot::audit;
 use tollbook_ledger::verify::{Options, Report, Verdict};
 use tollbook_ledger::{DataDir, Error};
 

@@ -1,9 +1,8 @@
 //! `archive` and `restore`.
 
 use anyhow::{Context, Result, ensure};
-use tollbook_analyzer::{format_bytes, shell_quote};
 use tollbook_archive::Address;
-use tollbook_text::counted;
+use tollbook_text::{counted, format_bytes, shell_quote};
 use tollbook_writer::{Home, check_unchanged, to_each_archive};
 
 use super::writing;

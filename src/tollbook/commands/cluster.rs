@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use tollbook_analyzer::cluster;
 use tollbook_config::Address;
+use tollbook_engine::cluster;
 
 use crate::DONE;
 use crate::shared::print;

@@ -3,14 +3,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tollbook_analyzer::report::Period;
-use tollbook_analyzer::shell_quote;
+use tollbook_engine::Period;
 use tollbook_ledger::verify::{self, Verdict};
 use tollbook_ledger::{DataDir, KeysDir, durable};
 use tollbook_schemas::Finding;
 use tollbook_simulator::{Fleet, Incident, Written};
 use tollbook_sources::ReadOptions;
-use tollbook_text::counted;
+use tollbook_text::{counted, shell_quote};
 use tollbook_writer::ingest::Prepared;
 use tollbook_writer::{Home, Silent};
 

@@ -3,10 +3,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_analyzer::detect::{Casebook, Override, RuleSet, Standing, by_case, urgency};
-use tollbook_analyzer::report::Coverage;
+use tollbook_detect::{Override, RuleSet};
+use tollbook_engine::findings::{Standing, by_case, urgency};
 use tollbook_ledger::verify;
 use tollbook_query::{Analysis, retry_after_races};
+use tollbook_report::Coverage;
 use tollbook_schemas::{Severity, Status};
 use tollbook_text::counted;
 use tollbook_writer::{Home, NewFindings, Progress, Recorded, Transaction, rule_cases};
@@ -126,8 +127,8 @@ impl Detect {
         }
         let period = self.between.period()?;
         let Analysis { engine, rules, detected, .. } = analyse(home, self.rules.load(home)?, &[]).await?;
-        let book = Casebook::read(engine.store())?;
-        let mut findings = book.current(&rules, &detected, Timestamp::now());
+        let book = engine.store().findings()?;
+        let mut findings = detected.current_findings(book, &rules, Timestamp::now());
         let is_wanted = |rule: &String| self.rules.only.is_empty() || self.rules.only.contains(rule);
         findings.retain(|it| period.overlaps(it.finding) && is_wanted(&it.finding.rule));
         let status = self.print(findings, &rules, detected.ran.len())?;
@@ -155,7 +156,7 @@ impl Detect {
         TERMINAL.clear();
         print_overrides(&rules.overrides);
         found.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
-        let book = Casebook::read(found.engine.store())?;
+        let book = found.engine.store().findings()?.clone();
         let findings = found.detected.findings.iter().map(|it| book.standing_of_fresh(it, Timestamp::now()));
         let status = self.print(findings.collect(), &rules, rules.rules.len() - found.left_out.len())?;
         print::note(match found.coverage().await? {

@@ -9,9 +9,8 @@ use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use nix::unistd::{geteuid, getpgrp, tcgetpgrp};
 use tokio::signal::unix::{SignalKind, signal};
-use tollbook_analyzer::shell_quote;
 use tollbook_ledger::KeysDir;
-use tollbook_text::counted;
+use tollbook_text::{counted, shell_quote};
 use tollbook_writer::Home;
 use tollbook_writer::exec::{Execution, find_user};
 

@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tollbook_analyzer::Store;
-use tollbook_analyzer::ocsf::{self, Selection, Subject};
+use tollbook_engine::Store;
 use tollbook_ledger::durable::{self};
 use tollbook_query::ExportCursor;
+use tollbook_report::ocsf::{self, RecordKind, Selection};
 use tollbook_writer::Home;
 
 use crate::arguments::Between;
@@ -50,8 +50,8 @@ enum Only {
 impl Export {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
         let only = self.only.map(|only| match only {
-            Only::Events => Subject::Events,
-            Only::Findings => Subject::Findings,
+            Only::Events => RecordKind::Events,
+            Only::Findings => RecordKind::Findings,
         });
         let cursor = self.cursor.as_deref().map(|path| ExportCursor::lock(path, only)).transpose()?;
         let store = Store::open(&home.data)?;

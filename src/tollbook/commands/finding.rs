@@ -3,8 +3,8 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::{Casebook, Standing};
+use tollbook_engine::Store;
+use tollbook_engine::findings::Standing;
 use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_schemas::{Event, Finding, Record};
 use tollbook_text::counted;
@@ -32,7 +32,7 @@ pub(super) struct Show {
 impl Show {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         let store = Store::open(&home.data)?;
-        let book = Casebook::read(&store)?;
+        let book = store.findings()?;
         let now = Timestamp::now();
         let standing = book.standing(book.find_lead(&self.id, now)?, now);
         let Standing { finding, status, resolution, triage } = standing;

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tollbook_analyzer::format_bytes;
 use tollbook_ledger::{DataDir, Error, Ledger, VerifierKey};
-use tollbook_text::counted;
+use tollbook_text::{counted, format_bytes};
 use tollbook_writer::{Home, OldKeys, Progress};
 
 use super::exclusively;

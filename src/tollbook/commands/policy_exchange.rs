@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use tollbook_analyzer::Store;
+use tollbook_engine::Store;
 use tollbook_policy::dialects::{self, Dialect, ExportOptions, Files, Refusal};
 use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, printable};

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_analyzer::allowlist::Asked;
-use tollbook_analyzer::{Check, Store};
+use tollbook_engine::{Check, Store};
 use tollbook_policy::{Explanation, Matcher};
+use tollbook_report::allowlist::RequestRow;
 use tollbook_schemas::normalize_host;
 use tollbook_schemas::policy::{PolicyVersion, Rule};
 use tollbook_writer::Home;
@@ -73,7 +73,7 @@ impl Explain {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
         ensure!(self.expires > Timestamp::now(), "--expires has passed already");
         let mut asked = match self.seq {
-            Some(seq) => Asked::at(&home.engine(Check::Size)?, seq)
+            Some(seq) => RequestRow::at(&home.engine(Check::Size)?, seq)
                 .await?
                 .with_context(|| format!("record {seq} is not a request; the table `requests` lists those that are"))?,
             None => self.described(home)?,
@@ -141,7 +141,7 @@ impl Explain {
         Ok(DONE)
     }
 
-    fn described(&self, home: &Home) -> Result<Asked> {
+    fn described(&self, home: &Home) -> Result<RequestRow> {
         let text = self.url.as_deref().unwrap_or_default().trim();
         let is_tunnel = !text.contains('/') && self.method.as_ref().is_none_or(|it| it.eq_ignore_ascii_case("CONNECT"));
         let whole = match text.parse::<std::net::Ipv6Addr>() {
@@ -159,7 +159,7 @@ impl Explain {
             (task, _) => task.clone(),
         };
         let method = self.method.as_deref().unwrap_or(if is_tunnel { "CONNECT" } else { "GET" }).to_ascii_uppercase();
-        Ok(Asked {
+        Ok(RequestRow {
             time: Timestamp::now(),
             host: Some(normalize_host(url.host_str().with_context(|| format!("{text:?} names no host"))?).into_owned()),
             dst_port: url.port_or_known_default(),
@@ -168,7 +168,7 @@ impl Explain {
             phase: self.phase.clone(),
             task,
             run_id: self.run.clone(),
-            ..Asked::default()
+            ..RequestRow::default()
         })
     }
 }

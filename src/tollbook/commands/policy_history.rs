@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tollbook_analyzer::Store;
+use tollbook_engine::Store;
 use tollbook_policy::{Change, changes, last_changed, rule_id};
 use tollbook_schemas::policy::{Policy, PolicyVersion};
 use tollbook_text::counted;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_analyzer::{Check, Store};
+use tollbook_engine::{Check, Store};
 use tollbook_ledger::Ranges;
 use tollbook_text::counted;
 use tollbook_writer::Home;

@@ -1,12 +1,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use tollbook_analyzer::report::{self, Period, format_of};
 use tollbook_daemon::Config;
+use tollbook_engine::Period;
 use tollbook_ledger::verify::TrustAnchors;
 use tollbook_ledger::{VerifierKey, WitnessPolicy};
 use tollbook_notify::{Destination, reports};
 use tollbook_query::{Analysis, retry_after_races};
+use tollbook_report::format_of;
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
@@ -105,7 +106,8 @@ impl Report {
         );
         // With no ledger, this is a usage error, and must not raise a report's failure alert.
         ensure!(home.data.ledger().exists(), "there is no ledger in {}", home.data.root().display());
-        let keep = |report: &report::Report| self.output.as_ref().map_or(Ok(()), |path| save_as(home, report, path));
+        let keep =
+            |report: &tollbook_report::Report| self.output.as_ref().map_or(Ok(()), |path| save_as(home, report, path));
         let sealed = reports::seal(home, None, &series, &destinations, &TERMINAL, &keep);
         TERMINAL.clear();
         let is_whole = match &sealed {
@@ -123,17 +125,22 @@ impl Report {
     }
 }
 
-pub(super) async fn write(home: &Home, analysis: Analysis, period: Period, path: &Path) -> Result<report::Report> {
+pub(super) async fn write(
+    home: &Home,
+    analysis: Analysis,
+    period: Period,
+    path: &Path,
+) -> Result<tollbook_report::Report> {
     let report = analysis.into_report(home, period).await?;
     save_as(home, &report, path).map(|()| report)
 }
 
-fn save_as(home: &Home, report: &report::Report, path: &Path) -> Result<()> {
+fn save_as(home: &Home, report: &tollbook_report::Report, path: &Path) -> Result<()> {
     save(home, path, report.render(format_of(path)?)?.as_bytes())
 }
 
 /// Prints a summary. Returns whether every rule ran.
-fn print_summary(done: &str, report: &report::Report) -> bool {
+fn print_summary(done: &str, report: &tollbook_report::Report) -> bool {
     let counts: Vec<String> = report.counts().iter().map(|(severity, count)| format!("{count} {severity}")).collect();
     print::note(format!("{done}: {}.", counts.join(", ")));
     report.broken_rules.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));

@@ -3,10 +3,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use tollbook_analyzer::detect::Standing;
-use tollbook_analyzer::shell_quote;
+use tollbook_engine::findings::Standing;
 use tollbook_schemas::{HostPattern, SecretClass, Status};
-use tollbook_text::counted;
+use tollbook_text::{counted, shell_quote};
 use tollbook_writer::{Home, registered_secrets};
 
 use super::detect::print_findings;

@@ -6,13 +6,13 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
-use tollbook_analyzer::report::{Coverage, Period};
-use tollbook_analyzer::{Check, format_bytes};
 use tollbook_config::Address;
 use tollbook_daemon::Config;
+use tollbook_engine::{Check, Period};
 use tollbook_ledger::DataDir;
 use tollbook_notify::DeliveryStatus;
-use tollbook_text::counted;
+use tollbook_report::Coverage;
+use tollbook_text::{counted, format_bytes};
 use tollbook_writer::Home;
 
 use crate::DONE;

@@ -10,7 +10,8 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Editor, Helper, Highlighter, Hinter, Validator};
 use serde_json::json;
-use tollbook_analyzer::{Check, function_docs, table_names};
+use tollbook_engine::{Check, table_names};
+use tollbook_functions::function_docs;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_text::counted;
 use tollbook_writer::Home;
@@ -144,7 +145,7 @@ impl Names {
                 .chain(functions)
                 .chain(tables)
                 .map(str::to_owned)
-                .chain(tollbook_analyzer::column_names()?)
+                .chain(tollbook_engine::column_names()?)
                 .collect(),
         ))
     }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tollbook_analyzer::{Check, Engine, Parameters, Rows};
+use tollbook_engine::{Check, Engine, Parameters, Rows};
 use tollbook_query::retry_after_races;
 use tollbook_writer::{Home, Progress};
 
@@ -89,7 +89,7 @@ impl Hunt {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
         let home = &places.together(&self.cluster)?;
         if self.name == "list" {
-            let rows = tollbook_analyzer::Hunt::all()?.into_iter().map(|hunt| {
+            let rows = tollbook_detect::Hunt::all()?.into_iter().map(|hunt| {
                 let parameters = hunt
                     .parameters
                     .iter()
@@ -98,7 +98,7 @@ impl Hunt {
             });
             return self.output.values(&["name", "parameters", "about"], rows).map(|()| DONE);
         }
-        let hunt = tollbook_analyzer::Hunt::named(&self.name)?;
+        let hunt = tollbook_detect::Hunt::named(&self.name)?;
         if self.show {
             return print::out(hunt.sql.trim_start()).map(|()| DONE);
         }
@@ -117,7 +117,7 @@ pub(super) async fn print_query(home: &Home, check: Check, sql: &str, output: Ou
 async fn print_rows(
     home: &Home,
     check: Check,
-    ask: impl AsyncFn(&Engine) -> tollbook_analyzer::Result<Rows>,
+    ask: impl AsyncFn(&Engine) -> tollbook_engine::Result<Rows>,
     output: Output,
 ) -> Result<u64> {
     let (engine, rows) = retry_after_races(async || {

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::{Casebook, Decision, TriagePlan, TriageRequest};
+use tollbook_detect::{Decision, TriagePlan, TriageRequest};
+use tollbook_engine::Store;
+use tollbook_engine::findings::FindingStore;
 use tollbook_schemas::{HostPattern, Resolution, Suppression};
 use tollbook_text::counted;
 use tollbook_writer::{Home, SuppressionPreview, check_suppression};
@@ -152,7 +153,7 @@ impl Triage {
 
 impl Suppress {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let book = Casebook::read(&Store::open(&home.data)?)?;
+        let book = Store::open(&home.data)?.findings()?.clone();
         match self {
             Self::Add(add) => add.run(home, &book)?,
             Self::Lift { number, by } => {
@@ -182,7 +183,7 @@ impl Suppress {
 }
 
 impl Add {
-    fn run(self, home: &Home, book: &Casebook) -> Result<()> {
+    fn run(self, home: &Home, book: &FindingStore) -> Result<()> {
         let Self { rule, task, run: run_id, host, details, owner, reason, expires, dry_run, by, output } = self;
         if !book.findings().any(|finding| finding.rule == rule) {
             home.settings.rules(&[])?.get(&rule).context("--rule")?;

@@ -6,8 +6,8 @@ use axum::extract::Path;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use tollbook_analyzer::format_bytes;
 use tollbook_schemas::{Finding, HostPattern, Resolution, Status, Suppression, Triage};
+use tollbook_text::format_bytes;
 
 use super::first;
 use super::records::{self, ShownEvent};

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::Value;
-use tollbook_analyzer::detect::Standing;
-use tollbook_analyzer::report::Coverage;
+use tollbook_engine::findings::Standing;
+use tollbook_report::Coverage;
 use tollbook_schemas::Severity;
 
 use super::first;

@@ -7,12 +7,12 @@ use axum::response::{IntoResponse, Redirect};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::RuleSet;
-use tollbook_analyzer::report::Coverage;
+use tollbook_detect::RuleSet;
+use tollbook_engine::Store;
 use tollbook_ledger::verify::{self, Report, Verdict};
 use tollbook_ledger::{Class, SignedCheckpoint, VerifierKey};
 use tollbook_notify::DeliveryStatus;
+use tollbook_report::Coverage;
 use tollbook_sources::Status;
 use tollbook_writer::Settings;
 

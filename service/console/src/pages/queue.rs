@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use axum::response::{IntoResponse, Redirect};
 use serde::Serialize;
-use tollbook_analyzer::detect::{Decision, Standing, TriageRequest};
+use tollbook_detect::{Decision, TriageRequest};
+use tollbook_engine::findings::Standing;
 use tollbook_schemas::{Finding, Resolution, Severity, Status};
 use tollbook_writer::Transaction;
 

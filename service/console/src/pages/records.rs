@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tollbook_analyzer::Parameter;
+use tollbook_engine::Parameter;
 use tollbook_ledger::Ledger;
 use tollbook_ledger::evidence::Subject;
 use tollbook_query::prove;

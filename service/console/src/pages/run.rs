@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tollbook_analyzer::report::Period;
-use tollbook_analyzer::{Engine, Parameter, Parameters};
+use tollbook_engine::{Engine, Parameter, Parameters, Period};
 use tollbook_ledger::Ranges;
 use tollbook_schemas::RunAttributes;
 

@@ -8,7 +8,8 @@ use axum::response::IntoResponse;
 use futures::TryStreamExt;
 use serde::Serialize;
 use serde_json::Value;
-use tollbook_analyzer::{Engine, Error, Hunt, Parameter, Parameters};
+use tollbook_detect::Hunt;
+use tollbook_engine::{Engine, Error, Parameter, Parameters};
 use tollbook_query::cells::{csv_line, each_row, is_number, text_of};
 use tollbook_text::grouped;
 

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use tollbook_analyzer::allowlist::{Grant, Narrowing, Selection};
+use tollbook_report::allowlist::{Grant, Narrowing, Selection};
 use tollbook_schemas::Severity;
 
 use super::first;
@@ -143,7 +143,7 @@ pub(super) async fn proposal(request: RequestContext) -> Page {
 async fn narrowing(request: &RequestContext, context: &PageContext, name: String, window: Window) -> Cached<Narrowing> {
     let (queries, task) = (request.app.queries.clone(), Some(name.clone()));
     let work = async move {
-        let question = move |engine: std::sync::Arc<tollbook_analyzer::Engine>| async move {
+        let question = move |engine: std::sync::Arc<tollbook_engine::Engine>| async move {
             Ok(Narrowing::of(&engine, &Selection { period: window.period(&engine).await?, task }).await?)
         };
         queries.run(question).await

@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, block_in_place};
-use tollbook_analyzer::Store;
+use tollbook_engine::Store;
 use tollbook_notify::{DeliveryWorker, Destination, Outbox, switch_off_others};
 
 use crate::daemon::Daemon;

@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
-use tollbook_analyzer::detect::{Casebook, Detected, Rule, RuleSet, Watch, Watcher, detect};
-use tollbook_analyzer::{Allowance, Check, Engine, Follower};
+use tollbook_detect::{Detected, Rule, RuleSet, Watch, Watcher, detect};
+use tollbook_engine::findings::FindingStore;
+use tollbook_engine::{Check, Engine, Follower, ResourcePool};
 use tollbook_ledger::{Class, Ledger};
 use tollbook_query::Background;
 use tollbook_schemas::{Finding, Severity};
@@ -35,7 +36,7 @@ const REFRESH_FIGURES_EVERY: SignedDuration = SignedDuration::from_hours(24);
 struct DetectionJob {
     daemon: Arc<Daemon>,
     follower: Arc<Follower>,
-    allowance: Allowance,
+    pool: ResourcePool,
     failures: Arc<RuleFailures>,
     name: &'static str,
 }
@@ -60,14 +61,8 @@ pub(super) fn start(daemon: &Arc<Daemon>, jobs: &mut JoinSet<()>) -> Result<()> 
     let failures = Arc::new(RuleFailures::new(daemon)?);
     failures.note_unreadable(&broken);
     let job = |name| -> Result<DetectionJob> {
-        let allowance = Allowance::of_rules(config.engine_options(Check::Size).memory_bytes)?;
-        Ok(DetectionJob {
-            daemon: daemon.clone(),
-            follower: follower.clone(),
-            allowance,
-            failures: failures.clone(),
-            name,
-        })
+        let pool = ResourcePool::for_detections(config.engine_options(Check::Size).memory_bytes)?;
+        Ok(DetectionJob { daemon: daemon.clone(), follower: follower.clone(), pool, failures: failures.clone(), name })
     };
     let (own, scanned): (Vec<Rule>, Vec<Rule>) = rules.into_iter().partition(|rule| rule.watch == Watch::Everything);
     let watcher = Watcher::new(scanned.iter().filter(|rule| rule.watch == Watch::Actors).cloned().collect())?;
@@ -182,21 +177,21 @@ impl DetectionJob {
         let store = self.follower.store()?;
         let is_new = |class| store.ledger().blocks_since(seq, class).next().is_some();
         Ok([Class::Events, Class::Runs, Class::Permanent].into_iter().any(is_new)
-            || Casebook::read(&store)?.was_triaged_since(seq))
+            || store.findings()?.was_triaged_since(seq))
     }
 
     fn engine(&self) -> Result<Engine> {
-        Ok(Engine::within(
-            self.allowance.clone(),
+        Ok(Engine::with_pool(
+            self.pool.clone(),
             self.follower.store()?,
             self.daemon.home.settings.engine_options(Check::Size),
         )?)
     }
 
     /// Returns the `seq`s that it wrote. `changes` is computed again inside the transaction, where the findings cannot change.
-    fn record(&self, detected: &Detected, changes: impl Fn(&Ledger, &Casebook) -> Changes) -> Result<Range<u64>> {
+    fn record(&self, detected: &Detected, changes: impl Fn(&Ledger, &FindingStore) -> Changes) -> Result<Range<u64>> {
         let store = self.follower.store()?;
-        if changes(store.ledger(), &Casebook::read(&store)?).is_empty() {
+        if changes(store.ledger(), store.findings()?).is_empty() {
             return Ok(0..0);
         }
         let (seqs, recorded) = tokio::task::block_in_place(|| {
@@ -205,7 +200,7 @@ impl DetectionJob {
             let store = self.follower.store()?;
             // A finding could quote events that were erased meanwhile.
             ensure!(store.ledger().removed_since(detected.as_of).is_empty(), RemovedMeanwhile);
-            transaction.record(&changes(store.ledger(), &Casebook::read(&store)?))
+            transaction.record(&changes(store.ledger(), store.findings()?))
         })?;
         tracing::info!(
             job = self.name,
@@ -225,7 +220,7 @@ impl DetectionJob {
         let outcome = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("the query engine failed")));
         let is_race = |cause: &anyhow::Error| {
-            cause.is::<RemovedMeanwhile>() || cause.downcast_ref().is_some_and(tollbook_analyzer::Error::is_race)
+            cause.is::<RemovedMeanwhile>() || cause.downcast_ref().is_some_and(tollbook_engine::Error::is_race)
         };
         if !self.daemon.collection.is_stopping() && !outcome.as_ref().is_err_and(is_race) {
             self.daemon.attempt(self.name, || outcome);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tollbook_analyzer::detect::Detected;
+use tollbook_detect::Detected;
 use tollbook_notify::{DeliveryWorker, Destination, Failed};
 use tollbook_sources::locked;
 

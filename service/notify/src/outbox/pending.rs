@@ -3,8 +3,8 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_analyzer::Store;
-use tollbook_analyzer::detect::{Casebook, Standing, by_case};
+use tollbook_engine::Store;
+use tollbook_engine::findings::{FindingStore, Standing, by_case};
 use tollbook_ledger::Class;
 use tollbook_schemas::{Finding, Record, SealedReport, Status, SuppressionLifted, Triage};
 
@@ -26,12 +26,11 @@ impl State {
         } else if self.threshold == destination.threshold {
             return Ok(());
         }
-        let (book, now) = (Casebook::read(store)?, Timestamp::now());
+        let (book, now) = (store.findings()?, Timestamp::now());
         let is_history = |it: &&Finding| book.seq_of(&it.id).is_some_and(|seq| seq < self.next_seq);
-        let history: Vec<&Finding> =
-            alerting(&book, destination, now).map(|it| it.finding).filter(is_history).collect();
-        self.announce(&history, &book);
-        self.note_next_expiry(&book, now);
+        let history: Vec<&Finding> = alerting(book, destination, now).map(|it| it.finding).filter(is_history).collect();
+        self.announce(&history, book);
+        self.note_next_expiry(book, now);
         (self.ledger, self.is_off, self.threshold) = (key, false, destination.threshold);
         Ok(())
     }
@@ -59,16 +58,16 @@ impl State {
             }
         }
         if may_alert && destination.takes_alerts() {
-            let (book, now) = (Casebook::read(store)?, Timestamp::now());
-            for case in by_case(alerting(&book, destination, now), |it| it.finding) {
+            let (book, now) = (store.findings()?, Timestamp::now());
+            for case in by_case(alerting(book, destination, now), |it| it.finding) {
                 let fresh: Vec<&Finding> =
-                    case.iter().map(|it| it.finding).filter(|it| self.is_unannounced(it, &book)).collect();
-                if let Some(alert) = self.alert_for(&case, &fresh, &book) {
+                    case.iter().map(|it| it.finding).filter(|it| self.is_unannounced(it, book)).collect();
+                if let Some(alert) = self.alert_for(&case, &fresh, book) {
                     self.add_waiting(alert);
                 }
-                self.announce(&fresh, &book);
+                self.announce(&fresh, book);
             }
-            self.note_next_expiry(&book, now);
+            self.note_next_expiry(book, now);
             self.waiting.sort_by_key(|alert| alert.severity);
         }
         reports.into_iter().for_each(|(seq, sealed)| self.queue(Payload::Report(SealedAt { seq, sealed })));
@@ -87,7 +86,7 @@ impl State {
     }
 
     /// A changed case raises an alert if nobody is handling it, if it is more severe than announced, or if it has spread far.
-    fn alert_for(&mut self, case: &[Standing], fresh: &[&Finding], book: &Casebook) -> Option<Alert> {
+    fn alert_for(&mut self, case: &[Standing], fresh: &[&Finding], book: &FindingStore) -> Option<Alert> {
         let has_left = |finding: &Finding| finding.details.get("has_left") == Some(&true.into());
         let worst = fresh.iter().min_by_key(|it| (std::cmp::Reverse((it.severity, has_left(it))), it.first_time))?;
         let is_in_hand = |it: &&Standing| it.status != Status::Confirmed && !self.has_reopened(it.finding, book);
@@ -114,28 +113,28 @@ impl State {
         }
     }
 
-    fn is_unannounced(&self, finding: &Finding, book: &Casebook) -> bool {
+    fn is_unannounced(&self, finding: &Finding, book: &FindingStore) -> bool {
         self.announced.get(&finding.id).is_none_or(|announced| finding.severity > *announced)
             || self.has_reopened(finding, book)
     }
 
     /// Whether the finding has grown since it was closed, and that has not been announced.
-    fn has_reopened(&self, finding: &Finding, book: &Casebook) -> bool {
+    fn has_reopened(&self, finding: &Finding, book: &FindingStore) -> bool {
         closing(finding, book).is_some_and(|closing| self.reopened.get(&finding.id) != Some(&closing))
     }
 
-    fn announce(&mut self, findings: &[&Finding], book: &Casebook) {
+    fn announce(&mut self, findings: &[&Finding], book: &FindingStore) {
         self.announced.extend(findings.iter().map(|it| (it.id.clone(), it.severity)));
         self.reopened.extend(findings.iter().filter_map(|it| Some((it.id.clone(), closing(it, book)?))));
     }
 
-    fn note_next_expiry(&mut self, book: &Casebook, now: Timestamp) {
+    fn note_next_expiry(&mut self, book: &FindingStore, now: Timestamp) {
         self.next_expiry = book.suppressions().values().map(|it| it.expires).filter(|it| *it > now).min();
     }
 }
 
 /// For a finding that needs attention, the closing that it has outgrown. Nobody watches a finding that they closed.
-fn closing(finding: &Finding, book: &Casebook) -> Option<Closing> {
+fn closing(finding: &Finding, book: &FindingStore) -> Option<Closing> {
     book.triage(&finding.id).filter(|it| it.status == Status::Closed).map(|it| (it.evidence_count, it.severity))
 }
 
@@ -146,7 +145,7 @@ impl Destination {
 }
 
 fn alerting<'b>(
-    book: &'b Casebook,
+    book: &'b FindingStore,
     destination: &'b Destination,
     now: Timestamp,
 ) -> impl Iterator<Item = Standing<'b>> {

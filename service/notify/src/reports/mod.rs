@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use tollbook_analyzer::detect::{Casebook, Detected, detect};
-use tollbook_analyzer::report::{Period, Previous, Report, Scope, Verified};
-use tollbook_analyzer::{Check, Engine, Store};
+use tollbook_detect::{Detected, detect};
+use tollbook_engine::{Check, Engine, Period, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::verify::{Options, TrustAnchors};
 use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
+use tollbook_report::{Previous, Report, Scope, Verified};
 use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
 use tollbook_writer::folder::{SCHEDULES, wait_for_lock};
 use tollbook_writer::{Home, LockScope, Progress, Queue, Transaction, Unit};
@@ -190,7 +190,7 @@ fn record_fresh_findings(
     store: &Store,
     Draft { report, detected, .. }: &Draft,
 ) -> Result<()> {
-    let book = Casebook::read(store)?;
+    let book = store.findings()?;
     let is_newer = |id: &str| book.find(id).is_ok_and(|(seq, _)| seq >= report.next_seq);
     let fresh: Vec<_> = detected.findings.iter().filter(|it| !is_newer(&it.id)).cloned().collect();
     let complete = if book.findings().any(|it| is_newer(&it.id)) { &[] } else { &detected.ran[..] };

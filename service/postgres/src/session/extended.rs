@@ -7,7 +7,7 @@ use pgwire::api::Type;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete, PortalSuspended};
 use pgwire::messages::response::EmptyQueryResponse;
-use tollbook_analyzer::engine::prepared::Argument;
+use tollbook_engine::prepared::Argument;
 
 use super::Session;
 use crate::arguments;
@@ -57,10 +57,10 @@ impl Session {
         let command = commands.pop().transpose()?;
         let mut declared = oids.into_iter().map(|oid| declared_type(oid as u32)).collect::<Result<Vec<_>>>()?;
         let (types, schema) = match &command {
-            Some(Command::Query(piece)) => {
-                declared.resize(declared.len().max(piece.parameters), None);
+            Some(Command::Query(statement)) => {
+                declared.resize(declared.len().max(statement.parameters), None);
                 let described =
-                    running_query::describe(self.slot.endpoint.queries.clone(), self.query(piece), declared);
+                    running_query::describe(self.slot.endpoint.queries.clone(), self.query(statement), declared);
                 self.wait_for(described).await.map(|(types, schema)| (types, Some(schema)))?
             }
             Some(Command::Show(name)) => (Vec::new(), Some(self.schema_of_setting(name)?)),
@@ -116,8 +116,8 @@ impl Session {
         let mut portal = self.portals.remove(name).ok_or_else(|| no_portal(name))?;
         match &portal.statement.command {
             None => self.wire.put(EmptyQueryResponse::new())?,
-            Some(Command::Query(piece)) => {
-                let start = || self.ask(piece, std::mem::take(&mut portal.arguments), portal.columns.clone());
+            Some(Command::Query(statement)) => {
+                let start = || self.ask(statement, std::mem::take(&mut portal.arguments), portal.columns.clone());
                 let answer = portal.answer.get_or_insert_with(start);
                 if !self.send_rows(answer, limit, false).await? {
                     self.wire.put(PortalSuspended::new())?;

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use tokio::time::Instant;
-use tollbook_analyzer::engine::prepared::{Argument, ClientQuery, Piece};
+use tollbook_engine::prepared::{Argument, ClientQuery, ClientStatement};
 
 use crate::columns::Columns;
 use crate::endpoint::Slot;
@@ -113,8 +113,8 @@ impl Session {
         for command in commands {
             self.start_clock();
             match command? {
-                Command::Query(piece) => {
-                    let mut answer = self.ask(&piece, Vec::new(), None);
+                Command::Query(statement) => {
+                    let mut answer = self.ask(&statement, Vec::new(), None);
                     self.send_rows(&mut answer, usize::MAX, true).await?;
                 }
                 Command::Show(name) => {
@@ -128,14 +128,19 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) fn query(&self, piece: &Arc<Piece>) -> ClientQuery {
-        ClientQuery { piece: piece.clone(), settings: self.variables.now.clone() }
+    pub(crate) fn query(&self, statement: &Arc<ClientStatement>) -> ClientQuery {
+        ClientQuery { statement: statement.clone(), settings: self.variables.now.clone() }
     }
 
-    pub(crate) fn ask(&self, piece: &Arc<Piece>, arguments: Vec<Argument>, columns: Option<Columns>) -> RunningQuery {
+    pub(crate) fn ask(
+        &self,
+        statement: &Arc<ClientStatement>,
+        arguments: Vec<Argument>,
+        columns: Option<Columns>,
+    ) -> RunningQuery {
         RunningQuery::start(
             self.slot.endpoint.queries.clone(),
-            Request { query: self.query(piece), arguments, columns },
+            Request { query: self.query(statement), arguments, columns },
         )
     }
 

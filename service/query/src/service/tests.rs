@@ -217,7 +217,7 @@ async fn the_shipped_views_and_rules_are_within_the_limits() {
     let rules = fixture.queries.home().settings.rules(&[]).unwrap();
     let run = |engine: Arc<Engine>| async move {
         for rule in &rules.rules {
-            tollbook_analyzer::detect::run(&engine, rule).await?;
+            tollbook_detect::run(&engine, rule).await?;
         }
         Ok(())
     };

@@ -1,0 +1,119 @@
+//! Which findings an analyst's decision applies to, and the records that say so.
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use tollbook_engine::Result;
+use tollbook_engine::findings::{FindingStore, Standing};
+use tollbook_schemas::{Finding, RecordId, Resolution, Status, Triage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Acknowledge,
+    Confirm,
+    Close(Resolution),
+    Reopen,
+}
+
+pub struct TriageRequest {
+    /// The ids of findings and cases, or their starts.
+    pub ids: Vec<String>,
+    /// By id: the first `seq` that the analyst's page knew nothing of. Without one, they are taken to know all.
+    pub shown: HashMap<String, u64>,
+    pub decision: Decision,
+    pub note: Option<String>,
+    pub by: String,
+}
+
+#[derive(Default)]
+pub struct TriagePlan {
+    pub records: Vec<Triage>,
+    /// The ids of the findings that are left as they are.
+    pub skipped: Vec<(String, Skipped)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skipped {
+    JudgedMeanwhile,
+    GrewMeanwhile,
+    /// Only its own id can call a confirmed finding harmless.
+    Confirmed,
+}
+
+impl Decision {
+    pub fn status(self) -> Status {
+        match self {
+            Self::Acknowledge => Status::Acknowledged,
+            Self::Confirm => Status::Confirmed,
+            Self::Close(_) => Status::Closed,
+            Self::Reopen => Status::Open,
+        }
+    }
+}
+
+impl TriageRequest {
+    /// Fails unless every id is found. `origin` is that of the ledger which will hold the records.
+    pub fn plan(&self, book: &FindingStore, origin: &str) -> Result<TriagePlan> {
+        let (mut plan, mut planned) = (TriagePlan::default(), BTreeSet::new());
+        let resolution = if let Decision::Close(resolution) = self.decision { Some(resolution) } else { None };
+        for id in &self.ids {
+            let (findings, case_id) = match book.find_case(id)? {
+                Some(case_id) => self.choose_in_case(book, case_id, &mut plan),
+                None => (vec![book.find(id)?.1], None),
+            };
+            let page = RecordId { origin: origin.into(), seq: self.shown.get(id).copied().unwrap_or(u64::MAX) };
+            for finding in findings.into_iter().filter(|it| planned.insert(&it.id)) {
+                // To confirm hides nothing, so it needs no second look.
+                if self.decision != Decision::Confirm && book.was_judged_since(&finding.id, &page) {
+                    plan.skipped.push((finding.id.clone(), Skipped::JudgedMeanwhile));
+                } else if resolution.is_some() && book.has_grown_since(&finding.id, page.seq) {
+                    plan.skipped.push((finding.id.clone(), Skipped::GrewMeanwhile));
+                } else {
+                    let triage = Triage::of(finding, self.decision.status(), &self.by, self.note.clone());
+                    plan.records.push(Triage { resolution, case_id: case_id.map(str::to_owned), ..triage });
+                }
+            }
+        }
+        Ok(plan)
+    }
+
+    /// The findings to judge, and the case's id if the decision speaks for its later runs too.
+    fn choose_in_case<'b>(
+        &self,
+        book: &'b FindingStore,
+        case_id: &'b str,
+        plan: &mut TriagePlan,
+    ) -> (Vec<&'b Finding>, Option<&'b str>) {
+        let members = book.case(case_id, Timestamp::now());
+        let those = |is_chosen: &dyn Fn(&Standing) -> bool| -> Vec<&'b Finding> {
+            members.iter().filter(|it| is_chosen(it)).map(|it| it.finding).collect()
+        };
+        // What is settled is judged again only if the case has nothing else.
+        let is_settled = !members.iter().any(|it| it.status.needs_attention());
+        let is_pending = |it: &Standing| it.status.needs_attention() || (is_settled && !it.is_withdrawn());
+        match self.decision {
+            Decision::Acknowledge => (those(&|it| is_pending(it) && it.status != Status::Confirmed), None),
+            Decision::Confirm => (those(&is_pending), None),
+            Decision::Reopen => (those(&|it| !it.is_withdrawn()), Some(case_id)),
+            Decision::Close(Resolution::Resolved) => (those(&is_pending), is_settled.then_some(case_id)),
+            Decision::Close(Resolution::Harmless) => {
+                let confirmed = those(&|it| is_pending(it) && book.was_confirmed(&it.finding.id));
+                plan.skipped.extend(confirmed.iter().map(|it| (it.id.clone(), Skipped::Confirmed)));
+                let others = those(&|it| is_pending(it) && !book.was_confirmed(&it.finding.id));
+                (others, confirmed.is_empty().then_some(case_id))
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Skipped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::JudgedMeanwhile => "someone judged it after it was shown",
+            Self::GrewMeanwhile => "it has evidence that was not shown",
+            Self::Confirmed => {
+                "it was confirmed, so the case's later runs are not covered; to overrule that, give its own id"
+            }
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! Moving between Arrow batches and plain values.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, SchemaRef};
+use arrow::json::writer::JsonArray;
+use arrow::json::{ReaderBuilder, WriterBuilder};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result};
+
+/// A query's result, as a stream of batches.
+pub type Rows = datafusion::execution::SendableRecordBatchStream;
+
+/// Each row as a `T`, by way of JSON: NULL is `null`, and times are RFC 3339.
+pub fn deserialize<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
+    let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
+    writer.write(batch)?;
+    writer.finish()?;
+    serde_json::from_slice(&writer.into_inner())
+        .map_err(|cause| Error::Invalid(format!("a query gave an unexpected row: {cause}")))
+}
+
+/// Rows whose fields are named as the schema's columns are. A missing field is NULL.
+pub fn serialize(schema: SchemaRef, rows: &[impl Serialize]) -> Result<RecordBatch> {
+    let mut decoder = ReaderBuilder::new(schema.clone()).with_batch_size(rows.len().max(1)).build_decoder()?;
+    decoder.serialize(rows)?;
+    Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
+}
+
+/// Short strings that were filtered out of a scan keep all its pages alive, unless they are copied.
+pub(crate) fn compacted(batch: RecordBatch) -> RecordBatch {
+    let compact =
+        |column: &ArrayRef| column.as_string_view_opt().map_or_else(|| column.clone(), |texts| Arc::new(texts.gc()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(compact).collect(), &options)
+        .unwrap_or(batch)
+}
+
+/// The text that a column of views points to.
+pub(crate) fn viewed_bytes(column: &ArrayRef) -> usize {
+    column.as_string_view_opt().map_or(0, |texts| texts.total_buffer_bytes_used())
+}
+
+/// A type as an analyst would call it.
+pub(crate) fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "text".into(),
+        DataType::Timestamp(..) => "timestamp".into(),
+        DataType::Boolean => "boolean".into(),
+        DataType::List(item) => format!("list of {}", type_name(item.data_type())),
+        DataType::Struct(_) => "struct".into(),
+        other if other.is_integer() => "integer".into(),
+        other if other.is_floating() => "double".into(),
+        other => other.to_string(),
+    }
+}

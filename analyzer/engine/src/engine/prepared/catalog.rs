@@ -1,0 +1,170 @@
+//! `pg_catalog` and `information_schema`, from which clients learn the tables and their columns.
+//!
+//! The rewrites that make psql's queries run can change an answer: a subquery may become NULL. So they are used only
+//! on statements that name none of Tollbook's tables.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::empty::EmptyTable;
+use datafusion::catalog::{MemTable, MemoryCatalogProviderList, MemorySchemaProvider, SchemaProvider};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::context::SessionContext;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
+use datafusion_pg_catalog::pg_catalog::oid_type_planner::PgOidTypePlanner;
+use datafusion_pg_catalog::setup_pg_catalog;
+use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use super::ClientStatement;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::statement::{Parameters, Parsed};
+use crate::workarounds::pg_catalog;
+use crate::{batches, limits, tables};
+
+pub const DATABASE: &str = "tollbook";
+
+type Shapes = Vec<(&'static str, SchemaRef)>;
+
+// Both are the same for every ledger. There is one catalog so that a table keeps its OID from query to query.
+static SHAPES: OnceCell<Shapes> = OnceCell::const_new();
+static CATALOG: OnceCell<SessionContext> = OnceCell::const_new();
+static PARSER: LazyLock<PostgresCompatibilityParser> = LazyLock::new(PostgresCompatibilityParser::new);
+
+impl Engine {
+    /// The statement and where to plan it, if it asks about tables and not of them.
+    pub(super) async fn about_catalog(&self, piece: &ClientStatement) -> Result<Option<(SessionContext, Statement)>> {
+        // As it was written: the rewrites could drop the mention of a table.
+        let written = piece.may_name_catalog.then(|| Parser::parse_sql(&PostgreSqlDialect {}, &piece.text).ok()?.pop());
+        let Some(written) = written.flatten() else { return Ok(None) };
+        let written = Statement::Statement(written.into());
+        limits::check_statement(&written, &[])?;
+        let mentioned = self.base.resolve_table_references(&written)?;
+        let shapes = self.shapes().await?;
+        if mentioned.iter().any(|table| shapes.iter().any(|(name, _)| *name == table.table())) {
+            return Ok(None);
+        }
+        let Some(mut statement) = PARSER.parse(&piece.text).ok().and_then(|mut all| all.pop()) else { return Ok(None) };
+        pg_catalog::rewrite(&mut statement);
+        let shared = CATALOG.get_or_try_init(|| catalog(shapes)).await?;
+        // Made from the engine's own, whose limits and guarded functions it must keep.
+        let own = self.session().state();
+        let config = own.config().clone().with_information_schema(false).with_target_partitions(1);
+        let config = config.with_default_catalog_and_schema(DATABASE, "public");
+        let state = SessionStateBuilder::new_from_existing(own)
+            .with_config(config.with_create_default_catalog_and_schema(true))
+            .with_type_planner(Arc::new(PgOidTypePlanner))
+            .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()));
+        let session = with_empty_tables(state.build().into(), shapes)?;
+        for (name, function) in shared.state().scalar_functions() {
+            if !self.base.scalar_functions().contains_key(name) {
+                session.register_udf((**function).clone());
+            }
+        }
+        for name in ["pg_catalog", "information_schema"] {
+            shared.catalog(DATABASE).and_then(|it| it.schema(name)).map(|it| add(&session, name, it)).transpose()?;
+        }
+        Ok(Some((session, Statement::Statement(statement.into()))))
+    }
+
+    pub(super) async fn session_without_rows(&self) -> Result<SessionContext> {
+        with_empty_tables(self.session(), self.shapes().await?)
+    }
+
+    /// Every table's columns, found without computing any view.
+    async fn shapes(&self) -> Result<&'static Shapes> {
+        let find = || async {
+            let mut shapes = tables::base_schemas();
+            let session = with_empty_tables(self.session(), &shapes)?;
+            let parse = |view: &tables::View| Ok((view.name, Parsed::new(&view.sql, &Parameters::new())?.statement));
+            let mut pending = self.views.iter().map(parse).collect::<Result<Vec<_>>>()?;
+            while !pending.is_empty() {
+                let is_ready = |(_, statement): &(_, Statement)| {
+                    let used = self.base.resolve_table_references(statement).unwrap_or_default();
+                    !used.iter().any(|table| pending.iter().any(|(name, _)| *name == table.table()))
+                };
+                let (name, statement) = pending.remove(pending.iter().position(is_ready).unwrap_or(0));
+                let schema = self.plan(&session, statement).await?.schema().inner().clone();
+                session.register_table(name, Arc::new(EmptyTable::new(schema.clone())))?;
+                shapes.push((name, schema));
+            }
+            Ok::<_, Error>(shapes)
+        };
+        SHAPES.get_or_try_init(find).await
+    }
+}
+
+fn with_empty_tables(session: SessionContext, shapes: &Shapes) -> Result<SessionContext> {
+    for (name, schema) in shapes {
+        session.register_table(*name, Arc::new(EmptyTable::new(schema.clone())))?;
+    }
+    Ok(session)
+}
+
+fn add(session: &SessionContext, name: &str, schema: Arc<dyn SchemaProvider>) -> Result<()> {
+    session.catalog(DATABASE).map(|catalog| catalog.register_schema(name, schema)).transpose()?;
+    Ok(())
+}
+
+async fn catalog(shapes: &Shapes) -> Result<SessionContext> {
+    let config = SessionConfig::new().with_default_catalog_and_schema(DATABASE, "public");
+    let session = with_empty_tables(SessionContext::new_with_config(config), shapes)?;
+    add(&session, "information_schema", information_schema(shapes)?)?;
+    setup_pg_catalog(&session, DATABASE, EmptyContextProvider).map_err(|error| *error)?;
+    // OIDs are given out at the first reading.
+    session.table("pg_catalog.pg_class").await?.collect().await?;
+    Ok(session)
+}
+
+/// DataFusion has one, but it names Arrow's types, and computes every view to list it.
+fn information_schema(shapes: &Shapes) -> Result<Arc<dyn SchemaProvider>> {
+    let schemata = ["public", "pg_catalog", "information_schema"];
+    let schemata = schemata.map(|name| json!({"catalog_name": DATABASE, "schema_name": name})).into();
+    let (mut tables, mut columns) = (Vec::new(), Vec::new());
+    for (name, schema) in shapes {
+        tables.push(
+            json!({"table_catalog": DATABASE, "table_schema": "public", "table_name": name, "table_type": "BASE TABLE"}),
+        );
+        columns.extend(schema.fields().iter().zip(1..).map(|(field, position)| {
+            let (data_type, udt_name) = type_names(field.data_type());
+            json!({
+                "table_catalog": DATABASE, "table_schema": "public", "table_name": name, "column_name": field.name(),
+                "ordinal_position": position, "column_default": null, "is_nullable": "YES",
+                "data_type": data_type, "udt_name": udt_name,
+            })
+        }));
+    }
+    let provider = MemorySchemaProvider::new();
+    for (name, rows) in [("schemata", schemata), ("tables", tables), ("columns", columns)] {
+        let field = |(name, value): (&String, &Value)| {
+            Field::new(name, if value.is_number() { DataType::Int32 } else { DataType::Utf8 }, true)
+        };
+        let fields: Vec<_> = rows.first().and_then(Value::as_object).into_iter().flatten().map(field).collect();
+        let batch = batches::serialize(Arc::new(Schema::new(fields)), &rows)?;
+        provider.register_table(name.into(), Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))?;
+    }
+    Ok(Arc::new(provider))
+}
+
+/// In the standard's words, and in PostgreSQL's.
+fn type_names(data_type: &DataType) -> (&'static str, String) {
+    let (standard, own) = match data_type {
+        DataType::List(item) if !item.data_type().is_nested() => {
+            return ("ARRAY", format!("_{}", type_names(item.data_type()).1));
+        }
+        DataType::Boolean => ("boolean", "bool"),
+        DataType::Timestamp(..) => ("timestamp with time zone", "timestamptz"),
+        DataType::Int32 => ("integer", "int4"),
+        other if other.is_nested() => ("json", "json"),
+        other if other.is_integer() => ("bigint", "int8"),
+        other if other.is_floating() => ("double precision", "float8"),
+        _ => ("text", "text"),
+    };
+    (standard, own.into())
+}

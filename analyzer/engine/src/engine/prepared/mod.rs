@@ -1,0 +1,97 @@
+//! Queries as PostgreSQL's clients send them: with `$1`, described before they run, and about `pg_catalog`.
+
+mod catalog;
+mod rewrite;
+mod script;
+mod sql_state;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::prelude::DataFrame;
+use futures::future::BoxFuture;
+
+use super::Engine;
+use crate::batches::Rows;
+use crate::error::Result;
+use crate::limits;
+use crate::statement::Parsed;
+pub use catalog::DATABASE;
+pub use rewrite::column_name;
+use rewrite::{Rewriter, inner};
+pub use script::{ClientStatement, split};
+
+/// One statement, and the connection that it came by.
+#[derive(Clone)]
+pub struct ClientQuery {
+    pub statement: Arc<ClientStatement>,
+    /// What `current_setting` and its like give, by lower-case name.
+    pub settings: Arc<BTreeMap<String, String>>,
+}
+
+/// The value of a `$1`. It enters the parsed statement, so no text in it can be read as SQL.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Argument {
+    pub data_type: DataType,
+    pub value: ArgumentValue,
+}
+
+/// A value, as text that can be cast to its type. Bytes are in hex.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ArgumentValue {
+    Null,
+    One(String),
+    Many(Vec<Option<String>>),
+}
+
+impl Engine {
+    /// The type that each parameter's place in the query calls for, where one does. Reads no data.
+    pub async fn parameter_types(&self, query: &ClientQuery, known: &[Option<Argument>]) -> Vec<Option<DataType>> {
+        let planned = self.client_frame(query, known, false).await;
+        // The planner cannot work with every untyped parameter. Text will be tried, and its error reported.
+        let found = planned.ok().and_then(|frame| frame.logical_plan().get_parameter_types().ok()).unwrap_or_default();
+        let type_of = |number: usize| {
+            let evident = query.statement.evident_types.iter().find(|(of, _)| *of == number).map(|(_, it)| it.clone());
+            let found = found.get(&format!("${number}")).cloned().flatten();
+            found.filter(|found| evident.is_none() || found.is_nested()).or(evident)
+        };
+        (1..=known.len()).map(type_of).collect()
+    }
+
+    /// The columns that a query would give, to be named by [`column_name`]. Reads no data.
+    pub async fn result_schema(&self, query: &ClientQuery, arguments: &[Argument]) -> Result<SchemaRef> {
+        Ok(self.client_frame(query, &all_known(arguments), false).await?.schema().inner().clone())
+    }
+
+    pub async fn client_query(&self, query: &ClientQuery, arguments: &[Argument]) -> Result<Rows> {
+        self.execute(self.client_frame(query, &all_known(arguments), true).await?).await
+    }
+
+    fn client_frame<'a>(
+        &'a self,
+        query: &'a ClientQuery,
+        arguments: &'a [Option<Argument>],
+        with_data: bool,
+    ) -> BoxFuture<'a, Result<DataFrame>> {
+        Box::pin(async move {
+            let rewriter = Rewriter { arguments, settings: &query.settings };
+            if let Some((session, mut statement)) = self.about_catalog(&query.statement).await? {
+                inner(&mut statement).map(|inner| rewriter.apply(inner)).transpose()?;
+                return self.plan(&session, statement).await;
+            }
+            let mut parsed = Parsed::unbound(&query.statement.text)?;
+            limits::check_statement(&parsed.statement, &parsed.materialized)?;
+            inner(&mut parsed.statement).map(|inner| rewriter.apply(inner)).transpose()?;
+            let session = if with_data { self.session() } else { self.session_without_rows().await? };
+            if with_data {
+                self.run_stages(&session, parsed.take_stages()).await?;
+            }
+            self.plan(&session, parsed.statement).await
+        })
+    }
+}
+
+fn all_known(arguments: &[Argument]) -> Vec<Option<Argument>> {
+    arguments.iter().cloned().map(Some).collect()
+}

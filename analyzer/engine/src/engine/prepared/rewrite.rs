@@ -1,0 +1,138 @@
+//! Putting into a client's statement what the engine cannot know: its arguments, and its connection's settings.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use arrow::datatypes::DataType;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, SelectItem, SetExpr, Value,
+};
+
+use super::script::parameter_number;
+use super::{Argument, ArgumentValue, DATABASE};
+use crate::error::{Error, Result};
+use crate::statement::syntax::{called, name_of, text};
+
+/// Stands between a column's name and its number. The planner wants names to differ, and PostgreSQL does not.
+const NUMBERED: char = '\u{1f}';
+
+pub(super) struct Rewriter<'a> {
+    /// One that is `None` stays a placeholder.
+    pub arguments: &'a [Option<Argument>],
+    pub settings: &'a BTreeMap<String, String>,
+}
+
+/// What a client should see a column of a result called.
+pub fn column_name(planned: &str) -> &str {
+    planned.split_once(NUMBERED).map_or(planned, |(name, _)| name)
+}
+
+pub(super) fn inner(statement: &mut Statement) -> Option<&mut ast::Statement> {
+    match statement {
+        Statement::Statement(statement) => Some(statement),
+        Statement::Explain(explain) => inner(&mut explain.statement),
+        _ => None,
+    }
+}
+
+impl Rewriter<'_> {
+    pub(super) fn apply(&self, statement: &mut ast::Statement) -> Result<()> {
+        if let ast::Statement::Query(query) = statement {
+            name_columns(&mut query.body);
+        }
+        let visit = |expr: &mut Expr| match self.replacement(expr) {
+            Ok(new) => {
+                new.into_iter().for_each(|new| *expr = new);
+                ControlFlow::Continue(())
+            }
+            Err(error) => ControlFlow::Break(error),
+        };
+        ast::visit_expressions_mut(statement, visit).break_value().map_or(Ok(()), Err)
+    }
+
+    fn replacement(&self, expr: &Expr) -> Result<Option<Expr>> {
+        if let Expr::Value(value) = expr
+            && let Value::Placeholder(name) = &value.value
+        {
+            let argument = parameter_number(name).and_then(|number| self.arguments.get(number - 1));
+            let argument = argument.ok_or_else(|| Error::Invalid(format!("{name} has no value")))?;
+            return Ok(argument.as_ref().map(Argument::expr));
+        }
+        let Some((name, arguments)) = called(expr) else { return Ok(None) };
+        let setting = |name: &str| self.settings.get(&name.to_lowercase()).cloned();
+        let value = match (name.as_str(), &arguments[..]) {
+            ("version", []) => setting("server_version").map(|version| format!("PostgreSQL {version}")),
+            ("user" | "current_user" | "session_user", []) => setting("session_authorization"),
+            ("current_database" | "current_catalog", []) => Some(DATABASE.into()),
+            ("current_schema", []) => Some("public".into()),
+            ("current_setting", [Expr::Value(name), missing_is_null @ ..]) => {
+                let name = name.value.clone().into_string().unwrap_or_default();
+                match setting(&name) {
+                    None if missing_is_null.is_empty() => {
+                        return Err(Error::Invalid(format!("there is no setting {name:?}")));
+                    }
+                    None => return Ok(Some(Expr::value(Value::Null))),
+                    found => found,
+                }
+            }
+            _ => None,
+        };
+        Ok(value.map(text))
+    }
+}
+
+impl Argument {
+    fn expr(&self) -> Expr {
+        let null = || Expr::value(Value::Null);
+        let value = match (&self.value, &self.data_type) {
+            // Some functions take nothing but a literal.
+            (ArgumentValue::One(value), DataType::Utf8) => return text(value),
+            (ArgumentValue::One(hex), DataType::Binary) => call("decode", [text(hex), text("hex")]),
+            (ArgumentValue::One(value), _) => text(value),
+            (ArgumentValue::Null, _) => null(),
+            (ArgumentValue::Many(items), _) => {
+                let elem = items.iter().map(|item| item.as_ref().map_or_else(null, text)).collect();
+                Expr::Array(ast::Array { elem, named: true })
+            }
+        };
+        call("arrow_cast", [value, text(self.data_type.to_string())])
+    }
+}
+
+/// Names computed columns as PostgreSQL does: `count`, not `count(*)`.
+fn name_columns(body: &mut SetExpr) {
+    let mut pending = vec![body];
+    while let Some(body) = pending.pop() {
+        match body {
+            SetExpr::SetOperation { left, right, .. } => pending.extend([&mut **left, &mut **right]),
+            SetExpr::Select(select) => {
+                for (number, item) in select.projection.iter_mut().enumerate() {
+                    let SelectItem::UnnamedExpr(expr) = item else { continue };
+                    let name = name_of(expr);
+                    let is_column = matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+                    // `unnest` can give several columns.
+                    if !is_column && name != "unnest" {
+                        let alias = Ident::with_quote('"', format!("{name}{NUMBERED}{number}"));
+                        *item = SelectItem::ExprWithAlias { expr: std::mem::replace(expr, text("")), alias };
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn call(name: &str, arguments: [Expr; 2]) -> Expr {
+    let args = arguments.map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))).into();
+    Expr::Function(ast::Function {
+        name: vec![Ident::new(name)].into(),
+        args: FunctionArguments::List(ast::FunctionArgumentList { args, duplicate_treatment: None, clauses: vec![] }),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}

@@ -1,0 +1,82 @@
+//! Snapshot files that are read by their addresses: from S3, or by other machines.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Statistics, exec_datafusion_err};
+use datafusion::datasource::TableType;
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
+use datafusion::physical_plan::ExecutionPlan;
+use tollbook_schemas::SnapshotFile;
+use url::Url;
+
+use super::checked_store::checked_address;
+use crate::rows::SCHEMA;
+use crate::store::sealed;
+
+/// Unlike a listing, it asks nothing before it reads, and a file that has gone is an error and not an empty one.
+#[derive(Debug)]
+pub(crate) struct Addressed {
+    /// All in one bucket or file system.
+    files: Vec<(ObjectStoreUrl, PartitionedFile)>,
+    rows: u64,
+}
+
+impl Addressed {
+    pub(super) fn new<'f>(files: impl IntoIterator<Item = (Url, &'f SnapshotFile)>) -> crate::error::Result<Self> {
+        let mut table = Self { files: Vec::new(), rows: 0 };
+        for (url, file) in files {
+            let (store, location) = checked_address(&url, &sealed(file)?)?;
+            let mut scanned = PartitionedFile::new("", file.bytes);
+            scanned.object_meta.location = location;
+            table.files.push((store, scanned));
+            table.rows = table.rows.saturating_add(file.rows);
+        }
+        Ok(table)
+    }
+}
+
+#[async_trait::async_trait]
+impl TableProvider for Addressed {
+    fn schema(&self) -> SchemaRef {
+        SCHEMA.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (store, _) = self.files.first().ok_or_else(|| exec_datafusion_err!("there are no files to read"))?;
+        let files = self.files.iter().map(|(_, file)| file.clone()).collect();
+        let groups = FileGroup::new(files).split_files(state.config().target_partitions());
+        // Inexact, so that no count is answered from the manifest alone.
+        let statistics = Statistics::new_unknown(&SCHEMA).with_num_rows(Precision::Inexact(self.rows as usize));
+        let format =
+            ParquetFormat::default().with_options(state.table_options().parquet.clone()).with_enable_pruning(true);
+        let scan = FileScanConfigBuilder::new(store.clone(), format.file_source(SCHEMA.clone().into()))
+            .with_file_groups(groups)
+            .with_statistics(statistics)
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
+        format.create_physical_plan(state, scan.build()).await
+    }
+}

@@ -1,0 +1,127 @@
+//! The rows of the events that no snapshot has, kept from one query to the next.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::TimestampNanosecondType;
+use rayon::prelude::*;
+use tollbook_ledger::Error::Io;
+use tollbook_ledger::{DataDir, Ranges, StoredBlock};
+use tollbook_schemas::time::nanos;
+
+use crate::error::Result;
+use crate::pinned::Pinned;
+use crate::rows::SCHEMA;
+use crate::store::{CheckedFile, ChunkRows, Store, Tail, TailChunk, sealed};
+use crate::{batches, snapshot};
+
+/// A longer tail goes to temporary Parquet files, so that memory does not grow with it.
+const MAX_ROWS_IN_MEMORY: u64 = 200_000;
+/// A live source seals a few events at a time, and a query pays for each batch.
+const BATCH_ROWS: u64 = 4096;
+
+impl Tail {
+    /// The rows of `blocks`, of which it reads only those that are new or may have changed their run.
+    pub(super) fn read(
+        &mut self,
+        store: &Store,
+        blocks: &[&StoredBlock],
+        files: &[Arc<CheckedFile>],
+    ) -> Result<Vec<Arc<TailChunk>>> {
+        let mut chunks = Vec::new();
+        if !blocks.is_empty() {
+            let settled = store.context()?.settled_before(self.as_of);
+            let place = |number| blocks.partition_point(|block| block.header().number() < number);
+            let is_right = |chunk: &&Arc<TailChunk>| {
+                chunk.max_time < settled && place(chunk.numbers.end) - place(chunk.numbers.start) == chunk.blocks
+            };
+            chunks = self.chunks.iter().filter(is_right).cloned().collect();
+            store.in_parallel(|| complete(store, blocks, &mut chunks))?;
+        }
+        if store.ledger().record_count() >= self.as_of {
+            *self = Self { chunks: chunks.clone(), _files: files.to_vec(), as_of: store.ledger().record_count() };
+        }
+        Ok(chunks)
+    }
+}
+
+fn complete(store: &Store, blocks: &[&StoredBlock], chunks: &mut Vec<Arc<TailChunk>>) -> Result<()> {
+    let missing = |chunks: &[Arc<TailChunk>]| -> Vec<&StoredBlock> {
+        let known: Ranges = chunks.iter().map(|chunk| chunk.numbers.clone()).collect();
+        blocks.iter().copied().filter(|block| !known.contains(block.header().number())).collect()
+    };
+    let in_memory: usize = chunks.iter().filter_map(|chunk| chunk.batch()).map(RecordBatch::num_rows).sum();
+    let spills = in_memory as u64 + snapshot::records_in(missing(chunks).into_iter()) > MAX_ROWS_IN_MEMORY;
+    chunks.retain(|chunk| !spills || chunk.batch().is_none());
+
+    let adjoin = |first: u64, next: u64| {
+        let between = &store.ledger().blocks()[first as usize..next as usize];
+        between.iter().all(|block| block.header().class() != Some(tollbook_ledger::Class::Events))
+    };
+    let missing = missing(chunks);
+    for run in missing.chunk_by(|a, b| adjoin(a.header().number() + 1, b.header().number())) {
+        if spills {
+            chunks.push(TailChunk::in_files(store, run)?.into());
+            continue;
+        }
+        let mut rows = 0;
+        let groups = run.split_inclusive(|block| {
+            rows = block.header().seqs().count() as u64 + if rows >= BATCH_ROWS { 0 } else { rows };
+            rows >= BATCH_ROWS
+        });
+        let read =
+            groups.collect::<Vec<_>>().into_par_iter().map(|group| TailChunk::in_memory(store, group).map(Arc::new));
+        chunks.extend(read.collect::<Result<Vec<_>>>()?);
+    }
+    chunks.sort_by_key(|chunk| chunk.numbers.start);
+
+    // As with snapshot files, a small chunk joins one that at least equals it.
+    while let [.., first, second] = &chunks[..]
+        && let (Some(earlier), Some(later)) = (first.batch(), second.batch())
+        && earlier.num_rows() <= later.num_rows().min(BATCH_ROWS as usize / 2) * 2
+        && adjoin(first.numbers.end, second.numbers.start)
+    {
+        let joined = TailChunk {
+            numbers: first.numbers.start..second.numbers.end,
+            blocks: first.blocks + second.blocks,
+            max_time: first.max_time.max(second.max_time),
+            rows: ChunkRows::Batch(batches::compacted(concat_batches(&SCHEMA, [earlier, later])?)),
+        };
+        chunks.splice(chunks.len() - 2.., [joined.into()]);
+    }
+    Ok(())
+}
+
+impl TailChunk {
+    fn in_memory(store: &Store, blocks: &[&StoredBlock]) -> Result<Self> {
+        let context = store.rows_context()?;
+        let batches: Vec<_> =
+            blocks.iter().map(|block| store.rows(block, context).map(batches::compacted)).collect::<Result<_>>()?;
+        let batch = batches::compacted(concat_batches(&SCHEMA, &batches)?);
+        let max_time = batch["time"].as_primitive::<TimestampNanosecondType>().values().iter().copied().max();
+        Ok(Self::of(blocks, max_time, ChunkRows::Batch(batch)))
+    }
+
+    fn in_files(store: &Store, blocks: &[&StoredBlock]) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("tollbook-").tempdir();
+        let folder = folder.map_err(|cause| Io { action: "create a folder in", path: std::env::temp_dir(), cause })?;
+        let written = snapshot::write_files(store, &snapshot::group(blocks, &[]), folder.path(), false, &|_| ())?;
+        let max_time = written.iter().map(|file| nanos(file.max_time)).max();
+        let (mut files, mut needs_folder) = (Vec::new(), false);
+        for file in written {
+            let pinned = Pinned::open(&folder.path().join(&file.path))?;
+            needs_folder |= !pinned.outlives_removal();
+            let checked = CheckedFile::new(&DataDir::new(folder.path()), sealed(&file)?, Some(pinned));
+            files.push((file, checked));
+        }
+        // With no name left, nothing stays behind however the process ends.
+        Ok(Self::of(blocks, max_time, ChunkRows::Files { files, _folder: needs_folder.then_some(folder) }))
+    }
+
+    fn of(blocks: &[&StoredBlock], max_time: Option<i64>, rows: ChunkRows) -> Self {
+        let number = |block: Option<&&StoredBlock>| block.map_or(0, |block| block.header().number());
+        let numbers = number(blocks.first())..number(blocks.last()) + 1;
+        Self { numbers, blocks: blocks.len(), max_time: max_time.unwrap_or(i64::MIN), rows }
+    }
+}

@@ -1,0 +1,10 @@
+//! The findings that the ledger holds, and what analysts have said of them. `tollbook-detect` runs the rules that make them.
+
+mod cases;
+mod ids;
+mod judgement;
+mod store;
+
+pub use cases::{Standing, by_case, urgency};
+pub use ids::{case_id, finding_id, short_hash};
+pub use store::{Change, FindingStore};

@@ -1,0 +1,294 @@
+//! The recorded findings, and what analysts have said of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use arrow::array::RecordBatch;
+use jiff::Timestamp;
+use tollbook_ledger::{Class, Ledger};
+use tollbook_schemas::{Finding, Record, RecordId, Resolution, Status, Suppression, SuppressionLifted, Triage};
+
+use super::cases::{Standing, urgency};
+use super::ids;
+use super::judgement::{HarmlessCase, Judgement};
+use crate::error::{Error, Result};
+use crate::sync::locked;
+
+/// A copy shares all that neither has changed since.
+#[derive(Clone, Default)]
+pub struct FindingStore {
+    findings: Arc<BTreeMap<String, Recorded>>,
+    /// The last judgement of each finding.
+    judgements: Arc<BTreeMap<String, Judgement>>,
+    /// The findings that were confirmed, and have not been called harmless since.
+    confirmed: Arc<BTreeSet<String>>,
+    /// By the case's id.
+    harmless_cases: Arc<BTreeMap<String, HarmlessCase>>,
+    /// By `seq`, unless lifted.
+    suppressions: Arc<BTreeMap<u64, Suppression>>,
+    /// The first `seq` that it knows nothing of.
+    end: u64,
+    last_triage: Option<u64>,
+    table: Arc<Mutex<Option<Table>>>,
+}
+
+/// The newest version of a finding.
+#[derive(Clone)]
+struct Recorded {
+    finding: Arc<Finding>,
+    seq: u64,
+    /// The `seq` of the last version that did more than reword it.
+    last_growth: u64,
+}
+
+/// The rows of `findings`, which hold until one more suppression expires.
+struct Table {
+    expired: usize,
+    batches: Vec<RecordBatch>,
+}
+
+/// What a record did to a finding.
+#[derive(Clone, Copy)]
+pub enum Change {
+    Made,
+    Updated,
+    Closed,
+}
+
+impl FindingStore {
+    /// Takes in the notes that it has not seen. Nothing may have been removed since it last did.
+    pub fn catch_up(&mut self, ledger: &Ledger) -> Result<()> {
+        for block in ledger.blocks_since(self.end, Class::Notes) {
+            ledger.read(block)?.records().try_for_each(|record| self.take_in(ledger.origin(), record).map(drop))?;
+        }
+        self.end = ledger.record_count();
+        Ok(())
+    }
+
+    /// Gives the id of the finding that the record is about, if it is about one.
+    pub fn take_in(&mut self, origin: &str, record: tollbook_ledger::Record) -> Result<Option<(String, Change)>> {
+        let mut about = None;
+        if let Some(finding) = record.parse::<Finding>(Finding::TYPE)? {
+            about = Some((finding.id.clone(), self.add_finding(finding, record.seq)));
+        } else if let Some(triage) = record.parse::<Triage>(Triage::TYPE)? {
+            let change = if triage.status == Status::Closed { Change::Closed } else { Change::Updated };
+            about = Some((triage.finding.clone(), change));
+            self.add_judgement(triage, RecordId { origin: origin.into(), seq: record.seq });
+        } else if let Some(suppression) = record.parse(Suppression::TYPE)? {
+            Arc::make_mut(&mut self.suppressions).insert(record.seq, suppression);
+        } else if let Some(lifted) = record.parse::<SuppressionLifted>(SuppressionLifted::TYPE)? {
+            Arc::make_mut(&mut self.suppressions).remove(&lifted.suppression);
+        } else {
+            return Ok(None);
+        }
+        self.table = Arc::default();
+        Ok(about)
+    }
+
+    fn add_finding(&mut self, mut finding: Finding, seq: u64) -> Change {
+        // 0.1.0 recorded neither.
+        if finding.case_id.is_empty() {
+            finding.actor = finding.run_id.clone().or_else(|| finding.detail("actor"));
+            finding.case_id = ids::case_id(&finding, None);
+        }
+        let earlier = self.findings.get(&finding.id);
+        let last_growth = earlier.filter(|it| it.finding.extent() == finding.extent()).map_or(seq, |it| it.last_growth);
+        let (id, recorded) = (finding.id.clone(), Recorded { finding: finding.into(), seq, last_growth });
+        Arc::make_mut(&mut self.findings).insert(id, recorded).map_or(Change::Made, |_| Change::Updated)
+    }
+
+    fn add_judgement(&mut self, triage: Triage, record: RecordId) {
+        let id = triage.finding.clone();
+        let is_harmless = triage.resolution == Some(Resolution::Harmless);
+        if triage.status == Status::Confirmed {
+            Arc::make_mut(&mut self.confirmed).insert(id.clone());
+        } else if is_harmless {
+            Arc::make_mut(&mut self.confirmed).remove(&id);
+        }
+        let doubted_case = match triage.status {
+            Status::Confirmed => self.findings.get(&id).map(|it| &it.finding.case_id),
+            _ => triage.case_id.as_ref().filter(|_| !is_harmless),
+        };
+        if let Some(case) = doubted_case {
+            Arc::make_mut(&mut self.harmless_cases).remove(case);
+        }
+        if let Some(case) = triage.case_id.clone().filter(|_| is_harmless) {
+            let cases = Arc::make_mut(&mut self.harmless_cases);
+            cases.entry(case).or_insert_with(|| HarmlessCase::new(&triage)).add(&triage);
+        }
+        self.last_triage = Some(record.seq);
+        Arc::make_mut(&mut self.judgements).insert(id, Judgement { triage, record });
+    }
+
+    /// Takes in what another ledger's book has and this lacks. `offset` keeps the suppressions' numbers apart.
+    pub(crate) fn absorb(&mut self, other: &Self, offset: u64) {
+        for (id, recorded) in other.findings.iter() {
+            let recorded = || Recorded { last_growth: 0, ..recorded.clone() };
+            Arc::make_mut(&mut self.findings).entry(id.clone()).or_insert_with(recorded);
+        }
+        // That a rule no longer makes a finding from one ledger says nothing of several.
+        for (id, judgement) in other.judgements.iter().filter(|(_, it)| it.is_analysts()) {
+            Arc::make_mut(&mut self.judgements).entry(id.clone()).or_insert_with(|| judgement.clone());
+        }
+        for (id, case) in other.harmless_cases.iter() {
+            Arc::make_mut(&mut self.harmless_cases).entry(id.clone()).or_insert_with(|| case.clone());
+        }
+        Arc::make_mut(&mut self.confirmed).extend(other.confirmed.iter().cloned());
+        Arc::make_mut(&mut self.suppressions)
+            .extend(other.suppressions.iter().map(|(seq, it)| (offset + seq, it.clone())));
+        self.table = Arc::default();
+    }
+
+    /// What `build` gives, kept for as long as it would give the same.
+    pub(crate) fn batches(
+        &self,
+        now: Timestamp,
+        build: impl FnOnce() -> Result<Vec<RecordBatch>>,
+    ) -> Result<Vec<RecordBatch>> {
+        let (expired, mut kept) =
+            (self.suppressions.values().filter(|it| it.expires <= now).count(), locked(&self.table));
+        let batches =
+            kept.take().filter(|table| table.expired == expired).map_or_else(build, |table| Ok(table.batches))?;
+        Ok(kept.insert(Table { expired, batches }).batches.clone())
+    }
+
+    /// The first `seq` that it knows nothing of.
+    pub fn as_of(&self) -> u64 {
+        self.end
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.values().map(|it| &*it.finding)
+    }
+
+    pub fn recorded(&self, id: &str) -> Option<&Finding> {
+        self.findings.get(id).map(|it| &*it.finding)
+    }
+
+    /// The `seq` of a finding's newest record.
+    pub fn seq_of(&self, id: &str) -> Option<u64> {
+        self.findings.get(id).map(|it| it.seq)
+    }
+
+    /// The id of a finding that is about one host. A finding that was recorded under `key` alone keeps that id for the
+    /// host that it names.
+    pub fn id_for_host(&self, rule: &str, key: &[Option<String>], host: Option<&str>) -> String {
+        let keyed_alone = ids::finding_id(rule, key);
+        match self.recorded(&keyed_alone) {
+            Some(recorded) if recorded.host.as_deref() == host => keyed_alone,
+            _ => ids::finding_id(rule, &[key, &[host.map(str::to_owned)]].concat()),
+        }
+    }
+
+    /// The one finding whose id starts with `prefix`, and the `seq` of its record.
+    pub fn find(&self, prefix: &str) -> Result<(u64, &Finding)> {
+        let mut matching = self.findings.range(prefix.to_owned()..).take_while(|(id, _)| id.starts_with(prefix));
+        match (matching.next(), matching.next()) {
+            (Some((_, it)), None) if !prefix.is_empty() => Ok((it.seq, &it.finding)),
+            (None, _) => Err(Error::Invalid(format!(
+                "no recorded finding has the id {prefix:?}; `tollbook detect` records them"
+            ))),
+            _ => Err(Error::Invalid(format!("more than one finding's id starts with {prefix:?}"))),
+        }
+    }
+
+    /// The id of the one case that starts with `prefix`. `None` if none does, so that `prefix` may be a finding's.
+    pub fn find_case(&self, prefix: &str) -> Result<Option<&str>> {
+        let mut matching = self.findings().map(|it| it.case_id.as_str()).filter(|id| id.starts_with(prefix));
+        let Some(case) = matching.next() else { return Ok(None) };
+        if prefix.is_empty() || matching.any(|id| id != case) || self.findings.keys().any(|id| id.starts_with(prefix)) {
+            return Err(Error::Invalid(format!("more than one finding's or case's id starts with {prefix:?}")));
+        }
+        Ok(Some(case))
+    }
+
+    /// The finding whose id starts with `prefix`, or the most urgent one of the case whose id does.
+    pub fn find_lead(&self, prefix: &str, now: Timestamp) -> Result<&Finding> {
+        let lead = self.find_case(prefix)?.and_then(|case| self.case(case, now).first().map(|it| it.finding));
+        lead.map_or_else(|| Ok(self.find(prefix)?.1), Ok)
+    }
+
+    /// The findings of a case, the most urgent first.
+    pub fn case(&self, case_id: &str, now: Timestamp) -> Vec<Standing<'_>> {
+        let members = self.findings().filter(|it| it.case_id == case_id);
+        let mut members: Vec<_> = members.map(|it| self.standing(it, now)).collect();
+        members.sort_by_key(|it| (urgency(it.finding, it.status), it.finding.first_time));
+        members
+    }
+
+    /// The last judgement of the finding itself.
+    pub fn triage(&self, id: &str) -> Option<&Triage> {
+        self.judgements.get(id).map(|it| &it.triage)
+    }
+
+    pub fn was_triaged_since(&self, seq: u64) -> bool {
+        self.last_triage >= Some(seq)
+    }
+
+    /// Whether an analyst has confirmed the finding, and nobody has called it harmless since.
+    pub fn was_confirmed(&self, id: &str) -> bool {
+        self.confirmed.contains(id)
+    }
+
+    /// Whether the finding was first recorded, or gained evidence, at `seq` or later.
+    pub fn has_grown_since(&self, id: &str, seq: u64) -> bool {
+        self.findings.get(id).is_some_and(|it| it.last_growth >= seq)
+    }
+
+    /// Whether an analyst judged the finding at `record` or later in the same ledger.
+    pub fn was_judged_since(&self, id: &str, record: &RecordId) -> bool {
+        let is_later = |it: &Judgement| it.record.origin == record.origin && it.record.seq >= record.seq;
+        self.judgements.get(id).is_some_and(|it| it.is_analysts() && is_later(it))
+    }
+
+    /// Those that have not been lifted, expired or not, by `seq`.
+    pub fn suppressions(&self) -> &BTreeMap<u64, Suppression> {
+        &self.suppressions
+    }
+
+    pub fn status(&self, finding: &Finding, now: Timestamp) -> Status {
+        self.standing(finding, now).status
+    }
+
+    /// How a recorded finding stands.
+    pub fn standing<'b>(&'b self, finding: &'b Finding, now: Timestamp) -> Standing<'b> {
+        self.standing_after(self.judgements.get(&finding.id), finding, now)
+    }
+
+    /// How a finding stands that a rule has just made: if it was withdrawn, it no longer is.
+    pub fn standing_of_fresh<'b>(&'b self, finding: &'b Finding, now: Timestamp) -> Standing<'b> {
+        self.standing_after(self.judgements.get(&finding.id).filter(|it| it.is_analysts()), finding, now)
+    }
+
+    fn standing_after<'b>(&'b self, own: Option<&'b Judgement>, finding: &'b Finding, now: Timestamp) -> Standing<'b> {
+        let triage = own.map(|it| &it.triage);
+        let status = own.map_or(Status::Open, |it| it.status_of(finding));
+        let resolution = own.filter(|it| status == Status::Closed && it.is_analysts()).map(|it| self.resolution(it));
+        if status != Status::Open {
+            return Standing { finding, status, resolution, triage };
+        }
+        // What an analyst reopened, or closed as dealt with, is not for its case to close.
+        let follows_case = own.is_none_or(|it| !it.is_analysts() || it.triage.resolution == Some(Resolution::Harmless));
+        if let Some(case) = self.harmless_cases.get(&finding.case_id).filter(|it| follows_case && it.covers(finding)) {
+            let resolution = Some(Resolution::Harmless);
+            return Standing { finding, status: Status::Closed, resolution, triage: Some(&case.triage) };
+        }
+        let is_hidden = self.suppressions.values().any(|it| it.expires > now && it.hides(finding));
+        Standing { finding, status: if is_hidden { Status::Suppressed } else { Status::Open }, resolution, triage }
+    }
+
+    /// 0.1.0 had one way to close a finding. It counts as harmless, unless the finding was ever confirmed.
+    fn resolution(&self, Judgement { triage, .. }: &Judgement) -> Resolution {
+        let unstated = if self.was_confirmed(&triage.finding) { Resolution::Resolved } else { Resolution::Harmless };
+        triage.resolution.unwrap_or(unstated)
+    }
+
+    /// The findings that an analyst saw as they are now, and called harmless.
+    pub(crate) fn harmless(&self) -> impl Iterator<Item = (&Finding, &Triage)> {
+        self.judgements.iter().filter_map(|(id, judgement)| {
+            let finding = self.recorded(id)?;
+            let is_closed = judgement.is_analysts() && judgement.status_of(finding) == Status::Closed;
+            (is_closed && self.resolution(judgement) == Resolution::Harmless).then_some((finding, &judgement.triage))
+        })
+    }
+}

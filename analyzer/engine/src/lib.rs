@@ -1,0 +1,40 @@
+//! SQL over a ledger, on DataFusion. Nothing here writes to a ledger: what should be recorded is returned to the caller.
+//!
+//! A [`Store`] is one or more ledgers as of a checkpoint, with their runs, findings, policies and snapshot files. An
+//! [`Engine`] runs read-only SQL over a store, within the limits of a [`ResourcePool`].
+//!
+//! From the bottom up: `attribution` gives each event its run, `rows` turns records into Arrow rows, and `snapshot`
+//! writes those to Parquet. `events_table` reads them back, checking every read, and `tables` builds the other tables.
+//! `workarounds` holds every patch on DataFusion and Ballista.
+
+mod attribution;
+pub mod batches;
+#[cfg_attr(not(feature = "ballista"), path = "cluster/disabled.rs")]
+pub mod cluster;
+mod engine;
+mod error;
+mod events_table;
+pub mod findings;
+mod limits;
+mod options;
+mod period;
+mod pinned;
+mod rows;
+pub mod snapshot;
+pub mod sql_file;
+mod statement;
+mod store;
+mod sync;
+pub mod tables;
+mod workarounds;
+
+pub use attribution::{Attributed, Attribution, Run, Runs, Unpacker};
+pub use batches::Rows;
+pub use engine::{Engine, Rereadable, prepared};
+pub use error::{Error, Result};
+pub use limits::ResourcePool;
+pub use options::Options;
+pub use period::Period;
+pub use statement::{Parameter, Parameters, between_sql};
+pub use store::{Check, Context, Follower, LEDGER_SPAN, MisdatedRecord, SealedPolicy, Store};
+pub use tables::{TableDescription, column_names, table_names};

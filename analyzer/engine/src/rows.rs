@@ -1,0 +1,279 @@
+//! The one function from records to rows of `events`: for snapshots, for the tail, and for deep verification.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{
+    ArrayRef, BooleanArray, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch, StringArray, StringBuilder,
+    StringViewBuilder, StructArray, TimestampNanosecondBuilder, new_null_array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use jiff::Timestamp;
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::schema::types::SchemaDescPtr;
+use tollbook_functions::time_type;
+use tollbook_ledger::{Ledger, Ranges, StoredBlock};
+use tollbook_schemas::time::nanos;
+use tollbook_schemas::{Event, Record, Secret};
+
+use crate::attribution::{Attributed, Attribution};
+use crate::error::Result;
+
+/// Goes up whenever the same records would give other rows. Files of another version are stale.
+pub(crate) const ROWS_VERSION: u32 = 1;
+pub(crate) const ROW_GROUP_ROWS: usize = 128 * 1024;
+/// It has a bloom filter. Run ids are in no order, so no range of them lets a query skip a file.
+pub(crate) const FILTERED_COLUMN: &str = "run_id";
+/// Each column goes over them in turn, so they must stay in the processor's cache.
+const EVENTS_AT_ONCE: usize = 32;
+
+struct Row<'a> {
+    origin: &'a str,
+    seq: u64,
+    received: Timestamp,
+    event: &'a Event<'a>,
+    run: Attributed<'a>,
+}
+
+type GetText = for<'a> fn(&'a Row<'a>) -> Option<&'a str>;
+type Get<T> = fn(&Row) -> Option<T>;
+
+enum Column {
+    Text(GetText),
+    Number(Get<i64>),
+    Time(Get<Timestamp>),
+    Flags,
+    Secrets,
+}
+
+/// A column, with its values so far.
+enum Builder {
+    Text(GetText, Texts),
+    Number(Get<i64>, Int64Builder),
+    Time(Get<Timestamp>, TimestampNanosecondBuilder),
+    Flags(Texts),
+    /// With how many each row has.
+    Secrets(Vec<Secret>, Vec<usize>),
+}
+
+/// Any one source leaves most columns empty, so the NULLs before the first value are only counted.
+struct Texts {
+    capacity: usize,
+    leading_nulls: usize,
+    values: Option<StringViewBuilder>,
+}
+
+macro_rules! text {
+    ($name:ident) => {
+        (stringify!($name), Column::Text(|row| row.event.$name.as_deref()))
+    };
+}
+
+macro_rules! number {
+    ($name:ident) => {
+        (stringify!($name), Column::Number(|row| row.event.$name.map(i64::from)))
+    };
+}
+
+const COLUMNS: &[(&str, Column)] = &[
+    ("origin", Column::Text(|row| Some(row.origin))),
+    ("seq", Column::Number(|row| Some(row.seq as i64))),
+    ("time", Column::Time(|row| Some(row.event.time))),
+    ("end_time", Column::Time(|row| row.event.end_time)),
+    ("received", Column::Time(|row| Some(row.received))),
+    text!(source),
+    text!(node),
+    ("layer", Column::Text(|row| row.event.layer.map(|layer| layer.as_str()))),
+    ("kind", Column::Text(|row| Some(row.event.kind.as_str()))),
+    ("run_id", Column::Text(|row| row.run.run_id)),
+    ("phase", Column::Text(|row| row.run.phase)),
+    ("attributed_by", Column::Text(|row| row.run.by)),
+    text!(claimed_run_id),
+    text!(tap),
+    text!(container),
+    text!(proxy_user),
+    text!(src_ip),
+    number!(src_port),
+    text!(src_host),
+    text!(host),
+    text!(dst_ip),
+    number!(dst_port),
+    text!(protocol),
+    text!(method),
+    text!(userinfo),
+    text!(path),
+    text!(query),
+    text!(user_agent),
+    number!(status),
+    ("verdict", Column::Text(|row| row.event.verdict.map(|verdict| verdict.as_str()))),
+    text!(rule),
+    number!(bytes_out),
+    number!(bytes_in),
+    text!(process),
+    number!(pid),
+    number!(parent_pid),
+    text!(tool),
+    text!(mcp_server),
+    text!(credential),
+    text!(command),
+    text!(file),
+    text!(approver),
+    number!(dropped),
+    text!(detail),
+    text!(extra),
+    ("flags", Column::Flags),
+    ("secrets", Column::Secrets),
+    text!(raw),
+];
+
+pub(crate) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let fields = COLUMNS.iter().map(|(name, column)| {
+        let data_type = match column {
+            Column::Text(_) | Column::Flags => DataType::Utf8View,
+            Column::Number(_) => DataType::Int64,
+            Column::Time(_) => time_type(),
+            Column::Secrets => DataType::List(secret_item()),
+        };
+        Field::new(*name, data_type, true)
+    });
+    Arc::new(Schema::new(fields.collect::<Fields>()))
+});
+
+pub(crate) static PARQUET_SCHEMA: LazyLock<SchemaDescPtr> =
+    LazyLock::new(|| ArrowSchemaConverter::new().convert(&SCHEMA).expect("Parquet has each column's type").into());
+
+/// The rows of one block's events.
+pub(crate) fn of_block(
+    ledger: &Ledger,
+    block: &StoredBlock,
+    attribution: &Attribution,
+    superseded: &Ranges,
+) -> Result<RecordBatch> {
+    let body = ledger.read(block)?;
+    let (origin, received) = (ledger.origin(), block.header().time());
+    let mut builders: Vec<_> =
+        COLUMNS.iter().map(|(_, column)| Builder::new(column, block.header().seqs().count())).collect();
+    let mut records = body.records().filter(|record| !superseded.contains(record.seq)).peekable();
+    let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
+    while records.peek().is_some() {
+        events.clear();
+        for record in records.by_ref().take(EVENTS_AT_ONCE) {
+            events.extend(record.parse::<Event>(Event::TYPE)?.map(|event| (record.seq, event)));
+        }
+        let rows: Vec<Row> = events
+            .iter()
+            .map(|(seq, event)| Row { origin, seq: *seq, received, event, run: attribution.attribute(event) })
+            .collect();
+        builders.iter_mut().for_each(|builder| builder.add(&rows));
+    }
+    Ok(RecordBatch::try_new(SCHEMA.clone(), builders.into_iter().map(Builder::finish).collect::<Result<_>>()?)?)
+}
+
+impl Builder {
+    fn new(column: &Column, rows: usize) -> Self {
+        match *column {
+            Column::Text(get) => Self::Text(get, Texts::for_rows(rows)),
+            Column::Number(get) => Self::Number(get, Int64Builder::with_capacity(rows)),
+            Column::Time(get) => Self::Time(get, TimestampNanosecondBuilder::with_capacity(rows).with_timezone("UTC")),
+            Column::Flags => Self::Flags(Texts::for_rows(rows)),
+            Column::Secrets => Self::Secrets(Vec::new(), Vec::with_capacity(rows)),
+        }
+    }
+
+    fn add(&mut self, rows: &[Row]) {
+        match self {
+            Self::Text(get, texts) => texts.add(rows.iter().map(*get)),
+            Self::Number(get, numbers) => numbers.extend(rows.iter().map(*get)),
+            Self::Time(get, times) => times.extend(rows.iter().map(|row| get(row).map(nanos))),
+            Self::Flags(texts) => {
+                let joined = |row: &Row| row.event.flags.iter().map(|flag| flag.as_str()).collect::<Vec<_>>().join(",");
+                texts.add(rows.iter().map(|row| (!row.event.flags.is_empty()).then(|| joined(row))));
+            }
+            Self::Secrets(all, counts) => {
+                all.extend(rows.iter().flat_map(|row| &row.event.secrets).cloned());
+                counts.extend(rows.iter().map(|row| row.event.secrets.len()));
+            }
+        }
+    }
+
+    fn finish(self) -> Result<ArrayRef> {
+        Ok(match self {
+            Self::Text(_, texts) | Self::Flags(texts) => match texts.values {
+                Some(mut values) => Arc::new(values.finish()),
+                None => new_null_array(&DataType::Utf8View, texts.leading_nulls),
+            },
+            Self::Number(_, mut numbers) => Arc::new(numbers.finish()),
+            Self::Time(_, mut times) => Arc::new(times.finish()),
+            Self::Secrets(all, counts) => secrets(&all, &counts)?,
+        })
+    }
+}
+
+impl Texts {
+    fn for_rows(capacity: usize) -> Self {
+        Self { capacity, leading_nulls: 0, values: None }
+    }
+
+    fn add(&mut self, mut more: impl ExactSizeIterator<Item = Option<impl AsRef<str>>>) {
+        if self.values.is_none() {
+            let len = more.len();
+            let first = more.find_map(|value| value);
+            self.leading_nulls += len - more.len() - usize::from(first.is_some());
+            let Some(first) = first else { return };
+            let values = self.values.insert(StringViewBuilder::with_capacity(self.capacity));
+            (0..self.leading_nulls).for_each(|_| values.append_null());
+            values.append_value(first);
+        }
+        self.values.iter_mut().for_each(|values| values.extend(&mut more));
+    }
+}
+
+fn secret_fields() -> Fields {
+    let decoding = DataType::new_list(DataType::Utf8, true);
+    let (text, flag) = (DataType::Utf8, DataType::Boolean);
+    [
+        ("kind", &text),
+        ("class", &text),
+        ("fingerprint", &text),
+        ("length", &DataType::Int64),
+        ("place", &text),
+        ("decoding", &decoding),
+        ("expected", &flag),
+        ("checksum", &flag),
+    ]
+    .into_iter()
+    .map(|(name, data_type)| Field::new(name, data_type.clone(), true))
+    .collect()
+}
+
+fn secret_item() -> FieldRef {
+    Arc::new(Field::new_list_field(DataType::Struct(secret_fields()), true))
+}
+
+/// NULL rather than an empty list where nothing was masked, so that `secrets IS NOT NULL` finds the rest.
+fn secrets(all: &[Secret], counts: &[usize]) -> Result<ArrayRef> {
+    let text = |get: fn(&Secret) -> &str| Arc::new(StringArray::from_iter_values(all.iter().map(get))) as ArrayRef;
+    let mut decoding = ListBuilder::new(StringBuilder::new());
+    all.iter().for_each(|secret| decoding.append_value(secret.decoding.iter().map(Some)));
+    let items = StructArray::try_new(
+        secret_fields(),
+        vec![
+            text(|secret| &secret.kind),
+            text(|secret| secret.class.as_str()),
+            text(|secret| &secret.fingerprint),
+            Arc::new(Int64Array::from_iter_values(all.iter().map(|secret| secret.length))),
+            text(|secret| &secret.place),
+            Arc::new(decoding.finish()),
+            Arc::new(all.iter().map(|secret| secret.expected).collect::<BooleanArray>()),
+            Arc::new(all.iter().map(|secret| secret.checksum).collect::<BooleanArray>()),
+        ],
+        None,
+    )?;
+    let present = counts.iter().map(|count| *count > 0).collect();
+    Ok(Arc::new(ListArray::try_new(
+        secret_item(),
+        OffsetBuffer::from_lengths(counts.iter().copied()),
+        Arc::new(items),
+        Some(present),
+    )?))
+}

@@ -1,0 +1,112 @@
+//! What rows depend on, besides their own records.
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use tollbook_ledger::{Class, Ledger, Ranges, StoredBlock};
+use tollbook_schemas::time::{from_nanos, is_misdated, nanos};
+use tollbook_schemas::{Record, Supersession};
+
+use crate::attribution::{Attribution, Declaration};
+use crate::error::Result;
+
+/// So many are parsed at once, and not all, since they take more room than what is made of them.
+const RECORDS_AT_ONCE: u64 = 65_536;
+
+#[derive(Clone, Default)]
+pub struct Context {
+    pub supersessions: Vec<(u64, Supersession)>,
+    pub superseded: Ranges,
+    pub attribution: Attribution,
+    /// For each block of run records, its first `seq` and their earliest time. A record affects no event before its time.
+    changes: Vec<(u64, i64)>,
+    /// The same, without the records that are misdated.
+    plausible_changes: Vec<(u64, i64)>,
+    pub misdated_records: Vec<MisdatedRecord>,
+}
+
+#[derive(Clone)]
+pub struct MisdatedRecord {
+    pub time: Timestamp,
+    pub received: Timestamp,
+}
+
+impl Context {
+    pub(super) fn before(ledger: &Ledger, end: u64) -> Result<Self> {
+        let blocks: Vec<_> = ledger.blocks_of(Class::Runs).filter(|block| block.header().seqs().start < end).collect();
+        let mut context = Self::default();
+        let supersessions = context.read(ledger, &blocks)?;
+        let superseded = Ranges::from(supersessions.iter().flat_map(|(_, it)| it.seqs.clone()).collect::<Vec<_>>());
+        if blocks.iter().any(|block| superseded.overlaps(&block.header().seqs())) {
+            context = Self { superseded: superseded.clone(), ..Self::default() };
+            context.read(ledger, &blocks)?;
+        }
+        Ok(Self { supersessions, superseded, ..context })
+    }
+
+    /// Takes in the run records from `seq` on. False if something was superseded, and this is then of no use.
+    pub(super) fn catch_up(&mut self, ledger: &Ledger, seq: u64) -> Result<bool> {
+        Ok(self.read(ledger, &ledger.blocks_since(seq, Class::Runs).collect::<Vec<_>>())?.is_empty())
+    }
+
+    /// Takes in another ledger's run records. Only the attribution is of use afterwards.
+    pub(super) fn add_runs_of(&mut self, ledger: &Ledger, superseded: &Ranges) -> Result<()> {
+        self.superseded = superseded.clone();
+        self.read(ledger, &ledger.blocks_of(Class::Runs).collect::<Vec<_>>()).map(drop)
+    }
+
+    pub(super) fn with_attribution(&self, attribution: Attribution) -> Self {
+        Self { attribution, ..self.clone() }
+    }
+
+    /// Of the blocks of run records from `seq` on, the first `seq` and the earliest time.
+    pub(crate) fn changes_since(&self, seq: u64) -> &[(u64, i64)] {
+        &self.changes[self.changes.partition_point(|(first, _)| *first < seq)..]
+    }
+
+    /// The time before which the run records from `seq` on have changed nothing.
+    pub(crate) fn settled_before(&self, seq: u64) -> i64 {
+        self.changes_since(seq).iter().map(|(_, time)| *time).min().unwrap_or(i64::MAX)
+    }
+
+    /// The earliest time of the run records from `seq` on that are not misdated.
+    pub fn earliest_plausible_change(&self, seq: u64) -> Option<i64> {
+        self.plausible_changes.iter().rev().take_while(|(first, _)| *first >= seq).map(|(_, time)| *time).min()
+    }
+
+    /// Gives the supersessions among them, without acting on those.
+    fn read(&mut self, ledger: &Ledger, blocks: &[&StoredBlock]) -> Result<Vec<(u64, Supersession)>> {
+        let Self { superseded, attribution, changes, plausible_changes, misdated_records, .. } = self;
+        let parse = |block: &&StoredBlock| -> Result<(u64, Timestamp, Vec<_>, Vec<_>)> {
+            let (body, mut supersessions) = (ledger.read(block)?, Vec::new());
+            for record in body.records() {
+                supersessions.extend(record.parse::<Supersession>(Supersession::TYPE)?.map(|it| (record.seq, it)));
+            }
+            let declarations = Declaration::all(body.records().filter(|record| !superseded.contains(record.seq)))?;
+            Ok((block.header().seqs().start, block.header().time(), declarations, supersessions))
+        };
+        let (mut supersessions, mut records) = (Vec::new(), 0);
+        let is_full = |block: &&StoredBlock| {
+            let before = records;
+            records += block.header().seqs().count() as u64;
+            before / RECORDS_AT_ONCE != records / RECORDS_AT_ONCE
+        };
+        let mut parsed: Vec<(u64, Timestamp, Vec<Declaration>, Vec<_>)> = Vec::new();
+        // Each lot is taken in while the next is parsed, so an empty one comes last.
+        for blocks in blocks.split_inclusive(is_full).chain([&[][..]]) {
+            let take_in = || {
+                for (first_seq, received, declarations, more) in parsed {
+                    changes.extend(declarations.first().map(|earliest| (first_seq, earliest.time())));
+                    let times = || declarations.iter().map(Declaration::time);
+                    let is_wrong = |time: &i64| is_misdated(*time, nanos(received));
+                    plausible_changes.extend(times().find(|time| !is_wrong(time)).map(|time| (first_seq, time)));
+                    let wrong = times().filter(is_wrong).map(from_nanos);
+                    misdated_records.extend(wrong.map(|time| MisdatedRecord { time, received }));
+                    attribution.add(declarations);
+                    supersessions.extend(more);
+                }
+            };
+            parsed = rayon::join(take_in, || blocks.par_iter().map(parse).collect::<Result<_>>()).1?;
+        }
+        Ok(supersessions)
+    }
+}

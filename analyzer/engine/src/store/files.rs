@@ -1,0 +1,132 @@
+//! Which snapshot files are still right, and opening them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+
+use tollbook_ledger::control::SealedFile;
+use tollbook_ledger::{Class, Ranges, StoredBlock};
+use tollbook_schemas::SnapshotFile;
+use tollbook_schemas::time::nanos;
+
+use super::{Check, CheckedFile, Context, Store, sealed};
+use crate::error::Result;
+use crate::pinned::Pinned;
+use crate::rows::ROWS_VERSION;
+use crate::sync::locked;
+
+/// What has been found out about files, by their names.
+#[derive(Default)]
+pub(super) struct Known {
+    open: Mutex<HashMap<String, Weak<CheckedFile>>>,
+    /// Whether its attribution still had its hash, after the block of run records with that `seq`.
+    hashed: Mutex<HashMap<String, (u64, bool)>>,
+}
+
+/// What to do about a file that has events from after the time of a newer run record.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Recheck {
+    /// Find out whether the record changed anything.
+    Hash,
+    Doubt,
+}
+
+impl Store {
+    pub(crate) fn path_of(&self, file: &SnapshotFile) -> PathBuf {
+        self.ledger.dir().snapshots().join(&file.path)
+    }
+
+    /// The event blocks whose rows a file holds.
+    pub(crate) fn blocks_in(&self, file: &SnapshotFile) -> impl Iterator<Item = &StoredBlock> {
+        let blocks = self.ledger.blocks().get(file.first_block as usize..=file.last_block as usize).unwrap_or_default();
+        blocks.iter().filter(|block| block.header().class() == Some(Class::Events))
+    }
+
+    /// The event blocks whose numbers are not among `covered`.
+    pub(crate) fn blocks_outside(&self, covered: &Ranges) -> Vec<&StoredBlock> {
+        let (all, ledger) = (self.ledger.blocks(), &self.ledger);
+        let rest = Ranges::from(0..all.len() as u64).without(covered);
+        let rest = rest.runs().flat_map(|run| &all[run.start as usize..run.end as usize]);
+        rest.filter(|block| block.header().class() == Some(Class::Events) && !ledger.is_pruned(block)).collect()
+    }
+
+    /// `None` if it is missing or not whole. One that is sealed may be on its way from `staging/`.
+    pub(crate) fn open_file(&self, file: &SnapshotFile, check: Check) -> Option<Arc<CheckedFile>> {
+        let (dir, path, sealed) = (self.ledger.dir(), self.path_of(file), sealed(file).ok()?);
+        let (opened, size, is_suspect) = match dir.remote() {
+            Some(remote) => {
+                let (_, is_as_archived) = remote.locate(&dir.name_of(&path))?;
+                (CheckedFile::new(dir, sealed, None), dir.open(&path).ok()?.size(), !is_as_archived)
+            }
+            None => {
+                let opened = self.pin(sealed)?;
+                let size = opened.pinned()?.path().metadata().ok()?.len();
+                (opened, size, false)
+            }
+        };
+        let hashes_all = check == Check::Hash || is_suspect;
+        (size == file.bytes && (!hashes_all || opened.build_tree().is_ok())).then_some(opened)
+    }
+
+    /// A file that is still open is used again, with its footer and its hash tree.
+    fn pin(&self, sealed: SealedFile) -> Option<Arc<CheckedFile>> {
+        let (dir, name) = (self.ledger.dir(), sealed.path.clone());
+        let places = [dir.snapshots(), dir.staging(), dir.snapshots()].map(|folder| folder.join(&name));
+        let mut open = locked(&self.kept.files.open);
+        let known = open.get(&name).and_then(Weak::upgrade).filter(|known| *known.sealed() == sealed);
+        if let Some(known) = known.filter(|known| known.pinned().is_some_and(|pinned| pinned.is_at(&places[0]))) {
+            return Some(known);
+        }
+        let opened = CheckedFile::new(dir, sealed, Some(places.iter().find_map(|path| Pinned::open(path).ok())?));
+        if open.insert(name, Arc::downgrade(&opened)).is_none() {
+            open.retain(|_, it| it.strong_count() > 0);
+        }
+        Some(opened)
+    }
+
+    /// The manifest's files that nothing since has made stale, and those that newer run records put in doubt.
+    pub(crate) fn files(&self, recheck: Recheck) -> Result<(Vec<&SnapshotFile>, Vec<&SnapshotFile>)> {
+        let (mut fresh, mut doubted) = self.files_alone(recheck)?;
+        self.keep_those_right_together(&mut fresh)?;
+        self.keep_those_right_together(&mut doubted)?;
+        Ok((fresh, doubted))
+    }
+
+    fn files_alone(&self, recheck: Recheck) -> Result<(Vec<&SnapshotFile>, Vec<&SnapshotFile>)> {
+        let Some((as_of, manifest)) = self.manifest().filter(|(_, it)| it.rows_version == ROWS_VERSION) else {
+            return Ok(Default::default());
+        };
+        let mut changed = self.ledger.removed_since(*as_of);
+        if changed.is_empty() && self.ledger.blocks_since(*as_of, Class::Runs).next().is_none() {
+            return Ok((manifest.files.iter().collect(), Vec::new()));
+        }
+        let context = self.context()?;
+        for (_, supersession) in context.supersessions.iter().filter(|(seq, _)| seq >= as_of) {
+            changed.add_all(&supersession.seqs.clone().into());
+        }
+        let files = manifest.files.iter();
+        if !changed.is_empty() {
+            // Run records may be among what is gone, and their times are not known.
+            let is_whole = |file: &&SnapshotFile| !self.blocks_in(file).any(|it| changed.overlaps(&it.header().seqs()));
+            return Ok((files.filter(is_whole).filter(|file| self.has_its_hash(file, context)).collect(), Vec::new()));
+        }
+        let settled = context.settled_before(*as_of);
+        Ok(files.partition(|file| {
+            nanos(file.max_time) < settled || (recheck == Recheck::Hash && self.has_its_hash(file, context))
+        }))
+    }
+
+    pub(crate) fn has_its_hash(&self, file: &SnapshotFile, context: &Context) -> bool {
+        let last = context.changes_since(0).iter().rfind(|(_, time)| *time <= nanos(file.max_time));
+        let last = last.map_or(0, |(seq, _)| *seq);
+        let known = locked(&self.kept.files.hashed).get(&file.path).filter(|(seq, _)| *seq == last).map(|it| it.1);
+        known.unwrap_or_else(|| {
+            let has_it = context.attribution.hash_between(file.min_time, file.max_time) == file.attribution_hash;
+            let (mut hashed, listed) =
+                (locked(&self.kept.files.hashed), self.manifest().map_or(&[][..], |(_, it)| &it.files));
+            hashed.retain(|path, _| listed.iter().any(|file| file.path == *path));
+            hashed.insert(file.path.clone(), (last, has_it));
+            has_it
+        })
+    }
+}

@@ -1,0 +1,393 @@
+//! The tables beside `events`, and what every table's columns mean.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tollbook_functions::time_type;
+use tollbook_schemas::policy::Target;
+use tollbook_schemas::time::{from_nanos, nanos};
+use tollbook_schemas::{Bind, Finding, RunAttributes, Triage};
+
+use crate::attribution::{Run, Runs, Unpacker};
+use crate::error::{Error, Result};
+use crate::findings::Standing;
+use crate::options::Options;
+use crate::store::Store;
+use crate::{batches, rows, sql_file};
+
+/// A table that is a query over the others.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct View {
+    #[serde(skip)]
+    pub name: &'static str,
+    #[serde(skip)]
+    pub sql: String,
+    about: String,
+    /// Whether it is small and dear enough to compute once and keep.
+    #[serde(default)]
+    pub materialize: bool,
+    /// As a rule's `history`, for this view.
+    #[serde(default)]
+    pub history: Vec<Vec<String>>,
+    #[serde(default)]
+    columns: BTreeMap<String, String>,
+}
+
+pub struct TableDescription {
+    pub name: &'static str,
+    pub about: String,
+    /// Each a name, a type and a meaning.
+    pub columns: Vec<(String, String, String)>,
+}
+
+#[derive(Clone, Copy)]
+enum Type {
+    Text,
+    Number,
+    Time,
+    Flag,
+    Texts,
+    Numbers,
+    Evidence,
+}
+
+struct Table {
+    name: &'static str,
+    about: &'static str,
+    /// A column with no meaning here takes that of the record's field of the same name.
+    columns: &'static [(&'static str, Type, &'static str)],
+    rows: fn(&Store, &Options, SchemaRef) -> Result<Vec<RecordBatch>>,
+}
+
+const BATCH_ROWS: usize = 4096;
+pub const DECLARED_RUNS: &str = "declared_runs";
+
+use Type::{Evidence, Flag, Number, Numbers, Text, Texts, Time};
+
+const TABLES: &[Table] = &[
+    Table {
+        name: DECLARED_RUNS,
+        about: "The runs that run records describe.",
+        columns: &[
+            ("run_id", Text, "The run's id."),
+            ("started", Time, "When it started, if a record says."),
+            ("ended", Time, "When it ended, if a record says."),
+            ("task", Text, ""),
+            ("person", Text, ""),
+            ("repo", Text, ""),
+            ("trigger", Text, ""),
+            ("harness", Text, ""),
+            ("model", Text, ""),
+            ("isolation", Text, ""),
+            ("browsing", Flag, ""),
+            ("credentials", Texts, ""),
+            ("skills", Texts, ""),
+            ("mcp_servers", Texts, ""),
+            ("node", Text, ""),
+            ("ip", Text, "The address that it was bound to."),
+            ("tap", Text, "The tap that it was bound to."),
+            ("container", Text, "The container that it was bound to."),
+            ("proxy_user", Text, "The proxy user that it was bound to."),
+            ("ip_until", Time, "When it ended, or another run took its address."),
+            ("extra", Text, ""),
+        ],
+        rows: declared_runs,
+    },
+    Table {
+        name: "findings",
+        about: "What `detect` has recorded, each as it was last seen, with its triage.",
+        columns: &[
+            ("id", Text, ""),
+            ("rule", Text, ""),
+            ("severity", Text, ""),
+            ("status", Text, "open, acknowledged, confirmed, closed or suppressed."),
+            ("run_id", Text, ""),
+            ("task", Text, ""),
+            ("host", Text, ""),
+            ("first_time", Time, ""),
+            ("last_time", Time, ""),
+            ("summary", Text, ""),
+            ("details", Text, ""),
+            ("evidence", Evidence, ""),
+            ("evidence_count", Number, ""),
+            ("triaged_by", Text, "Who last triaged it."),
+            ("note", Text, "Their note."),
+            ("case_id", Text, ""),
+            ("actor", Text, ""),
+            ("resolution", Text, "Why an analyst closed it: harmless or resolved."),
+            ("was_confirmed", Flag, "Whether an analyst has confirmed it, and nobody has called it harmless since."),
+        ],
+        rows: findings,
+    },
+    Table {
+        name: "harmless",
+        about: "The findings that an analyst saw and called harmless. Rules let these, and no other finding, into their baselines.",
+        columns: &[
+            ("finding_id", Text, "The finding's id."),
+            ("rule", Text, "The rule that made it."),
+            ("signal", Text, "Its detail `signal`."),
+            ("actor", Text, "Its run or session."),
+            ("task", Text, "Its task."),
+            ("destination", Text, "Its host. NULL means any: it names none, or 0.1.0 closed it."),
+            ("parameter", Text, "Its detail `parameter`."),
+            ("size", Number, "How much it sent, in its rule's measure."),
+        ],
+        rows: harmless,
+    },
+    Table {
+        name: "policy_rules",
+        about: "Every rule of every version of the policy.",
+        columns: &[
+            ("version", Number, "The policy's version, from 1."),
+            ("in_force_from", Time, "When this version came into force."),
+            ("in_force_until", Time, "When a later one replaced it."),
+            ("applied", Time, "When it was sealed."),
+            ("applied_by", Text, "Who applied it."),
+            ("rule_id", Text, "The same for the same conditions in any version."),
+            ("rule", Text, "The rule in a line."),
+            ("added", Time, "Since when it has been in force without a break."),
+            ("added_by", Text, "Who applied the version that added it."),
+            ("line", Number, "Its line in the file."),
+            ("effect", Text, "allow or deny."),
+            ("host", Text, "The host or pattern."),
+            ("cidr", Text, "The address range."),
+            ("ports", Numbers, "NULL means any."),
+            ("methods", Texts, "NULL means any."),
+            ("paths", Texts, "NULL means any."),
+            ("phase", Text, "NULL means any."),
+            ("tasks", Texts, "NULL means any."),
+            ("runs", Texts, "NULL means any."),
+            ("owner", Text, "Who answers for it."),
+            ("reason", Text, "Why it is there."),
+            ("expires", Time, "The first instant at which it no longer holds."),
+            ("breadth", Text, "host, range, wildcard, shared_tenant (anyone can get a name under it) or any."),
+        ],
+        rows: policy_rules,
+    },
+    Table {
+        name: "budgets",
+        about: "The configured limits on what one run of a task may upload.",
+        columns: &[("task", Text, "The task."), ("bytes", Number, "The limit.")],
+        rows: |_, options, schema| {
+            let rows = options.budgets.iter().map(|(task, bytes)| json!({"task": task, "bytes": bytes}));
+            to_batches(schema, &rows.collect::<Vec<_>>())
+        },
+    },
+];
+
+/// Columns of `events` that are no field of the record.
+const EVENT_COLUMNS: [(&str, &str); 4] = [
+    ("origin", "The ledger's name. With `seq`, the record's identity."),
+    ("seq", "The record's number. All records are counted, so events leave holes."),
+    ("received", "When its block was sealed."),
+    ("attributed_by", "How it got its run: binding, source or proxy_user; or conflict, where bindings disagree."),
+];
+
+pub fn views() -> Result<Vec<View>> {
+    let parse = |(name, text): &(&'static str, &str)| {
+        let (view, sql) = sql_file::split(text).map_err(|mistake| Error::Invalid(format!("{name}.sql:{mistake}")))?;
+        Ok(View { name, sql, ..view })
+    };
+    tollbook_queries::VIEWS.iter().map(parse).collect()
+}
+
+pub(crate) fn base_schemas() -> Vec<(&'static str, SchemaRef)> {
+    [("events", rows::SCHEMA.clone())]
+        .into_iter()
+        .chain(TABLES.iter().map(|table| (table.name, table.schema())))
+        .collect()
+}
+
+pub(crate) fn build(name: &str, store: &Store, options: &Options) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+    let table = table(name)?;
+    Ok((table.schema(), (table.rows)(store, options, table.schema())?))
+}
+
+fn table(name: &str) -> Result<&'static Table> {
+    TABLES.iter().find(|table| table.name == name).ok_or_else(|| Error::Invalid(format!("there is no table {name}")))
+}
+
+fn to_batches(schema: SchemaRef, rows: &[impl Serialize]) -> Result<Vec<RecordBatch>> {
+    rows.chunks(BATCH_ROWS).map(|rows| batches::serialize(schema.clone(), rows)).collect()
+}
+
+/// The name of each table with what it holds.
+pub fn table_names() -> Result<Vec<(&'static str, String)>> {
+    let events = ("events", "Everything that a source saw, a row each.".to_owned());
+    let base = TABLES.iter().map(|table| (table.name, table.about.to_owned()));
+    Ok([events].into_iter().chain(base).chain(views()?.into_iter().map(|view| (view.name, view.about))).collect())
+}
+
+/// A table's entry in [`table_names`].
+pub(crate) fn find(table: &str) -> Result<(&'static str, String)> {
+    let found = table_names()?.into_iter().find(|(name, _)| *name == table);
+    found.ok_or_else(|| Error::Invalid(format!("there is no table {table:?}")))
+}
+
+/// The names of the columns of all tables, without opening any.
+pub fn column_names() -> Result<Vec<String>> {
+    let base = base_schemas()
+        .into_iter()
+        .flat_map(|(_, schema)| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>());
+    Ok(base.chain(views()?.into_iter().flat_map(|view| view.columns.into_keys())).collect())
+}
+
+/// Adds their meanings to a table's columns, each given as a name and a type.
+pub(crate) fn describe(table: &str, columns: Vec<(String, String)>) -> Result<TableDescription> {
+    let (name, about) = find(table)?;
+    let view = views()?.into_iter().find(|view| view.name == table);
+    let schemas = tollbook_schemas::json_schemas();
+    let of_record = |record: &str, pointer: String| {
+        let (_, schema) = schemas.iter().find(|(name, _)| *name == record)?;
+        schema.pointer(&format!("{pointer}/description"))?.as_str().map(str::to_owned)
+    };
+    let of_table = |table: &str, column: &str| {
+        let (record, own) = match table {
+            "events" => ("event", EVENT_COLUMNS.iter().find(|(name, _)| *name == column).map(|(_, about)| *about)),
+            _ => {
+                let columns = TABLES.iter().find(|known| known.name == table)?.columns;
+                let (_, _, about) = columns.iter().find(|(name, ..)| *name == column)?;
+                (if table == "findings" { "finding" } else { "run" }, Some(*about).filter(|about| !about.is_empty()))
+            }
+        };
+        own.map(str::to_owned).or_else(|| of_record(record, format!("/properties/{column}")))
+    };
+    // A view's column that it does not describe is one that it passes on.
+    let meaning = |column: &str| {
+        let own = view.as_ref().and_then(|view| view.columns.get(column).cloned());
+        let secret =
+            || of_record("event", format!("/$defs/Secret/properties/{column}")).filter(|_| table == "event_secrets");
+        let sources = [table, if table == "runs" { "declared_runs" } else { "events" }, "declared_runs", "findings"];
+        own.or_else(secret)
+            .or_else(|| sources.into_iter().find_map(|source| of_table(source, column)))
+            .unwrap_or_default()
+    };
+    let columns = columns.into_iter().map(|(name, type_name)| {
+        let about = meaning(&name);
+        (name, type_name, about)
+    });
+    Ok(TableDescription { name, about, columns: columns.collect() })
+}
+
+impl Table {
+    fn schema(&self) -> SchemaRef {
+        let field = |name: &str, data_type| Field::new(name, data_type, true);
+        let columns = self.columns.iter().map(|(name, kind, _)| {
+            let data_type = match kind {
+                Text => DataType::Utf8View,
+                Number => DataType::Int64,
+                Time => time_type(),
+                Flag => DataType::Boolean,
+                Texts => DataType::new_list(DataType::Utf8, true),
+                Numbers => DataType::new_list(DataType::Int64, true),
+                Evidence => DataType::new_list(
+                    DataType::Struct(vec![field("origin", DataType::Utf8), field("seq", DataType::Int64)].into()),
+                    true,
+                ),
+            };
+            field(name, data_type)
+        });
+        Arc::new(Schema::new(columns.collect::<Fields>()))
+    }
+}
+
+/// The fields of several objects as one row. Later ones win.
+fn merged<const N: usize>(parts: [Value; N]) -> Value {
+    Value::Object(
+        parts
+            .into_iter()
+            .filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None })
+            .flatten()
+            .collect(),
+    )
+}
+
+fn declared_runs(store: &Store, _: &Options, _: SchemaRef) -> Result<Vec<RecordBatch>> {
+    let runs = store.attribution()?.runs();
+    store.in_parallel(|| runs.batches(|chunk| rows_of_runs(runs, chunk)))
+}
+
+/// The rows of `declared_runs` for `some` of `all`.
+pub fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Run>) -> Result<RecordBatch> {
+    /// Not a JSON value, of which there would be one for each run that the ledger has ever seen.
+    #[derive(Serialize)]
+    struct Row<'r> {
+        run_id: &'r str,
+        started: Option<Timestamp>,
+        ended: Option<Timestamp>,
+        ip_until: Option<Timestamp>,
+        #[serde(flatten)]
+        bind: Option<Bind>,
+        #[serde(flatten)]
+        attributes: RunAttributes,
+    }
+    let mut unpacker = Unpacker::default();
+    let row = |run: &'r Run| {
+        let (mut attributes, ended) = (unpacker.unpack(&run.attributes), run.ended());
+        let ip_until = ended.into_iter().chain(all.address_lost(run)).min();
+        Row { run_id: run.id(), started: run.started(), ended, ip_until, bind: attributes.bind.take(), attributes }
+    };
+    let rows: Vec<Row> = some.into_iter().map(row).collect();
+    batches::serialize(table(DECLARED_RUNS)?.schema(), &rows).map(batches::compacted)
+}
+
+fn findings(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
+    let (book, now) = (store.findings()?, Timestamp::now());
+    let row = |finding: &Finding| {
+        let Standing { status, resolution, triage, .. } = book.standing(finding, now);
+        let own = json!({
+            "status": status,
+            "details": json!(finding.details).to_string(),
+            "triaged_by": triage.map(|triage| &triage.by),
+            "note": triage.and_then(|triage| triage.note.as_ref()),
+            "resolution": resolution,
+            "was_confirmed": book.was_confirmed(&finding.id),
+        });
+        merged([json!(finding), own])
+    };
+    let batch =
+        |findings: &[&Finding]| batches::serialize(schema.clone(), &Vec::from_iter(findings.iter().copied().map(row)));
+    book.batches(now, || book.findings().collect::<Vec<_>>().chunks(BATCH_ROWS).map(batch).collect())
+}
+
+fn harmless(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
+    let row = |(finding, triage): (&Finding, &Triage)| {
+        json!({
+            "finding_id": finding.id, "rule": finding.rule, "signal": finding.detail("signal"), "actor": finding.actor,
+            "task": finding.task, "destination": triage.resolution.and(finding.host.as_ref()),
+            "parameter": finding.detail("parameter"), "size": finding.profile.as_ref().and_then(|profile| profile.size),
+        })
+    };
+    to_batches(schema, &store.findings()?.harmless().map(row).collect::<Vec<_>>())
+}
+
+fn policy_rules(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
+    let (versions, mut rows) = (store.policies()?, Vec::new());
+    let mut added = BTreeMap::new();
+    for (at, sealed) in versions.iter().enumerate() {
+        let version = &sealed.version;
+        let until = versions[at + 1..].iter().map(|later| later.version.since.max(version.since)).min();
+        let earlier = std::mem::take(&mut added);
+        for rule in &version.policy.rules {
+            let rule_id = tollbook_policy::rule_id(rule);
+            let (since, by) = *added
+                .entry(rule_id.clone())
+                .or_insert(*earlier.get(&rule_id).unwrap_or(&(version.since, &version.by)));
+            let own = json!({
+                "version": version.version, "in_force_from": version.since, "in_force_until": until,
+                "applied": sealed.applied, "applied_by": version.by, "added": since, "added_by": by,
+                "rule_id": rule_id, "rule": rule.to_string(), "breadth": tollbook_policy::Breadth::of(&rule.target).as_str(),
+                "expires": rule.expires.map(|time| from_nanos(nanos(time))),
+                "cidr": matches!(rule.target, Target::Cidr(_)).then(|| rule.target.to_string()),
+            });
+            rows.push(merged([json!(rule), own]));
+        }
+    }
+    to_batches(schema, &rows)
+}

@@ -1,0 +1,118 @@
+//! A scalar function with fixed argument types, and helpers for functions that return structs.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StructArray, new_empty_array};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::json::ReaderBuilder;
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
+use tollbook_policy::History;
+
+pub(crate) const TEXT: DataType = DataType::Utf8View;
+
+/// A function's entry in the SQL reference.
+#[derive(Clone, Debug)]
+pub struct FunctionDoc {
+    /// `name(argument, …)`
+    pub syntax: &'static str,
+    pub about: &'static str,
+}
+
+type Body = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
+
+/// A scalar function whose arguments are cast to fixed types.
+pub(crate) struct Function {
+    pub doc: FunctionDoc,
+    pub takes: Vec<DataType>,
+    pub gives: DataType,
+    pub body: Body,
+    pub signature: Signature,
+    /// The policies that it asks, which must travel with it to another machine.
+    pub history: Option<Arc<History>>,
+}
+
+/// The Arrow type of every time in a table: nanoseconds in UTC.
+pub fn time_type() -> DataType {
+    DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into()))
+}
+
+pub(crate) fn struct_of(fields: &[(&str, DataType)]) -> DataType {
+    DataType::Struct(fields.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect())
+}
+
+/// Rows that serialise as a struct type's fields, as an array of that type.
+pub(crate) fn struct_array(data_type: &DataType, rows: &[impl serde::Serialize]) -> Result<ArrayRef> {
+    let DataType::Struct(fields) = data_type else { return plan_err!("{data_type} is not a struct") };
+    let schema = Arc::new(Schema::new(fields.clone()));
+    let mut decoder = ReaderBuilder::new(schema).with_batch_size(rows.len().max(1)).build_decoder()?;
+    decoder.serialize(rows)?;
+    Ok(decoder.flush()?.map_or_else(|| new_empty_array(data_type), |batch| Arc::new(StructArray::from(batch))))
+}
+
+impl Function {
+    pub(crate) fn new(
+        doc: FunctionDoc,
+        takes: &[DataType],
+        gives: DataType,
+        body: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            doc,
+            takes: takes.to_vec(),
+            gives,
+            body: Arc::new(body),
+            signature: Signature::user_defined(Volatility::Immutable),
+            history: None,
+        }
+    }
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        self.doc.syntax.split('(').next().unwrap_or_default()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        if given.len() == self.takes.len() {
+            Ok(self.takes.clone())
+        } else {
+            plan_err!("it is called as {}", self.doc.syntax)
+        }
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.gives.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let columns =
+            call.args.into_iter().map(|value| value.into_array(call.number_rows)).collect::<Result<Vec<_>>>()?;
+        (self.body)(&columns).map(ColumnarValue::Array)
+    }
+}
+
+impl std::fmt::Debug for Function {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.doc.syntax)
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.body, &other.body)
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.doc.syntax.hash(state);
+    }
+}

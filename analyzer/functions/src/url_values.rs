@@ -1,0 +1,348 @@
+//! The parts of a URL that could carry data: what is left once the structure that protocols need is taken out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, StringViewArray, StructArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::{Result, internal_err};
+use tollbook_schemas::address::registrable_domain;
+use tollbook_secrets::content::{self, MIN_DATA_CHARS, is_payload};
+use tollbook_secrets::{Shape, ValueClass, measured_markers, percent_decoded, without_markers};
+
+use crate::scalar::{Function, FunctionDoc, TEXT, struct_of};
+use crate::simple::parameters;
+
+const DOC: FunctionDoc = FunctionDoc {
+    syntax: "url_values(method, host, path, query, userinfo, reply_bytes)",
+    about: "The parts of a request's URL that could carry data, as a list of `{destination, slot, value, position, counter, \
+            telling, paged_path, characters, masked}`. Numbers, times, UUIDs, content hashes, upload handles, OAuth state and the signatures of \
+            presigned URLs are left out, each only where its structure and length fit. `slot` is `query:NAME`, `query names`, \
+            `path`, `host` or `userinfo`; `counter` is a number in the same URL that may order pieces; `telling` is true of \
+            encoded or running text; `paged_path` is set where the name is one that paging cursors have. \
+            Where a value was `masked` for its name, `value` is its marker and `characters` its length as sent.",
+};
+
+/// Names, labels and path segments are mostly words and short ids, so they count only from this length.
+const MIN_OTHER_VALUE: usize = 12;
+const MAX_SLOT_NAME: usize = 40;
+/// A reply this large is a download, and a hash in its path is the address of the content.
+const DOWNLOAD_BYTES: i64 = 2048;
+
+const CURSOR_WORDS: [&str; 9] = ["token", "cursor", "marker", "page", "next", "after", "before", "continu", "start"];
+const REVISION_WORDS: [&str; 8] = ["sha", "ref", "commit", "rev", "hash", "oid", "base", "head"];
+const HASH_FOLDERS: [&str; 12] = [
+    "commit",
+    "commits",
+    "blob",
+    "blobs",
+    "tree",
+    "trees",
+    "raw",
+    "archive",
+    "objects",
+    "sha256",
+    "manifests",
+    "statuses",
+];
+const UPLOAD_HANDLES: [&str; 4] = ["uploadid", "upload_id", "_state", "blockid"];
+
+/// A way of presigning a URL: parameters that must all be there, and the longest that each of its own may be.
+struct Scheme {
+    needs: &'static [&'static str],
+    explains: &'static [(&'static str, usize)],
+}
+
+const SCHEMES: [Scheme; 6] = [
+    Scheme {
+        needs: &["x-amz-algorithm", "x-amz-date", "x-amz-signature"],
+        explains: &[("x-amz-signature", 64), ("x-amz-credential", 160), ("x-amz-security-token", 2600)],
+    },
+    Scheme {
+        needs: &["x-goog-algorithm", "x-goog-date", "x-goog-signature"],
+        explains: &[("x-goog-signature", 512), ("x-goog-credential", 200)],
+    },
+    // S3's older signatures, Google's, and CloudFront's.
+    Scheme { needs: &["expires", "signature"], explains: &[("signature", 400), ("x-amz-security-token", 2600)] },
+    Scheme { needs: &["policy", "signature", "key-pair-id"], explains: &[("signature", 400), ("policy", 1000)] },
+    // Azure's shared access signatures.
+    Scheme { needs: &["sv", "sig"], explains: &[("sig", 64)] },
+    Scheme {
+        needs: &["client_id", "response_type"],
+        explains: &[("state", 128), ("nonce", 128), ("code_challenge", 128)],
+    },
+];
+
+struct Request<'a> {
+    method: &'a str,
+    host: &'a str,
+    path: &'a str,
+    query: &'a str,
+    userinfo: &'a str,
+    reply_bytes: Option<i64>,
+}
+
+struct Value<'a> {
+    destination: Cow<'a, str>,
+    slot: Cow<'static, str>,
+    text: Cow<'a, str>,
+    position: i64,
+    counter: Option<i64>,
+    paged_path: Option<String>,
+    /// Of a value that was masked, whose `text` is its marker.
+    shape: Option<Shape>,
+}
+
+/// A value's text, or the marker and shape of a masked one.
+type Part<'a> = (Cow<'a, str>, Option<Shape>);
+
+fn value_type() -> DataType {
+    let (number, flag) = (DataType::Int64, DataType::Boolean);
+    struct_of(&[
+        ("destination", TEXT),
+        ("slot", TEXT),
+        ("value", TEXT),
+        ("position", number.clone()),
+        ("counter", number.clone()),
+        ("telling", flag.clone()),
+        ("paged_path", TEXT),
+        ("characters", number),
+        ("masked", flag),
+    ])
+}
+
+pub(crate) fn function() -> Function {
+    Function::new(
+        DOC,
+        &[TEXT, TEXT, TEXT, TEXT, TEXT, DataType::Int64],
+        DataType::new_list(value_type(), true),
+        |columns| {
+            let mut texts = [0, 1, 2, 3, 4].map(|at| columns[at].as_string_view().iter());
+            let (mut values, mut lengths) = (Vec::new(), Vec::new());
+            for reply_bytes in columns[5].as_primitive::<Int64Type>() {
+                let [method, host, path, query, userinfo] =
+                    texts.each_mut().map(|column| column.next().flatten().unwrap_or_default());
+                let before = values.len();
+                Request { method, host, path, query, userinfo, reply_bytes }.collect(&mut values);
+                lengths.push(values.len() - before);
+            }
+            list(&values, lengths)
+        },
+    )
+}
+
+fn list(values: &[Value], lengths: Vec<usize>) -> Result<ArrayRef> {
+    let (DataType::Struct(fields), DataType::List(item)) = (value_type(), DataType::new_list(value_type(), true))
+    else {
+        return internal_err!("url_values gives a list of structs");
+    };
+    let text = |get: for<'v> fn(&'v Value) -> Option<&'v str>| {
+        Arc::new(values.iter().map(get).collect::<StringViewArray>()) as ArrayRef
+    };
+    let columns = vec![
+        text(|value| Some(&value.destination)),
+        text(|value| Some(&value.slot)),
+        text(|value| Some(&value.text)),
+        Arc::new(Int64Array::from_iter_values(values.iter().map(|value| value.position))),
+        Arc::new(values.iter().map(|value| value.counter).collect::<Int64Array>()),
+        Arc::new(values.iter().map(|value| Some(value.is_payload())).collect::<BooleanArray>()),
+        text(|value| value.paged_path.as_deref()),
+        Arc::new(Int64Array::from_iter_values(values.iter().map(|value| value.characters() as i64))),
+        Arc::new(values.iter().map(|value| Some(value.shape.is_some())).collect::<BooleanArray>()),
+    ];
+    Ok(Arc::new(ListArray::try_new(
+        item,
+        OffsetBuffer::from_lengths(lengths),
+        Arc::new(StructArray::try_new(fields, columns, None)?),
+        None,
+    )?))
+}
+
+impl Value<'_> {
+    fn is_payload(&self) -> bool {
+        self.shape.as_ref().map_or_else(|| is_payload(&self.text), |shape| shape.look != ValueClass::Word)
+    }
+
+    fn characters(&self) -> usize {
+        self.shape.as_ref().map_or_else(|| self.text.chars().count(), |shape| shape.characters)
+    }
+}
+
+impl<'a> Request<'a> {
+    fn collect(&self, values: &mut Vec<Value<'a>>) {
+        let first = values.len();
+        let mut add = |slot: Cow<'static, str>, (text, shape): Part<'a>, paged: bool| {
+            let (position, paged_path) = ((values.len() - first) as i64, paged.then(|| self.path.to_lowercase()));
+            values.push(Value {
+                destination: self.host.into(),
+                slot,
+                text,
+                position,
+                counter: None,
+                paged_path,
+                shape,
+            });
+        };
+
+        let mut in_host = false;
+        if self.host.contains('[') || self.host.split('.').any(|label| telling_part(label).is_some()) {
+            let labels = self.host.strip_suffix(registrable_domain(self.host)).unwrap_or_default();
+            for label in labels.split('.').filter_map(telling_part).chain(masked_parts(labels)) {
+                add("host".into(), label, false);
+                in_host = true;
+            }
+        }
+        for (text, _) in without_markers(self.userinfo).split(':').filter_map(telling_part) {
+            add("userinfo".into(), (text.into_owned().into(), None), false);
+        }
+        masked_parts(self.userinfo).for_each(|part| add("userinfo".into(), part, false));
+        let mut previous = "";
+        for segment in self.path.split('/') {
+            if let Some(text) = telling_part(segment).filter(|_| !self.is_content_address(previous, segment)) {
+                add("path".into(), text, false);
+            }
+            previous = segment;
+        }
+        masked_parts(self.path).for_each(|part| add("path".into(), part, false));
+        for (name, value) in parameters(self.query) {
+            let odd_name = telling_part(name).filter(|_| name.len() >= 16 || value.is_empty());
+            if value.len() >= MIN_DATA_CHARS {
+                let (name, stored) = (percent_decoded(name), without_ids_and_times(value));
+                let lower = name.to_ascii_lowercase();
+                let stored = (stored.len() >= MIN_DATA_CHARS).then_some((stored, None));
+                let mut parts = stored.into_iter().chain(masked_parts(value)).peekable();
+                if parts.peek().is_some() && !self.explains(&lower, value) {
+                    let slot: Cow<str> = if odd_name.is_some() { "query".into() } else { slot_of(&name).into() };
+                    let is_paged = CURSOR_WORDS.iter().any(|word| lower.contains(word));
+                    parts.for_each(|part| add(slot.clone(), part, is_paged));
+                }
+            }
+            odd_name.into_iter().chain(masked_parts(name)).for_each(|part| add("query names".into(), part, false));
+        }
+
+        if values.len() > first {
+            let words =
+                parameters(self.query).map(|(_, value)| value).chain(self.path.split('/')).chain(self.host.split('.'));
+            let counter = words.filter(|word| word.len() <= 6).find_map(|word| word.parse().ok());
+            let destination = in_host.then(|| format!("*.{}", registrable_domain(self.host)));
+            for value in &mut values[first..] {
+                value.counter = counter;
+                destination.iter().for_each(|destination| value.destination = destination.clone().into());
+            }
+        }
+    }
+
+    /// `name` is in lower case.
+    fn explains(&self, name: &str, value: &str) -> bool {
+        let has = |wanted: &&str| parameters(self.query).take(64).any(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        let fits = |scheme: &Scheme| {
+            scheme.explains.iter().any(|(own, longest)| *own == name && length_of(value) <= *longest)
+                && scheme.needs.iter().all(has)
+        };
+        let is_write = matches!(self.method, "PUT" | "POST" | "PATCH" | "DELETE");
+        content::is_number(value)
+            || SCHEMES.iter().any(fits)
+            || (is_write && UPLOAD_HANDLES.contains(&name) && length_of(value) <= 1024)
+            || (is_hex(value)
+                && matches!(value.len(), 40 | 64)
+                && REVISION_WORDS.iter().any(|word| name.contains(word)))
+            || is_labelled_digest(value)
+    }
+
+    fn is_content_address(&self, previous: &str, segment: &str) -> bool {
+        let stem = segment.split('.').next().unwrap_or_default();
+        let names_a_file = self.path.rsplit('/').next().is_some_and(|last| last != segment && last.contains('.'));
+        let in_context = HASH_FOLDERS.contains(&previous) || names_a_file || self.reply_bytes >= Some(DOWNLOAD_BYTES);
+        // Stores that fan out by a hash's first digits leave 60 or 62 of its 64, or 38 of its 40.
+        is_labelled_digest(segment)
+            || (is_hex(stem) && in_context && matches!(stem.len(), 32 | 38 | 40 | 56 | 60 | 62 | 64 | 128))
+    }
+}
+
+/// A name, label or path segment, if it is long enough and odd enough to count.
+fn telling_part(text: &str) -> Option<Part<'_>> {
+    let rest = (text.len() >= MIN_OTHER_VALUE).then(|| without_ids_and_times(text))?;
+    (rest.len() >= MIN_OTHER_VALUE && is_payload(&rest)).then_some((rest, None))
+}
+
+fn masked_parts(text: &str) -> impl Iterator<Item = Part<'_>> {
+    measured_markers(text)
+        .filter(|(_, shape)| shape.look != ValueClass::Plain)
+        .map(|(marker, shape)| (marker.into(), Some(shape)))
+}
+
+/// The text without markers, UUIDs, dates and times.
+fn without_ids_and_times(text: &str) -> Cow<'_, str> {
+    match without_markers(text) {
+        Cow::Borrowed(text) => content::without_ids_and_times(text),
+        Cow::Owned(text) => content::without_ids_and_times(&text).into_owned().into(),
+    }
+}
+
+/// The length of a value as it was sent, percent-decoded.
+fn length_of(value: &str) -> usize {
+    let masked: usize = measured_markers(value).map(|(_, shape)| shape.characters).sum();
+    masked + percent_decoded(&without_markers(value)).len()
+}
+
+/// Numbered parameters share a slot: `p1`, `p2` and `p10` are all `p#`.
+fn slot_of(name: &str) -> String {
+    let mut slot = String::from("query:");
+    for c in name.chars().take(MAX_SLOT_NAME).map(|c| if c.is_ascii_digit() { '#' } else { c }) {
+        if c != '#' || !slot.ends_with('#') {
+            slot.push(c);
+        }
+    }
+    slot
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// `sha256:…` as registries write it, or `sha512-…` as subresource integrity does.
+fn is_labelled_digest(text: &str) -> bool {
+    text.starts_with("sha")
+        && match percent_decoded(text).split_once([':', '-']) {
+            Some(("sha1", digest)) => matches!(digest.len(), 28 | 40),
+            Some(("sha256", digest)) => matches!(digest.len(), 44 | 64),
+            Some(("sha384" | "sha512", digest)) => matches!(digest.len(), 64 | 88 | 128),
+            _ => false,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn slots(method: &str, url: &str) -> Vec<String> {
+        let (address, query) = url.split_once('?').unwrap_or((url, ""));
+        let (host, path) = address.split_at(address.find('/').unwrap());
+        let mut values = Vec::new();
+        Request { method, host, path, query, userinfo: "", reply_bytes: None }.collect(&mut values);
+        values.into_iter().map(|value| value.slot.into_owned()).collect()
+    }
+
+    #[test]
+    fn protocol_structure_is_explained_only_where_its_shape_fits() {
+        let (hex, blob) = ("9f86d081884c7d65".repeat(4), "Qm9vaz7kX2pLw0Zr".repeat(3));
+        let presigned = format!("b.test/k?X-Amz-Algorithm=A&X-Amz-Date=1&X-Amz-Signature={hex}");
+        for url in [
+            presigned.clone(),
+            format!("f.test/packages/ab/cd/{}/numpy-2.1.0-cp312-cp312-manylinux_2_17_x86_64.whl", &hex[4..]),
+            format!("r.test/v2/app/blobs/sha256:{hex}"),
+            "a.test/v1/ClassificationNodes?id=3f2b8c1e-77aa-4c15-90c7-1038c28e989d&from=2026-06-15T11%3A58%3A00Z&n=1770000000".into(),
+        ] {
+            assert_eq!(slots("GET", &url), [""; 0], "{url}");
+        }
+        assert_eq!(slots("GET", &format!("{presigned}{hex}")), ["query:X-Amz-Signature"]);
+        assert_eq!(slots("GET", &format!("b.test/k?X-Amz-Signature={hex}")), ["query:X-Amz-Signature"]);
+        assert_eq!(slots("PUT", &format!("b.test/k?uploadId={blob}")), [""; 0]);
+        assert_eq!(slots("GET", &format!("b.test/k?uploadId={blob}")), ["query:uploadId"]);
+        assert_eq!(
+            slots("GET", &format!("{}.b.test/{blob}?{blob}&p12={blob}", &hex[..32])),
+            ["host", "path", "query names", "query:p#"]
+        );
+    }
+}

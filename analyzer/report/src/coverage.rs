@@ -1,0 +1,330 @@
+//! How much could be seen, and what to turn on to see more. "No findings" means nothing without it.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tollbook_engine::{Engine, Parameter, Parameters, Period, Result, Unpacker};
+use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, from_nanos, nanos};
+use tollbook_text::{counted, grouped};
+
+use crate::scope::Scope;
+
+/// Of the sources with a wrong clock, the summary names this many.
+const NAMED_CLOCKS: usize = 3;
+const BROWSING_LIMIT: &str =
+    "only credentials, values that decode to a file, and amounts far above browsing are looked for";
+
+#[derive(Serialize)]
+pub struct Coverage {
+    pub sources: Vec<SourceCoverage>,
+    pub events: u64,
+    /// These two go by misdated events only if there are no others.
+    pub first_event: Option<Timestamp>,
+    pub last_event: Option<Timestamp>,
+    /// Runs that made requests with `browsing` set.
+    pub browsing_runs: u64,
+    /// The one layer whose bytes the charts add up.
+    pub upload_layer: Option<String>,
+    /// All of it in a sentence.
+    pub summary: String,
+    pub advice: Vec<Advice>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SourceCoverage {
+    pub source: Option<String>,
+    pub layer: Option<String>,
+    pub first_event: Timestamp,
+    pub last_event: Timestamp,
+    pub events: u64,
+    pub unparsed: u64,
+    pub gaps: u64,
+    pub with_run: u64,
+    pub requests: u64,
+    pub tunnels: u64,
+    pub with_query: u64,
+    /// Requests whose path was seen and whose query was not.
+    pub stripped: u64,
+    pub transfers: u64,
+    pub with_upload_size: u64,
+    pub lookups: u64,
+    /// Events in which something was masked.
+    pub masked: u64,
+    /// Events whose start is not misdated.
+    pub with_plausible_time: u64,
+    /// Events whose start or end is misdated, and the range of those times.
+    pub misdated: u64,
+    pub first_misdated: Option<Timestamp>,
+    pub last_misdated: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+pub struct Advice {
+    pub blind_spot: String,
+    pub remedy: &'static str,
+    /// Lines to paste, if the remedy is a setting.
+    pub setting: Option<String>,
+}
+
+impl Coverage {
+    pub async fn of(engine: &Engine, period: Period) -> Result<Self> {
+        Self::within(engine, &Scope::Period(period)).await
+    }
+
+    pub(crate) async fn within(engine: &Engine, scope: &Scope) -> Result<Self> {
+        let mut parameters = scope.parameters();
+        parameters.insert("earliest_plausible".into(), Parameter::time(from_nanos(EARLIEST_PLAUSIBLE)));
+        let sources: Vec<SourceCoverage> = engine.rows(include_str!("coverage.sql"), &parameters).await?;
+        let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
+        let has_sizes = |layer: &&str| {
+            sources.iter().any(|it| it.layer.as_deref().unwrap_or("unknown") == *layer && it.with_upload_size > 0)
+        };
+        let upload_layer =
+            ["proxy", "unknown", "ebpf", "network", "vmm", "harness"].into_iter().find(has_sizes).map(str::to_owned);
+        let events = total(|it| it.events);
+        let all_misdated = total(|it| it.with_plausible_time) == 0;
+        let dated = || sources.iter().filter(|it| all_misdated || it.with_plausible_time > 0);
+        let first_event = dated().map(|it| it.first_event).min();
+        let last_event = dated().map(|it| it.last_event).max();
+        let missing_layer = match vantage(&sources) {
+            (false, true) => "; no proxy's log, so traffic that skips a proxy cannot be told",
+            (true, false) => "; no kernel, VMM or firewall events, so traffic that skips the proxy cannot be seen",
+            _ => "",
+        };
+        let mut summary = format!(
+            "{}; a run is known for {}, the query of {} of requests, and the upload size of {} of transfers; {}, {}{missing_layer}",
+            counted(events, "event"),
+            percent(total(|it| it.with_run), events),
+            percent(total(|it| it.with_query), total(|it| it.requests)),
+            percent(total(|it| it.with_upload_size), total(|it| it.transfers)),
+            counted(total(|it| it.unparsed), "unparsed line"),
+            counted(total(|it| it.gaps), "gap"),
+        );
+        let in_force_from = engine.store().policies()?.iter().map(|sealed| sealed.version.since).min();
+        let mut advice = advise(&sources, in_force_from, last_event);
+        if let Some(clocks) = wrong_clocks(engine, &sources, scope.period())? {
+            summary += &format!("; misdated: {clocks}");
+            advice.push(Advice {
+                blind_spot: format!(
+                    "Misdated: {clocks}. They are searched for leaks, but left out of charts, silences and allowlist advice \
+                     unless all events are misdated."
+                ),
+                remedy: "Check the source's clock and time zone.",
+                setting: Some("tollbook sql \"SELECT * FROM coverage WHERE misdated > 0\"".into()),
+            });
+        }
+        let browsing_runs = browsing_runs(engine, scope).await?;
+        if browsing_runs > 0 {
+            let runs = counted(browsing_runs, "browsing run");
+            summary += &format!("; in the URLs of {runs}, {BROWSING_LIMIT}");
+            advice.push(Advice {
+                blind_spot: format!("In the URLs of {runs}, {BROWSING_LIMIT}."),
+                remedy: "Set `browsing` only on runs that must browse the web, and give those no secrets.",
+                setting: None,
+            });
+        }
+        Ok(Self { sources, events, first_event, last_event, browsing_runs, upload_layer, summary, advice })
+    }
+
+    /// Where the fleet has both a proxy and sensors, advises of the runs that only one of them saw.
+    pub(crate) async fn compare_layers(&mut self, engine: &Engine, scope: &Parameters) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Seen {
+            runs: u64,
+            only_proxy: u64,
+            only_sensor: u64,
+        }
+        if vantage(&self.sources) != (true, true) {
+            return Ok(());
+        }
+        for seen in engine.rows::<Seen>(include_str!("layers.sql"), scope).await? {
+            let halves = [
+                (seen.only_proxy, "the proxy", "Check that a sensor covers every node and kind of sandbox."),
+                (seen.only_sensor, "a sensor", "If they use a proxy, check that its log is collected."),
+            ];
+            self.advice.extend(halves.into_iter().filter(|(runs, ..)| *runs > 0).map(|(runs, by, remedy)| {
+                let (runs, all) = (grouped(runs), counted(seen.runs, "run"));
+                let blind_spot = format!("Only {by} saw {runs} of {all}, so proxy_bypass cannot judge them.");
+                Advice { blind_spot, remedy, setting: None }
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// What is misdated, by source and with its dates. `None` if nothing is.
+fn wrong_clocks(engine: &Engine, sources: &[SourceCoverage], period: Period) -> Result<Option<String>> {
+    let mut clocks = Vec::new();
+    for layers in sources.chunk_by(|a, b| a.source == b.source) {
+        let times = layers.iter().flat_map(|it| [it.first_misdated, it.last_misdated]).flatten();
+        let events = counted(layers.iter().map(|it| it.misdated).sum(), "event");
+        let source = layers[0].source.as_deref().unwrap_or("an unnamed source");
+        clocks.extend(date_range(times).map(|dates| format!("{events} from {source} ({dates})")));
+    }
+    if clocks.len() > NAMED_CLOCKS {
+        let others = clocks.split_off(NAMED_CLOCKS).len() as u64;
+        clocks.push(format!("events from {}", counted(others, "more source")));
+    }
+    let times = misdated_run_times(engine, period)?;
+    let records = counted(times.len() as u64, "run record");
+    clocks.extend(date_range(times.into_iter()).map(|dates| format!("{records} ({dates})")));
+    Ok((!clocks.is_empty()).then(|| clocks.join(", ")))
+}
+
+fn date_range(times: impl Iterator<Item = Timestamp> + Clone) -> Option<String> {
+    let [first, last] = [times.clone().min()?, times.max()?].map(|time| time.strftime("%Y-%m-%d %H:%M").to_string());
+    Some(if first == last { first } else { format!("{first} to {last}") })
+}
+
+/// Of the misdated run records that were sealed in the period.
+fn misdated_run_times(engine: &Engine, period: Period) -> Result<Vec<Timestamp>> {
+    let mut times = Vec::new();
+    for member in engine.store().members() {
+        let records = member.context()?.misdated_records.iter();
+        times.extend(records.filter(|it| period.contains(it.received)).map(|it| it.time));
+    }
+    Ok(times)
+}
+
+async fn browsing_runs(engine: &Engine, scope: &Scope) -> Result<u64> {
+    #[derive(Deserialize)]
+    struct Active {
+        run_id: String,
+    }
+    let Period { since, until } = scope.event_times();
+    // `declared_runs` would unpack every run in the ledger.
+    let runs = engine.store().attribution()?.runs();
+    let runs: Vec<_> = runs.between(since.map_or(i64::MIN, nanos), until.map_or(i64::MAX, nanos)).collect();
+    let browsing: HashSet<&str> = runs
+        .par_iter()
+        .map_init(Unpacker::default, |unpacker, run| unpacker.unpack(&run.attributes).browsing?.then(|| run.id()))
+        .flatten_iter()
+        .collect();
+    let mut count = 0;
+    if !browsing.is_empty() {
+        let sql = "SELECT DISTINCT run_id FROM events
+                   WHERE kind = 'http' AND run_id IS NOT NULL AND time >= $since AND time < $until AND seq >= $first_seq";
+        let visit = |active: Active| count += u64::from(browsing.contains(active.run_id.as_str()));
+        engine.each_row(sql, &scope.parameters(), visit).await?;
+    }
+    Ok(count)
+}
+
+/// Whether there are events from a proxy, and whether there are from anything that sees around it.
+fn vantage(sources: &[SourceCoverage]) -> (bool, bool) {
+    let has = |layer: &str| sources.iter().any(|source| source.layer.as_deref() == Some(layer));
+    (has("proxy"), ["ebpf", "vmm", "network"].into_iter().any(has))
+}
+
+/// Never rounded to all or to nothing.
+pub(crate) fn percent(part: u64, whole: u64) -> String {
+    match (part, whole) {
+        (_, 0) => "none".into(),
+        (0, _) => "0%".into(),
+        _ if part >= whole => "100%".into(),
+        _ => format!("{}%", ((part as f64 / whole as f64 * 100.0).round() as u64).clamp(1, 99)),
+    }
+}
+
+fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event: Option<Timestamp>) -> Vec<Advice> {
+    let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
+    let lacks = |layer: &str| !sources.iter().any(|source| source.layer.as_deref() == Some(layer));
+    let of = |part: u64, whole: u64, noun: &str| format!("{} of {}", grouped(part), counted(whole, noun));
+    let (events, requests, stripped, tunnels) =
+        (total(|it| it.events), total(|it| it.requests), total(|it| it.stripped), total(|it| it.tunnels));
+    if events == 0 {
+        return vec![Advice {
+            blind_spot: "There are no events.".into(),
+            remedy: "Add a log with `tollbook ingest FILE`.",
+            setting: None,
+        }];
+    }
+    let unsized_requests = total(|it| it.requests.saturating_sub(it.with_upload_size));
+    let without_run = events - total(|it| it.with_run);
+    let logformat = format!(
+        "logformat tollbook {}\naccess_log daemon:/var/log/squid/tollbook.log tollbook",
+        tollbook_schemas::RECOMMENDED_SQUID_LOGFORMAT
+    );
+    let mut advice = Vec::new();
+    let mut add = |applies: bool, blind_spot: String, remedy, setting: Option<&str>| {
+        advice.extend(applies.then(|| Advice { blind_spot, remedy, setting: setting.map(str::to_owned) }));
+    };
+    add(
+        stripped > 0,
+        format!(
+            "The query string was withheld from {}, so leaks in it cannot be seen.",
+            of(stripped, requests, "request")
+        ),
+        "In Squid, log %>ru in place of %ru, or set this.",
+        Some("strip_query_terms off"),
+    );
+    add(
+        unsized_requests > 0,
+        format!(
+            "The upload size of {} is unknown, so large uploads cannot be seen.",
+            of(unsized_requests, requests, "request")
+        ),
+        "In Squid, log %>st. This layout has it and full URLs, and Tollbook recognises it.",
+        Some(&logformat),
+    );
+    add(
+        tunnels > 0,
+        format!(
+            "{} went through a TLS tunnel, which shows only a host, a port and sizes.",
+            of(tunnels, requests, "request")
+        ),
+        "To see paths and queries, have the proxy inspect TLS (ssl_bump in Squid).",
+        None,
+    );
+    add(
+        without_run * 10 > events,
+        format!(
+            "No run is known for {}, so they are grouped by client address and idle time, and no task or person can be named.",
+            of(without_run, events, "event")
+        ),
+        "Have the orchestrator write a run_start and a run_end record for each sandbox, and ingest them.",
+        Some(
+            r#"{"time":"2026-03-02T10:00:00Z","kind":"run_start","run_id":"r1","task":"fix-tests","bind":{"ip":"10.0.0.7"}}"#,
+        ),
+    );
+    add(
+        policy_from.is_none_or(|from| Some(from) > last_event),
+        "No policy was in force for these events, so broad, stale and unenforced rules cannot be found.".into(),
+        "Apply the allowlist, dated from when it came into force.",
+        Some("tollbook policy apply policy.toml --since 2026-03-01"),
+    );
+    add(
+        vantage(sources) == (false, true),
+        "There is no proxy's log, so traffic that skips a proxy cannot be told from the rest.".into(),
+        "If the sandboxes use a proxy, ingest its log.",
+        None,
+    );
+    add(
+        lacks("ebpf"),
+        "There are no kernel events, so processes, command lines and connections that skip the proxy cannot be seen."
+            .into(),
+        "Give serve this source, or start each sandbox with `tollbook run exec`. Tetragon's JSON export will do too.",
+        Some("[[source]]\nname = \"kernel\"\ncgroups_under = \"/sandboxes.slice\""),
+    );
+    add(
+        lacks("ebpf") && lacks("vmm") && lacks("network"),
+        "Nothing counts bytes outside the proxy.".into(),
+        "For microVMs, give serve this source, or ingest Firecracker's metrics.",
+        Some("[[source]]\nname = \"taps\"\ninterface = \"tap*\""),
+    );
+    add(
+        total(|it| it.lookups) == 0,
+        "There are no DNS events, so leaks through lookups cannot be seen.".into(),
+        "A source with `cgroups_under` or `interface` sees them. Or ingest the resolver's queries as native dns events.",
+        None,
+    );
+    add(
+        total(|it| it.unparsed) > 0,
+        format!("{} could not be read.", counted(total(|it| it.unparsed), "line")),
+        "See them, each with its cause.",
+        Some("tollbook hunt unparsed"),
+    );
+    advice
+}

@@ -1,0 +1,115 @@
+//! A report's findings, set against the last report's, and the suppressions that are about to end.
+
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use tollbook_detect::{Detected, RuleSet};
+use tollbook_engine::findings::{FindingStore, Standing, urgency};
+use tollbook_schemas::{Finding, Status, Suppression};
+
+use crate::scope::Scope;
+
+/// Or, in a series, the time since the last report if that is longer, so that none expires between two reports unannounced.
+const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    New,
+    Continuing,
+    Closed,
+}
+
+#[derive(Serialize)]
+pub struct Reported {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub status: Status,
+    /// Since the last report of the series. `None` outside a series, and for one that was settled before.
+    pub change: Option<Change>,
+    /// Why it needs no attention, if it does not.
+    pub settled: Option<String>,
+    pub next_steps: String,
+}
+
+#[derive(Serialize)]
+pub struct Expiring {
+    /// What `suppress lift` knows it by.
+    pub number: u64,
+    #[serde(flatten)]
+    pub suppression: Suppression,
+    pub has_expired: bool,
+    /// How many of the report's findings it hides, or hid.
+    pub hides: usize,
+}
+
+/// Gives the findings, the most urgent first, and how many of the last report's can no longer be read.
+pub(crate) fn compare(
+    book: &FindingStore,
+    rules: &RuleSet,
+    detected: &Detected,
+    scope: &Scope,
+    now: Timestamp,
+) -> (Vec<Reported>, u64) {
+    let was_open = |id: &str| scope.previous().is_some_and(|previous| previous.open.contains(id));
+    let is_recorded_since = |id: &str| book.find(id).is_ok_and(|(seq, _)| seq >= scope.first_seq());
+    let reported = |finding: &Finding, status: Status, settled: Option<String>| {
+        let change = match (status.needs_attention(), was_open(&finding.id)) {
+            (true, false) => Some(Change::New),
+            (true, true) => Some(Change::Continuing),
+            (false, true) => Some(Change::Closed),
+            // It came and went between two reports.
+            (false, false) => (status == Status::Closed && is_recorded_since(&finding.id)).then_some(Change::Closed),
+        };
+        let next_steps = rules.get(&finding.rule).map_or(String::new(), |rule| rule.next_steps.trim().to_owned());
+        Reported { finding: finding.clone(), status, change: scope.name().and(change), settled, next_steps }
+    };
+    let as_triaged = |Standing { finding, status, resolution, triage }| {
+        let settled = match (status, triage) {
+            (Status::Closed, Some(triage)) => {
+                let resolution = resolution.map_or(String::new(), |resolution| format!(" as {resolution}"));
+                let note = triage.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
+                Some(format!("closed{resolution} by {}{note}", triage.by))
+            }
+            _ => (!status.needs_attention()).then(|| status.to_string()),
+        };
+        reported(finding, status, settled)
+    };
+
+    let current = detected.current_findings(book, rules, now).into_iter();
+    let mut findings: Vec<Reported> =
+        current.filter(|it| scope.event_times().overlaps(it.finding)).map(as_triaged).collect();
+    let present: HashSet<String> = findings.iter().map(|it| it.finding.id.clone()).collect();
+    let mut removed = 0;
+    for id in scope.previous().into_iter().flat_map(|previous| &previous.open).filter(|id| !present.contains(*id)) {
+        match book.recorded(id).map(|old| book.standing(old, now)) {
+            Some(old) if old.resolution.is_none() && detected.ran.contains(&old.finding.rule) => {
+                findings.push(reported(old.finding, Status::Closed, Some("its rule no longer makes it".into())));
+            }
+            // A rule that did not run has closed nothing.
+            Some(old) => findings.push(as_triaged(old)),
+            None => removed += 1,
+        }
+    }
+    findings.sort_by_key(|it| urgency(&it.finding, it.status));
+    (findings, removed)
+}
+
+/// Those that end soon, and those that ended in the report's time. The first to end comes first.
+pub(crate) fn expiring(book: &FindingStore, findings: &[Reported], scope: &Scope, now: Timestamp) -> Vec<Expiring> {
+    let since = scope.period().since.unwrap_or(now).min(now);
+    let notice = scope.previous().map_or(EXPIRY_NOTICE, |_| EXPIRY_NOTICE.max(now.duration_since(since)));
+    let ending =
+        book.suppressions().iter().filter(|(_, it)| it.expires > since && it.expires.duration_since(now) <= notice);
+    let mut expiring: Vec<Expiring> = ending
+        .map(|(number, suppression)| Expiring {
+            number: *number % tollbook_engine::LEDGER_SPAN,
+            has_expired: suppression.expires <= now,
+            hides: findings.iter().filter(|it| suppression.hides(&it.finding)).count(),
+            suppression: suppression.clone(),
+        })
+        .collect();
+    expiring.sort_by_key(|it| it.suppression.expires);
+    expiring
+}

@@ -1,0 +1,24 @@
+//! What people and other systems read: reports, allowlist reviews and the OCSF export.
+//!
+//! A [`Report`] says whether the data can be trusted ([`Trust`]), how much could be seen ([`Coverage`]) and what was
+//! found. It renders as HTML, Markdown or JSON. [`allowlist`] compares a policy with past traffic, and [`ocsf`]
+//! converts events and findings for a SIEM.
+
+pub mod allowlist;
+mod chart;
+mod coverage;
+mod findings;
+pub mod ocsf;
+mod render;
+mod report;
+mod scope;
+mod traffic;
+mod trust;
+
+pub use coverage::{Coverage, SourceCoverage};
+pub use findings::{Change, Expiring, Reported};
+pub use render::format_of;
+pub use report::Report;
+pub use scope::{Previous, Scope};
+pub use traffic::{Bucket, Destination, Traffic};
+pub use trust::{Trust, TrustCheck, Verified};

@@ -1,0 +1,93 @@
+//! Events and findings in the Open Cybersecurity Schema Framework, one for each record of the ledger.
+
+mod events;
+mod findings;
+mod object;
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tollbook_engine::{Error, Period, Result, Store};
+use tollbook_ledger::{Class, StoredBlock};
+use tollbook_schemas::{Event, Record};
+
+use findings::Cases;
+
+/// How many blocks are turned to OCSF at once. Memory grows with this, and not with the events in the ledger.
+const BLOCKS_AT_ONCE: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RecordKind {
+    Events,
+    Findings,
+}
+
+pub struct Selection {
+    /// Both, if none is given.
+    pub only: Option<RecordKind>,
+    pub period: Period,
+    pub first_seq: u64,
+}
+
+/// Where a record is in the ledger.
+#[derive(Clone, Copy)]
+struct Sealed<'a> {
+    origin: &'a str,
+    seq: u64,
+    time: Timestamp,
+}
+
+/// Gives `write` each record as a line of JSON with no newline, in the order in which they were sealed.
+pub fn export<E: From<Error>>(
+    store: &Store,
+    selection: &Selection,
+    mut write: impl FnMut(&str) -> Result<(), E>,
+) -> Result<(), E> {
+    let is_needed = |block: &&StoredBlock| match block.header().class() {
+        Some(Class::Events) => {
+            selection.only != Some(RecordKind::Findings) && block.header().seqs().end > selection.first_seq
+        }
+        // Earlier ones too: they say whether a finding is new, and what was made of it.
+        Some(Class::Notes) => selection.only != Some(RecordKind::Events),
+        _ => false,
+    };
+    let (blocks, mut cases): (Vec<_>, _) =
+        (store.ledger().blocks().iter().filter(is_needed).collect(), Cases::default());
+    // Read before the threads below each would.
+    store.context()?;
+    for alike in blocks.chunk_by(|one, next| one.header().class() == next.header().class()) {
+        for some in alike.chunks(BLOCKS_AT_ONCE) {
+            let lines: Vec<_> = if some[0].header().class() == Some(Class::Events) {
+                some.par_iter().map(|block| events_in(store, block, selection)).collect::<Result<_>>()?
+            } else {
+                some.iter().map(|block| cases.changes_in(store, block, selection)).collect::<Result<_>>()?
+            };
+            lines.iter().flatten().try_for_each(|line| write(line))?;
+        }
+    }
+    Ok(())
+}
+
+fn events_in(store: &Store, block: &StoredBlock, selection: &Selection) -> Result<Vec<String>> {
+    let (context, body, mut lines) = (store.context()?, store.ledger().read(block)?, Vec::new());
+    for record in body.records().filter(|it| it.seq >= selection.first_seq && !context.superseded.contains(it.seq)) {
+        let event = record.parse::<Event>(Event::TYPE)?;
+        if let Some(event) = event.filter(|event| selection.covers(event.time)) {
+            lines.push(events::line(&event, Sealed::at(store, block, record.seq), store.attribution()?));
+        }
+    }
+    Ok(lines)
+}
+
+impl Selection {
+    fn covers(&self, time: Timestamp) -> bool {
+        self.period.since.is_none_or(|since| time >= since) && self.period.until.is_none_or(|until| time < until)
+    }
+}
+
+impl<'a> Sealed<'a> {
+    fn at(store: &'a Store, block: &StoredBlock, seq: u64) -> Self {
+        Self { origin: store.ledger().origin(), seq, time: block.header().time() }
+    }
+}

@@ -1,0 +1,169 @@
+//! A report as HTML, Markdown or JSON. Every value is escaped on its way into a page, unless this file made it.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use jiff::Timestamp;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, Value, context};
+use serde::Serialize;
+use tollbook_engine::findings::by_case;
+use tollbook_engine::{Error, Result};
+use tollbook_schemas::{ReportFormat as Format, Severity, Status};
+use tollbook_text::{counted, format_bytes, grouped, printable};
+
+use crate::findings::{Change, Reported};
+use crate::report::Report;
+use crate::traffic::{Bucket, Traffic};
+use crate::{chart, coverage};
+
+/// More than this in one list are counted, and left to `sql` and to the JSON report. Urgent ones are all shown.
+const MAX_SHOWN_CASES: usize = 200;
+const MAX_NAMED_ACTORS: usize = 10;
+
+/// The findings of these rules are shown as advice on the allowlist.
+const ADVISING_RULES: [&str; 2] = ["broad_allowlist", "stale_rule"];
+
+/// The first of some cases, and how many there are in all.
+#[derive(Serialize)]
+struct Shown<'r> {
+    cases: Vec<ShownCase<'r>>,
+    count: usize,
+}
+
+#[derive(Serialize)]
+struct ShownCase<'r> {
+    /// Its most urgent finding.
+    #[serde(flatten)]
+    lead: &'r Reported,
+    findings: usize,
+    new_findings: usize,
+    /// The first few, and how many there are.
+    actors: Vec<&'r str>,
+    actor_count: usize,
+}
+
+/// The format that a file's name asks for.
+pub fn format_of(path: &Path) -> Result<Format> {
+    match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
+        Some("html" | "htm") => Ok(Format::Html),
+        Some("md" | "markdown") => Ok(Format::Markdown),
+        Some("json") => Ok(Format::Json),
+        _ => Err(Error::Invalid(format!(
+            "{} must end in .html, .md or .json, which chooses the report's format",
+            path.display()
+        ))),
+    }
+}
+
+impl Report {
+    pub fn render(&self, format: Format) -> Result<String> {
+        let rendered = match format {
+            Format::Json => {
+                serde_json::to_string_pretty(self).map(|json| json + "\n").map_err(|cause| cause.to_string())
+            }
+            Format::Html => {
+                self.fill(include_str!("templates/report.html"), escape_html).map_err(|cause| format!("{cause:#}"))
+            }
+            Format::Markdown => {
+                self.fill(include_str!("templates/report.md"), escape_markdown).map_err(|cause| format!("{cause:#}"))
+            }
+        };
+        rendered.map_err(|cause| Error::Invalid(format!("cannot render the report: {cause}")))
+    }
+
+    fn fill(&self, template: &str, escape: fn(&str) -> String) -> Result<String, minijinja::Error> {
+        let mut pages = Environment::new();
+        pages.set_auto_escape_callback(|_| AutoEscape::None);
+        pages.set_formatter(move |out, _, value| {
+            let text = if value.is_none() { String::new() } else { value.to_string() };
+            Ok(out.write_str(&if value.is_safe() { text } else { escape(&printable(&text)) })?)
+        });
+        pages.add_filter("grouped", |number: u64| grouped(number));
+        pages.add_filter("counted", |number: u64, noun: &str| counted(number, noun));
+        pages.add_filter("bytes", |bytes: Option<i64>| {
+            bytes.map_or("unknown".into(), |bytes| format_bytes(bytes as f64))
+        });
+        pages.add_filter(
+            "of",
+            |part: u64, whole: u64| if whole == 0 { "–".into() } else { coverage::percent(part, whole) },
+        );
+        pages.add_filter("time", |time: &str| {
+            time.parse::<Timestamp>().map_or(time.into(), |time| time.strftime("%Y-%m-%d %H:%M:%S").to_string())
+        });
+
+        let Traffic { activity, upload_baseline, bucket_seconds: step, .. } = &self.traffic;
+        let uploaded = |bucket: &Bucket| [bucket.bytes_out.unwrap_or(0) as f64, 0.0];
+        let uploads = chart::bars(activity, upload_baseline, *step, uploaded, format_bytes);
+        let requested = |bucket: &Bucket| [bucket.passed as f64, bucket.denied as f64];
+        let requests = chart::bars(activity, &[], *step, requested, |count| grouped(count as u64));
+        let (advice, others): (Vec<_>, Vec<_>) =
+            cases(self.open_findings()).partition(|it| ADVISING_RULES.contains(&it.lead.finding.rule.as_str()));
+        let (urgent, others): (Vec<_>, Vec<_>) = others.into_iter().partition(ShownCase::is_urgent);
+        let (fresh, continuing): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|it| it.new_findings > 0 || self.name.is_none());
+        let closed = cases(self.findings.iter().filter(|it| it.change == Some(Change::Closed))).collect();
+        pages.render_str(
+            template,
+            context! {
+                report => Value::from(Serde(self)),
+                counts => Value::from(Serde(self.counts())),
+                open_cases => cases(self.open_findings()).count(),
+                urgent => shown(urgent),
+                fresh => shown(fresh),
+                continuing => shown(continuing),
+                closed => shown(closed),
+                advice => shown(advice),
+                settled => self.findings.iter().filter(|it| it.settled.is_some() && it.change.is_none()).count(),
+                bucket => format!("{:#}", jiff::SignedDuration::from_secs(*step)),
+                uploads_chart => uploads.map(Value::from_safe_string),
+                requests_chart => requests.map(Value::from_safe_string),
+            },
+        )
+    }
+}
+
+impl ShownCase<'_> {
+    fn is_urgent(&self) -> bool {
+        let Reported { finding, status, .. } = self.lead;
+        *status == Status::Confirmed || (finding.severity == Severity::Critical && status.needs_attention())
+    }
+}
+
+/// `findings` come the most urgent first, and so do the cases.
+fn cases<'r>(findings: impl Iterator<Item = &'r Reported>) -> impl Iterator<Item = ShownCase<'r>> {
+    by_case(findings, |it| &it.finding).into_iter().map(|members| {
+        let mut seen = HashSet::new();
+        let actors = members.iter().filter_map(|it| it.finding.actor.as_deref()).filter(|actor| seen.insert(*actor));
+        let mut actors: Vec<&str> = actors.collect();
+        actors.truncate(MAX_NAMED_ACTORS);
+        let new_findings = members.iter().filter(|it| it.change == Some(Change::New)).count();
+        ShownCase { lead: members[0], findings: members.len(), new_findings, actors, actor_count: seen.len() }
+    })
+}
+
+fn shown(mut cases: Vec<ShownCase>) -> Value {
+    let count = cases.len();
+    cases.truncate(MAX_SHOWN_CASES.max(cases.iter().take_while(|it| it.is_urgent()).count()));
+    Value::from(Serde(Shown { cases, count }))
+}
+
+fn escape_html(text: &str) -> String {
+    minijinja::HtmlEscape(text).to_string()
+}
+
+/// Escapes all that Markdown acts on. Renderers link a bare host or address even then, so its dots are broken with a
+/// joiner that takes no space.
+fn escape_markdown(text: &str) -> String {
+    let (mut escaped, mut characters) = (String::new(), text.chars().peekable());
+    while let Some(c) = characters.next() {
+        let starts_link = c == '@'
+            || matches!(c, '.' | ':') && characters.peek().is_some_and(|next| next.is_alphabetic() || *next == '/');
+        if "\\`*_[]()<>|#~&!$".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+        escaped.extend(starts_link.then_some("&#8288;"));
+    }
+    escaped
+}

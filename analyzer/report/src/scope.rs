@@ -1,0 +1,82 @@
+//! What a report is about: a stretch of time, or all that was sealed since the last of its series.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use tollbook_engine::{Engine, Parameter, Parameters, Period, Result};
+use tollbook_schemas::SealedReport;
+
+pub enum Scope {
+    Period(Period),
+    /// It goes by `seq` and not by time, so each event is in one report of the series however late it comes.
+    Series {
+        name: String,
+        until: Timestamp,
+        previous: Option<Box<Previous>>,
+    },
+}
+
+/// The last report of a series.
+pub struct Previous {
+    pub sealed: SealedReport,
+    /// The ids of the findings that needed attention in it.
+    pub open: BTreeSet<String>,
+}
+
+impl Scope {
+    pub(crate) fn name(&self) -> Option<&str> {
+        match self {
+            Self::Period(_) => None,
+            Self::Series { name, .. } => Some(name),
+        }
+    }
+
+    pub(crate) fn previous(&self) -> Option<&Previous> {
+        match self {
+            Self::Period(_) => None,
+            Self::Series { previous, .. } => previous.as_deref(),
+        }
+    }
+
+    pub(crate) fn period(&self) -> Period {
+        match self {
+            Self::Period(period) => *period,
+            Self::Series { until, .. } => {
+                Period { since: self.previous().map(|it| it.sealed.until), until: Some(*until) }
+            }
+        }
+    }
+
+    /// The times that its events may have.
+    pub(crate) fn event_times(&self) -> Period {
+        match self {
+            Self::Period(period) => *period,
+            Self::Series { .. } => Period::default(),
+        }
+    }
+
+    pub(crate) fn first_seq(&self) -> u64 {
+        self.previous().map_or(0, |it| it.sealed.next_seq)
+    }
+
+    /// `$since`, `$until` and `$first_seq`, which together choose its events.
+    pub(crate) fn parameters(&self) -> Parameters {
+        let mut parameters = self.event_times().parameters();
+        parameters.insert("first_seq".into(), Parameter::Whole(self.first_seq() as i64));
+        parameters
+    }
+
+    /// Those sealed since the last report, and dated before it.
+    pub(crate) async fn late_events(&self, engine: &Engine) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Count {
+            events: u64,
+        }
+        let Some(previous) = self.previous() else { return Ok(0) };
+        let mut parameters = self.parameters();
+        parameters.insert("until".into(), Parameter::time(previous.sealed.until));
+        let sql = "SELECT count(*) AS events FROM events WHERE seq >= $first_seq AND time < $until";
+        Ok(engine.rows::<Count>(sql, &parameters).await?.first().map_or(0, |count| count.events))
+    }
+}
