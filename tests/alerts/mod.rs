@@ -108,8 +108,9 @@ fn signing_key() -> [u8; 32] {
     *blake3::hash(b"a key for tests").as_bytes()
 }
 
+/// Each run has its own host, and so its own case.
 fn marked(run_id: &str, severity: &str, summary: &str) -> Value {
-    json!({"time": at(0), "kind": "exec", "run_id": run_id, "tool": severity, "process": summary})
+    json!({"time": at(0), "kind": "exec", "run_id": run_id, "host": run_id, "tool": severity, "process": summary})
 }
 
 /// With its one snapshot over, so that no file is replaced under a command that reads beside it.
