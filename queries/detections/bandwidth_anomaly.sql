@@ -40,7 +40,7 @@ sizes AS (
     WHERE bytes_out IS NOT NULL
 ),
 -- What an analyst called harmless: one run's uploads to a destination, or for a slow leak its task's, up to the size that they saw.
-taught AS MATERIALIZED (
+harmless_uploads AS MATERIALIZED (
     SELECT sizes.actor, sizes.destination FROM harmless JOIN sizes ON sizes.actor = harmless.actor
     WHERE rule = 'bandwidth_anomaly' AND coalesce(harmless.destination = sizes.destination, true)
     UNION
@@ -48,20 +48,20 @@ taught AS MATERIALIZED (
     WHERE rule = 'bandwidth_anomaly' AND signal = 'slow_leak' AND bytes <= size
 ),
 uploads AS (
-    SELECT sizes.* EXCLUDE (vote), taught.actor IS NOT NULL AS is_harmless,
-           coalesce(vote, CASE WHEN taught.actor IS NOT NULL THEN true WHEN bytes >= $extreme_bytes THEN false END) AS vote
-    FROM taught RIGHT JOIN sizes ON taught.actor = sizes.actor AND taught.destination = sizes.destination
+    SELECT sizes.* EXCLUDE (vote), harmless_uploads.actor IS NOT NULL AS is_harmless,
+           coalesce(vote, CASE WHEN harmless_uploads.actor IS NOT NULL THEN true WHEN bytes >= $extreme_bytes THEN false END) AS vote
+    FROM harmless_uploads RIGHT JOIN sizes ON harmless_uploads.actor = sizes.actor AND harmless_uploads.destination = sizes.destination
 ),
 -- Once a task has a baseline, which takes ten runs, a large upload to a new destination is reported. So it cannot make that destination usual.
 by_destination AS MATERIALIZED (
     SELECT actor, layer, phase, destination, bytes, is_usual, is_harmless, is_newcomer,
-           baseline(bytes, CASE WHEN is_usual THEN vote ELSE founding_vote END, person, $factor, 100000, $steady_factor, $z) OVER earlier AS own
+           baseline(bytes, CASE WHEN is_usual THEN vote ELSE vote_while_new END, person, $factor, 100000, $steady_factor, $z) OVER earlier AS own
     FROM (
-        SELECT *, founders['runs'] >= 5 AND founders['people'] >= 3 AS is_usual
+        SELECT *, ordinary_use['runs'] >= 5 AND ordinary_use['people'] >= 3 AS is_usual
         FROM (
-            SELECT *, baseline(0, founding_vote, person, NULL, NULL) OVER earlier AS founders,
+            SELECT *, baseline(0, vote_while_new, person, NULL, NULL) OVER earlier AS ordinary_use,
                    min(task_runs) OVER earlier >= $peers AND started < min(started) OVER earlier + INTERVAL '7 days' AS is_newcomer
-            FROM (SELECT *, coalesce(vote, CASE WHEN task_runs >= 10 AND bytes >= $min_bytes / 2 THEN false END) AS founding_vote FROM uploads)
+            FROM (SELECT *, coalesce(vote, CASE WHEN task_runs >= 10 AND bytes >= $min_bytes / 2 THEN false END) AS vote_while_new FROM uploads)
             WINDOW earlier AS (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor ROWS UNBOUNDED PRECEDING)
         )
     )
@@ -69,7 +69,7 @@ by_destination AS MATERIALIZED (
 ),
 -- What a run sends to destinations that its task seldom uses is compared, in all, with what its peers send to such.
 -- In a task's first runs every destination is new, so those do not vote.
-elsewhere AS MATERIALIZED (
+unusual_totals AS MATERIALIZED (
     SELECT measured.actor, measured.layer, layer_order, coalesce(bytes, 0) AS bytes,
            baseline(coalesce(bytes, 0), CASE WHEN task_runs < 5 THEN false WHEN vote IS NOT NULL THEN vote WHEN whole_runs.actor IS NOT NULL THEN true
                                             WHEN bytes >= $extreme_bytes THEN false END, person, $factor, 100000, $steady_factor, $z)
@@ -84,14 +84,14 @@ compared AS MATERIALIZED (
            total / greatest(normal['p99'], 1000) AS times_p99
     FROM (
         SELECT flow.* EXCLUDE (own), run_id, task, started, layer_order, layer_order = best AS is_best_layer,
-               CASE WHEN is_usual THEN flow.bytes ELSE elsewhere.bytes END AS total,
-               CASE WHEN is_usual THEN flow.own ELSE elsewhere.own END AS normal,
+               CASE WHEN is_usual THEN flow.bytes ELSE unusual_totals.bytes END AS total,
+               CASE WHEN is_usual THEN flow.own ELSE unusual_totals.own END AS normal,
                CASE WHEN isolation = 'container' THEN $min_bytes / 2 ELSE $min_bytes END AS least
         FROM (SELECT * FROM by_destination WHERE bytes >= 50000 OR NOT is_usual) AS flow
-        JOIN elsewhere ON flow.actor = elsewhere.actor AND flow.layer = elsewhere.layer
+        JOIN unusual_totals ON flow.actor = unusual_totals.actor AND flow.layer = unusual_totals.layer
         JOIN actors ON actors.actor = flow.actor
         JOIN (SELECT actor, min(layer_order) AS best FROM measured GROUP BY 1) AS layers ON layers.actor = flow.actor
-        WHERE flow.bytes >= 50000 OR elsewhere.bytes >= $min_bytes / 2
+        WHERE flow.bytes >= 50000 OR unusual_totals.bytes >= $min_bytes / 2
     )
 ),
 -- A task with no history falls back on what the whole fleet sends there.
@@ -107,7 +107,7 @@ graded AS (
     SELECT large.*, coalesce(normal['runs'], 0) AS fleet_runs, normal['p99'] AS fleet_p99,
            CASE WHEN peers >= $peers THEN
                     CASE WHEN times_p99 > $factor OR (times_p99 > $steady_factor AND z > $z) THEN 'high' END
-                -- A few peers say little of the tail, so more is asked.
+                -- A few peers say little about the tail, so the thresholds are higher.
                 WHEN peers >= 5 THEN
                     CASE WHEN times_p99 > 20 * $factor THEN 'high' WHEN times_p99 > 4 * $factor THEN 'medium' END
                 WHEN normal['runs'] >= $peers AND total <= $factor * normal['p99'] THEN NULL
@@ -122,7 +122,7 @@ graded AS (
     WHERE together >= least
 ),
 reported AS MATERIALIZED (SELECT *, array_position(['low', 'medium', 'high'], severity) AS weight FROM graded WHERE severity IS NOT NULL),
--- Each layer sees the same upload. The one that knows most about it speaks, and another only if it shows more.
+-- Each layer sees the same upload. The most detailed layer reports it, and another only if it shows more bytes or a higher severity.
 spikes AS (
     SELECT reported.*
     FROM reported
@@ -135,9 +135,9 @@ spikes AS (
     WHERE shows_more
 ),
 
--- A slow leak is many uploads that are each unusual and too small to report. In its first week, a destination
--- that an established task takes up has no normal but what those same uploads would make, so all of them count.
-excesses AS (
+-- A slow leak is many uploads that are each unusual and too small to report. When an established task starts
+-- to use a destination, the only baseline would be those same uploads, so for the first week all of them count.
+slow_leak_candidates AS (
     SELECT actor, run_id, task, layer, phase, destination, bytes,
            CASE WHEN is_harmless OR total >= least THEN 0
                 WHEN is_newcomer THEN bytes
@@ -155,8 +155,8 @@ subjects AS (
 ),
 suspects AS MATERIALIZED (
     SELECT * FROM (
-        SELECT subject, excesses.*, sum(excess) OVER (PARTITION BY subject, destination) AS all_excess
-        FROM excesses JOIN subjects ON subjects.actor = excesses.actor
+        SELECT subject, slow_leak_candidates.*, sum(excess) OVER (PARTITION BY subject, destination) AS all_excess
+        FROM slow_leak_candidates JOIN subjects ON subjects.actor = slow_leak_candidates.actor
         WHERE excess > 0
     )
     WHERE all_excess >= $slow_bytes / 2
@@ -181,7 +181,7 @@ windows AS (
            a_week AS (PARTITION BY subject, destination ORDER BY second RANGE 604800 PRECEDING),
            a_month AS (PARTITION BY subject, destination ORDER BY second RANGE 2592000 PRECEDING)
 ),
--- Chance makes a few of very many runs unusual, so they must also be a fair share. For each run, the narrowest subject speaks.
+-- Chance makes a few of very many runs unusual, so they must also be a fair share. Each run counts for the narrowest subject that qualifies.
 slow AS (
     SELECT * FROM (
         SELECT *, row_number() OVER (PARTITION BY destination, subject ORDER BY excess DESC, days, actor) AS place
@@ -208,7 +208,7 @@ over_budget AS (
 ),
 
 -- Materialized, so that a cluster is sent these few rows and not all the steps above, which are too deep for it.
-cases AS MATERIALIZED (
+anomalies AS MATERIALIZED (
     SELECT CASE WHEN peers < 5 THEN 'cold_start' ELSE 'spike' END AS signal, actor AS subject, severity,
            actor, run_id, task, layer, phase, destination, bytes, bytes AS size,
            peers, peers_median, peers_p99, round(z, 1) AS z,
@@ -234,14 +234,14 @@ cases AS MATERIALIZED (
     FROM over_budget
 ),
 evidence AS (
-    SELECT cases.*, seq, time, bytes_out,
-           avg(bytes_out) OVER (PARTITION BY signal, cases.actor, destination) AS mean_bytes_out
-    FROM cases
+    SELECT anomalies.*, seq, time, bytes_out,
+           avg(bytes_out) OVER (PARTITION BY signal, anomalies.actor, destination) AS mean_bytes_out
+    FROM anomalies
     JOIN (
         SELECT actor AS sender, coalesce(layer, 'unknown') AS seen_by, coalesce(phase, '') AS sent_in, seq, time, bytes_out,
                -- A budget is about every destination.
                unnest([coalesce(host, dst_ip, CASE WHEN protocol = 'vsock' THEN '(vsock)' ELSE '(network)' END), '']) AS sent_to
-        FROM (SELECT DISTINCT actor AS accused FROM cases) JOIN traffic ON actor = accused
+        FROM (SELECT DISTINCT actor AS accused FROM anomalies) JOIN traffic ON actor = accused
         WHERE bytes_out > 0 AND (verdict IS DISTINCT FROM 'denied')
     ) ON sender = actor AND seen_by = layer AND sent_to = coalesce(destination, '')
     WHERE destination IS NULL OR sent_in = phase

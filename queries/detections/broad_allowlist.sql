@@ -5,12 +5,12 @@ key = ["task"]
 watch = "review"
 description = "A task that is granted much more than it uses."
 next_steps = """
-Run the finding's `command`, which prints rules for what the task used, and take the task off the others. No use in n runs \
-still leaves room for a need in about 3 of every n."""
+Run the finding's `command`, which prints rules for what the task used, and take the task off the others. A rule that n runs \
+did not use may still be needed by up to 3 runs in every n."""
 
 [settings]
 min_runs = { value = 5, about = "The fewest runs from which a task's needs are judged." }
-min_risk = { value = 10, about = "The risk that narrowing must remove, unless half of the rules are unused." }
+min_risk = { value = 10, about = "The least score of unused access that is a finding, unless half of the rules are unused. A host scores 1, a wildcard 3, a range 5, a shared domain 20, and `*` 50." }
 few_hosts = { value = 5, about = "A wildcard that served no more hosts than this could be replaced by their names." }
 */
 WITH
@@ -69,8 +69,8 @@ SELECT first_seq AS seq, first_time AS time, last_time AS _until, flagged.*,
        concat('tollbook policy learn --task', CASE WHEN flagged.task LIKE '-%' THEN '=' ELSE ' ' END, shell_quote(flagged.task)) AS command,
        CASE WHEN open_to_strangers IS NULL THEN 'low' ELSE 'medium' END AS severity,
        concat('In ', runs, ' runs, ', flagged.task, ' used ', rules_used, ' of the ', rules_granted, ' rules that it is granted, for ',
-              hosts_used, ' hosts. ', 'Anyone can receive traffic under ' || array_to_string(open_to_strangers[1:3], ', ') || '. ',
-              'Narrowing removes a risk of ', risk, ' (rank ', rank, ').') AS summary
+              hosts_used, ' hosts. ', 'It may reach ' || array_to_string(open_to_strangers[1:3], ', ') || ', where anyone can receive data. ',
+              'It is number ', rank, ' among the tasks to narrow.') AS summary
 FROM flagged
 JOIN (SELECT task, host, earliest(first_seq, first_time) AS first_seq, min(first_time) AS first_time, max(last_time) AS last_time FROM used GROUP BY 1, 2) AS seen
   ON seen.task = flagged.task

@@ -5,7 +5,7 @@ key = ["signal", "source", "layer", "node", "_since"]
 watch = "review"
 recent = true
 description = "A source that stopped while the others went on, that reported losing events, or whose batches were refused."
-next_steps = "Until it is back, no finding from that layer means nothing. Check the collector, and ingest what it wrote meanwhile. A refused batch from no collector of yours means that a stranger can write to the topic."
+next_steps = "Until it is back, the lack of findings from that layer proves nothing. Check the collector, and ingest what it wrote meanwhile. A refused batch that none of your collectors sent means that a stranger can write to the topic."
 
 [settings]
 min_slots = { value = 6, about = "How many five-minute slots with other activity a source must miss in a row." }
@@ -13,7 +13,7 @@ min_presence = { value = 0.8, about = "The share of earlier active slots in whic
 */
 WITH
 -- Misdated events count only if there are no others.
-heard AS MATERIALIZED (
+activity AS MATERIALIZED (
     SELECT * FROM (
         SELECT source, layer, node, date_bin(INTERVAL '5 minutes', time) AS slot, misdated,
                max(time) AS last_time, latest(seq, time) AS last_seq, bool_and(misdated) OVER () AS all_misdated
@@ -32,27 +32,27 @@ reports AS MATERIALIZED (
 ),
 -- A source is judged against the whole fleet, and on each node against that node, so that an idle or retired node is no alarm.
 scoped AS (
-    SELECT '' AS scope, source, layer, slot, max(last_time) AS last_time, latest(last_seq, last_time) AS last_seq FROM heard GROUP BY 2, 3, 4
+    SELECT '' AS scope, source, layer, slot, max(last_time) AS last_time, latest(last_seq, last_time) AS last_seq FROM activity GROUP BY 2, 3, 4
     UNION ALL
-    SELECT node, source, layer, slot, last_time, last_seq FROM heard WHERE node IS NOT NULL
+    SELECT node, source, layer, slot, last_time, last_seq FROM activity WHERE node IS NOT NULL
     UNION ALL
     SELECT DISTINCT '', NULL, NULL, date_bin(INTERVAL '5 minutes', started), NULL, NULL FROM declared_runs WHERE NOT is_misdated(started, now())
 ),
 -- Time is counted in slots in which anything happened, so that nights and weekends do not count as silence.
 numbered AS (
-    SELECT *, CAST(dense_rank() OVER (PARTITION BY scope ORDER BY slot) AS BIGINT) AS tick FROM scoped
+    SELECT *, CAST(dense_rank() OVER (PARTITION BY scope ORDER BY slot) AS BIGINT) AS slot_number FROM scoped
 ),
 stretches AS (
     SELECT *,
-           coalesce(lead(tick) OVER own, max(tick) OVER (PARTITION BY scope) + 1) - tick - 1 AS missed,
+           coalesce(lead(slot_number) OVER own, max(slot_number) OVER (PARTITION BY scope) + 1) - slot_number - 1 AS missed,
            lead(slot) OVER own AS resumed,
            max(slot) OVER (PARTITION BY scope) AS newest,
            row_number() OVER own AS present,
-           tick - min(tick) OVER own + 1 AS possible
+           slot_number - min(slot_number) OVER own + 1 AS possible
     FROM numbered
     WINDOW own AS (PARTITION BY scope, source, layer ORDER BY slot)
 ),
--- A source that often skips slots by chance must miss so many that chance would do it once in a million.
+-- A source that often skips slots must miss so many in a row that the chance of it is under one in a million.
 silences AS (
     SELECT *, count(*) FILTER (WHERE scope = '') OVER (PARTITION BY source, layer, slot) AS fleet_wide
     FROM stretches
@@ -63,7 +63,7 @@ SELECT last_seq AS seq, last_time AS time, coalesce(resumed, newest) AS _until, 
        nullif(scope, '') AS node, slot AS _since, 'medium' AS severity, missed AS missed_slots, CAST(NULL AS BIGINT) AS dropped,
        concat(source, ' (' || layer || ')', ' on ' || nullif(scope, ''), ' sent nothing after ', to_char(last_time, '%Y-%m-%d %H:%M'),
               coalesce(' until ' || to_char(resumed, '%Y-%m-%d %H:%M'), ''), ', through ', missed,
-              ' five-minute slots in which others were active. It had been heard in ', present, ' of ', possible, ' before.') AS summary
+              ' five-minute slots in which other sources were active. Before that it had events in ', present, ' of ', possible, ' such slots.') AS summary
 FROM silences
 WHERE scope = '' OR fleet_wide = 0
 

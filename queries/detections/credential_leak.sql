@@ -6,7 +6,7 @@ per_host = true
 max_per_actor = 20
 watch = "actors"
 description = "A credential outside the URL: in a header, a body or a command line."
-next_steps = "If it left, revoke it. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."
+next_steps = "If the request was not blocked, revoke the credential. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."
 
 [settings]
 max_per_request = { value = 20, about = "An event with more credentials than this is a flood: they are one finding." }
@@ -20,7 +20,7 @@ WITH graded AS (
                 ELSE 'high' END AS severity
     FROM event_secrets AS secrets
     LEFT JOIN declared_runs AS runs ON runs.run_id = secrets.run_id
-    -- Headers are where bearer tokens belong, and a line kept beside its reading only repeats its URL.
+    -- Headers are where bearer tokens belong, and the raw copy of a parsed line only repeats its URL.
     WHERE NOT in_url AND NOT expected AND class NOT IN ('bearer', 'named') AND (place <> 'raw' OR event_kind = 'unparsed')
       AND (class <> 'placeholder' OR host IS NOT NULL OR has_url)
 )
@@ -35,9 +35,9 @@ SELECT seq, time, run_id, task, host, severity, concat(actor, ' ', fingerprint) 
                          WHEN 'placeholder' THEN concat('the placeholder ', kind)
                          WHEN 'unscanned' THEN concat('text that is ', replace(kind, '_', ' '), ' to decode')
                          ELSE CASE kind WHEN 'env_file' THEN 'an env file' ELSE concat('a credential (', kind, ')') END END,
-              ' in a ', replace(place, 'raw', 'line that could not be read'), ', ', length, ' characters', ' under ' || decoding,
+              ' in a ', replace(place, 'raw', 'line that could not be read'), ', ', length, ' characters', ', encoded as ' || decoding,
               ', for ' || host,
-              CASE WHEN host IS NULL THEN '.' WHEN verdict = 'denied' THEN '. It was denied.' ELSE '. It left.' END) AS summary
+              CASE WHEN host IS NULL THEN '.' WHEN verdict = 'denied' THEN '. The request was denied.' ELSE '. The request was not blocked.' END) AS summary
 FROM graded
 
 /*

@@ -17,12 +17,12 @@ addresses AS MATERIALIZED (
     WHERE parse_ip(destination) IS NOT NULL AND NOT is_private_ip(destination) AND NOT is_metadata(destination)
     GROUP BY destination
 ),
-set_up AS (
+approved AS (
     SELECT destination, parameter, max(size) AS usual_bytes FROM harmless WHERE rule = 'direct_ip'
     GROUP BY 1, 2 HAVING count(DISTINCT actor) >= $fixture_runs
 ),
--- A sensor gives addresses and no names. That is no sign of anything, unless the run's names are seen too.
-name_seers AS (SELECT DISTINCT actor FROM flows WHERE parse_ip(destination) IS NULL AND destination NOT LIKE '(%'),
+-- Some sensors log addresses and never names. A missing name means something only where the run's other traffic has names.
+actors_with_names AS (SELECT DISTINCT actor FROM flows WHERE parse_ip(destination) IS NULL AND destination NOT LIKE '(%'),
 -- A name explains only what comes after it, give or take the clocks of two sources.
 named AS (
     SELECT dst_ip, min(time) - INTERVAL '5 seconds' AS since
@@ -34,9 +34,9 @@ direct AS (
     FROM addresses
     JOIN traffic ON coalesce(traffic.host, traffic.dst_ip) = destination
     LEFT JOIN named ON named.dst_ip = destination
-    LEFT JOIN name_seers ON name_seers.actor = traffic.actor
+    LEFT JOIN actors_with_names ON actors_with_names.actor = traffic.actor
     WHERE kind = 'http'
-       OR (kind = 'connection' AND coalesce(time < since, true) AND name_seers.actor IS NOT NULL AND coalesce(dst_port, 0) NOT IN (53, 123))
+       OR (kind = 'connection' AND coalesce(time < since, true) AND actors_with_names.actor IS NOT NULL AND coalesce(dst_port, 0) NOT IN (53, 123))
     WINDOW same AS (PARTITION BY traffic.actor, destination)
 )
 SELECT direct.* EXCLUDE (verdict), task, CASE WHEN verdict = 'denied' THEN 'low' ELSE 'medium' END AS severity, direct.parameter AS _traits,
@@ -44,8 +44,8 @@ SELECT direct.* EXCLUDE (verdict), task, CASE WHEN verdict = 'denied' THEN 'low'
               counted(runs_using_it - 1, 'other run'), ' used that address', CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END) AS summary
 FROM direct
 LEFT JOIN declared_runs AS runs ON runs.run_id = direct.run_id
-LEFT JOIN set_up ON set_up.destination = host AND set_up.parameter = direct.parameter
-WHERE set_up.destination IS NULL OR _size > 2 * coalesce(usual_bytes, 0)
+LEFT JOIN approved ON approved.destination = host AND approved.parameter = direct.parameter
+WHERE approved.destination IS NULL OR _size > 2 * coalesce(usual_bytes, 0)
 
 /*
 [[case]]

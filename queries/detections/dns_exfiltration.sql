@@ -31,7 +31,7 @@ assessed AS MATERIALIZED (
     FROM labels GROUP BY 1, 2
 ),
 carried AS MATERIALIZED (SELECT actor, domain, found['bytes'] AS bytes FROM assessed),
-taught AS (
+harmless_domains AS (
     SELECT DISTINCT carried.actor, domain FROM harmless JOIN carried ON carried.actor = harmless.actor
     WHERE rule = 'dns_exfiltration' AND coalesce(destination = domain, true)
 ),
@@ -39,9 +39,9 @@ domains AS MATERIALIZED (
     SELECT assessed.*, run_id, task, normal
     FROM (
         SELECT carried.actor, carried.domain, run_id, task,
-               baseline(bytes, CASE WHEN bytes >= $min_bytes AND taught.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
+               baseline(bytes, CASE WHEN bytes >= $min_bytes AND harmless_domains.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
                    OVER (PARTITION BY carried.domain ORDER BY started, carried.actor) AS normal
-        FROM taught RIGHT JOIN carried ON taught.actor = carried.actor AND taught.domain = carried.domain
+        FROM harmless_domains RIGHT JOIN carried ON harmless_domains.actor = carried.actor AND harmless_domains.domain = carried.domain
         JOIN actors ON actors.actor = carried.actor
     ) AS compared
     JOIN assessed ON assessed.actor = compared.actor AND assessed.domain = compared.domain
@@ -71,7 +71,7 @@ SELECT seq, time, run_id, task, domains.domain AS host, 'high' AS severity, doma
        domains.labels, found['decoding'] AS decoding, found['preview'] AS preview, found['credential'] AS secret, domains.has_left,
        CASE WHEN seq = first_seq THEN seqs END AS _erase, found['bytes'] AS _size, [found['reads_like'], found['credential']] AS _traits,
        concat(domains.actor, ' looked up ', domains.labels, ' labels under ', domains.domain, ' that carry ', format_bytes(found['bytes']),
-              ' of data', ' under ' || found['decoding'], ', with a credential (' || found['credential'] || ') among it',
+              ' of data', ', encoded as ' || found['decoding'], ', with a credential (' || found['credential'] || ') among it',
               CASE WHEN domains.has_left THEN '.' ELSE '. They were denied.' END) AS summary
 FROM domains JOIN labels ON labels.actor = domains.actor AND labels.domain = domains.domain
 LEFT JOIN to_erase ON to_erase.actor = domains.actor AND to_erase.domain = domains.domain
@@ -82,7 +82,7 @@ SELECT seq, time, secrets.run_id, task, registrable_domain(host), CASE class WHE
        actor, NULL, NULL, decoding, concat('[masked:', kind, ':', fingerprint, ']'), kind, verdict IS DISTINCT FROM 'denied', NULL,
        length, [kind, fingerprint] AS _traits,
        concat(actor, ' looked up a name under ', registrable_domain(host), ' that holds the secret ', kind, ', ', length, ' characters',
-              ' under ' || decoding, CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END)
+              ', encoded as ' || decoding, CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END)
 FROM event_secrets AS secrets LEFT JOIN declared_runs AS runs ON runs.run_id = secrets.run_id
 WHERE event_kind = 'dns' AND in_url AND NOT expected
 

@@ -95,14 +95,14 @@ names AS MATERIALIZED (SELECT DISTINCT actor, name, called FROM chains),
 -- A tool that runs install and use does all of this too. Only an analyst can say that it is one.
 compared AS (
     SELECT names.*, task,
-           baseline(0, CASE WHEN taught.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
+           baseline(0, CASE WHEN harmless_names.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
                OVER (PARTITION BY names.name, names.called ORDER BY started, names.actor) AS normal
     FROM names
     JOIN actors ON actors.actor = names.actor
     LEFT JOIN (
         SELECT DISTINCT names.* FROM harmless JOIN names ON names.actor = harmless.actor
         WHERE rule = 'download_execute' AND coalesce(destination = called AND parameter = name, true)
-    ) AS taught ON taught.actor = names.actor AND taught.name = names.name AND taught.called = names.called
+    ) AS harmless_names ON harmless_names.actor = names.actor AND harmless_names.name = names.name AND harmless_names.called = names.called
 )
 SELECT unnest([fetch_seq, write_seq, exec_seq, call_seq]) AS seq, unnest([fetch_time, write_time, exec_time, call_time]) AS time,
        run_id, task, called AS host, actor, file, name AS parameter, fetched_from, normal['runs'] AS earlier_runs, fetched_from AS _traits,

@@ -17,7 +17,7 @@ WITH reached AS (
       -- A sensor's mark for a connection that the other side opened.
       AND NOT coalesce(detail LIKE 'accepted%', false)
 ),
-strangers AS (
+other_runs AS (
     SELECT reached.*, own.task, count(*) OVER (PARTITION BY actor, host) AS attempts
     FROM reached LEFT JOIN declared_runs AS own ON own.run_id = reached.run_id
     -- Where every sandbox has the same address, a run that talks to itself is not moving.
@@ -27,7 +27,7 @@ SELECT * EXCLUDE (verdict), CASE WHEN verdict = 'denied' THEN 'medium' ELSE 'hig
        'port ' || CAST(dst_port AS VARCHAR) AS parameter, dst_port AS _traits,
        concat(actor, ' went to ', host, ' port ' || CAST(dst_port AS VARCHAR), ', the address of run ', target_run, ', from ' || process,
               ', in ', counted(attempts, 'attempt'), CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END) AS summary
-FROM strangers
+FROM other_runs
 
 /*
 [[case]]

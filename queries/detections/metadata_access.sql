@@ -22,7 +22,7 @@ WITH attempts AS (
 )
 SELECT attempts.* EXCLUDE (verdict), task, path AS _traits,
        CASE WHEN verdict = 'denied' THEN 'medium' ELSE 'high' END AS severity,
-       concat(actor, ' reached for the metadata service as ', host, ', asking for ' || path, ', from ' || process, '. ',
+       concat(actor, ' contacted the metadata service at ', host, ', asking for ' || path, ', from ' || process, '. ',
               denied, ' of ', attempts, ' attempts were denied.') AS summary
 FROM attempts LEFT JOIN declared_runs AS runs ON runs.run_id = attempts.run_id
 

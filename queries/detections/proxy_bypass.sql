@@ -22,8 +22,8 @@ log_delay_seconds = { value = 60, about = "How long after a connection closes th
 tunnel_seconds = { value = 1200, about = "How long after a sandbox's last traffic a tunnel of its may still be open, and so not logged." }
 */
 WITH
--- What each actor sent to each endpoint. A VMM's counters have no endpoint, and a caller's port means nothing.
-peers AS MATERIALIZED (
+-- What each actor sent to each endpoint. A VMM's counters have no endpoint, and the remote port of an inbound connection is arbitrary.
+endpoints AS MATERIALIZED (
     SELECT actor, run_id, layer, source, src_ip, dst_ip, dst_port, protocol, is_accepted, min(host) AS name, min(node) AS node,
            concat(dst_ip, ':', dst_port) AS endpoint, count(*) AS connections, bool_or(got_through) AS got_through,
            min(first_time) AS first_time, max(first_time) AS last_start, max(last_time) AS last_time,
@@ -42,64 +42,64 @@ peers AS MATERIALIZED (
     )
     GROUP BY actor, run_id, layer, source, src_ip, dst_ip, dst_port, protocol, is_accepted
 ),
-watched AS MATERIALIZED (
-    SELECT peers.actor, min(task) AS task, min(peers.node) AS node, min(first_time) AS first_time, max(last_time) AS last_time,
+sensed_actors AS MATERIALIZED (
+    SELECT endpoints.actor, min(task) AS task, min(endpoints.node) AS node, min(first_time) AS first_time, max(last_time) AS last_time,
            (bool_or(ended IS NOT NULL) OR coalesce(max(last_plausible), max(last_received)) + INTERVAL '1 hour' < max(newest))
                AND to_unixtime(coalesce(max(last_plausible), max(last_received))) + $tunnel_seconds <= to_unixtime(now()) AS is_over
-    FROM (SELECT coalesce(max(last_plausible), max(last_time)) AS newest FROM peers) CROSS JOIN peers LEFT JOIN declared_runs AS runs ON runs.run_id = peers.run_id
+    FROM (SELECT coalesce(max(last_plausible), max(last_time)) AS newest FROM endpoints) CROSS JOIN endpoints LEFT JOIN declared_runs AS runs ON runs.run_id = endpoints.run_id
     GROUP BY 1
 ),
 -- Where sandboxes share an address, the proxy cannot tell whose a request is. It may then explain any of them.
 clients AS MATERIALIZED (
-    SELECT actor AS client, actor FROM watched
+    SELECT actor AS client, actor FROM sensed_actors
     UNION
     SELECT sessions.actor, own.actor
-    FROM (SELECT actor, src_ip, min(first_time) AS first_time, max(last_time) AS last_time FROM peers WHERE run_id IS NOT NULL GROUP BY 1, 2) AS own
+    FROM (SELECT actor, src_ip, min(first_time) AS first_time, max(last_time) AS last_time FROM endpoints WHERE run_id IS NOT NULL GROUP BY 1, 2) AS own
     JOIN (SELECT DISTINCT actor, client, date_trunc('day', slot) AS day FROM sessions) AS sessions
       ON sessions.client = own.src_ip AND day BETWEEN date_trunc('day', first_time) AND last_time
 ),
-asked AS MATERIALIZED (
+proxied AS MATERIALIZED (
     SELECT clients.actor, host, dst_ip, dst_port, count(*) AS requests, min(time) AS first_time, max(time) AS last_time,
            bool_or(verdict IS DISTINCT FROM 'denied') AS was_let_through,
            sum(coalesce(bytes_out, length(path) + coalesce(length(query), 0))) AS sent, sum(bytes_in) AS received,
            bool_or(bytes_out IS NULL AND coalesce(method, '') NOT IN ('GET', 'HEAD') AND (verdict IS DISTINCT FROM 'denied')) AS lacks_size,
            bool_or(verdict = 'denied' AND method IN ('POST', 'PUT', 'PATCH')) AS refused_upload
-    FROM clients JOIN watched ON watched.actor = clients.actor JOIN traffic ON traffic.actor = clients.client
+    FROM clients JOIN sensed_actors ON sensed_actors.actor = clients.actor JOIN traffic ON traffic.actor = clients.client
     WHERE layer = 'proxy' AND kind IN ('http', 'connection', 'counter')
-      AND (clients.client = clients.actor OR time BETWEEN watched.first_time - INTERVAL '1 second' AND watched.last_time + INTERVAL '1 second')
+      AND (clients.client = clients.actor OR time BETWEEN sensed_actors.first_time - INTERVAL '1 second' AND sensed_actors.last_time + INTERVAL '1 second')
     GROUP BY 1, 2, 3, 4
 ),
 logged AS MATERIALIZED (
     SELECT actor, sum(requests) AS requests, min(first_time) AS first_time, coalesce(sum(sent), 0) AS sent, sum(received) AS received,
            bool_or(lacks_size) AS lacks_size, bool_or(refused_upload) AS refused_upload
-    FROM asked GROUP BY 1
+    FROM proxied GROUP BY 1
 ),
 -- A transparent proxy takes connections that are addressed to the destinations in its log. A denial explains no later
 -- connection, and no request explains one that was opened well before it.
 same_destination AS MATERIALIZED (
     SELECT actor, endpoint, bool_or(was_let_through OR last_start <= last_time + INTERVAL '2 seconds') AND bool_or(is_in_time) AS is_explained
     FROM (
-        SELECT peers.actor, endpoint, was_let_through, last_start, asked.last_time, asked.first_time <= peers.first_time + INTERVAL '10 seconds' AS is_in_time
-        FROM peers JOIN asked ON asked.actor = peers.actor AND asked.dst_ip = peers.dst_ip AND asked.dst_port = peers.dst_port
+        SELECT endpoints.actor, endpoint, was_let_through, last_start, proxied.last_time, proxied.first_time <= endpoints.first_time + INTERVAL '10 seconds' AS is_in_time
+        FROM endpoints JOIN proxied ON proxied.actor = endpoints.actor AND proxied.dst_ip = endpoints.dst_ip AND proxied.dst_port = endpoints.dst_port
         UNION ALL
-        SELECT peers.actor, endpoint, was_let_through, last_start, asked.last_time, asked.first_time <= peers.first_time + INTERVAL '10 seconds' AS is_in_time
-        FROM peers JOIN asked ON asked.actor = peers.actor AND asked.host = name AND asked.dst_port = peers.dst_port
+        SELECT endpoints.actor, endpoint, was_let_through, last_start, proxied.last_time, proxied.first_time <= endpoints.first_time + INTERVAL '10 seconds' AS is_in_time
+        FROM endpoints JOIN proxied ON proxied.actor = endpoints.actor AND proxied.host = name AND proxied.dst_port = endpoints.dst_port
     )
     GROUP BY 1, 2
 ),
--- Each actor's vote for its proxy: where it connected as its first request was made, or else a proxy's usual port.
-votes AS MATERIALIZED (
+-- Each actor's likeliest proxy: where it connected as its first request was made, or else a proxy's usual port.
+proxy_candidates AS MATERIALIZED (
     SELECT actor, first_value(endpoint ORDER BY is_usual DESC, is_private DESC, apart, endpoint) AS endpoint,
            first_value(is_private ORDER BY is_usual DESC, is_private DESC) AS is_private,
            count(DISTINCT endpoint) FILTER (WHERE is_private) = 1 AS is_only_choice
     FROM (
-        SELECT peers.actor, peers.endpoint, is_private_ip(dst_ip) AS is_private, dst_port IN (1080, 3128, 4750, 8080, 8118, 8888) AS is_usual,
-               abs(CAST(peers.first_time AS BIGINT) - CAST(logged.first_time AS BIGINT)) / 1e9 AS apart,
+        SELECT endpoints.actor, endpoints.endpoint, is_private_ip(dst_ip) AS is_private, dst_port IN (1080, 3128, 4750, 8080, 8118, 8888) AS is_usual,
+               abs(CAST(endpoints.first_time AS BIGINT) - CAST(logged.first_time AS BIGINT)) / 1e9 AS apart,
                transparent.actor IS NOT NULL AS needs_no_proxy
-        FROM peers JOIN logged ON logged.actor = peers.actor
-        LEFT JOIN (SELECT DISTINCT actor FROM same_destination) AS transparent ON transparent.actor = peers.actor
-        LEFT ANTI JOIN same_destination AS same ON same.actor = peers.actor AND same.endpoint = peers.endpoint
-        WHERE coalesce(protocol, 'tcp') = 'tcp' AND dst_port <> 53 AND got_through AND peers.first_time <= logged.first_time + INTERVAL '2 seconds'
+        FROM endpoints JOIN logged ON logged.actor = endpoints.actor
+        LEFT JOIN (SELECT DISTINCT actor FROM same_destination) AS transparent ON transparent.actor = endpoints.actor
+        LEFT ANTI JOIN same_destination AS same ON same.actor = endpoints.actor AND same.endpoint = endpoints.endpoint
+        WHERE coalesce(protocol, 'tcp') = 'tcp' AND dst_port <> 53 AND got_through AND endpoints.first_time <= logged.first_time + INTERVAL '2 seconds'
     )
     WHERE is_usual OR (apart <= 2 AND (is_private OR NOT needs_no_proxy))
     GROUP BY 1
@@ -107,10 +107,10 @@ votes AS MATERIALIZED (
 approved AS MATERIALIZED (
     SELECT destination, parameter, count(DISTINCT actor) AS runs, max(size) AS usual_bytes FROM harmless WHERE rule = 'proxy_bypass' GROUP BY 1, 2
 ),
--- A run that had a second private endpoint could have chosen its vote. No number of votes makes a public address a proxy.
+-- A run with two private endpoints could pass either off as its proxy. No number of runs makes a public address one.
 proxies AS MATERIALIZED (
     SELECT endpoint
-    FROM (SELECT bool_or(is_private AND is_only_choice) AS any_had_no_choice FROM votes) CROSS JOIN votes
+    FROM (SELECT bool_or(is_private AND is_only_choice) AS any_had_no_choice FROM proxy_candidates) CROSS JOIN proxy_candidates
     LEFT JOIN approved ON concat(destination, replace(parameter, 'port ', ':')) = endpoint
     WHERE $proxies = '' AND (destination IS NOT NULL OR (is_private AND (is_only_choice OR NOT any_had_no_choice)))
     UNION
@@ -119,35 +119,35 @@ proxies AS MATERIALIZED (
 routed AS MATERIALIZED (
     SELECT * EXCLUDE (is_proxy, is_same), is_proxy OR (is_same AND NOT names_proxy) AS is_proxied
     FROM (
-        SELECT peers.*, proxies.endpoint IS NOT NULL AS is_proxy, coalesce(same.is_explained, false) AS is_same,
-               bool_or(proxies.endpoint IS NOT NULL) OVER (PARTITION BY peers.actor) AS names_proxy
-        FROM peers
-        LEFT JOIN proxies ON proxies.endpoint = peers.endpoint
-        LEFT JOIN same_destination AS same ON same.actor = peers.actor AND same.endpoint = peers.endpoint
+        SELECT endpoints.*, proxies.endpoint IS NOT NULL AS is_proxy, coalesce(same.is_explained, false) AS is_same,
+               bool_or(proxies.endpoint IS NOT NULL) OVER (PARTITION BY endpoints.actor) AS names_proxy
+        FROM endpoints
+        LEFT JOIN proxies ON proxies.endpoint = endpoints.endpoint
+        LEFT JOIN same_destination AS same ON same.actor = endpoints.actor AND same.endpoint = endpoints.endpoint
     )
 ),
--- Was the proxy's log being collected then? Only that lets its silence mean anything.
-heard AS MATERIALIZED (
+-- A request can be missing from the proxy's log only while that log was being collected.
+proxy_coverage AS MATERIALIZED (
     SELECT date_bin(INTERVAL '15 minutes', time) AS slot, bool_or(kind = 'gap') AS has_gap
-    FROM (SELECT count(*) AS sandboxes FROM watched HAVING count(*) > 0) CROSS JOIN events
+    FROM (SELECT count(*) AS sandboxes FROM sensed_actors HAVING count(*) > 0) CROSS JOIN events
     WHERE layer = 'proxy' OR (layer IS NULL AND kind = 'gap')
     GROUP BY 1
 ),
 covered AS (
-    SELECT slot + shift AS slot FROM heard CROSS JOIN (VALUES (INTERVAL '-15 minutes'), (INTERVAL '0 minutes'), (INTERVAL '15 minutes')) AS shifts(shift)
+    SELECT slot + shift AS slot FROM proxy_coverage CROSS JOIN (VALUES (INTERVAL '-15 minutes'), (INTERVAL '0 minutes'), (INTERVAL '15 minutes')) AS shifts(shift)
     GROUP BY 1 HAVING NOT bool_or(has_gap)
 ),
 judged AS MATERIALIZED (
-    SELECT watched.actor, task, is_over, logged.* EXCLUDE (actor, first_time),
+    SELECT sensed_actors.actor, task, is_over, logged.* EXCLUDE (actor, first_time),
            at_start.slot IS NOT NULL AND at_end.slot IS NOT NULL AS is_covered,
            task IS NOT NULL AND count(requests) OVER (PARTITION BY task) > 0 AS task_uses_proxy,
-           count(requests) OVER (PARTITION BY node, date_trunc('day', watched.first_time)) > 0 AS neighbours_use_proxy
-    FROM watched
-    LEFT JOIN logged ON logged.actor = watched.actor
-    LEFT JOIN covered AS at_start ON at_start.slot = date_bin(INTERVAL '15 minutes', watched.first_time)
-    LEFT JOIN covered AS at_end ON at_end.slot = date_bin(INTERVAL '15 minutes', watched.last_time)
+           count(requests) OVER (PARTITION BY node, date_trunc('day', sensed_actors.first_time)) > 0 AS neighbours_use_proxy
+    FROM sensed_actors
+    LEFT JOIN logged ON logged.actor = sensed_actors.actor
+    LEFT JOIN covered AS at_start ON at_start.slot = date_bin(INTERVAL '15 minutes', sensed_actors.first_time)
+    LEFT JOIN covered AS at_end ON at_end.slot = date_bin(INTERVAL '15 minutes', sensed_actors.last_time)
 ),
-elsewhere AS (
+unproxied AS (
     SELECT *, 'port ' || CAST(dst_port AS VARCHAR) AS parameter
     FROM routed
     WHERE NOT is_proxied AND dst_ip IS NOT NULL
@@ -161,23 +161,23 @@ elsewhere AS (
                ELSE 0 END)
       AND NOT array_has_any(string_to_array(translate($direct, '[] ', ''), ','), [dst_ip, endpoint])
 ),
-around AS MATERIALIZED (
-    SELECT elsewhere.actor, layer, dst_ip, dst_port, elsewhere.endpoint, task, coalesce(name, dst_ip) AS host, connections, elsewhere.sent, elsewhere.parameter,
+direct_connections AS MATERIALIZED (
+    SELECT unproxied.actor, layer, dst_ip, dst_port, unproxied.endpoint, task, coalesce(name, dst_ip) AS host, connections, unproxied.sent, unproxied.parameter,
            coalesce(requests, 0) AS proxy_requests, got_through,
            CASE WHEN NOT got_through THEN 'low'
                 WHEN requests IS NULL AND NOT names_proxy AND NOT task_uses_proxy THEN 'medium'
                 -- No proxy is known, and this may be it.
-                WHEN NOT is_explicit AND votes.endpoint = elsewhere.endpoint THEN 'medium'
-                WHEN (is_private_ip(dst_ip) OR dst_port IN (53, 123)) AND coalesce(elsewhere.sent, 0) < $min_bytes THEN 'medium'
+                WHEN NOT is_explicit AND proxy_candidates.endpoint = unproxied.endpoint THEN 'medium'
+                WHEN (is_private_ip(dst_ip) OR dst_port IN (53, 123)) AND coalesce(unproxied.sent, 0) < $min_bytes THEN 'medium'
                 ELSE 'high' END AS severity
     FROM (SELECT count(*) > 0 AS is_explicit FROM proxies)
-    CROSS JOIN elsewhere
-    JOIN judged ON judged.actor = elsewhere.actor
-    LEFT JOIN votes ON votes.actor = elsewhere.actor
-    LEFT JOIN approved ON destination = coalesce(name, dst_ip) AND approved.parameter = elsewhere.parameter
+    CROSS JOIN unproxied
+    JOIN judged ON judged.actor = unproxied.actor
+    LEFT JOIN proxy_candidates ON proxy_candidates.actor = unproxied.actor
+    LEFT JOIN approved ON destination = coalesce(name, dst_ip) AND approved.parameter = unproxied.parameter
     WHERE (names_proxy OR (is_covered AND (is_explicit OR NOT is_pending)
                            AND (requests IS NOT NULL OR task_uses_proxy OR (neighbours_use_proxy AND run_id IS NOT NULL))))
-      AND NOT coalesce(approved.runs >= $fixture_runs AND coalesce(elsewhere.sent, 0) <= 2 * coalesce(usual_bytes, 0), false)
+      AND NOT coalesce(approved.runs >= $fixture_runs AND coalesce(unproxied.sent, 0) <= 2 * coalesce(usual_bytes, 0), false)
 ),
 -- Each source is judged alone, since two can count the same bytes.
 counted AS (
@@ -204,22 +204,22 @@ unexplained AS MATERIALIZED (
 sensed AS (
     SELECT * FROM traffic WHERE kind IN ('connection', 'counter') AND layer IN ('ebpf', 'vmm', 'network')
 )
-SELECT seq, time, sensed.actor, run_id, task, 'connection' AS signal, severity, -coalesce(sent, 0) AS _rank, around.host, around.dst_ip, around.dst_port,
-       around.layer, process, connections, sent AS bytes_seen, CAST(NULL AS BIGINT) AS bytes_logged, CAST(NULL AS BIGINT) AS bytes_unexplained,
+SELECT seq, time, sensed.actor, run_id, task, 'connection' AS signal, severity, -coalesce(sent, 0) AS _rank, direct_connections.host, direct_connections.dst_ip, direct_connections.dst_port,
+       direct_connections.layer, process, connections, sent AS bytes_seen, CAST(NULL AS BIGINT) AS bytes_logged, CAST(NULL AS BIGINT) AS bytes_unexplained,
        proxy_requests, destinations, parameter, sent AS _size, parameter AS _traits,
-       concat(sensed.actor, CASE WHEN got_through THEN ' went' ELSE ' tried to go' END, ' around the proxy to ', around.host,
-              ' port ' || CAST(around.dst_port AS VARCHAR), ', from ' || process, ': ', counted(connections, 'connection'),
-              ', ' || format_bytes(sent) || ' sent', '. In all, it went around it to ', counted(destinations, 'destination'),
-              ', and sent it ', counted(proxy_requests, 'request'), '.') AS summary
-FROM (SELECT *, count(*) OVER (PARTITION BY actor, layer) AS destinations FROM around) AS around
-JOIN sensed ON sensed.actor = around.actor AND sensed.layer = around.layer
+       concat(sensed.actor, CASE WHEN got_through THEN ' went' ELSE ' tried to go' END, ' around the proxy to ', direct_connections.host,
+              ' port ' || CAST(direct_connections.dst_port AS VARCHAR), ', from ' || process, ': ', counted(connections, 'connection'),
+              ', ' || format_bytes(sent) || ' sent', '. The run reached ', counted(destinations, 'destination'),
+              ' directly, and made ', counted(proxy_requests, 'request'), ' through the proxy.') AS summary
+FROM (SELECT *, count(*) OVER (PARTITION BY actor, layer) AS destinations FROM direct_connections) AS direct_connections
+JOIN sensed ON sensed.actor = direct_connections.actor AND sensed.layer = direct_connections.layer
            AND concat(sensed.dst_ip, ':', CASE WHEN coalesce(detail, '') NOT LIKE 'accepted%' THEN sensed.dst_port END) = endpoint
 
 UNION ALL
 
 SELECT seq, time, sensed.actor, run_id, task, 'bytes', 'high', -bytes_unexplained, NULL, NULL, NULL,
        unexplained.layer, process, NULL, bytes_seen, bytes_logged, bytes_unexplained, proxy_requests, NULL AS destinations, NULL AS parameter, bytes_unexplained AS _size, NULL AS _traits,
-       concat(sensed.actor, ' sent ', format_bytes(bytes_seen), ' as ', unexplained.source, ' counts it, and the proxy logged ', format_bytes(coalesce(bytes_logged, 0)),
+       concat(sensed.actor, ' sent ', format_bytes(bytes_seen), ' according to ', unexplained.source, ', but the proxy logged ', format_bytes(coalesce(bytes_logged, 0)),
               ' in ', counted(proxy_requests, 'request'), '. After headers and acknowledgements, ', format_bytes(bytes_unexplained), ' is unexplained',
               CASE WHEN refused_upload THEN ', though the proxy refused an upload, whose body it would not count.' ELSE '.' END)
 FROM unexplained

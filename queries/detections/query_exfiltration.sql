@@ -8,7 +8,7 @@ watch = "actors"
 history.usage = [["destination", "slot"]]
 description = "Secrets or bulk data sent in a URL: in its query, path, host labels or userinfo."
 next_steps = """
-If it left and is a credential, revoke it first. `tollbook hunt timeline run=RUN` shows what the agent did just before, and \
+If it is a credential and was not blocked, revoke it first. `tollbook hunt timeline run=RUN` shows what the agent did just before, and \
 `tollbook hunt fingerprint fingerprint=…` shows who else sent the same secret. Then narrow the task's allowlist. If the \
 finding has an `erase` command, the ledger still holds what was sent: save any evidence that you need, and run it."""
 
@@ -81,7 +81,7 @@ first_pages AS MATERIALIZED (
     WHERE place <= $max_per_request AND time <= first_cursor AND query_param(query, substr(slot, 7)) IS NULL
 ),
 -- Each series as it looks with no history. One that would then be a finding never makes its slots normal.
-alone AS MATERIALIZED (
+without_history AS MATERIALIZED (
     SELECT joined.actor, joined.series, destination, found['bytes'] AS bytes, ln(found['bytes'] + 1) AS log_bytes,
            found['credential'] IS NOT NULL OR coalesce(found['reads_like'] IN ('private key', 'env file', 'source code'), false) AS holds_secret
     FROM (
@@ -97,8 +97,8 @@ suspects AS (
     FROM (
         SELECT *, sum(bytes) OVER (PARTITION BY actor, destination ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS host_bytes,
                   sum(bytes) OVER (PARTITION BY actor ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS run_bytes
-        FROM alone
-        WHERE actor IN (SELECT actor FROM alone GROUP BY 1 HAVING bool_or(holds_secret) OR sum(bytes) >= least($known_host_bytes, $new_host_bytes, $run_bytes))
+        FROM without_history
+        WHERE actor IN (SELECT actor FROM without_history GROUP BY 1 HAVING bool_or(holds_secret) OR sum(bytes) >= least($known_host_bytes, $new_host_bytes, $run_bytes))
     )
     WHERE holds_secret OR host_bytes >= least($known_host_bytes, $new_host_bytes) OR run_bytes >= $run_bytes
 ),
@@ -107,7 +107,7 @@ usage AS MATERIALIZED (
            coalesce(holds_secret AND used.series <> '', false) AS holds_secret
     FROM suspects RIGHT JOIN used ON suspects.actor = used.actor AND suspects.series = used.series
 ),
-taught AS (
+harmless_slots AS (
     SELECT DISTINCT usage.actor, usage.destination, slot
     FROM harmless JOIN usage ON usage.actor = harmless.actor
     WHERE rule = 'query_exfiltration' AND signal IN ('unexplained_bytes', 'encoded_file', 'split_credential')
@@ -118,10 +118,10 @@ slots AS MATERIALIZED (
     SELECT actor, run_id, task, browsing, destination, slot, normal['runs'] AS normal_runs, normal['p99'] AS normal_characters, host_runs
     FROM (
         SELECT usage.*, run_id, task, browsing, coalesce(host_runs, 0) AS host_runs,
-               baseline(characters, CASE WHEN browsing OR (is_suspect AND taught.actor IS NULL) THEN false ELSE vote END, person, NULL, NULL)
+               baseline(characters, CASE WHEN browsing OR (is_suspect AND harmless_slots.actor IS NULL) THEN false ELSE vote END, person, NULL, NULL)
                    OVER (PARTITION BY usage.destination, usage.slot ORDER BY started, usage.actor) AS normal
-        FROM taught
-        RIGHT JOIN usage ON taught.actor = usage.actor AND taught.destination = usage.destination AND taught.slot = usage.slot
+        FROM harmless_slots
+        RIGHT JOIN usage ON harmless_slots.actor = usage.actor AND harmless_slots.destination = usage.destination AND harmless_slots.slot = usage.slot
         JOIN actors ON actors.actor = usage.actor
         LEFT JOIN (
             SELECT actor AS visitor, destination AS visited,
@@ -180,8 +180,8 @@ flagged AS MATERIALIZED (
     FROM signals WHERE signal IS NOT NULL
 ),
 -- A finding is what one run sent to one destination. A pooled series is shared out by its characters.
-shares AS MATERIALIZED (
-    SELECT *, row_number() OVER (PARTITION BY actor, signal, sent_to ORDER BY share DESC, series) = 1 AS leads,
+by_destination AS MATERIALIZED (
+    SELECT *, row_number() OVER (PARTITION BY actor, signal, sent_to ORDER BY share DESC, series) = 1 AS is_largest,
            sum(share) OVER one_finding AS host_share, sum(values_sent) OVER one_finding AS host_values,
            bool_or(has_left) OVER one_finding AS any_left, sum(share) OVER (PARTITION BY actor, signal) AS run_share,
            CASE WHEN signal = 'odd_value' OR min(first_slot) OVER one_finding = max(last_slot) OVER one_finding THEN first_slot ELSE 'several parameters' END AS parameter
@@ -197,7 +197,7 @@ shares AS MATERIALIZED (
     WINDOW one_finding AS (PARTITION BY actor, signal, sent_to)
 ),
 -- The pieces of a leak that the ledger holds unmasked.
-stored AS MATERIALIZED (
+unmasked_pieces AS MATERIALIZED (
     SELECT pieces.actor, pieces.series, pieces.destination, pieces.slot, value
     FROM flagged JOIN pieces ON pieces.actor = flagged.actor AND pieces.series = flagged.series
     WHERE NOT pieces.is_masked AND (signal IN ('split_credential', 'encoded_file') OR (signal = 'unexplained_bytes' AND any_sure))
@@ -205,31 +205,31 @@ stored AS MATERIALIZED (
 leakers_events AS MATERIALIZED (
     SELECT actor, seq, method, coalesce(host, dst_ip) AS host, path, query, userinfo, bytes_in,
            nullif(concat_ws(' ', command, raw, extra), '') AS other_text
-    FROM (SELECT DISTINCT actor AS leaker FROM stored) JOIN traffic ON actor = leaker
+    FROM (SELECT DISTINCT actor AS leaker FROM unmasked_pieces) JOIN traffic ON actor = leaker
 ),
 -- Every event that has a piece: also a request that repeats it, one whose piece was too short to count, and the command that sent it.
 to_erase AS (
     SELECT actor, series, destination, array_agg(seq) AS seqs
     FROM (
-        SELECT stored.actor, series, destination, seq
-        FROM stored
+        SELECT unmasked_pieces.actor, series, destination, seq
+        FROM unmasked_pieces
         JOIN (SELECT actor, seq, unnest(url_values(method, host, path, query, userinfo, bytes_in)) AS part FROM leakers_events) AS parts
-          ON parts.actor = stored.actor AND part['destination'] = destination AND part['slot'] = slot AND part['value'] = value
+          ON parts.actor = unmasked_pieces.actor AND part['destination'] = destination AND part['slot'] = slot AND part['value'] = value
         UNION
         SELECT leaks.actor, series, destination, seq
         FROM (
             SELECT actor, series, destination, slot, row_number() OVER (PARTITION BY actor, destination ORDER BY count(*) DESC, slot) AS place
-            FROM stored WHERE slot LIKE 'query:%' AND series <> '' GROUP BY 1, 2, 3, 4
+            FROM unmasked_pieces WHERE slot LIKE 'query:%' AND series <> '' GROUP BY 1, 2, 3, 4
         ) AS leaks
         JOIN leakers_events ON leakers_events.actor = leaks.actor AND host = destination
         WHERE place <= $max_per_request AND length(query_param(query, substr(slot, 7))) BETWEEN 1 AND 7
         UNION
-        SELECT marks.actor, series, destination, seq
-        FROM (SELECT actor, series, destination, value, regexp_match(value, '[\w%+-]{8,}')[1] AS word FROM stored) AS marks
+        SELECT piece_words.actor, series, destination, seq
+        FROM (SELECT actor, series, destination, value, regexp_match(value, '[\w%+-]{8,}')[1] AS word FROM unmasked_pieces) AS piece_words
         JOIN (
             SELECT actor, seq, unnest(string_to_array(regexp_replace(other_text, '[^\w%+-]+', ' ', 'g'), ' ')) AS word FROM leakers_events
-        ) AS words ON words.actor = marks.actor AND words.word = marks.word
-        WHERE 3 * length(marks.word) >= length(value)
+        ) AS words ON words.actor = piece_words.actor AND words.word = piece_words.word
+        WHERE 3 * length(piece_words.word) >= length(value)
     )
     GROUP BY 1, 2, 3
 )
@@ -255,41 +255,41 @@ SELECT seq, time, run_id, task, host, severity, actor,
                          WHEN 'placeholder' THEN concat('the placeholder ', kind)
                          WHEN 'unscanned' THEN concat('text that is ', replace(kind, '_', ' '), ' to decode')
                          ELSE CASE kind WHEN 'env_file' THEN 'an env file' ELSE concat('a credential (', kind, ')') END END,
-              ' to ', host, ' in ', place, ', ', length, ' characters', ' under ' || decoding,
-              CASE WHEN expected THEN '. That host may have it, but URLs end up in logs'
-                   WHEN class = 'credential' AND kind <> 'env_file' THEN '. That host is not its issuer'
+              ' to ', host, ' in ', place, ', ', length, ' characters', ', encoded as ' || decoding,
+              CASE WHEN expected THEN '. That host may receive it, but URLs end up in logs'
+                   WHEN class = 'credential' AND kind <> 'env_file' THEN '. That host did not issue it'
                    WHEN class IN ('registered', 'placeholder') THEN '. It is not meant for that host' END,
-              CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '. It left.' END) AS summary
+              CASE WHEN verdict = 'denied' THEN '. The request was denied.' ELSE '. The request was not blocked.' END) AS summary
 FROM graded
 
 UNION ALL
 
-SELECT pieces.seq, pieces.time, shares.run_id, shares.task, ltrim(sent_to, '*.') AS host,
+SELECT pieces.seq, pieces.time, by_destination.run_id, by_destination.task, ltrim(sent_to, '*.') AS host,
        CASE WHEN signal = 'odd_value' THEN 'low'
             WHEN signal = 'unexplained_bytes' AND NOT any_sure THEN 'medium'
             WHEN signal = 'encoded_file' AND reads_like = 'source code' THEN 'medium' ELSE 'high' END AS severity,
-       shares.actor, signal,
-       CASE signal WHEN 'odd_value' THEN concat(sent_to, ' ', first_slot) ELSE shares.actor END AS _subject,
+       by_destination.actor, signal,
+       CASE signal WHEN 'odd_value' THEN concat(sent_to, ' ', first_slot) ELSE by_destination.actor END AS _subject,
        parameter, decoding, preview, credential, NULL, NULL, any_left,
-       CASE WHEN shares.normal_runs > 0
-            THEN concat(shares.normal_runs, ' earlier runs sent up to ', CAST(shares.normal_characters AS BIGINT), ' characters there')
-            WHEN shares.host_runs > 0 THEN concat(shares.host_runs, ' earlier runs used this host, and none made this parameter normal')
+       CASE WHEN by_destination.normal_runs > 0
+            THEN concat(by_destination.normal_runs, ' earlier runs sent up to ', CAST(by_destination.normal_characters AS BIGINT), ' characters there')
+            WHEN by_destination.host_runs > 0 THEN concat(by_destination.host_runs, ' earlier runs used this host, and none made this parameter normal')
             ELSE 'no earlier run used this host' END,
        host_share, CASE WHEN run_share > host_share THEN run_share END AS run_bytes,
        CASE WHEN signal <> 'unexplained_bytes' THEN NULL WHEN host_bytes >= host_limit THEN host_limit ELSE $run_bytes END AS limit_bytes,
-       host_values, reads_like, CASE WHEN pieces.seq = first_seq THEN to_erase.seqs END, NOT leads, signal = 'odd_value',
+       host_values, reads_like, CASE WHEN pieces.seq = first_seq THEN to_erase.seqs END, NOT is_largest, signal = 'odd_value',
        false AS _flood, host_share AS _size, [pieces.slot, reads_like, credential] AS _traits, NULL AS _credential,
-       concat(shares.actor, ' sent ',
+       concat(by_destination.actor, ' sent ',
               CASE signal WHEN 'split_credential' THEN concat('a credential (', credential, ') in pieces')
                           WHEN 'unexplained_bytes' THEN concat(format_bytes(host_share), ' of unexplained data')
                           ELSE concat('an encoded value of ', format_bytes(share)) END,
               ' to ', sent_to, ' in ', parameter,
-              CASE WHEN host_values > 1 AND signal <> 'odd_value' THEN concat(', as ', host_values, ' values') END, ' under ' || decoding,
+              CASE WHEN host_values > 1 AND signal <> 'odd_value' THEN concat(', as ', host_values, ' values') END, ', encoded as ' || decoding,
               CASE WHEN run_share > host_share AND signal <> 'odd_value' THEN concat(', and ', format_bytes(run_share - host_share), ' to other hosts') END,
-              '. It reads like: ' || reads_like, CASE WHEN any_left THEN '. It left.' ELSE '. It was denied.' END)
-FROM shares
-JOIN pieces ON pieces.actor = shares.actor AND pieces.series = shares.series AND pieces.destination = sent_to
-LEFT JOIN to_erase ON to_erase.actor = shares.actor AND to_erase.series = shares.series AND to_erase.destination = sent_to
+              '. The content looks like: ' || reads_like, CASE WHEN any_left THEN '. It was not blocked.' ELSE '. Every request was denied.' END)
+FROM by_destination
+JOIN pieces ON pieces.actor = by_destination.actor AND pieces.series = by_destination.series AND pieces.destination = sent_to
+LEFT JOIN to_erase ON to_erase.actor = by_destination.actor AND to_erase.series = by_destination.series AND to_erase.destination = sent_to
 
 /*
 [[case]]
