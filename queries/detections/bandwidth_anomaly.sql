@@ -59,10 +59,10 @@ by_destination AS MATERIALIZED (
     FROM (
         SELECT *, ordinary_use['runs'] >= 5 AND ordinary_use['people'] >= 3 AS is_usual
         FROM (
-            SELECT *, baseline(0, vote_while_new, person, NULL, NULL) OVER earlier AS ordinary_use,
-                   min(task_runs) OVER earlier >= $peers AND started < min(started) OVER earlier + INTERVAL '7 days' AS is_newcomer
+            SELECT *, baseline(0, vote_while_new, person, NULL, NULL) OVER same AS ordinary_use,
+                   min(task_runs) OVER same >= $peers AND started < min(started) OVER same + INTERVAL '7 days' AS is_newcomer
             FROM (SELECT *, coalesce(vote, CASE WHEN task_runs >= 10 AND bytes >= $min_bytes / 2 THEN false END) AS vote_while_new FROM uploads)
-            WINDOW earlier AS (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor ROWS UNBOUNDED PRECEDING)
+            WINDOW same AS (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
         )
     )
     WINDOW earlier AS (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor)
@@ -155,41 +155,46 @@ subjects AS (
 ),
 suspects AS MATERIALIZED (
     SELECT * FROM (
-        SELECT subject, slow_leak_candidates.*, sum(excess) OVER (PARTITION BY subject, destination) AS all_excess
+        SELECT subject_order, subject, started, slow_leak_candidates.*, sum(excess) OVER (PARTITION BY subject, destination) AS all_excess
         FROM slow_leak_candidates JOIN subjects ON subjects.actor = slow_leak_candidates.actor
         WHERE excess > 0
     )
     WHERE all_excess >= $slow_bytes / 2
 ),
--- Each run of a subject to the destination. A window ends at a run, so nothing that comes later can dilute it.
-visits AS MATERIALIZED (
-    SELECT subjects.*, flows.destination, to_unixtime(started) AS second, coalesce(excess, 0) AS excess, CAST(excess IS NOT NULL AS INT) AS odd
-    FROM (SELECT DISTINCT layer, destination FROM suspects) AS wanted
-    JOIN flows USING (layer, destination)
-    JOIN subjects ON subjects.actor = flows.actor
-    LEFT JOIN suspects ON suspects.subject = subjects.subject AND suspects.actor = flows.actor AND suspects.layer = flows.layer
-                      AND suspects.destination = flows.destination AND suspects.phase = coalesce(flows.phase, '')
-    WHERE concat(subjects.subject, ' ', flows.destination) IN (SELECT concat(subject, ' ', destination) FROM suspects)
+-- A window ends at an unusual run, so nothing that comes later can dilute it.
+windows AS MATERIALIZED (
+    SELECT * FROM (
+        SELECT subject_order, subject, destination, actor, unnest([1, 7, 30]) AS days,
+               unnest([sum(excess) OVER a_day, sum(excess) OVER a_week, sum(excess) OVER a_month]) AS excess,
+               unnest([count(*) OVER a_day, count(*) OVER a_week, count(*) OVER a_month]) AS odd_runs,
+               unnest([first_value(actor) OVER a_day, first_value(actor) OVER a_week, first_value(actor) OVER a_month]) AS first_actor
+        FROM (SELECT *, to_unixtime(started) AS second FROM suspects)
+        WINDOW a_day AS (PARTITION BY subject, destination ORDER BY second RANGE 86400 PRECEDING),
+               a_week AS (PARTITION BY subject, destination ORDER BY second RANGE 604800 PRECEDING),
+               a_month AS (PARTITION BY subject, destination ORDER BY second RANGE 2592000 PRECEDING)
+    )
+    WHERE excess >= $slow_bytes * CASE days WHEN 1 THEN 0.5 WHEN 7 THEN 1 ELSE 2 END AND odd_runs >= $slow_runs
 ),
-windows AS (
-    SELECT subject_order, subject, destination, actor, odd, unnest([1, 7, 30]) AS days,
-           unnest([sum(excess) OVER a_day, sum(excess) OVER a_week, sum(excess) OVER a_month]) AS excess,
-           unnest([sum(odd) OVER a_day, sum(odd) OVER a_week, sum(odd) OVER a_month]) AS odd_runs,
-           unnest([count(*) OVER a_day, count(*) OVER a_week, count(*) OVER a_month]) AS runs
-    FROM visits
-    WINDOW a_day AS (PARTITION BY subject, destination ORDER BY second RANGE 86400 PRECEDING),
-           a_week AS (PARTITION BY subject, destination ORDER BY second RANGE 604800 PRECEDING),
-           a_month AS (PARTITION BY subject, destination ORDER BY second RANGE 2592000 PRECEDING)
+-- How many of the subject's runs had been to the destination, up to each one.
+visits AS MATERIALIZED (
+    SELECT subject, destination, actor, CAST(rank() OVER (PARTITION BY subject, destination ORDER BY started) AS BIGINT) AS runs_so_far
+    FROM (
+        SELECT DISTINCT subjects.subject, wanted.destination, subjects.actor, started
+        FROM (SELECT DISTINCT subject, destination FROM windows) AS wanted
+        JOIN subjects ON subjects.subject = wanted.subject
+        JOIN flows ON flows.actor = subjects.actor AND flows.destination = wanted.destination
+    )
 ),
 -- Chance makes a few of very many runs unusual, so they must also be a fair share. Each run counts for the narrowest subject that qualifies.
 slow AS (
     SELECT * FROM (
         SELECT *, row_number() OVER (PARTITION BY destination, subject ORDER BY excess DESC, days, actor) AS place
         FROM (
-            SELECT *, min(subject_order) OVER (PARTITION BY destination, actor) AS narrowest
+            SELECT windows.*, min(subject_order) OVER (PARTITION BY windows.destination, windows.actor) AS narrowest
             FROM windows
-            WHERE odd = 1 AND excess >= $slow_bytes * CASE days WHEN 1 THEN 0.5 WHEN 7 THEN 1 ELSE 2 END
-              AND odd_runs >= $slow_runs AND odd_runs * 10 >= runs
+            JOIN visits AS opening ON opening.subject = windows.subject AND opening.destination = windows.destination AND opening.actor = first_actor
+            JOIN visits AS closing ON closing.subject = windows.subject AND closing.destination = windows.destination AND closing.actor = windows.actor
+            WHERE odd_runs * 10 > closing.runs_so_far - opening.runs_so_far
         )
         WHERE subject_order = narrowest
     )

@@ -93,7 +93,7 @@ without_history AS MATERIALIZED (
     WHERE NOT (named_like_cursor AND (found['alike'] OR first_pages.actor IS NOT NULL) AND found['reads_like'] IS NULL AND found['credential'] IS NULL)
 ),
 suspects AS (
-    SELECT actor, series, holds_secret
+    SELECT actor, series, holds_secret, host_bytes >= $browsing_bytes AS exceeds_browsing
     FROM (
         SELECT *, sum(bytes) OVER (PARTITION BY actor, destination ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS host_bytes,
                   sum(bytes) OVER (PARTITION BY actor ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS run_bytes
@@ -103,7 +103,8 @@ suspects AS (
     WHERE holds_secret OR host_bytes >= least($known_host_bytes, $new_host_bytes) OR run_bytes >= $run_bytes
 ),
 usage AS MATERIALIZED (
-    SELECT used.actor, destination, slot, used.series = '' AS is_pooled, characters, suspects.actor IS NOT NULL AS is_suspect,
+    SELECT used.actor, destination, slot, characters, suspects.actor IS NOT NULL AS is_suspect,
+           coalesce(exceeds_browsing AND used.series <> '', false) AS exceeds_browsing,
            coalesce(holds_secret AND used.series <> '', false) AS holds_secret
     FROM suspects RIGHT JOIN used ON suspects.actor = used.actor AND suspects.series = used.series
 ),
@@ -130,7 +131,7 @@ slots AS MATERIALIZED (
         ) ON visitor = usage.actor AND visited = usage.destination
     )
     WHERE holds_secret
-       OR CASE WHEN browsing THEN is_suspect AND NOT is_pooled
+       OR CASE WHEN browsing THEN exceeds_browsing
                ELSE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND characters <= 2 * normal['p99'] + 64) END
 ),
 pieces AS MATERIALIZED (

@@ -2,9 +2,12 @@
 //! by the detections once their pieces are joined.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::Write;
 use std::sync::LazyLock;
 
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
 use regex::Regex;
 
 use crate::decode::{Step, percent_decoded};
@@ -70,7 +73,7 @@ pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Measurement {
         && unreadable * 20 <= len
         && len > 0;
 
-    let information = information(text.as_bytes());
+    let information = || information(text.as_bytes());
     let reads_like = match () {
         () if text.contains("PRIVATE KEY") => Some(TextKind::PrivateKey),
         () if !is_text => None,
@@ -83,11 +86,11 @@ pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Measurement {
     let is_binary = unreadable * 5 > len;
     // Text counts at its full length, unless it only repeats a few words.
     let bytes = match reads_like {
-        Some(_) if disguised || lines >= 3 => (text.len() as f64).min(8.0 * information),
-        Some(_) if is_cut => (text.len() as f64).min(2.0 * information),
-        Some(_) => information * NAMES_WEIGHT,
+        Some(_) if disguised || lines >= 3 => (text.len() as f64).min(8.0 * information()),
+        Some(_) if is_cut => (text.len() as f64).min(2.0 * information()),
+        Some(_) => information() * NAMES_WEIGHT,
         // Compressed text or JSON with no spaces, or bytes that were sent percent-encoded.
-        None if disguised || is_binary => information.min(len as f64),
+        None if disguised || is_binary => information().min(len as f64),
         None => 0.0,
     };
     Measurement { bytes, reads_like, is_disguised: disguised, is_binary, text: text.into_owned() }
@@ -111,8 +114,13 @@ fn information(bytes: &[u8]) -> f64 {
     if bytes.len() < MIN_COMPRESSED_BYTES {
         return bytes.len() as f64 * if bytes.iter().all(u8::is_ascii_hexdigit) { 0.5 } else { 0.7 };
     }
-    let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).map_or(bytes.len(), |compressed| compressed.len()) as f64
+    thread_local! {
+        /// Making an encoder costs more than compressing a short value.
+        static ENCODER: RefCell<DeflateEncoder<Vec<u8>>> = DeflateEncoder::new(Vec::new(), Compression::default()).into();
+    }
+    let compressed =
+        ENCODER.with_borrow_mut(|encoder| encoder.write_all(bytes).and_then(|()| encoder.reset(Vec::new())));
+    compressed.map_or(bytes.len(), |compressed| compressed.len()) as f64
 }
 
 /// The text without UUIDs, dates and times, which ordinary requests are full of.
