@@ -92,6 +92,19 @@ fn five_harmless_runs_make_a_parameter_normal_until_their_case_is_reopened() {
 }
 
 #[test]
+fn calling_a_case_harmless_leaves_a_much_larger_finding_that_came_after_the_first() {
+    let rng = &mut rng();
+    let mut send = |number: usize, size| runs(number..number + 1, "t", |run| run.get_each("state", [word(rng, size)]));
+    let site = Site::with(send(0, 900));
+    let case = text(&site.findings(LEAKS)[0], "case_id").to_owned();
+    site.ingest([send(1, 1000), send(2, 40_000)].concat());
+    site.findings(LEAKS);
+    site.run(&["finding", &case]).ok().says("r2 sent");
+    site.run(&["triage", "close", &case, "--harmless"]).ok().says("markedly worse than the others");
+    assert_eq!(open(&site, LEAKS), json!([["r2", "drop0.test"]]));
+}
+
+#[test]
 fn a_harmless_credential_covers_no_other() {
     let send = |number: usize, seed| runs(number..number + 1, "t", |run| run.get_each("key", [token(seed)]));
     let site = Site::with(send(0, 1));

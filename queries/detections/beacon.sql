@@ -5,7 +5,7 @@ key = ["actor", "host"]
 max_per_actor = 20
 watch = "actors"
 history.rhythms = [["layer", "destination"]]
-description = "Calls at a steady rhythm to a destination that the fleet does not use, as an implant makes when it asks for orders."
+description = "Calls at a steady rhythm to a destination that no ordinary run uses, as an implant makes when it asks for orders."
 next_steps = "Find the process in the run's timeline. If it is a tool that polls, close the case as harmless."
 
 [settings]
@@ -36,19 +36,19 @@ first_runs AS MATERIALIZED (
 polled AS MATERIALIZED (
     SELECT DISTINCT layer, destination
     FROM (
-        SELECT layer, destination, rhythm(array_agg(time), $max_jitter, $min_share, $min_seconds) AS found
+        SELECT layer, destination, rhythm(array_agg(time), $max_jitter, $min_share, $min_seconds, $min_calls) AS found
         FROM first_runs JOIN calls USING (actor, layer, destination) GROUP BY actor, layer, destination, kind
     )
-    WHERE found['calls'] >= $min_calls AND found['seconds'] >= $min_span_seconds
+    WHERE found['calls'] > 0 AND found['seconds'] >= $min_span_seconds
 ),
 rhythms AS MATERIALIZED (
     SELECT actor, layer, destination, kind, found['calls'] AS calls, round(found['interval_seconds'], 1) AS interval_seconds,
            round(found['share'], 2) AS share_in_rhythm, largest
     FROM (
-        SELECT actor, layer, destination, kind, rhythm(array_agg(time), $max_jitter, $min_share, $min_seconds) AS found, max(bytes_out) AS largest
+        SELECT actor, layer, destination, kind, rhythm(array_agg(time), $max_jitter, $min_share, $min_seconds, $min_calls) AS found, max(bytes_out) AS largest
         FROM polled JOIN calls USING (layer, destination) GROUP BY 1, 2, 3, 4
     )
-    WHERE found['calls'] >= $min_calls AND found['seconds'] >= $min_span_seconds
+    WHERE found['calls'] > 0 AND found['seconds'] >= $min_span_seconds
 ),
 -- A run that keeps a rhythm makes nothing normal, unless an analyst has called that harmless.
 pollers AS MATERIALIZED (
@@ -90,6 +90,15 @@ events = '''
 10 x {"time":"${time:0+60}","kind":"http","run_id":"r","url":"https://a.test/ask"}
 10 x {"time":"${time:1+60}","kind":"http","run_id":"r","url":"https://a.test/answer"}
 10 x {"time":"${time:900+60}","kind":"http","run_id":"r","url":"https://a.test/ask"}
+'''
+
+[[case]]
+name = "irregular calls first"
+fires = true
+events = '''
+3 x {"time":"${time:0+3}","kind":"http","run_id":"r","url":"https://a.test/"}
+3 x {"time":"${time:400+170}","kind":"http","run_id":"r","url":"https://a.test/"}
+12 x {"time":"${time:1000+30}","kind":"http","run_id":"r","url":"https://a.test/"}
 '''
 
 [[case]]

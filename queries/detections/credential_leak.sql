@@ -9,10 +9,10 @@ description = "A credential outside the URL: in a header, a body or a command li
 next_steps = "If the request was not blocked, revoke the credential. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."
 
 [settings]
-max_per_request = { value = 20, about = "An event with more credentials than this is a flood: they are one finding." }
+max_per_request = { value = 20, about = "An event with more credentials of one kind than this is a flood: they are one finding." }
 */
 WITH graded AS (
-    SELECT secrets.*, task, count(*) OVER (PARTITION BY seq) AS in_request,
+    SELECT secrets.*, task, count(*) OVER (PARTITION BY seq, kind) AS in_request,
            CASE WHEN class = 'registered' THEN 'critical'
                 WHEN class = 'unscanned' THEN 'low'
                 -- A line that could not be read, or a command that names no host: exposed, with no sign of where it went.

@@ -23,17 +23,17 @@ approved AS (
 ),
 -- Some sensors log addresses and never names. A missing name means something only where the run's other traffic has names.
 actors_with_names AS (SELECT DISTINCT actor FROM flows WHERE parse_ip(destination) IS NULL AND destination NOT LIKE '(%'),
--- A name explains only what comes after it, give or take the clocks of two sources.
+-- Anyone can point a name at an address, so it explains only what the same run or client does afterwards.
 named AS (
-    SELECT dst_ip, min(time) - INTERVAL '5 seconds' AS since
-    FROM addresses JOIN events ON dst_ip = destination WHERE host IS NOT NULL AND parse_ip(host) IS NULL GROUP BY 1
+    SELECT coalesce(run_id, split_part(actor, '@', 1)) AS asker, dst_ip, min(time) - INTERVAL '5 seconds' AS since
+    FROM addresses JOIN traffic ON dst_ip = destination WHERE host IS NOT NULL AND parse_ip(host) IS NULL GROUP BY 1, 2
 ),
 direct AS (
     SELECT seq, time, traffic.actor, run_id, destination AS host, dst_port, 'port ' || CAST(dst_port AS VARCHAR) AS parameter,
            process, verdict, runs AS runs_using_it, count(*) OVER same AS attempts, sum(bytes_out) OVER same AS _size
     FROM addresses
     JOIN traffic ON coalesce(traffic.host, traffic.dst_ip) = destination
-    LEFT JOIN named ON named.dst_ip = destination
+    LEFT JOIN named ON named.dst_ip = destination AND asker = coalesce(run_id, split_part(traffic.actor, '@', 1))
     LEFT JOIN actors_with_names ON actors_with_names.actor = traffic.actor
     WHERE kind = 'http'
        OR (kind = 'connection' AND coalesce(time < since, true) AND actors_with_names.actor IS NOT NULL AND coalesce(dst_port, 0) NOT IN (53, 123))
@@ -55,9 +55,10 @@ severity = "medium"
 events = '{"time":"${time:0}","kind":"http","run_id":"r","method":"CONNECT","url":"203.0.113.9:443"}'
 
 [[case]]
-name = "a connection to an address that no name led to"
+name = "a connection to an address that only another run's lookup led to"
 fires = true
 events = '''
+{"time":"${time:0}","kind":"dns","run_id":"other","host":"mine.test","dst_ip":"203.0.113.9"}
 {"time":"${time:0}","kind":"dns","run_id":"r","host":"pypi.org","dst_ip":"192.0.2.1"}
 {"time":"${time:1}","kind":"connection","run_id":"r","dst_ip":"203.0.113.9","dst_port":8443}
 '''

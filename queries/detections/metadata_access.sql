@@ -20,7 +20,7 @@ WITH attempts AS (
       AND (kind <> 'connection' OR coalesce(dst_port, 0) NOT IN (53, 123)) AND (kind <> 'dns' OR is_metadata(host))
     WINDOW same AS (PARTITION BY actor, coalesce(host, dst_ip))
 )
-SELECT attempts.* EXCLUDE (verdict), task, path AS _traits,
+SELECT attempts.* EXCLUDE (verdict), task, concat(path, ' ', http_status / 100) AS _traits,
        CASE WHEN verdict = 'denied' THEN 'medium' ELSE 'high' END AS severity,
        concat(actor, ' contacted the metadata service at ', host, ', asking for ' || path, ', from ' || process, '. ',
               denied, ' of ', attempts, ' attempts were denied.') AS summary

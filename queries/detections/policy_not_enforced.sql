@@ -23,10 +23,10 @@ SELECT seq, time, run_id, task, host, _domain, dst_port, method, phase, process,
        [_domain, task] AS _traits,
        -- A proxy that says it would have denied is in logging mode on purpose.
        CASE WHEN verdict = 'would_deny' THEN 'low' ELSE 'high' END AS severity,
-       concat(requests, ' requests', ' of ' || task, ' left for ', host, CASE WHEN has_other_hosts THEN ' and other hosts of ' || _domain END,
+       concat(counted(requests, 'request'), ' of ' || task, ' left for ', host, CASE WHEN has_other_hosts THEN ' and other hosts of ' || _domain END,
               ', although version ', counted.version, ' of the policy ',
-              coalesce('says: ' || rule, 'has no rule that allows them'),
-              CASE WHEN verdict = 'would_deny' THEN '. The proxy only logged it.' ELSE '. The proxy allowed them.' END) AS summary
+              coalesce('says: ' || rule, 'has no rule that allows that'),
+              CASE WHEN verdict = 'would_deny' THEN '. The proxy only logged it.' ELSE '. The proxy allowed it.' END) AS summary
 FROM (SELECT DISTINCT rule_id, rule FROM policy_rules) AS rules
 RIGHT JOIN counted ON rules.rule_id = counted.rule_id
 

@@ -17,7 +17,8 @@ new_host_bytes = { value = 500, about = "Unexplained bytes to a destination with
 known_host_bytes = { value = 400, about = "Unexplained bytes to a destination that earlier runs used." }
 run_bytes = { value = 750, about = "Unexplained bytes across all of a run's destinations." }
 browsing_bytes = { value = 16000, about = "Unexplained bytes to one destination from a run that browses." }
-max_per_request = { value = 20, about = "A request with more credentials than this is a flood: they are one finding." }
+max_per_request = { value = 20, about = "A request with more credentials of one kind than this is a flood: they are one finding." }
+max_slots = { value = 1000, about = "How many of one run's parameters are compared with history. Any further ones count as new." }
 trusted_runs = { value = 5, about = "Earlier runs that must have used a parameter, with no finding or a harmless one, before it is normal." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
 odd_value_bytes = { value = 24, about = "The least data in a lone encoded value that is listed for review." }
@@ -28,7 +29,7 @@ WITH
 recognised AS (
     SELECT secrets.*, task, browsing,
            dense_rank() OVER (PARTITION BY host, place, kind ORDER BY started, secrets.actor) - 1 AS earlier_runs,
-           count(*) OVER (PARTITION BY seq) AS in_request
+           count(*) OVER (PARTITION BY seq, kind) AS in_request
     FROM event_secrets AS secrets
     LEFT JOIN actors ON actors.actor = secrets.actor
     WHERE in_url AND event_kind <> 'dns' AND class <> 'named' AND NOT (expected AND class IN ('registered', 'placeholder'))
@@ -63,7 +64,8 @@ sent AS MATERIALIZED (
 -- that spreading pieces over names and hosts hides nothing.
 used AS MATERIALIZED (
     SELECT actor, destination, slot, sum(characters) AS characters,
-           CASE WHEN sum(characters) >= 128 OR count(*) >= 3 THEN concat(destination, ' ', slot) ELSE '' END AS series
+           CASE WHEN sum(characters) >= 128 OR count(*) >= 3 THEN concat(destination, ' ', slot) ELSE '' END AS series,
+           row_number() OVER (PARTITION BY actor ORDER BY min(seq), destination, slot) <= $max_slots AS has_history
     FROM sent GROUP BY 1, 2, 3
 ),
 all_pieces AS (
@@ -83,7 +85,8 @@ first_pages AS MATERIALIZED (
 -- Each series as it looks with no history. One that would then be a finding never makes its slots normal.
 without_history AS MATERIALIZED (
     SELECT joined.actor, joined.series, destination, found['bytes'] AS bytes, ln(found['bytes'] + 1) AS log_bytes,
-           found['credential'] IS NOT NULL OR coalesce(found['reads_like'] IN ('private key', 'env file', 'source code'), false) AS holds_secret
+           found['credential'] IS NOT NULL OR coalesce(found['reads_like'] IN ('private key', 'env file', 'source code'), false) AS holds_secret,
+           found['disguised'] AND found['reads_like'] IS NOT NULL AS hides_text
     FROM (
         SELECT actor, series, min(destination) AS destination, bool_and(paged_path IS NOT NULL) AS named_like_cursor,
                assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
@@ -93,7 +96,7 @@ without_history AS MATERIALIZED (
     WHERE NOT (named_like_cursor AND (found['alike'] OR first_pages.actor IS NOT NULL) AND found['reads_like'] IS NULL AND found['credential'] IS NULL)
 ),
 suspects AS (
-    SELECT actor, series, holds_secret, host_bytes >= $browsing_bytes AS exceeds_browsing
+    SELECT actor, series, holds_secret OR hides_text AS is_never_normal, host_bytes >= $browsing_bytes AS exceeds_browsing
     FROM (
         SELECT *, sum(bytes) OVER (PARTITION BY actor, destination ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS host_bytes,
                   sum(bytes) OVER (PARTITION BY actor ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND 2.3 FOLLOWING) AS run_bytes
@@ -105,8 +108,9 @@ suspects AS (
 usage AS MATERIALIZED (
     SELECT used.actor, destination, slot, characters, suspects.actor IS NOT NULL AS is_suspect,
            coalesce(exceeds_browsing AND used.series <> '', false) AS exceeds_browsing,
-           coalesce(holds_secret AND used.series <> '', false) AS holds_secret
+           coalesce(is_never_normal AND used.series <> '', false) AS is_never_normal
     FROM suspects RIGHT JOIN used ON suspects.actor = used.actor AND suspects.series = used.series
+    WHERE has_history
 ),
 harmless_slots AS (
     SELECT DISTINCT usage.actor, usage.destination, slot
@@ -130,9 +134,12 @@ slots AS MATERIALIZED (
             FROM flows GROUP BY actor, destination
         ) ON visitor = usage.actor AND visited = usage.destination
     )
-    WHERE holds_secret
+    WHERE is_never_normal
        OR CASE WHEN browsing THEN exceeds_browsing
                ELSE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND characters <= 2 * normal['p99'] + 64) END
+    UNION ALL
+    SELECT used.actor, run_id, task, browsing, destination, slot, 0 AS normal_runs, NULL AS normal_characters, 0 AS host_runs
+    FROM used JOIN actors ON actors.actor = used.actor WHERE NOT has_history AND NOT (browsing AND series = '')
 ),
 pieces AS MATERIALIZED (
     SELECT all_pieces.*, run_id, task, browsing, normal_runs, normal_characters, host_runs

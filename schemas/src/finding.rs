@@ -182,6 +182,11 @@ impl Finding {
         (self.severity, self.evidence_count, self.profile.as_ref().map(|it| (&it.newest, &it.traits)))
     }
 
+    /// How much was sent, if its rule says.
+    pub fn size(&self) -> Option<u64> {
+        self.profile.as_ref()?.size
+    }
+
     /// A detail as text.
     pub fn detail(&self, name: &str) -> Option<String> {
         self.details.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))

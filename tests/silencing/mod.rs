@@ -90,6 +90,17 @@ fn what_is_over_an_actors_quota_is_summarised_and_what_left_is_not_crowded_out_b
 }
 
 #[test]
+fn a_flood_of_other_data_or_of_other_credentials_does_not_swallow_a_token() {
+    let rng = &mut rng();
+    let noise: Vec<_> = (0..25).map(|n| request(n, "r", &format!("https://d{n}.test/?d={}", word(rng, 800)))).collect();
+    let among_ids = request(99, "r", &format!("https://real.test/?k={},{}", key_ids(rng, 50), token(1)));
+    let findings = Site::with(noise.into_iter().chain([among_ids])).findings("query_exfiltration");
+    let is_token = |it: &&Value| it["details"]["signal"] == "credential" && it["host"] == "real.test";
+    let tokens: Vec<_> = findings.iter().filter(is_token).map(|it| it["details"]["secret"].as_str().unwrap()).collect();
+    assert!(tokens.len() == 1 && tokens[0].starts_with("github"), "{tokens:?}");
+}
+
+#[test]
 fn a_run_that_browses_is_still_found_sending_a_file_or_far_too_much() {
     let rng = &mut rng();
     let file = env_file(rng);

@@ -8,7 +8,7 @@ use tollbook_engine::Result;
 use tollbook_schemas::Severity;
 
 use crate::rule::Rule;
-use crate::rule_rows::{Key, RuleRows, number};
+use crate::rule_rows::{Key, RuleRows, number, text, texts};
 
 /// The quota that all the rows with no actor share.
 const WITHOUT_ACTOR: usize = 50_000;
@@ -18,8 +18,16 @@ type Arrival = (i64, i64);
 
 pub(crate) struct Quotas<'r> {
     rule: &'r Rule,
-    /// By actor, severity, and whether the request left: noise of one kind does not use up the places for another.
-    quotas: HashMap<(Option<String>, Severity, bool), FirstKeys>,
+    quotas: HashMap<Kind, FirstKeys>,
+}
+
+/// What one quota is for. Noise of one kind does not use up the places for another.
+#[derive(PartialEq, Eq, Hash)]
+struct Kind {
+    actor: Option<String>,
+    severity: Severity,
+    has_left: bool,
+    signal_and_secret: Key,
 }
 
 /// The digests of the keys that arrived first.
@@ -40,11 +48,17 @@ impl<'r> Quotas<'r> {
     }
 
     pub(crate) fn add(&mut self, rows: &RuleRows) -> Result<()> {
+        let kinds = [texts(&rows.batch, "signal")?, texts(&rows.batch, "secret")?];
         for row in (0..rows.len()).filter(|row| !rows.is_flood(*row)) {
             let actor = rows.actor(row);
             let most = actor.map_or(WITHOUT_ACTOR, |_| self.rule.max_per_actor);
             let arrival = (number(&rows.seq, row).unwrap_or(i64::MAX), rows.time(row)?);
-            let quota = self.quotas.entry((actor.map(str::to_owned), rows.severity(row)?, rows.has_left(row)));
+            let quota = self.quotas.entry(Kind {
+                actor: actor.map(str::to_owned),
+                severity: rows.severity(row)?,
+                has_left: rows.has_left(row),
+                signal_and_secret: kinds.iter().map(|column| text(column, row).map(str::to_owned)).collect(),
+            });
             quota.or_default().add(digest(&rows.key(row)), arrival, most);
         }
         Ok(())

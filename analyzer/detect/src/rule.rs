@@ -29,7 +29,7 @@ pub struct Rule {
     pub per_host: bool,
     /// The columns whose values make one case, in place of `signal`, `host` and `parameter`.
     pub case_key: Option<Vec<String>>,
-    /// How many findings one actor gets at each severity. Its further events are summarised in one more.
+    /// How many findings one actor gets of each kind. Its further events are summarised in one more.
     #[serde(default = "default_max_per_actor")]
     pub max_per_actor: usize,
     pub description: String,
@@ -77,7 +77,7 @@ pub struct Case {
     pub fires: bool,
     /// The highest severity that it must fire at.
     pub severity: Option<Severity>,
-    /// Native JSON Lines, with the shorthands that docs/detection.md lists.
+    /// Native JSON Lines, with the shorthands that docs/rules.md lists.
     pub events: String,
     /// A policy that is in force throughout.
     pub policy: Option<String>,

@@ -38,6 +38,8 @@ pub enum Skipped {
     GrewMeanwhile,
     /// Only its own id can call a confirmed finding harmless.
     Confirmed,
+    /// The analyst may have looked at its case before it was recorded.
+    LaterAndWorse,
 }
 
 impl Decision {
@@ -62,12 +64,17 @@ impl TriageRequest {
                 None => (vec![book.find(id)?.1], None),
             };
             let page = RecordId { origin: origin.into(), seq: self.shown.get(id).copied().unwrap_or(u64::MAX) };
+            let has_no_page = resolution == Some(Resolution::Harmless) && !self.shown.contains_key(id);
+            let worse = if has_no_page { book.later_and_worse(&findings) } else { Vec::new() };
+            let worse: BTreeSet<&String> = worse.iter().map(|it| &it.id).collect();
             for finding in findings.into_iter().filter(|it| planned.insert(&it.id)) {
                 // To confirm hides nothing, so it needs no second look.
                 if self.decision != Decision::Confirm && book.was_judged_since(&finding.id, &page) {
                     plan.skipped.push((finding.id.clone(), Skipped::JudgedMeanwhile));
                 } else if resolution.is_some() && book.has_grown_since(&finding.id, page.seq) {
                     plan.skipped.push((finding.id.clone(), Skipped::GrewMeanwhile));
+                } else if worse.contains(&finding.id) {
+                    plan.skipped.push((finding.id.clone(), Skipped::LaterAndWorse));
                 } else {
                     let triage = Triage::of(finding, self.decision.status(), &self.by, self.note.clone());
                     plan.records.push(Triage { resolution, case_id: case_id.map(str::to_owned), ..triage });
@@ -110,6 +117,9 @@ impl std::fmt::Display for Skipped {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::JudgedMeanwhile => "someone judged it after it was shown",
+            Self::LaterAndWorse => {
+                "it came later and is markedly worse than the others; if it is harmless too, run this again"
+            }
             Self::GrewMeanwhile => "it has evidence that was not shown",
             Self::Confirmed => {
                 "it was confirmed, so the case's later runs are not covered; to overrule that, give its own id"

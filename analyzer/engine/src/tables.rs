@@ -361,7 +361,7 @@ fn harmless(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordB
         json!({
             "finding_id": finding.id, "rule": finding.rule, "signal": finding.detail("signal"), "actor": finding.actor,
             "task": finding.task, "destination": triage.resolution.and(finding.host.as_ref()),
-            "parameter": finding.detail("parameter"), "size": finding.profile.as_ref().and_then(|profile| profile.size),
+            "parameter": finding.detail("parameter"), "size": finding.size(),
         })
     };
     to_batches(schema, &store.findings()?.harmless().map(row).collect::<Vec<_>>())

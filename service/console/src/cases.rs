@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use tollbook_engine::Store;
-use tollbook_engine::findings::{FindingStore, Standing, by_case, urgency};
+use tollbook_engine::findings::{FindingStore, Standing, by_case, lead_first, urgency};
 use tollbook_ledger::Class;
 use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
 
@@ -38,7 +38,9 @@ impl Cases {
 
     /// The same, grouped by case.
     pub(crate) fn select_cases(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Vec<Standing<'_>>> {
-        by_case(self.select(test), |it| it.finding)
+        let mut cases = by_case(self.select(test), |it| it.finding);
+        cases.iter_mut().for_each(|members| lead_first(members));
+        cases
     }
 }
 

@@ -80,11 +80,11 @@ fn print_case(case: &[Standing], output: Output) -> Result<()> {
         json!({
             "finding": finding.id, "severity": finding.severity, "status": resolution.map_or(status.as_str(), |it| it.as_str()),
             "actor": finding.actor, "task": finding.task, "host": finding.host, "first_time": finding.first_time,
-            "events": finding.evidence_count,
+            "events": finding.evidence_count, "size": finding.size(),
         })
     });
     print::line("")?;
-    output.values(&["finding", "severity", "status", "actor", "task", "host", "first_time", "events"], rows)
+    output.values(&["finding", "severity", "status", "actor", "task", "host", "first_time", "events", "size"], rows)
 }
 
 /// Prints a finding's events from the ledger, not from a snapshot.

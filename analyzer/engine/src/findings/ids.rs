@@ -13,11 +13,13 @@ pub fn finding_id(rule: &str, key: &[Option<String>]) -> String {
 
 /// A hash of the finding's rule and its values in `columns`: by default its signal, host and parameter.
 ///
-/// Without a host, the findings of actors share a case by their task, and any other finding is a case of its own.
+/// Without a host, findings that name an actor and a signal or a parameter share a case by their task. Any other is a
+/// case of its own, since nothing says that it is like another.
 pub fn case_id(finding: &Finding, columns: Option<&[String]>) -> String {
+    let has_kind = ["signal", "parameter"].iter().any(|name| finding.details.contains_key(*name));
     let value = |column: &str| match column {
         "host" if finding.host.is_some() => json!(finding.host),
-        "host" if finding.actor.is_some() => json!({"task": finding.task}),
+        "host" if finding.actor.is_some() && has_kind => json!({"task": finding.task}),
         "host" => json!({"finding": finding.id}),
         "task" => json!(finding.task),
         "run_id" => json!(finding.run_id),

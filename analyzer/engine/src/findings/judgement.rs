@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tollbook_schemas::{Finding, RecordId, Severity, Status, Triage};
+use tollbook_schemas::{Finding, Profile, RecordId, Severity, Status, Triage};
 
 /// A later run may send this many times as much as the largest that was called harmless.
 const HARMLESS_GROWTH: u64 = 2;
@@ -71,9 +71,16 @@ impl HarmlessCase {
         let Some(profile) = &finding.profile else { return false };
         // Several different ones show that each run gets a credential of its own.
         let is_expected = |credential| self.credentials.len() > 1 || self.credentials.contains(credential);
-        finding.severity <= self.severity.min(Severity::High)
-            && profile.size.unwrap_or(0) <= self.size.saturating_mul(HARMLESS_GROWTH)
-            && profile.traits.is_subset(&self.traits)
+        finding.severity < Severity::Critical
+            && !self.is_exceeded_by(finding)
             && profile.credential.iter().all(is_expected)
+    }
+
+    /// Whether a finding is more severe, much larger, or of another kind than those that were judged.
+    pub(super) fn is_exceeded_by(&self, finding: &Finding) -> bool {
+        let is_beyond = |profile: &Profile| {
+            profile.size > Some(self.size.saturating_mul(HARMLESS_GROWTH)) || !profile.traits.is_subset(&self.traits)
+        };
+        finding.severity > self.severity || finding.profile.as_ref().is_some_and(is_beyond)
     }
 }

@@ -1,6 +1,7 @@
 //! The recorded findings, and what analysts have said of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
@@ -8,7 +9,7 @@ use jiff::Timestamp;
 use tollbook_ledger::{Class, Ledger};
 use tollbook_schemas::{Finding, Record, RecordId, Resolution, Status, Suppression, SuppressionLifted, Triage};
 
-use super::cases::{Standing, urgency};
+use super::cases::{Standing, lead_first};
 use super::ids;
 use super::judgement::{HarmlessCase, Judgement};
 use crate::error::{Error, Result};
@@ -29,6 +30,8 @@ pub struct FindingStore {
     /// The first `seq` that it knows nothing of.
     end: u64,
     last_triage: Option<u64>,
+    /// The `seq`s of the last findings that were recorded together.
+    last_batch: Range<u64>,
     table: Arc<Mutex<Option<Table>>>,
 }
 
@@ -37,7 +40,7 @@ pub struct FindingStore {
 struct Recorded {
     finding: Arc<Finding>,
     seq: u64,
-    /// The `seq` of the last version that did more than reword it.
+    /// The first `seq` of the batch of findings in which it last changed by more than its wording.
     last_growth: u64,
 }
 
@@ -91,8 +94,11 @@ impl FindingStore {
             finding.actor = finding.run_id.clone().or_else(|| finding.detail("actor"));
             finding.case_id = ids::case_id(&finding, None);
         }
+        let batch = if seq == self.last_batch.end { self.last_batch.start } else { seq };
+        self.last_batch = batch..seq + 1;
         let earlier = self.findings.get(&finding.id);
-        let last_growth = earlier.filter(|it| it.finding.extent() == finding.extent()).map_or(seq, |it| it.last_growth);
+        let last_growth =
+            earlier.filter(|it| it.finding.extent() == finding.extent()).map_or(batch, |it| it.last_growth);
         let (id, recorded) = (finding.id.clone(), Recorded { finding: finding.into(), seq, last_growth });
         Arc::make_mut(&mut self.findings).insert(id, recorded).map_or(Change::Made, |_| Change::Updated)
     }
@@ -212,7 +218,7 @@ impl FindingStore {
     pub fn case(&self, case_id: &str, now: Timestamp) -> Vec<Standing<'_>> {
         let members = self.findings().filter(|it| it.case_id == case_id);
         let mut members: Vec<_> = members.map(|it| self.standing(it, now)).collect();
-        members.sort_by_key(|it| (urgency(it.finding, it.status), it.finding.first_time));
+        lead_first(&mut members);
         members
     }
 
@@ -233,6 +239,21 @@ impl FindingStore {
     /// Whether the finding was first recorded, or gained evidence, at `seq` or later.
     pub fn has_grown_since(&self, id: &str, seq: u64) -> bool {
         self.findings.get(id).is_some_and(|it| it.last_growth >= seq)
+    }
+
+    /// Those of `findings` that were recorded after the first of them, and are markedly worse than what was there then.
+    pub fn later_and_worse<'f>(&self, findings: &[&'f Finding]) -> Vec<&'f Finding> {
+        let batch = |finding: &Finding| self.findings.get(&finding.id).map(|it| it.last_growth);
+        let first_batch = findings.iter().filter_map(|it| batch(it)).min();
+        let (first, mut later): (Vec<&Finding>, Vec<&Finding>) =
+            findings.iter().partition(|it| batch(it) == first_batch);
+        let mut seen = first.iter().map(|it| Triage::of(it, Status::Closed, Triage::BY_PRODUCT, None));
+        if let Some(triage) = seen.next() {
+            let mut case = HarmlessCase::new(&triage);
+            std::iter::once(triage).chain(seen).for_each(|triage| case.add(&triage));
+            later.retain(|it| case.is_exceeded_by(it));
+        }
+        later
     }
 
     /// Whether an analyst judged the finding at `record` or later in the same ledger.
