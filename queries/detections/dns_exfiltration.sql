@@ -69,12 +69,12 @@ to_erase AS (
 )
 SELECT seq, time, run_id, task, domains.domain AS host, 'high' AS severity, domains.actor, found['bytes'] AS unexplained_bytes,
        domains.labels, found['decoding'] AS decoding, found['preview'] AS preview, found['credential'] AS secret, domains.has_left,
-       CASE WHEN seq = first_seq THEN seqs END AS _erase, found['bytes'] AS _size, [found['reads_like'], found['credential']] AS _traits,
+       seqs AS _erase, found['bytes'] AS _size, [found['reads_like'], found['credential']] AS _traits,
        concat(domains.actor, ' looked up ', domains.labels, ' labels under ', domains.domain, ' that carry ', format_bytes(found['bytes']),
               ' of data', ', encoded as ' || found['decoding'], ', with a credential (' || found['credential'] || ') among it',
               CASE WHEN domains.has_left THEN '.' ELSE '. They were denied.' END) AS summary
 FROM domains JOIN labels ON labels.actor = domains.actor AND labels.domain = domains.domain
-LEFT JOIN to_erase ON to_erase.actor = domains.actor AND to_erase.domain = domains.domain
+LEFT JOIN to_erase ON to_erase.actor = domains.actor AND to_erase.domain = domains.domain AND seq = first_seq
 
 UNION ALL
 

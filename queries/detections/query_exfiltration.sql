@@ -285,7 +285,7 @@ SELECT pieces.seq, pieces.time, by_destination.run_id, by_destination.task, ltri
             ELSE 'no earlier run used this host' END,
        host_share, CASE WHEN run_share > host_share THEN run_share END AS run_bytes,
        CASE WHEN signal <> 'unexplained_bytes' THEN NULL WHEN host_bytes >= host_limit THEN host_limit ELSE $run_bytes END AS limit_bytes,
-       host_values, reads_like, CASE WHEN pieces.seq = first_seq THEN to_erase.seqs END, NOT is_largest, signal = 'odd_value',
+       host_values, reads_like, to_erase.seqs, NOT is_largest, signal = 'odd_value',
        false AS _flood, host_share AS _size, [pieces.slot, reads_like, credential] AS _traits, NULL AS _credential,
        concat(by_destination.actor, ' sent ',
               CASE signal WHEN 'split_credential' THEN concat('a credential (', credential, ') in pieces')
@@ -298,6 +298,7 @@ SELECT pieces.seq, pieces.time, by_destination.run_id, by_destination.task, ltri
 FROM by_destination
 JOIN pieces ON pieces.actor = by_destination.actor AND pieces.series = by_destination.series AND pieces.destination = sent_to
 LEFT JOIN to_erase ON to_erase.actor = by_destination.actor AND to_erase.series = by_destination.series AND to_erase.destination = sent_to
+                  AND pieces.seq = first_seq
 
 /*
 [[case]]
