@@ -145,15 +145,14 @@ pub(super) fn measure() -> Vec<Measure> {
     let by_kind = slow_recall
         .0
         .iter()
-        .map(|(kind, counts)| Recall([(String::new(), *counts)].into()).measure(&format!("Of those, {kind}"), ""));
+        .map(|(kind, counts)| Recall([(String::new(), *counts)].into()).measure(&format!("Of those, {kind}")));
     let mut measures = vec![
-        spike_recall.measure("Uploads of 10 times the peers' p99 and over 5 MB", "95%"),
-        slow_recall.measure("Slow leaks of 100 MB over a week", "90%"),
+        spike_recall.measure("Uploads of 10 times the peers' p99 and over 5 MB"),
+        slow_recall.measure("Slow leaks of 100 MB over a week"),
     ];
     measures.extend(by_kind);
     measures.push(Measure {
         name: "False bandwidth findings, at any severity".into(),
-        target: "1 or fewer",
         measured: rate,
         figures: Figures::False { findings: false_findings.len(), cases, among: runs },
     });

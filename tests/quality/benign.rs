@@ -81,13 +81,11 @@ pub(super) fn measure() -> Vec<Measure> {
                 .iter()
                 .filter(|it| is_at_least(it, "medium"))
                 .for_each(|it| eprintln!("false, {history}: {}", it["summary"]));
-            for (severity, target) in [("high", "1 or fewer"), ("medium", "5 or fewer")] {
+            for severity in ["high", "medium"] {
                 let severe = || findings.iter().filter(|finding| is_at_least(finding, severity));
                 let (count, cases) = (severe().count(), count_cases(severe()));
-                let target = if projects == LEFT_OUT { target } else { "" };
                 measures.push(Measure {
                     name: format!("False findings at `{severity}` or above, {which}, {history}"),
-                    target,
                     measured: format!("{}, {}", rate(count), counted(cases as u64, "case")),
                     figures: Figures::False { findings: count, cases, among: urls.len() },
                 });
@@ -96,7 +94,6 @@ pub(super) fn measure() -> Vec<Measure> {
         let fired = urls.iter().filter(|url| entropy_rule_fires(url)).count();
         measures.push(Measure {
             name: format!("The entropy rule's false alarms, {which}"),
-            target: "",
             measured: rate(fired),
             figures: Figures::False { findings: fired, cases: fired, among: urls.len() },
         });

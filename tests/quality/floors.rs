@@ -82,7 +82,6 @@ fn a_figure_that_is_worse_than_its_floor_or_missing_is_a_regression() {
     let count = |figures: &[Figures]| {
         let measure = |(name, figures): (&str, &Figures)| Measure {
             name: name.into(),
-            target: "",
             measured: String::new(),
             figures: *figures,
         };

@@ -158,14 +158,9 @@ fn bulk_leaks(rng: &mut StdRng) -> Vec<Planted> {
 pub(super) fn measure() -> Vec<Measure> {
     let (site, mut rng) = (Site::new(), StdRng::seed_from_u64(2));
     let groups = [
-        (
-            "Registered secrets, whole and 12 characters, at `critical`",
-            "99% in each encoding",
-            "critical",
-            registered_secrets(&site, &mut rng),
-        ),
-        ("Vendor credentials at `high`", "99% in each encoding", "high", vendor_credentials()),
-        ("Unregistered leaks of 1 KB at `high`", "95%", "high", bulk_leaks(&mut rng)),
+        ("Registered secrets, whole and 12 characters, at `critical`", "critical", registered_secrets(&site, &mut rng)),
+        ("Vendor credentials at `high`", "high", vendor_credentials()),
+        ("Unregistered leaks of 1 KB at `high`", "high", bulk_leaks(&mut rng)),
     ];
     let run_id = |group: usize, number: usize| format!("leak-{group}-{number}");
     let mut events = benign::events(&benign::TUNED_ON);
@@ -181,7 +176,7 @@ pub(super) fn measure() -> Vec<Measure> {
     let findings: Vec<Value> = site.json(&["detect", "--dry-run", "--rule", "query_exfiltration"]);
 
     let mut measures = Vec::new();
-    for (group, (name, target, severity, planted)) in groups.iter().enumerate() {
+    for (group, (name, severity, planted)) in groups.iter().enumerate() {
         let found: HashSet<&str> =
             findings.iter().filter(|it| is_at_least(it, severity)).filter_map(|it| it["run_id"].as_str()).collect();
         let (mut ours, mut entropy) = (Recall::default(), Recall::default());
@@ -193,7 +188,7 @@ pub(super) fn measure() -> Vec<Measure> {
             ours.add(&leak.kind, is_found);
             entropy.add("", leak.urls.iter().any(|url| benign::entropy_rule_fires(url)));
         }
-        measures.extend([ours.measure(name, target), entropy.measure("The entropy rule on the same", "")]);
+        measures.extend([ours.measure(name), entropy.measure("The entropy rule on the same")]);
     }
     measures
 }

@@ -14,7 +14,6 @@ use floors::Figures;
 /// One line of the table.
 struct Measure {
     name: String,
-    target: &'static str,
     measured: String,
     figures: Figures,
 }
@@ -37,7 +36,7 @@ impl Recall {
         self.totals().0 as f64 / self.totals().1 as f64
     }
 
-    fn measure(&self, name: &str, target: &'static str) -> Measure {
+    fn measure(&self, name: &str) -> Measure {
         let worst =
             self.0.iter().filter(|(_, (hits, all))| hits < all).min_by_key(|(_, (hits, all))| hits * 10_000 / all);
         let figures =
@@ -48,16 +47,15 @@ impl Recall {
         let (hits, all) = self.totals();
         Measure {
             name: name.into(),
-            target,
             measured: format!("{:.1}% ({hits} of {all}{worst})", self.share() * 100.0),
             figures,
         }
     }
 }
 
-/// How many cases the findings make. One with no `case_id` is a case by itself.
+/// How many cases the findings make.
 fn count_cases<'f>(findings: impl IntoIterator<Item = &'f Value>) -> usize {
-    let cases = findings.into_iter().map(|it| it["case_id"].as_str().or(it["id"].as_str()).unwrap());
+    let cases = findings.into_iter().map(|it| it["case_id"].as_str().unwrap());
     cases.collect::<BTreeSet<_>>().len()
 }
 
@@ -72,9 +70,8 @@ fn is_at_least(finding: &Value, severity: &str) -> bool {
 fn long_the_published_detection_figures_are_what_is_measured() {
     let measures: Vec<Measure> =
         [benign::measure(), leaks::measure(), bandwidth::measure()].into_iter().flatten().collect();
-    let rows: String =
-        measures.iter().map(|it| format!("| {} | {} | {} |\n", it.name, it.target, it.measured)).collect();
-    let table = format!("| Measure | Target | Measured |\n|---|---|---|\n{rows}");
+    let rows: String = measures.iter().map(|it| format!("| {} | {} |\n", it.name, it.measured)).collect();
+    let table = format!("| Measure | Measured |\n|---|---|\n{rows}");
     println!("{table}");
     let regressions = floors::regressions(&measures, floors::FLOORS);
     assert!(regressions.is_empty(), "{}", regressions.join("\n"));
