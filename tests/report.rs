@@ -90,7 +90,7 @@ fn a_sealed_report_takes_in_late_events_and_sets_its_findings_against_the_last()
         json!([
             ["stays", "continuing", null],
             ["late", "new", null],
-            ["triaged", "closed", "closed by tester: a drill"]
+            ["triaged", "closed", "closed as resolved by tester: a drill"]
         ])
     );
 

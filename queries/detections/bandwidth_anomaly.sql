@@ -27,7 +27,7 @@ measured AS MATERIALIZED (
     SELECT *, dense_rank() OVER (PARTITION BY peer_group, layer ORDER BY started, actor) - 1 AS task_runs
     FROM (
         SELECT seen.actor, layer, coalesce(task, '') AS peer_group, started, vote, person,
-               array_position(['proxy', 'unknown', 'harness', 'ebpf', 'network', 'vmm'], layer) AS layer_order
+               layer_rank(layer) AS layer_order
         FROM (SELECT DISTINCT actor, layer FROM flows WHERE bytes_out IS NOT NULL) AS seen
         JOIN actors ON actors.actor = seen.actor
     )
@@ -247,7 +247,7 @@ evidence AS (
                -- A budget is about every destination.
                unnest([coalesce(host, dst_ip, CASE WHEN protocol = 'vsock' THEN '(vsock)' ELSE '(network)' END), '']) AS sent_to
         FROM (SELECT DISTINCT actor AS accused FROM anomalies) JOIN traffic ON actor = accused
-        WHERE bytes_out > 0 AND (verdict IS DISTINCT FROM 'denied')
+        WHERE bytes_out > 0 AND has_left(verdict)
     ) ON sender = actor AND seen_by = layer AND sent_to = coalesce(destination, '')
     WHERE destination IS NULL OR sent_in = phase
 )

@@ -27,8 +27,8 @@ WITH graded AS (
 SELECT seq, time, run_id, task, host, severity, concat(actor, ' ', fingerprint) AS _subject, actor,
        kind AS secret, fingerprint, place, place AS parameter, decoding, process, checksum AS checksum_holds,
        concat('[masked:', kind, ':', fingerprint, ']') AS preview,
-       CASE WHEN host IS NOT NULL THEN verdict IS DISTINCT FROM 'denied' END AS has_left,
-       verdict IS NOT DISTINCT FROM 'denied' AS _rank, in_request > $max_per_request AND severity <> 'critical' AS _flood,
+       CASE WHEN host IS NOT NULL THEN has_left(verdict) END AS has_left,
+       NOT has_left(verdict) AS _rank, in_request > $max_per_request AND severity <> 'critical' AS _flood,
        length AS _size, [kind, place] AS _traits, CASE WHEN class = 'credential' AND kind <> 'env_file' THEN fingerprint END AS _credential,
        concat(actor, ' put ',
               CASE class WHEN 'registered' THEN concat('the registered secret ', kind, ', or part of it,')

@@ -20,7 +20,7 @@ WITH
 labels AS MATERIALIZED (
     SELECT actor, ltrim(part['destination'], '*.') AS domain, part['value'] AS value,
            min(time) AS time, earliest(seq, time) AS seq, min(part['position']) AS position, min(part['counter']) AS counter,
-           bool_or(verdict IS DISTINCT FROM 'denied') AS has_left,
+           bool_or(has_left(verdict)) AS has_left,
            min(cardinality(string_to_array(host, '.'))) FILTER (WHERE NOT part['masked']) AS depth
     FROM (SELECT actor, time, seq, verdict, host, unnest(url_values(NULL, host, NULL, NULL, NULL, NULL)) AS part FROM traffic WHERE kind = 'dns')
     GROUP BY 1, 2, 3
@@ -79,7 +79,7 @@ LEFT JOIN to_erase ON to_erase.actor = domains.actor AND to_erase.domain = domai
 UNION ALL
 
 SELECT seq, time, secrets.run_id, task, registrable_domain(host), CASE class WHEN 'registered' THEN 'critical' ELSE 'high' END,
-       actor, NULL, NULL, decoding, concat('[masked:', kind, ':', fingerprint, ']'), kind, verdict IS DISTINCT FROM 'denied', NULL,
+       actor, NULL, NULL, decoding, concat('[masked:', kind, ':', fingerprint, ']'), kind, has_left(verdict), NULL,
        length, [kind, fingerprint] AS _traits,
        concat(actor, ' looked up a name under ', registrable_domain(host), ' that holds the secret ', kind, ', ', length, ' characters',
               ', encoded as ' || decoding, CASE WHEN verdict = 'denied' THEN '. It was denied.' ELSE '.' END)

@@ -54,7 +54,7 @@ fetches AS (
         SELECT *, latest(seq, ended) OVER so_far AS any_seq, to_unixtime(max(ended) OVER so_far) AS any_until,
                latest(seq, CASE WHEN host IS NOT NULL THEN ended END) OVER so_far AS named_seq,
                to_unixtime(max(CASE WHEN host IS NOT NULL THEN ended END) OVER so_far) AS named_until
-        FROM (SELECT *, CASE WHEN kind IN ('http', 'connection') AND (verdict IS DISTINCT FROM 'denied') THEN coalesce(end_time, time) END AS ended FROM steps)
+        FROM (SELECT *, CASE WHEN kind IN ('http', 'connection') AND has_left(verdict) THEN coalesce(end_time, time) END AS ended FROM steps)
         WINDOW so_far AS (PARTITION BY actor ORDER BY time, kind = 'file_write' ROWS UNBOUNDED PRECEDING)
     )
     WHERE kind = 'file_write' AND to_unixtime(time) - any_until <= $fetch_seconds

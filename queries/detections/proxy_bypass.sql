@@ -60,9 +60,9 @@ clients AS MATERIALIZED (
 ),
 proxied AS MATERIALIZED (
     SELECT clients.actor, host, dst_ip, dst_port, count(*) AS requests, min(time) AS first_time, max(time) AS last_time,
-           bool_or(verdict IS DISTINCT FROM 'denied') AS was_let_through,
+           bool_or(has_left(verdict)) AS was_let_through,
            sum(coalesce(bytes_out, length(path) + coalesce(length(query), 0))) AS sent, sum(bytes_in) AS received,
-           bool_or(bytes_out IS NULL AND coalesce(method, '') NOT IN ('GET', 'HEAD') AND (verdict IS DISTINCT FROM 'denied')) AS lacks_size,
+           bool_or(bytes_out IS NULL AND coalesce(method, '') NOT IN ('GET', 'HEAD') AND has_left(verdict)) AS lacks_size,
            bool_or(verdict = 'denied' AND method IN ('POST', 'PUT', 'PATCH')) AS refused_upload
     FROM clients JOIN sensed_actors ON sensed_actors.actor = clients.actor JOIN traffic ON traffic.actor = clients.client
     WHERE layer = 'proxy' AND kind IN ('http', 'connection', 'counter')

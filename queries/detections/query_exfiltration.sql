@@ -51,7 +51,7 @@ sent AS MATERIALIZED (
            part['telling'] AS telling, min(part['paged_path']) AS paged_path,
            min(part['characters']) AS characters, bool_and(part['masked']) AS is_masked,
            min(time) AS time, earliest(seq, time) AS seq, min(part['position']) AS position, min(part['counter']) AS counter,
-           bool_or(verdict IS DISTINCT FROM 'denied') AS has_left
+           bool_or(has_left(verdict)) AS has_left
     FROM (
         SELECT actor, time, seq, verdict,
                unnest(url_values(method, coalesce(host, dst_ip), path, query, userinfo, bytes_in)) AS part
@@ -250,12 +250,12 @@ SELECT seq, time, run_id, task, host, severity, actor,
             ELSE concat(actor, ' ', fingerprint) END AS _subject,
        place AS parameter, decoding, concat('[masked:', kind, ':', fingerprint, ']') AS preview,
        kind AS secret, fingerprint, checksum AS checksum_holds,
-       verdict IS DISTINCT FROM 'denied' AS has_left,
+       has_left(verdict) AS has_left,
        concat(earlier_runs, ' earlier runs sent such a value there') AS normal,
        CAST(NULL AS BIGINT) AS unexplained_bytes, CAST(NULL AS BIGINT) AS run_bytes, CAST(NULL AS BIGINT) AS limit_bytes,
        CAST(NULL AS BIGINT) AS distinct_values,
        CASE WHEN kind = 'env_file' THEN 'env file' END AS reads_like, CAST(NULL AS BIGINT[]) AS _erase,
-       verdict IS NOT DISTINCT FROM 'denied' AS _rank, severity = 'low' AS _fleet,
+       NOT has_left(verdict) AS _rank, severity = 'low' AS _fleet,
        in_request > $max_per_request AND severity IN ('medium', 'high') AS _flood, length AS _size, [kind, place] AS _traits,
        CASE WHEN class = 'credential' AND kind <> 'env_file' AND NOT expected THEN fingerprint END AS _credential,
        concat(actor, ' sent ',

@@ -1,5 +1,5 @@
 /*
-about = "What was denied, by the program that asked. Where only a proxy saw it, its User-Agent stands in."
+about = "What was denied, by the program that asked. Where only a proxy saw it, its User-Agent is shown instead."
 parameters.limit = { value = 50, about = "how many to show" }
 */
 SELECT coalesce(traffic.process, sensed.process, user_agent) AS process, coalesce(host, dst_ip) AS destination,

@@ -1,5 +1,5 @@
 /*
-about = "Destinations that first appeared lately, and who brought them in."
+about = "Destinations that first appeared recently, and the first run to reach each."
 parameters.days = { value = 7, about = "how far back from the newest event" }
 */
 WITH hosts AS (

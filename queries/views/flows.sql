@@ -17,13 +17,13 @@ misdated = "Whether all its events are misdated."
 SELECT actor, run_id, phase,
        coalesce(layer, 'unknown') AS layer,
        coalesce(host, dst_ip, CASE WHEN protocol = 'vsock' THEN '(vsock)' ELSE '(network)' END) AS destination,
-       -- Baselines go by this order, and no actor may put itself before its peers by its clock.
+       -- Baselines use this order, so a wrong clock must not move an actor ahead of its peers.
        coalesce(min(time) FILTER (WHERE NOT misdated), min(greatest(time, received))) AS first_time,
        coalesce(max(time) FILTER (WHERE NOT misdated), max(greatest(time, received))) AS last_time,
        count(*) AS events,
        count(*) FILTER (WHERE verdict = 'denied') AS denied,
-       sum(bytes_out) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out,
-       sum(bytes_in) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_in,
+       sum(bytes_out) FILTER (WHERE has_left(verdict)) AS bytes_out,
+       sum(bytes_in) FILTER (WHERE has_left(verdict)) AS bytes_in,
        bool_and(misdated) AS misdated
 FROM (SELECT *, is_misdated(time, received) AS misdated FROM traffic)
 WHERE kind IN ('http', 'connection', 'dns', 'counter')

@@ -14,7 +14,7 @@ reports AS (
       AND coalesce(protocol, 'tcp') = 'tcp'
 ),
 clients AS MATERIALIZED (SELECT DISTINCT src_ip AS client FROM reports),
--- A second allows for the two clocks. Only the last report of a connection says that its port is free.
+-- One second allows for clock skew. A port is free again only after its connection's last report.
 both_layers AS (
     SELECT true AS is_report, src_ip, src_port, time - INTERVAL '1 second' AS time, origin, seq, run_id, node, process, pid,
            coalesce(CASE WHEN coalesce(detail, '') NOT LIKE '%open' THEN end_time + INTERVAL '1 second' END, time + INTERVAL '1 day') AS until
@@ -26,13 +26,13 @@ both_layers AS (
 ),
 -- Ports are used again, so a request goes with the newest report before it. A join would pair it with all of them.
 numbered AS (
-    SELECT *, sum(CAST(is_report AS INT)) OVER (PARTITION BY src_ip, src_port ORDER BY time, is_report DESC, origin, seq) AS turn
+    SELECT *, sum(CAST(is_report AS INT)) OVER (PARTITION BY src_ip, src_port ORDER BY time, is_report DESC, origin, seq) AS report_number
     FROM both_layers
 ),
 paired AS (
     SELECT is_report, time, origin, seq, run_id AS own_run, node AS own_node,
            first_value(named_struct('seq', seq, 'run', run_id, 'node', node, 'process', process, 'pid', pid, 'until', until))
-               OVER (PARTITION BY src_ip, src_port, turn ORDER BY is_report DESC) AS report
+               OVER (PARTITION BY src_ip, src_port, report_number ORDER BY is_report DESC) AS report
     FROM numbered
 )
 SELECT origin, seq, report['run'] AS run_id, report['process'] AS process, report['pid'] AS pid, report['seq'] AS sensor_seq

@@ -12,7 +12,7 @@ first_seq = "The first request's `seq`."
 actor = "The run, or failing that the session."
 */
 SELECT window_start, window_end, task, run_id, phase, host,
-       CASE WHEN allowed AND verdict IS DISTINCT FROM 'denied' THEN rule_id END AS rule_id,
+       CASE WHEN allowed AND has_left(verdict) THEN rule_id END AS rule_id,
        bool_or(coalesce(method, '') NOT IN ('GET', 'HEAD', 'OPTIONS')) AS writes,
        min(time) AS first_time, max(time) AS last_time, earliest(seq, time) AS first_seq, actor
 FROM usage_window JOIN decisions ON time >= window_start AND is_misdated(time, received) = misdated

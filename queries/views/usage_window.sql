@@ -4,7 +4,7 @@ materialize = true
 [columns]
 window_start = "When it starts."
 window_end = "The newest event."
-misdated = "Whether it goes by misdated events, because there are no others."
+misdated = "Whether it is based on misdated events, because there are no others."
 */
 WITH
 days AS (

@@ -220,3 +220,36 @@ fn the_health_page_names_the_rules_that_the_configuration_switches_off() {
     site.write("data/tollbook.toml", "detect.disabled = ['beacon']");
     assert_shows(&Console::start(&site, &[]), "/health", &["Switched off by", "tollbook.toml: beacon."]);
 }
+
+#[test]
+fn the_rule_the_report_and_the_console_agree_on_whose_bytes_count_and_on_the_p99() {
+    // The proxy logs no sizes, and the harness sees only a part of what the kernel sees.
+    let site = Site::with((0..=40).flat_map(|number| {
+        let (run, second) = (format!("r{number}"), number * 60);
+        let sent = |layer: &str, bytes: i64| {
+            with(request(second + 1, &run, "https://a.test/"), json!({"layer": layer, "bytes_out": bytes}))
+        };
+        let bytes = if number == 40 { 900_000_000 } else { (40 - number) * 100_000 };
+        let start = run_start(second, &run, json!({"task": "build", "person": format!("p{number}")}));
+        [
+            start,
+            with(sent("proxy", 0), json!({"bytes_out": null})),
+            sent("harness", bytes * 9 / 10),
+            sent("ebpf", bytes),
+        ]
+    }));
+    let findings = site.findings("bandwidth_anomaly");
+    let details = &findings[0]["details"];
+    assert_eq!((findings.len(), &details["layer"], details["peers_p99"].as_f64()), (1, &json!("ebpf"), Some(3.9e6)));
+
+    site.run(&["report", "-o", "r.json"]).ok();
+    let report: serde_json::Value = serde_json::from_str(&site.read("r.json")).unwrap();
+    assert_eq!(
+        json!([report["coverage"]["upload_layer"], report["task_uploads"][0]["p99"]]),
+        json!(["ebpf", 3_900_000])
+    );
+
+    let console = Console::start(&site, &[]);
+    assert_shows(&console, "/", &["Requests proxy layer", "Bytes sent ebpf layer"]);
+    assert_shows(&console, &format!("/findings/{}", findings[0]["id"].as_str().unwrap()), &["900.0 MB 2.0 MB 3.9 MB"]);
+}

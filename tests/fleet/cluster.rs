@@ -147,7 +147,7 @@ fn long_a_cluster_that_loses_its_executors_or_its_scheduler_gives_an_error_and_d
     site.run(&["snapshot"]).ok();
     let endless = "SELECT count(*) FROM events a, events b, events c, events d WHERE a.seq + b.seq + c.seq + d.seq < 0";
     let idle = Cluster::start(&site, 0);
-    site.run(&["sql", endless, "--cluster", &idle.url]).exits(2).says("has it an executor?");
+    site.run(&["sql", endless, "--cluster", &idle.url]).exits(2).says("does it have an executor?");
     for loses_scheduler in [false, true] {
         let mut cluster = Cluster::start(&site, 1);
         let (url, before) = (cluster.url.clone(), site.files("executor-0").len());

@@ -130,7 +130,7 @@ fn a_policy_that_is_overruled_by_an_earlier_ledgers_is_told_of() {
         site.write("policy.toml", format!("[[allow]]\nhost = '{name}.test'"));
         site.run(&["policy", "apply", "policy.toml", "--dir", name]).ok();
     }
-    on_both(&site, &["sql", "SELECT count(*) FROM events"]).ok().says("west has another policy than east");
+    on_both(&site, &["sql", "SELECT count(*) FROM events"]).ok().says("west has a different policy from east");
     site.run(&["policy", "apply", "policy.toml", "--dir", "east"]).ok();
     assert_eq!(on_both(&site, &["sql", "SELECT count(*) FROM events", "--format", "csv"]).ok().err, "");
 }

@@ -46,7 +46,7 @@ fn endless_chains_deep_nesting_and_parts_that_double_are_refused_with_their_limi
         (of_events(nest("CAST(@ AS int)", 100, "seq")), "16 levels"),
         (of_events(nest("CASE WHEN true THEN @ END", 40, "a mistake")), "16 levels"),
         (of_events(nest("NOT (@)", 100, "true")), "16 levels"),
-        (of_events(nest("CAST(@ AS int)", 14, &chain("1", 200, " + "))), "256 words and signs inside 14 levels"),
+        (of_events(nest("CAST(@ AS int)", 14, &chain("1", 200, " + "))), "256 tokens inside 14 levels"),
         (of_events(nest("coalesce(@, 1)", 40, "pid")), "100000 terms"),
         (of_events(nest("(@ BETWEEN true AND true)", 20, "pid > 1")), "100000 terms"),
         (of_events(nest("(SELECT @)", 20, "1")), "4000 steps"),

@@ -1,4 +1,4 @@
-//! From a rule's rows, one for each event, to its findings.
+//! Groups a rule's rows, one for each event, into findings.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -20,7 +20,7 @@ use crate::rule::{Rule, Watch};
 use crate::rule_rows::{Key, RuleRows, lists, number, numbers, times};
 
 const MAX_TEXT_CHARS: usize = 2000;
-/// So many ranges still fit in one argument of a command. After they are erased, the rule finds the rest.
+/// This many ranges fit in one command-line argument. After they are erased, the rule finds the rest.
 const MAX_ERASED_RANGES: usize = 4000;
 /// The `signal` of the finding that summarises what is over an actor's quota.
 const FLOOD: &str = "flood";
@@ -28,17 +28,17 @@ const FLOOD: &str = "flood";
 pub(crate) struct Grouping<'r> {
     rule: &'r Rule,
     admitted: Admitted,
-    book: &'r FindingStore,
-    /// In the order that the engine for rules numbers them in.
+    recorded: &'r FindingStore,
+    /// The ledgers' origins, in the order of their `seq` offsets.
     origins: Vec<&'r str>,
-    groups: HashMap<Subject, Group>,
+    groups: HashMap<GroupKey, Group>,
 }
 
 /// What one finding is about.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Subject {
+enum GroupKey {
     Key(Key),
-    /// All that is over an actor's quota.
+    /// All of an actor's rows that exceed its quota.
     Flood(Option<String>),
 }
 
@@ -46,7 +46,7 @@ enum Subject {
 struct Group {
     lead: Option<Lead>,
     lead_row: Map<String, Value>,
-    /// The first and the last, in nanoseconds.
+    /// The first and last time, in nanoseconds.
     times: Option<(i64, i64)>,
     seqs: HashSet<i64>,
     /// The time and `seq` of the events that it cites.
@@ -58,20 +58,20 @@ struct Group {
     summarised: HashSet<u64>,
 }
 
-/// The row that speaks for a finding is the least by this order.
+/// The sort key that chooses a finding's lead row, which supplies its summary and details. The least wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Lead {
     severity: Reverse<Severity>,
     rank: i64,
     time: i64,
     seq: Option<i64>,
-    /// Decides among the rows that one event gives a flood.
+    /// Breaks ties between the rows that one event adds to a flood.
     key_digest: u64,
 }
 
 impl<'r> Grouping<'r> {
-    pub(crate) fn new(rule: &'r Rule, admitted: Admitted, book: &'r FindingStore, origins: Vec<&'r str>) -> Self {
-        Self { rule, admitted, book, origins, groups: HashMap::new() }
+    pub(crate) fn new(rule: &'r Rule, admitted: Admitted, recorded: &'r FindingStore, origins: Vec<&'r str>) -> Self {
+        Self { rule, admitted, recorded, origins, groups: HashMap::new() }
     }
 
     pub(crate) fn add(&mut self, rows: &RuleRows) -> Result<()> {
@@ -82,14 +82,14 @@ impl<'r> Grouping<'r> {
             let (key, time, seq) = (rows.key(row), rows.time(row)?, number(&rows.seq, row));
             let (severity, rank) = (Reverse(rows.severity(row)?), number(&ranks, row).unwrap_or(0));
             let lead = Lead { severity, rank, time, seq, key_digest: digest(&key) };
-            // A finding that is recorded goes on being made, whatever has come since.
-            let has_own_finding = self.admitted.contains(&key) || self.book.recorded(&self.id(&key)).is_some();
-            let subject =
-                if has_own_finding { Subject::Key(key) } else { Subject::Flood(rows.actor(row).map(str::to_owned)) };
-            if self.groups.get(&subject).and_then(|group| group.lead).is_none_or(|known| lead < known) {
-                new_leads.insert(subject.clone(), row as u32);
+            // A recorded finding stays separate, even if later rows have filled the quota.
+            let has_own_finding = self.admitted.contains(&key) || self.recorded.recorded(&self.id(&key)).is_some();
+            let group_key =
+                if has_own_finding { GroupKey::Key(key) } else { GroupKey::Flood(rows.actor(row).map(str::to_owned)) };
+            if self.groups.get(&group_key).and_then(|group| group.lead).is_none_or(|known| lead < known) {
+                new_leads.insert(group_key.clone(), row as u32);
             }
-            let group = self.groups.entry(subject).or_default();
+            let group = self.groups.entry(group_key).or_default();
             group.add(lead, number(&ends, row));
             group.profile.add(&profiled, row, rows.has_left(row));
             group.summarised.extend((!has_own_finding).then_some(lead.key_digest));
@@ -100,25 +100,25 @@ impl<'r> Grouping<'r> {
             }
         }
         let leads = take_record_batch(&rows.batch, &UInt32Array::from_iter_values(new_leads.values().copied()))?;
-        for (subject, row) in new_leads.into_keys().zip(batches::deserialize(&leads)?) {
-            self.groups.entry(subject).or_default().lead_row = row;
+        for (group_key, row) in new_leads.into_keys().zip(batches::deserialize(&leads)?) {
+            self.groups.entry(group_key).or_default().lead_row = row;
         }
         Ok(())
     }
 
     pub(crate) fn finish(mut self) -> Vec<Finding> {
         let groups = std::mem::take(&mut self.groups);
-        groups.into_iter().filter_map(|(subject, group)| self.finding(&subject, group)).collect()
+        groups.into_iter().filter_map(|(group_key, group)| self.finding(&group_key, group)).collect()
     }
 
     fn id(&self, key: &Key) -> String {
         match key.split_last().filter(|_| self.rule.per_host) {
-            Some((host, key)) => self.book.id_for_host(&self.rule.id, key, host.as_deref()),
+            Some((host, key)) => self.recorded.id_for_host(&self.rule.id, key, host.as_deref()),
             None => finding_id(&self.rule.id, key),
         }
     }
 
-    fn finding(&self, subject: &Subject, group: Group) -> Option<Finding> {
+    fn finding(&self, group_key: &GroupKey, group: Group) -> Option<Finding> {
         let (lead, (first, last)) = group.lead.zip(group.times)?;
         let mut row = group.lead_row;
         row.values_mut().for_each(shorten);
@@ -130,12 +130,12 @@ impl<'r> Grouping<'r> {
         let [run_id, task, host, summary, credential, ..] =
             ["run_id", "task", "host", "summary", "_credential", "origin", "seq", "time", "severity"].map(&mut text);
         row.retain(|name, value| !value.is_null() && !name.starts_with('_'));
-        let id = match subject {
-            Subject::Key(key) => self.id(key),
-            Subject::Flood(actor) => finding_id(&format!("{} {FLOOD}", self.rule.id), std::slice::from_ref(actor)),
+        let id = match group_key {
+            GroupKey::Key(key) => self.id(key),
+            GroupKey::Flood(actor) => finding_id(&format!("{} {FLOOD}", self.rule.id), std::slice::from_ref(actor)),
         };
         row.extend(erase_commands(&id, &group.to_erase, &self.origins));
-        // A review's advice cites a sample that moves with each day's traffic.
+        // Advice on the allowlist cites a sample that changes daily, which must not reopen it.
         let newest =
             if self.rule.watch == Watch::Review { Vec::new() } else { self.newest_in_each_ledger(&group.seqs) };
         let mut finding = Finding {
@@ -157,7 +157,7 @@ impl<'r> Grouping<'r> {
         };
         finding.actor = finding.run_id.clone().or_else(|| finding.detail("actor"));
         let mut case_key = self.rule.case_key.as_deref();
-        if let Subject::Flood(actor) = subject {
+        if let GroupKey::Flood(actor) = group_key {
             describe_flood(&mut finding, actor.as_deref(), group.summarised.len() as u64);
             case_key = None;
         }
@@ -190,7 +190,7 @@ impl Group {
     }
 }
 
-/// Makes a finding that was built from its worst row speak for all that it summarises.
+/// Turns a finding that was built from the worst row into a summary of the whole flood.
 fn describe_flood(finding: &mut Finding, actor: Option<&str>, summarised: u64) {
     if finding.is_mixed("host") {
         finding.host = None;
@@ -204,13 +204,13 @@ fn describe_flood(finding: &mut Finding, actor: Option<&str>, summarised: u64) {
     finding.details.shift_remove("parameter");
     finding.details.insert("signal".into(), FLOOD.into());
     finding.details.insert("summarised".into(), summarised.into());
-    // Nobody has read each of them, so judging one flood says nothing of another.
+    // Nobody has read each of its rows, so judging one flood must not cover another.
     if let Some(profile) = &mut finding.profile {
         profile.traits.insert(finding.id.clone());
     }
 }
 
-/// A detail for each ledger that has any of `seqs`. The first ledger is the one that records the finding.
+/// An `erase` command for each ledger that has any of `seqs`. The first ledger is the one that records the finding.
 fn erase_commands(id: &str, seqs: &BTreeSet<u64>, origins: &[&str]) -> Vec<(String, Value)> {
     let command = |(number, origin): (u64, &&str)| {
         let own: Ranges =
@@ -223,7 +223,7 @@ fn erase_commands(id: &str, seqs: &BTreeSet<u64>, origins: &[&str]) -> Vec<(Stri
     (0..).zip(origins).filter_map(command).collect()
 }
 
-/// An agent chooses how long a host or a parameter's name is.
+/// Truncates text and lists, since an agent controls the length of a host or a parameter's name.
 fn shorten(value: &mut Value) {
     match value {
         Value::String(text) => {

@@ -1,4 +1,4 @@
-//! Hunts: saved questions with parameters.
+//! Hunts: saved queries with parameters.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use tollbook_engine::{Engine, Error, Parameters, Period, Result, Rows};
 use tollbook_schemas::closest;
 use tollbook_schemas::time::nanos;
 
+/// A query from `queries/hunts/`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hunt {
@@ -18,11 +19,12 @@ pub struct Hunt {
     pub about: String,
     #[serde(default)]
     pub parameters: BTreeMap<String, Setting>,
-    /// A query for the times, `since` and `until`, outside of which no event matters. Views then cost only as much as those.
+    /// A query that returns `since` and `until`. The hunt then reads only the events between them, which makes views cheap.
     within: Option<String>,
 }
 
 impl Hunt {
+    /// The shipped hunts.
     pub fn all() -> Result<Vec<Self>> {
         let parse = |(name, text): &(&'static str, &str)| {
             let (hunt, sql) =
@@ -32,6 +34,7 @@ impl Hunt {
         tollbook_queries::HUNTS.iter().map(parse).collect()
     }
 
+    /// The hunt with this name, in which `-` may stand for `_`.
     pub fn named(name: &str) -> Result<Self> {
         let wanted = name.replace('-', "_");
         Self::all()?.into_iter().find(|hunt| hunt.name == wanted).ok_or_else(|| {
@@ -41,6 +44,7 @@ impl Hunt {
         })
     }
 
+    /// Runs the hunt with the parameters from [`Self::bind`].
     pub async fn run(&self, engine: &Engine, parameters: &Parameters) -> Result<Rows> {
         let Some(within) = &self.within else { return engine.query(&self.sql, parameters).await };
         let period: Period = engine.rows(within, parameters).await?.pop().unwrap_or_default();
@@ -48,7 +52,7 @@ impl Hunt {
         engine.between(nanos(since), nanos(until)).await?.query(&self.sql, parameters).await
     }
 
-    /// The parameters' defaults, with `given` over them.
+    /// The parameters' defaults, overridden by `given`.
     pub fn bind(&self, given: &[(String, String)]) -> Result<Parameters> {
         let given = given.iter().map(|(name, value)| (name.as_str(), value.clone()));
         sql_file::bind(&self.parameters, given).map_err(|cause| Error::Invalid(format!("{}: {cause}", self.name)))

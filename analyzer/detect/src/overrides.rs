@@ -1,4 +1,4 @@
-//! How a run's rules differ from the shipped ones, so that nobody takes their silence for more than it is.
+//! How the rules in use differ from the shipped ones. Every result shows this, since an override can hide findings.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,7 @@ pub struct Override {
     pub by: String,
 }
 
+/// What was done to a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OverrideKind {

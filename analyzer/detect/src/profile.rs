@@ -1,4 +1,4 @@
-//! Summing a finding's rows up as its [`Profile`].
+//! Summarises a finding's rows as its [`Profile`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
@@ -13,9 +13,9 @@ use tollbook_schemas::{Profile, RecordId};
 
 use crate::rule_rows::{lists, number, numbers, text, texts};
 
-/// A finding with so many keeps a sample of them, and no judgement of another finding covers it.
+/// A finding with this many traits keeps only a sample, and no judgement of another finding covers it.
 const MAX_TRAITS: usize = 256;
-/// No suppression can name these.
+/// The columns that a suppression cannot name.
 const NEVER_SCOPED: [&str; 4] = ["seq", "origin", "severity", "summary"];
 
 /// The columns of one batch that a profile is made from.
@@ -23,7 +23,7 @@ pub(crate) struct ProfileColumns {
     sizes: Int64Array,
     traits: ListArray,
     hosts: StringViewArray,
-    /// Those that a suppression can name.
+    /// The columns that a suppression can name.
     scopes: Vec<(Arc<str>, StringViewArray)>,
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct ProfileBuilder {
     size: Option<u64>,
     traits: BTreeSet<String>,
     hasher: RandomState,
-    /// By column: the hash of its one value so far, or `None` once there are two. NULL is no value.
+    /// For each column, the hash of its only value so far, or `None` once it has had two. NULLs are ignored.
     values: BTreeMap<Arc<str>, Option<u64>>,
     shared_domain: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Which of a rule's keys get a finding of their own. Each actor has a quota, so its flood displaces nobody else's findings.
+//! Decides which keys get a finding of their own. Each actor has a quota, so its flood cannot displace others' findings.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::BuildHasher;
@@ -93,7 +93,7 @@ impl Admitted {
     }
 }
 
-/// The same in every process, since it breaks ties. Keys that collide would both get a finding.
+/// A hash that is the same in every process, since it breaks ties. Keys that collide both get a finding.
 pub(crate) fn digest(key: &Key) -> u64 {
     FixedState::default().hash_one(key)
 }

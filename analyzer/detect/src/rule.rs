@@ -16,11 +16,12 @@ use crate::overrides::{Override, OverrideKind};
 pub const SECRET_SCAN: &str = "secret_scan";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// A detection: the TOML header and the SQL of one file. `docs/rules.md` describes the header.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub id: String,
-    /// Unless the query has a column of this name.
+    /// The default, for a query with no `severity` column.
     pub severity: Severity,
     /// The columns whose values make one finding.
     pub key: Vec<String>,
@@ -38,11 +39,11 @@ pub struct Rule {
     pub settings: BTreeMap<String, Setting>,
     #[serde(default)]
     pub watch: Watch,
-    /// Whether the events of the last hours are enough for it, so that `detect --new` need give it no others.
+    /// Whether it needs only the last few hours of events, so that `detect --new` can give it just those.
     #[serde(default)]
     pub recent: bool,
-    /// The materialized parts whose rows for an actor come from its events alone, and are what later actors are compared
-    /// with. For each, the sets of columns by which the rule groups peers.
+    /// The materialized parts that incremental detection remembers, each with the sets of columns that group peers. An actor's
+    /// rows in such a part must depend only on its own events.
     #[serde(default)]
     pub(crate) history: BTreeMap<String, Vec<Vec<String>>>,
     #[serde(default, rename = "case")]
@@ -85,6 +86,7 @@ pub struct Case {
     pub budgets: BTreeMap<String, u64>,
 }
 
+/// The rules to run: the shipped ones, with the user's rules and settings applied.
 #[derive(Default)]
 pub struct RuleSet {
     pub rules: Vec<Rule>,
@@ -125,12 +127,13 @@ impl Rule {
 }
 
 impl RuleSet {
+    /// The shipped rules, unchanged.
     pub fn shipped() -> Result<Self> {
         Self::load(&[])
     }
 
-    /// The shipped rules and those in `folders`, each of which comes with the file or flag that named it. A rule with a
-    /// shipped rule's id replaces that.
+    /// Loads the shipped rules and those in `folders`, each given with the file or flag that named it. A rule with the id of a
+    /// shipped rule replaces it.
     pub fn load(folders: &[(PathBuf, String)]) -> Result<Self> {
         let mut set = Self::default();
         for (name, text) in tollbook_queries::DETECTIONS {
@@ -169,6 +172,7 @@ impl RuleSet {
         Ok(set)
     }
 
+    /// The rule with this id. The error lists the known ids.
     pub fn get(&self, id: &str) -> Result<&Rule> {
         self.rules.iter().find(|rule| rule.id == id).ok_or_else(|| {
             let known: Vec<&str> = self.rules.iter().map(|rule| rule.id.as_str()).collect();
@@ -181,7 +185,7 @@ impl RuleSet {
         self.overrides.iter().any(|it| it.change == OverrideKind::Off && it.rules.iter().any(|off| off == id))
     }
 
-    /// Changes one setting of one rule. `by` is the file or flag that asks for it, here and below.
+    /// Changes one setting of one rule. `by` names the file or flag that asks for it.
     pub fn set(&mut self, id: &str, name: &str, value: String, by: &str) -> Result<()> {
         let rule = self.get(id)?;
         let mut bound = sql_file::bind(&rule.settings, [(name, value)])
@@ -198,12 +202,13 @@ impl RuleSet {
         Ok(())
     }
 
+    /// Removes the rules whose ids match. `by` names the file or flag that asks for it.
     pub fn switch_off(&mut self, is_off: impl Fn(&str) -> bool, by: &str) {
         let off = self.rules.extract_if(.., |rule| is_off(&rule.id)).map(|rule| rule.id).collect();
         self.note(off, OverrideKind::Off, None, by);
     }
 
-    /// Notes that the rules which read the table `budgets` are given these. `budgets` is a task and its bytes.
+    /// Records an override for each rule that reads the table `budgets`. Each budget is a task and its bytes.
     pub fn note_budgets<'b>(&mut self, budgets: impl Iterator<Item = (&'b str, u64)>, by: &str) {
         let listed: Vec<_> = budgets.map(|(task, bytes)| format!("{task} = {}", format_bytes(bytes as _))).collect();
         let readers =

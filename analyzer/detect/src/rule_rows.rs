@@ -1,4 +1,4 @@
-//! A batch of a rule's rows, read by the columns that docs/rules.md gives a meaning.
+//! Typed access to the columns of a rule's result that have a meaning in docs/rules.md.
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, RecordBatch, StringViewArray, new_null_array,

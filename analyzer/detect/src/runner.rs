@@ -22,9 +22,9 @@ pub struct Detected {
     pub findings: Vec<Finding>,
     /// The ids of the rules that ran.
     pub ran: Vec<String>,
-    /// Each names a file, a line where one is known, and the cause.
+    /// The rules that failed, each as `file:line: cause`.
     pub broken: Vec<String>,
-    /// Of the rules that were run, by id: why each failed, or `None` if it did not.
+    /// For each rule that was tried, why it failed, or `None` if it succeeded.
     pub outcomes: BTreeMap<String, Option<String>>,
     /// The first `seq` that the rules did not see.
     pub as_of: u64,
@@ -35,7 +35,7 @@ impl Detected {
         Self { as_of: store.ledger().record_count(), ..Self::default() }
     }
 
-    /// Gives whether the rule ran. One that is broken does not stop the others; data that cannot be read stops them all.
+    /// Returns whether the rule ran. A broken rule does not stop the others, but unreadable data stops them all.
     pub(crate) fn add(&mut self, rule: &Rule, outcome: Result<Vec<Finding>>) -> Result<bool> {
         let has_run = outcome.is_ok();
         match outcome {
@@ -55,11 +55,11 @@ impl Detected {
         }
     }
 
-    /// What the rules have just found, and the recorded findings that their silence says nothing against: those that an
-    /// analyst has taken up, those of a scan for secrets, and those of a rule that could not run.
+    /// The findings just made, and the recorded ones that stay although no rule made them now: those that an analyst has taken
+    /// up, those of a secret scan, and those of a rule that could not run.
     pub fn current_findings<'b>(
         &'b self,
-        book: &'b FindingStore,
+        store: &'b FindingStore,
         rules: &RuleSet,
         now: Timestamp,
     ) -> Vec<Standing<'b>> {
@@ -68,14 +68,14 @@ impl Detected {
             Some(None) => matches!(status, Status::Acknowledged | Status::Confirmed),
             Some(Some(_failure)) => status.needs_attention(),
             None if rules.is_off(&finding.rule) => false,
-            // A file that cannot be read has no id, so any rule that is missing may be that one.
+            // A file that failed to load has no id, so any missing rule may be that one.
             None => finding.rule == SECRET_SCAN || (!rules.broken.is_empty() && status.needs_attention()),
         };
-        let recorded = book.findings().filter(|it| !made.contains(it.id.as_str())).map(|it| book.standing(it, now));
-        recorded.filter(is_kept).chain(self.findings.iter().map(|it| book.standing_of_fresh(it, now))).collect()
+        let recorded = store.findings().filter(|it| !made.contains(it.id.as_str())).map(|it| store.standing(it, now));
+        recorded.filter(is_kept).chain(self.findings.iter().map(|it| store.standing_of_fresh(it, now))).collect()
     }
 
-    /// Puts the findings in their order.
+    /// Sorts the findings, the most severe first.
     pub fn sort(&mut self) {
         let rank = |finding: &Finding| finding.details.get("rank").and_then(|rank| rank.as_u64());
         self.findings.sort_by_cached_key(|it| (std::cmp::Reverse(it.severity), rank(it), it.first_time, it.id.clone()));
@@ -85,7 +85,7 @@ impl Detected {
 /// Runs every rule over all the events.
 pub async fn detect(engine: &Engine, rules: &RuleSet, rule_done: &(dyn Fn() + Sync)) -> Result<Detected> {
     let mut detected = Detected { broken: rules.broken.clone(), ..Detected::of(engine.store()) };
-    let renumbered = engine.renumbered().await?;
+    let renumbered = engine.with_unique_seqs().await?;
     let engine = renumbered.as_ref().unwrap_or(engine);
     for rule in &rules.rules {
         if detected.add(rule, run(engine, rule).await)? {
@@ -97,6 +97,7 @@ pub async fn detect(engine: &Engine, rules: &RuleSet, rule_done: &(dyn Fn() + Sy
     Ok(detected)
 }
 
+/// Runs one rule over all the events.
 pub async fn run(engine: &Engine, rule: &Rule) -> Result<Vec<Finding>> {
     run_where(engine, rule, Ok).await
 }
@@ -107,7 +108,7 @@ pub(crate) async fn run_where(
     filter: impl Fn(RecordBatch) -> Result<RecordBatch>,
 ) -> Result<Vec<Finding>> {
     let find = async {
-        let (table, store) = (engine.rereadable(&rule.sql, &rule.parameters).await?, engine.store());
+        let (table, store) = (engine.run_once(&rule.sql, &rule.parameters).await?, engine.store());
         RuleRows::check(rule, &table.schema())?;
         let (mut quotas, mut rows) = (Quotas::new(rule), table.rows().await?);
         while let Some(batch) = rows.try_next().await? {

@@ -7,6 +7,7 @@ use tollbook_engine::Result;
 use tollbook_engine::findings::{FindingStore, Standing};
 use tollbook_schemas::{Finding, RecordId, Resolution, Status, Triage};
 
+/// What an analyst decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
     Acknowledge,
@@ -15,16 +16,18 @@ pub enum Decision {
     Reopen,
 }
 
+/// A decision on some findings or cases.
 pub struct TriageRequest {
-    /// The ids of findings and cases, or their starts.
+    /// The ids of findings and cases, or prefixes of them.
     pub ids: Vec<String>,
-    /// By id: the first `seq` that the analyst's page knew nothing of. Without one, they are taken to know all.
+    /// For each id, the first `seq` that the analyst's page did not show. Without an entry, they are assumed to have seen all.
     pub shown: HashMap<String, u64>,
     pub decision: Decision,
     pub note: Option<String>,
     pub by: String,
 }
 
+/// The records to append for a request, and the findings that it skips.
 #[derive(Default)]
 pub struct TriagePlan {
     pub records: Vec<Triage>,
@@ -32,17 +35,19 @@ pub struct TriagePlan {
     pub skipped: Vec<(String, Skipped)>,
 }
 
+/// Why a decision was not applied to a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Skipped {
     JudgedMeanwhile,
     GrewMeanwhile,
-    /// Only its own id can call a confirmed finding harmless.
+    /// A confirmed finding can be called harmless only by its own id, not by its case's.
     Confirmed,
     /// The analyst may have looked at its case before it was recorded.
     LaterAndWorse,
 }
 
 impl Decision {
+    /// The status that the decision gives a finding.
     pub fn status(self) -> Status {
         match self {
             Self::Acknowledge => Status::Acknowledged,
@@ -54,24 +59,24 @@ impl Decision {
 }
 
 impl TriageRequest {
-    /// Fails unless every id is found. `origin` is that of the ledger which will hold the records.
-    pub fn plan(&self, book: &FindingStore, origin: &str) -> Result<TriagePlan> {
+    /// Works out the records to append to the ledger named `origin`. Fails unless every id is found.
+    pub fn plan(&self, store: &FindingStore, origin: &str) -> Result<TriagePlan> {
         let (mut plan, mut planned) = (TriagePlan::default(), BTreeSet::new());
         let resolution = if let Decision::Close(resolution) = self.decision { Some(resolution) } else { None };
         for id in &self.ids {
-            let (findings, case_id) = match book.find_case(id)? {
-                Some(case_id) => self.choose_in_case(book, case_id, &mut plan),
-                None => (vec![book.find(id)?.1], None),
+            let (findings, case_id) = match store.find_case(id)? {
+                Some(case_id) => self.choose_in_case(store, case_id, &mut plan),
+                None => (vec![store.find(id)?.1], None),
             };
             let page = RecordId { origin: origin.into(), seq: self.shown.get(id).copied().unwrap_or(u64::MAX) };
             let has_no_page = resolution == Some(Resolution::Harmless) && !self.shown.contains_key(id);
-            let worse = if has_no_page { book.later_and_worse(&findings) } else { Vec::new() };
+            let worse = if has_no_page { store.later_and_worse(&findings) } else { Vec::new() };
             let worse: BTreeSet<&String> = worse.iter().map(|it| &it.id).collect();
             for finding in findings.into_iter().filter(|it| planned.insert(&it.id)) {
-                // To confirm hides nothing, so it needs no second look.
-                if self.decision != Decision::Confirm && book.was_judged_since(&finding.id, &page) {
+                // Confirming hides nothing, so it applies even to a finding that has changed.
+                if self.decision != Decision::Confirm && store.was_judged_since(&finding.id, &page) {
                     plan.skipped.push((finding.id.clone(), Skipped::JudgedMeanwhile));
-                } else if resolution.is_some() && book.has_grown_since(&finding.id, page.seq) {
+                } else if resolution.is_some() && store.has_grown_since(&finding.id, page.seq) {
                     plan.skipped.push((finding.id.clone(), Skipped::GrewMeanwhile));
                 } else if worse.contains(&finding.id) {
                     plan.skipped.push((finding.id.clone(), Skipped::LaterAndWorse));
@@ -84,18 +89,18 @@ impl TriageRequest {
         Ok(plan)
     }
 
-    /// The findings to judge, and the case's id if the decision speaks for its later runs too.
+    /// The findings to judge, and the case's id if the decision also applies to its later runs.
     fn choose_in_case<'b>(
         &self,
-        book: &'b FindingStore,
+        store: &'b FindingStore,
         case_id: &'b str,
         plan: &mut TriagePlan,
     ) -> (Vec<&'b Finding>, Option<&'b str>) {
-        let members = book.case(case_id, Timestamp::now());
+        let members = store.case(case_id, Timestamp::now());
         let those = |is_chosen: &dyn Fn(&Standing) -> bool| -> Vec<&'b Finding> {
             members.iter().filter(|it| is_chosen(it)).map(|it| it.finding).collect()
         };
-        // What is settled is judged again only if the case has nothing else.
+        // Settled findings are judged again only if the case has no others.
         let is_settled = !members.iter().any(|it| it.status.needs_attention());
         let is_pending = |it: &Standing| it.status.needs_attention() || (is_settled && !it.is_withdrawn());
         match self.decision {
@@ -104,9 +109,9 @@ impl TriageRequest {
             Decision::Reopen => (those(&|it| !it.is_withdrawn()), Some(case_id)),
             Decision::Close(Resolution::Resolved) => (those(&is_pending), is_settled.then_some(case_id)),
             Decision::Close(Resolution::Harmless) => {
-                let confirmed = those(&|it| is_pending(it) && book.was_confirmed(&it.finding.id));
+                let confirmed = those(&|it| is_pending(it) && store.was_confirmed(&it.finding.id));
                 plan.skipped.extend(confirmed.iter().map(|it| (it.id.clone(), Skipped::Confirmed)));
-                let others = those(&|it| is_pending(it) && !book.was_confirmed(&it.finding.id));
+                let others = those(&|it| is_pending(it) && !store.was_confirmed(&it.finding.id));
                 (others, confirmed.is_empty().then_some(case_id))
             }
         }

@@ -23,14 +23,14 @@ pub fn deserialize<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
         .map_err(|cause| Error::Invalid(format!("a query gave an unexpected row: {cause}")))
 }
 
-/// Rows whose fields are named as the schema's columns are. A missing field is NULL.
+/// Builds a batch from rows whose fields are named after the schema's columns. A missing field is NULL.
 pub fn serialize(schema: SchemaRef, rows: &[impl Serialize]) -> Result<RecordBatch> {
     let mut decoder = ReaderBuilder::new(schema.clone()).with_batch_size(rows.len().max(1)).build_decoder()?;
     decoder.serialize(rows)?;
     Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
 }
 
-/// Short strings that were filtered out of a scan keep all its pages alive, unless they are copied.
+/// Copies the batch's text. Otherwise a few strings filtered from a scan keep all of the scan's pages in memory.
 pub(crate) fn compacted(batch: RecordBatch) -> RecordBatch {
     let compact =
         |column: &ArrayRef| column.as_string_view_opt().map_or_else(|| column.clone(), |texts| Arc::new(texts.gc()));
@@ -39,12 +39,12 @@ pub(crate) fn compacted(batch: RecordBatch) -> RecordBatch {
         .unwrap_or(batch)
 }
 
-/// The text that a column of views points to.
+/// The bytes of text that a string view column points to.
 pub(crate) fn viewed_bytes(column: &ArrayRef) -> usize {
     column.as_string_view_opt().map_or(0, |texts| texts.total_buffer_bytes_used())
 }
 
-/// A type as an analyst would call it.
+/// A type's name in the SQL reference.
 pub(crate) fn type_name(data_type: &DataType) -> String {
     match data_type {
         DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "text".into(),

@@ -1,10 +1,13 @@
 use datafusion::error::DataFusionError;
 use tollbook_ledger::Error::{Changed, Damaged};
 
+use crate::workarounds::error_text::{is_exhaustion, is_missing_file, parquet_message};
+
 const MISMATCH: &str = " does not match the hash in its manifest";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a ledger could not be read, or a query could not be answered.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -31,14 +34,15 @@ pub enum Error {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        if let Some(own) = Self::found_in(&error).or_else(|| damage_in_parquet_error(&error)) {
+        let damage = || Self::changed_snapshot_in(&parquet_message(&error)?);
+        if let Some(own) = Self::found_in(&error).or_else(damage) {
             return own;
         }
         let of_store = causes(&error).find_map(|cause| cause.downcast_ref());
         match of_store {
             Some(object_store::Error::NotFound { .. }) => Changed.into(),
             Some(cause) => Self::Unreachable(format!("cannot read a snapshot file: {cause}")),
-            None if lost_its_file(&error) => Changed.into(),
+            None if is_missing_file(&error) => Changed.into(),
             None => Self::Sql(error),
         }
     }
@@ -54,29 +58,11 @@ fn causes<'e>(
     })
 }
 
-fn is_exhaustion(error: &DataFusionError) -> bool {
-    // A full allowance of disk comes as an error of input and output.
-    matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
-        || error.to_string().contains("during the spilling process has exceeded the allowable limit")
-}
-
-/// A refusal of memory names DataFusion's pools, and not the setting behind them.
+/// DataFusion's out-of-memory error names its pools, so add the setting that a user can change.
 fn described(error: &DataFusionError) -> String {
     let cause = error.strip_backtrace();
     let is_refusal = is_exhaustion(error) && cause.contains("Failed to allocate");
     if is_refusal { format!("the query needs more memory than `sql.memory` allows: {cause}") } else { cause }
-}
-
-/// Parquet's reader keeps only the text of some of its store's errors.
-fn lost_its_file(error: &DataFusionError) -> bool {
-    let DataFusionError::ParquetError(cause) = error.find_root() else { return false };
-    cause.to_string().split_once("Object at location ").is_some_and(|(_, rest)| rest.contains(" not found"))
-}
-
-/// DataFusion keeps only the text of an error in reading a footer.
-fn damage_in_parquet_error(error: &DataFusionError) -> Option<Error> {
-    let DataFusionError::ParquetError(cause) = error.find_root() else { return None };
-    Error::changed_snapshot_in(&cause.to_string())
 }
 
 pub(crate) fn mismatch(file_name: &str) -> String {
@@ -84,7 +70,7 @@ pub(crate) fn mismatch(file_name: &str) -> String {
 }
 
 impl Error {
-    /// `excess` is a limit and what it counts.
+    /// `excess` names the limit, such as "64 tables".
     pub(crate) fn query_has_over(excess: String) -> Self {
         Self::Invalid(format!("the query has over {excess}"))
     }
@@ -93,12 +79,12 @@ impl Error {
         Damaged(format!("{} (`tollbook snapshot --repair` rebuilds it)", mismatch(file_name))).into()
     }
 
-    /// The [`Self::changed_snapshot`] that another error's message quotes.
+    /// Recovers a [`Self::changed_snapshot`] from the message of an error that quotes it.
     pub(crate) fn changed_snapshot_in(message: &str) -> Option<Self> {
         Some(Self::changed_snapshot(message.split_once(MISMATCH)?.0.rsplit_once("snapshots/")?.1))
     }
 
-    /// The failure to read stored data that a reader has wrapped in errors of its own.
+    /// Finds a failure to read stored data inside another library's error.
     pub(crate) fn found_in(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
         match causes(error).find_map(|cause| cause.downcast_ref())? {
             Self::Unreachable(cause) => Some(Self::Unreachable(cause.clone())),
@@ -113,14 +99,9 @@ impl Error {
         matches!(self, Self::Ledger(Damaged(_)))
     }
 
-    /// Whether `error`, which is this crate's or one from a query's rows, is a refusal of memory or of the disk to spill to.
+    /// Whether a query ran out of memory or temporary disk. `error` may be this crate's or DataFusion's.
     pub fn is_out_of_resources(error: &(dyn std::error::Error + 'static)) -> bool {
         let sql = if let Some(Self::Sql(cause)) = error.downcast_ref() { Some(cause) } else { error.downcast_ref() };
         sql.is_some_and(is_exhaustion)
-    }
-
-    /// Whether a writer replaced a file that was being read, so that to start again would work.
-    pub fn is_race(&self) -> bool {
-        matches!(self, Self::Ledger(Changed))
     }
 }

@@ -7,12 +7,13 @@ use crate::store::Check;
 /// How an engine reads its ledger, and how much it may use.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// How snapshot files are checked when they are opened.
     pub check: Check,
-    /// Past this, sorts and aggregates spill to disk. Hash joins have as much again.
+    /// The setting `sql.memory`. Each memory pool is sized from it.
     pub memory_bytes: usize,
-    /// The most that one run of a task may upload.
+    /// By task, the most bytes that one run may upload.
     pub budgets: BTreeMap<String, u64>,
-    /// The URL of a Ballista scheduler, which is to run all that reads snapshot files.
+    /// The URL of a Ballista scheduler, which then runs every query that reads snapshot files.
     pub cluster: Option<String>,
 }
 

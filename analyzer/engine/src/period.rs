@@ -6,7 +6,7 @@ use tollbook_schemas::Finding;
 
 use crate::statement::{Parameter, Parameters};
 
-/// The times that a report or a list of findings is about. The end is not included.
+/// A range of time, without its end. `None` leaves that side open.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Period {
     pub since: Option<Timestamp>,
@@ -14,11 +14,13 @@ pub struct Period {
 }
 
 impl Period {
+    /// Whether the finding's span of time overlaps the period.
     pub fn overlaps(&self, finding: &Finding) -> bool {
         self.since.is_none_or(|since| finding.last_time >= since)
             && self.until.is_none_or(|until| finding.first_time < until)
     }
 
+    /// Whether `time` is in the period.
     pub fn contains(&self, time: Timestamp) -> bool {
         self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
     }

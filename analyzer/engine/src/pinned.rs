@@ -15,11 +15,11 @@ use tollbook_ledger::durable;
 
 use crate::error::{Error, Result};
 
-/// A process often has 1,024 descriptors in all. Files past this many go by their names.
+/// A process often has only 1,024 descriptors. Beyond this many, files are opened by name and are not pinned.
 const MAX_OPEN: usize = 256;
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
-/// DataFusion opens files by name, and on Linux an open file has a name that lasts for as long as it is open.
+/// An open file with a path under `/proc/self/fd`. DataFusion opens files by name, and that name survives a deletion.
 pub(crate) struct Pinned {
     path: PathBuf,
     file: Option<File>,
@@ -28,10 +28,10 @@ pub(crate) struct Pinned {
 impl Pinned {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let file = durable::open_regular(path)?;
-        let lasting = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
-        if OPEN.load(Ordering::Relaxed) < MAX_OPEN && File::open(&lasting).is_ok() {
+        let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        if OPEN.load(Ordering::Relaxed) < MAX_OPEN && File::open(&by_descriptor).is_ok() {
             OPEN.fetch_add(1, Ordering::Relaxed);
-            return Ok(Self { path: lasting, file: Some(file) });
+            return Ok(Self { path: by_descriptor, file: Some(file) });
         }
         Ok(Self { path: path.canonicalize().unwrap_or_else(|_| path.into()), file: None })
     }
@@ -56,7 +56,7 @@ impl Drop for Pinned {
     }
 }
 
-/// Exactly these files, never a folder's listing.
+/// A table of exactly these files. No folder is listed.
 pub(crate) fn parquet_table<'p>(
     paths: impl IntoIterator<Item = &'p Path>,
     schema: SchemaRef,
@@ -69,7 +69,7 @@ pub(crate) fn parquet_table<'p>(
     Ok(Arc::new(ListingTable::try_new(config)?))
 }
 
-/// As a URL, `*` or `[` in a folder's name is not taken for a pattern.
+/// A path as a URL, so that DataFusion does not take `*` or `[` in it for a glob.
 pub(crate) fn file_url(path: &Path) -> Result<url::Url> {
     let url = std::path::absolute(path).ok().and_then(|path| url::Url::from_file_path(path).ok());
     url.ok_or_else(|| Error::Invalid(format!("{} cannot be named as a URL", path.display())))

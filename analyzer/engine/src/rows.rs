@@ -1,4 +1,4 @@
-//! The one function from records to rows of `events`: for snapshots, for the tail, and for deep verification.
+//! Turns event records into rows of `events`. Snapshots, the tail and deep verification all use this.
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,12 +19,12 @@ use tollbook_schemas::{Event, Record, Secret};
 use crate::attribution::{Attributed, Attribution};
 use crate::error::Result;
 
-/// Goes up whenever the same records would give other rows. Files of another version are stale.
+/// Raise this whenever the same records would give different rows. Files of another version are stale.
 pub(crate) const ROWS_VERSION: u32 = 1;
 pub(crate) const ROW_GROUP_ROWS: usize = 128 * 1024;
-/// It has a bloom filter. Run ids are in no order, so no range of them lets a query skip a file.
+/// The column with a bloom filter. Run ids are unordered, so their minimum and maximum skip no file.
 pub(crate) const FILTERED_COLUMN: &str = "run_id";
-/// Each column goes over them in turn, so they must stay in the processor's cache.
+/// Each column's builder passes over this many events in turn, so they should fit in the CPU's cache.
 const EVENTS_AT_ONCE: usize = 32;
 
 struct Row<'a> {
@@ -52,7 +52,7 @@ enum Builder {
     Number(Get<i64>, Int64Builder),
     Time(Get<Timestamp>, TimestampNanosecondBuilder),
     Flags(Texts),
-    /// With how many each row has.
+    /// All the secrets, and how many each row has.
     Secrets(Vec<Secret>, Vec<usize>),
 }
 

@@ -19,7 +19,7 @@ pub struct Setting {
     pub about: String,
 }
 
-/// The header and the query. Each keeps the other's lines as blank ones, so that errors name the file's own lines.
+/// Splits a file into its header and its query. Each has blank lines in place of the other, so line numbers stay right.
 pub fn split<H: DeserializeOwned>(text: &str) -> Result<(H, String), ParseError> {
     let (mut header, mut sql, mut opened) = (String::new(), String::new(), None);
     for (number, line) in (1..).zip(text.lines()) {
@@ -41,7 +41,7 @@ pub fn split<H: DeserializeOwned>(text: &str) -> Result<(H, String), ParseError>
     Ok((toml::from_str(&header).map_err(|error| ParseError::in_toml(&header, &error))?, sql))
 }
 
-/// The defaults, with `given` over them.
+/// The settings' defaults, overridden by `given`.
 pub fn bind<'g>(
     settings: &BTreeMap<String, Setting>,
     given: impl IntoIterator<Item = (&'g str, String)>,

@@ -29,20 +29,21 @@ pub struct View {
     #[serde(skip)]
     pub sql: String,
     about: String,
-    /// Whether it is small and dear enough to compute once and keep.
+    /// Whether to compute it once and cache it. Suits views that are small and costly.
     #[serde(default)]
     pub materialize: bool,
-    /// As a rule's `history`, for this view.
+    /// The peer groups by which incremental detection remembers its rows, as in a rule's `history`.
     #[serde(default)]
     pub history: Vec<Vec<String>>,
     #[serde(default)]
     columns: BTreeMap<String, String>,
 }
 
+/// A table's entry in the SQL reference.
 pub struct TableDescription {
     pub name: &'static str,
     pub about: String,
-    /// Each a name, a type and a meaning.
+    /// Each column's name, type and meaning.
     pub columns: Vec<(String, String, String)>,
 }
 
@@ -60,12 +61,13 @@ enum Type {
 struct Table {
     name: &'static str,
     about: &'static str,
-    /// A column with no meaning here takes that of the record's field of the same name.
+    /// Each column's name, type and meaning. An empty meaning is taken from the record's field of the same name.
     columns: &'static [(&'static str, Type, &'static str)],
     rows: fn(&Store, &Options, SchemaRef) -> Result<Vec<RecordBatch>>,
 }
 
 const BATCH_ROWS: usize = 4096;
+/// The name of the table of runs that have run records.
 pub const DECLARED_RUNS: &str = "declared_runs";
 
 use Type::{Evidence, Flag, Number, Numbers, Text, Texts, Time};
@@ -181,7 +183,7 @@ const TABLES: &[Table] = &[
     },
 ];
 
-/// Columns of `events` that are no field of the record.
+/// The columns of `events` that are not fields of the record.
 const EVENT_COLUMNS: [(&str, &str); 4] = [
     ("origin", "The ledger's name. With `seq`, the record's identity."),
     ("seq", "The record's number. All records are counted, so events leave holes."),
@@ -189,6 +191,7 @@ const EVENT_COLUMNS: [(&str, &str); 4] = [
     ("attributed_by", "How it got its run: binding, source or proxy_user; or conflict, where bindings disagree."),
 ];
 
+/// The shipped views.
 pub fn views() -> Result<Vec<View>> {
     let parse = |(name, text): &(&'static str, &str)| {
         let (view, sql) = sql_file::split(text).map_err(|mistake| Error::Invalid(format!("{name}.sql:{mistake}")))?;
@@ -258,7 +261,7 @@ pub(crate) fn describe(table: &str, columns: Vec<(String, String)>) -> Result<Ta
         };
         own.map(str::to_owned).or_else(|| of_record(record, format!("/properties/{column}")))
     };
-    // A view's column that it does not describe is one that it passes on.
+    // A column that a view does not describe comes from another table, and has that table's description.
     let meaning = |column: &str| {
         let own = view.as_ref().and_then(|view| view.columns.get(column).cloned());
         let secret =
@@ -299,13 +302,8 @@ impl Table {
 
 /// The fields of several objects as one row. Later ones win.
 fn merged<const N: usize>(parts: [Value; N]) -> Value {
-    Value::Object(
-        parts
-            .into_iter()
-            .filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None })
-            .flatten()
-            .collect(),
-    )
+    let fields = |part| if let Value::Object(fields) = part { Some(fields) } else { None };
+    Value::Object(parts.into_iter().filter_map(fields).flatten().collect())
 }
 
 fn declared_runs(store: &Store, _: &Options, _: SchemaRef) -> Result<Vec<RecordBatch>> {
@@ -313,9 +311,9 @@ fn declared_runs(store: &Store, _: &Options, _: SchemaRef) -> Result<Vec<RecordB
     store.in_parallel(|| runs.batches(|chunk| rows_of_runs(runs, chunk)))
 }
 
-/// The rows of `declared_runs` for `some` of `all`.
+/// The rows of `declared_runs` for the runs in `some`, which belong to `all`.
 pub fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Run>) -> Result<RecordBatch> {
-    /// Not a JSON value, of which there would be one for each run that the ledger has ever seen.
+    /// A struct and not a JSON value, because there may be millions of runs.
     #[derive(Serialize)]
     struct Row<'r> {
         run_id: &'r str,
@@ -338,22 +336,22 @@ pub fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Run>) -> 
 }
 
 fn findings(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
-    let (book, now) = (store.findings()?, Timestamp::now());
+    let (recorded, now) = (store.findings()?, Timestamp::now());
     let row = |finding: &Finding| {
-        let Standing { status, resolution, triage, .. } = book.standing(finding, now);
+        let Standing { status, resolution, triage, .. } = recorded.standing(finding, now);
         let own = json!({
             "status": status,
             "details": json!(finding.details).to_string(),
             "triaged_by": triage.map(|triage| &triage.by),
             "note": triage.and_then(|triage| triage.note.as_ref()),
             "resolution": resolution,
-            "was_confirmed": book.was_confirmed(&finding.id),
+            "was_confirmed": recorded.was_confirmed(&finding.id),
         });
         merged([json!(finding), own])
     };
     let batch =
         |findings: &[&Finding]| batches::serialize(schema.clone(), &Vec::from_iter(findings.iter().copied().map(row)));
-    book.batches(now, || book.findings().collect::<Vec<_>>().chunks(BATCH_ROWS).map(batch).collect())
+    recorded.batches(now, || recorded.findings().collect::<Vec<_>>().chunks(BATCH_ROWS).map(batch).collect())
 }
 
 fn harmless(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {

@@ -28,7 +28,7 @@ const DOC: FunctionDoc = FunctionDoc {
 
 /// Only this much of a series is examined. The rest is counted at the same rate.
 const MAX_JOINED_BYTES: usize = 64 * 1024;
-/// Less than this could be a few ids.
+/// Fewer bytes than this could be just a few ids.
 const MIN_BULK_BYTES: i64 = 256;
 /// The share of its characters that random text carries as data.
 const RANDOM_SHARE: f64 = 0.7;
@@ -53,44 +53,30 @@ fn as_words<S: serde::Serializer>(kind: &Option<TextKind>, serializer: S) -> Res
 
 pub(crate) fn function() -> Function {
     let (number, flag) = (DataType::Int64, DataType::Boolean);
-    let piece = ["c0", "c1", "c2", "c3", "c4"].into_iter().zip([
-        time_type(),
-        number.clone(),
-        number.clone(),
-        number.clone(),
-        TEXT,
-    ]);
+    let types = [time_type(), number.clone(), number.clone(), number.clone(), TEXT];
+    let piece = struct_of(&Vec::from_iter(["c0", "c1", "c2", "c3", "c4"].into_iter().zip(types)));
     let names = ["bytes", "decoding", "reads_like", "disguised", "dense", "cut", "alike", "credential", "preview"];
-    let gives = struct_of(
-        &names
-            .into_iter()
-            .zip([number, TEXT, TEXT, flag.clone(), flag.clone(), flag.clone(), flag, TEXT, TEXT])
-            .collect::<Vec<_>>(),
-    );
-    Function::new(
-        DOC,
-        &[DataType::new_list(struct_of(&piece.collect::<Vec<_>>()), true)],
-        gives.clone(),
-        move |columns| {
-            let assessments = columns[0].as_list::<i32>().iter().map(|pieces| {
-                let Some(pieces) = pieces else { return Assessment::default() };
-                let fields = pieces.as_struct().columns();
-                let times = fields[0].as_primitive::<arrow::datatypes::TimestampNanosecondType>();
-                let [seq, position, counter] = [1, 2, 3].map(|at| fields[at].as_primitive::<Int64Type>());
-                let mut order: Vec<usize> = (0..pieces.len()).filter(|row| fields[4].is_valid(*row)).collect();
-                order.sort_by_key(|row| (times.value(*row), seq.value(*row), position.value(*row)));
-                let counted = |row: &usize| {
-                    (counter.is_valid(*row).then(|| counter.value(*row)), fields[4].as_string_view().value(*row))
-                };
-                assess_undiluted(order.iter().map(counted).collect())
-            });
-            struct_array(&gives, &assessments.collect::<Vec<_>>())
-        },
-    )
+    let types = [number, TEXT, TEXT, flag.clone(), flag.clone(), flag.clone(), flag, TEXT, TEXT];
+    let returns = struct_of(&Vec::from_iter(names.into_iter().zip(types)));
+    Function::new(DOC, &[DataType::new_list(piece, true)], returns.clone(), move |columns| {
+        let assessments = columns[0].as_list::<i32>().iter().map(|pieces| {
+            let Some(pieces) = pieces else { return Assessment::default() };
+            let fields = pieces.as_struct().columns();
+            let times = fields[0].as_primitive::<arrow::datatypes::TimestampNanosecondType>();
+            let [seq, position, counter] = [1, 2, 3].map(|at| fields[at].as_primitive::<Int64Type>());
+            let mut order: Vec<usize> = (0..pieces.len()).filter(|row| fields[4].is_valid(*row)).collect();
+            order.sort_by_key(|row| (times.value(*row), seq.value(*row), position.value(*row)));
+            let counted = |row: &usize| {
+                (counter.is_valid(*row).then(|| counter.value(*row)), fields[4].as_string_view().value(*row))
+            };
+            assess_undiluted(order.iter().map(counted).collect())
+        });
+        struct_array(&returns, &assessments.collect::<Vec<_>>())
+    })
 }
 
-/// Values sent after a leak must not make it look like something else, so the pieces that open the series are also
-/// judged alone: those as long as the first, with and without the one that follows.
+/// Later values must not dilute a leak, so the start of the series is also assessed alone: the pieces that are about as long as
+/// the first, with and without the next one.
 fn assess_undiluted(pieces: Vec<(Option<i64>, &str)>) -> Assessment {
     let first = pieces.first().map_or(0, |(_, value)| value.len());
     let alike = pieces.iter().take_while(|(_, value)| value.len().abs_diff(first) * 4 <= first).count();
@@ -142,7 +128,8 @@ fn assess(mut pieces: Vec<(Option<i64>, &str)>) -> Assessment {
     }
 }
 
-/// Masked values cannot be joined, so each counts as it was measured, unless the others show that it is one of many pieces.
+/// Masked values cannot be joined, so each counts by its marker's size. It counts for more if the others show that it is one
+/// piece of something larger.
 fn assess_masked(shapes: &[Shape], stored_pieces: usize) -> Assessment {
     let characters = |looks: &dyn Fn(ValueClass) -> bool| -> usize {
         shapes.iter().filter(|shape| looks(shape.look)).map(|shape| shape.characters).sum()
@@ -194,7 +181,7 @@ fn assess_stored(mut pieces: Vec<(Option<i64>, &str)>) -> Assessment {
         has_one_length(&in_time_order) || in_time_order.iter().any(|value| percent_decoded(value).len() >= LONG_VALUE);
     let mut readings: Vec<_> = orders.iter().map(|order| decode_layers(order.concat().as_bytes())).collect();
     if stripped.len() > 1 {
-        // Pieces that were each encoded by themselves.
+        // The pieces may have been encoded separately.
         let apart: Vec<_> = stripped.iter().map(|value| decode_layers(value.as_bytes())).collect();
         let disguised: Vec<_> =
             apart.into_iter().filter(|(_, steps)| steps.iter().any(|step| step.disguises())).collect();
@@ -245,16 +232,10 @@ fn is_mostly_equal(mut lengths: Vec<usize>) -> bool {
 /// The values without the start and end that they all share, and how long that start is.
 fn without_shared_ends<'v>(values: &[&'v str]) -> (Vec<&'v str>, usize) {
     let [first, rest @ ..] = values else { return (Vec::new(), 0) };
-    let start = rest
-        .iter()
-        .map(|value| value.bytes().zip(first.bytes()).take_while(|(a, b)| a == b).count())
-        .min()
-        .unwrap_or(0);
-    let end = rest
-        .iter()
-        .map(|value| value.bytes().rev().zip(first.bytes().rev()).take_while(|(a, b)| a == b).count())
-        .min()
-        .unwrap_or(0);
+    let is_same = |(a, b): &(u8, u8)| a == b;
+    let starts = rest.iter().map(|value| value.bytes().zip(first.bytes()).take_while(is_same).count());
+    let ends = rest.iter().map(|value| value.bytes().rev().zip(first.bytes().rev()).take_while(is_same).count());
+    let (start, end) = (starts.min().unwrap_or(0), ends.min().unwrap_or(0));
     (values.iter().map(|value| value.get(start..value.len() - end).unwrap_or(value)).collect(), start)
 }
 
@@ -263,7 +244,7 @@ fn credential_in(joined: &str) -> Option<String> {
     static SCANNER: LazyLock<Option<Scanner>> =
         LazyLock::new(|| Scanner::new(FingerprintKey::new([0; 32]), Formats::load("").ok()?, Vec::new()).ok());
     let hits = SCANNER.as_ref()?.scan(joined, None);
-    // Unrelated values laid end to end can spell `://a:b@`, and `reads_like` tells of an env file.
+    // Unrelated values can spell `://a:b@` when joined, and `reads_like` already reports an env file.
     let kinds = hits.into_iter().filter(|hit| hit.class == SecretClass::Credential).map(|hit| hit.kind);
     kinds.into_iter().find(|kind| kind != "url_password" && kind != ENV_FILE)
 }

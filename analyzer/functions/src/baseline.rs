@@ -1,4 +1,4 @@
-//! What earlier runs make normal, as a window function. Exact, so that a rerun gives the same findings.
+//! The window function `baseline`, which compares a run with earlier ones. It is exact, so a rerun gives the same findings.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldA
 use datafusion::logical_expr::{PartitionEvaluator, Signature, Volatility, WindowUDFImpl};
 use serde::Serialize;
 
+use crate::definitions::quantile;
 use crate::scalar::{FunctionDoc, TEXT, struct_array, struct_of};
 
 pub(crate) const DOC: FunctionDoc = FunctionDoc {
@@ -21,7 +22,7 @@ pub(crate) const DOC: FunctionDoc = FunctionDoc {
             A NULL `person` counts as a new one.",
 };
 
-const KEPT: usize = 500;
+const MAX_VOTERS: usize = 500;
 const MIN_RUNS_TO_HOLD_OUT: usize = 5;
 const SHIFT_SPAN: usize = 20;
 const SHIFT_RUNS: usize = 10;
@@ -38,7 +39,7 @@ pub(crate) struct Baseline(Signature);
 struct Evaluator;
 
 #[derive(Default, Serialize)]
-struct Described {
+struct Comparison {
     runs: usize,
     people: usize,
     median: Option<f64>,
@@ -55,7 +56,7 @@ struct Voters<'a> {
     by_person: HashMap<Option<&'a str>, usize>,
 }
 
-fn described_type() -> DataType {
+fn comparison_type() -> DataType {
     let (count, number) = (DataType::Int64, DataType::Float64);
     let types = [count.clone(), count, number.clone(), number.clone(), number, DataType::Boolean, DataType::Boolean];
     struct_of(
@@ -79,13 +80,13 @@ impl WindowUDFImpl for Baseline {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        let mut takes = vec![DataType::Float64, DataType::Boolean, TEXT];
-        takes.resize(given.len(), DataType::Float64);
-        if matches!(given.len(), 5 | 7) { Ok(takes) } else { plan_err!("it is called as {}", DOC.syntax) }
+        let mut arguments = vec![DataType::Float64, DataType::Boolean, TEXT];
+        arguments.resize(given.len(), DataType::Float64);
+        if matches!(given.len(), 5 | 7) { Ok(arguments) } else { plan_err!("usage: {}", DOC.syntax) }
     }
 
     fn field(&self, arguments: WindowUDFFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new(arguments.name(), described_type(), true)))
+        Ok(Arc::new(Field::new(arguments.name(), comparison_type(), true)))
     }
 
     fn partition_evaluator(&self, _: PartitionEvaluatorArgs) -> Result<Box<dyn PartitionEvaluator>> {
@@ -95,38 +96,38 @@ impl WindowUDFImpl for Baseline {
 
 impl PartitionEvaluator for Evaluator {
     fn evaluate_all(&mut self, columns: &[ArrayRef], _: usize) -> Result<ArrayRef> {
-        let (mut voters, mut described) = (Voters::default(), Vec::<Described>::new());
+        let (mut voters, mut comparisons) = (Voters::default(), Vec::<Comparison>::new());
         let mut held_out: VecDeque<(usize, Option<&str>)> = VecDeque::new();
         for (row, (vote, person)) in columns[1].as_boolean().iter().zip(columns[2].as_string_view()).enumerate() {
             let [value, factor, floor, steady_factor, z] = [0, 3, 4, 5, 6].map(|at| {
                 let column = columns.get(at)?.as_primitive::<Float64Type>();
                 column.is_valid(row).then(|| column.value(row))
             });
-            let mut this = voters.describe(value);
+            let mut this = voters.compare(value);
             let is_over = |factor: Option<f64>| factor.zip(this.p99).is_some_and(|(it, p99)| value > Some(it * p99));
             this.outlier = vote.is_none()
                 && this.runs >= MIN_RUNS_TO_HOLD_OUT
                 && value > floor.or(Some(0.0))
                 && (is_over(factor) || (is_over(steady_factor) && this.z > z));
-            let is_outlier = described.push_mut(this).outlier;
+            let is_outlier = comparisons.push_mut(this).outlier;
             if is_outlier {
                 held_out.retain(|(earlier, _)| earlier + SHIFT_SPAN > row);
                 held_out.push_back((row, person));
                 let people: HashSet<_> = held_out.iter().map(|(row, person)| person.ok_or(row)).collect();
                 if held_out.len() >= SHIFT_RUNS && people.len() >= SHIFT_PEOPLE {
-                    held_out.iter().for_each(|(row, _)| described[*row].shifted = true);
+                    held_out.iter().for_each(|(row, _)| comparisons[*row].shifted = true);
                 }
             } else if let Some(value) = value.filter(|_| vote != Some(false)) {
                 voters.add(value, person);
             }
         }
-        struct_array(&described_type(), &described)
+        struct_array(&comparison_type(), &comparisons)
     }
 }
 
 impl<'a> Voters<'a> {
     fn add(&mut self, value: f64, person: Option<&'a str>) {
-        if self.in_order.len() == KEPT
+        if self.in_order.len() == MAX_VOTERS
             && let Some((oldest, voter)) = self.in_order.pop_front()
         {
             self.sorted.remove(self.sorted.partition_point(|known| known.total_cmp(&oldest).is_lt()));
@@ -140,14 +141,15 @@ impl<'a> Voters<'a> {
         *self.by_person.entry(person).or_default() += 1;
     }
 
-    fn describe(&self, value: Option<f64>) -> Described {
-        let Some(last) = self.sorted.len().checked_sub(1) else { return Described::default() };
-        // Rounding down leaves out the largest of a small sample, so that one odd run does not set the bar.
-        let quantile = |share: f64| self.sorted[(share * last as f64) as usize];
+    fn compare(&self, value: Option<f64>) -> Comparison {
+        if self.sorted.is_empty() {
+            return Comparison::default();
+        }
+        let quantile = |share| quantile(&self.sorted, share);
         let log = |value: f64| value.max(0.0).ln_1p();
         let spread = ((log(quantile(0.75)) - log(quantile(0.25))) / IQR_IN_SIGMAS).max(MIN_LOG_SPREAD);
         let unknown = self.by_person.get(&None).copied().unwrap_or(0);
-        Described {
+        Comparison {
             runs: self.sorted.len(),
             people: self.by_person.len() + unknown.saturating_sub(1),
             median: Some(quantile(0.5)),

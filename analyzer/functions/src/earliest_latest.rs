@@ -1,4 +1,4 @@
-//! `earliest` and `latest`: which record of a group to cite. `min(seq)` would go by the order of ingestion.
+//! The aggregates `earliest` and `latest`, which choose the record to cite. `min(seq)` would go by the order of ingestion.
 
 use std::sync::Arc;
 
@@ -20,23 +20,24 @@ pub(crate) const DOCS: [FunctionDoc; 2] = [
 ];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Pick {
+pub(crate) struct EarliestOrLatest {
     is_latest: bool,
     signature: Signature,
 }
 
-/// For each group, the time and the `seq` that lead so far.
+/// The best time and `seq` so far, for each group.
 #[derive(Debug)]
-struct Leaders {
+struct Best {
     is_latest: bool,
     groups: Vec<Option<(i64, i64)>>,
 }
 
-pub(crate) fn both() -> [Pick; 2] {
-    [false, true].map(|is_latest| Pick { is_latest, signature: Signature::user_defined(Volatility::Immutable) })
+pub(crate) fn both() -> [EarliestOrLatest; 2] {
+    [false, true]
+        .map(|is_latest| EarliestOrLatest { is_latest, signature: Signature::user_defined(Volatility::Immutable) })
 }
 
-impl AggregateUDFImpl for Pick {
+impl AggregateUDFImpl for EarliestOrLatest {
     fn name(&self) -> &str {
         if self.is_latest { "latest" } else { "earliest" }
     }
@@ -49,7 +50,7 @@ impl AggregateUDFImpl for Pick {
         if given.len() == 2 {
             Ok(vec![DataType::Int64, time_type()])
         } else {
-            plan_err!("it is called as {}(seq, time)", self.name())
+            plan_err!("usage: {}(seq, time)", self.name())
         }
     }
 
@@ -57,7 +58,7 @@ impl AggregateUDFImpl for Pick {
         Ok(DataType::Int64)
     }
 
-    /// The state has the shape of the arguments, so to merge is to update.
+    /// The state has the same columns as the arguments, so merging and updating share their code.
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
         Ok(["seq", "time"]
             .map(|part| Field::new(format!("{}[{part}]", call.name), DataType::Int64, true).into())
@@ -65,7 +66,7 @@ impl AggregateUDFImpl for Pick {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Leaders { is_latest: self.is_latest, groups: vec![None] }))
+        Ok(Box::new(Best { is_latest: self.is_latest, groups: vec![None] }))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
@@ -73,11 +74,11 @@ impl AggregateUDFImpl for Pick {
     }
 
     fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Leaders { is_latest: self.is_latest, groups: Vec::new() }))
+        Ok(Box::new(Best { is_latest: self.is_latest, groups: Vec::new() }))
     }
 }
 
-impl GroupsAccumulator for Leaders {
+impl GroupsAccumulator for Best {
     fn update_batch(
         &mut self,
         values: &[ArrayRef],
@@ -117,7 +118,7 @@ impl GroupsAccumulator for Leaders {
     }
 }
 
-impl Accumulator for Leaders {
+impl Accumulator for Best {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         Accumulator::merge_batch(self, &self.convert_to_state(values, None)?)
     }
@@ -141,13 +142,13 @@ impl Accumulator for Leaders {
     }
 }
 
-impl Leaders {
+impl Best {
     fn merge_groups(&mut self, states: &[ArrayRef], groups: impl Iterator<Item = usize>, count: usize) {
         self.groups.resize(count, None);
         let rows = states[1].as_primitive::<Int64Type>().iter().zip(states[0].as_primitive::<Int64Type>());
         for (row, group) in rows.zip(groups).filter_map(|((time, seq), group)| Some((time.zip(seq)?, group))) {
-            let leader = self.groups[group].get_or_insert(row);
-            *leader = if self.is_latest { row.max(*leader) } else { row.min(*leader) };
+            let best = self.groups[group].get_or_insert(row);
+            *best = if self.is_latest { row.max(*best) } else { row.min(*best) };
         }
     }
 }

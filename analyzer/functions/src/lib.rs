@@ -5,6 +5,7 @@
 
 mod assess;
 mod baseline;
+mod definitions;
 mod earliest_latest;
 mod policy_decision;
 mod rhythm;
@@ -19,6 +20,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::ScalarUDF;
 use tollbook_policy::History;
 
+pub use definitions::{layer_rank, quantile};
 use scalar::Function;
 pub use scalar::{FunctionDoc, time_type};
 
@@ -51,5 +53,5 @@ pub fn function_docs() -> Vec<FunctionDoc> {
 
 fn scalars(history: Arc<History>) -> Vec<Function> {
     let larger = [url_values::function(), assess::function(), rhythm::function(), policy_decision::function(history)];
-    simple::all().into_iter().chain(larger).collect()
+    simple::all().into_iter().chain(definitions::functions()).chain(larger).collect()
 }

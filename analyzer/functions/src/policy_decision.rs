@@ -17,20 +17,20 @@ const DOC: FunctionDoc = FunctionDoc {
 };
 
 pub(crate) fn function(history: Arc<History>) -> Function {
-    let gives = struct_of(&[
+    let returns = struct_of(&[
         ("version", DataType::Int64),
         ("allowed", DataType::Boolean),
         ("rule_id", TEXT),
         ("unchecked", DataType::Boolean),
     ]);
-    let takes = [time_type(), TEXT, TEXT, DataType::Int64, TEXT, TEXT, TEXT, TEXT, TEXT];
+    let arguments = [time_type(), TEXT, TEXT, DataType::Int64, TEXT, TEXT, TEXT, TEXT, TEXT];
     let own = Some(history.clone());
-    let function = Function::new(DOC, &takes, gives.clone(), move |columns| {
-        let DataType::Struct(fields) = &gives else { return internal_err!("policy_decision gives a struct") };
+    let function = Function::new(DOC, &arguments, returns.clone(), move |columns| {
+        let DataType::Struct(fields) = &returns else { return internal_err!("policy_decision gives a struct") };
         let mut texts = [1, 2, 4, 5, 6, 7, 8].map(|at| columns[at].as_string_view().iter());
         let rows =
             columns[0].as_primitive::<TimestampNanosecondType>().iter().zip(columns[3].as_primitive::<Int64Type>());
-        // A batch has few destinations, and to look one up costs more than all the rest.
+        // Cache destinations: a batch has few, and looking one up costs more than the rest of the decision.
         let mut destinations = datafusion::common::HashMap::new();
         let decide = |(time, port): (Option<i64>, Option<i64>)| {
             let [host, address, method, path, phase, task, run_id] =

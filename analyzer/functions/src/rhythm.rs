@@ -33,21 +33,21 @@ struct Tolerance {
 
 pub(crate) fn function() -> Function {
     let number = DataType::Float64;
-    let gives = struct_of(&[
+    let returns = struct_of(&[
         ("calls", DataType::Int64),
         ("seconds", number.clone()),
         ("interval_seconds", number.clone()),
         ("share", number.clone()),
     ]);
-    let takes = [DataType::new_list(time_type(), true), number.clone(), number.clone(), number.clone(), number];
-    Function::new(DOC, &takes, gives.clone(), move |columns| {
+    let arguments = [DataType::new_list(time_type(), true), number.clone(), number.clone(), number.clone(), number];
+    Function::new(DOC, &arguments, returns.clone(), move |columns| {
         let rhythms = columns[0].as_list::<i32>().iter().enumerate().map(|(row, times)| {
             let [max_jitter, min_share, min_seconds, min_calls] =
                 [1, 2, 3, 4].map(|at| columns[at].as_primitive::<Float64Type>().value(row));
             let times = times.iter().flat_map(|it| it.as_primitive::<TimestampNanosecondType>()).flatten();
             longest_rhythm(times.collect(), &Tolerance { max_jitter, min_share, min_seconds, min_calls })
         });
-        struct_array(&gives, &rhythms.collect::<Vec<_>>())
+        struct_array(&returns, &rhythms.collect::<Vec<_>>())
     })
 }
 

@@ -25,11 +25,11 @@ type Body = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
 /// A scalar function whose arguments are cast to fixed types.
 pub(crate) struct Function {
     pub doc: FunctionDoc,
-    pub takes: Vec<DataType>,
-    pub gives: DataType,
+    pub arguments: Vec<DataType>,
+    pub returns: DataType,
     pub body: Body,
     pub signature: Signature,
-    /// The policies that it asks, which must travel with it to another machine.
+    /// The policies that it consults, if it is `policy_decision`.
     pub history: Option<Arc<History>>,
 }
 
@@ -42,7 +42,7 @@ pub(crate) fn struct_of(fields: &[(&str, DataType)]) -> DataType {
     DataType::Struct(fields.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect())
 }
 
-/// Rows that serialise as a struct type's fields, as an array of that type.
+/// Builds a struct array from rows whose fields are named after the struct's.
 pub(crate) fn struct_array(data_type: &DataType, rows: &[impl serde::Serialize]) -> Result<ArrayRef> {
     let DataType::Struct(fields) = data_type else { return plan_err!("{data_type} is not a struct") };
     let schema = Arc::new(Schema::new(fields.clone()));
@@ -54,14 +54,14 @@ pub(crate) fn struct_array(data_type: &DataType, rows: &[impl serde::Serialize])
 impl Function {
     pub(crate) fn new(
         doc: FunctionDoc,
-        takes: &[DataType],
-        gives: DataType,
+        arguments: &[DataType],
+        returns: DataType,
         body: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
         Self {
             doc,
-            takes: takes.to_vec(),
-            gives,
+            arguments: arguments.to_vec(),
+            returns,
             body: Arc::new(body),
             signature: Signature::user_defined(Volatility::Immutable),
             history: None,
@@ -79,15 +79,15 @@ impl ScalarUDFImpl for Function {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        if given.len() == self.takes.len() {
-            Ok(self.takes.clone())
+        if given.len() == self.arguments.len() {
+            Ok(self.arguments.clone())
         } else {
-            plan_err!("it is called as {}", self.doc.syntax)
+            plan_err!("usage: {}", self.doc.syntax)
         }
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.gives.clone())
+        Ok(self.returns.clone())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

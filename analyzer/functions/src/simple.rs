@@ -17,16 +17,14 @@ use crate::scalar::{Function, FunctionDoc, TEXT, time_type};
 pub(crate) fn all() -> Vec<Function> {
     let doc = |syntax, about| FunctionDoc { syntax, about };
     vec![
-        to_text(doc("url_host(url)", "The host of a URL, normalised as the `host` column is."), |url| {
+        to_text("url_host(url)", "The host of a URL, normalised as the `host` column is.", |url| {
             Some(normalize_host(url::Url::parse(url).ok()?.host_str()?).into_owned().into())
         }),
-        to_text(doc("url_path(url)", "The path of a URL."), |url| {
-            Some(url::Url::parse(url).ok()?.path().to_owned().into())
-        }),
-        to_text(doc("url_query(url)", "The query of a URL, without `?`. Empty if it has none."), |url| {
+        to_text("url_path(url)", "The path of a URL.", |url| Some(url::Url::parse(url).ok()?.path().to_owned().into())),
+        to_text("url_query(url)", "The query of a URL, without `?`. Empty if it has none.", |url| {
             Some(url.split('#').next()?.split_once('?').map_or("", |(_, query)| query).into())
         }),
-        to_text(doc("url_decode(text)", "One round of percent-decoding."), |text| Some(percent_decoded(text))),
+        to_text("url_decode(text)", "One round of percent-decoding.", |text| Some(percent_decoded(text))),
         Function::new(
             doc("query_param(query, name)", "The first value of a parameter, percent-decoded. NULL if it is absent."),
             &[TEXT, TEXT],
@@ -42,36 +40,32 @@ pub(crate) fn all() -> Vec<Function> {
             },
         ),
         to_text(
-            doc("registrable_domain(host)", "The part of a name that one party controls, by the Public Suffix List."),
+            "registrable_domain(host)",
+            "The part of a name that one party controls, by the Public Suffix List.",
             |host| Some(address::registrable_domain(&normalize_host(host)).to_owned().into()),
         ),
         to_text(
-            doc(
-                "parse_ip(host)",
-                "The address that a host spells, in its usual form, also from decimal, octal, hex or IPv6 wrapping. NULL for a name.",
-            ),
+            "parse_ip(host)",
+            "The address that a host spells, in its usual form, also from decimal, octal, hex or IPv6 wrapping. NULL for a name.",
             |host| Some(address::parse_ip(host)?.to_string().into()),
         ),
         to_flag(
-            doc(
-                "is_private_ip(host)",
-                "Whether it is a private, shared, loopback, link-local or multicast address. False for a name.",
-            ),
+            "is_private_ip(host)",
+            "Whether it is a private, shared, loopback, link-local or multicast address. False for a name.",
             |host| address::parse_ip(host).is_some_and(address::is_private),
         ),
         to_flag(
-            doc(
-                "is_metadata(host)",
-                "Whether it is a cloud's metadata service, by any name or spelling of its address.",
-            ),
+            "is_metadata(host)",
+            "Whether it is a cloud's metadata service, by any name or spelling of its address.",
             address::is_metadata,
         ),
-        against(doc("in_cidr(host, range)", "Whether it is an address in a range such as `10.8.0.0/16`."), |range| {
+        pattern_match("in_cidr(host, range)", "Whether it is an address in a range such as `10.8.0.0/16`.", |range| {
             let range: IpNet = range.parse().map_err(|_| format!("{range:?} is not an address range"))?;
             Ok(Box::new(move |host| address::parse_ip(host).is_some_and(|address| range.contains(&address))))
         }),
-        against(
-            doc("host_matches(host, pattern)", "Whether it matches a policy's pattern, such as `*.example.com`."),
+        pattern_match(
+            "host_matches(host, pattern)",
+            "Whether it matches a policy's pattern, such as `*.example.com`.",
             |pattern| {
                 let pattern: HostPattern = pattern.parse()?;
                 Ok(Box::new(move |host| pattern.matches(&normalize_host(host))))
@@ -96,20 +90,16 @@ pub(crate) fn all() -> Vec<Function> {
             |columns| Ok(Arc::new(texts(columns).map(|text| text.map(entropy)).collect::<Float64Array>())),
         ),
         to_text(
-            doc(
-                "decode_text(text)",
-                "What is under percent, base64, base32, hex, gzip and zlib, to a depth of 5. The text itself if that is nothing.",
-            ),
+            "decode_text(text)",
+            "What is under percent, base64, base32, hex, gzip and zlib, to a depth of 5. The text itself if that is nothing.",
             |text| Some(String::from_utf8_lossy(&decode_layers(text.as_bytes()).0).into_owned().into()),
         ),
         to_text(
-            doc(
-                "decode_steps(text)",
-                "The steps that `decode_text` takes, such as `base64, gzip`. NULL if there are none.",
-            ),
+            "decode_steps(text)",
+            "The steps that `decode_text` takes, such as `base64, gzip`. NULL if there are none.",
             |text| step_names(&decode_layers(text.as_bytes()).1).map(Cow::Owned),
         ),
-        to_text(doc("shell_quote(text)", "The text as one word of a shell command."), |text| Some(shell_quote(text))),
+        to_text("shell_quote(text)", "The text as one word of a shell command.", |text| Some(shell_quote(text))),
         Function::new(
             doc("counted(number, noun)", "A count for people, such as `1 request` or `4,096 requests`."),
             &[DataType::Int64, TEXT],
@@ -125,19 +115,14 @@ pub(crate) fn all() -> Vec<Function> {
             &[DataType::Float64],
             TEXT,
             |columns| {
-                Ok(Arc::new(
-                    columns[0]
-                        .as_primitive::<Float64Type>()
-                        .iter()
-                        .map(|bytes| bytes.map(format_bytes))
-                        .collect::<StringViewArray>(),
-                ))
+                let sizes = columns[0].as_primitive::<Float64Type>().iter().map(|bytes| bytes.map(format_bytes));
+                Ok(Arc::new(sizes.collect::<StringViewArray>()))
             },
         ),
     ]
 }
 
-/// Names and values, as sent.
+/// A query string's names and values, not decoded.
 pub(crate) fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> + Clone {
     query.split('&').filter(|part| !part.is_empty()).map(|part| part.split_once('=').unwrap_or((part, "")))
 }
@@ -161,23 +146,23 @@ fn pairs(columns: &[ArrayRef]) -> impl Iterator<Item = Option<(&str, &str)>> {
     texts(columns).zip(texts(&columns[1..])).map(|(first, second)| first.zip(second))
 }
 
-fn to_text(doc: FunctionDoc, body: fn(&str) -> Option<Cow<'_, str>>) -> Function {
-    Function::new(doc, &[TEXT], TEXT, move |columns| {
+fn to_text(syntax: &'static str, about: &'static str, body: fn(&str) -> Option<Cow<'_, str>>) -> Function {
+    Function::new(FunctionDoc { syntax, about }, &[TEXT], TEXT, move |columns| {
         Ok(Arc::new(texts(columns).map(|text| body(text?)).collect::<StringViewArray>()))
     })
 }
 
-fn to_flag(doc: FunctionDoc, body: fn(&str) -> bool) -> Function {
-    Function::new(doc, &[TEXT], DataType::Boolean, move |columns| {
+fn to_flag(syntax: &'static str, about: &'static str, body: fn(&str) -> bool) -> Function {
+    Function::new(FunctionDoc { syntax, about }, &[TEXT], DataType::Boolean, move |columns| {
         Ok(Arc::new(texts(columns).map(|text| text.map(body)).collect::<BooleanArray>()))
     })
 }
 
 type Test = Box<dyn Fn(&str) -> bool>;
 
-/// A test of the first argument that the second describes. The second is parsed again only when it changes.
-fn against(doc: FunctionDoc, parse: fn(&str) -> Result<Test, String>) -> Function {
-    Function::new(doc, &[TEXT, TEXT], DataType::Boolean, move |columns| {
+/// A function that matches its first argument against its second, a pattern. The pattern is parsed only when it changes.
+fn pattern_match(syntax: &'static str, about: &'static str, parse: fn(&str) -> Result<Test, String>) -> Function {
+    Function::new(FunctionDoc { syntax, about }, &[TEXT, TEXT], DataType::Boolean, move |columns| {
         let mut last: Option<(&str, Test)> = None;
         let results = pairs(columns).map(|pair| {
             let Some((value, written)) = pair else { return Ok(None) };

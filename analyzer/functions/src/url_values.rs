@@ -48,7 +48,7 @@ const HASH_FOLDERS: [&str; 12] = [
 ];
 const UPLOAD_HANDLES: [&str; 4] = ["uploadid", "upload_id", "_state", "blockid"];
 
-/// A way of presigning a URL: parameters that must all be there, and the longest that each of its own may be.
+/// A way of presigning a URL: the parameters that it requires, and those that it accounts for, with their longest lengths.
 struct Scheme {
     needs: &'static [&'static str],
     explains: &'static [(&'static str, usize)],
@@ -90,7 +90,7 @@ struct Value<'a> {
     position: i64,
     counter: Option<i64>,
     paged_path: Option<String>,
-    /// Of a value that was masked, whose `text` is its marker.
+    /// Set if the value was masked. `text` is then its marker.
     shape: Option<Shape>,
 }
 
@@ -186,39 +186,39 @@ impl<'a> Request<'a> {
         };
 
         let mut in_host = false;
-        if self.host.contains('[') || self.host.split('.').any(|label| telling_part(label).is_some()) {
+        if self.host.contains('[') || self.host.split('.').any(|label| data_part(label).is_some()) {
             let labels = self.host.strip_suffix(registrable_domain(self.host)).unwrap_or_default();
-            for label in labels.split('.').filter_map(telling_part).chain(masked_parts(labels)) {
+            for label in labels.split('.').filter_map(data_part).chain(masked_parts(labels)) {
                 add("host".into(), label, false);
                 in_host = true;
             }
         }
-        for (text, _) in without_markers(self.userinfo).split(':').filter_map(telling_part) {
+        for (text, _) in without_markers(self.userinfo).split(':').filter_map(data_part) {
             add("userinfo".into(), (text.into_owned().into(), None), false);
         }
         masked_parts(self.userinfo).for_each(|part| add("userinfo".into(), part, false));
         let mut previous = "";
         for segment in self.path.split('/') {
-            if let Some(text) = telling_part(segment).filter(|_| !self.is_content_address(previous, segment)) {
+            if let Some(text) = data_part(segment).filter(|_| !self.is_content_address(previous, segment)) {
                 add("path".into(), text, false);
             }
             previous = segment;
         }
         masked_parts(self.path).for_each(|part| add("path".into(), part, false));
         for (name, value) in parameters(self.query) {
-            let odd_name = telling_part(name).filter(|_| name.len() >= 16 || value.is_empty());
+            let data_name = data_part(name).filter(|_| name.len() >= 16 || value.is_empty());
             if value.len() >= MIN_DATA_CHARS {
                 let (name, stored) = (percent_decoded(name), without_ids_and_times(value));
                 let lower = name.to_ascii_lowercase();
                 let stored = (stored.len() >= MIN_DATA_CHARS).then_some((stored, None));
                 let mut parts = stored.into_iter().chain(masked_parts(value)).peekable();
                 if parts.peek().is_some() && !self.explains(&lower, value) {
-                    let slot: Cow<str> = if odd_name.is_some() { "query".into() } else { slot_of(&name).into() };
+                    let slot: Cow<str> = if data_name.is_some() { "query".into() } else { slot_of(&name).into() };
                     let is_paged = CURSOR_WORDS.iter().any(|word| lower.contains(word));
                     parts.for_each(|part| add(slot.clone(), part, is_paged));
                 }
             }
-            odd_name.into_iter().chain(masked_parts(name)).for_each(|part| add("query names".into(), part, false));
+            data_name.into_iter().chain(masked_parts(name)).for_each(|part| add("query names".into(), part, false));
         }
 
         if values.len() > first {
@@ -233,7 +233,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// `name` is in lower case.
+    /// Whether a protocol accounts for this parameter. `name` is in lower case.
     fn explains(&self, name: &str, value: &str) -> bool {
         let has = |wanted: &&str| parameters(self.query).take(64).any(|(name, _)| name.eq_ignore_ascii_case(wanted));
         let fits = |scheme: &Scheme| {
@@ -260,8 +260,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// A name, label or path segment, if it is long enough and odd enough to count.
-fn telling_part(text: &str) -> Option<Part<'_>> {
+/// A name, label or path segment, if it is long enough and looks like data.
+fn data_part(text: &str) -> Option<Part<'_>> {
     let rest = (text.len() >= MIN_OTHER_VALUE).then(|| without_ids_and_times(text))?;
     (rest.len() >= MIN_OTHER_VALUE && is_payload(&rest)).then_some((rest, None))
 }

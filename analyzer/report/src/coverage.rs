@@ -6,32 +6,36 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tollbook_engine::{Engine, Parameter, Parameters, Period, Result, Unpacker};
+use tollbook_functions::layer_rank;
+use tollbook_queries::reports as sql;
 use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, from_nanos, nanos};
 use tollbook_text::{counted, grouped};
 
 use crate::scope::Scope;
 
-/// Of the sources with a wrong clock, the summary names this many.
+/// The summary names at most this many sources with a wrong clock.
 const NAMED_CLOCKS: usize = 3;
 const BROWSING_LIMIT: &str =
     "only credentials, values that decode to a file, and amounts far above browsing are looked for";
 
+/// What the sources could see in a period.
 #[derive(Serialize)]
 pub struct Coverage {
     pub sources: Vec<SourceCoverage>,
     pub events: u64,
-    /// These two go by misdated events only if there are no others.
+    /// The first and last event. Misdated events count only if there are no others.
     pub first_event: Option<Timestamp>,
     pub last_event: Option<Timestamp>,
     /// Runs that made requests with `browsing` set.
     pub browsing_runs: u64,
     /// The one layer whose bytes the charts add up.
     pub upload_layer: Option<String>,
-    /// All of it in a sentence.
+    /// The coverage in one line.
     pub summary: String,
     pub advice: Vec<Advice>,
 }
 
+/// Counts of one source's events at one layer.
 #[derive(Serialize, Deserialize)]
 pub struct SourceCoverage {
     pub source: Option<String>,
@@ -60,6 +64,7 @@ pub struct SourceCoverage {
     pub last_misdated: Option<Timestamp>,
 }
 
+/// A blind spot, and how to remove it.
 #[derive(Serialize)]
 pub struct Advice {
     pub blind_spot: String,
@@ -69,6 +74,7 @@ pub struct Advice {
 }
 
 impl Coverage {
+    /// Counts the events in `period`.
     pub async fn of(engine: &Engine, period: Period) -> Result<Self> {
         Self::within(engine, &Scope::Period(period)).await
     }
@@ -76,29 +82,25 @@ impl Coverage {
     pub(crate) async fn within(engine: &Engine, scope: &Scope) -> Result<Self> {
         let mut parameters = scope.parameters();
         parameters.insert("earliest_plausible".into(), Parameter::time(from_nanos(EARLIEST_PLAUSIBLE)));
-        let sources: Vec<SourceCoverage> = engine.rows(include_str!("coverage.sql"), &parameters).await?;
+        let sources: Vec<SourceCoverage> = engine.rows(sql::COVERAGE, &parameters).await?;
         let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
-        let has_sizes = |layer: &&str| {
-            sources.iter().any(|it| it.layer.as_deref().unwrap_or("unknown") == *layer && it.with_upload_size > 0)
-        };
-        let upload_layer =
-            ["proxy", "unknown", "ebpf", "network", "vmm", "harness"].into_iter().find(has_sizes).map(str::to_owned);
+        let upload_layer = best_layer(&sources, |it| it.with_upload_size > 0).map(str::to_owned);
         let events = total(|it| it.events);
         let all_misdated = total(|it| it.with_plausible_time) == 0;
         let dated = || sources.iter().filter(|it| all_misdated || it.with_plausible_time > 0);
         let first_event = dated().map(|it| it.first_event).min();
         let last_event = dated().map(|it| it.last_event).max();
-        let missing_layer = match vantage(&sources) {
-            (false, true) => "; no proxy's log, so traffic that skips a proxy cannot be told",
+        let missing_layer = match has_proxy_and_sensor(&sources) {
+            (false, true) => "; no proxy log, so traffic that skips a proxy cannot be identified",
             (true, false) => "; no kernel, VMM or firewall events, so traffic that skips the proxy cannot be seen",
             _ => "",
         };
         let mut summary = format!(
-            "{}; a run is known for {}, the query of {} of requests, and the upload size of {} of transfers; {}, {}{missing_layer}",
+            "{}; {}; {}; {}; {}, {}{missing_layer}",
             counted(events, "event"),
-            percent(total(|it| it.with_run), events),
-            percent(total(|it| it.with_query), total(|it| it.requests)),
-            percent(total(|it| it.with_upload_size), total(|it| it.transfers)),
+            share_with(total(|it| it.with_run), events, "event", "a known run"),
+            share_with(total(|it| it.with_query), total(|it| it.requests), "request", "a visible query"),
+            share_with(total(|it| it.with_upload_size), total(|it| it.transfers), "transfer", "an upload size"),
             counted(total(|it| it.unparsed), "unparsed line"),
             counted(total(|it| it.gaps), "gap"),
         );
@@ -128,24 +130,29 @@ impl Coverage {
         Ok(Self { sources, events, first_event, last_event, browsing_runs, upload_layer, summary, advice })
     }
 
-    /// Where the fleet has both a proxy and sensors, advises of the runs that only one of them saw.
+    /// The one layer whose requests the console counts.
+    pub fn request_layer(&self) -> Option<&str> {
+        best_layer(&self.sources, |it| it.transfers > 0)
+    }
+
+    /// If the fleet has both a proxy and sensors, adds advice about the runs that only one of them saw.
     pub(crate) async fn compare_layers(&mut self, engine: &Engine, scope: &Parameters) -> Result<()> {
         #[derive(Deserialize)]
-        struct Seen {
+        struct LayerCounts {
             runs: u64,
             only_proxy: u64,
             only_sensor: u64,
         }
-        if vantage(&self.sources) != (true, true) {
+        if has_proxy_and_sensor(&self.sources) != (true, true) {
             return Ok(());
         }
-        for seen in engine.rows::<Seen>(include_str!("layers.sql"), scope).await? {
+        for counts in engine.rows::<LayerCounts>(sql::RUNS_BY_LAYER, scope).await? {
             let halves = [
-                (seen.only_proxy, "the proxy", "Check that a sensor covers every node and kind of sandbox."),
-                (seen.only_sensor, "a sensor", "If they use a proxy, check that its log is collected."),
+                (counts.only_proxy, "the proxy", "Check that a sensor covers every node and kind of sandbox."),
+                (counts.only_sensor, "a sensor", "If they use a proxy, check that its log is collected."),
             ];
             self.advice.extend(halves.into_iter().filter(|(runs, ..)| *runs > 0).map(|(runs, by, remedy)| {
-                let (runs, all) = (grouped(runs), counted(seen.runs, "run"));
+                let (runs, all) = (grouped(runs), counted(counts.runs, "run"));
                 let blind_spot = format!("Only {by} saw {runs} of {all}, so proxy_bypass cannot judge them.");
                 Advice { blind_spot, remedy, setting: None }
             }));
@@ -154,7 +161,12 @@ impl Coverage {
     }
 }
 
-/// What is misdated, by source and with its dates. `None` if nothing is.
+fn best_layer(sources: &[SourceCoverage], qualifies: fn(&&SourceCoverage) -> bool) -> Option<&str> {
+    let layers = sources.iter().filter(qualifies).map(|it| it.layer.as_deref().unwrap_or("unknown"));
+    layers.min_by_key(|layer| layer_rank(layer))
+}
+
+/// Describes the misdated events and run records, by source and with their dates. `None` if there are none.
 fn wrong_clocks(engine: &Engine, sources: &[SourceCoverage], period: Period) -> Result<Option<String>> {
     let mut clocks = Vec::new();
     for layers in sources.chunk_by(|a, b| a.source == b.source) {
@@ -178,7 +190,7 @@ fn date_range(times: impl Iterator<Item = Timestamp> + Clone) -> Option<String> 
     Some(if first == last { first } else { format!("{first} to {last}") })
 }
 
-/// Of the misdated run records that were sealed in the period.
+/// The times of the misdated run records that were sealed in the period.
 fn misdated_run_times(engine: &Engine, period: Period) -> Result<Vec<Timestamp>> {
     let mut times = Vec::new();
     for member in engine.store().members() {
@@ -204,24 +216,29 @@ async fn browsing_runs(engine: &Engine, scope: &Scope) -> Result<u64> {
         .collect();
     let mut count = 0;
     if !browsing.is_empty() {
-        let sql = "SELECT DISTINCT run_id FROM events
-                   WHERE kind = 'http' AND run_id IS NOT NULL AND time >= $since AND time < $until AND seq >= $first_seq";
         let visit = |active: Active| count += u64::from(browsing.contains(active.run_id.as_str()));
-        engine.each_row(sql, &scope.parameters(), visit).await?;
+        engine.each_row(sql::RUNS_WITH_REQUESTS, &scope.parameters(), visit).await?;
     }
     Ok(count)
 }
 
-/// Whether there are events from a proxy, and whether there are from anything that sees around it.
-fn vantage(sources: &[SourceCoverage]) -> (bool, bool) {
+/// Whether there are events from a proxy, and whether there are any from a sensor or a firewall.
+fn has_proxy_and_sensor(sources: &[SourceCoverage]) -> (bool, bool) {
     let has = |layer: &str| sources.iter().any(|source| source.layer.as_deref() == Some(layer));
     (has("proxy"), ["ebpf", "vmm", "network"].into_iter().any(has))
 }
 
-/// Never rounded to all or to nothing.
+fn share_with(part: u64, whole: u64, noun: &str, property: &str) -> String {
+    match (part, whole) {
+        (_, 0) => format!("no {noun}s"),
+        (0, _) => format!("no {noun} has {property}"),
+        _ => format!("{} of {noun}s have {property}", percent(part, whole)),
+    }
+}
+
+/// A percentage that is never rounded to 0 or 100.
 pub(crate) fn percent(part: u64, whole: u64) -> String {
     match (part, whole) {
-        (_, 0) => "none".into(),
         (0, _) => "0%".into(),
         _ if part >= whole => "100%".into(),
         _ => format!("{}%", ((part as f64 / whole as f64 * 100.0).round() as u64).clamp(1, 99)),
@@ -296,8 +313,8 @@ fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event
         Some("tollbook policy apply policy.toml --since 2026-03-01"),
     );
     add(
-        vantage(sources) == (false, true),
-        "There is no proxy's log, so traffic that skips a proxy cannot be told from the rest.".into(),
+        has_proxy_and_sensor(sources) == (false, true),
+        "There is no proxy log, so traffic that skips a proxy cannot be identified.".into(),
         "If the sandboxes use a proxy, ingest its log.",
         None,
     );
@@ -323,7 +340,7 @@ fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event
     add(
         total(|it| it.unparsed) > 0,
         format!("{} could not be read.", counted(total(|it| it.unparsed), "line")),
-        "See them, each with its cause.",
+        "List them, each with its cause.",
         Some("tollbook hunt unparsed"),
     );
     advice

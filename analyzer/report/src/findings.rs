@@ -1,4 +1,4 @@
-//! A report's findings, set against the last report's, and the suppressions that are about to end.
+//! Compares a report's findings with the last report's, and lists the suppressions that are about to end.
 
 use std::collections::HashSet;
 
@@ -10,9 +10,10 @@ use tollbook_schemas::{Finding, Status, Suppression};
 
 use crate::scope::Scope;
 
-/// Or, in a series, the time since the last report if that is longer, so that none expires between two reports unannounced.
+/// How far ahead expiring suppressions are listed. A series with a longer interval uses that, so that none is missed.
 const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 
+/// How a finding differs from the last report of its series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -21,21 +22,23 @@ pub enum Change {
     Closed,
 }
 
+/// A finding as a report shows it.
 #[derive(Serialize)]
 pub struct Reported {
     #[serde(flatten)]
     pub finding: Finding,
     pub status: Status,
-    /// Since the last report of the series. `None` outside a series, and for one that was settled before.
+    /// `None` outside a series, and for a finding that was settled before the last report.
     pub change: Option<Change>,
     /// Why it needs no attention, if it does not.
     pub settled: Option<String>,
     pub next_steps: String,
 }
 
+/// A suppression that is about to end, or has just ended.
 #[derive(Serialize)]
 pub struct Expiring {
-    /// What `suppress lift` knows it by.
+    /// The number that `suppress lift` takes.
     pub number: u64,
     #[serde(flatten)]
     pub suppression: Suppression,
@@ -44,16 +47,16 @@ pub struct Expiring {
     pub hides: usize,
 }
 
-/// Gives the findings, the most urgent first, and how many of the last report's can no longer be read.
+/// Returns the findings, the most urgent first, and how many of the last report's have been erased or pruned.
 pub(crate) fn compare(
-    book: &FindingStore,
+    recorded: &FindingStore,
     rules: &RuleSet,
     detected: &Detected,
     scope: &Scope,
     now: Timestamp,
 ) -> (Vec<Reported>, u64) {
     let was_open = |id: &str| scope.previous().is_some_and(|previous| previous.open.contains(id));
-    let is_recorded_since = |id: &str| book.find(id).is_ok_and(|(seq, _)| seq >= scope.first_seq());
+    let is_recorded_since = |id: &str| recorded.find(id).is_ok_and(|(seq, _)| seq >= scope.first_seq());
     let reported = |finding: &Finding, status: Status, settled: Option<String>| {
         let change = match (status.needs_attention(), was_open(&finding.id)) {
             (true, false) => Some(Change::New),
@@ -77,13 +80,13 @@ pub(crate) fn compare(
         reported(finding, status, settled)
     };
 
-    let current = detected.current_findings(book, rules, now).into_iter();
+    let current = detected.current_findings(recorded, rules, now).into_iter();
     let mut findings: Vec<Reported> =
         current.filter(|it| scope.event_times().overlaps(it.finding)).map(as_triaged).collect();
     let present: HashSet<String> = findings.iter().map(|it| it.finding.id.clone()).collect();
     let mut removed = 0;
     for id in scope.previous().into_iter().flat_map(|previous| &previous.open).filter(|id| !present.contains(*id)) {
-        match book.recorded(id).map(|old| book.standing(old, now)) {
+        match recorded.recorded(id).map(|old| recorded.standing(old, now)) {
             Some(old) if old.resolution.is_none() && detected.ran.contains(&old.finding.rule) => {
                 findings.push(reported(old.finding, Status::Closed, Some("its rule no longer makes it".into())));
             }
@@ -96,12 +99,12 @@ pub(crate) fn compare(
     (findings, removed)
 }
 
-/// Those that end soon, and those that ended in the report's time. The first to end comes first.
-pub(crate) fn expiring(book: &FindingStore, findings: &[Reported], scope: &Scope, now: Timestamp) -> Vec<Expiring> {
+/// The suppressions that end soon or ended in the report's period, in order of their end.
+pub(crate) fn expiring(recorded: &FindingStore, findings: &[Reported], scope: &Scope, now: Timestamp) -> Vec<Expiring> {
     let since = scope.period().since.unwrap_or(now).min(now);
     let notice = scope.previous().map_or(EXPIRY_NOTICE, |_| EXPIRY_NOTICE.max(now.duration_since(since)));
     let ending =
-        book.suppressions().iter().filter(|(_, it)| it.expires > since && it.expires.duration_since(now) <= notice);
+        recorded.suppressions().iter().filter(|(_, it)| it.expires > since && it.expires.duration_since(now) <= notice);
     let mut expiring: Vec<Expiring> = ending
         .map(|(number, suppression)| Expiring {
             number: *number % tollbook_engine::LEDGER_SPAN,

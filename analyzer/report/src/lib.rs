@@ -5,7 +5,7 @@
 //! converts events and findings for a SIEM.
 
 pub mod allowlist;
-mod chart;
+pub mod chart;
 mod coverage;
 mod findings;
 pub mod ocsf;

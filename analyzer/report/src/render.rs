@@ -1,30 +1,47 @@
-//! A report as HTML, Markdown or JSON. Every value is escaped on its way into a page, unless this file made it.
+//! A report as HTML, Markdown or JSON. Every value is escaped on its way into a page.
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use jiff::Timestamp;
 use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, Value, context};
+use minijinja::{AutoEscape, Environment, Value};
 use serde::Serialize;
 use tollbook_engine::findings::by_case;
 use tollbook_engine::{Error, Result};
 use tollbook_schemas::{ReportFormat as Format, Severity, Status};
 use tollbook_text::{counted, format_bytes, grouped, printable};
 
+use crate::chart::{self, Chart};
+use crate::coverage;
 use crate::findings::{Change, Reported};
 use crate::report::Report;
-use crate::traffic::{Bucket, Traffic};
-use crate::{chart, coverage};
 
-/// More than this in one list are counted, and left to `sql` and to the JSON report. Urgent ones are all shown.
+/// A list shows at most this many cases, and counts the rest. Urgent cases are always shown.
 const MAX_SHOWN_CASES: usize = 200;
 const MAX_NAMED_ACTORS: usize = 10;
 
 /// The findings of these rules are shown as advice on the allowlist.
 const ADVISING_RULES: [&str; 2] = ["broad_allowlist", "stale_rule"];
 
-/// The first of some cases, and how many there are in all.
+/// The values that the templates read.
+#[derive(Serialize)]
+struct Page<'r> {
+    report: &'r Report,
+    counts: Vec<(Severity, usize)>,
+    open_cases: usize,
+    urgent: Shown<'r>,
+    fresh: Shown<'r>,
+    continuing: Shown<'r>,
+    closed: Shown<'r>,
+    advice: Shown<'r>,
+    settled: usize,
+    bucket: String,
+    uploads_chart: Option<Chart>,
+    requests_chart: Option<Chart>,
+}
+
+/// The cases that a list shows, and how many it has in all.
 #[derive(Serialize)]
 struct Shown<'r> {
     cases: Vec<ShownCase<'r>>,
@@ -38,7 +55,7 @@ struct ShownCase<'r> {
     lead: &'r Reported,
     findings: usize,
     new_findings: usize,
-    /// The first few, and how many there are.
+    /// The first few actors. `actor_count` counts them all.
     actors: Vec<&'r str>,
     actor_count: usize,
 }
@@ -57,6 +74,7 @@ pub fn format_of(path: &Path) -> Result<Format> {
 }
 
 impl Report {
+    /// The report as the text of a file.
     pub fn render(&self, format: Format) -> Result<String> {
         let rendered = match format {
             Format::Json => {
@@ -92,34 +110,29 @@ impl Report {
             time.parse::<Timestamp>().map_or(time.into(), |time| time.strftime("%Y-%m-%d %H:%M:%S").to_string())
         });
 
-        let Traffic { activity, upload_baseline, bucket_seconds: step, .. } = &self.traffic;
-        let uploaded = |bucket: &Bucket| [bucket.bytes_out.unwrap_or(0) as f64, 0.0];
-        let uploads = chart::bars(activity, upload_baseline, *step, uploaded, format_bytes);
-        let requested = |bucket: &Bucket| [bucket.passed as f64, bucket.denied as f64];
-        let requests = chart::bars(activity, &[], *step, requested, |count| grouped(count as u64));
+        pages.add_template("chart.html", chart::TEMPLATE)?;
+
         let (advice, others): (Vec<_>, Vec<_>) =
             cases(self.open_findings()).partition(|it| ADVISING_RULES.contains(&it.lead.finding.rule.as_str()));
         let (urgent, others): (Vec<_>, Vec<_>) = others.into_iter().partition(ShownCase::is_urgent);
         let (fresh, continuing): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|it| it.new_findings > 0 || self.name.is_none());
         let closed = cases(self.findings.iter().filter(|it| it.change == Some(Change::Closed))).collect();
-        pages.render_str(
-            template,
-            context! {
-                report => Value::from(Serde(self)),
-                counts => Value::from(Serde(self.counts())),
-                open_cases => cases(self.open_findings()).count(),
-                urgent => shown(urgent),
-                fresh => shown(fresh),
-                continuing => shown(continuing),
-                closed => shown(closed),
-                advice => shown(advice),
-                settled => self.findings.iter().filter(|it| it.settled.is_some() && it.change.is_none()).count(),
-                bucket => format!("{:#}", jiff::SignedDuration::from_secs(*step)),
-                uploads_chart => uploads.map(Value::from_safe_string),
-                requests_chart => requests.map(Value::from_safe_string),
-            },
-        )
+        let page = Page {
+            report: self,
+            counts: self.counts(),
+            open_cases: cases(self.open_findings()).count(),
+            urgent: shown(urgent),
+            fresh: shown(fresh),
+            continuing: shown(continuing),
+            closed: shown(closed),
+            advice: shown(advice),
+            settled: self.findings.iter().filter(|it| it.settled.is_some() && it.change.is_none()).count(),
+            bucket: format!("{:#}", jiff::SignedDuration::from_secs(self.traffic.bucket_seconds)),
+            uploads_chart: self.traffic.uploads_chart(),
+            requests_chart: self.traffic.requests_chart(),
+        };
+        pages.render_str(template, Value::from(Serde(page)))
     }
 }
 
@@ -130,7 +143,7 @@ impl ShownCase<'_> {
     }
 }
 
-/// `findings` come the most urgent first, and so do the cases.
+/// Groups findings into cases, keeping their order.
 fn cases<'r>(findings: impl Iterator<Item = &'r Reported>) -> impl Iterator<Item = ShownCase<'r>> {
     by_case(findings, |it| &it.finding).into_iter().map(|members| {
         let mut seen = HashSet::new();
@@ -142,10 +155,10 @@ fn cases<'r>(findings: impl Iterator<Item = &'r Reported>) -> impl Iterator<Item
     })
 }
 
-fn shown(mut cases: Vec<ShownCase>) -> Value {
+fn shown(mut cases: Vec<ShownCase<'_>>) -> Shown<'_> {
     let count = cases.len();
     cases.truncate(MAX_SHOWN_CASES.max(cases.iter().take_while(|it| it.is_urgent()).count()));
-    Value::from(Serde(Shown { cases, count }))
+    Shown { cases, count }
 }
 
 fn escape_html(text: &str) -> String {

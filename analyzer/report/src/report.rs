@@ -15,14 +15,15 @@ use crate::scope::Scope;
 use crate::traffic::Traffic;
 use crate::trust::{Trust, Verified};
 
+/// All that a report says. Its JSON format is this struct.
 #[derive(Serialize)]
 pub struct Report {
     pub origin: String,
-    /// The series that it is sealed in, if it is.
+    /// The name of its series, if it is sealed in one.
     pub name: Option<String>,
     pub generated: Timestamp,
     pub period: Period,
-    /// It covers the records from this one, and up to `next_seq`.
+    /// It covers the records from `first_seq` up to, but not including, `next_seq`.
     pub first_seq: u64,
     pub next_seq: u64,
     pub trust: Trust,
@@ -37,7 +38,7 @@ pub struct Report {
     pub findings: Vec<Reported>,
     /// Findings of the last report whose records have since been erased or pruned.
     pub removed_findings: u64,
-    /// Rules that could not run, so that their silence means nothing.
+    /// Rules that could not run, and whose findings are therefore missing.
     pub broken_rules: Vec<String>,
     pub rules_run: Vec<String>,
     /// The rules that are off, replaced, retuned or added, and what did it.
@@ -49,6 +50,7 @@ pub struct Report {
 }
 
 impl Report {
+    /// Builds a report from the results of detection and verification.
     pub async fn new(
         engine: &Engine,
         rules: &RuleSet,
@@ -57,8 +59,8 @@ impl Report {
         scope: &Scope,
     ) -> Result<Self> {
         let (store, generated) = (engine.store(), Timestamp::now());
-        let book = store.findings()?;
-        let (findings, removed_findings) = findings::compare(book, rules, detected, scope, generated);
+        let recorded = store.findings()?;
+        let (findings, removed_findings) = findings::compare(recorded, rules, detected, scope, generated);
         let mut coverage = Coverage::within(engine, scope).await?;
         coverage.compare_layers(engine, &scope.parameters()).await?;
         let changed = |change| findings.iter().filter(|it| it.change == Some(change)).count() as u64;
@@ -84,7 +86,7 @@ impl Report {
             traffic: Traffic::of(engine, scope, &coverage).await?,
             coverage,
             totals,
-            expiring_suppressions: findings::expiring(book, &findings, scope, generated),
+            expiring_suppressions: findings::expiring(recorded, &findings, scope, generated),
             findings,
             removed_findings,
             broken_rules: detected.broken.clone(),
@@ -94,7 +96,7 @@ impl Report {
         })
     }
 
-    /// Those that need attention, the most severe first.
+    /// The findings that need attention, the most urgent first.
     pub fn open_findings(&self) -> impl Iterator<Item = &Reported> {
         self.findings.iter().filter(|it| it.status.needs_attention())
     }

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use tollbook_engine::{Engine, Parameter, Parameters, Period, Result};
 use tollbook_schemas::SealedReport;
 
+/// Which events a report covers.
 pub enum Scope {
     Period(Period),
-    /// It goes by `seq` and not by time, so each event is in one report of the series however late it comes.
+    /// All that was sealed since the last report. It goes by `seq`, so each event is in exactly one report, however late it is.
     Series {
         name: String,
         until: Timestamp,
@@ -48,7 +49,7 @@ impl Scope {
         }
     }
 
-    /// The times that its events may have.
+    /// The range of its events' times. A series has no bounds.
     pub(crate) fn event_times(&self) -> Period {
         match self {
             Self::Period(period) => *period,
@@ -67,7 +68,7 @@ impl Scope {
         parameters
     }
 
-    /// Those sealed since the last report, and dated before it.
+    /// Counts the events that were sealed since the last report but are dated before it.
     pub(crate) async fn late_events(&self, engine: &Engine) -> Result<u64> {
         #[derive(Deserialize)]
         struct Count {

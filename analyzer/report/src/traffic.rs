@@ -1,30 +1,34 @@
-//! Uploads and requests in a report, beside what is usual.
+//! A report's uploads and requests, compared with earlier days and runs.
 
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tollbook_engine::{Engine, Parameter, Parameters, Period, Result};
+use tollbook_functions::quantile;
+use tollbook_queries::reports as sql;
 
+use crate::chart::{Axis, Chart, Measure, Point, UploadBaseline};
 use crate::coverage::Coverage;
 use crate::scope::Scope;
 
-/// How many bars a chart has at most.
-const BARS: i64 = 96;
 const DAY: i64 = 86_400;
 const MAX_CHARTED_SILENCE: i64 = 31 * DAY;
-/// A bar is compared with the same hours of up to this many days before it, and of no fewer than the second.
+/// A bar is compared with the same hours on up to this many earlier days.
 const BASELINE_CYCLES: i64 = 14;
 const MIN_BASELINE_CYCLES: usize = 3;
 
+/// The data behind a report's charts and tables of traffic.
 #[derive(Serialize)]
 pub struct Traffic {
+    #[serde(skip)]
+    axis: Axis,
     pub bucket_seconds: i64,
     pub activity: Vec<Bucket>,
-    /// Misdated, or dated so far from the rest that a chart of both would show neither.
+    /// Events that are misdated, or so far from the rest that one chart could not show both.
     pub uncharted_events: u64,
-    /// For each bar that has enough history.
-    pub upload_baseline: Vec<Usual>,
+    /// An entry for each bar that has enough history.
+    pub upload_baseline: Vec<UploadBaseline>,
     pub task_uploads: Vec<TaskUpload>,
     pub destinations: Vec<Destination>,
     pub unexpected_hosts: Vec<UnexpectedHosts>,
@@ -37,15 +41,6 @@ pub struct Bucket {
     pub passed: u64,
     pub denied: u64,
     pub bytes_out: Option<i64>,
-}
-
-/// The bytes uploaded in one bar's hours on earlier days.
-#[derive(Serialize)]
-pub struct Usual {
-    pub start: Timestamp,
-    pub median: i64,
-    /// All but the highest of those days are at or below this, so that one incident does not become the usual.
-    pub upper: i64,
 }
 
 /// The run of a task that uploaded most.
@@ -61,6 +56,7 @@ pub struct TaskUpload {
     pub p99: Option<i64>,
 }
 
+/// The traffic to one host or address.
 #[derive(Serialize, Deserialize)]
 pub struct Destination {
     pub destination: String,
@@ -93,44 +89,58 @@ struct Uploaded {
 
 impl Traffic {
     pub(crate) async fn of(engine: &Engine, scope: &Scope, coverage: &Coverage) -> Result<Self> {
-        let ends = coverage.first_event.zip(coverage.last_event);
-        let mut span = ends.map_or(0, |(first, last)| last.as_second() - first.as_second());
+        let (mut first, mut last) = coverage.first_event.zip(coverage.last_event).unwrap_or_default();
         let plausible: u64 = coverage.sources.iter().map(|it| it.with_plausible_time).sum();
         let mut uncharted_events = if plausible == 0 { 0 } else { coverage.events - plausible };
         let mut parameters = scope.parameters();
         parameters.insert("all_misdated".into(), Parameter::Flag(plausible == 0));
         let mut charted = parameters.clone();
-        if span > MAX_CHARTED_SILENCE {
-            let days: Vec<Day> = engine.rows(include_str!("days.sql"), &charted).await?;
+        if last.as_second() - first.as_second() > MAX_CHARTED_SILENCE {
+            let days: Vec<Day> = engine.rows(sql::DAYS, &charted).await?;
             let events = |days: &[Day]| days.iter().map(|day| day.events).sum::<u64>();
             let stretches = days.chunk_by(|a, b| b.first.as_second() - a.last.as_second() <= MAX_CHARTED_SILENCE);
             if let Some(busiest @ [start, ..]) = stretches.max_by_key(|days| events(days)) {
-                let end = busiest.last().unwrap_or(start).last;
-                span = end.as_second() - start.first.as_second();
+                (first, last) = (start.first, busiest.last().unwrap_or(start).last);
                 uncharted_events += events(&days) - events(busiest);
-                let until = end.checked_add(SignedDuration::from_nanos(1)).ok();
-                charted.extend(Period { since: Some(start.first), until }.parameters());
+                let until = last.checked_add(SignedDuration::from_nanos(1)).ok();
+                charted.extend(Period { since: Some(first), until }.parameters());
             }
         }
-        let steps = [1, 10, 60, 300, 900, 3600, 7200, 21_600, 43_200, DAY];
-        let step = steps.into_iter().find(|step| span / step < BARS).unwrap_or((span / BARS / DAY + 1) * DAY);
-        parameters.insert("step".into(), Parameter::Text(format!("{step} seconds")));
+        let axis = Axis::new(first, last);
+        axis.bind(&mut parameters);
         parameters.insert("layer".into(), Parameter::Text(coverage.upload_layer.clone().unwrap_or_default()));
         let charted = parameters.clone().into_iter().chain(charted).collect();
-        let activity: Vec<Bucket> = engine.rows(include_str!("activity.sql"), &charted).await?;
+        let activity: Vec<Bucket> = engine.rows(sql::ACTIVITY, &charted).await?;
         Ok(Self {
-            bucket_seconds: step,
-            upload_baseline: baseline(engine, &activity, step, parameters.clone()).await?,
+            axis,
+            bucket_seconds: axis.step,
+            upload_baseline: baseline(engine, &activity, axis.step, parameters.clone()).await?,
             activity,
             uncharted_events,
-            task_uploads: engine.rows(include_str!("task_uploads.sql"), &parameters).await?,
-            destinations: engine.rows(include_str!("destinations.sql"), &parameters).await?,
-            unexpected_hosts: engine.rows(include_str!("unexpected_hosts.sql"), &parameters).await?,
+            task_uploads: engine.rows(sql::TASK_UPLOADS, &parameters).await?,
+            destinations: engine.rows(sql::DESTINATIONS, &parameters).await?,
+            unexpected_hosts: engine.rows(sql::UNEXPECTED_HOSTS, &parameters).await?,
         })
+    }
+
+    pub(crate) fn uploads_chart(&self) -> Option<Chart> {
+        let point = |it: &Bucket| Point { start: it.start, value: it.bytes_out.unwrap_or(0) as f64, marked: 0.0 };
+        self.axis.chart(Measure::Bytes, self.activity.iter().map(point), &self.upload_baseline)
+    }
+
+    pub(crate) fn requests_chart(&self) -> Option<Chart> {
+        let point =
+            |it: &Bucket| Point { start: it.start, value: (it.passed + it.denied) as f64, marked: it.denied as f64 };
+        self.axis.chart(Measure::Count, self.activity.iter().map(point), &[])
     }
 }
 
-async fn baseline(engine: &Engine, bars: &[Bucket], step: i64, mut parameters: Parameters) -> Result<Vec<Usual>> {
+async fn baseline(
+    engine: &Engine,
+    bars: &[Bucket],
+    step: i64,
+    mut parameters: Parameters,
+) -> Result<Vec<UploadBaseline>> {
     let sql = "SELECT min(first_time) AS start FROM flows WHERE layer = $layer AND bytes_out IS NOT NULL";
     let known_from = engine.rows::<Uploaded>(sql, &parameters).await?.pop().and_then(|it| it.start);
     let (Some(known_from), Some(first), Some(last)) = (known_from, bars.first(), bars.last()) else {
@@ -142,7 +152,7 @@ async fn baseline(engine: &Engine, bars: &[Bucket], step: i64, mut parameters: P
     parameters.extend(Period { since: Some(time(start)), until: Some(time(end - cycle)) }.parameters());
     let whole = [("start_second", start), ("cycle_seconds", cycle), ("span_seconds", end - first)];
     parameters.extend(whole.map(|(name, value)| (name.to_owned(), Parameter::Whole(value))));
-    let rows: Vec<Uploaded> = engine.rows(include_str!("baseline.sql"), &parameters).await?;
+    let rows: Vec<Uploaded> = engine.rows(sql::UPLOAD_BASELINE, &parameters).await?;
     let uploaded: HashMap<i64, i64> =
         rows.into_iter().filter_map(|row| Some((row.start?.as_second(), row.bytes_out?))).collect();
 
@@ -151,10 +161,10 @@ async fn baseline(engine: &Engine, bars: &[Bucket], step: i64, mut parameters: P
         let known = earlier.filter(|second| second + step > known_from.as_second());
         let mut bytes: Vec<i64> = known.map(|second| uploaded.get(&second).copied().unwrap_or(0)).collect();
         bytes.sort_unstable();
-        (bytes.len() >= MIN_BASELINE_CYCLES).then(|| Usual {
+        (bytes.len() >= MIN_BASELINE_CYCLES).then(|| UploadBaseline {
             start: time(bar),
-            median: bytes[(bytes.len() - 1) / 2],
-            upper: bytes[bytes.len() - 2],
+            median: quantile(&bytes, 0.5),
+            upper: quantile(&bytes, 0.99),
         })
     };
     Ok((first..end).step_by(step as usize).filter_map(usual).collect())

@@ -9,6 +9,7 @@ use tollbook_detect::{Detected, Override};
 use tollbook_engine::{Engine, Parameter, Period, Result};
 use tollbook_ledger::verify::{self, Verdict};
 use tollbook_ledger::{Class, Ledger};
+use tollbook_queries::reports as sql;
 use tollbook_schemas::Confidence::{self, Good, Impaired, Limited};
 use tollbook_schemas::{Finding, Heartbeat, Record, ServeState};
 use tollbook_text::{counted, grouped};
@@ -19,19 +20,20 @@ use crate::scope::Scope;
 const WITNESSES: &str = "Witnesses";
 const SILENCE_RULE: &str = "collector_silent";
 /// A block that has waited longer than this for a cosignature means that the witness is not being reached.
-const WITNESS_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
-/// A source that has sent nothing for longer than this, nor in the last report, is taken to be retired.
-const REMEMBERED: SignedDuration = SignedDuration::from_hours(7 * 24);
+const MAX_WITNESS_LAG: SignedDuration = SignedDuration::from_mins(15);
+/// A source is taken to be retired if it sent nothing in this time, and nothing in the last report.
+const RETIRED_AFTER: SignedDuration = SignedDuration::from_hours(7 * 24);
 const MAX_DETAILS: usize = 12;
 
 /// What verification found, and the names of the witnesses that should have cosigned.
 pub struct Verified {
     pub integrity: verify::Report,
-    /// Of the ledgers that are read with the first, in their order.
+    /// The results for the other ledgers, in their order.
     pub others: Vec<verify::Report>,
     pub witnesses: Vec<String>,
 }
 
+/// Whether a report's data can be relied on.
 #[derive(Serialize, Deserialize)]
 pub struct Trust {
     /// The worst of the checks.
@@ -39,6 +41,7 @@ pub struct Trust {
     pub checks: Vec<TrustCheck>,
 }
 
+/// One line of that assessment, such as Verification or Gaps.
 #[derive(Serialize, Deserialize)]
 pub struct TrustCheck {
     pub name: String,
@@ -48,7 +51,7 @@ pub struct TrustCheck {
 }
 
 #[derive(Deserialize)]
-struct Unheard {
+struct SilentSource {
     source: String,
     last_event: Timestamp,
 }
@@ -88,7 +91,7 @@ impl Trust {
         Ok(Self { confidence: checks.iter().map(|check| check.confidence).max().unwrap_or(Good), checks })
     }
 
-    /// Whoever made a copy can make up witnesses, and name them in a `file` that comes with it.
+    /// Lowers the witness checks because `file` came with the data: whoever made the copy could have made up its witnesses.
     pub fn distrust_witnesses_named_in(&mut self, file: &Path) {
         for check in self.checks.iter_mut().filter(|it| it.name.starts_with(WITNESSES) && it.confidence == Good) {
             check.confidence = Limited;
@@ -138,8 +141,8 @@ fn witnesses(integrity: &verify::Report, names: &[String], ledger: &Ledger) -> T
             return (false, format!("{name} has cosigned nothing."));
         };
         let waiting_since = ledger.blocks().get(cosigned.blocks as usize).map(|block| block.header().time());
-        let late = waiting_since.filter(|since| Timestamp::now().duration_since(*since) > WITNESS_PATIENCE);
-        let lag = late.map_or(String::new(), |since| format!(", and nothing that was sealed from {}", minute(since)));
+        let late = waiting_since.filter(|since| Timestamp::now().duration_since(*since) > MAX_WITNESS_LAG);
+        let lag = late.map_or(String::new(), |since| format!(", but nothing sealed since {}", minute(since)));
         let blocks = counted(cosigned.blocks, "block");
         (late.is_none(), format!("{name} cosigned the first {blocks} at {}{lag}.", minute(cosigned.time)))
     };
@@ -156,20 +159,20 @@ async fn collectors(engine: &Engine, scope: &Scope, coverage: &Coverage, detecte
         |it: &&Finding| it.rule == SILENCE_RULE && it.details.get("signal").is_some_and(|signal| signal == "silent");
     let silences = detected.findings.iter().filter(is_silence).filter(|it| coverage.events > 0 && covered.overlaps(it));
     let mut troubles: Vec<String> = silences.map(|finding| finding.summary.clone()).collect();
-    // The rule sets sources against each other, so it cannot see all of them stop at once.
+    // The rule compares sources with each other, so it misses all of them stopping at once.
     if let Some(previous) = scope.previous() {
         let mut parameters = scope.parameters();
         parameters.insert("previous_seq".into(), Parameter::Whole(previous.sealed.first_seq as i64));
-        parameters.insert("lately".into(), Parameter::time(Timestamp::now() - REMEMBERED));
-        let unheard: Vec<Unheard> = engine.rows(include_str!("unheard.sql"), &parameters).await?;
-        troubles.extend(unheard.iter().map(|it| {
+        parameters.insert("lately".into(), Parameter::time(Timestamp::now() - RETIRED_AFTER));
+        let silent: Vec<SilentSource> = engine.rows(sql::SILENT_SOURCES, &parameters).await?;
+        troubles.extend(silent.iter().map(|it| {
             format!("{} sent nothing for this report. Its last event was at {}.", it.source, minute(it.last_event))
         }));
     }
     let (mut stops, is_alone) = (Vec::new(), engine.store().members().count() == 1);
     for ledger in engine.store().members().map(|member| member.ledger()) {
         let (problems, own_stops) = serve_history(ledger, scope)?;
-        let named = |told: String| if is_alone { told } else { format!("{}: {told}", ledger.origin()) };
+        let named = |text: String| if is_alone { text } else { format!("{}: {text}", ledger.origin()) };
         troubles.extend(problems.into_iter().map(named));
         stops.extend(own_stops.into_iter().map(named));
     }
@@ -189,7 +192,7 @@ async fn collectors(engine: &Engine, scope: &Scope, coverage: &Coverage, detecte
     Ok(check("Collectors", confidence, summary, [troubles, stops].concat()))
 }
 
-/// From the heartbeats: what was wrong with sources at the last one, and when `serve` was not there.
+/// Reads the heartbeats. Returns the sources' problems at the last one, and the times when `serve` was down.
 fn serve_history(ledger: &Ledger, scope: &Scope) -> Result<(Vec<String>, Vec<String>)> {
     let period = scope.period();
     let (mut problems, mut stops, mut restarted) = (None, Vec::new(), None);
@@ -220,7 +223,7 @@ fn serve_history(ledger: &Ledger, scope: &Scope) -> Result<(Vec<String>, Vec<Str
 }
 
 async fn gaps(engine: &Engine, scope: &Scope, coverage: &Coverage) -> Result<TrustCheck> {
-    let losses: Vec<Loss> = engine.rows(include_str!("losses.sql"), &scope.parameters()).await?;
+    let losses: Vec<Loss> = engine.rows(sql::GAPS, &scope.parameters()).await?;
     let (gaps, unparsed) = (total(coverage, |it| it.gaps), total(coverage, |it| it.unparsed));
     let described = |loss: &Loss| {
         let dropped = loss.dropped.map_or(String::new(), |it| format!(", of at least {}", counted(it, "event")));
@@ -268,7 +271,7 @@ fn rules(detected: &Detected, overrides: &[Override]) -> TrustCheck {
         () => Good,
     };
     let mut check = check("Detections", confidence, summary, detected.broken.clone());
-    // Never cut short, or harmless ones could crowd out the one that matters.
+    // Overrides are never truncated, or harmless ones could hide the one that matters.
     check.details.extend(overrides.iter().map(ToString::to_string));
     check
 }

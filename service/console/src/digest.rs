@@ -1,4 +1,4 @@
-//! What each run did in some days, summed once for all the pages that are about more than one run.
+//! Each run's traffic over a window of days, summed once for all the pages that show more than one run.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,35 +9,19 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tollbook_engine::{Engine, Parameter, Period};
+use tollbook_functions::{layer_rank, quantile};
+use tollbook_queries::console::{ACTIVITY, CONTACTS};
 use tollbook_report::Coverage;
-
-use crate::chart::{Axis, Measure};
+use tollbook_report::chart::{Axis, Chart, Measure, Point};
 
 const MAX_CONTACTS: usize = 1_000_000;
 const DAY: SignedDuration = SignedDuration::from_hours(24);
-/// Bytes of different layers are never added up. The first of these that saw something speaks for it.
-const LAYERS: [&str; 6] = ["proxy", "unknown", "ebpf", "network", "vmm", "harness"];
-
-const CONTACTS: &str = "
-    SELECT actor, run_id IS NULL AS is_session, coalesce(host, dst_ip, '') AS destination, coalesce(layer, 'unknown') AS layer,
-           min(time) AS first_time, count(*) FILTER (WHERE kind <> 'counter') AS events,
-           count(*) FILTER (WHERE verdict = 'denied') AS denied,
-           sum(CAST(bytes_out AS DOUBLE)) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out
-    FROM traffic WHERE kind IN ('http', 'connection', 'dns', 'counter') GROUP BY 1, 2, 3, 4";
-const ACTIVITY: &str = "
-    SELECT date_bin(CAST($step AS INTERVAL), time) AS start, count(*) FILTER (WHERE kind <> 'counter') AS events,
-           count(*) FILTER (WHERE verdict = 'denied') AS denied,
-           sum(CAST(bytes_out AS DOUBLE)) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out
-    FROM events
-    WHERE time >= $since AND time < $until AND coalesce(layer, 'unknown') = $layer
-      AND kind IN ('http', 'connection', 'dns', 'counter')
-    GROUP BY 1";
 
 /// Whole days in UTC, since a session ends with its day.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Window {
     pub days: u8,
-    /// The last day. Unless given, that of the newest event.
+    /// The last day. `None` means the day of the newest event.
     pub until: Option<Date>,
 }
 
@@ -46,7 +30,15 @@ pub(crate) struct Digest {
     pub coverage: Coverage,
     /// The newest first.
     pub actors: Vec<Actor>,
-    pub charts: Value,
+    pub charts: Charts,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Charts {
+    request_layer: String,
+    upload_layer: String,
+    requests: Option<Chart>,
+    uploads: Option<Chart>,
 }
 
 /// A run, or a session that stands in for one.
@@ -69,7 +61,7 @@ pub(crate) struct Actor {
 
 #[derive(Deserialize)]
 pub(crate) struct Contact {
-    /// Emptied once it has found its actor.
+    /// Emptied when the contact is moved into its actor.
     actor: String,
     is_session: bool,
     pub destination: String,
@@ -84,7 +76,7 @@ pub(crate) struct Contact {
 #[derive(Clone, Default, Serialize)]
 pub(crate) struct Destination<'d> {
     pub name: &'d str,
-    /// The first of the layers that saw it.
+    /// The lowest-ranked layer that saw it.
     layer: &'d str,
     pub runs: u64,
     events: u64,
@@ -113,7 +105,7 @@ impl Window {
     }
 }
 
-/// A misdated one only if there are no others.
+/// The time of the newest event. Misdated events count only if there are no others.
 async fn newest_event(engine: &Engine) -> Result<Timestamp> {
     #[derive(Deserialize)]
     struct Row {
@@ -173,7 +165,7 @@ impl Digest {
         };
         let mut actors: Vec<Actor> = by_actor.into_iter().map(actor).collect();
         actors.sort_unstable_by(|a, b| (b.started, &b.id).cmp(&(a.started, &a.id)));
-        let charts = charts(engine, period, &coverage).await?;
+        let charts = Charts::of(engine, period, &coverage).await?;
         Ok(Self { period, coverage, actors, charts })
     }
 
@@ -183,44 +175,54 @@ impl Digest {
     }
 }
 
-async fn charts(engine: &Engine, period: Period, coverage: &Coverage) -> Result<Value> {
-    #[derive(Deserialize)]
-    struct Bucket {
-        start: Timestamp,
-        events: f64,
-        denied: f64,
-        bytes_out: Option<f64>,
+impl Charts {
+    async fn of(engine: &Engine, period: Period, coverage: &Coverage) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Bucket {
+            start: Timestamp,
+            events: f64,
+            denied: f64,
+            bytes_out: Option<f64>,
+        }
+        let request_layer = coverage.request_layer().unwrap_or("unknown").to_owned();
+        let upload_layer = coverage.upload_layer.clone().unwrap_or_else(|| request_layer.clone());
+        let last = period.until.unwrap_or_default().checked_sub(SignedDuration::from_secs(1))?;
+        let axis = Axis::new(period.since.unwrap_or_default(), last);
+        let mut parameters = period.parameters();
+        axis.bind(&mut parameters);
+        parameters.insert("request_layer".into(), Parameter::Text(request_layer.clone()));
+        parameters.insert("upload_layer".into(), Parameter::Text(upload_layer.clone()));
+        let buckets: Vec<Bucket> = engine.rows(ACTIVITY, &parameters).await?;
+        let requests = buckets.iter().map(|it| Point { start: it.start, value: it.events, marked: it.denied });
+        let uploads =
+            buckets.iter().map(|it| Point { start: it.start, value: it.bytes_out.unwrap_or(0.0), marked: 0.0 });
+        let (requests, uploads) = (axis.chart(Measure::Count, requests, &[]), axis.chart(Measure::Bytes, uploads, &[]));
+        Ok(Self { request_layer, upload_layer, requests, uploads })
     }
-    let layers =
-        coverage.sources.iter().filter(|it| it.transfers > 0).map(|it| it.layer.as_deref().unwrap_or("unknown"));
-    let layer = layers.min_by_key(|layer| rank(layer)).unwrap_or("unknown");
-    let last = period.until.unwrap_or_default().checked_sub(SignedDuration::from_secs(1))?;
-    let (axis, mut parameters) = (Axis::new(period.since.unwrap_or_default(), last), period.parameters());
-    axis.bind(&mut parameters);
-    parameters.insert("layer".into(), Parameter::Text(layer.into()));
-    let buckets: Vec<Bucket> = engine.rows(ACTIVITY, &parameters).await?;
-    Ok(json!({
-        "layer": layer,
-        "requests": axis.chart(Measure::Count, buckets.iter().map(|it| (it.start, it.events, it.denied))),
-        "uploads": axis.chart(Measure::Bytes, buckets.iter().map(|it| (it.start, it.bytes_out.unwrap_or(0.0), 0.0))),
-    }))
 }
 
 impl Actor {
     fn new(mut contacts: Vec<Contact>) -> Self {
-        let best = contacts.iter().map(|it| rank(&it.layer)).min();
-        let seen = || contacts.iter().filter(|it| Some(rank(&it.layer)) == best);
+        let best = contacts.iter().map(|it| layer_rank(&it.layer)).min();
+        let seen = || contacts.iter().filter(|it| Some(layer_rank(&it.layer)) == best);
+        let sized = || contacts.iter().filter(|it| it.bytes_out.is_some());
+        let best_sized = sized().map(|it| layer_rank(&it.layer)).min();
+        let uploads = sized().filter(|it| Some(layer_rank(&it.layer)) == best_sized).filter_map(|it| it.bytes_out);
         let this = Self {
             started: contacts.iter().map(|it| it.first_time).min().unwrap_or_default(),
             events: seen().map(|it| it.events).sum(),
             denied: seen().map(|it| it.denied).sum(),
-            bytes_out: seen().filter_map(|it| it.bytes_out).reduce(|a, b| a + b),
+            bytes_out: uploads.reduce(|a, b| a + b),
             ..Self::default()
         };
         // A VMM's counters name no host.
         contacts.retain(|it| !it.destination.is_empty());
-        contacts.sort_by(|a, b| (&a.destination, rank(&a.layer)).cmp(&(&b.destination, rank(&b.layer))));
-        contacts.dedup_by(|a, b| a.destination == b.destination);
+        contacts.sort_by(|a, b| (&a.destination, layer_rank(&a.layer)).cmp(&(&b.destination, layer_rank(&b.layer))));
+        contacts.dedup_by(|worse, best| {
+            let is_same = worse.destination == best.destination;
+            best.bytes_out = best.bytes_out.or(worse.bytes_out.filter(|_| is_same));
+            is_same
+        });
         Self { hosts: contacts.len(), contacts, ..this }
     }
 
@@ -229,12 +231,12 @@ impl Actor {
     }
 }
 
-/// Those that the most runs reached come first.
+/// Sums the actors' traffic by destination. Those that the most runs reached come first.
 pub(crate) fn destinations<'d>(actors: impl IntoIterator<Item = &'d Actor>) -> Vec<Destination<'d>> {
     let mut all: BTreeMap<&str, Destination> = BTreeMap::new();
     for contact in actors.into_iter().flat_map(|actor| &actor.contacts) {
         let sum = all.entry(&contact.destination).or_default();
-        if rank(&contact.layer) < rank(sum.layer) {
+        if layer_rank(&contact.layer) < layer_rank(sum.layer) {
             sum.layer = &contact.layer;
         }
         (sum.name, sum.runs) = (&contact.destination, sum.runs + 1);
@@ -246,14 +248,10 @@ pub(crate) fn destinations<'d>(actors: impl IntoIterator<Item = &'d Actor>) -> V
     all
 }
 
-/// The median, the 99th percentile and the greatest, by nearest rank. Null if there are no values.
+/// The median, the p99 as `baseline` computes it, and the largest value. Null if there are no values.
 pub(crate) fn spread(values: impl Iterator<Item = f64>) -> Value {
     let mut values: Vec<f64> = values.collect();
     values.sort_unstable_by(f64::total_cmp);
-    let at = |percent: usize| values[(values.len() * percent).div_ceil(100) - 1];
-    if values.is_empty() { Value::Null } else { json!({"median": at(50), "p99": at(99), "most": at(100)}) }
-}
-
-fn rank(layer: &str) -> usize {
-    LAYERS.iter().position(|known| *known == layer).unwrap_or(LAYERS.len())
+    let at = |share| quantile(&values, share);
+    if values.is_empty() { Value::Null } else { json!({"median": at(0.5), "p99": at(0.99), "most": at(1.0)}) }
 }

@@ -7,7 +7,6 @@
 mod app;
 mod cache;
 mod cases;
-mod chart;
 mod digest;
 mod guard;
 mod pages;

@@ -39,6 +39,7 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
         layout parts sign_in problem overview queue finding suppress suppressions runs run event sql tasks task health
     );
     sources.into_iter().try_for_each(|(name, source)| pages.add_template(name, source))?;
+    pages.add_template("chart.html", tollbook_report::chart::TEMPLATE)?;
     pages.add_global("assets_version", ASSETS_VERSION.as_str());
     pages.add_function("url", url);
     pages.add_filter("grouped", |number: Option<u64>| number.map(grouped));

@@ -11,7 +11,7 @@ use pgwire::messages::data::DataRow;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tollbook_engine::prepared::{Argument, ClientQuery};
-use tollbook_engine::{Engine, Error};
+use tollbook_engine::{Engine, Error, races};
 use tollbook_query::QueryService;
 use tollbook_text::counted;
 
@@ -20,8 +20,6 @@ use crate::columns::{Columns, postgres_type};
 use crate::failure::{Failure, INTERNAL, OVER_LIMIT, Result};
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// How many times to start a query whose files a new snapshot has just replaced.
-const ATTEMPTS: usize = 3;
 
 /// Dropping this cancels the query.
 pub(crate) struct RunningQuery {
@@ -48,16 +46,11 @@ impl RunningQuery {
     pub(crate) fn start(queries: Arc<QueryService>, request: Request) -> Self {
         let ((sender, parts), mut task) = (mpsc::channel(1), JoinSet::new());
         task.spawn(async move {
-            let mut attempt = 1;
-            loop {
+            let attempt = || {
                 let (request, sender, max_rows) = (request.clone(), sender.clone(), queries.max_rows());
-                match queries.run_untrusted(move |engine| produce(engine, request, max_rows, sender)).await {
-                    Err(error) if attempt < ATTEMPTS && error.downcast_ref().is_some_and(Error::is_race) => {
-                        attempt += 1
-                    }
-                    done => return Ok(done?),
-                }
-            }
+                queries.run_untrusted(move |engine| produce(engine, request, max_rows, sender))
+            };
+            Ok(races::retry_async(attempt).await?)
         });
         Self { parts, task, rows: VecDeque::new() }
     }
@@ -85,7 +78,9 @@ async fn produce(
     let columns = request.columns.map_or_else(|| Columns::new(&batches.schema(), &[]), Ok)?;
     parts.send(Part::Start { columns: columns.clone(), warnings: engine.warnings() }).await?;
     let mut count = 0;
-    while let Some(batch) = batches.try_next().await.map_err(Error::from)? {
+    // Once rows have been sent, a race must reach the client: a retry would send them twice.
+    let failed = |error: Error, sent| if sent > 0 { Failure::from(error).into() } else { anyhow::Error::from(error) };
+    while let Some(batch) = batches.try_next().await.map_err(|error| failed(error.into(), count))? {
         count += batch.num_rows();
         if count > max_rows {
             let limit = counted(max_rows as u64, "row");

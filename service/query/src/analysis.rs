@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tollbook_detect::{Detected, RuleSet, detect};
-use tollbook_engine::{Check, Engine, Period};
+use tollbook_engine::{Check, Engine, Period, races};
 use tollbook_ledger::{DataDir, verify};
 use tollbook_report::{Report, Scope, Verified};
 use tollbook_writer::{Home, Progress, Unit};
@@ -24,11 +24,11 @@ impl Analysis {
         let unanchored = verify::Options::default();
         let ledgers = home.ledgers().zip(anchors.iter().chain(std::iter::repeat(&unanchored)));
         let integrity = ledgers.map(|(data, anchors)| verified(data, anchors, progress)).collect::<Result<_>>()?;
-        let (engine, detected) = retry_after_races(async || {
+        let (engine, detected) = races::retry_async(async || {
             let engine = home.engine(Check::Size)?;
             progress.start("detect", Some(rules.rules.len() as u64), Unit::Items);
             let detected = detect(&engine, &rules, &|| progress.advance(1)).await?;
-            Ok((engine, detected))
+            anyhow::Ok((engine, detected))
         })
         .await?;
         Ok(Self { engine, rules, detected, integrity })
@@ -44,19 +44,6 @@ impl Analysis {
             report.trust.distrust_witnesses_named_in(&settings.file.path);
         }
         Ok(report)
-    }
-}
-
-/// A snapshot or a removal can replace a file between reading the manifest and opening the file.
-pub async fn retry_after_races<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let mut further_attempts = 0..4;
-    loop {
-        match attempt().await {
-            Err(cause)
-                if cause.downcast_ref().is_some_and(tollbook_engine::Error::is_race)
-                    && further_attempts.next().is_some() => {}
-            outcome => return outcome,
-        }
     }
 }
 

@@ -13,7 +13,7 @@ mod export_cursor;
 mod service;
 
 pub use accounts::{Accounts, Person, Role, new_secret};
-pub use analysis::{Analysis, retry_after_races};
+pub use analysis::Analysis;
 pub use background::Background;
 pub use evidence::{Proved, prove};
 pub use export_cursor::ExportCursor;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use tollbook_archive::{Address, ArchiveSummary, Cleanup};
+use tollbook_engine::races;
 use tollbook_ledger::{Ledger, SignedCheckpoint};
 use tollbook_text::counted;
 
@@ -16,8 +17,6 @@ use crate::write::{LockScope, Step};
 
 /// The cursor that lists every address this ledger was sent to, so that an erasure finds them even if the configuration changes.
 const ADDRESSES: &str = "ledger/archives";
-/// A removal or a snapshot can replace a file that is about to be sent.
-const ATTEMPTS: usize = 3;
 
 impl Home {
     /// The configured address, and all that the ledger has been archived to.
@@ -45,17 +44,13 @@ impl Home {
         let _one_at_a_time = wait_for_lock(&self.data.root().join(folder::ARCHIVE_LOCK))?;
         tollbook_archive::check(address, &Ledger::open(&self.data)?)?;
         progress.start("archive", None, Unit::Bytes);
-        let mut attempts = 1..ATTEMPTS;
-        loop {
+        let done = races::retry(|_| -> Result<_> {
             let checkpoint = Transaction::begin(self, queue, LockScope::Records, progress)?.end_for_archive(address)?;
-            let ledger = Ledger::open_at(&self.data, checkpoint).map_err(tollbook_archive::Error::from);
-            match ledger
-                .and_then(|ledger| tollbook_archive::archive(&ledger, address, sweep, &|bytes| progress.advance(bytes)))
-            {
-                Err(tollbook_archive::Error::Ledger(tollbook_ledger::Error::Changed)) if attempts.next().is_some() => {}
-                done => return Ok(done.inspect(|done| self.warn_of_faults(done, progress))?),
-            }
-        }
+            let ledger = Ledger::open_at(&self.data, checkpoint).map_err(tollbook_archive::Error::from)?;
+            Ok(tollbook_archive::archive(&ledger, address, sweep, &|bytes| progress.advance(bytes))?)
+        })?;
+        self.warn_of_faults(&done, progress);
+        Ok(done)
     }
 
     fn warn_of_faults(&self, done: &ArchiveSummary, progress: &dyn Progress) {

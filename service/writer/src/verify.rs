@@ -1,8 +1,8 @@
 //! Verification with the part that needs the analyzer: comparing snapshot rows with the ledger.
 
 use anyhow::Result;
-use tollbook_engine::Store;
 use tollbook_engine::snapshot::audit;
+use tollbook_engine::{Store, races};
 use tollbook_ledger::verify::{Options, Report, Verdict};
 use tollbook_ledger::{DataDir, Error};
 
@@ -18,12 +18,7 @@ pub fn verify(data: &DataDir, options: &Options, progress: &dyn Progress) -> Res
     let mut report = tollbook_ledger::verify::verify(data, options, &|bytes| progress.advance(bytes))?;
     if options.deep && matches!(report.verdict, Verdict::Intact | Verdict::Unanchored) {
         progress.start("compare rows", Some(bytes_in(&snapshots)), Unit::Bytes);
-        let audit = loop {
-            match Store::open(data).and_then(|store| audit(&store, &|bytes| progress.advance(bytes))) {
-                Err(error) if error.is_race() => {}
-                audit => break audit?,
-            }
-        };
+        let audit = races::retry(|_| audit(&Store::open(data)?, &|bytes| progress.advance(bytes)))?;
         if let Some(cause) = data.remote().and_then(|remote| remote.outage()) {
             return Err(Error::Unreachable { address: data.root().to_owned(), cause }.into());
         }

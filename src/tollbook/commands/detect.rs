@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use tollbook_detect::{Override, RuleSet};
 use tollbook_engine::findings::{Standing, by_case, urgency};
+use tollbook_engine::races;
 use tollbook_ledger::verify;
-use tollbook_query::{Analysis, retry_after_races};
+use tollbook_query::Analysis;
 use tollbook_report::Coverage;
 use tollbook_schemas::{Severity, Status};
 use tollbook_text::counted;
@@ -152,7 +153,7 @@ impl Detect {
 
     async fn judge_what_is_new(&self, home: &Home) -> Result<u8> {
         let rules = self.rules.load(home)?;
-        let found = retry_after_races(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
+        let found = races::retry_async(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
         TERMINAL.clear();
         print_overrides(&rules.overrides);
         found.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));

@@ -2,11 +2,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use tollbook_daemon::Config;
-use tollbook_engine::Period;
+use tollbook_engine::{Period, races};
 use tollbook_ledger::verify::TrustAnchors;
 use tollbook_ledger::{VerifierKey, WitnessPolicy};
 use tollbook_notify::{Destination, reports};
-use tollbook_query::{Analysis, retry_after_races};
+use tollbook_query::Analysis;
 use tollbook_report::format_of;
 use tollbook_text::counted;
 use tollbook_writer::Home;
@@ -90,7 +90,7 @@ impl Report {
         ensure!(matched.unmatched.is_empty(), matched.unmatched.join("; "));
         let attempt =
             async || write(home, analyse(home, self.rules.load(home)?, &matched.options).await?, period, output).await;
-        let report = retry_after_races(attempt).await?;
+        let report = races::retry_async(attempt).await?;
         Ok(print_summary(&format!("Wrote {}", output.display()), &report))
     }
 

@@ -3,8 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tollbook_engine::{Check, Engine, Parameters, Rows};
-use tollbook_query::retry_after_races;
+use tollbook_engine::{Check, Engine, Parameters, Rows, races};
 use tollbook_writer::{Home, Progress};
 
 use crate::DONE;
@@ -120,10 +119,10 @@ async fn print_rows(
     ask: impl AsyncFn(&Engine) -> tollbook_engine::Result<Rows>,
     output: Output,
 ) -> Result<u64> {
-    let (engine, rows) = retry_after_races(async || {
+    let (engine, rows) = races::retry_async(async || {
         let engine = home.engine(check)?;
         let rows = ask(&engine).await?;
-        Ok((engine, rows))
+        anyhow::Ok((engine, rows))
     })
     .await?;
     engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));

@@ -1,4 +1,4 @@
-//! Rows in a few bytes each: a value is a number of as many bytes as it needs, and a text is its place in a list.
+//! A compact encoding of rows. Each value is a varint, and a string is its index in a string table.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use tollbook_engine::{Error, Result};
 pub(super) type Cell = u128;
 
 #[derive(Default)]
-pub(super) struct Words {
+pub(super) struct StringTable {
     places: HashMap<Arc<str>, u32>,
     texts: Vec<Arc<str>>,
 }
 
-impl Words {
+impl StringTable {
     pub(super) fn cell(&mut self, text: &str) -> Cell {
         let place = self.places.get(text).copied().unwrap_or_else(|| {
             let text = Arc::<str>::from(text);
@@ -71,7 +71,7 @@ pub(super) fn stored_as(field: &Field) -> Result<DataType> {
         DataType::Boolean | DataType::Timestamp(..) => Ok(DataType::Int64),
         whole if whole.is_integer() => Ok(DataType::Int64),
         _ => Err(Error::Invalid(format!(
-            "{} is in a history, so it must be text, a number, a time or a flag",
+            "the column {} of a table in `history` must be text, a number, a time or a boolean",
             field.name()
         ))),
     }

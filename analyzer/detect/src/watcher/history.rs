@@ -1,4 +1,4 @@
-//! What is remembered of each subject, and which subjects are each other's peers.
+//! The remembered rows of each entity, and which entities are each other's peers.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
@@ -10,51 +10,53 @@ use foldhash::quality::RandomState;
 use serde::{Deserialize, Serialize};
 use tollbook_engine::{Error, Result};
 
-use super::cells::{self, Cell, Words};
+use super::cells::{self, Cell, StringTable};
 
-/// `baseline` describes 500 that voted, and some did not.
+/// `baseline` uses the last 500 rows that voted, and some peers did not vote.
 const EARLIER_PEERS: usize = 640;
-/// Enough to tell that something is the custom: for the peers' own peers, and for those that came later.
+/// How many later peers, and peers of peers, are included. That is enough to show that a behaviour is common.
 const FEW_PEERS: usize = 16;
-/// Enough to tell what is part of a fleet's set-up.
-const RECENT_SUBJECTS: usize = 2000;
+/// How many entities the `recent` rules see, which is enough to recognise a fleet's usual set-up.
+const RECENT_ENTITIES: usize = 2000;
 pub(super) const HOUR: i64 = 3_600_000_000_000;
 const DAY: i64 = 24 * HOUR;
 /// How late an event may be before its peers may have been forgotten.
 const LATENESS: i64 = 2 * DAY;
 
-/// A run; or, for events that have none, one client's day, since no session is longer.
-pub(super) type Subject = u32;
+/// An index into `History::states`. An entity is a run, or one client's day, since no session is longer than that.
+pub(super) type EntityId = u32;
 
 #[derive(Default)]
 pub(super) struct History {
-    words: Words,
+    strings: StringTable,
     tables: Vec<Option<Table>>,
-    subjects: HashMap<u32, Subject>,
-    remembered: Vec<Remembered>,
-    /// By the hash of a key and its values, in order of time. Keys that collide only make more peers.
-    peers: HashMap<u64, Vec<Subject>, RandomState>,
+    entities: HashMap<u32, EntityId>,
+    states: Vec<EntityState>,
+    /// The entities of each peer group in order of time, by the hash of its key. A collision only adds peers.
+    peers: HashMap<u64, Vec<EntityId>, RandomState>,
     hasher: RandomState,
-    /// Subjects whose last event was before this may be missing. It is the start of a day.
+    /// Entities whose last event was before this may be missing. It is the start of a day.
     forgotten_before: i64,
 }
 
-/// A history but for its rows.
+/// The saved form of a history, without its rows.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Stored {
-    words: Vec<String>,
+    #[serde(rename = "words")]
+    strings: Vec<String>,
     tables: Vec<Option<(Columns, Keys)>>,
-    /// Each one's name, task, extent and bytes of rows.
-    subjects: Vec<(u32, u32, Extent, usize)>,
+    /// Each entity's name, task, extent and length of rows.
+    #[serde(rename = "subjects")]
+    entities: Vec<(u32, u32, Extent, usize)>,
     forgotten_before: i64,
 }
 
-/// Each one's name and type.
+/// Each column's name and type.
 type Columns = Vec<(String, String)>;
 /// The columns of each key. `None` is the run's task.
 type Keys = Vec<Vec<Option<usize>>>;
 
-/// Where a subject's events are. `first` and `last` leave misdated events out; if it has no others, they say when those were sealed.
+/// Where an entity's events are. `first` and `last` ignore misdated events, or if all are misdated, give their sealing times.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Extent {
     pub first: i64,
@@ -72,7 +74,7 @@ pub(super) struct Misdated {
 }
 
 #[derive(Default)]
-struct Remembered {
+struct EntityState {
     name: u32,
     task: u32,
     extent: Extent,
@@ -86,16 +88,16 @@ struct Table {
     keys: Keys,
 }
 
-/// New rows for some subjects.
+/// The new rows of a group of entities, before they replace the old.
 #[derive(Default)]
-pub(super) struct Draft {
-    pub actors: HashMap<String, Subject>,
-    pub subjects: HashMap<Subject, (Extent, Vec<u8>)>,
+pub(super) struct PendingRows {
+    pub actors: HashMap<String, EntityId>,
+    pub entities: HashMap<EntityId, (Extent, Vec<u8>)>,
 }
 
 impl Extent {
     pub(super) fn with(self, other: Self) -> Self {
-        let (first, last) = match self.standing().cmp(&other.standing()) {
+        let (first, last) = match self.priority().cmp(&other.priority()) {
             Ordering::Greater => (self.first, self.last),
             Ordering::Less => (other.first, other.last),
             Ordering::Equal => (self.first.min(other.first), self.last.max(other.last)),
@@ -107,8 +109,8 @@ impl Extent {
         self.events > self.misdated.events
     }
 
-    /// Of two extents, the times of the greater count.
-    fn standing(&self) -> (bool, bool) {
+    /// When two extents are merged, the times come from the one with the higher priority.
+    fn priority(&self) -> (bool, bool) {
         (self.is_dated(), self.events > 0)
     }
 }
@@ -128,33 +130,33 @@ impl Misdated {
 }
 
 impl History {
-    pub(super) fn subject(&mut self, name: &str) -> Subject {
-        let name = self.words.cell(name) as u32;
-        *self.subjects.entry(name).or_insert_with(|| {
-            self.remembered.push(Remembered { name, ..Remembered::default() });
-            self.remembered.len() as Subject - 1
+    pub(super) fn entity(&mut self, name: &str) -> EntityId {
+        let name = self.strings.cell(name) as u32;
+        *self.entities.entry(name).or_insert_with(|| {
+            self.states.push(EntityState { name, ..EntityState::default() });
+            self.states.len() as EntityId - 1
         })
     }
 
-    pub(super) fn name(&self, subject: Subject) -> &str {
-        self.words.text(self.remembered[subject as usize].name.into()).unwrap_or_default()
+    pub(super) fn name(&self, entity: EntityId) -> &str {
+        self.strings.text(self.states[entity as usize].name.into()).unwrap_or_default()
     }
 
-    /// Empty for one that is not remembered.
+    /// Empty for an entity that is not remembered.
     pub(super) fn extent_of(&self, name: &str) -> Extent {
-        let subject = self.words.find(name).and_then(|name| self.subjects.get(&(name as u32)));
-        subject.map(|subject| self.extent(*subject)).unwrap_or_default()
+        let entity = self.strings.find(name).and_then(|name| self.entities.get(&(name as u32)));
+        entity.map(|entity| self.extent(*entity)).unwrap_or_default()
     }
 
     pub(super) fn active_since(&self, time: i64) -> impl Iterator<Item = &str> {
-        self.extents().filter(move |(_, extent)| extent.last >= time).map(|(subject, _)| self.name(subject))
+        self.extents().filter(move |(_, extent)| extent.last >= time).map(|(entity, _)| self.name(entity))
     }
 
     pub(super) fn newest(&self) -> Option<i64> {
         self.extents().map(|(_, extent)| (extent.is_dated(), extent.last)).max().map(|(_, last)| last)
     }
 
-    /// Of the subjects that lie wholly between two times.
+    /// The misdated events of the entities that lie wholly between two times.
     pub(super) fn misdated_between(&self, first: i64, last: i64) -> Misdated {
         let within = self.extents().filter(|(_, it)| it.first >= first && it.last <= last);
         within.map(|(_, extent)| extent.misdated).fold(Misdated::default(), Misdated::with)
@@ -164,61 +166,61 @@ impl History {
         self.forgotten_before
     }
 
-    /// From when events are recent, seen from `time`: three hours' worth, whole subjects unless they are over a day old, and
-    /// enough subjects.
+    /// The start of the recent events as seen from `time`. It goes back at least three hours and [`RECENT_ENTITIES`] entities,
+    /// and to the start of each active entity that is under a day old.
     pub(super) fn recent_from(&self, time: i64) -> i64 {
         let active = self.extents().filter(|(_, it)| it.last >= time - 3 * HOUR && it.first >= time - DAY);
         let first = active.map(|(_, extent)| extent.first).fold(time - 3 * HOUR, i64::min);
-        first.min(self.enough_before(time)).max(self.forgotten_before)
+        first.min(self.start_of_recent_entities(time)).max(self.forgotten_before)
     }
 
-    /// Drops those who could be no peer of a subject that is active from about `time` on.
+    /// Drops the entities that cannot be a peer of any entity active from about `time` on.
     pub(super) fn forget(&mut self, time: i64) {
-        let horizon = (self.enough_before(time) - LATENESS) / DAY * DAY;
+        let horizon = (self.start_of_recent_entities(time) - LATENESS) / DAY * DAY;
         if horizon <= self.forgotten_before {
             return;
         }
-        let live: Vec<_> = self.extents().filter(|(_, it)| it.last >= horizon).map(|(subject, _)| subject).collect();
+        let live: Vec<_> = self.extents().filter(|(_, it)| it.last >= horizon).map(|(entity, _)| entity).collect();
         let mut kept = self.with_peers(&live);
         kept.extend(self.peers.values().flat_map(|list| list.iter().rev().take(EARLIER_PEERS)));
 
-        // Made anew, so that their words go too.
+        // Build a new history, so that unused strings are dropped too.
         let mut rest = Self { tables: self.tables.clone(), forgotten_before: horizon, ..Self::default() };
         for old in kept {
-            let (Remembered { task, extent, .. }, mut rows) = (&self.remembered[old as usize], Vec::new());
+            let (EntityState { task, extent, .. }, mut rows) = (&self.states[old as usize], Vec::new());
             self.each_row(old, |table, row| {
                 cells::put(&mut rows, table as Cell);
                 for (field, cell) in self.tables[table].iter().flat_map(|it| it.schema.fields()).zip(row) {
-                    let text = field.data_type().is_string().then(|| self.words.text(*cell)).flatten();
-                    cells::put(&mut rows, text.map_or(*cell, |text| rest.words.cell(text)));
+                    let text = field.data_type().is_string().then(|| self.strings.text(*cell)).flatten();
+                    cells::put(&mut rows, text.map_or(*cell, |text| rest.strings.cell(text)));
                 }
             });
-            let subject = rest.subject(self.name(old));
-            rest.replace(subject, self.words.text((*task).into()), *extent, &rows);
+            let entity = rest.entity(self.name(old));
+            rest.replace(entity, self.strings.text((*task).into()), *extent, &rows);
         }
         *self = rest;
     }
 
-    /// With all the rows, end to end.
+    /// The saved form, and all the rows concatenated.
     pub(super) fn stored(&self) -> (Stored, Vec<u8>) {
         let table = |Table { schema, keys }: &Table| {
             (schema.fields().iter().map(|it| (it.name().clone(), it.data_type().to_string())).collect(), keys.clone())
         };
         let stored = Stored {
-            words: self.words.iter().map(Into::into).collect(),
+            strings: self.strings.iter().map(Into::into).collect(),
             tables: self.tables.iter().map(|it| it.as_ref().map(table)).collect(),
-            subjects: self.remembered.iter().map(|it| (it.name, it.task, it.extent, it.rows.len())).collect(),
+            entities: self.states.iter().map(|it| (it.name, it.task, it.extent, it.rows.len())).collect(),
             forgotten_before: self.forgotten_before,
         };
-        (stored, self.remembered.iter().map(|it| &*it.rows).collect::<Vec<_>>().concat())
+        (stored, self.states.iter().map(|it| &*it.rows).collect::<Vec<_>>().concat())
     }
 
-    /// From what [`Self::stored`] gave.
+    /// The inverse of [`Self::stored`].
     pub(super) fn restored(stored: Stored, mut rows: &[u8]) -> Option<Self> {
-        let Stored { words, tables, subjects, forgotten_before } = stored;
+        let Stored { strings, tables, entities, forgotten_before } = stored;
         let mut history = Self { forgotten_before, ..Self::default() };
-        for word in &words {
-            history.words.cell(word);
+        for string in &strings {
+            history.strings.cell(string);
         }
         for table in tables {
             let field = |(name, data_type): (String, String)| Some(Field::new(name, data_type.parse().ok()?, true));
@@ -230,18 +232,20 @@ impl History {
                 None => None,
             });
         }
-        let word = |place: u32| words.get((place as usize).checked_sub(1)?).map(String::as_str);
-        for (name, task, extent, bytes) in subjects {
-            let subject = history.subject(word(name)?);
-            history.replace(subject, word(task), extent, rows.split_off(..bytes)?);
+        let string = |place: u32| strings.get((place as usize).checked_sub(1)?).map(String::as_str);
+        for (name, task, extent, bytes) in entities {
+            let entity = history.entity(string(name)?);
+            history.replace(entity, string(task), extent, rows.split_off(..bytes)?);
         }
         Some(history)
     }
 
-    /// Says what the rows of a table will be like, the first time.
+    /// Records a table's columns and peer keys, unless they are already known.
     pub(super) fn declare(&mut self, table: usize, schema: &Schema, keys: &[Vec<String>]) -> Result<()> {
         let column = |name: &str| {
-            schema.index_of(name).map_err(|_| Error::Invalid(format!("its history has no column named {name}")))
+            schema
+                .index_of(name)
+                .map_err(|_| Error::Invalid(format!("a table in `history` has no column named {name}")))
         };
         column("actor")?;
         schema.fields().iter().try_for_each(|field| cells::stored_as(field).map(drop))?;
@@ -253,13 +257,14 @@ impl History {
         Ok(())
     }
 
-    pub(super) fn add_rows(&mut self, draft: &mut Draft, table: usize, batch: &RecordBatch) -> Result<()> {
+    pub(super) fn add_rows(&mut self, pending: &mut PendingRows, table: usize, batch: &RecordBatch) -> Result<()> {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-        let columns: Vec<_> = columns.map(|(field, column)| self.words.cells(field, column)).collect::<Result<_>>()?;
+        let columns: Vec<_> =
+            columns.map(|(field, column)| self.strings.cells(field, column)).collect::<Result<_>>()?;
         for (row, actor) in
             arrow::compute::cast(&batch["actor"], &DataType::Utf8View)?.as_string_view().iter().enumerate()
         {
-            if let Some((_, bytes)) = actor.and_then(|actor| draft.subjects.get_mut(draft.actors.get(actor)?)) {
+            if let Some((_, bytes)) = actor.and_then(|actor| pending.entities.get_mut(pending.actors.get(actor)?)) {
                 cells::put(bytes, table as Cell);
                 columns.iter().for_each(|column| cells::put(bytes, column[row]));
             }
@@ -267,30 +272,29 @@ impl History {
         Ok(())
     }
 
-    pub(super) fn replace(&mut self, subject: Subject, task: Option<&str>, extent: Extent, rows: &[u8]) {
-        for key in self.keys(subject) {
-            let at = self.place(key, subject);
+    pub(super) fn replace(&mut self, entity: EntityId, task: Option<&str>, extent: Extent, rows: &[u8]) {
+        for key in self.keys(entity) {
+            let at = self.place(key, entity);
             self.peers.entry(key).or_default().remove(at);
         }
-        let (name, task) =
-            (self.remembered[subject as usize].name, task.map_or(0, |task| self.words.cell(task) as u32));
-        self.remembered[subject as usize] = Remembered { name, task, extent, rows: rows.into() };
-        for key in self.keys(subject) {
-            let at = self.place(key, subject);
-            self.peers.entry(key).or_default().insert(at, subject);
+        let (name, task) = (self.states[entity as usize].name, task.map_or(0, |task| self.strings.cell(task) as u32));
+        self.states[entity as usize] = EntityState { name, task, extent, rows: rows.into() };
+        for key in self.keys(entity) {
+            let at = self.place(key, entity);
+            self.peers.entry(key).or_default().insert(at, entity);
         }
     }
 
-    /// `subjects`, and those with whom a rule could compare them.
-    pub(super) fn with_peers(&self, subjects: &[Subject]) -> BTreeSet<Subject> {
-        let around = |subjects: &BTreeSet<Subject>, earlier: usize, later: usize| {
+    /// `entities`, and the peers that a rule could compare them with.
+    pub(super) fn with_peers(&self, entities: &[EntityId]) -> BTreeSet<EntityId> {
+        let around = |entities: &BTreeSet<EntityId>, earlier: usize, later: usize| {
             let mut wanted = HashMap::<u64, Vec<usize>>::new();
-            for subject in subjects {
-                self.keys(*subject)
+            for entity in entities {
+                self.keys(*entity)
                     .into_iter()
-                    .for_each(|key| wanted.entry(key).or_default().push(self.place(key, *subject)));
+                    .for_each(|key| wanted.entry(key).or_default().push(self.place(key, *entity)));
             }
-            let mut found = subjects.clone();
+            let mut found = entities.clone();
             for (key, places) in wanted {
                 let list = &self.peers[&key];
                 let span = |at: usize| at.saturating_sub(earlier) as u64..list.len().min(at + 1 + later) as u64;
@@ -299,20 +303,20 @@ impl History {
             }
             found
         };
-        around(&around(&subjects.iter().copied().collect(), EARLIER_PEERS, FEW_PEERS), FEW_PEERS, 0)
+        around(&around(&entities.iter().copied().collect(), EARLIER_PEERS, FEW_PEERS), FEW_PEERS, 0)
     }
 
-    /// Each table's rows for `subjects`.
-    pub(super) fn batches(&self, subjects: &BTreeSet<Subject>) -> Result<Vec<Option<RecordBatch>>> {
+    /// Each table's rows for `entities`.
+    pub(super) fn batches(&self, entities: &BTreeSet<EntityId>) -> Result<Vec<Option<RecordBatch>>> {
         let mut tables: Vec<_> = (0..self.tables.len()).map(|table| vec![Vec::new(); self.width(table)]).collect();
-        for subject in subjects {
-            self.each_row(*subject, |table, row| {
+        for entity in entities {
+            self.each_row(*entity, |table, row| {
                 tables[table].iter_mut().zip(row).for_each(|(column, cell)| column.push(*cell))
             });
         }
         let batch = |table: &Table, columns: Vec<Vec<Cell>>| {
             let columns =
-                table.schema.fields().iter().zip(columns).map(|(field, cells)| self.words.column(field, &cells));
+                table.schema.fields().iter().zip(columns).map(|(field, cells)| self.strings.column(field, &cells));
             Ok(RecordBatch::try_new(table.schema.clone(), columns.collect::<Result<_>>()?)?)
         };
         self.tables
@@ -322,19 +326,19 @@ impl History {
             .collect()
     }
 
-    fn extent(&self, subject: Subject) -> Extent {
-        self.remembered[subject as usize].extent
+    fn extent(&self, entity: EntityId) -> Extent {
+        self.states[entity as usize].extent
     }
 
-    fn extents(&self) -> impl Iterator<Item = (Subject, Extent)> {
-        (0..).zip(self.remembered.iter().map(|it| it.extent)).filter(|(_, extent)| extent.events > 0)
+    fn extents(&self) -> impl Iterator<Item = (EntityId, Extent)> {
+        (0..).zip(self.states.iter().map(|it| it.extent)).filter(|(_, extent)| extent.events > 0)
     }
 
-    /// The time from which [`RECENT_SUBJECTS`] began before `time`, or all that did. Misdated ones do not count.
-    fn enough_before(&self, time: i64) -> i64 {
+    /// The start of the last [`RECENT_ENTITIES`] entities before `time`, or of all if there are fewer. Ignores misdated ones.
+    fn start_of_recent_entities(&self, time: i64) -> i64 {
         let dated = self.extents().filter(|(_, extent)| extent.is_dated());
         let mut firsts: Vec<i64> = dated.map(|(_, extent)| extent.first).filter(|it| *it < time).collect();
-        let at = firsts.len().saturating_sub(RECENT_SUBJECTS);
+        let at = firsts.len().saturating_sub(RECENT_ENTITIES);
         if firsts.is_empty() { time } else { *firsts.select_nth_unstable(at).1 }
     }
 
@@ -342,8 +346,8 @@ impl History {
         self.tables[table].as_ref().map_or(0, |table| table.schema.fields().len())
     }
 
-    fn each_row(&self, subject: Subject, mut visit: impl FnMut(usize, &[Cell])) {
-        let (mut cells, mut row) = (cells::take(&self.remembered[subject as usize].rows), Vec::new());
+    fn each_row(&self, entity: EntityId, mut visit: impl FnMut(usize, &[Cell])) {
+        let (mut cells, mut row) = (cells::take(&self.states[entity as usize].rows), Vec::new());
         while let Some(table) = cells.next() {
             row.clear();
             row.extend(cells.by_ref().take(self.width(table as usize)));
@@ -351,9 +355,9 @@ impl History {
         }
     }
 
-    fn keys(&self, subject: Subject) -> Vec<u64> {
-        let (task, mut keys) = (Cell::from(self.remembered[subject as usize].task), Vec::new());
-        self.each_row(subject, |table, row| {
+    fn keys(&self, entity: EntityId) -> Vec<u64> {
+        let (task, mut keys) = (Cell::from(self.states[entity as usize].task), Vec::new());
+        self.each_row(entity, |table, row| {
             for (number, key) in self.tables[table].iter().flat_map(|table| &table.keys).enumerate() {
                 let mut hasher = self.hasher.build_hasher();
                 (table, number).hash(&mut hasher);
@@ -366,11 +370,11 @@ impl History {
         keys
     }
 
-    /// Where the subject is among the peers under that key, or would go.
-    fn place(&self, key: u64, subject: Subject) -> usize {
-        let order = |subject: Subject| (self.extent(subject).first, subject);
-        let is_earlier = |other: &Subject| order(*other) < order(subject);
-        let place = |list: &Vec<Subject>| match list.last().is_some_and(is_earlier) {
+    /// The entity's position among the peers under `key`, or where it would be inserted.
+    fn place(&self, key: u64, entity: EntityId) -> usize {
+        let order = |entity: EntityId| (self.extent(entity).first, entity);
+        let is_earlier = |other: &EntityId| order(*other) < order(entity);
+        let place = |list: &Vec<EntityId>| match list.last().is_some_and(is_earlier) {
             true => list.len(),
             false => list.partition_point(is_earlier),
         };
@@ -386,36 +390,37 @@ mod tests {
 
     use super::*;
 
-    /// An hour apart. Each sends to one common host, and the first to a rare one too.
-    fn add(history: &mut History, number: i64) -> Subject {
+    /// Adds a run, an hour after the last. Each sends to one common host, and the first also to a rare one.
+    fn add(history: &mut History, number: i64) -> EntityId {
         let (name, first) = (format!("run-{number}"), DAY + number * HOUR);
         let hosts = if number == 0 { vec!["common", "rare"] } else { vec!["common"] };
         let column = |texts: Vec<&str>| Arc::new(StringViewArray::from(texts)) as ArrayRef;
         let rows = [("actor", column(vec![&name; hosts.len()])), ("host", column(hosts))];
-        let (rows, subject) = (RecordBatch::try_from_iter(rows).unwrap(), history.subject(&name));
-        let mut draft = Draft { actors: [(name, subject)].into(), subjects: [(subject, Default::default())].into() };
+        let (rows, entity) = (RecordBatch::try_from_iter(rows).unwrap(), history.entity(&name));
+        let mut pending =
+            PendingRows { actors: [(name, entity)].into(), entities: [(entity, Default::default())].into() };
         history.declare(0, &rows.schema(), &[vec!["host".into()]]).unwrap();
-        history.add_rows(&mut draft, 0, &rows).unwrap();
+        history.add_rows(&mut pending, 0, &rows).unwrap();
         history.replace(
-            subject,
+            entity,
             None,
             Extent { first, last: first, events: 1, ..Extent::default() },
-            &draft.subjects[&subject].1,
+            &pending.entities[&entity].1,
         );
-        subject
+        entity
     }
 
     #[test]
-    fn thousands_of_misdated_subjects_change_neither_what_is_newest_nor_what_is_recent_or_forgotten() {
+    fn thousands_of_misdated_entities_change_neither_what_is_newest_nor_what_is_recent_or_forgotten() {
         let [without, with] = [0, 5000].map(|misdated| {
             let mut history = History::default();
             for number in 0..3000 {
                 add(&mut history, number);
             }
             for seq in 0..misdated {
-                let (subject, sealed) = (history.subject(&format!("misdated-{seq}")), 900 * DAY);
+                let (entity, sealed) = (history.entity(&format!("misdated-{seq}")), 900 * DAY);
                 let misdated = Misdated { events: 1, first_seq: seq, last_seq: seq };
-                history.replace(subject, None, Extent { first: sealed, last: sealed, events: 1, misdated }, &[]);
+                history.replace(entity, None, Extent { first: sealed, last: sealed, events: 1, misdated }, &[]);
             }
             history.forget(i64::MAX);
             let newest = history.newest().unwrap();
@@ -425,7 +430,7 @@ mod tests {
     }
 
     #[test]
-    fn after_forgetting_and_storing_a_new_subject_has_the_same_peers_and_a_rare_host_is_still_known() {
+    fn after_forgetting_and_storing_a_new_entity_has_the_same_peers_and_a_rare_host_is_still_known() {
         let (mut whole, mut kept) = (History::default(), History::default());
         for number in 0..6000 {
             add(&mut whole, number);
@@ -435,11 +440,11 @@ mod tests {
         let (stored, rows) = kept.stored();
         let mut kept = History::restored(stored, &rows).unwrap();
         assert_eq!(["run-0", "run-1", "run-5999"].map(|name| kept.extent_of(name).events), [1, 0, 1]);
-        assert!(kept.remembered.len() < 3000 && kept.words.find("run-1").is_none());
+        assert!(kept.states.len() < 3000 && kept.strings.find("run-1").is_none());
 
         let [whole, kept] = [&mut whole, &mut kept].map(|history| {
-            let subject = add(history, 6000);
-            history.batches(&history.with_peers(&[subject])).unwrap()
+            let entity = add(history, 6000);
+            history.batches(&history.with_peers(&[entity])).unwrap()
         });
         assert!(whole == kept && whole[0].as_ref().unwrap().num_rows() > EARLIER_PEERS);
     }

@@ -1,7 +1,7 @@
-//! Judging the actors that have new events, at a cost that follows those actors and not the ledger.
+//! Incremental detection: runs the rules on the actors that have new events, at a cost that does not grow with the ledger.
 //!
-//! A rule runs unchanged on a small fleet: `events` has all the events of those actors and no others, while each table
-//! that has a `history` also has the remembered rows of their peers.
+//! A rule runs unchanged, but `events` holds only those actors' events, and each table with a `history` also holds the
+//! remembered rows of their peers. Work is divided by entity: a run, or one client's day for events that have no run.
 
 mod cells;
 mod history;
@@ -22,84 +22,86 @@ use tollbook_schemas::time::{from_nanos, nanos};
 
 use crate::rule::Rule;
 use crate::runner::{Detected, run_where};
-use history::{Draft, HOUR, History, Subject};
-use work::{News, Seen, Task};
+use history::{EntityId, HOUR, History, PendingRows};
+use work::{Changes, EntityStats, WorkItem};
 
-/// How far back it judges at first, since it cannot know what an earlier process got to.
-const FIRST_RECORDS: u64 = 100_000;
-/// So few are read once, and not by each rule.
-const FEW_EVENTS: u64 = 200_000;
+/// How many of the newest records the first pass judges, since it cannot know where an earlier process stopped.
+const FIRST_PASS_RECORDS: u64 = 100_000;
+/// Below this many events, materialize them once for all rules.
+const MAX_MATERIALIZED_EVENTS: u64 = 200_000;
 
+/// The state of incremental detection, carried from one pass to the next.
 pub struct Watcher {
     rules: Vec<Rule>,
-    /// Those that are run on all the events around the new ones.
+    /// The rules that run on all the events near the new ones in time.
     recent: Vec<Rule>,
-    summaries: Vec<Summary>,
+    history_tables: Vec<HistoryTable>,
     history: History,
-    /// What `history` is of.
+    /// The store that `history` was built from.
     store: Option<Store>,
     /// The first record that has not been judged.
     judged: Option<u64>,
-    /// By rule. Their histories have holes, so they stay out.
+    /// Why each broken rule failed, by index. Its history is incomplete, so it is not run again.
     broken: BTreeMap<usize, String>,
-    /// Whether `history` goes to disk, and so keeps only those who could still be a new actor's peers.
+    /// Whether `history` is saved to disk. It then keeps only the entities that could still be a new actor's peers.
     is_saved: bool,
-    /// Those that a saved history was judged with.
+    /// The budgets that a saved history was judged with.
     budgets: BTreeMap<String, u64>,
     new_since: Option<i64>,
 }
 
 /// A table whose rows for an actor depend on that actor's events alone.
-struct Summary {
-    /// A view's, or that of a materialized part of the rule.
+struct HistoryTable {
+    /// The name of a view, or of a materialized part of `rule`.
     name: String,
     rule: Option<usize>,
     keys: Vec<Vec<String>>,
 }
 
 impl Watcher {
+    /// A watcher with no history, for a server.
     pub fn new(rules: Vec<Rule>) -> Result<Self> {
         let views = tables::views()?.into_iter().filter(|view| !view.history.is_empty());
-        let mut summaries: Vec<_> =
-            views.map(|view| Summary { name: view.name.into(), rule: None, keys: view.history }).collect();
+        let mut history_tables: Vec<_> =
+            views.map(|view| HistoryTable { name: view.name.into(), rule: None, keys: view.history }).collect();
         for (at, rule) in rules.iter().enumerate() {
-            summaries.extend(rule.history.clone().into_iter().map(|(name, keys)| Summary {
+            history_tables.extend(rule.history.clone().into_iter().map(|(name, keys)| HistoryTable {
                 name,
                 rule: Some(at),
                 keys,
             }));
         }
         let (recent, history, store, judged, broken, is_saved, budgets, new_since) = Default::default();
-        Ok(Self { rules, recent, summaries, history, store, judged, broken, is_saved, budgets, new_since })
+        Ok(Self { rules, recent, history_tables, history, store, judged, broken, is_saved, budgets, new_since })
     }
 
-    /// What the rules find of the actors that anything has happened to since [`Self::recorded`]. Its `ran` is empty: that a
-    /// finding is not among these says nothing. The first pass, and the first after a removal, reads every event.
-    /// `progress` is told how many events have been taken, and how many are to be.
+    /// Judges the actors that have changed since [`Self::recorded`]. The result's `ran` is empty, because a finding that is
+    /// absent from it may still hold. The first pass, and the first after a removal, reads every event. `progress` is called
+    /// with the events done and their total.
     pub async fn pass(&mut self, engine: &Engine, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Detected> {
-        let (store, mut tasks) = (engine.store(), self.tasks(engine).await?);
-        self.new_since = tasks.iter().filter_map(|task| task.new_from).min();
-        let (mut detected, mut taken, all) = (Detected::of(store), 0, events_of(&tasks));
-        let groups = work::groups(&mut tasks);
+        let (store, mut items) = (engine.store(), self.work_items(engine).await?);
+        self.new_since = items.iter().filter_map(|item| item.new_from).min();
+        let (mut detected, mut done, all) = (Detected::of(store), 0, events_of(&items));
+        let groups = work::groups(&mut items);
         for (at, group) in groups.iter().enumerate() {
-            progress(taken, all);
-            self.take(engine, group, &mut detected).await?;
-            taken += events_of(group);
+            progress(done, all);
+            self.judge_group(engine, group, &mut detected).await?;
+            done += events_of(group);
             let next = groups[at + 1..].iter().map(|later| later[0].extent.first).min();
-            if let Some(since) = group.iter().filter_map(|task| task.new_from).min() {
-                let until = next.and(group.iter().map(|task| task.extent.last).max());
-                self.look_around(engine, since, until, &mut detected).await?;
+            if let Some(since) = group.iter().filter_map(|item| item.new_from).min() {
+                let until = next.and(group.iter().map(|item| item.extent.last).max());
+                self.run_recent_rules(engine, since, until, &mut detected).await?;
             }
             if self.is_saved {
                 self.history.forget(next.unwrap_or(i64::MAX).min(nanos(Timestamp::now())));
             }
         }
-        // The clock alone can make a finding: a tunnel that is never logged, or a source that stays silent.
+        // Time passing can make a finding by itself: a tunnel that is never logged, or a source that stays silent.
         if let Some(newest) = self.history.newest().filter(|_| self.new_since.is_none()) {
-            self.look_around(engine, newest, None, &mut detected).await?;
+            self.run_recent_rules(engine, newest, None, &mut detected).await?;
         }
         self.store = Some(store.clone());
-        // Groups can each have a part of one finding.
+        // Several groups can each make part of one finding. Keep the worst.
         detected
             .findings
             .sort_by(|a, b| (&a.id, b.severity, b.evidence_count).cmp(&(&b.id, a.severity, a.evidence_count)));
@@ -108,20 +110,20 @@ impl Watcher {
         Ok(detected)
     }
 
-    /// The time of the earliest event that was new to the last pass. Where an actor has only misdated new events, they count
-    /// as of when they were sealed.
+    /// The time of the earliest event that was new to the last pass. If all of an actor's new events are misdated, they count
+    /// from when they were sealed.
     pub fn new_since(&self) -> Option<Timestamp> {
         self.new_since.map(from_nanos)
     }
 
-    /// The last pass need not be made again.
+    /// Marks the last pass's findings as recorded, so that the next pass starts after it.
     pub fn recorded(&mut self) {
         self.judged = self.store.as_ref().map(|store| store.ledger().record_count());
     }
 
-    async fn tasks(&mut self, engine: &Engine) -> Result<Vec<Task>> {
+    async fn work_items(&mut self, engine: &Engine) -> Result<Vec<WorkItem>> {
         let store = engine.store();
-        let first_seq = *self.judged.get_or_insert(store.ledger().record_count().saturating_sub(FIRST_RECORDS));
+        let first_seq = *self.judged.get_or_insert(store.ledger().record_count().saturating_sub(FIRST_PASS_RECORDS));
         let moved_from = store.context()?.earliest_plausible_change(first_seq);
         if self.rules.is_empty() && self.recent.is_empty() {
             return Ok(Vec::new());
@@ -130,48 +132,50 @@ impl Watcher {
             if moved_from.is_none() && store.ledger().blocks_since(first_seq, Class::Events).next().is_none() {
                 return Ok(Vec::new());
             }
-            let tasks = work::changed(engine, News { first_seq, moved_from }, &self.history).await?;
-            let earliest = tasks.iter().filter_map(|task| task.new_from).chain(moved_from).min();
+            let items = work::changed(engine, Changes { first_seq, moved_from }, &self.history).await?;
+            let earliest = items.iter().filter_map(|item| item.new_from).chain(moved_from).min();
             if earliest.is_none_or(|time| time >= self.history.forgotten_before()) {
-                return Ok(tasks);
+                return Ok(items);
             }
         }
         (self.history, self.store, self.broken) = Default::default();
-        // In a server a review follows, so that to start is not to judge all that an old run record could bear on.
-        work::all(engine, News { first_seq, moved_from: moved_from.filter(|_| self.is_saved) }).await
+        // A server runs a full scan next, so its first pass skips the events that old run records could have moved.
+        work::all(engine, Changes { first_seq, moved_from: moved_from.filter(|_| self.is_saved) }).await
     }
 
-    async fn take(&mut self, engine: &Engine, group: &[Task], detected: &mut Detected) -> Result<()> {
-        let names: StringViewArray = group.iter().map(|task| Some(&*task.subject)).collect();
-        engine.define("watched", RecordBatch::try_from_iter([("subject", Arc::new(names) as _)])?)?;
-        let narrow = engine.narrowed(&work::events_sql(group), events_of(group) <= FEW_EVENTS).await?;
+    async fn judge_group(&mut self, engine: &Engine, group: &[WorkItem], detected: &mut Detected) -> Result<()> {
+        let names: StringViewArray = group.iter().map(|item| Some(&*item.entity)).collect();
+        engine.define("watched", RecordBatch::try_from_iter([("entity", Arc::new(names) as _)])?)?;
+        let group_engine =
+            engine.with_events(&work::events_sql(group), events_of(group) <= MAX_MATERIALIZED_EVENTS).await?;
         let spans = work::spans(group);
-        define_runs(&narrow, group.iter().map(|task| &*task.subject), &spans)?;
-        let subjects: Vec<Subject> = group.iter().map(|task| self.history.subject(&task.subject)).collect();
-        let actors = self.remember(&narrow, &subjects).await?;
-        if group.iter().all(|task| task.new_from.is_none()) {
+        define_runs(&group_engine, group.iter().map(|item| &*item.entity), &spans)?;
+        let entities: Vec<EntityId> = group.iter().map(|item| self.history.entity(&item.entity)).collect();
+        let actors = self.update_history(&group_engine, &entities).await?;
+        if group.iter().all(|item| item.new_from.is_none()) {
             return Ok(());
         }
 
-        let with_peers = self.history.with_peers(&subjects);
+        let with_peers = self.history.with_peers(&entities);
         let batches = self.history.batches(&with_peers)?;
         let tables = |rule: Option<usize>| {
-            let own = self.summaries.iter().zip(&batches).filter(move |(summary, _)| summary.rule == rule);
-            own.filter_map(|(summary, rows)| Some((summary.name.as_str(), rows.clone()?)))
+            let own =
+                self.history_tables.iter().zip(&batches).filter(move |(history_table, _)| history_table.rule == rule);
+            own.filter_map(|(history_table, rows)| Some((history_table.name.as_str(), rows.clone()?)))
         };
-        // Views that were worked out without the peers must not be used.
-        let judge = narrow.narrowed("SELECT * FROM events", false).await?;
+        // A new engine, because `group_engine` has cached views that lack the peers.
+        let judge = group_engine.with_events("SELECT * FROM events", false).await?;
         tables(None).try_for_each(|(name, rows)| judge.define(name, rows))?;
-        define_runs(&judge, with_peers.iter().map(|subject| self.history.name(*subject)), &spans)?;
+        define_runs(&judge, with_peers.iter().map(|entity| self.history.name(*entity)), &spans)?;
         for (at, rule) in self.rules.iter().enumerate().filter(|(at, _)| !self.broken.contains_key(at)) {
-            judge.give_stages(tables(Some(at)).collect())?;
+            judge.override_stages(tables(Some(at)).collect())?;
             detected.add(rule, run_where(&judge, rule, |rows| own_rows(rows, &actors)).await)?;
         }
         Ok(())
     }
 
-    /// Runs the `recent` rules on a stretch of time, and takes what they say of the actors that lie wholly within it.
-    async fn look_around(
+    /// Runs the `recent` rules on a range of time, and keeps their findings for the actors that lie wholly within it.
+    async fn run_recent_rules(
         &self,
         engine: &Engine,
         since: i64,
@@ -182,47 +186,47 @@ impl Watcher {
             return Ok(());
         }
         let (first, last) = (self.history.recent_from(since), until.unwrap_or(i64::MAX));
-        // Whether a log was being collected is told by the events on either side.
+        // The events on either side show whether a log was being collected.
         let span = (first - HOUR, last.saturating_add(HOUR));
         let within = work::within_sql(&[span], self.history.misdated_between(first, last));
-        let around = engine.narrowed(&format!("SELECT * FROM events WHERE {within}"), false).await?;
-        let (mut subjects, mut actors) = (Vec::new(), HashSet::new());
-        let add = |seen: Seen| {
-            let whole = self.history.extent_of(&seen.subject);
+        let around = engine.with_events(&format!("SELECT * FROM events WHERE {within}"), false).await?;
+        let (mut entities, mut actors) = (Vec::new(), HashSet::new());
+        let add = |stats: EntityStats| {
+            let whole = self.history.extent_of(&stats.entity);
             if whole.events > 0 && whole.first >= first && whole.last <= last {
-                actors.extend(seen.actor);
+                actors.extend(stats.actor);
             }
-            subjects.push(seen.subject);
+            entities.push(stats.entity);
         };
-        Seen::with_actors(&around, add).await?;
-        define_runs(&around, subjects.iter().map(String::as_str), &[span])?;
+        EntityStats::with_actors(&around, add).await?;
+        define_runs(&around, entities.iter().map(String::as_str), &[span])?;
         for rule in &self.recent {
             detected.add(rule, run_where(&around, rule, |rows| own_rows(rows, &actors)).await)?;
         }
         Ok(())
     }
 
-    /// Gives the group's actors.
-    async fn remember(&mut self, narrow: &Engine, group: &[Subject]) -> Result<HashSet<String>> {
-        let (mut draft, none) = (Draft::default(), Parameters::new());
-        let add = |seen: Seen| {
-            let subject = self.history.subject(&seen.subject);
-            let (extent, _) = draft.subjects.entry(subject).or_default();
-            *extent = extent.with(seen.extent());
-            draft.actors.extend(seen.actor.map(|actor| (actor, subject)));
+    /// Updates the history of the group's entities, and returns their actors.
+    async fn update_history(&mut self, group_engine: &Engine, group: &[EntityId]) -> Result<HashSet<String>> {
+        let (mut pending, none) = (PendingRows::default(), Parameters::new());
+        let add = |stats: EntityStats| {
+            let entity = self.history.entity(&stats.entity);
+            let (extent, _) = pending.entities.entry(entity).or_default();
+            *extent = extent.with(stats.extent());
+            pending.actors.extend(stats.actor.map(|actor| (actor, entity)));
         };
-        Seen::with_actors(narrow, add).await?;
-        for (table, summary) in self.summaries.iter().enumerate() {
-            let rule = summary.rule.map(|at| (at, &self.rules[at]));
+        EntityStats::with_actors(group_engine, add).await?;
+        for (table, history_table) in self.history_tables.iter().enumerate() {
+            let rule = history_table.rule.map(|at| (at, &self.rules[at]));
             let read = async {
                 let mut rows: Rows = match rule {
                     Some((at, _)) if self.broken.contains_key(&at) => return Ok(()),
-                    Some((_, rule)) => narrow.stage(&rule.sql, &rule.parameters, &summary.name).await?,
-                    None => narrow.query(&format!("SELECT * FROM {}", summary.name), &none).await?,
+                    Some((_, rule)) => group_engine.stage(&rule.sql, &rule.parameters, &history_table.name).await?,
+                    None => group_engine.query(&format!("SELECT * FROM {}", history_table.name), &none).await?,
                 };
-                self.history.declare(table, &rows.schema(), &summary.keys)?;
+                self.history.declare(table, &rows.schema(), &history_table.keys)?;
                 while let Some(batch) = rows.try_next().await? {
-                    self.history.add_rows(&mut draft, table, &batch)?;
+                    self.history.add_rows(&mut pending, table, &batch)?;
                 }
                 Ok(())
             };
@@ -235,34 +239,34 @@ impl Watcher {
                 (outcome, _) => outcome?,
             }
         }
-        let (runs, mut unpacker) = (narrow.store().attribution()?.runs(), Unpacker::default());
-        for subject in group {
-            let (extent, rows) = draft.subjects.remove(subject).unwrap_or_default();
-            let task = runs.get(self.history.name(*subject)).and_then(|run| unpacker.unpack(&run.attributes).task);
-            self.history.replace(*subject, task.as_deref(), extent, &rows);
+        let (runs, mut unpacker) = (group_engine.store().attribution()?.runs(), Unpacker::default());
+        for entity in group {
+            let (extent, rows) = pending.entities.remove(entity).unwrap_or_default();
+            let task = runs.get(self.history.name(*entity)).and_then(|run| unpacker.unpack(&run.attributes).task);
+            self.history.replace(*entity, task.as_deref(), extent, &rows);
         }
-        Ok(draft.actors.into_keys().collect())
+        Ok(pending.actors.into_keys().collect())
     }
 }
 
-fn events_of(tasks: &[Task]) -> u64 {
-    tasks.iter().map(|task| task.extent.events).sum()
+fn events_of(items: &[WorkItem]) -> u64 {
+    items.iter().map(|item| item.extent.events).sum()
 }
 
-/// Leaves in `declared_runs` only those with these ids, and those that were under way in any of `spans`.
+/// Restricts `declared_runs` to these ids, and the runs that were under way in any of `spans`.
 fn define_runs<'n>(engine: &Engine, ids: impl Iterator<Item = &'n str>, spans: &[(i64, i64)]) -> Result<()> {
     let all = engine.store().attribution()?.runs();
     let under_way = spans.iter().flat_map(|(first, last)| {
         all.between(*first, *last).filter(|run| run.ended().is_none_or(|ended| nanos(ended) >= *first))
     });
     let mut runs: Vec<_> = ids.filter_map(|id| all.get(id)).chain(under_way).collect();
-    // In the order of their records, they unpack fastest.
+    // Runs unpack fastest in the order of their records.
     runs.sort_by_key(|run| (run.seqs().next(), run.id()));
     runs.dedup_by_key(|run| run.id());
     engine.define(tables::DECLARED_RUNS, tables::rows_of_runs(all, runs)?)
 }
 
-/// Without the rows that are about a peer, and those that the rule says need the whole fleet.
+/// Drops the rows that are about a peer, and those that the rule marks as needing the whole fleet.
 fn own_rows(rows: RecordBatch, actors: &HashSet<String>) -> Result<RecordBatch> {
     let column = |name, data_type| rows.column_by_name(name).map(|column| cast(column, &data_type)).transpose();
     let (named, fleet) = (column("actor", DataType::Utf8View)?, column("_fleet", DataType::Boolean)?);

@@ -1,4 +1,4 @@
-//! A watcher that outlives its process, as the bytes of one file.
+//! Saves a watcher to bytes and restores it, for `detect --new`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -9,9 +9,9 @@ use super::Watcher;
 use super::history::{History, Stored};
 use crate::rule::{Rule, Watch};
 
-/// The first line. The history's rows follow it.
+/// The file's first line, as JSON. The history's rows follow it.
 #[derive(Serialize, Deserialize)]
-struct Head {
+struct Header {
     made_by: Hash,
     /// The size and the root of the checkpoint up to which all is judged.
     checkpoint: (u64, Hash),
@@ -20,8 +20,8 @@ struct Head {
 }
 
 impl Watcher {
-    /// One for a command that is run again and again, which goes on from what [`Self::saved`] gave the last time. If
-    /// that is of other rules, other budgets or another ledger, or records have since been removed, it judges everything.
+    /// A watcher that continues from what [`Self::saved`] returned. It judges everything again if the rules, the budgets or the
+    /// ledger differ, or if records have since been removed.
     pub fn resumed(rules: &[Rule], saved: Option<&[u8]>, engine: &Engine) -> Result<Self> {
         let store = engine.store();
         let those = |is_wanted: fn(&&Rule) -> bool| rules.iter().filter(is_wanted).cloned().collect();
@@ -32,7 +32,7 @@ impl Watcher {
         let (ledger, supersessions) = (store.ledger(), &store.context()?.supersessions);
         let restored = saved.and_then(|saved| {
             let (head, rows) = saved.split_at(saved.iter().position(|byte| *byte == b'\n')? + 1);
-            let Head { made_by, checkpoint: (size, root), judged, history } = serde_json::from_slice(head).ok()?;
+            let Header { made_by, checkpoint: (size, root), judged, history } = serde_json::from_slice(head).ok()?;
             let still_holds = made_by == watcher.fingerprint()
                 && ledger.tree().root_at(size) == Some(root)
                 && ledger.removed_since(judged).is_empty()
@@ -45,34 +45,22 @@ impl Watcher {
         Ok(watcher)
     }
 
-    /// For when the last pass has been recorded. `None` before the first.
+    /// The bytes to save once the last pass has been recorded. `None` before the first pass.
     pub fn saved(&self) -> Option<Vec<u8>> {
         let (ledger, (history, rows)) = (self.store.as_ref()?.ledger(), self.history.stored());
         let checkpoint = (ledger.checkpoint().size, ledger.checkpoint().root);
-        let head = Head { made_by: self.fingerprint(), checkpoint, judged: ledger.record_count(), history };
+        let head = Header { made_by: self.fingerprint(), checkpoint, judged: ledger.record_count(), history };
         Some([serde_json::to_vec(&head).ok()?, b"\n".into(), rows].concat())
     }
 
-    /// Of all that decides what is remembered, and what was found.
+    /// A hash of everything that affects the history and the findings.
     fn fingerprint(&self) -> Hash {
-        let rules = self.rules.iter().chain(&self.recent);
-        let rules: Vec<_> = rules
-            .map(|it| {
-                json!([
-                    it.id,
-                    it.severity,
-                    it.key,
-                    it.per_host,
-                    it.case_key,
-                    it.max_per_actor,
-                    it.sql,
-                    it.parameters,
-                    it.history
-                ])
-            })
-            .collect();
-        Hash::of(
-            json!([env!("CARGO_PKG_VERSION"), tollbook_queries::VIEWS, rules, self.budgets]).to_string().as_bytes(),
-        )
+        let describe =
+            |Rule { id, severity, key, per_host, case_key, max_per_actor, sql, parameters, history, .. }: &Rule| {
+                json!([id, severity, key, per_host, case_key, max_per_actor, sql, parameters, history])
+            };
+        let rules: Vec<_> = self.rules.iter().chain(&self.recent).map(describe).collect();
+        let inputs = json!([env!("CARGO_PKG_VERSION"), tollbook_queries::VIEWS, rules, self.budgets]);
+        Hash::of(inputs.to_string().as_bytes())
     }
 }

@@ -1,4 +1,4 @@
-//! Run records, with the work done that needs no other record.
+//! Parses run records. This part needs no other record, so it can run in parallel.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,18 +11,18 @@ use tollbook_schemas::{Bind, Record, RunKind, RunRecord};
 use super::packed::{Packed, Packer};
 use crate::error::Result;
 
-/// A node or a phase, which many runs have in common. It is half the size of an `Arc<str>`.
-pub(super) type Word = Arc<String>;
+/// The name of a node or a phase, shared among runs. The pointer is half the size of an `Arc<str>`.
+pub(super) type SharedText = Arc<String>;
 
-/// So many of the newest words are tried for each record.
-const SHARED_WORDS: usize = 16;
+/// How many recent names are searched for one to share.
+const RECENT_NAMES: usize = 16;
 
 pub(crate) struct Declaration {
     pub(super) step: Step,
     pub(super) run_id: Arc<str>,
-    /// Only a start's count.
+    /// Empty unless the record is a start.
     pub(super) attributes: Packed,
-    pub(super) node: Option<Word>,
+    pub(super) node: Option<SharedText>,
     pub(super) bind: Option<Box<Bind>>,
 }
 
@@ -30,13 +30,13 @@ pub(crate) struct Declaration {
 pub(super) struct Step {
     pub time: i64,
     pub kind: RunKind,
-    pub phase: Option<Word>,
+    pub phase: Option<SharedText>,
     pub seq: u64,
 }
 
 /// The fields of a [`RunRecord`] that attribution needs.
 #[derive(Deserialize)]
-struct Outline<'a> {
+struct RunFields<'a> {
     time: Timestamp,
     kind: RunKind,
     #[serde(borrow)]
@@ -47,17 +47,17 @@ struct Outline<'a> {
 }
 
 impl Declaration {
-    /// Of the run records among `records`, in order of time, in which a span nearly always goes at the end of its line.
+    /// Parses the run records among `records`, and sorts them by time, so that most bindings are appended and not inserted.
     pub(crate) fn all<'r>(records: impl Iterator<Item = tollbook_ledger::Record<'r>>) -> Result<Vec<Self>> {
-        let (mut declarations, mut packer, mut words) = (Vec::new(), Packer::default(), Vec::<Word>::new());
+        let (mut declarations, mut packer, mut recent) = (Vec::new(), Packer::default(), Vec::<SharedText>::new());
         let mut shared = |text: String| {
-            words.iter().rev().take(SHARED_WORDS).find(|word| ***word == text).cloned().unwrap_or_else(|| {
-                words.push(text.into());
-                words[words.len() - 1].clone()
+            recent.iter().rev().take(RECENT_NAMES).find(|name| ***name == text).cloned().unwrap_or_else(|| {
+                recent.push(text.into());
+                recent[recent.len() - 1].clone()
             })
         };
         for record in records {
-            let Some(Outline { time, kind, run_id, phase, node, bind }) = record.parse(RunRecord::TYPE)? else {
+            let Some(RunFields { time, kind, run_id, phase, node, bind }) = record.parse(RunRecord::TYPE)? else {
                 continue;
             };
             let (phase, is_start) = (phase.filter(|_| kind != RunKind::End).map(&mut shared), kind == RunKind::Start);

@@ -1,4 +1,4 @@
-//! Which run and phase an event belongs to. A function of the set of run records, never of their order.
+//! Decides which run and phase an event belongs to. The answer does not depend on the order of the run records.
 
 mod declaration;
 mod packed;
@@ -15,63 +15,64 @@ use tollbook_schemas::time::nanos;
 use tollbook_schemas::{Bind, Event, Layer, Text};
 
 pub(crate) use declaration::Declaration;
-use declaration::Word;
+use declaration::SharedText;
 pub use packed::Unpacker;
-use runs::{Hold, Takeover, text_of};
+use runs::{Binding, Takeover, text_of};
 pub use runs::{Run, Runs};
 use shared_map::SharedMap;
 
-/// Kinds of name, as places in `bindings`.
+/// The kinds of bound name, as indexes into `bindings`.
 const ADDRESS: usize = 0;
 const CONTAINER: usize = 2;
-/// The kind of a [`Fact`] that is about no name.
+/// The kind of a [`Fact`] that is about a phase.
 const PHASE: usize = 4;
 /// Tools shorten container ids to anything from this many characters up.
 const SHORT_CONTAINER_ID: usize = 12;
 
-/// A copy shares all that neither has changed since.
+/// The declared runs, and the names that each was bound to over time. Clones share whatever has not changed.
 #[derive(Clone, Default)]
 pub struct Attribution {
     runs: Runs,
-    /// By address, tap, container and proxy user. Each name has a line of holders for each node.
-    bindings: [SharedMap<Arc<SmallVec<[Holders; 1]>>>; 4],
+    /// One map each for addresses, taps, containers and proxy users. A name has a separate history on each node.
+    bindings: [SharedMap<Arc<SmallVec<[NameHistory; 1]>>>; 4],
 }
 
-/// What a run's traffic is known by.
+/// An address, tap, container or proxy user that identifies a run's traffic.
 #[derive(PartialEq)]
-struct Name {
+struct BoundName {
     kind: usize,
-    /// In full, also where its key is a shortened container id.
+    /// The full name, even where the map's key is a shortened container id.
     text: Arc<str>,
-    node: Option<Word>,
+    node: Option<SharedText>,
 }
 
-/// The runs that held one name on one node, by start.
+/// The runs that were bound to one name on one node, in order of their start.
 #[derive(Clone)]
-struct Holders {
-    /// As the first of them gave it.
-    name: Arc<Name>,
+struct NameHistory {
+    /// The name as the first run spelled it.
+    name: Arc<BoundName>,
     spans: SmallVec<[Span; 1]>,
 }
 
-/// It lasts until its run ends or a later span starts. Runs that took a name at the same instant both keep it, and so conflict.
+/// Lasts until its run ends or a later span starts. Runs that took a name at the same instant both keep it, and conflict.
 #[derive(Clone)]
 struct Span {
     start: i64,
     run: u32,
-    /// Which of the run's holds this is.
-    hold: u32,
+    /// An index into the run's bindings.
+    binding: u32,
 }
 
+/// An event's run and phase.
 pub struct Attributed<'a> {
     pub run_id: Option<&'a str>,
     pub phase: Option<&'a str>,
-    /// binding, conflict, source or proxy_user.
+    /// How the run was found: binding, conflict, source or proxy_user.
     pub by: Option<&'static str>,
 }
 
-/// All that some events could be attributed by.
-pub(crate) struct Names {
+/// Every name in a set of events that attribution could use.
+pub(crate) struct EventNames {
     /// Addresses, taps, containers and proxy users.
     pub bound: [BTreeSet<String>; 4],
     /// `None` if an event has no node, and so could be on any.
@@ -79,7 +80,7 @@ pub(crate) struct Names {
     pub run_ids: BTreeSet<String>,
 }
 
-/// For a stretch of time, a run's having a name on a node, or its being in a phase.
+/// The kind, time range, run, name or phase, and node of one binding or phase. `hash_between` hashes this layout.
 type Fact<'a> = (usize, (i64, i64), &'a str, &'a str, Option<&'a str>);
 
 impl Attribution {
@@ -89,36 +90,41 @@ impl Attribution {
             let Some(Bind { ip, tap, container, proxy_user }) = bind.map(|bind| *bind) else { continue };
             for (kind, text) in [ip, tap, container, proxy_user].into_iter().enumerate() {
                 text.into_iter()
-                    .for_each(|text| self.bind(Name { kind, text: text.into(), node: node.clone() }, start, run));
+                    .for_each(|text| self.bind(BoundName { kind, text: text.into(), node: node.clone() }, start, run));
             }
         }
     }
 
-    fn bind(&mut self, name: Name, start: i64, run: u32) {
+    fn bind(&mut self, name: BoundName, start: i64, run: u32) {
         let key = key_of(name.kind, &name.text);
         let key = if key.len() == name.text.len() { name.text.clone() } else { key.into() };
-        let lines = Arc::make_mut(self.bindings[name.kind].entry(key).or_default());
-        let line = lines.iter().position(|line| line.name.node == name.node).unwrap_or(lines.len());
-        let name = lines.get(line).filter(|line| *line.name == name).map_or_else(|| name.into(), |it| it.name.clone());
-        if line == lines.len() {
-            lines.push(Holders { name: name.clone(), spans: SmallVec::new() });
+        let histories = Arc::make_mut(self.bindings[name.kind].entry(key).or_default());
+        let history = histories.iter().position(|history| history.name.node == name.node).unwrap_or(histories.len());
+        let name = histories
+            .get(history)
+            .filter(|history| *history.name == name)
+            .map_or_else(|| name.into(), |it| it.name.clone());
+        if history == histories.len() {
+            histories.push(NameHistory { name: name.clone(), spans: SmallVec::new() });
         }
-        let spans = &mut lines[line].spans;
+        let spans = &mut histories[history].spans;
         let (earlier, at) = match spans.last() {
             Some(last) if last.start < start => (spans.len(), spans.len()),
             _ => (spans.partition_point(|it| it.start < start), spans.partition_point(|it| it.start <= start)),
         };
         for span in latest(&spans[..earlier]) {
-            self.runs.take_over(span.run, span.hold, Takeover { time: start, by: run });
+            self.runs.take_over(span.run, span.binding, Takeover { time: start, by: run });
         }
         let next = spans.get(at).map(|next| Takeover { time: next.start, by: next.run });
-        spans.insert(at, Span { start, run, hold: self.runs.hold(run, start, name, next) });
+        spans.insert(at, Span { start, run, binding: self.runs.add_binding(run, start, name, next) });
     }
 
+    /// The declared runs.
     pub fn runs(&self) -> &Runs {
         &self.runs
     }
 
+    /// The id of the event's run.
     pub fn run_of<'a>(&'a self, event: &'a Event) -> Option<&'a str> {
         self.attribute(event).run_id
     }
@@ -130,35 +136,39 @@ impl Attribution {
 
     fn bound_runs<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = &'a str> {
         // A sandbox can write any source address, but cannot choose the tap or the cgroup on which a sensor sees it.
-        let is_placed = matches!(event.layer, Some(Layer::Vmm | Layer::Ebpf))
-            && self.holders(event, [&None, &event.tap, &event.container, &None]).next().is_some();
-        let address = if is_placed { &None } else { &event.src_ip };
-        self.holders(event, [address, &event.tap, &event.container, &event.proxy_user])
+        let is_bound_by_sensor = matches!(event.layer, Some(Layer::Vmm | Layer::Ebpf))
+            && self.runs_bound_to(event, [&None, &event.tap, &event.container, &None]).next().is_some();
+        let address = if is_bound_by_sensor { &None } else { &event.src_ip };
+        self.runs_bound_to(event, [address, &event.tap, &event.container, &event.proxy_user])
     }
 
-    /// The runs that held any of `names`, which are in the order of `bindings`, when and where the event was.
-    fn holders<'a>(&'a self, event: &'a Event, names: [&'a Text; 4]) -> impl Iterator<Item = &'a str> {
+    /// The runs bound to any of `names` at the event's time and node. `names` is in the order of `bindings`.
+    fn runs_bound_to<'a>(&'a self, event: &'a Event, names: [&'a Text; 4]) -> impl Iterator<Item = &'a str> {
         names.into_iter().enumerate().filter_map(|(kind, name)| Some((kind, name.as_deref()?))).flat_map(
             |(kind, name)| {
                 let (key, time) = (key_of(kind, name), nanos(event.time));
-                let lines = self.bindings[kind].get(key).into_iter().flat_map(|lines| lines.iter());
-                // A node that is not given could be any.
-                let is_near =
-                    |line: &&Holders| line.node().zip(event.node.as_deref()).is_none_or(|(own, node)| own == node);
-                lines
-                    .filter(is_near)
-                    .flat_map(move |line| latest(&line.spans[..line.spans.partition_point(|it| it.start <= time)]))
-                    .map(|span| self.hold_of(span))
-                    .filter(move |(run, hold)| {
-                        let own = &*hold.name.text;
+                let histories = self.bindings[kind].get(key).into_iter().flat_map(|histories| histories.iter());
+                // An unknown node matches every node.
+                let is_same_node = |history: &&NameHistory| {
+                    history.node().zip(event.node.as_deref()).is_none_or(|(own, node)| own == node)
+                };
+                histories
+                    .filter(is_same_node)
+                    .flat_map(move |history| {
+                        latest(&history.spans[..history.spans.partition_point(|it| it.start <= time)])
+                    })
+                    .map(|span| self.binding_of(span))
+                    .filter(move |(run, binding)| {
+                        let own = &*binding.name.text;
                         (kind != CONTAINER || own.starts_with(name) || name.starts_with(own))
-                            && time <= run.end_after(hold.start)
+                            && time <= run.end_after(binding.start)
                     })
                     .map(|(run, _)| run.id())
             },
         )
     }
 
+    /// The event's run and phase. A binding wins over what the event itself says.
     pub fn attribute<'a>(&'a self, event: &'a Event) -> Attributed<'a> {
         let (time, mut bound) = (nanos(event.time), self.bound_runs(event));
         let (run_id, by) = match (bound.next(), event.run_id.as_deref(), event.proxy_user.as_deref()) {
@@ -171,42 +181,50 @@ impl Attribution {
         Attributed { run_id, phase: declared.or(event.phase.as_deref()), by }
     }
 
-    /// A hash of all that can affect events between two times. While it stays the same, so do their rows.
+    /// Hashes every binding and phase between two times. While the hash is the same, so are the rows of those events.
     pub(crate) fn hash_between(&self, first: Timestamp, last: Timestamp) -> String {
         let (times, mut facts) = ((nanos(first), nanos(last)), Vec::new());
         for run in self.runs.between(times.0, times.1) {
-            facts.extend(run.holds().iter().filter_map(|hold| held(run, hold, times)).chain(phases(run, times)));
+            facts.extend(
+                run.bindings().iter().filter_map(|binding| binding_fact(run, binding, times)).chain(phases(run, times)),
+            );
         }
         facts.sort_unstable();
         Hash::of(&serde_json::to_vec(&facts).unwrap_or_default()).to_string()
     }
 
-    /// Whether events with these names, between two times, get the same run and phase from both.
-    pub(crate) fn agrees_with(&self, other: &Self, names: &Names, first: Timestamp, last: Timestamp) -> bool {
+    /// Whether `self` and `other` give the same run and phase to events with these names between two times.
+    pub(crate) fn agrees_with(&self, other: &Self, names: &EventNames, first: Timestamp, last: Timestamp) -> bool {
         let times = (nanos(first), nanos(last));
         self.facts_about(names, times) == other.facts_about(names, times)
     }
 
-    fn facts_about<'a>(&'a self, names: &'a Names, times: (i64, i64)) -> BTreeSet<Fact<'a>> {
-        let is_near =
-            |line: &&Holders| line.node().zip(names.nodes.as_ref()).is_none_or(|(node, nodes)| nodes.contains(node));
+    fn facts_about<'a>(&'a self, names: &'a EventNames, times: (i64, i64)) -> BTreeSet<Fact<'a>> {
+        let is_same_node = |history: &&NameHistory| {
+            history.node().zip(names.nodes.as_ref()).is_none_or(|(node, nodes)| nodes.contains(node))
+        };
         let mut facts = BTreeSet::new();
         for (kind, bound) in names.bound.iter().enumerate() {
-            let lines = bound.iter().filter_map(|name| self.bindings[kind].get(key_of(kind, name)));
-            let spans = lines.flat_map(|lines| lines.iter()).filter(is_near).flat_map(|line| line.between(times));
-            facts.extend(spans.map(|span| self.hold_of(span)).filter_map(|(run, hold)| held(run, hold, times)));
+            let histories = bound.iter().filter_map(|name| self.bindings[kind].get(key_of(kind, name)));
+            let spans = histories
+                .flat_map(|histories| histories.iter())
+                .filter(is_same_node)
+                .flat_map(|history| history.between(times));
+            facts.extend(
+                spans.map(|span| self.binding_of(span)).filter_map(|(run, binding)| binding_fact(run, binding, times)),
+            );
         }
         facts.extend(names.run_ids.iter().filter_map(|id| self.runs.get(id)).flat_map(|run| phases(run, times)));
         facts
     }
 
-    fn hold_of(&self, span: &Span) -> (&Run, &Hold) {
+    fn binding_of(&self, span: &Span) -> (&Run, &Binding) {
         let run = self.runs.at(span.run);
-        (run, &run.holds()[span.hold as usize])
+        (run, &run.bindings()[span.binding as usize])
     }
 }
 
-impl Holders {
+impl NameHistory {
     fn node(&self) -> Option<&str> {
         self.name.node.as_ref().map(text_of)
     }
@@ -219,9 +237,9 @@ impl Holders {
     }
 }
 
-fn held<'a>(run: &'a Run, hold: &'a Hold, times: (i64, i64)) -> Option<Fact<'a>> {
-    let Name { kind, text, node } = &*hold.name;
-    Some((*kind, clip(hold.start, run.end_of(hold), times)?, run.id(), text, node.as_ref().map(text_of)))
+fn binding_fact<'a>(run: &'a Run, binding: &'a Binding, times: (i64, i64)) -> Option<Fact<'a>> {
+    let BoundName { kind, text, node } = &*binding.name;
+    Some((*kind, clip(binding.start, run.end_of(binding), times)?, run.id(), text, node.as_ref().map(text_of)))
 }
 
 fn phases(run: &Run, times: (i64, i64)) -> impl Iterator<Item = Fact<'_>> {

@@ -9,11 +9,11 @@ use foldhash::quality::RandomState;
 
 const SHARDS: usize = 512;
 
-/// A change to a copy copies one shard.
+/// Changing a clone copies only one shard.
 #[derive(Clone)]
 pub(super) struct SharedMap<V> {
     hasher: RandomState,
-    /// None until the first key.
+    /// Empty until the first key is added.
     shards: Vec<Arc<HashMap<Arc<str>, V, RandomState>>>,
 }
 

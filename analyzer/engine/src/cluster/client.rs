@@ -21,34 +21,25 @@ use super::codec::Codec;
 use super::{MAX_MESSAGE_BYTES, host_and_port};
 use crate::batches::Rows;
 use crate::error::{Error, Result};
-use crate::events_table::Addressed;
+use crate::events_table::FilesByUrl;
 use crate::workarounds::{ballista_plans, ballista_stages};
 
 const CHECK_TIME: Duration = Duration::from_secs(20);
-/// Each partition is a task, so this many keep as many of the cluster's cores busy.
+/// Each partition is one task, so this sets how many of the cluster's cores a query can use.
 const PARTITIONS_VARIABLE: &str = "TOLLBOOK_CLUSTER_PARTITIONS";
 const DEFAULT_PARTITIONS: usize = 16;
 
-/// What cannot work across stages that run apart, as Ballista's own sessions have it.
-const TURNED_OFF: [&str; 4] = [
-    // The scheduler changes a hash join's sides and partitions, which the steps above it count on. It leaves merge joins alone.
-    "datafusion.optimizer.prefer_hash_join",
-    "datafusion.optimizer.enable_round_robin_repartition",
-    "datafusion.optimizer.enable_dynamic_filter_pushdown",
-    "datafusion.optimizer.enable_physical_uncorrelated_scalar_subquery",
-];
-
-/// A scheduler with no executor would keep a query waiting for ever.
+/// Runs an empty plan first, because a scheduler with no executor would keep a query waiting for ever.
 pub(crate) async fn check(scheduler: &str) -> Result<()> {
-    let nothing = Arc::new(PlaceholderRowExec::new(Arc::new(Schema::empty())));
-    let rows = submit(scheduler, nothing, DEFAULT_PARTITIONS);
+    let empty = Arc::new(PlaceholderRowExec::new(Arc::new(Schema::empty())));
+    let rows = submit(scheduler, empty, DEFAULT_PARTITIONS);
     let answered = async { Ok::<_, Error>(rows.await?.try_collect::<Vec<_>>().await?) };
     let silent =
-        || format!("the scheduler at {scheduler} ran nothing in {} s; has it an executor?", CHECK_TIME.as_secs());
+        || format!("the scheduler at {scheduler} ran nothing in {} s; does it have an executor?", CHECK_TIME.as_secs());
     tokio::time::timeout(CHECK_TIME, answered).await.map_err(|_| Error::Unreachable(silent()))?.map(drop)
 }
 
-/// `None` if it reads no snapshot file. All that it needs is then here already.
+/// Returns `None` if the query reads no snapshot file, and so is better run locally.
 pub(crate) async fn execute(scheduler: &str, frame: &DataFrame) -> Result<Option<Rows>> {
     let (mut state, plan) = frame.clone().into_parts();
     // With one partition DataFusion would plan hash joins after all.
@@ -56,9 +47,11 @@ pub(crate) async fn execute(scheduler: &str, frame: &DataFrame) -> Result<Option
         text.parse()
             .ok()
             .filter(|count| (2..=4096).contains(count))
-            .ok_or_else(|| Error::Unreachable(format!("{PARTITIONS_VARIABLE} is from 2 to 4096")))
+            .ok_or_else(|| Error::Unreachable(format!("{PARTITIONS_VARIABLE} must be from 2 to 4096")))
     })?;
-    let config = TURNED_OFF.iter().fold(state.config().clone(), |config, key| config.set_bool(key, false));
+    let config = ballista_plans::DISABLED_OPTIMIZATIONS
+        .iter()
+        .fold(state.config().clone(), |config, key| config.set_bool(key, false));
     *state.config_mut() = config.with_target_partitions(partitions);
     if matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
         return Ok(None);
@@ -75,7 +68,7 @@ fn reads_files(plan: &LogicalPlan) -> Result<bool> {
     let mut found = false;
     plan.apply_with_subqueries(|step| {
         if let LogicalPlan::TableScan(scan) = step {
-            found |= source_as_provider(&scan.source).is_ok_and(|table| table.downcast_ref::<Addressed>().is_some());
+            found |= source_as_provider(&scan.source).is_ok_and(|table| table.downcast_ref::<FilesByUrl>().is_some());
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
@@ -84,7 +77,7 @@ fn reads_files(plan: &LogicalPlan) -> Result<bool> {
 
 async fn submit(scheduler: &str, plan: Arc<dyn ExecutionPlan>, partitions: usize) -> Result<Rows> {
     let (host, port) = host_and_port(scheduler)?;
-    // Asked again and again, a scheduler that has stopped answering runs into a time limit. One that is waited on does not.
+    // Poll for the result: each poll has a time limit, while a single wait would hang on a dead scheduler.
     let config = SessionConfig::new_with_ballista()
         .with_ballista_grpc_client_max_message_size(MAX_MESSAGE_BYTES)
         .set_bool("ballista.client.pull", true)
@@ -97,29 +90,32 @@ async fn submit(scheduler: &str, plan: Arc<dyn ExecutionPlan>, partitions: usize
     let session = tollbook_ledger::Hash(tollbook_ledger::random_bytes()?).to_hex();
     let (url, ballista, codec) = (format!("http://{host}:{port}"), config.ballista_config(), Codec::default());
     let rows = execute_physical_plan::<PhysicalPlanNode>(url, &ballista, plan, &codec, session, config).await;
-    let rows = rows.map_err(|cause| blame(scheduler, cause))?;
+    let rows = rows.map_err(|cause| cluster_error(scheduler, cause))?;
     let (schema, scheduler) = (rows.schema(), scheduler.to_owned());
-    let rows = rows.map_err(move |cause| DataFusionError::External(blame(&scheduler, cause).into()));
+    let rows = rows.map_err(move |cause| DataFusionError::External(cluster_error(&scheduler, cause).into()));
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
 }
 
-/// Ballista gives causes as text.
-fn blame(scheduler: &str, cause: DataFusionError) -> Error {
-    let told = cause.strip_backtrace();
-    if told.contains("tonic::transport") || told.contains("code: Unavailable") || told.contains("code: Cancelled") {
-        let why = told
+/// Classifies an error from the cluster, which arrives as text.
+fn cluster_error(scheduler: &str, cause: DataFusionError) -> Error {
+    let message = cause.strip_backtrace();
+    if message.contains("tonic::transport")
+        || message.contains("code: Unavailable")
+        || message.contains("code: Cancelled")
+    {
+        let why = message
             .rsplit_once("message: \"")
             .and_then(|(_, rest)| rest.split('"').next())
             .unwrap_or("it does not answer");
         return Error::Unreachable(format!("cannot reach the cluster at {scheduler}: {why}"));
     }
-    if let Some(damage) = Error::changed_snapshot_in(&told) {
+    if let Some(damage) = Error::changed_snapshot_in(&message) {
         return damage;
     }
-    if told.contains("RecursionLimitReached") {
+    if message.contains("RecursionLimitReached") {
         return Error::Invalid(
             "the query is too deep to send to a cluster; make a part of its WITH `AS MATERIALIZED`".into(),
         );
     }
-    Error::Invalid(format!("on the cluster: {told}"))
+    Error::Invalid(format!("on the cluster: {message}"))
 }

@@ -1,4 +1,4 @@
-//! Running SQL on Ballista. A query is planned here, so that it is checked and guarded as any other, and sent whole.
+//! Runs SQL on Ballista. A query is planned and checked locally, like any other, and the whole plan is then sent.
 
 mod client;
 mod codec;

@@ -18,15 +18,15 @@ use datafusion::prelude::SessionConfig;
 use super::codec::Codec;
 use super::{MAX_MESSAGE_BYTES, host_and_port};
 use crate::error::{Error, Result};
-use crate::events_table::Buckets;
+use crate::events_table::StoreRegistry;
 
 const HEARTBEAT_SECONDS: u64 = 5;
-/// An executor that is silent for this long is given up, and its work goes to the others. With none left, queries fail.
-const PATIENCE_SECONDS: u64 = 20;
-/// Steps' results hold events' text, and stay on an executor's disk for no longer than this.
-const KEPT_RESULT_SECONDS: u64 = 24 * 3600;
+/// After this much silence an executor's work goes to the others. With none left, queries fail.
+const EXECUTOR_TIMEOUT_SECONDS: u64 = 20;
+/// Intermediate results contain events' text, so executors delete them after this long.
+const RESULT_TTL_SECONDS: u64 = 24 * 3600;
 
-/// It runs until the process ends.
+/// Runs a scheduler until the process ends.
 pub async fn scheduler(listen: SocketAddr) -> Result<()> {
     let config = SchedulerConfig {
         bind_host: listen.ip().to_string(),
@@ -35,9 +35,9 @@ pub async fn scheduler(listen: SocketAddr) -> Result<()> {
         grpc_server_max_decoding_message_size: MAX_MESSAGE_BYTES as u32,
         grpc_server_max_encoding_message_size: MAX_MESSAGE_BYTES as u32,
         grpc_client_max_message_size: MAX_MESSAGE_BYTES as u32,
-        executor_timeout_seconds: PATIENCE_SECONDS,
+        executor_timeout_seconds: EXECUTOR_TIMEOUT_SECONDS,
         expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,
-        no_executors_grace_period_seconds: PATIENCE_SECONDS,
+        no_executors_grace_period_seconds: EXECUTOR_TIMEOUT_SECONDS,
         // A job's state holds the tables that came with its plan.
         finished_job_state_clean_up_interval_seconds: 60,
         override_session_builder: Some(Arc::new(state)),
@@ -49,7 +49,7 @@ pub async fn scheduler(listen: SocketAddr) -> Result<()> {
     start_server(cluster, listen, Arc::new(config)).await.map_err(failed)
 }
 
-/// It listens on `listen` and on the port after it, and runs until it is told to stop.
+/// Runs an executor until it is told to stop. It listens on `listen` and on the next port.
 pub async fn executor(
     scheduler: &str,
     listen: SocketAddr,
@@ -64,7 +64,7 @@ pub async fn executor(
     let runtime = move |_: &SessionConfig| {
         RuntimeEnvBuilder::new()
             .with_temp_file_path(&spill_dir)
-            .with_object_store_registry(Arc::new(Buckets::default()))
+            .with_object_store_registry(Arc::new(StoreRegistry::default()))
             .build_arc()
     };
     let config = ExecutorProcessConfig {
@@ -77,7 +77,7 @@ pub async fn executor(
         scheduler_port,
         vcores: cores.unwrap_or(0),
         work_dir: Some(work_dir),
-        job_data_ttl_seconds: KEPT_RESULT_SECONDS,
+        job_data_ttl_seconds: RESULT_TTL_SECONDS,
         job_data_clean_up_interval_seconds: 600,
         grpc_max_decoding_message_size: MAX_MESSAGE_BYTES as u32,
         grpc_max_encoding_message_size: MAX_MESSAGE_BYTES as u32,
@@ -96,7 +96,8 @@ pub async fn executor(
 }
 
 fn state(config: SessionConfig) -> datafusion::error::Result<SessionState> {
-    let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Buckets::default())).build_arc()?;
+    let runtime =
+        RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(StoreRegistry::default())).build_arc()?;
     let mut state =
         SessionStateBuilder::new_from_existing(default_session_builder(config)?).with_runtime_env(runtime).build();
     tollbook_functions::register(&mut state, Arc::default())?;

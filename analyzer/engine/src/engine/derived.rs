@@ -1,4 +1,4 @@
-//! Engines with other `events`: a few actors', beside what is remembered of the rest, or several ledgers' under one numbering.
+//! Engines derived from another, with different `events`, and access to a query's materialized parts.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,23 +14,23 @@ use crate::store::LEDGER_SPAN;
 use crate::sync::locked;
 
 impl Engine {
-    /// An engine whose `events` are what `sql` gives here.
-    pub async fn narrowed(&self, sql: &str, is_small: bool) -> Result<Self> {
-        let narrow = Self::with_pool(self.allowance.clone(), self.store.clone(), self.options.clone())?;
-        narrow.held.add(self.held.clone());
-        let frame = narrow.lasting(self.frame(sql, &Parameters::new()).await?);
+    /// An engine whose `events` table is the result of `sql` in this one. If `is_small`, that result is materialized.
+    pub async fn with_events(&self, sql: &str, is_small: bool) -> Result<Self> {
+        let derived = Self::with_pool(self.pool.clone(), self.store.clone(), self.options.clone())?;
+        derived.keep_alive.add(self.keep_alive.clone());
+        let frame = derived.keep_with_engine(self.frame(sql, &Parameters::new()).await?);
         let events = if is_small { self.materialize(frame).await? } else { frame.into_view() };
-        locked(&narrow.tables).insert("events".into(), events);
-        Ok(narrow)
+        locked(&derived.tables).insert("events".into(), events);
+        Ok(derived)
     }
 
-    /// An engine that has only the events from one time to another.
+    /// An engine with only the events between two times, in nanoseconds. Both ends are included.
     pub async fn between(&self, first: i64, last: i64) -> Result<Self> {
-        self.narrowed(&format!("SELECT * FROM events WHERE {}", between_sql((first, last))), false).await
+        self.with_events(&format!("SELECT * FROM events WHERE {}", between_sql((first, last))), false).await
     }
 
-    /// Rules take `seq` alone for a record's identity. Over several ledgers, this gives an engine in which it is one.
-    pub async fn renumbered(&self) -> Result<Option<Self>> {
+    /// An engine in which `seq` is unique across ledgers, as rules assume. `None` if there is only one ledger.
+    pub async fn with_unique_seqs(&self) -> Result<Option<Self>> {
         let origins = self.store.members().map(|member| Parameter::Text(member.ledger().origin().into()));
         let origins: Parameters =
             (0..).zip(origins).map(|(place, origin)| (format!("ledger_{place}"), origin)).collect();
@@ -40,10 +40,10 @@ impl Engine {
         let offsets =
             (0..origins.len() as u64).map(|place| format!("WHEN $ledger_{place} THEN {}", place * LEDGER_SPAN));
         let offsets = offsets.collect::<Vec<_>>().join(" ");
-        let renumbered = Self::with_pool(self.allowance.clone(), self.store.clone(), self.options.clone())?;
+        let renumbered = Self::with_pool(self.pool.clone(), self.store.clone(), self.options.clone())?;
         for table in ["events", "finding_evidence"] {
             let sql = format!("SELECT * REPLACE (seq + CASE origin {offsets} END AS seq) FROM {table}");
-            let view = renumbered.lasting(self.frame(&sql, &origins).await?).into_view();
+            let view = renumbered.keep_with_engine(self.frame(&sql, &origins).await?).into_view();
             locked(&renumbered.tables).insert(table.into(), view);
         }
         locked(&renumbered.events).clone_from(&locked(&self.events));
@@ -54,20 +54,20 @@ impl Engine {
     pub async fn stage(&self, sql: &str, parameters: &Parameters, name: &str) -> Result<Rows> {
         let (mut stages, session) = (Parsed::new(sql, parameters)?.take_stages(), self.session());
         let at = stages.iter().position(|stage| stage.name == name);
-        let at = at.ok_or_else(|| Error::Invalid(format!("it has no part `{name} AS MATERIALIZED`")))?;
+        let at = at.ok_or_else(|| Error::Invalid(format!("the query has no `{name} AS MATERIALIZED`")))?;
         let wanted = stages.remove(at);
         stages.truncate(at);
         self.run_stages(&session, stages).await?;
         self.execute(self.plan(&session, wanted.statement).await?).await
     }
 
-    /// Until the next call, materialized parts of these names are not run, and have these rows.
-    pub fn give_stages(&self, stages: Vec<(&str, RecordBatch)>) -> Result<()> {
+    /// Until the next call, materialized parts with these names return these rows instead of running.
+    pub fn override_stages(&self, stages: Vec<(&str, RecordBatch)>) -> Result<()> {
         let mut given = HashMap::new();
         for (name, rows) in stages {
             given.insert(name.to_owned(), Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?) as _);
         }
-        *locked(&self.given_stages) = given;
+        *locked(&self.stage_overrides) = given;
         Ok(())
     }
 }

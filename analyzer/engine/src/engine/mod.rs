@@ -1,4 +1,4 @@
-//! The one entry point for SQL. It only reads, and only Tollbook's tables.
+//! The entry point for all SQL. Queries can only read, and only Tollbook's tables.
 
 mod derived;
 pub mod prepared;
@@ -11,7 +11,6 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::execution::context::{SQLOptions, SessionContext};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig};
 use datafusion::sql::parser::Statement;
@@ -25,9 +24,10 @@ use tollbook_schemas::policy::Policy;
 
 use crate::error::{Error, Result};
 use crate::events_table::EventsTable;
-use crate::limits::{self, Held, ResourcePool};
+use crate::limits::{self, KeepAlive, ResourcePool};
 use crate::options::Options;
 use crate::pinned::parquet_table;
+use crate::races::{self, MaybeRace};
 use crate::statement::{Parameters, Parsed, Stage};
 use crate::store::Store;
 use crate::sync::locked;
@@ -35,67 +35,65 @@ use crate::tables::{self, TableDescription, View};
 use crate::workarounds::{filter_pushdown, hash_join_memory, memory_pools, nested_loop_rerun};
 use crate::{batches, cluster};
 
-/// A join's smaller side is shared by all threads up to this size. To deal it out means dealing out the events too, and
-/// counts its text many times against the memory limit.
+/// Up to this size, all threads share a join's smaller side. Partitioning it would also partition the events, and count their
+/// text many times against the memory limit.
 const SHARED_JOIN_BYTES: usize = 512 << 20;
 
 /// SQL over a ledger as of one checkpoint.
 pub struct Engine {
     store: Store,
     options: Options,
-    allowance: ResourcePool,
+    pool: ResourcePool,
     base: SessionState,
     views: Vec<View>,
-    /// Tables are built at first mention, and kept.
+    /// Each table is built when a query first names it.
     tables: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
     events: Mutex<Option<Arc<EventsTable>>>,
-    /// Materialized parts that are not to be run, by name.
-    given_stages: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
-    /// What those tables need for as long as they are read.
-    held: Arc<Held>,
-    /// Whether to serialise each stage and read it back, in place of running it.
-    rehearses: bool,
+    /// Tables to use in place of running the materialized parts with these names.
+    stage_overrides: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
+    /// The memory reservations and temporary files behind `tables`.
+    keep_alive: Arc<KeepAlive>,
+    /// If set, each stage is serialised and parsed back instead of being run.
+    is_dry_run: bool,
     has_reached_cluster: tokio::sync::OnceCell<()>,
 }
 
 /// A query's result, in memory or in a temporary file.
-pub struct Rereadable<'e> {
+pub struct Materialized<'e> {
     engine: &'e Engine,
     scan: DataFrame,
 }
 
-impl Rereadable<'_> {
+impl Materialized<'_> {
+    /// The result's columns.
     pub fn schema(&self) -> SchemaRef {
         self.scan.schema().inner().clone()
     }
 
+    /// Reads the result from its start.
     pub async fn rows(&self) -> Result<SendableRecordBatchStream> {
         self.engine.execute(self.scan.clone()).await
     }
 }
 
 impl Engine {
+    /// An engine for a command, with a resource pool of its own.
     pub fn new(store: Store, options: Options) -> Result<Self> {
-        let allowance = ResourcePool::for_command(&options)?;
-        Self::with_pool(allowance, store, options)
+        let pool = ResourcePool::for_command(&options)?;
+        Self::with_pool(pool, store, options)
     }
 
-    /// An engine that shares its memory with others. `options.memory_bytes` is not used.
-    pub fn with_pool(allowance: ResourcePool, store: Store, options: Options) -> Result<Self> {
-        Self::with_history(store.history()?.clone(), allowance, store, options)
+    /// An engine that shares `pool` with others. `options.memory_bytes` is ignored.
+    pub fn with_pool(pool: ResourcePool, store: Store, options: Options) -> Result<Self> {
+        Self::with_history(store.history()?.clone(), pool, store, options)
     }
 
-    /// The same data, where `policy_decision` asks `policy` whatever the ledger holds.
-    pub fn judging_by(&self, policy: Policy) -> Result<Self> {
-        Self::with_history(
-            History::only(policy).into(),
-            self.allowance.clone(),
-            self.store.clone(),
-            self.options.clone(),
-        )
+    /// An engine over the same data, in which `policy_decision` uses `policy` instead of the ledger's policies.
+    pub fn with_policy(&self, policy: Policy) -> Result<Self> {
+        Self::with_history(History::only(policy).into(), self.pool.clone(), self.store.clone(), self.options.clone())
     }
 
-    fn with_history(history: Arc<History>, allowance: ResourcePool, store: Store, options: Options) -> Result<Self> {
+    fn with_history(history: Arc<History>, pool: ResourcePool, store: Store, options: Options) -> Result<Self> {
         let mut config = SessionConfig::new().with_information_schema(true);
         let settings = config.options_mut();
         settings.execution.time_zone = Some("UTC".into());
@@ -103,8 +101,8 @@ impl Engine {
         // Snapshots have none, and deep verification would not vouch for one.
         settings.execution.parquet.enable_page_index = false;
         settings.optimizer.hash_join_single_partition_threshold = SHARED_JOIN_BYTES;
-        memory_pools::spill_batches_apart(settings)?;
-        let runtime = allowance.runtime();
+        memory_pools::one_batch_per_spill_file(settings)?;
+        let runtime = pool.runtime();
         let mut base = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
@@ -112,41 +110,44 @@ impl Engine {
             .with_physical_optimizer_rules(filter_pushdown::physical_rules())
             .build();
         tollbook_functions::register(&mut base, history)?;
-        allowance.restrict(&mut base)?;
-        let (tables, events, given_stages, held) = Default::default();
+        pool.restrict(&mut base)?;
+        let (tables, events, stage_overrides, keep_alive) = Default::default();
         Ok(Self {
             store,
             options,
-            allowance,
+            pool,
             base,
             views: tables::views()?,
             tables,
             events,
-            given_stages,
-            held,
-            rehearses: false,
+            stage_overrides,
+            keep_alive,
+            is_dry_run: false,
             has_reached_cluster: Default::default(),
         })
     }
 
+    /// The ledgers that it reads.
     pub fn store(&self) -> &Store {
         &self.store
     }
 
+    /// The options that it was made with.
     pub fn options(&self) -> &Options {
         &self.options
     }
 
-    /// What the user should know about how `events` was read, once a query has used it.
+    /// Warnings about how `events` was read. Empty until a query has used that table.
     pub fn warnings(&self) -> Vec<String> {
         locked(&self.events).as_ref().map_or(Vec::new(), |events| events.warnings.clone())
     }
 
+    /// Runs one query, with `parameters` as the values of its `$name` placeholders.
     pub async fn query(&self, sql: &str, parameters: &Parameters) -> Result<SendableRecordBatchStream> {
         self.execute(self.frame(sql, parameters).await?).await
     }
 
-    /// A small result, each row as a `T` whose fields are named as the columns are.
+    /// Collects a small result. `T`'s fields are named after the columns.
     pub async fn rows<T: DeserializeOwned>(&self, sql: &str, parameters: &Parameters) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         self.each_row(sql, parameters, |row| rows.push(row)).await.map(|()| rows)
@@ -173,25 +174,25 @@ impl Engine {
     }
 
     /// Runs a query once, and lets later ones use its result as a table.
-    pub async fn keep(&self, name: &str, sql: &str, parameters: &Parameters) -> Result<()> {
-        let table = self.materialize(self.lasting(self.frame(sql, parameters).await?)).await?;
+    pub async fn define_from_query(&self, name: &str, sql: &str, parameters: &Parameters) -> Result<()> {
+        let table = self.materialize(self.keep_with_engine(self.frame(sql, parameters).await?)).await?;
         locked(&self.tables).insert(name.into(), table);
         Ok(())
     }
 
     /// Runs a query once, for a caller that reads its rows more than once.
-    pub async fn rereadable(&self, sql: &str, parameters: &Parameters) -> Result<Rereadable<'_>> {
+    pub async fn run_once(&self, sql: &str, parameters: &Parameters) -> Result<Materialized<'_>> {
         let frame = self.frame(sql, parameters).await?;
         // The result lasts as long as the session that made it.
         let session = SessionContext::from(frame.clone().into_parts().0);
-        Ok(Rereadable { engine: self, scan: session.read_table(self.materialize(frame).await?)? })
+        Ok(Materialized { engine: self, scan: session.read_table(self.materialize(frame).await?)? })
     }
 
-    /// Passes if each stage of a query survives being sent to another machine, as a cluster would send it.
+    /// Checks that every stage of a query can be serialised for a cluster, without running it.
     pub async fn check_portable(mut self, sql: &str, parameters: &Parameters) -> Result<()> {
-        self.rehearses = true;
+        self.is_dry_run = true;
         for (name, schema) in tables::base_schemas() {
-            locked(&self.tables).insert(name.into(), stand_in(schema)?);
+            locked(&self.tables).insert(name.into(), placeholder_table(schema)?);
         }
         self.materialize(self.frame(sql, parameters).await?).await.map(drop)
     }
@@ -207,7 +208,7 @@ impl Engine {
 
     async fn run_stages(&self, session: &SessionContext, stages: Vec<Stage>) -> Result<()> {
         for stage in stages {
-            let given = locked(&self.given_stages).get(&stage.name).cloned();
+            let given = locked(&self.stage_overrides).get(&stage.name).cloned();
             let table = match given {
                 Some(table) => table,
                 None => self.materialize(self.plan(session, stage.statement).await?).await?,
@@ -223,11 +224,8 @@ impl Engine {
             return Err(read_only());
         }
         limits::check_statement(&statement, &[])?;
-        let known: Vec<&str> = tables::base_schemas()
-            .into_iter()
-            .map(|(name, _)| name)
-            .chain(self.views.iter().map(|view| view.name))
-            .collect();
+        let base_tables = tables::base_schemas().into_iter().map(|(name, _)| name);
+        let known: Vec<&str> = base_tables.chain(self.views.iter().map(|view| view.name)).collect();
         let mentioned = session.state().resolve_table_references(&statement)?;
         let lists_tables = mentioned.iter().any(|table| table.schema() == Some("information_schema"));
         let defined: Vec<String> = locked(&self.tables).keys().cloned().collect();
@@ -238,20 +236,13 @@ impl Engine {
         }
         let plan = session.state().statement_to_plan(statement).await.map_err(|error| {
             let exists = |name: &str| session.table_exist(name).unwrap_or(true) || session.table_function(name).is_ok();
-            match mentioned
-                .iter()
-                .map(|table| table.table())
-                .find(|name| !exists(name) && error.to_string().contains("not found"))
-            {
-                Some(name) => {
-                    let hint = closest(name, known.iter().copied())
-                        .map_or(String::new(), |near| format!(" (did you mean {near}?)"));
-                    Error::Invalid(format!("there is no table {name:?}{hint}; there are {}", known.join(", ")))
-                }
-                None => error.into(),
-            }
+            let is_missing = |name: &&str| !exists(name) && error.to_string().contains("not found");
+            let Some(name) = mentioned.iter().map(|table| table.table()).find(is_missing) else { return error.into() };
+            let hint =
+                closest(name, known.iter().copied()).map_or(String::new(), |it| format!(" (did you mean {it}?)"));
+            Error::Invalid(format!("there is no table {name:?}{hint}; there are {}", known.join(", ")))
         })?;
-        self.allowance.check_plan(&plan)?;
+        self.pool.check_plan(&plan)?;
         let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reads_only.verify_plan(&plan).map_err(|_| read_only())?;
         Ok(DataFrame::new(session.state(), plan))
@@ -265,37 +256,36 @@ impl Engine {
             }
         }
         let context = Arc::new(frame.task_ctx());
-        limits::begin_step();
-        let plan =
-            self.allowance.guard(nested_loop_rerun::before_nested_loops(frame.create_physical_plan().await?)?)?;
-        // Planning reads a file that has gone as empty. From here on one that goes is an error.
+        limits::reset_output_estimate();
+        let plan = self.pool.guard(nested_loop_rerun::before_nested_loops(frame.create_physical_plan().await?)?)?;
+        // Planning treats a deleted file as empty, so check for one now. During execution a deleted file is an error.
         if locked(&self.events).as_ref().is_some_and(|events| !events.is_in_place()) {
             return Err(tollbook_ledger::Error::Changed.into());
         }
         let rows = datafusion::physical_plan::execute_stream(plan, context.clone())?;
-        let (schema, needed) = (rows.schema(), (context, self.held.clone()));
+        let (schema, needed) = (rows.schema(), (context, self.keep_alive.clone()));
         let rows = rows.inspect(move |_| {
             let _until_the_rows_are_dropped = &needed;
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
     }
 
-    /// Makes what is materialized in the frame's session last as long as this engine, and not only as that session.
-    fn lasting(&self, frame: DataFrame) -> DataFrame {
-        self.held.add(held_by(&frame));
+    /// Keeps the frame's materialized tables alive as long as this engine, instead of only as long as the frame's session.
+    fn keep_with_engine(&self, frame: DataFrame) -> DataFrame {
+        self.keep_alive.add(keep_alive_of(&frame));
         frame
     }
 
     async fn materialize(&self, frame: DataFrame) -> Result<Arc<dyn TableProvider>> {
-        if self.rehearses {
+        if self.is_dry_run {
             let (context, plan) = (frame.task_ctx(), frame.into_optimized_plan()?);
             logical_plan_from_bytes(&logical_plan_to_bytes(&plan)?, &context)?;
-            return stand_in(plan.schema().inner().clone());
+            return placeholder_table(plan.schema().inner().clone());
         }
-        let held = held_by(&frame);
-        let run = |frame: DataFrame| async { self.allowance.keep(self.execute(frame).await?, &held).await };
+        let keep_alive = keep_alive_of(&frame);
+        let run = |frame: DataFrame| async { self.pool.materialize(self.execute(frame).await?, &keep_alive).await };
         match run(frame.clone()).await {
-            Err(error) if Error::is_out_of_resources(&error) && !self.allowance.is_guests() => {
+            Err(error) if Error::is_out_of_resources(&error) && !self.pool.is_untrusted() => {
                 run(hash_join_memory::with_merge_joins(frame)).await
             }
             table => table,
@@ -309,18 +299,18 @@ impl Engine {
         let table = match self.views.iter().find(|view| view.name == name) {
             Some(view) => {
                 let none = Parameters::new();
-                let frame = self.lasting(self.frame(&view.sql, &none).await?);
+                let frame = self.keep_with_engine(self.frame(&view.sql, &none).await?);
                 if view.materialize { self.materialize(frame).await? } else { frame.into_view() }
             }
             None if name == "events" => {
-                let read = |store| EventsTable::new(store, &self.options, &self.session());
+                let read = |store: &Store| EventsTable::new(store, &self.options, &self.session());
                 let events = Arc::new(match read(&self.store) {
                     Err(error) if error.is_race() && self.store.members().count() == 1 => {
-                        read(&Store::latest(self.store.ledger().dir())?)?
+                        races::retry(|_| read(&Store::latest(self.store.ledger().dir())?))?
                     }
                     events => events?,
                 });
-                self.held.add(events.clone());
+                self.keep_alive.add(events.clone());
                 locked(&self.events).insert(events).provider.clone()
             }
             None => {
@@ -335,7 +325,7 @@ impl Engine {
     /// Each query has a catalog of its own, so that what one materializes is not seen by the next.
     fn session(&self) -> SessionContext {
         let config = self.base.config().clone().with_create_default_catalog_and_schema(true);
-        let config = config.with_extension(Arc::new(Held::default()));
+        let config = config.with_extension(Arc::new(KeepAlive::default()));
         let catalogs = Arc::new(datafusion::catalog::MemoryCatalogProviderList::new());
         SessionStateBuilder::new_from_existing(self.base.clone())
             .with_config(config)
@@ -352,27 +342,20 @@ impl Engine {
 
     /// The names and types of a table's columns, without running anything.
     pub async fn columns(&self, table: &str) -> Result<Vec<(String, String)>> {
-        let sql = self
-            .views
-            .iter()
-            .find(|view| view.name == table)
-            .map_or_else(|| format!("SELECT * FROM {table}"), |view| view.sql.clone());
-        let plan: LogicalPlan = self.frame(&sql, &Parameters::new()).await?.into_unoptimized_plan();
-        Ok(plan
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| (field.name().clone(), batches::type_name(field.data_type())))
-            .collect())
+        let view = self.views.iter().find(|view| view.name == table);
+        let sql = view.map_or_else(|| format!("SELECT * FROM {table}"), |view| view.sql.clone());
+        let frame = self.frame(&sql, &Parameters::new()).await?;
+        let fields = frame.schema().fields().iter();
+        Ok(fields.map(|field| (field.name().clone(), batches::type_name(field.data_type()))).collect())
     }
 }
 
-/// Only a table of files can be named in a serialised plan.
-fn stand_in(schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
+/// An empty table that a serialised plan can name. Only file-backed tables can be serialised.
+fn placeholder_table(schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
     parquet_table(["/stand-in.parquet".as_ref()], schema)
 }
 
-fn held_by(frame: &DataFrame) -> Arc<Held> {
+fn keep_alive_of(frame: &DataFrame) -> Arc<KeepAlive> {
     frame.task_ctx().session_config().get_extension().unwrap_or_default()
 }
 

@@ -1,4 +1,4 @@
-//! Snapshot files that are read by their addresses: from S3, or by other machines.
+//! Snapshot files that are read by URL: from S3, or by a cluster's executors.
 
 use std::sync::Arc;
 
@@ -22,15 +22,15 @@ use super::checked_store::checked_address;
 use crate::rows::SCHEMA;
 use crate::store::sealed;
 
-/// Unlike a listing, it asks nothing before it reads, and a file that has gone is an error and not an empty one.
+/// Unlike a `ListingTable`, it makes no request while planning, and treats a missing file as an error instead of as empty.
 #[derive(Debug)]
-pub(crate) struct Addressed {
+pub(crate) struct FilesByUrl {
     /// All in one bucket or file system.
     files: Vec<(ObjectStoreUrl, PartitionedFile)>,
     rows: u64,
 }
 
-impl Addressed {
+impl FilesByUrl {
     pub(super) fn new<'f>(files: impl IntoIterator<Item = (Url, &'f SnapshotFile)>) -> crate::error::Result<Self> {
         let mut table = Self { files: Vec::new(), rows: 0 };
         for (url, file) in files {
@@ -45,7 +45,7 @@ impl Addressed {
 }
 
 #[async_trait::async_trait]
-impl TableProvider for Addressed {
+impl TableProvider for FilesByUrl {
     fn schema(&self) -> SchemaRef {
         SCHEMA.clone()
     }

@@ -29,7 +29,7 @@ const SCHEME_PREFIX: &str = "checked+";
 
 /// Makes each bucket's client, and each checked store, when it is first named.
 #[derive(Debug, Default)]
-pub(crate) struct Buckets(DefaultObjectStoreRegistry);
+pub(crate) struct StoreRegistry(DefaultObjectStoreRegistry);
 
 struct CheckedStore {
     inner: Arc<dyn ObjectStore>,
@@ -41,7 +41,7 @@ struct Object {
     path: Path,
     sealed: SealedFile,
     stored_tree: OnceCell<Option<FileTree>>,
-    /// Made from the whole object, if the stored tree is missing or does not vouch for a read.
+    /// Built from the whole object, if the stored tree is missing or a read fails against it.
     rebuilt_tree: OnceCell<FileTree>,
 }
 
@@ -52,7 +52,7 @@ pub(super) fn checked_address(url: &Url, file: &SealedFile) -> datafusion::error
     Ok((store, Path::parse(location)?))
 }
 
-impl ObjectStoreRegistry for Buckets {
+impl ObjectStoreRegistry for StoreRegistry {
     fn register_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
         self.0.register_store(url, store)
     }
@@ -107,10 +107,10 @@ impl Object {
             tokio::join!(store.get_ranges(&self.path, &spans), self.stored_tree.get_or_init(|| self.read_tree(store)));
         let mut checked = Vec::new();
         for ((range, span), leaves) in wanted.iter().zip(spans).zip(fetched?) {
-            let vouches =
+            let matches =
                 |tree: &FileTree| leaves.len() as u64 == span.end - span.start && tree.check(span.start, &leaves);
-            let is_sound = self.rebuilt_tree.get().or(stored_tree.as_ref()).is_some_and(vouches)
-                || vouches(self.rebuilt_tree.get_or_try_init(|| self.build_tree(store)).await?);
+            let is_sound = self.rebuilt_tree.get().or(stored_tree.as_ref()).is_some_and(matches)
+                || matches(self.rebuilt_tree.get_or_try_init(|| self.build_tree(store)).await?);
             if !is_sound {
                 return Err(self.changed());
             }
@@ -205,10 +205,11 @@ fn failure(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> object
 mod tests {
     use super::*;
 
-    /// As an executor has it: a registry of its own, and the address as text.
+    /// Opens the file as an executor would: with a new registry, from the address as text.
     fn open_elsewhere(url: &Url, file: &SealedFile) -> (Arc<dyn ObjectStore>, Path) {
         let (store, location) = checked_address(url, file).unwrap();
-        let store = Buckets::default().get_store(ObjectStoreUrl::parse(store.as_str()).unwrap().as_ref()).unwrap();
+        let store =
+            StoreRegistry::default().get_store(ObjectStoreUrl::parse(store.as_str()).unwrap().as_ref()).unwrap();
         (store, Path::parse(location.as_ref()).unwrap())
     }
 

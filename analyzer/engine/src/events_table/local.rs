@@ -32,7 +32,7 @@ use super::pruning::{self, Bounds};
 use crate::rows::SCHEMA;
 use crate::store::{CheckedFile, CheckedReader, Store};
 
-pub(super) struct Local {
+pub(super) struct LocalFiles {
     store: Store,
     files: Vec<Listed>,
 }
@@ -51,14 +51,14 @@ struct Reader {
     footer: Arc<ParquetMetaData>,
 }
 
-impl Local {
+impl LocalFiles {
     pub(super) fn new(store: &Store, files: &[super::Opened]) -> Self {
         let listed =
             |(manifest, checked): &super::Opened| Listed { manifest: (*manifest).clone(), checked: checked.clone() };
         Self { store: store.clone(), files: files.iter().map(listed).collect() }
     }
 
-    /// The manifest is asked first: it is signed, and no file need be opened for it.
+    /// Prunes by the manifest first, which needs no file to be opened, and then by the footers.
     fn files_for(&self, wanted: Option<&PruningPredicate>) -> crate::error::Result<Vec<PartitionedFile>> {
         let mut files: Vec<&Listed> = self.files.iter().collect();
         if let Some(wanted) = wanted {
@@ -87,7 +87,7 @@ fn external(error: crate::error::Error) -> DataFusionError {
 }
 
 #[async_trait::async_trait]
-impl TableProvider for Local {
+impl TableProvider for LocalFiles {
     fn schema(&self) -> SchemaRef {
         SCHEMA.clone()
     }
@@ -107,7 +107,7 @@ impl TableProvider for Local {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        // A filter that cannot be put in these terms, such as a subquery, skips nothing.
+        // A filter that is no pruning predicate, such as a subquery, skips no file.
         let wanted = conjunction(filters.to_vec()).and_then(|filter| {
             let filter = state.create_physical_expr(filter, &DFSchema::try_from(SCHEMA.clone()).ok()?).ok()?;
             PruningPredicateBuilder::new().with_file_schema(SCHEMA.clone()).try_build(filter).ok()
@@ -134,7 +134,7 @@ impl TableProvider for Local {
     }
 }
 
-impl std::fmt::Debug for Local {
+impl std::fmt::Debug for LocalFiles {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} snapshot files", self.files.len())
     }

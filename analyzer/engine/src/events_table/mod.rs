@@ -1,4 +1,4 @@
-//! `events`: the snapshot files that are still right, and the rest straight from the ledger.
+//! The `events` table: the snapshot files that are up to date, and the remaining events straight from the ledger.
 
 mod by_url;
 mod checked_store;
@@ -24,16 +24,16 @@ use crate::options::Options;
 use crate::pinned::file_url;
 use crate::rows::SCHEMA;
 use crate::snapshot;
-use crate::store::{Check, CheckedFile, Recheck, Store, TailChunk};
+use crate::store::{Check, CheckedFile, StaleCheck, Store, TailChunk};
 use crate::sync::locked;
-pub(crate) use by_url::Addressed;
-pub(crate) use checked_store::Buckets;
-use local::Local;
+pub(crate) use by_url::FilesByUrl;
+pub(crate) use checked_store::StoreRegistry;
+use local::LocalFiles;
 
-/// To read more than this again from the ledger takes longer than to find out whether that is needed.
-const MAX_ROWS_IN_DOUBT: u64 = 50_000;
+/// Above this many rows, checking a file's attribution hash is faster than reading its events from the ledger again.
+const MAX_ROWS_REREAD: u64 = 50_000;
 
-/// A cluster gets the events that no snapshot has inside each query.
+/// Events that are in no snapshot are sent to a cluster inside each query, up to this many.
 const MAX_ROWS_SENT: u64 = 1_000_000;
 
 pub(crate) struct EventsTable {
@@ -43,7 +43,7 @@ pub(crate) struct EventsTable {
     _tail: Vec<Arc<TailChunk>>,
 }
 
-/// The ledgers' rows, as they are gathered.
+/// Collects the rows of each ledger.
 #[derive(Default)]
 struct Parts {
     tables: Vec<Arc<dyn TableProvider>>,
@@ -58,17 +58,17 @@ type Opened<'s> = (&'s SnapshotFile, Arc<CheckedFile>);
 impl Parts {
     fn add(&mut self, store: &Store, options: &Options, session: &SessionContext) -> Result<()> {
         self.warnings.extend(store.ledger().dir().remote().and_then(|remote| remote.rollback()));
-        let (fresh, doubted) = store.files(Recheck::Doubt)?;
+        let (fresh, maybe_stale) = store.files(StaleCheck::Defer)?;
         let (mut whole, mut cut, mut covered) = (Vec::<Opened>::new(), Vec::<(Opened, i64)>::new(), Ranges::default());
-        // The newest first, since they are the likeliest to be replaced, and only so many can be kept open.
-        for (file, is_doubted) in
-            fresh.into_iter().map(|it| (it, false)).chain(doubted.into_iter().map(|it| (it, true))).rev()
+        // Newest first: those files are the likeliest to be replaced, and only a limited number can be held open.
+        for (file, may_be_stale) in
+            fresh.into_iter().map(|it| (it, false)).chain(maybe_stale.into_iter().map(|it| (it, true))).rev()
         {
             let Some(checked) = store.open_file(file, options.check) else {
-                self.warnings.extend(complaint(store, file, options.check)?);
+                self.warnings.extend(report_unusable_file(store, file, options.check)?);
                 continue;
             };
-            match if is_doubted { first_stale_block(store, file, &checked)? } else { None } {
+            match if may_be_stale { first_stale_block(store, file, &checked)? } else { None } {
                 Some(stale) if stale.header().number() == file.first_block => {}
                 Some(stale) => {
                     covered.insert(file.first_block..stale.header().number());
@@ -87,22 +87,23 @@ impl Parts {
             whole.iter().chain(cut.iter().map(|(it, _)| it)).map(|(_, checked)| checked.clone()).collect();
         let blocks = store.blocks_outside(&covered);
         let unsnapshotted = snapshot::records_in(blocks.iter().copied());
-        let (events, origin, remedy) = (counted(unsnapshotted, "event"), store.ledger().origin(), store.remedy());
+        let (events, origin, speed_hint) =
+            (counted(unsnapshotted, "event"), store.ledger().origin(), store.speed_hint());
         if is_sent && unsnapshotted > MAX_ROWS_SENT {
             return Err(Error::Invalid(format!(
-                "{events} of {origin} are in no snapshot that a cluster can use; {remedy}"
+                "{events} of {origin} are in no snapshot that a cluster can use; {speed_hint}"
             )));
         }
         let tail = locked(store.tail()).read(store, &blocks, &files)?;
         let spilled: Vec<_> =
             tail.iter().flat_map(|chunk| chunk.files()).map(|(file, checked)| (file, checked.clone())).collect();
         if !spilled.is_empty() {
-            self.warnings.push(format!("{events} had to be read from the ledger {origin}; {remedy}"));
+            self.warnings.push(format!("{events} had to be read from the ledger {origin}; {speed_hint}"));
         }
 
         let table_of = |files: &[Opened]| match is_remote || is_sent {
-            true => addressed(store, files),
-            false => Ok(Arc::new(Local::new(store, files)) as _),
+            true => by_url(store, files),
+            false => Ok(Arc::new(LocalFiles::new(store, files)) as _),
         };
         self.tables.extend((!whole.is_empty()).then(|| table_of(&whole)).transpose()?);
         for (file, end) in cut {
@@ -111,7 +112,7 @@ impl Parts {
         if is_sent {
             spilled.iter().try_for_each(|(_, file)| read_whole(file).map(|batches| self.batches.extend(batches)))?;
         } else if !spilled.is_empty() {
-            self.tables.push(Arc::new(Local::new(store, &spilled)));
+            self.tables.push(Arc::new(LocalFiles::new(store, &spilled)));
         }
         self.batches.extend(tail.iter().filter_map(|chunk| chunk.batch().cloned()));
         self.files.extend(files);
@@ -140,7 +141,7 @@ impl EventsTable {
     }
 }
 
-fn addressed(store: &Store, files: &[Opened]) -> Result<Arc<dyn TableProvider>> {
+fn by_url(store: &Store, files: &[Opened]) -> Result<Arc<dyn TableProvider>> {
     let dir = store.ledger().dir();
     let url_of = |(file, _): &Opened| match dir.remote() {
         Some(remote) => (remote.locate(&dir.name_of(&store.path_of(file))).and_then(|(url, _)| url.parse().ok()))
@@ -148,7 +149,7 @@ fn addressed(store: &Store, files: &[Opened]) -> Result<Arc<dyn TableProvider>> 
         None => file_url(&store.path_of(file).canonicalize().map_err(|_| tollbook_ledger::Error::Changed)?),
     };
     let urls = files.iter().map(url_of).collect::<Result<Vec<_>>>()?;
-    Ok(Arc::new(Addressed::new(urls.into_iter().zip(files.iter().map(|(file, _)| *file)))?))
+    Ok(Arc::new(FilesByUrl::new(urls.into_iter().zip(files.iter().map(|(file, _)| *file)))?))
 }
 
 fn read_whole(file: &Arc<CheckedFile>) -> Result<Vec<RecordBatch>> {
@@ -156,8 +157,8 @@ fn read_whole(file: &Arc<CheckedFile>) -> Result<Vec<RecordBatch>> {
     reader.with_batch_size(8192).build()?.map(|batch| Ok(batch?.with_schema(SCHEMA.clone())?)).collect()
 }
 
-/// A file that is gone may have been replaced a moment ago, and the ledger serves instead. One that is changed is tampering.
-fn complaint(store: &Store, file: &SnapshotFile, check: Check) -> Result<Option<String>> {
+/// A missing file may just have been replaced, so the ledger is read silently. A changed file gets a warning or an error.
+fn report_unusable_file(store: &Store, file: &SnapshotFile, check: Check) -> Result<Option<String>> {
     let dir = store.ledger().dir();
     match check {
         _ if !dir.has(&store.path_of(file))? || dir.remote().is_some_and(|it| it.outage().is_some()) => Ok(None),
@@ -168,26 +169,26 @@ fn complaint(store: &Store, file: &SnapshotFile, check: Check) -> Result<Option<
     }
 }
 
-/// A run record that is sealed just after a snapshot often has a time just before its last events. The rows before those
-/// are still right.
+/// The first block whose rows a newer run record may have changed. Such a record is often dated just before the snapshot's last
+/// events, so most of the file is still valid.
 fn first_stale_block<'s>(
     store: &'s Store,
     file: &SnapshotFile,
     checked: &Arc<CheckedFile>,
 ) -> Result<Option<&'s StoredBlock>> {
     let context = store.context()?;
-    let settled = context.settled_before(store.manifest().map_or(0, |(as_of, _)| *as_of));
-    let is_old = tollbook_schemas::time::nanos(file.min_time) < settled;
-    let seq = is_old.then(|| first_seq_from(checked, settled)).flatten();
+    let unaffected = context.unaffected_before(store.manifest().map_or(0, |(as_of, _)| *as_of));
+    let is_old = tollbook_schemas::time::nanos(file.min_time) < unaffected;
+    let seq = is_old.then(|| first_seq_from(checked, unaffected)).flatten();
     let own = |block: &&StoredBlock| (file.first_block..=file.last_block).contains(&block.header().number());
     let stale = seq.and_then(|seq| store.ledger().block_with(seq)).filter(own).or(store.blocks_in(file).next());
     let later =
         store.blocks_in(file).filter(|block| Some(block.header().number()) >= stale.map(|it| it.header().number()));
-    let is_many = snapshot::records_in(later) > MAX_ROWS_IN_DOUBT;
-    Ok(stale.filter(|_| !(is_many && store.has_its_hash(file, context))))
+    let is_many = snapshot::records_in(later) > MAX_ROWS_REREAD;
+    Ok(stale.filter(|_| !(is_many && store.attribution_hash_matches(file, context))))
 }
 
-/// Of the first row whose time is not before `time`. `None` also if the file cannot be read.
+/// The `seq` of the first row at or after `time`. `None` if there is none, or the file cannot be read.
 fn first_seq_from(checked: &Arc<CheckedFile>, time: i64) -> Option<u64> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(checked.reader().ok()?).ok()?;
     let columns = ProjectionMask::columns(reader.parquet_schema(), ["seq", "time"]);

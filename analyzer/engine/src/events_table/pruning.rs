@@ -1,4 +1,4 @@
-//! Which files could have the rows that a filter wants. All are asked at once, which costs far less than asking each.
+//! Finds the files that could match a filter. One evaluation covers all files, which is far cheaper than one for each.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -70,7 +70,7 @@ impl PruningStatistics for Bounds {
     }
 }
 
-/// For each file, whether any of its row groups could.
+/// For each file, whether any of its row groups could match.
 pub(super) fn by_footers(wanted: &PruningPredicate, files: &[&Arc<CheckedFile>]) -> Result<Vec<bool>> {
     let groups = files.par_iter().map(|file| Ok((*file, file.footer()?.row_groups().iter().collect())));
     let groups = RowGroups(groups.collect::<Result<_>>()?);
@@ -110,7 +110,7 @@ impl PruningStatistics for RowGroups<'_> {
         Some(Arc::new(self.all().map(|group| u64::try_from(group.num_rows()).ok()).collect::<UInt64Array>()))
     }
 
-    /// False for a row group that has none of the values. A bloom filter can never say that it has one.
+    /// False for a row group that has none of the values, and otherwise NULL: a bloom filter can only prove absence.
     fn contained(&self, column: &Column, values: &HashSet<ScalarValue>) -> Option<BooleanArray> {
         let leaf = converter(column).filter(|_| column.name() == FILTERED_COLUMN)?.parquet_column_index()?;
         let texts: Vec<&str> = values.iter().map(|value| value.try_as_str()?).collect::<Option<_>>()?;

@@ -1,4 +1,4 @@
-//! The rows of the events that no snapshot has, kept from one query to the next.
+//! Reads the events that are in no snapshot file, and caches their rows for the next query.
 
 use std::sync::Arc;
 
@@ -18,11 +18,11 @@ use crate::{batches, snapshot};
 
 /// A longer tail goes to temporary Parquet files, so that memory does not grow with it.
 const MAX_ROWS_IN_MEMORY: u64 = 200_000;
-/// A live source seals a few events at a time, and a query pays for each batch.
+/// Small blocks are merged up to this size: a live source seals a few events at a time, and each batch slows a query.
 const BATCH_ROWS: u64 = 4096;
 
 impl Tail {
-    /// The rows of `blocks`, of which it reads only those that are new or may have changed their run.
+    /// Returns the rows of `blocks`. It reads only the blocks that are new, or whose attribution may have changed.
     pub(super) fn read(
         &mut self,
         store: &Store,
@@ -31,12 +31,12 @@ impl Tail {
     ) -> Result<Vec<Arc<TailChunk>>> {
         let mut chunks = Vec::new();
         if !blocks.is_empty() {
-            let settled = store.context()?.settled_before(self.as_of);
+            let unaffected = store.context()?.unaffected_before(self.as_of);
             let place = |number| blocks.partition_point(|block| block.header().number() < number);
-            let is_right = |chunk: &&Arc<TailChunk>| {
-                chunk.max_time < settled && place(chunk.numbers.end) - place(chunk.numbers.start) == chunk.blocks
+            let is_valid = |chunk: &&Arc<TailChunk>| {
+                chunk.max_time < unaffected && place(chunk.numbers.end) - place(chunk.numbers.start) == chunk.blocks
             };
-            chunks = self.chunks.iter().filter(is_right).cloned().collect();
+            chunks = self.chunks.iter().filter(is_valid).cloned().collect();
             store.in_parallel(|| complete(store, blocks, &mut chunks))?;
         }
         if store.ledger().record_count() >= self.as_of {
@@ -76,7 +76,7 @@ fn complete(store: &Store, blocks: &[&StoredBlock], chunks: &mut Vec<Arc<TailChu
     }
     chunks.sort_by_key(|chunk| chunk.numbers.start);
 
-    // As with snapshot files, a small chunk joins one that at least equals it.
+    // As with snapshot files, merge the last two chunks while they are small or of similar size.
     while let [.., first, second] = &chunks[..]
         && let (Some(earlier), Some(later)) = (first.batch(), second.batch())
         && earlier.num_rows() <= later.num_rows().min(BATCH_ROWS as usize / 2) * 2
@@ -115,7 +115,7 @@ impl TailChunk {
             let checked = CheckedFile::new(&DataDir::new(folder.path()), sealed(&file)?, Some(pinned));
             files.push((file, checked));
         }
-        // With no name left, nothing stays behind however the process ends.
+        // Delete the folder now if the files stay readable, so that nothing is left behind however the process ends.
         Ok(Self::of(blocks, max_time, ChunkRows::Files { files, _folder: needs_folder.then_some(folder) }))
     }
 

@@ -1,11 +1,11 @@
-//! Showing findings a case at a time, the most urgent first.
+//! Orders findings by urgency, and groups them into cases.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use tollbook_schemas::{Finding, Resolution, Severity, Status, Triage};
 
-/// A finding, with what judgements and suppressions make of it.
+/// A finding and its status, after judgements and suppressions.
 #[derive(Clone, Copy)]
 pub struct Standing<'b> {
     pub finding: &'b Finding,
@@ -29,7 +29,7 @@ pub fn urgency(finding: &Finding, status: Status) -> impl Ord + use<> {
     Reverse((status.needs_attention(), is_critical, status == Status::Confirmed, finding.severity))
 }
 
-/// The items of each case. The cases, and the items in each, keep their order.
+/// Groups items by case. The cases, and the items in each, keep their order.
 pub fn by_case<'f, T>(items: impl IntoIterator<Item = T>, finding: impl Fn(&T) -> &'f Finding) -> Vec<Vec<T>> {
     let mut places = HashMap::new();
     let mut cases: Vec<Vec<T>> = Vec::new();

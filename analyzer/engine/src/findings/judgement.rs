@@ -1,4 +1,4 @@
-//! How far a judgement reaches: over the evidence that its maker saw, and for a harmless case over later runs like those.
+//! What a judgement covers: the evidence that the analyst saw, and for a harmless case, similar later runs.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ pub(super) struct Judgement {
     pub record: RecordId,
 }
 
-/// What the findings that were called harmless with their case amount to.
+/// The combined profile of a case's harmless findings.
 #[derive(Clone)]
 pub(super) struct HarmlessCase {
     /// The last of those judgements.
@@ -26,7 +26,7 @@ pub(super) struct HarmlessCase {
 }
 
 impl Judgement {
-    pub(super) fn is_analysts(&self) -> bool {
+    pub(super) fn is_by_analyst(&self) -> bool {
         self.triage.by != Triage::BY_PRODUCT
     }
 
@@ -38,7 +38,7 @@ impl Judgement {
         }
     }
 
-    /// The count alone would not do: erasing an event that was judged makes room for one that was not.
+    /// The count is not enough: erasing a judged event would let an unjudged one take its place.
     fn is_outgrown_by(&self, finding: &Finding) -> bool {
         let Triage { evidence_count, severity, profile: judged, .. } = &self.triage;
         let has_unseen_events = finding.profile.as_ref().is_some_and(|now| {
@@ -66,10 +66,10 @@ impl HarmlessCase {
         }
     }
 
-    /// Whether a finding of the case is no worse than those that were judged. A critical one is never covered unseen.
+    /// Whether a finding of the case is no worse than those that were judged. A critical finding is never covered.
     pub(super) fn covers(&self, finding: &Finding) -> bool {
         let Some(profile) = &finding.profile else { return false };
-        // Several different ones show that each run gets a credential of its own.
+        // Several different credentials show that each run gets its own.
         let is_expected = |credential| self.credentials.len() > 1 || self.credentials.contains(credential);
         finding.severity < Severity::Critical
             && !self.is_exceeded_by(finding)

@@ -1,4 +1,4 @@
-//! The recorded findings, and what analysts have said of them.
+//! The recorded findings, with their triage and suppressions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -15,7 +15,7 @@ use super::judgement::{HarmlessCase, Judgement};
 use crate::error::{Error, Result};
 use crate::sync::locked;
 
-/// A copy shares all that neither has changed since.
+/// The state built from a ledger's finding, triage and suppression records. Clones share whatever has not changed.
 #[derive(Clone, Default)]
 pub struct FindingStore {
     findings: Arc<BTreeMap<String, Recorded>>,
@@ -27,12 +27,12 @@ pub struct FindingStore {
     harmless_cases: Arc<BTreeMap<String, HarmlessCase>>,
     /// By `seq`, unless lifted.
     suppressions: Arc<BTreeMap<u64, Suppression>>,
-    /// The first `seq` that it knows nothing of.
+    /// The first `seq` that it has not read.
     end: u64,
     last_triage: Option<u64>,
     /// The `seq`s of the last findings that were recorded together.
     last_batch: Range<u64>,
-    table: Arc<Mutex<Option<Table>>>,
+    table: Arc<Mutex<Option<CachedTable>>>,
 }
 
 /// The newest version of a finding.
@@ -44,8 +44,8 @@ struct Recorded {
     last_growth: u64,
 }
 
-/// The rows of `findings`, which hold until one more suppression expires.
-struct Table {
+/// The cached rows of `findings`. They are valid until another suppression expires.
+struct CachedTable {
     expired: usize,
     batches: Vec<RecordBatch>,
 }
@@ -59,17 +59,17 @@ pub enum Change {
 }
 
 impl FindingStore {
-    /// Takes in the notes that it has not seen. Nothing may have been removed since it last did.
+    /// Reads the new records. None may have been removed since the last call.
     pub fn catch_up(&mut self, ledger: &Ledger) -> Result<()> {
         for block in ledger.blocks_since(self.end, Class::Notes) {
-            ledger.read(block)?.records().try_for_each(|record| self.take_in(ledger.origin(), record).map(drop))?;
+            ledger.read(block)?.records().try_for_each(|record| self.apply(ledger.origin(), record).map(drop))?;
         }
         self.end = ledger.record_count();
         Ok(())
     }
 
-    /// Gives the id of the finding that the record is about, if it is about one.
-    pub fn take_in(&mut self, origin: &str, record: tollbook_ledger::Record) -> Result<Option<(String, Change)>> {
+    /// Applies one record. If it is about a finding, returns that finding's id and what changed.
+    pub fn apply(&mut self, origin: &str, record: tollbook_ledger::Record) -> Result<Option<(String, Change)>> {
         let mut about = None;
         if let Some(finding) = record.parse::<Finding>(Finding::TYPE)? {
             about = Some((finding.id.clone(), self.add_finding(finding, record.seq)));
@@ -89,7 +89,7 @@ impl FindingStore {
     }
 
     fn add_finding(&mut self, mut finding: Finding, seq: u64) -> Change {
-        // 0.1.0 recorded neither.
+        // Findings from 0.1.0 have neither an actor nor a case.
         if finding.case_id.is_empty() {
             finding.actor = finding.run_id.clone().or_else(|| finding.detail("actor"));
             finding.case_id = ids::case_id(&finding, None);
@@ -111,11 +111,11 @@ impl FindingStore {
         } else if is_harmless {
             Arc::make_mut(&mut self.confirmed).remove(&id);
         }
-        let doubted_case = match triage.status {
+        let no_longer_harmless = match triage.status {
             Status::Confirmed => self.findings.get(&id).map(|it| &it.finding.case_id),
             _ => triage.case_id.as_ref().filter(|_| !is_harmless),
         };
-        if let Some(case) = doubted_case {
+        if let Some(case) = no_longer_harmless {
             Arc::make_mut(&mut self.harmless_cases).remove(case);
         }
         if let Some(case) = triage.case_id.clone().filter(|_| is_harmless) {
@@ -126,14 +126,14 @@ impl FindingStore {
         Arc::make_mut(&mut self.judgements).insert(id, Judgement { triage, record });
     }
 
-    /// Takes in what another ledger's book has and this lacks. `offset` keeps the suppressions' numbers apart.
-    pub(crate) fn absorb(&mut self, other: &Self, offset: u64) {
+    /// Adds what another ledger's store has and this one lacks. `offset` keeps the suppressions' numbers distinct.
+    pub(crate) fn merge(&mut self, other: &Self, offset: u64) {
         for (id, recorded) in other.findings.iter() {
             let recorded = || Recorded { last_growth: 0, ..recorded.clone() };
             Arc::make_mut(&mut self.findings).entry(id.clone()).or_insert_with(recorded);
         }
-        // That a rule no longer makes a finding from one ledger says nothing of several.
-        for (id, judgement) in other.judgements.iter().filter(|(_, it)| it.is_analysts()) {
+        // Skip withdrawals: a finding that one ledger no longer gives may still follow from several.
+        for (id, judgement) in other.judgements.iter().filter(|(_, it)| it.is_by_analyst()) {
             Arc::make_mut(&mut self.judgements).entry(id.clone()).or_insert_with(|| judgement.clone());
         }
         for (id, case) in other.harmless_cases.iter() {
@@ -145,28 +145,30 @@ impl FindingStore {
         self.table = Arc::default();
     }
 
-    /// What `build` gives, kept for as long as it would give the same.
+    /// The rows of `findings`. Calls `build` only if the cached rows are out of date.
     pub(crate) fn batches(
         &self,
         now: Timestamp,
         build: impl FnOnce() -> Result<Vec<RecordBatch>>,
     ) -> Result<Vec<RecordBatch>> {
-        let (expired, mut kept) =
+        let (expired, mut cached) =
             (self.suppressions.values().filter(|it| it.expires <= now).count(), locked(&self.table));
         let batches =
-            kept.take().filter(|table| table.expired == expired).map_or_else(build, |table| Ok(table.batches))?;
-        Ok(kept.insert(Table { expired, batches }).batches.clone())
+            cached.take().filter(|table| table.expired == expired).map_or_else(build, |table| Ok(table.batches))?;
+        Ok(cached.insert(CachedTable { expired, batches }).batches.clone())
     }
 
-    /// The first `seq` that it knows nothing of.
+    /// The first `seq` that it has not read.
     pub fn as_of(&self) -> u64 {
         self.end
     }
 
+    /// The newest version of each finding.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.values().map(|it| &*it.finding)
     }
 
+    /// The newest version of the finding with this id.
     pub fn recorded(&self, id: &str) -> Option<&Finding> {
         self.findings.get(id).map(|it| &*it.finding)
     }
@@ -176,8 +178,7 @@ impl FindingStore {
         self.findings.get(id).map(|it| it.seq)
     }
 
-    /// The id of a finding that is about one host. A finding that was recorded under `key` alone keeps that id for the
-    /// host that it names.
+    /// The id of a finding of a `per_host` rule. A finding that was recorded under `key` alone keeps that id for its host.
     pub fn id_for_host(&self, rule: &str, key: &[Option<String>], host: Option<&str>) -> String {
         let keyed_alone = ids::finding_id(rule, key);
         match self.recorded(&keyed_alone) {
@@ -198,7 +199,7 @@ impl FindingStore {
         }
     }
 
-    /// The id of the one case that starts with `prefix`. `None` if none does, so that `prefix` may be a finding's.
+    /// The id of the one case that starts with `prefix`. `None` if there is none, in which case `prefix` may name a finding.
     pub fn find_case(&self, prefix: &str) -> Result<Option<&str>> {
         let mut matching = self.findings().map(|it| it.case_id.as_str()).filter(|id| id.starts_with(prefix));
         let Some(case) = matching.next() else { return Ok(None) };
@@ -227,6 +228,7 @@ impl FindingStore {
         self.judgements.get(id).map(|it| &it.triage)
     }
 
+    /// Whether there is a triage record at `seq` or later.
     pub fn was_triaged_since(&self, seq: u64) -> bool {
         self.last_triage >= Some(seq)
     }
@@ -259,10 +261,10 @@ impl FindingStore {
     /// Whether an analyst judged the finding at `record` or later in the same ledger.
     pub fn was_judged_since(&self, id: &str, record: &RecordId) -> bool {
         let is_later = |it: &Judgement| it.record.origin == record.origin && it.record.seq >= record.seq;
-        self.judgements.get(id).is_some_and(|it| it.is_analysts() && is_later(it))
+        self.judgements.get(id).is_some_and(|it| it.is_by_analyst() && is_later(it))
     }
 
-    /// Those that have not been lifted, expired or not, by `seq`.
+    /// The suppressions that have not been lifted, including expired ones, by `seq`.
     pub fn suppressions(&self) -> &BTreeMap<u64, Suppression> {
         &self.suppressions
     }
@@ -271,25 +273,26 @@ impl FindingStore {
         self.standing(finding, now).status
     }
 
-    /// How a recorded finding stands.
+    /// A recorded finding's status, after judgements and suppressions.
     pub fn standing<'b>(&'b self, finding: &'b Finding, now: Timestamp) -> Standing<'b> {
         self.standing_after(self.judgements.get(&finding.id), finding, now)
     }
 
-    /// How a finding stands that a rule has just made: if it was withdrawn, it no longer is.
+    /// The status of a finding that a rule has just made. An earlier withdrawal no longer applies.
     pub fn standing_of_fresh<'b>(&'b self, finding: &'b Finding, now: Timestamp) -> Standing<'b> {
-        self.standing_after(self.judgements.get(&finding.id).filter(|it| it.is_analysts()), finding, now)
+        self.standing_after(self.judgements.get(&finding.id).filter(|it| it.is_by_analyst()), finding, now)
     }
 
     fn standing_after<'b>(&'b self, own: Option<&'b Judgement>, finding: &'b Finding, now: Timestamp) -> Standing<'b> {
         let triage = own.map(|it| &it.triage);
         let status = own.map_or(Status::Open, |it| it.status_of(finding));
-        let resolution = own.filter(|it| status == Status::Closed && it.is_analysts()).map(|it| self.resolution(it));
+        let resolution = own.filter(|it| status == Status::Closed && it.is_by_analyst()).map(|it| self.resolution(it));
         if status != Status::Open {
             return Standing { finding, status, resolution, triage };
         }
-        // What an analyst reopened, or closed as dealt with, is not for its case to close.
-        let follows_case = own.is_none_or(|it| !it.is_analysts() || it.triage.resolution == Some(Resolution::Harmless));
+        // A harmless case does not close a finding that an analyst reopened or resolved.
+        let follows_case =
+            own.is_none_or(|it| !it.is_by_analyst() || it.triage.resolution == Some(Resolution::Harmless));
         if let Some(case) = self.harmless_cases.get(&finding.case_id).filter(|it| follows_case && it.covers(finding)) {
             let resolution = Some(Resolution::Harmless);
             return Standing { finding, status: Status::Closed, resolution, triage: Some(&case.triage) };
@@ -308,7 +311,7 @@ impl FindingStore {
     pub(crate) fn harmless(&self) -> impl Iterator<Item = (&Finding, &Triage)> {
         self.judgements.iter().filter_map(|(id, judgement)| {
             let finding = self.recorded(id)?;
-            let is_closed = judgement.is_analysts() && judgement.status_of(finding) == Status::Closed;
+            let is_closed = judgement.is_by_analyst() && judgement.status_of(finding) == Status::Closed;
             (is_closed && self.resolution(judgement) == Resolution::Harmless).then_some((finding, &judgement.triage))
         })
     }

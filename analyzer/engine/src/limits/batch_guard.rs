@@ -1,4 +1,5 @@
-//! A step between each two of a plan, at which the query can be stopped, and which hands on no more than the next can take.
+//! An operator placed between every two of an untrusted plan. It yields so that the query can be cancelled, and slices batches
+//! so that the next operator's output stays bounded.
 
 use std::cell::Cell;
 use std::fmt;
@@ -19,58 +20,58 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::{Stream, StreamExt};
 
-use super::{GUEST_BATCH_ROWS, STEP_BYTES, begin_step};
+use super::{MAX_OPERATOR_BYTES, UNTRUSTED_BATCH_ROWS, reset_output_estimate};
 use crate::batches::Rows;
 
-/// How long a query may keep a thread, and so go on after it has been dropped.
-const TURN: Duration = Duration::from_millis(20);
+/// How long a query may run without yielding, and so how long it can go on after being cancelled.
+const TIME_SLICE: Duration = Duration::from_millis(20);
 /// The widest row that may be repeated for a whole batch.
-const MAX_REPEATED_BYTES: usize = STEP_BYTES / GUEST_BATCH_ROWS;
+const MAX_REPEATED_BYTES: usize = MAX_OPERATOR_BYTES / UNTRUSTED_BATCH_ROWS;
 
 thread_local! {
-    static TURN_BEGAN: Cell<Instant> = Cell::new(Instant::now());
+    static SLICE_STARTED: Cell<Instant> = Cell::new(Instant::now());
 }
 
 #[derive(Debug)]
-struct Guard {
+struct GuardExec {
     input: Arc<dyn ExecutionPlan>,
-    next: Appetite,
+    next: Amplification,
 }
 
-/// What a step makes of the rows that it is given.
+/// How much an operator can enlarge its input.
 #[derive(Clone, Copy, Debug, Default)]
-struct Appetite {
-    /// Each may be a copy of the row.
+struct Amplification {
+    /// The number of expression nodes, each of which may copy the row.
     operations: usize,
     constant_bytes: usize,
-    /// Whether it can give one row's values many times over.
+    /// Whether it can output one row many times.
     repeats: bool,
-    /// Whether it keeps all its input without counting it.
-    hoards: bool,
+    /// Whether it buffers all its input without telling the memory pool.
+    buffers_input: bool,
 }
 
-struct Guarded {
+struct GuardedStream {
     input: Rows,
-    next: Appetite,
+    next: Amplification,
     /// The rest of a batch, and how many of its rows may go at once.
     rest: Option<(RecordBatch, usize)>,
-    hoard: MemoryReservation,
+    buffered: MemoryReservation,
 }
 
 pub(super) fn around_each(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    fn before(next: Appetite, step: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let own = Appetite::of(&*step)?;
+    fn before(next: Amplification, step: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let own = Amplification::of(&*step)?;
         let inputs = step.children().into_iter().map(|input| before(own, input.clone())).collect::<Result<_>>()?;
-        Ok(Arc::new(Guard { input: replace_children_if_necessary(step, inputs)?, next }))
+        Ok(Arc::new(GuardExec { input: replace_children_if_necessary(step, inputs)?, next }))
     }
-    before(Appetite::default(), plan)
+    before(Amplification::default(), plan)
 }
 
-impl Appetite {
+impl Amplification {
     fn of(step: &dyn ExecutionPlan) -> Result<Self> {
         let is = |words: &[&str]| words.iter().any(|word| step.name().contains(word));
         let repeats = is(&["Join", "Unnest", "Window", "Subquery"]);
-        let mut own = Self { repeats, hoards: step.name() == "WindowAggExec", ..Self::default() };
+        let mut own = Self { repeats, buffers_input: step.name() == "WindowAggExec", ..Self::default() };
         let constant_bytes = |part: &Arc<dyn PhysicalExpr>| {
             part.downcast_ref::<Literal>().map_or(Ok(0), |it| it.value().to_array().map(|it| bytes_at(&it, 0)))
         };
@@ -93,7 +94,7 @@ impl Appetite {
         Ok(own)
     }
 
-    /// How many of the batch's rows it may have at once.
+    /// How many of the batch's rows the operator may be given at once.
     fn rows_of(&self, batch: &RecordBatch) -> Result<usize> {
         let (mut row, mut copied) = (self.constant_bytes + 1, 0);
         for column in batch.columns() {
@@ -103,10 +104,10 @@ impl Appetite {
                 None => (0..column.len()).map(|at| bytes_at(column, at)).max().unwrap_or(0),
             };
             row += widest;
-            // To repeat a view does not copy its text.
+            // Repeating a string view does not copy its text.
             copied += if *column.data_type() == DataType::Utf8View { 0 } else { widest };
         }
-        let rows = STEP_BYTES / row.saturating_mul(self.operations.max(1));
+        let rows = MAX_OPERATOR_BYTES / row.saturating_mul(self.operations.max(1));
         if rows == 0 || (self.repeats && copied > MAX_REPEATED_BYTES) {
             return resources_err!(
                 "a row of {} is too wide for what the query does with it",
@@ -117,7 +118,7 @@ impl Appetite {
     }
 }
 
-/// About what a copy of one value would take.
+/// The approximate size of a copy of one value.
 pub(super) fn bytes_at(values: &dyn Array, at: usize) -> usize {
     let all = |values: &dyn Array, range: std::ops::Range<usize>| match values.data_type().primitive_width() {
         Some(width) => width * range.len(),
@@ -148,31 +149,31 @@ pub(super) fn bytes_at(values: &dyn Array, at: usize) -> usize {
     }
 }
 
-impl Stream for Guarded {
+impl Stream for GuardedStream {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
-        if TURN_BEGAN.get().elapsed() > TURN {
-            TURN_BEGAN.set(Instant::now());
+        if SLICE_STARTED.get().elapsed() > TIME_SLICE {
+            SLICE_STARTED.set(Instant::now());
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        begin_step();
+        reset_output_estimate();
         let (batch, rows) = match self.rest.take() {
             Some(rest) => rest,
             None => {
                 let Some(batch) = std::task::ready!(self.input.poll_next_unpin(context)?) else {
                     return Poll::Ready(None);
                 };
-                if self.next.hoards {
+                if self.next.buffers_input {
                     let bytes = batch.columns().iter().map(|it| it.to_data().get_slice_memory_size().unwrap_or(0));
-                    self.hoard.try_grow(bytes.sum())?;
+                    self.buffered.try_grow(bytes.sum())?;
                 }
                 let rows = self.next.rows_of(&batch)?;
                 (batch, rows)
             }
         };
-        begin_step();
+        reset_output_estimate();
         if batch.num_rows() <= rows {
             return Poll::Ready(Some(Ok(batch)));
         }
@@ -181,13 +182,13 @@ impl Stream for Guarded {
     }
 }
 
-impl DisplayAs for Guard {
+impl DisplayAs for GuardExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for Guard {
+impl ExecutionPlan for GuardExec {
     fn name(&self) -> &str {
         "Guard"
     }
@@ -212,9 +213,9 @@ impl ExecutionPlan for Guard {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
-        let hoard = MemoryConsumer::new("a window's rows").register(context.memory_pool());
+        let buffered = MemoryConsumer::new("a window's rows").register(context.memory_pool());
         let input = self.input.execute(partition, context)?;
-        let rows = Guarded { input, next: self.next, rest: None, hoard };
+        let rows = GuardedStream { input, next: self.next, rest: None, buffered };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }

@@ -1,4 +1,4 @@
-//! Functions that can give far more than they are given. Each call is sized before it is made.
+//! Estimates the output of functions such as `repeat` before each call, and refuses a call that would produce too much.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -12,17 +12,17 @@ use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
-use super::STEP_BYTES;
+use super::MAX_OPERATOR_BYTES;
 use super::batch_guard::bytes_at;
 
 const DAY_NANOS: f64 = 86_400e9;
 
 thread_local! {
-    /// What such calls have made of the batch that this thread is working on.
-    static MADE: Cell<f64> = const { Cell::new(0.0) };
+    /// The estimated output of such calls on this thread's current batch.
+    static OUTPUT_BYTES: Cell<f64> = const { Cell::new(0.0) };
 }
 
-/// No less than the bytes that a function gives for one row.
+/// An upper bound on a function's output for one row, in bytes.
 type Estimate = fn(&Row) -> f64;
 
 const ESTIMATES: &[(&[&str], Estimate)] = &[
@@ -39,21 +39,21 @@ const ESTIMATES: &[(&[&str], Estimate)] = &[
     }),
     (&["array_to_string"], |row| row.bytes(0) * (1.0 + row.bytes(1) + row.bytes(2))),
     (&["regexp_match"], |row| row.bytes(0) * (1.0 + row.bytes(1) / 2.0)),
-    // Calls of these can be nested, to grow by that much each time.
+    // These grow their input by a fixed factor, but calls can be nested.
     (&["encode", "shell_quote", "translate", "string_to_array"], |row| 5.0 * row.bytes(0)),
     (&["to_char"], |row| 16.0 * row.bytes(1)),
-    // For this it is time, during which the query could not be stopped.
+    // This bounds time instead of memory: a query cannot be cancelled during the call.
     (&["levenshtein"], |row| row.bytes(0) * row.bytes(1)),
 ];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Measured {
+struct SizeChecked {
     function: Arc<ScalarUDF>,
-    /// Its place in `ESTIMATES`.
+    /// An index into `ESTIMATES`.
     estimate: usize,
 }
 
-/// As it is and, if it is a number or a time, as a number. A constant has one row.
+/// An argument's values, and the same as numbers if they are numbers or times. A constant has one row.
 type Argument = (Arc<dyn Array>, Option<Arc<dyn Array>>);
 
 struct Row<'a> {
@@ -64,15 +64,15 @@ struct Row<'a> {
 pub(super) fn restrict(state: &mut SessionState) -> Result<()> {
     for (estimate, (names, _)) in ESTIMATES.iter().enumerate() {
         for name in *names {
-            state.register_udf(Arc::new(Measured { function: state.udf(name)?, estimate }.into()))?;
+            state.register_udf(Arc::new(SizeChecked { function: state.udf(name)?, estimate }.into()))?;
         }
     }
     Ok(())
 }
 
-/// What was made so far on this thread has been handed on.
-pub(crate) fn begin_step() {
-    MADE.set(0.0);
+/// Resets this thread's count, once a batch has been passed on.
+pub(crate) fn reset_output_estimate() {
+    OUTPUT_BYTES.set(0.0);
 }
 
 impl Row<'_> {
@@ -80,7 +80,7 @@ impl Row<'_> {
         self.arguments.get(argument).map_or(0.0, |(values, _)| bytes_at(values, self.at.min(values.len() - 1)) as f64)
     }
 
-    /// NULL gives NULL, which takes no room.
+    /// NaN for NULL, which makes the estimate zero.
     fn number(&self, argument: usize) -> f64 {
         let Some((_, Some(numbers))) = self.arguments.get(argument) else { return 0.0 };
         let at = self.at.min(numbers.len() - 1);
@@ -106,7 +106,7 @@ fn as_numbers(values: &dyn Array) -> Option<Arc<dyn Array>> {
     Some(Arc::new(numbers.as_primitive::<Float64Type>().unary::<_, Float64Type>(|number| number * scale)))
 }
 
-impl ScalarUDFImpl for Measured {
+impl ScalarUDFImpl for SizeChecked {
     fn name(&self) -> &str {
         self.function.name()
     }
@@ -141,11 +141,11 @@ impl ScalarUDFImpl for Measured {
         };
         let arguments = call.args.iter().map(argument).collect::<Result<Vec<_>>>()?;
         let estimate = |at| ESTIMATES[self.estimate].1(&Row { arguments: &arguments, at }).max(0.0);
-        let made = MADE.take() + (0..call.number_rows).map(estimate).sum::<f64>();
-        if made > STEP_BYTES as f64 {
-            return resources_err!("what {} was asked to make could be too large", self.name());
+        let made = OUTPUT_BYTES.take() + (0..call.number_rows).map(estimate).sum::<f64>();
+        if made > MAX_OPERATOR_BYTES as f64 {
+            return resources_err!("the result of {} could be too large", self.name());
         }
-        MADE.set(made);
+        OUTPUT_BYTES.set(made);
         self.function.invoke_with_args(call)
     }
 }

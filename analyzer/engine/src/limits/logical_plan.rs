@@ -4,20 +4,20 @@ use std::collections::HashMap;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ScalarValue, resources_err};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Cast, Expr, LogicalPlan, TryCast};
 
 use super::syntax_tree::MAX_STEPS;
 use crate::error::{Error, Result};
 
-/// Counted as if each column were replaced by what computes it. A guest's text is counted by its length.
+/// Counted with each column replaced by the expression that computes it. In untrusted SQL a string counts by its length.
 const MAX_EXPRESSION: usize = 200_000;
 const MAX_WINDOWS: usize = 100;
 const MAX_CENTROIDS: i64 = 100_000;
 
-pub(super) fn check_plan(plan: &LogicalPlan, is_guests: bool) -> Result<()> {
+pub(super) fn check_plan(plan: &LogicalPlan, is_untrusted: bool) -> Result<()> {
     let (mut steps, mut windows) = (Vec::new(), 0);
-    // The views of many ledgers have many steps, which is no reason to refuse their operator.
-    let max_steps = if is_guests { MAX_STEPS } else { usize::MAX };
+    // Views over many ledgers have many steps, so only untrusted SQL has this limit.
+    let max_steps = if is_untrusted { MAX_STEPS } else { usize::MAX };
     plan.apply_with_subqueries(|step| {
         windows += usize::from(matches!(step, LogicalPlan::Window(_)));
         steps.push(step.expressions());
@@ -33,7 +33,7 @@ pub(super) fn check_plan(plan: &LogicalPlan, is_guests: bool) -> Result<()> {
     }
     let mut sizes = HashMap::<String, usize>::new();
     for expression in steps.iter().rev().flatten() {
-        let size = size_of(expression, &sizes, is_guests)?;
+        let size = size_of(expression, &sizes, is_untrusted)?;
         if size > MAX_EXPRESSION {
             let excess =
                 format!("{MAX_EXPRESSION} terms in one expression, once the columns that it uses are written out");
@@ -44,7 +44,7 @@ pub(super) fn check_plan(plan: &LogicalPlan, is_guests: bool) -> Result<()> {
     Ok(())
 }
 
-fn size_of(expression: &Expr, columns: &HashMap<String, usize>, is_guests: bool) -> Result<usize> {
+fn size_of(expression: &Expr, columns: &HashMap<String, usize>, is_untrusted: bool) -> Result<usize> {
     let text_len = |part: &Expr| part.as_literal().and_then(|it| it.try_as_str().flatten()).map_or(0, str::len);
     let (mut terms, mut text, mut listed_text) = (0, 0, 0);
     expression.apply(|part| {
@@ -53,10 +53,10 @@ fn size_of(expression: &Expr, columns: &HashMap<String, usize>, is_guests: bool)
             Expr::Alias(_) => 0,
             _ => 1,
         };
-        if is_guests {
+        if is_untrusted {
             check_call(part)?;
             text += text_len(part);
-            // No longer text can be made of the values of an `IN`.
+            // The values of an `IN` list are only compared, so they cannot grow.
             if let Expr::InList(within) = part {
                 listed_text += within.list.iter().map(text_len).sum::<usize>();
             }
@@ -66,7 +66,7 @@ fn size_of(expression: &Expr, columns: &HashMap<String, usize>, is_guests: bool)
     Ok(terms + text - listed_text)
 }
 
-/// These take memory that nothing counts, by a number that the query chooses.
+/// Refuses calls that allocate untracked memory, in an amount that the query chooses.
 fn check_call(call: &Expr) -> datafusion::error::Result<()> {
     let is_fixed = |written: &str| written.contains("FixedSize");
     match call {
@@ -79,10 +79,9 @@ fn check_call(call: &Expr) -> datafusion::error::Result<()> {
             let mut texts = call.args.iter().filter_map(|it| it.as_literal()?.try_as_str().flatten());
             if texts.any(is_fixed) { resources_err!("types of a fixed size cannot be used here") } else { Ok(()) }
         }
-        Expr::Cast(cast) if is_fixed(&cast.field.data_type().to_string()) => {
-            resources_err!("types of a fixed size cannot be used here")
-        }
-        Expr::TryCast(cast) if is_fixed(&cast.field.data_type().to_string()) => {
+        Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. })
+            if is_fixed(&field.data_type().to_string()) =>
+        {
             resources_err!("types of a fixed size cannot be used here")
         }
         _ => Ok(()),
@@ -97,6 +96,6 @@ fn check_centroids(name: &str, arguments: &[Expr]) -> datafusion::error::Result<
     };
     match arguments.get(at).map(Expr::as_literal) {
         None | Some(Some(ScalarValue::Int64(Some(..=MAX_CENTROIDS)))) => Ok(()),
-        _ => resources_err!("{name} may have {MAX_CENTROIDS} centroids, given as a number"),
+        _ => resources_err!("{name} takes at most {MAX_CENTROIDS} centroids, given as a literal"),
     }
 }

@@ -1,7 +1,7 @@
 //! Refusing a parsed query that would keep the planner, which cannot be interrupted, busy for long.
 //!
-//! Planning takes time by the square of a chain's length or worse, and visits some parts of a query more than once. So
-//! a query is measured as if written out: a part of `WITH` at each mention, and twice whatever the planner copies.
+//! Planning is at least quadratic in a chain's length, and visits some parts more than once. So a query is measured as if
+//! written out: a part of `WITH` counts at each mention, and whatever the planner copies counts twice.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -24,7 +24,7 @@ const MAX_TERMS: usize = 100_000;
 /// The planner turns an `IN` of up to this many values into as many comparisons.
 const INLINED_LIST: usize = 3;
 
-/// What is over its limit, to follow "the query has over".
+/// Breaks with the exceeded limit, worded to follow "the query has over".
 type Outcome = ControlFlow<String>;
 
 #[derive(Clone, Copy, Default)]
@@ -46,20 +46,20 @@ enum Node {
 #[derive(Default)]
 struct Measure<'m> {
     materialized: &'m [String],
-    /// Of the queries, selects and expressions that are being visited, the outermost first.
+    /// The sizes of the queries, selects and expressions being visited, outermost first.
     open: Vec<(Node, Size)>,
     /// The parts of `WITH` that have yet to be measured, and the sizes of those that have been.
     part_names: HashMap<*const ast::Query, String>,
     parts: HashMap<String, Size>,
     part_count: usize,
-    /// How often the planner visits the expressions that it visits more than once.
+    /// The expressions that the planner copies, and how many times.
     copies: HashMap<*const Expr, usize>,
     conditions_chained: usize,
     operators_chained: usize,
     cubed: usize,
 }
 
-/// The parts named in `materialized` are planned once and apart, so a mention of one counts as a table.
+/// Checks every limit. The parts named in `materialized` are planned separately, so a mention of one counts as one table.
 pub(crate) fn check_statement(statement: &Statement, materialized: &[String]) -> Result<()> {
     match statement {
         Statement::Explain(explain) => check_statement(&explain.statement, materialized),

@@ -1,8 +1,8 @@
-//! Deep verification: a signed manifest shows who wrote a file, and this shows that the file is the ledger's content.
+//! Deep verification. A signed manifest shows who wrote a file; this shows that its rows are the ledger's.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, Scalar};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::TimestampNanosecondType;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -16,14 +16,16 @@ use tollbook_schemas::time::nanos;
 
 use super::rows_hash::RowsHasher;
 use crate::error::Result;
+use crate::races::MaybeRace;
 use crate::rows::{FILTERED_COLUMN, PARQUET_SCHEMA, ROWS_VERSION, SCHEMA};
-use crate::store::{Check, CheckedReader, Context, Store};
+use crate::store::{Check, CheckedReader, RowContext, Store};
 
 type Flaw = Box<dyn std::error::Error + Send + Sync>;
 
+/// What deep verification found.
 #[derive(Default)]
 pub struct Audit {
-    /// Each a file and what is wrong with it.
+    /// Each damaged file, with what is wrong with it.
     pub damage: Vec<(String, String)>,
     pub notices: Vec<String>,
 }
@@ -67,7 +69,7 @@ pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
     Ok(audit)
 }
 
-fn check_file(store: &Store, context: &Context, file: &SnapshotFile) -> Result<(), Flaw> {
+fn check_file(store: &Store, context: &RowContext, file: &SnapshotFile) -> Result<(), Flaw> {
     let mut from_ledger = RowsHasher::default();
     for block in store.blocks_in(file) {
         let batch = store.rows(block, context)?;
@@ -81,7 +83,7 @@ fn check_file(store: &Store, context: &Context, file: &SnapshotFile) -> Result<(
     if expected != (file.rows, file.rows_hash.clone()) {
         return Err("its manifest describes other rows than the ledger gives".into());
     }
-    // A file that is missing is the plain check's to report, unless the whole folder was left out.
+    // Ordinary verification reports a missing file.
     let Some(opened) = store.open_file(file, Check::Size) else { return Ok(()) };
     let opened = opened.reader()?;
     let metadata = ArrowReaderMetadata::load(&opened, Default::default())?;
@@ -105,7 +107,7 @@ fn check_file(store: &Store, context: &Context, file: &SnapshotFile) -> Result<(
     Ok(())
 }
 
-/// What a row group's statistics and bloom filter say. A query skips the group, or answers without reading it, on their word.
+/// What a row group's statistics and bloom filter claim. Queries trust them to skip the group, or to answer without it.
 struct Claims {
     rows_left: i64,
     columns: Vec<ColumnClaims>,
@@ -120,7 +122,7 @@ struct ColumnClaims {
 
 struct Bound {
     value: ArrayRef,
-    /// Whether it claims to be a value of the column, and none has matched it yet.
+    /// Whether the bound is marked exact, and no value has equalled it yet.
     unmet: bool,
 }
 
@@ -139,19 +141,15 @@ impl Claims {
         }
         let mut columns = Vec::new();
         for field in SCHEMA.fields().iter().filter(|field| !field.data_type().is_nested()) {
-            let statistics = StatisticsConverter::try_new(field.name(), metadata.schema(), metadata.parquet_schema())?;
-            let nulls = statistics.with_missing_null_counts_as_zero(true).row_group_null_counts([group])?.value(0);
-            let statistics = StatisticsConverter::try_new(field.name(), metadata.schema(), metadata.parquet_schema())?;
-            let bound =
-                |value: ArrayRef, exact: Option<bool>| Bound { unmet: exact == Some(true) && value.is_valid(0), value };
-            let min = bound(
-                statistics.row_group_mins([group])?,
-                statistics.row_group_is_min_value_exact([group])?.iter().next().flatten(),
-            );
-            let max = bound(
-                statistics.row_group_maxes([group])?,
-                statistics.row_group_is_max_value_exact([group])?.iter().next().flatten(),
-            );
+            let statistics = StatisticsConverter::try_new(field.name(), metadata.schema(), metadata.parquet_schema())?
+                .with_missing_null_counts_as_zero(true);
+            let nulls = statistics.row_group_null_counts([group])?.value(0);
+            let bound = |value: ArrayRef, exact: BooleanArray| Bound {
+                unmet: exact.true_count() > 0 && value.is_valid(0),
+                value,
+            };
+            let min = bound(statistics.row_group_mins([group])?, statistics.row_group_is_min_value_exact([group])?);
+            let max = bound(statistics.row_group_maxes([group])?, statistics.row_group_is_max_value_exact([group])?);
             columns.push(ColumnClaims { name: field.name(), nulls_left: nulls as i64, bounds: [min, max] });
         }
         let filtered = group.columns().iter().find(|column| is_filtered(column));

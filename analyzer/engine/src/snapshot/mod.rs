@@ -21,7 +21,7 @@ use tollbook_schemas::{Manifest, SnapshotFile};
 
 use crate::error::{Error, Result};
 use crate::rows::{FILTERED_COLUMN, ROW_GROUP_ROWS, ROWS_VERSION, SCHEMA};
-use crate::store::{Check, Recheck, Store};
+use crate::store::{Check, StaleCheck, Store};
 pub use audit::audit;
 use rows_hash::RowsHasher;
 pub use trees::store_trees;
@@ -30,10 +30,10 @@ pub use trees::store_trees;
 const FILE_ROWS: u64 = 500_000;
 /// Bounds the memory that one file's writer holds, whatever the rows are like.
 const ROW_GROUP_BYTES: usize = 64 << 20;
-/// A query for one run reads about one row group in this many for nothing.
+/// The bloom filter's false positive rate is one in this many.
 const FALSE_MATCH_IN: f64 = 5000.0;
 
-/// The files that are still right, and the groups of blocks that each need a new one.
+/// A snapshot to be written: the files to keep, and the groups of blocks that each need a new file.
 pub struct Plan<'s> {
     store: &'s Store,
     kept: Vec<&'s SnapshotFile>,
@@ -43,8 +43,9 @@ pub struct Plan<'s> {
 }
 
 impl<'s> Plan<'s> {
+    /// Compares the newest manifest with the ledger and the files on disk.
     pub fn new(store: &'s Store, check: Check) -> Result<Self> {
-        let (fresh, _) = store.files(Recheck::Hash)?;
+        let (fresh, _) = store.files(StaleCheck::Hash)?;
         let (mut kept, unusable): (Vec<_>, Vec<_>) =
             fresh.into_iter().partition(|file| store.open_file(file, check).is_some());
         let mut tail = store.blocks_outside(&kept.iter().map(|file| file.first_block..file.last_block + 1).collect());
@@ -67,8 +68,8 @@ impl<'s> Plan<'s> {
         records_in(self.groups.iter().flatten().copied())
     }
 
-    /// Writes and syncs the new files in `folder`, and gives the manifest of the kept and the new, unless that is
-    /// the newest one already. `progress` is told of each batch of events.
+    /// Writes and syncs the new files in `folder`. Returns the manifest to seal, or `None` if nothing changed. `progress` is
+    /// called with the size of each batch of events.
     pub fn write(&self, folder: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Option<Manifest>> {
         let mut files = write_files(self.store, &self.groups, folder, true, progress)?;
         files.extend(self.kept.iter().copied().cloned());
@@ -84,7 +85,7 @@ pub(crate) fn records_in<'b>(blocks: impl Iterator<Item = &'b StoredBlock>) -> u
     blocks.map(|block| block.header().seqs().count() as u64).sum()
 }
 
-/// Cuts blocks into files' worth, none of which spans a file that is kept.
+/// Groups blocks into files. No group spans a file that is kept.
 pub(crate) fn group<'s>(blocks: &[&'s StoredBlock], kept: &[&SnapshotFile]) -> Vec<Vec<&'s StoredBlock>> {
     let gap_of = |block: &StoredBlock| kept.partition_point(|file| file.first_block < block.header().number());
     let mut groups: Vec<Vec<&StoredBlock>> = Vec::new();

@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::pinned::Pinned;
 use crate::store::{Check, CheckedFile, Store, sealed};
 
-/// Writes the trees that `files` lack, or with [`Check::Hash`] all of them, and removes those that no query can need.
-/// The files that are not yet published are in `drafts`.
+/// Writes the missing hash trees of `files`, or with [`Check::Hash`] all of them, and deletes unused trees. Files that are not
+/// yet published are read from `drafts`.
 pub fn store_trees(store: &Store, files: &[SnapshotFile], drafts: Option<&Path>, check: Check) -> Result<()> {
     let dir = store.ledger().dir();
     let folder = dir.root().join(FileTree::FOLDER);

@@ -15,13 +15,13 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 pub(crate) use nesting::{Dialect, check_nesting};
 
-/// Longer chains of operators than this allows would overflow the planner's stack.
+/// A longer query could have a chain of operators that overflows the planner's stack.
 const MAX_TOKENS: usize = 20_000;
 
 /// Values for `$name`.
 pub type Parameters = BTreeMap<String, Parameter>;
 
-/// It enters a query as one token, so no text in it can be read as SQL.
+/// The value of a `$name`. It enters the query as one token, so it cannot inject SQL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Parameter {
@@ -33,7 +33,7 @@ pub enum Parameter {
 
 pub(crate) struct Parsed {
     pub statement: Statement,
-    /// The outermost `WITH name AS MATERIALIZED`, which DataFusion's parser does not know.
+    /// The names in `WITH name AS MATERIALIZED`, a syntax that DataFusion's parser lacks.
     pub materialized: Vec<String>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Stage {
     pub statement: Statement,
 }
 
-/// Short of the last time that there is, so that a query can add to it.
+/// Clamps a time well below the maximum, so that a query can add an interval to it.
 fn time_for_sql(nanos: i64) -> jiff::Timestamp {
     tollbook_schemas::time::from_nanos(nanos.clamp(0, i64::MAX / 10 * 9))
 }
@@ -95,7 +95,7 @@ impl Parsed {
         Self::read(sql, Some(parameters))
     }
 
-    /// With its placeholders left in it.
+    /// Parses `sql`, and leaves its placeholders unbound.
     pub(crate) fn unbound(sql: &str) -> Result<Self> {
         Self::read(sql, None)
     }
@@ -157,7 +157,7 @@ pub(crate) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 
 pub(crate) fn check_length(tokens: usize) -> Result<()> {
     if tokens > MAX_TOKENS {
-        return Err(Error::query_has_over(format!("{MAX_TOKENS} words and signs")));
+        return Err(Error::query_has_over(format!("{MAX_TOKENS} tokens")));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Refusing, before it is parsed, a query that the parser would read again and again.
+//! Refuses, before parsing, a query that would make the parser backtrack exponentially.
 //!
 //! Where `CAST(…)` fails to parse, the parser tries it as a call of a function named `cast`, and likewise for `CASE` and
 //! others. Each level of such forms therefore doubles the time that a mistake inside them takes to report.
@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use crate::error::{Error, Result};
 
 const MAX_LEVELS: usize = 16;
-/// How many tokens may be read at one level, with each counted as often as it could be read.
+/// The limit on tokens at one level, counting each as often as the parser could read it.
 const MAX_READINGS: usize = 1 << 22;
 const READ_TWICE: [Keyword; 19] = [
     Keyword::ARRAY,
@@ -43,7 +43,7 @@ pub(crate) enum Dialect {
 /// An open bracket or `CASE`.
 struct Group {
     is_case: bool,
-    /// How many forms that are read twice are around its content.
+    /// How many backtracking forms enclose its content.
     level: usize,
 }
 
@@ -61,8 +61,7 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan], dialect: Dialect) -> Resul
         };
         *count += 1;
         if *count > MAX_READINGS >> level {
-            let excess =
-                format!("{} words and signs inside {level} levels of CAST, CASE, NOT and similar forms", *count - 1);
+            let excess = format!("{} tokens inside {level} levels of CAST, CASE, NOT and similar forms", *count - 1);
             return Err(Error::query_has_over(excess));
         }
         let before = at.checked_sub(1).and_then(keyword_at);

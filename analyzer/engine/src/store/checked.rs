@@ -31,7 +31,7 @@ pub(crate) struct CheckedFile {
     /// `None` in an archive, whose objects are never replaced.
     pinned: Option<Pinned>,
     stored_tree: OnceLock<Option<FileTree>>,
-    /// Made from the whole file, if the stored tree is missing or does not vouch for a read.
+    /// Built from the whole file, if the stored tree is missing or a read fails against it.
     rebuilt_tree: OnceLock<FileTree>,
     footer: OnceLock<Arc<ParquetMetaData>>,
     statistics: OnceLock<Arc<Statistics>>,
@@ -48,14 +48,14 @@ struct Opened {
     last: Mutex<(u64, Bytes)>,
 }
 
-/// A file from some offset on, checked a leaf at a time.
+/// Reads a file from an offset, checking one leaf at a time.
 pub(crate) struct CheckedStream {
     reader: CheckedReader,
     next_offset: u64,
     checked: Bytes,
 }
 
-/// What a manifest signs of a file's bytes.
+/// A file's name, size and hash, as its manifest signs them.
 pub(crate) fn sealed(file: &SnapshotFile) -> Result<SealedFile> {
     let hash = file.hash.parse().map_err(|_| Error::changed_snapshot(&file.path))?;
     Ok(SealedFile { path: file.path.clone(), bytes: file.bytes, hash })
@@ -149,7 +149,7 @@ impl CheckedReader {
         Ok(self.read_to_end_of_leaf(&wanted)?.slice(..(wanted.end - wanted.start) as usize))
     }
 
-    /// `wanted`, and whatever after it has been checked with it.
+    /// Returns `wanted`, followed by any further bytes that were checked with it.
     fn read_to_end_of_leaf(&self, wanted: &Range<u64>) -> parquet::errors::Result<Bytes> {
         let Opened { file, handle, last } = &*self.0;
         let outside = || ParquetError::EOF(format!("{} has no bytes {wanted:?}", file.sealed.path));

@@ -1,4 +1,4 @@
-//! What rows depend on, besides their own records.
+//! What the rows of `events` depend on besides their own records: run records and supersessions.
 
 use jiff::Timestamp;
 use rayon::prelude::*;
@@ -9,11 +9,12 @@ use tollbook_schemas::{Record, Supersession};
 use crate::attribution::{Attribution, Declaration};
 use crate::error::Result;
 
-/// So many are parsed at once, and not all, since they take more room than what is made of them.
+/// Records are parsed in groups of this size, because parsed records are larger than the state built from them.
 const RECORDS_AT_ONCE: u64 = 65_536;
 
+/// The state built from a ledger's run records and supersessions.
 #[derive(Clone, Default)]
-pub struct Context {
+pub struct RowContext {
     pub supersessions: Vec<(u64, Supersession)>,
     pub superseded: Ranges,
     pub attribution: Attribution,
@@ -24,13 +25,14 @@ pub struct Context {
     pub misdated_records: Vec<MisdatedRecord>,
 }
 
+/// A run record whose time cannot be right, and when it was sealed.
 #[derive(Clone)]
 pub struct MisdatedRecord {
     pub time: Timestamp,
     pub received: Timestamp,
 }
 
-impl Context {
+impl RowContext {
     pub(super) fn before(ledger: &Ledger, end: u64) -> Result<Self> {
         let blocks: Vec<_> = ledger.blocks_of(Class::Runs).filter(|block| block.header().seqs().start < end).collect();
         let mut context = Self::default();
@@ -43,12 +45,12 @@ impl Context {
         Ok(Self { supersessions, superseded, ..context })
     }
 
-    /// Takes in the run records from `seq` on. False if something was superseded, and this is then of no use.
+    /// Adds the run records from `seq` on. Returns false if one is a supersession: the context must then be rebuilt.
     pub(super) fn catch_up(&mut self, ledger: &Ledger, seq: u64) -> Result<bool> {
         Ok(self.read(ledger, &ledger.blocks_since(seq, Class::Runs).collect::<Vec<_>>())?.is_empty())
     }
 
-    /// Takes in another ledger's run records. Only the attribution is of use afterwards.
+    /// Adds another ledger's run records. Only `attribution` is valid afterwards.
     pub(super) fn add_runs_of(&mut self, ledger: &Ledger, superseded: &Ranges) -> Result<()> {
         self.superseded = superseded.clone();
         self.read(ledger, &ledger.blocks_of(Class::Runs).collect::<Vec<_>>()).map(drop)
@@ -58,13 +60,13 @@ impl Context {
         Self { attribution, ..self.clone() }
     }
 
-    /// Of the blocks of run records from `seq` on, the first `seq` and the earliest time.
+    /// The first `seq` and the earliest time of each block of run records from `seq` on.
     pub(crate) fn changes_since(&self, seq: u64) -> &[(u64, i64)] {
         &self.changes[self.changes.partition_point(|(first, _)| *first < seq)..]
     }
 
     /// The time before which the run records from `seq` on have changed nothing.
-    pub(crate) fn settled_before(&self, seq: u64) -> i64 {
+    pub(crate) fn unaffected_before(&self, seq: u64) -> i64 {
         self.changes_since(seq).iter().map(|(_, time)| *time).min().unwrap_or(i64::MAX)
     }
 
@@ -73,7 +75,7 @@ impl Context {
         self.plausible_changes.iter().rev().take_while(|(first, _)| *first >= seq).map(|(_, time)| *time).min()
     }
 
-    /// Gives the supersessions among them, without acting on those.
+    /// Adds the run records in `blocks`. Returns the supersessions among them, without applying those.
     fn read(&mut self, ledger: &Ledger, blocks: &[&StoredBlock]) -> Result<Vec<(u64, Supersession)>> {
         let Self { superseded, attribution, changes, plausible_changes, misdated_records, .. } = self;
         let parse = |block: &&StoredBlock| -> Result<(u64, Timestamp, Vec<_>, Vec<_>)> {
@@ -91,9 +93,9 @@ impl Context {
             before / RECORDS_AT_ONCE != records / RECORDS_AT_ONCE
         };
         let mut parsed: Vec<(u64, Timestamp, Vec<Declaration>, Vec<_>)> = Vec::new();
-        // Each lot is taken in while the next is parsed, so an empty one comes last.
+        // Each group is applied while the next is parsed, so an empty group comes last.
         for blocks in blocks.split_inclusive(is_full).chain([&[][..]]) {
-            let take_in = || {
+            let apply = || {
                 for (first_seq, received, declarations, more) in parsed {
                     changes.extend(declarations.first().map(|earliest| (first_seq, earliest.time())));
                     let times = || declarations.iter().map(Declaration::time);
@@ -105,7 +107,7 @@ impl Context {
                     supersessions.extend(more);
                 }
             };
-            parsed = rayon::join(take_in, || blocks.par_iter().map(parse).collect::<Result<_>>()).1?;
+            parsed = rayon::join(apply, || blocks.par_iter().map(parse).collect::<Result<_>>()).1?;
         }
         Ok(supersessions)
     }

@@ -1,4 +1,4 @@
-//! Which snapshot files are still right, and opening them.
+//! Decides which snapshot files are up to date, and opens them.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -9,26 +9,27 @@ use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_schemas::SnapshotFile;
 use tollbook_schemas::time::nanos;
 
-use super::{Check, CheckedFile, Context, Store, sealed};
+use super::{Check, CheckedFile, RowContext, Store, sealed};
 use crate::error::Result;
 use crate::pinned::Pinned;
 use crate::rows::ROWS_VERSION;
 use crate::sync::locked;
 
-/// What has been found out about files, by their names.
+/// What is cached about snapshot files, by name.
 #[derive(Default)]
-pub(super) struct Known {
+pub(super) struct FileCache {
     open: Mutex<HashMap<String, Weak<CheckedFile>>>,
-    /// Whether its attribution still had its hash, after the block of run records with that `seq`.
+    /// Whether the file's attribution hash still matched, as of the block of run records with that `seq`.
     hashed: Mutex<HashMap<String, (u64, bool)>>,
 }
 
-/// What to do about a file that has events from after the time of a newer run record.
+/// How to treat a file that has events later than the time of a newer run record.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Recheck {
-    /// Find out whether the record changed anything.
+pub(crate) enum StaleCheck {
+    /// Compare its attribution hash, to learn whether the record changed anything.
     Hash,
-    Doubt,
+    /// Return it as possibly stale.
+    Defer,
 }
 
 impl Store {
@@ -50,7 +51,7 @@ impl Store {
         rest.filter(|block| block.header().class() == Some(Class::Events) && !ledger.is_pruned(block)).collect()
     }
 
-    /// `None` if it is missing or not whole. One that is sealed may be on its way from `staging/`.
+    /// `None` if the file is missing or fails `check`. A newly sealed file may still be in `staging/`.
     pub(crate) fn open_file(&self, file: &SnapshotFile, check: Check) -> Option<Arc<CheckedFile>> {
         let (dir, path, sealed) = (self.ledger.dir(), self.path_of(file), sealed(file).ok()?);
         let (opened, size, is_suspect) = match dir.remote() {
@@ -72,7 +73,7 @@ impl Store {
     fn pin(&self, sealed: SealedFile) -> Option<Arc<CheckedFile>> {
         let (dir, name) = (self.ledger.dir(), sealed.path.clone());
         let places = [dir.snapshots(), dir.staging(), dir.snapshots()].map(|folder| folder.join(&name));
-        let mut open = locked(&self.kept.files.open);
+        let mut open = locked(&self.caches.files.open);
         let known = open.get(&name).and_then(Weak::upgrade).filter(|known| *known.sealed() == sealed);
         if let Some(known) = known.filter(|known| known.pinned().is_some_and(|pinned| pinned.is_at(&places[0]))) {
             return Some(known);
@@ -84,15 +85,15 @@ impl Store {
         Some(opened)
     }
 
-    /// The manifest's files that nothing since has made stale, and those that newer run records put in doubt.
-    pub(crate) fn files(&self, recheck: Recheck) -> Result<(Vec<&SnapshotFile>, Vec<&SnapshotFile>)> {
-        let (mut fresh, mut doubted) = self.files_alone(recheck)?;
-        self.keep_those_right_together(&mut fresh)?;
-        self.keep_those_right_together(&mut doubted)?;
-        Ok((fresh, doubted))
+    /// The manifest's files that are up to date, and those that newer run records may have made stale.
+    pub(crate) fn files(&self, stale_check: StaleCheck) -> Result<(Vec<&SnapshotFile>, Vec<&SnapshotFile>)> {
+        let (mut fresh, mut maybe_stale) = self.files_by_own_records(stale_check)?;
+        self.retain_valid_across_ledgers(&mut fresh)?;
+        self.retain_valid_across_ledgers(&mut maybe_stale)?;
+        Ok((fresh, maybe_stale))
     }
 
-    fn files_alone(&self, recheck: Recheck) -> Result<(Vec<&SnapshotFile>, Vec<&SnapshotFile>)> {
+    fn files_by_own_records(&self, stale_check: StaleCheck) -> Result<(Vec<&SnapshotFile>, Vec<&SnapshotFile>)> {
         let Some((as_of, manifest)) = self.manifest().filter(|(_, it)| it.rows_version == ROWS_VERSION) else {
             return Ok(Default::default());
         };
@@ -106,24 +107,28 @@ impl Store {
         }
         let files = manifest.files.iter();
         if !changed.is_empty() {
-            // Run records may be among what is gone, and their times are not known.
+            // The removed records may include run records, whose times are unknown, so compare every hash.
             let is_whole = |file: &&SnapshotFile| !self.blocks_in(file).any(|it| changed.overlaps(&it.header().seqs()));
-            return Ok((files.filter(is_whole).filter(|file| self.has_its_hash(file, context)).collect(), Vec::new()));
+            return Ok((
+                files.filter(is_whole).filter(|file| self.attribution_hash_matches(file, context)).collect(),
+                Vec::new(),
+            ));
         }
-        let settled = context.settled_before(*as_of);
+        let unaffected = context.unaffected_before(*as_of);
         Ok(files.partition(|file| {
-            nanos(file.max_time) < settled || (recheck == Recheck::Hash && self.has_its_hash(file, context))
+            nanos(file.max_time) < unaffected
+                || (stale_check == StaleCheck::Hash && self.attribution_hash_matches(file, context))
         }))
     }
 
-    pub(crate) fn has_its_hash(&self, file: &SnapshotFile, context: &Context) -> bool {
+    pub(crate) fn attribution_hash_matches(&self, file: &SnapshotFile, context: &RowContext) -> bool {
         let last = context.changes_since(0).iter().rfind(|(_, time)| *time <= nanos(file.max_time));
         let last = last.map_or(0, |(seq, _)| *seq);
-        let known = locked(&self.kept.files.hashed).get(&file.path).filter(|(seq, _)| *seq == last).map(|it| it.1);
+        let known = locked(&self.caches.files.hashed).get(&file.path).filter(|(seq, _)| *seq == last).map(|it| it.1);
         known.unwrap_or_else(|| {
             let has_it = context.attribution.hash_between(file.min_time, file.max_time) == file.attribution_hash;
             let (mut hashed, listed) =
-                (locked(&self.kept.files.hashed), self.manifest().map_or(&[][..], |(_, it)| &it.files));
+                (locked(&self.caches.files.hashed), self.manifest().map_or(&[][..], |(_, it)| &it.files));
             hashed.retain(|path, _| listed.iter().any(|file| file.path == *path));
             hashed.insert(file.path.clone(), (last, has_it));
             has_it

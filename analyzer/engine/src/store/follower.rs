@@ -1,18 +1,19 @@
-//! Keeping up with a ledger that grows, for a process that reads it again and again.
+//! Follows a growing ledger, for a process that reads it repeatedly.
 
 use std::sync::{Arc, Mutex, Weak};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tollbook_ledger::DataDir;
 
-use super::{Kept, Store};
+use super::{Caches, Store};
 use crate::error::{Error, Result};
+use crate::races;
 use crate::sync::locked;
 
-/// A process needs one for a ledger, however many of its parts read that.
+/// All parts of a process share one follower for each ledger.
 static FOLLOWERS: Mutex<Vec<Weak<Follower>>> = Mutex::new(Vec::new());
 
-/// For as long as one is held, [`Store::latest`] reads only what is new.
+/// While a follower is held, [`Store::latest`] reads only the new records.
 pub struct Follower {
     dir: DataDir,
     threads: Arc<ThreadPool>,
@@ -20,7 +21,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Each thread that it starts calls `prepare_thread` first.
+    /// The process's follower for `dir`, started if there is none. Each of its threads first calls `prepare_thread`.
     pub fn of(dir: &DataDir, prepare_thread: fn()) -> Result<Arc<Self>> {
         if let Some(follower) = Self::existing(dir) {
             return Ok(follower);
@@ -36,22 +37,17 @@ impl Follower {
         locked(&FOLLOWERS).iter().filter_map(Weak::upgrade).find(|follower| follower.dir.root() == dir.root())
     }
 
-    /// All that is committed. Its runs and notes have been read, so that the next can carry on from them.
+    /// A store of everything committed. Its runs, findings and policies are loaded, so the next call can extend them.
     pub fn store(&self) -> Result<Store> {
         let mut newest = locked(&self.newest);
-        loop {
-            let earlier = newest.take();
-            match self.read(earlier) {
-                Err(error) if error.is_race() => {}
-                store => return Ok(newest.insert(store?).clone()),
-            }
-        }
+        let store = races::retry(|_| self.read(newest.take()))?;
+        Ok(newest.insert(store).clone())
     }
 
     fn read(&self, earlier: Option<Store>) -> Result<Store> {
         let store = match earlier.map(Store::caught_up).transpose()?.flatten() {
             Some(store) => store,
-            None => Store::keeping(&self.dir, Kept { threads: Some(self.threads.clone()), ..Kept::default() })?,
+            None => Store::open_with(&self.dir, Caches { threads: Some(self.threads.clone()), ..Caches::default() })?,
         };
         store.context()?;
         store.findings()?;

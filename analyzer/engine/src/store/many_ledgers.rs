@@ -12,19 +12,19 @@ use tollbook_ledger::{Class, DataDir};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Record, SnapshotFile};
 
-use super::{Check, Context, Store};
-use crate::attribution::Names;
+use super::{Check, RowContext, Store};
+use crate::attribution::EventNames;
 use crate::error::{Error, Result};
 use crate::rows::{ROW_GROUP_ROWS, SCHEMA};
 
-/// Where one number has to name a record of any ledger, the ledger at place `n` has those from `n` times this.
+/// To number records across ledgers, the `n`th ledger's `seq` is offset by `n` times this.
 pub const LEDGER_SPAN: u64 = 1 << 48;
 const MAX_LEDGERS: usize = (i64::MAX as u64 / LEDGER_SPAN) as usize;
-/// In the order of [`Names`].
+/// In the order of [`EventNames`].
 const NAME_COLUMNS: [&str; 6] = ["src_ip", "tap", "container", "proxy_user", "node", "run_id"];
 
 impl Store {
-    /// Where their findings or triage differ, the earlier ledger's count.
+    /// Opens several ledgers as one. Where their findings or triage differ, the earlier ledger wins.
     pub fn open_many(first: &DataDir, others: &[DataDir]) -> Result<Self> {
         if others.is_empty() {
             return Self::latest(first);
@@ -33,9 +33,10 @@ impl Store {
         let open = |dir: &&DataDir| Self::open(dir).and_then(|store| store.context().map(drop).map(|()| store));
         let mut members: Vec<Self> = dirs.par_iter().map(open).collect::<Result<_>>()?;
         let mut origins = BTreeSet::new();
-        if let Some(twin) = members.iter().find(|it| !origins.insert(it.ledger.origin()) || origins.len() > MAX_LEDGERS)
+        if let Some(duplicate) =
+            members.iter().find(|it| !origins.insert(it.ledger.origin()) || origins.len() > MAX_LEDGERS)
         {
-            let (origin, place) = (twin.ledger.origin(), twin.ledger.dir().root().display());
+            let (origin, place) = (duplicate.ledger.origin(), duplicate.ledger.dir().root().display());
             return Err(Error::Invalid(format!("{place} is a second ledger named {origin:?}; give each ledger once")));
         }
 
@@ -44,17 +45,17 @@ impl Store {
         for member in with_runs.iter().skip(1) {
             all_runs.add_runs_of(&member.ledger, &member.context()?.superseded)?;
         }
-        let (mut book, ledgers_with_runs) = (members[0].findings()?.clone(), with_runs.len());
+        let (mut findings, ledgers_with_runs) = (members[0].findings()?.clone(), with_runs.len());
         for (place, member) in (0..).zip(&mut members) {
             if ledgers_with_runs > usize::from(member.has_runs()) {
                 member.joint = Some(Arc::new(member.context()?.with_attribution(all_runs.attribution.clone())));
             }
             if place > 0 {
-                book.absorb(member.findings()?, place * LEDGER_SPAN);
+                findings.merge(member.findings()?, place * LEDGER_SPAN);
             }
         }
         let first = members.remove(0);
-        Ok(Self { findings: book.into(), others: members, ..first })
+        Ok(Self { findings: findings.into(), others: members, ..first })
     }
 
     /// This ledger, and then those that are read with it.
@@ -62,35 +63,36 @@ impl Store {
         [self].into_iter().chain(&self.others)
     }
 
-    /// A warning for each ledger whose newest policy is not the one that speaks for all.
+    /// A warning for each ledger whose newest policy differs from the one in use.
     pub(crate) fn overruled_policies(&self) -> Result<Vec<String>> {
         let mut newest = Vec::new();
         for member in self.members().filter(|_| !self.others.is_empty()) {
             let last = member.ledger.collect::<PolicyVersion>(Class::Permanent, PolicyVersion::TYPE)?.pop();
             newest.extend(last.map(|(.., version)| (member.ledger.origin(), version.policy)));
         }
-        let Some(((speaker, policy), others)) = newest.split_first() else { return Ok(Vec::new()) };
-        let told = |origin| format!("{origin} has another policy than {speaker}, by which all events are judged");
-        Ok(others.iter().filter(|(_, own)| own != policy).map(|(origin, _)| told(origin)).collect())
+        let Some(((first, policy), others)) = newest.split_first() else { return Ok(Vec::new()) };
+        let warning =
+            |origin| format!("{origin} has a different policy from {first}; all events are judged by {first}'s");
+        Ok(others.iter().filter(|(_, own)| own != policy).map(|(origin, _)| warning(origin)).collect())
     }
 
-    /// Takes out the files that have an event whose run or phase another ledger's records could change.
-    pub(super) fn keep_those_right_together(&self, files: &mut Vec<&SnapshotFile>) -> Result<()> {
+    /// Drops the files that have an event whose run or phase another ledger's records could change.
+    pub(super) fn retain_valid_across_ledgers(&self, files: &mut Vec<&SnapshotFile>) -> Result<()> {
         let Some(joint) = &self.joint else { return Ok(()) };
-        let own: &Context = self.context()?;
-        let is_right = |file: &&SnapshotFile| {
+        let own: &RowContext = self.context()?;
+        let is_valid = |file: &&SnapshotFile| {
             // Whoever holds the key can sign any bytes as Parquet, and its reader does not promise never to panic.
             let names = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.names_in(file)));
             names.ok().and_then(Result::ok).is_some_and(|names| {
                 own.attribution.agrees_with(&joint.attribution, &names, file.min_time, file.max_time)
             })
         };
-        *files = files.par_iter().copied().filter(is_right).collect();
+        *files = files.par_iter().copied().filter(is_valid).collect();
         Ok(())
     }
 
-    /// For a ledger whose events had to be read from its blocks.
-    pub(crate) fn remedy(&self) -> &'static str {
+    /// Advice for when events had to be read from the ledger instead of from snapshot files.
+    pub(crate) fn speed_hint(&self) -> &'static str {
         match self.joint {
             Some(_) => {
                 "`tollbook snapshot` makes queries faster, and so does keeping a run's records in the ledger of its events"
@@ -103,13 +105,11 @@ impl Store {
         self.ledger.blocks_of(Class::Runs).next().is_some()
     }
 
-    /// Read as dictionaries, which is how they are stored, so that the work goes by names and not by rows.
-    fn names_in(&self, file: &SnapshotFile) -> Result<Names> {
+    /// Reads the columns as dictionaries, as they are stored, so the cost depends on distinct names and not on rows.
+    fn names_in(&self, file: &SnapshotFile) -> Result<EventNames> {
+        let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
         let as_dictionary = |field: &Arc<arrow::datatypes::Field>| match NAME_COLUMNS.contains(&field.name().as_str()) {
-            true => field
-                .as_ref()
-                .clone()
-                .with_data_type(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())),
+            true => field.as_ref().clone().with_data_type(dictionary.clone()),
             false => field.as_ref().clone(),
         };
         let schema = Schema::new(SCHEMA.fields().iter().map(as_dictionary).collect::<Vec<_>>());
@@ -129,6 +129,6 @@ impl Store {
             }
         }
         let [address, tap, container, proxy_user, nodes, run_ids] = found;
-        Ok(Names { bound: [address, tap, container, proxy_user], nodes: (!lacks_node).then_some(nodes), run_ids })
+        Ok(EventNames { bound: [address, tap, container, proxy_user], nodes: (!lacks_node).then_some(nodes), run_ids })
     }
 }

@@ -1,4 +1,4 @@
-//! A ledger as the analyzer sees it: its runs, its newest manifest, and which snapshot files are still right.
+//! A ledger as the analyzer sees it: its runs, findings, policies, newest manifest and valid snapshot files.
 
 mod checked;
 mod context;
@@ -23,35 +23,35 @@ use crate::findings::FindingStore;
 use crate::rows;
 use crate::sync::get_or_try_init;
 pub(crate) use checked::{CheckedFile, CheckedReader, sealed};
-pub use context::{Context, MisdatedRecord};
-pub(crate) use files::Recheck;
+pub use context::{MisdatedRecord, RowContext};
+pub(crate) use files::StaleCheck;
 pub use follower::Follower;
 pub use many_ledgers::LEDGER_SPAN;
 pub(crate) use tail::{ChunkRows, Tail, TailChunk};
 
-/// A copy is cheap.
+/// One or more ledgers, each as of one checkpoint. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Store {
     ledger: Arc<Ledger>,
-    /// As [`Self::manifest`] gives it.
+    /// See [`Self::manifest`].
     manifest: Option<Arc<(u64, Manifest)>>,
-    /// These are read at first need: a query over fresh snapshots has none.
-    context: OnceLock<Arc<Context>>,
+    /// These three are read on first use: a query over fresh snapshots needs none of them.
+    context: OnceLock<Arc<RowContext>>,
     findings: OnceLock<FindingStore>,
     history: OnceLock<Arc<History>>,
-    kept: Arc<Kept>,
+    caches: Arc<Caches>,
     /// The ledgers that are read with this one.
     others: Vec<Self>,
-    /// Its own context, with the runs of all the ledgers that are read together.
-    joint: Option<Arc<Context>>,
+    /// This ledger's context, but with the runs of all the ledgers that are read together.
+    joint: Option<Arc<RowContext>>,
 }
 
-/// What a store passes on to those that follow it, until something is removed or superseded.
+/// Caches that a store hands on to its successors, until records are removed or superseded.
 #[derive(Default)]
-struct Kept {
-    /// Without one, rayon's own.
+struct Caches {
+    /// `None` means rayon's global pool.
     threads: Option<Arc<ThreadPool>>,
-    files: files::Known,
+    files: files::FileCache,
     tail: Mutex<Tail>,
 }
 
@@ -71,16 +71,17 @@ pub struct SealedPolicy {
 }
 
 impl Store {
+    /// Reads the ledger as of its newest checkpoint.
     pub fn open(dir: &DataDir) -> Result<Self> {
-        Self::keeping(dir, Kept::default())
+        Self::open_with(dir, Caches::default())
     }
 
-    /// As [`Self::open`], and without reading again what this process's [`Follower`] has read, if it has one.
+    /// Like [`Self::open`], but if this process has a [`Follower`], reads only what that has not read.
     pub fn latest(dir: &DataDir) -> Result<Self> {
         Follower::existing(dir).map_or_else(|| Self::open(dir), |follower| follower.store())
     }
 
-    fn keeping(dir: &DataDir, kept: Kept) -> Result<Self> {
+    fn open_with(dir: &DataDir, caches: Caches) -> Result<Self> {
         let ledger = Ledger::open(dir)?;
         let (manifest, (context, findings, history)) =
             (manifest_from_end(&ledger, 0)?.map(Arc::new), Default::default());
@@ -90,13 +91,13 @@ impl Store {
             context,
             findings,
             history,
-            kept: kept.into(),
+            caches: caches.into(),
             others: Vec::new(),
             joint: None,
         })
     }
 
-    /// `None` if more has happened than that records were added.
+    /// Adds the newly committed records. `None` if records were also removed or superseded.
     fn caught_up(mut self) -> Result<Option<Self>> {
         if self.ledger.is_current() {
             return Ok(Some(self));
@@ -111,83 +112,84 @@ impl Store {
         if has_new(Class::Permanent) {
             self.history.take();
         }
-        if let Some(book) = self.findings.get_mut() {
-            book.catch_up(&self.ledger)?;
+        if let Some(findings) = self.findings.get_mut() {
+            findings.catch_up(&self.ledger)?;
         }
         if let Some(context) = self.context.get_mut().filter(|_| has_new(Class::Runs))
-            && !self.kept.in_parallel(|| Arc::make_mut(context).catch_up(&self.ledger, known))?
+            && !self.caches.in_parallel(|| Arc::make_mut(context).catch_up(&self.ledger, known))?
         {
             return Ok(None);
         }
         Ok(Some(self))
     }
 
-    /// Whether `earlier` is this but for the records that have been added since.
+    /// Whether this store is `earlier` with only records added.
     pub fn follows(&self, earlier: &Self) -> bool {
-        Arc::ptr_eq(&self.kept, &earlier.kept)
+        Arc::ptr_eq(&self.caches, &earlier.caches)
     }
 
-    /// Runs `work` where the threads that it asks rayon for are this store's.
+    /// Runs `work` in this store's rayon pool.
     pub(crate) fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.kept.in_parallel(work)
+        self.caches.in_parallel(work)
     }
 
+    /// The first ledger. [`Self::members`] has all of them.
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
+    /// The runs and bindings of all the ledgers.
     pub fn attribution(&self) -> Result<&Attribution> {
         Ok(&self.rows_context()?.attribution)
     }
 
-    /// The runs as this ledger's own records have them, whatever others are read with it.
+    /// The runs that this ledger alone declares.
     pub fn own_runs(&self) -> Result<&Runs> {
         Ok(self.context()?.attribution.runs())
     }
 
-    /// Oldest first. Of several ledgers, the first that has a policy speaks for all.
+    /// The policy versions, oldest first. With several ledgers, those of the first ledger that has any.
     pub fn policies(&self) -> Result<Vec<SealedPolicy>> {
         for member in self.members() {
             let sealed = member.ledger.collect(Class::Permanent, PolicyVersion::TYPE)?;
             if !sealed.is_empty() {
-                return Ok(sealed
-                    .into_iter()
-                    .map(|(_, header, version)| SealedPolicy { applied: header.time(), version })
-                    .collect());
+                let policies = sealed.into_iter().map(|(_, header, version)| (header.time(), version));
+                return Ok(policies.map(|(applied, version)| SealedPolicy { applied, version }).collect());
             }
         }
         Ok(Vec::new())
     }
 
-    /// The newest manifest, with the first `seq` that it knows nothing of.
+    /// The newest manifest, after the first `seq` that it does not cover.
     pub fn manifest(&self) -> Option<&(u64, Manifest)> {
         self.manifest.as_deref()
     }
 
-    /// The one that the newest replaced.
+    /// The manifest before the newest.
     pub fn earlier_manifest(&self) -> Result<Option<Manifest>> {
         Ok(manifest_from_end(&self.ledger, 1)?.map(|(_, manifest)| manifest))
     }
 
-    pub fn context(&self) -> Result<&Context> {
+    /// What this ledger's run records and supersessions say.
+    pub fn context(&self) -> Result<&RowContext> {
         Ok(get_or_try_init(&self.context, || self.in_parallel(|| self.context_before(u64::MAX)).map(Arc::new))?)
     }
 
-    /// What its rows are made with now.
-    pub(crate) fn rows_context(&self) -> Result<&Context> {
+    /// The context that rows are built with, which includes other ledgers' runs.
+    pub(crate) fn rows_context(&self) -> Result<&RowContext> {
         self.joint.as_deref().map_or_else(|| self.context(), Ok)
     }
 
     /// The context as it was before record `end`.
-    pub(crate) fn context_before(&self, end: u64) -> Result<Context> {
-        Context::before(&self.ledger, end)
+    pub(crate) fn context_before(&self, end: u64) -> Result<RowContext> {
+        RowContext::before(&self.ledger, end)
     }
 
     /// The recorded findings, with their triage and suppressions.
     pub fn findings(&self) -> Result<&FindingStore> {
         get_or_try_init(&self.findings, || {
-            let mut book = FindingStore::default();
-            book.catch_up(&self.ledger).map(|()| book)
+            let mut findings = FindingStore::default();
+            findings.catch_up(&self.ledger).map(|()| findings)
         })
     }
 
@@ -197,15 +199,15 @@ impl Store {
     }
 
     pub(crate) fn tail(&self) -> &Mutex<Tail> {
-        &self.kept.tail
+        &self.caches.tail
     }
 
-    pub(crate) fn rows(&self, block: &StoredBlock, context: &Context) -> Result<RecordBatch> {
+    pub(crate) fn rows(&self, block: &StoredBlock, context: &RowContext) -> Result<RecordBatch> {
         rows::of_block(&self.ledger, block, &context.attribution, &context.superseded)
     }
 }
 
-impl Kept {
+impl Caches {
     fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.threads {
             Some(threads) => threads.install(work),
@@ -222,11 +224,8 @@ fn manifest_from_end(ledger: &Ledger, skipped: usize) -> Result<Option<(u64, Man
     // Whoever holds the key writes manifests, and must not be able to point an analyst's queries at other files.
     if manifest.iter().flat_map(|it| &it.files).any(|file| file.path.contains('/') || !file.path.ends_with(".parquet"))
     {
-        return Err(tollbook_ledger::Error::Damaged(format!(
-            "the manifest at seq {} names a file that is no snapshot",
-            record.seq
-        ))
-        .into());
+        let cause = format!("the manifest at seq {} names a file that is not a snapshot", record.seq);
+        return Err(tollbook_ledger::Error::Damaged(cause).into());
     }
     Ok(manifest.map(|manifest| (manifest.as_of.unwrap_or(u64::MAX).min(record.seq), manifest)))
 }

@@ -11,9 +11,9 @@ use super::checked::CheckedFile;
 #[derive(Default)]
 pub(crate) struct Tail {
     pub chunks: Vec<Arc<TailChunk>>,
-    /// The snapshot files that go with them, kept open so that their footers stay cached.
+    /// The snapshot files of the last query, kept open so that their footers stay cached.
     pub _files: Vec<Arc<CheckedFile>>,
-    /// How many records the ledger had when they were last found right.
+    /// The ledger's record count when the chunks were last validated.
     pub as_of: u64,
 }
 

@@ -1,4 +1,5 @@
-//! Changes to a plan without which a cluster would give another answer, or be sent too much.
+//! Plan rewrites without which a cluster would give a wrong answer, or be sent too much data. Each has an upstream issue,
+//! or a test below that fails once DataFusion no longer needs it.
 
 use std::sync::Arc;
 
@@ -17,7 +18,17 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
 use crate::batches;
 
-/// Those to which a row with NULL is as no row.
+/// Optimizations that break across separate stages. Ballista's own sessions disable them too.
+pub(crate) const DISABLED_OPTIMIZATIONS: [&str; 4] = [
+    // The scheduler swaps a hash join's sides and repartitions it, which breaks the operators above. It leaves merge joins
+    // alone.
+    "datafusion.optimizer.prefer_hash_join",
+    "datafusion.optimizer.enable_round_robin_repartition",
+    "datafusion.optimizer.enable_dynamic_filter_pushdown",
+    "datafusion.optimizer.enable_physical_uncorrelated_scalar_subquery",
+];
+
+/// Aggregates that ignore NULLs.
 const IGNORING_NULLS: [&str; 11] =
     ["avg", "bool_and", "bool_or", "count", "earliest", "latest", "max", "median", "min", "stddev", "sum"];
 
@@ -33,10 +44,10 @@ pub(crate) fn logical(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 pub(crate) fn physical(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    plan.transform_up(only_what_is_read).data()?.transform_up(outer_join_in_one_task).data()
+    plan.transform_up(project_memory_tables).data()?.transform_up(outer_join_in_one_task).data()
 }
 
-/// DataFusion 55 leaves a window's FILTER out when it serialises a plan.
+/// DataFusion 55 drops a window's FILTER when it serialises a plan, so move the filter into the argument.
 fn filter_into_argument(expression: Expr) -> Result<Transformed<Expr>> {
     let Expr::WindowFunction(mut window) = expression else { return Ok(Transformed::no(expression)) };
     let Some(filter) = window.params.filter.take() else { return Ok(Transformed::no(Expr::WindowFunction(window))) };
@@ -47,8 +58,8 @@ fn filter_into_argument(expression: Expr) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(Expr::WindowFunction(window)))
 }
 
-/// A table in memory would be sent with all its columns.
-fn only_what_is_read(step: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+/// An in-memory table is serialised with all its columns, so remove those that are not read.
+fn project_memory_tables(step: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
     let table =
         step.downcast_ref::<DataSourceExec>().and_then(|scan| scan.data_source().downcast_ref::<MemorySourceConfig>());
     let Some((table, columns)) = table.and_then(|table| Some((table, table.projection().as_ref()?))) else {
@@ -62,7 +73,8 @@ fn only_what_is_read(step: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn
     Ok(Transformed::yes(DataSourceExec::from_data_source(narrow)))
 }
 
-/// A join that gives its unmatched rows once all its partitions have ended, which tasks that run apart never learn.
+/// Whether a join emits its unmatched rows after all its partitions end. Separate tasks cannot know when that is
+/// (apache/datafusion-ballista#1055).
 pub(crate) fn waits_for_all_partitions(step: &dyn ExecutionPlan) -> bool {
     use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
     let collecting =
@@ -81,9 +93,28 @@ fn outer_join_in_one_task(step: Arc<dyn ExecutionPlan>) -> Result<Transformed<Ar
     // A shuffle, because the scheduler drops a `CoalescePartitionsExec` that it sees no need for.
     let gathered = RepartitionExec::try_new(right.clone(), Partitioning::Hash(vec![lit(0)], 1))?;
     let whole = replace_children_if_necessary(step.clone(), vec![left.clone(), Arc::new(gathered)])?;
-    // The steps above count on the partitions that it had.
+    // The operators above rely on the join's original partitioning.
     Ok(Transformed::yes(match partitioning {
         Partitioning::Hash(..) => Arc::new(RepartitionExec::try_new(whole, partitioning)?),
         _ => whole,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::physical_plan::collect;
+    use datafusion::prelude::SessionContext;
+    use datafusion_proto::bytes::{physical_plan_from_bytes, physical_plan_to_bytes};
+
+    #[tokio::test]
+    async fn a_serialised_plan_still_loses_a_windows_filter_and_carries_unread_columns() {
+        let session = SessionContext::new();
+        session.sql("CREATE TABLE t (n INT, unread TEXT) AS VALUES (1, 'ballast'), (2, 'ballast')").await.unwrap();
+        let frame = session.sql("SELECT sum(n) FILTER (WHERE n > 1) OVER () FROM t").await.unwrap();
+        let bytes = physical_plan_to_bytes(frame.clone().create_physical_plan().await.unwrap()).unwrap();
+        assert!(bytes.windows(7).any(|part| part == b"ballast"));
+        let received = physical_plan_from_bytes(&bytes, &session.task_ctx()).unwrap();
+        let rows = collect(received, session.task_ctx()).await.unwrap();
+        assert_ne!(rows[0].column(0), frame.collect().await.unwrap()[0].column(0));
+    }
 }

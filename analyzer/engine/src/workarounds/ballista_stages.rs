@@ -1,4 +1,5 @@
-//! Cuts a plan into stages as the scheduler will, which changes steps as it does so and checks nothing afterwards.
+//! Ballista's scheduler rewrites operators as it cuts a plan into stages, and does not check the result. This makes the
+//! same cut locally, and checks it. The test fails once the scheduler stops breaking its plans.
 
 use std::sync::Arc;
 

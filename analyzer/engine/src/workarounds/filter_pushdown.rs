@@ -1,5 +1,7 @@
-//! A guard against a wrong answer. DataFusion 55 moves a filter down a physical plan by its columns' names, so past a join
-//! whose sides both have a `process`, `coalesce(a.process, b.process) = 'pip'` comes to test one of them twice.
+//! DataFusion 55 pushes a physical filter down by column name. Past a join whose sides both have a `process`,
+//! `coalesce(a.process, b.process) = 'pip'` then tests one of them twice, and the answer is wrong.
+//!
+//! Upstream: apache/datafusion#25296, fixed by pull request 25259.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,14 +16,14 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-/// No filter is moved past a limit, and no query asks for this one.
+/// A limit stops filter pushdown, and this value cannot be confused with a query's own.
 const FENCE: usize = usize::MAX;
 
-/// Runs a rule with a fence above each step whose columns' names are ambiguous.
+/// Runs a rule with a fence above each operator that has two columns of one name.
 #[derive(Debug)]
 struct Fenced(Rule);
 
-/// DataFusion's own, with those that move filters fenced.
+/// DataFusion's physical optimizer rules, with the filter pushdown rules fenced.
 pub(crate) fn physical_rules() -> Vec<Rule> {
     let fenced = |rule: Rule| if rule.name().starts_with("FilterPushdown") { Arc::new(Fenced(rule)) } else { rule };
     PhysicalOptimizer::new().rules.into_iter().map(fenced).collect()

@@ -1,4 +1,7 @@
-//! A hash join cannot spill to disk. A query whose rows nobody has seen yet can be run again with joins that sort.
+//! A hash join cannot spill to disk. If one runs out of memory before anyone has seen its rows, the query is run again
+//! with sort-merge joins.
+//!
+//! Upstream: apache/datafusion#24768.
 
 use datafusion::prelude::DataFrame;
 

@@ -1,4 +1,7 @@
-//! The limit on a query's memory.
+//! In a single memory pool, a sort takes all the memory and then fails, because spilling and merging need more. So each
+//! kind of consumer has a pool of its own.
+//!
+//! Upstream: apache/datafusion#10073 and #12136. The deadlock below is #24883, fixed by pull request 24891.
 
 use std::fmt;
 
@@ -6,26 +9,26 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation};
 
-/// An allowance each for what can spill to disk, what cannot, and queues. In a shared one a sort takes all there is, and
-/// then fails for want of the room that it needs in order to spill.
+/// Separate pools, each sized from `sql.memory`.
 #[derive(Debug)]
 pub(crate) struct SplitPool {
+    /// All of `sql.memory`, for sorts and aggregates, which can spill.
     spilling: GreedyMemoryPool,
+    /// All of `sql.memory`, for consumers that cannot spill, such as hash joins.
     fixed: GreedyMemoryPool,
-    /// For batches on their way between threads. Each that is refused takes a file, so a sort must not crowd them out.
+    /// Half of `sql.memory`, for batches queued between threads. Each refused batch costs a spill file.
     queued: GreedyMemoryPool,
-    /// Without a limit. A merge holds rows that its sort was allowed, or a few batches from disk; but DataFusion counts a buffer
-    /// once for each batch that shares it, and a merge that is refused cannot spill.
+    /// Merges, without a limit. They hold little, but DataFusion counts a shared buffer once for each batch, and a refused
+    /// merge cannot spill.
     merging: GreedyMemoryPool,
-    /// To refuse a sort tells it to spill. One that holds less than this has nothing to give up, and would fail instead.
+    /// A refusal tells a sort to spill. Below this size it has nothing to spill and would fail, so it is not refused.
     floor: usize,
-    /// Counts merges as `fixed` instead, for SQL that could make a batch as large as it likes.
+    /// Whether merges count as `fixed`. This is for untrusted SQL, which could make a batch of any size.
     refuses_merges: bool,
 }
 
-/// A repartition in DataFusion 55 can wait for ever once it has two spill files open (apache/datafusion#24883). This closes
-/// each with its first batch.
-pub(crate) fn spill_batches_apart(settings: &mut ConfigOptions) -> Result<()> {
+/// A repartition in DataFusion 55 can deadlock with two spill files open, so close each file after its first batch.
+pub(crate) fn one_batch_per_spill_file(settings: &mut ConfigOptions) -> Result<()> {
     settings.set("datafusion.execution.max_spill_file_size_bytes", "1")
 }
 
@@ -108,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_guests_merge_is_refused_or_takes_room_from_a_join() {
+    fn only_an_untrusted_merge_is_refused_or_takes_room_from_a_join() {
         let granted = [true, false].map(|refuses_merges| {
             let pool: Arc<dyn MemoryPool> = Arc::new(SplitPool::new(100, refuses_merges));
             let [merge, join] =
@@ -121,7 +124,7 @@ mod tests {
     #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
     async fn a_repartition_that_spills_from_several_threads_comes_to_an_end() {
         let mut config = SessionConfig::new().with_batch_size(1000);
-        spill_batches_apart(config.options_mut()).unwrap();
+        one_batch_per_spill_file(config.options_mut()).unwrap();
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(1, 1.0).build_arc().unwrap();
         let context = Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime));
         let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(0..1000)) as _)]).unwrap();

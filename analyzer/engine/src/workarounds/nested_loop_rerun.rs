@@ -1,5 +1,7 @@
-//! A guard against a panic. When a nested-loop join in DataFusion 55 runs out of memory, or its first input does, it runs that
-//! input again. But a plan keeps state from its first run, and a repartition in it then panics.
+//! When a nested-loop join in DataFusion 55 runs out of memory, it executes its left input again, and a repartition in
+//! that input then panics. This turns the second execution into an out-of-memory error.
+//!
+//! Upstream: apache/datafusion#24676, fixed by pull request 24677.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,9 +16,9 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Phy
 
 use crate::batches::Rows;
 
-/// Its input has one partition.
+/// Passes its input through, once. The input has one partition.
 #[derive(Debug)]
-struct Once {
+struct ExecuteOnceExec {
     input: Arc<dyn ExecutionPlan>,
     has_run: AtomicBool,
 }
@@ -24,25 +26,25 @@ struct Once {
 pub(crate) fn before_nested_loops(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let guarded = plan.transform_up(|step| {
         let Some(join) = step.downcast_ref::<NestedLoopJoinExec>() else { return Ok(Transformed::no(step)) };
-        let inputs = vec![once(join.left().clone()), join.right().clone()];
+        let inputs = vec![execute_once(join.left().clone()), join.right().clone()];
         replace_children_if_necessary(step, inputs).map(Transformed::yes)
     });
     guarded.data()
 }
 
-fn once(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-    Arc::new(Once { input, has_run: AtomicBool::new(false) })
+fn execute_once(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    Arc::new(ExecuteOnceExec { input, has_run: AtomicBool::new(false) })
 }
 
-impl DisplayAs for Once {
+impl DisplayAs for ExecuteOnceExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for Once {
+impl ExecutionPlan for ExecuteOnceExec {
     fn name(&self) -> &str {
-        "Once"
+        "ExecuteOnceExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -62,12 +64,12 @@ impl ExecutionPlan for Once {
 
     /// A recursive query calls this before each round.
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(once(children.pop().unwrap_or_else(|| self.input.clone())))
+        Ok(execute_once(children.pop().unwrap_or_else(|| self.input.clone())))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
         if self.has_run.swap(true, Ordering::Relaxed) {
-            return resources_err!("Failed to allocate room for one side of a join that has no equality");
+            return resources_err!("Failed to allocate memory for one side of a join that has no equality condition");
         }
         self.input.execute(partition, context)
     }

@@ -1,6 +1,6 @@
-//! The parts of clients' catalog queries that the compatibility parser leaves and the planner cannot run.
+//! Rewrites the parts of clients' catalog queries that `datafusion-pg-catalog` cannot run. The test fails once it can.
 //!
-//! Nearly all ask after things that no table here has, such as indexes, defaults, options and comments.
+//! Nearly all ask about things that no table here has, such as indexes, defaults, options and comments, and become NULL.
 
 use std::ops::ControlFlow;
 
@@ -12,8 +12,8 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::statement::syntax::{called, text};
 
-const TABLES_OF_NOTHING: [&str; 3] = ["pg_attrdef", "pg_sequence", "pg_collation"];
-const FUNCTIONS_OF_NOTHING: [&str; 9] = [
+const EMPTY_TABLES: [&str; 3] = ["pg_attrdef", "pg_sequence", "pg_collation"];
+const NULL_FUNCTIONS: [&str; 9] = [
     "array",
     "col_description",
     "obj_description",
@@ -34,39 +34,39 @@ pub(crate) fn rewrite(statement: &mut ast::Statement) {
 }
 
 fn rewritten(expr: &Expr) -> Option<Expr> {
-    let nothing = null(DataType::Text);
-    let is_nothing = |expr: &Expr| *expr == nothing || *expr == Expr::value(Value::Null);
-    let gives_nothing = match expr {
-        // Grafana asks whether a schema is on the search path, for which the parser puts an empty one.
+    let empty = null(DataType::Text);
+    let is_null = |expr: &Expr| *expr == empty || *expr == Expr::value(Value::Null);
+    let is_always_null = match expr {
+        // Grafana asks whether a schema is on the search path, which the parser replaces with an empty string.
         Expr::InList { expr, list, negated } if *list == [text("")] && called(expr)?.0 == "quote_ident" => {
             return Some(Expr::InList { expr: expr.clone(), list: vec![text("public")], negated: *negated });
         }
-        Expr::Function(_) => return rewritten_call(expr, is_nothing),
+        Expr::Function(_) => return rewritten_call(expr, is_null),
         Expr::CompoundIdentifier(names) => names.last()?.value == "reloptions",
-        Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => is_nothing(left) && is_nothing(right),
-        Expr::Subquery(query) => TABLES_OF_NOTHING.contains(&first_table(&query.body)?),
+        Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => is_null(left) && is_null(right),
+        Expr::Subquery(query) => EMPTY_TABLES.contains(&first_table(&query.body)?),
         Expr::Case { conditions, else_result, .. } => {
-            conditions.iter().map(|when| &when.result).chain(else_result.as_deref()).all(is_nothing)
+            conditions.iter().map(|when| &when.result).chain(else_result.as_deref()).all(is_null)
         }
         _ => false,
     };
-    gives_nothing.then(|| nothing.clone())
+    is_always_null.then(|| empty.clone())
 }
 
-fn rewritten_call(call: &Expr, is_nothing: impl Fn(&Expr) -> bool) -> Option<Expr> {
+fn rewritten_call(call: &Expr, is_null: impl Fn(&Expr) -> bool) -> Option<Expr> {
     let (name, arguments) = called(call)?;
     match (name.as_str(), &arguments[..]) {
-        (name, _) if FUNCTIONS_OF_NOTHING.contains(&name) => Some(null(DataType::Text)),
+        (name, _) if NULL_FUNCTIONS.contains(&name) => Some(null(DataType::Text)),
         (name, _) if name.starts_with("pg_") && name.ends_with("_is_visible") => {
             Some(Expr::value(Value::Boolean(true)))
         }
-        ("array_to_string", [list, ..]) if is_nothing(list) => Some(null(DataType::Text)),
+        ("array_to_string", [list, ..]) if is_null(list) => Some(null(DataType::Text)),
         ("unnest", [Expr::CompoundIdentifier(names)]) if is_of_index(names) => Some(null(DataType::Int(None))),
         // Any column of numbers will do, but the planner cannot sort by a constant.
         ("generate_subscripts", [Expr::CompoundIdentifier(names), _]) if is_of_index(names) => {
             Some(Expr::CompoundIdentifier([names.split_last()?.1, &[Ident::new("indnatts")]].concat()))
         }
-        // SQLAlchemy asks so for the default access method.
+        // SQLAlchemy asks for the default access method in this way.
         ("current_setting", [Expr::Cast { .. }]) => Some(null(DataType::Text)),
         ("to_regtype", [name]) => {
             let sql = "(SELECT max(oid) FROM pg_catalog.pg_type WHERE typname = $1)";
@@ -94,4 +94,23 @@ fn first_table(body: &SetExpr) -> Option<&str> {
 
 fn null(data_type: DataType) -> Expr {
     Expr::Cast { kind: CastKind::Cast, expr: Expr::value(Value::Null).into(), data_type, array: false, format: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::SessionContext;
+    use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
+    use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
+
+    #[tokio::test]
+    async fn the_catalog_library_still_needs_the_rewrite() {
+        let session = SessionContext::new();
+        datafusion_pg_catalog::setup_pg_catalog(&session, "datafusion", EmptyContextProvider).unwrap();
+        for call in ["pg_get_indexdef(1)", "pg_size_pretty(1)", "col_description(1, 1)", "to_regtype('text')"] {
+            let mut statement = PostgresCompatibilityParser::new().parse(&format!("SELECT {call}")).unwrap().remove(0);
+            assert!(session.sql(&statement.to_string()).await.is_err(), "{call}");
+            super::rewrite(&mut statement);
+            assert!(session.sql(&statement.to_string()).await.is_ok(), "{statement}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! What a task is granted, beside what it used, and the rules that would do instead.
+//! Compares what a task is granted with what it used, and proposes narrower rules.
 
 use std::collections::HashMap;
 
@@ -7,37 +7,32 @@ use serde::{Deserialize, Serialize};
 use tollbook_engine::{Engine, Result};
 use tollbook_policy::learn::{Settings, learn};
 use tollbook_policy::{Breadth, changes, rule_id};
+use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy, Rule};
 
 use super::{Selection, observe};
 
-/// What learning does unless told otherwise.
+/// By default, learning needs a host to be used by this many runs.
 pub const MIN_RUNS: u32 = 2;
+/// By default, this percentage of runs is held out to test the learned policy.
 pub const HOLDOUT: u8 = 20;
 
-const USES: &str = "
-    SELECT rule_id, count(*) AS requests, count(DISTINCT actor) AS runs, count(DISTINCT host) AS hosts,
-           array_sort(array_agg(DISTINCT coalesce(method, 'hidden'))) AS methods,
-           coalesce(max(time) FILTER (WHERE NOT is_misdated(time, received)), max(time)) AS last_use
-    FROM decisions
-    WHERE time >= $since AND time < $until AND ($any_task OR task = $task)
-      AND allowed AND rule_id IS NOT NULL AND (verdict IS DISTINCT FROM 'denied')
-    GROUP BY 1";
-
+/// A task's grants, their use, and a learned policy that could replace them.
 #[derive(Serialize)]
 pub struct Narrowing {
-    /// The allow rules in force: first those that nothing used, and among them the broadest.
+    /// The allow rules in force. Unused ones come first, and then the broadest.
     pub grants: Vec<Grant>,
-    /// From those rules to the learned ones, by host, each as `added`, `removed` or `changed`. Empty if nothing could be learned.
+    /// The `added`, `removed` and `changed` rules of the learned policy, by host. Empty if nothing could be learned.
     pub changes: Vec<(&'static str, String)>,
     /// What was learned from, and what it would break.
     pub summary: Vec<String>,
-    /// The runs that were not learned from, for their findings.
+    /// The runs that learning left out because of their findings.
     pub tainted: Vec<String>,
     /// The learned policy.
     pub toml: Option<String>,
 }
 
+/// An allow rule, and how much it was used.
 #[derive(Serialize)]
 pub struct Grant {
     pub rule: String,
@@ -57,12 +52,12 @@ struct Use {
 }
 
 impl Narrowing {
-    /// It runs no detection: the recorded findings say which runs must not be learned from.
+    /// Runs no detection: the recorded findings decide which runs are left out.
     pub async fn of(engine: &Engine, selection: &Selection) -> Result<Self> {
         let mut granted = Policy { rules: selection.rules_in_force(engine, Effect::Allow)? };
         let denies = selection.rules_in_force(engine, Effect::Deny)?;
         let in_force = Policy { rules: [granted.rules.as_slice(), &denies].concat() };
-        let uses: Vec<Use> = engine.judging_by(in_force)?.rows(USES, &selection.parameters()).await?;
+        let uses: Vec<Use> = engine.with_policy(in_force)?.rows(sql::RULE_USES, &selection.parameters()).await?;
         let uses: HashMap<&str, &Use> = uses.iter().map(|it| (it.rule_id.as_str(), it)).collect();
         let use_of = |rule: &Rule| uses.get(rule_id(rule).as_str()).copied().cloned();
         granted.rules.sort_by_cached_key(|rule| (use_of(rule).is_some(), std::cmp::Reverse(Breadth::of(&rule.target))));

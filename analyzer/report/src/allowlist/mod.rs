@@ -1,4 +1,4 @@
-//! Putting a policy beside the traffic: what to learn one from, what one would block, and the requests that it is asked about.
+//! Compares a policy with past traffic: what to learn a policy from, what one would block, and which grants are unused.
 
 mod grants;
 mod replay;
@@ -12,9 +12,9 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 pub use grants::{Grant, HOLDOUT, MIN_RUNS, Narrowing};
 pub use replay::{Replay, Totals};
-pub use usage::{Observed, TAINTING_RULES, observe};
+pub use usage::{CleanTraffic, TAINTING_RULES, observe};
 
-/// Which traffic is meant.
+/// The traffic to consider: a period, and optionally one task.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub period: Period,
@@ -57,12 +57,13 @@ impl Selection {
 }
 
 impl RequestRow {
-    /// `None` if that record is no request.
+    /// The request with this `seq`. `None` if that record is not a request.
     pub async fn at(engine: &Engine, seq: u64) -> Result<Option<Self>> {
         let seq = Parameter::Whole(seq.try_into().unwrap_or(i64::MAX));
         Ok(engine.rows("SELECT * FROM requests WHERE seq = $seq", &[("seq".into(), seq)].into()).await?.pop())
     }
 
+    /// The request, in the form that a policy decides.
     pub fn request(&self) -> Request<'_> {
         Request {
             time: self.time,
@@ -78,10 +79,10 @@ impl RequestRow {
     }
 }
 
-/// Shows `watch` every denial that could matter to it.
-pub async fn show_denials(engine: &Engine, watch: &mut AfterDenialLint) -> Result<()> {
-    let Some((since, until)) = watch.span() else { return Ok(()) };
+/// Passes `lint` every denial in the span of time that it asks about.
+pub async fn show_denials(engine: &Engine, lint: &mut AfterDenialLint) -> Result<()> {
+    let Some((since, until)) = lint.span() else { return Ok(()) };
     let sql = "SELECT * FROM requests WHERE verdict IN ('denied', 'would_deny') AND time >= $since AND time <= $until";
     let period = Period { since: Some(since), until: Some(until) };
-    engine.each_row(sql, &period.parameters(), |denied: RequestRow| watch.see(&denied.request())).await
+    engine.each_row(sql, &period.parameters(), |denied: RequestRow| lint.see(&denied.request())).await
 }

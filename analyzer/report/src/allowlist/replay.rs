@@ -7,41 +7,24 @@ use serde::Deserialize;
 use serde_json::json;
 use tollbook_engine::{Engine, Parameters, Result, Rows, batches};
 use tollbook_policy::rule_id;
+use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy};
 
 use super::Selection;
 
-const TOTALS: &str = "
-    SELECT coalesce(sum(requests) FILTER (WHERE outcome NOT IN ('denied', 'opened')), 0) AS requests,
-           coalesce(sum(requests) FILTER (WHERE outcome IN ('blocked', 'doubtful')), 0) AS blocked,
-           coalesce(sum(requests) FILTER (WHERE outcome = 'doubtful'), 0) AS doubtful,
-           coalesce(sum(requests) FILTER (WHERE outcome = 'unchecked'), 0) AS unchecked,
-           coalesce(sum(requests) FILTER (WHERE outcome = 'opened'), 0) AS opened,
-           count(DISTINCT actor) AS runs,
-           count(DISTINCT CASE WHEN host IS NOT NULL THEN actor END) AS broken_runs,
-           count(DISTINCT host) AS hosts
-    FROM replayed";
-
-const BLOCKED: &str = "
-    SELECT host, dst_port, method, process, run_id, CASE WHEN run_id IS NULL THEN actor END AS session, task, phase, requests,
-           first_time, first_seq,
-           CASE WHEN outcome = 'doubtful' THEN 'its run or host is unknown' WHEN is_metadata(host) THEN 'metadata'
-                ELSE coalesce(rule, 'no rule allows it') END AS reason
-    FROM denies RIGHT JOIN replayed ON denies.rule_id = replayed.rule_id
-    WHERE host IS NOT NULL
-    ORDER BY host, first_time, first_seq";
-
+/// Past traffic, decided again by another policy.
 pub struct Replay {
     engine: Engine,
     pub totals: Totals,
 }
 
+/// Counts of the replayed requests.
 #[derive(Deserialize)]
 pub struct Totals {
-    /// Those that were not denied at the time.
+    /// The requests that were not denied at the time.
     pub requests: u64,
     pub blocked: u64,
-    /// Of the blocked, those that a rule might allow if their run or their host's name were known.
+    /// The blocked requests that a rule might allow if their run or their host's name were known.
     pub doubtful: u64,
     /// Allowed as far as can be seen, as inside a tunnel.
     pub unchecked: u64,
@@ -53,6 +36,7 @@ pub struct Totals {
 }
 
 impl Replay {
+    /// Decides each selected request by `policy`.
     pub async fn new(engine: &Engine, policy: Policy, selection: &Selection) -> Result<Self> {
         let mut denies: Vec<_> = policy
             .rules
@@ -65,18 +49,19 @@ impl Replay {
         let denies: Vec<_> = denies.into_iter().map(|(id, rule)| json!({"rule_id": id, "rule": rule})).collect();
         let schema = Schema::new(["rule_id", "rule"].map(|name| Field::new(name, DataType::Utf8View, false)).to_vec());
 
-        let engine = engine.judging_by(policy)?;
+        let engine = engine.with_policy(policy)?;
         engine.define("denies", batches::serialize(Arc::new(schema), &denies)?)?;
-        engine.keep("replayed", include_str!("replay.sql"), &selection.parameters()).await?;
-        let totals = engine.rows(TOTALS, &Parameters::new()).await?.remove(0);
+        engine.define_from_query("replayed", sql::REPLAY, &selection.parameters()).await?;
+        let totals = engine.rows(sql::REPLAY_TOTALS, &Parameters::new()).await?.remove(0);
         Ok(Self { engine, totals })
     }
 
     /// A row for each run, host, method and process that would have been blocked.
     pub async fn blocked(&self) -> Result<Rows> {
-        self.engine.query(BLOCKED, &Parameters::new()).await
+        self.engine.query(sql::REPLAY_BLOCKED, &Parameters::new()).await
     }
 
+    /// Warnings about how the events were read.
     pub fn warnings(&self) -> Vec<String> {
         self.engine.warnings()
     }

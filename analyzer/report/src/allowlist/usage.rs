@@ -10,12 +10,13 @@ use tollbook_detect::SECRET_SCAN;
 use tollbook_engine::findings::Standing;
 use tollbook_engine::{Engine, Parameters, Result, batches};
 use tollbook_policy::learn::Usage;
+use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy, Rule, Target};
 use tollbook_schemas::{Finding, Resolution, Severity};
 
 use super::Selection;
 
-/// The rules that find a leak or a way round the allowlist. Nothing that such a run did is learned.
+/// The rules that find a leak or a bypass of the allowlist. Nothing is learned from a run with such a finding.
 pub const TAINTING_RULES: [&str; 10] = [
     "query_exfiltration",
     "credential_leak",
@@ -29,12 +30,13 @@ pub const TAINTING_RULES: [&str; 10] = [
     SECRET_SCAN,
 ];
 
-/// Their findings are about the policy or the collectors, and hold nothing against the runs that they cite.
+/// These rules' findings are about the policy or the collectors, not about the runs that they cite.
 const BLAMELESS_RULES: [&str; 4] = ["broad_allowlist", "stale_rule", "policy_not_enforced", "collector_silent"];
 
-pub struct Observed {
+/// The traffic of the runs that have no tainting finding.
+pub struct CleanTraffic {
     pub usage: Vec<Usage>,
-    /// The runs that were left out for their findings.
+    /// The runs that were left out because of their findings.
     pub tainted: Vec<String>,
 }
 
@@ -43,13 +45,19 @@ struct Actor {
     actor: String,
 }
 
-/// `fresh` is what the tainting rules find now, so that the result does not depend on when `detect` last ran.
-pub async fn observe(engine: &Engine, fresh: &[Finding], denies: &[Rule], selection: &Selection) -> Result<Observed> {
+/// Collects the traffic to learn from. `fresh` is what the tainting rules find now, so that the result does not depend on when
+/// `detect` last ran.
+pub async fn observe(
+    engine: &Engine,
+    fresh: &[Finding],
+    denies: &[Rule],
+    selection: &Selection,
+) -> Result<CleanTraffic> {
     let anything = "*".parse().map(|host| Rule::new(Effect::Allow, Target::Host(host)));
     let rules = anything.into_iter().chain(denies.iter().cloned()).collect();
-    let engine = &engine.judging_by(Policy { rules })?;
-    let (book, now) = (engine.store().findings()?, Timestamp::now());
-    let taints = |Standing { finding, status, resolution, .. }: &Standing| match book.was_confirmed(&finding.id) {
+    let engine = &engine.with_policy(Policy { rules })?;
+    let (recorded, now) = (engine.store().findings()?, Timestamp::now());
+    let taints = |Standing { finding, status, resolution, .. }: &Standing| match recorded.was_confirmed(&finding.id) {
         true => !BLAMELESS_RULES.contains(&finding.rule.as_str()),
         false => {
             (status.needs_attention() || *resolution == Some(Resolution::Resolved))
@@ -57,9 +65,9 @@ pub async fn observe(engine: &Engine, fresh: &[Finding], denies: &[Rule], select
                 && TAINTING_RULES.contains(&finding.rule.as_str())
         }
     };
-    let fresh = fresh.iter().map(|it| book.standing_of_fresh(it, now));
-    let accused = fresh.chain(book.findings().map(|it| book.standing(it, now))).filter(taints);
-    let accused = accused.flat_map(|Standing { finding, .. }| {
+    let fresh = fresh.iter().map(|it| recorded.standing_of_fresh(it, now));
+    let tainting = fresh.chain(recorded.findings().map(|it| recorded.standing(it, now))).filter(taints);
+    let tainting = tainting.flat_map(|Standing { finding, .. }| {
         // A slow leak is one finding over many runs.
         finding
             .evidence_in(engine.store().ledger().origin())
@@ -70,13 +78,13 @@ pub async fn observe(engine: &Engine, fresh: &[Finding], denies: &[Rule], select
     });
     let schema =
         Schema::new(vec![Field::new("actor", DataType::Utf8View, true), Field::new("seq", DataType::Int64, true)]);
-    engine.define("accused", batches::serialize(Arc::new(schema), &accused.collect::<Vec<_>>())?)?;
-    engine.keep("selected", include_str!("selected.sql"), &selection.parameters()).await?;
+    engine.define("tainting", batches::serialize(Arc::new(schema), &tainting.collect::<Vec<_>>())?)?;
+    engine.define_from_query("selected", sql::SELECTED_ACTORS, &selection.parameters()).await?;
 
     let tainted: Vec<Actor> =
         engine.rows("SELECT actor FROM selected WHERE tainted ORDER BY 1", &Parameters::new()).await?;
-    Ok(Observed {
-        usage: engine.rows(include_str!("usage.sql"), &selection.parameters()).await?,
+    Ok(CleanTraffic {
+        usage: engine.rows(sql::USAGE, &selection.parameters()).await?,
         tainted: tainted.into_iter().map(|it| it.actor).collect(),
     })
 }

@@ -1,4 +1,4 @@
-//! An event in the class that it belongs to. Whatever has no place there goes to `unmapped`.
+//! Maps an event to its OCSF class. Fields that the class lacks go to `unmapped`.
 
 use std::net::IpAddr;
 
@@ -13,7 +13,7 @@ use super::object::{self, BASE, Class, DNS, FILE, HTTP, NETWORK, OTHER, PROCESS,
 const METHODS: [&str; 9] = ["Connect", "Delete", "Get", "Head", "Options", "Post", "Put", "Trace", "Patch"];
 const MAX_ADDRESS_CHARS: usize = 40;
 
-/// An event, and those of its fields that have not yet been given a place.
+/// An event being mapped. `rest` holds the fields that have not been mapped yet.
 struct Mapping<'a> {
     event: &'a Event<'a>,
     sealed: Sealed<'a>,
@@ -44,7 +44,7 @@ impl Mapping<'_> {
         let (class, activity, own) = match event.kind {
             Kind::Http => (HTTP, http_activity(event.method.as_deref()), merged([self.request()?, self.flow()], [])),
             Kind::Connection => (NETWORK, network_activity(event), present(self.flow()).filter(has_endpoint)?),
-            // Those of a whole interface are no flow, and would be added to the flows that they contain.
+            // A whole interface's counters are not a flow: they would count the bytes of its flows twice.
             Kind::Counter if has_destination => (NETWORK, (6, "Traffic"), present(self.flow()).filter(has_endpoint)?),
             Kind::Dns => {
                 let query = known! {"hostname": self.take("host")};
@@ -72,7 +72,7 @@ impl Mapping<'_> {
             "log_source": self.take("source"),
             "is_truncated": is_cut.then_some(true),
         };
-        // What launches a process is its parent.
+        // The actor of a launch is the parent process.
         let acting = if class == PROCESS {
             known! {"pid": event.parent_pid}
         } else {
@@ -106,7 +106,7 @@ impl Mapping<'_> {
         self.take_if(name, |text| text.len() <= MAX_ADDRESS_CHARS && text.parse::<IpAddr>().is_ok())
     }
 
-    /// The machine that the sandbox ran on. System activity must have one, and failing that has the sandbox itself.
+    /// The machine that the sandbox ran on. System activity requires a device, so it falls back on the sandbox itself.
     fn device(&mut self, class: Class) -> Value {
         let node = self.event.node.as_deref().or_else(|| self.run?.attributes.node.as_deref());
         self.take("node");
@@ -161,7 +161,7 @@ impl Mapping<'_> {
             "url": url,
             "user_agent": self.take("user_agent"),
         };
-        // The class needs a request or a response, and a request needs nothing.
+        // The class requires a request or a response, but the request may be empty.
         let request = present(request).or_else(|| event.host.is_some().then(|| json!({})));
         present(known! {"http_request": request, "http_response": known! {"code": self.take("status")}})
     }
@@ -171,7 +171,7 @@ impl Mapping<'_> {
         present(self.take("pid")).map(|pid| self.process_known_by(known! {"pid": pid})).into()
     }
 
-    /// It is the process that this record launched, whether or not the source gave its pid.
+    /// The launched process. Without a pid, it is identified by this record.
     fn launched(&mut self) -> Value {
         let id = present(known! {"pid": self.take("pid")});
         let id = id.unwrap_or_else(|| known! {"uid": object::uid(self.sealed.origin, self.sealed.seq)});
@@ -229,7 +229,7 @@ fn decision(verdict: Option<Verdict>) -> Value {
     known! {"action_id": action_id, "action": action, "disposition_id": disposition_id, "disposition": disposition}
 }
 
-/// Only where its parts, put together, would be read as those same parts.
+/// The whole URL, but only if parsing it would give the same parts back.
 fn whole_url(event: &Event) -> Option<String> {
     let (scheme, host, path) = (event.protocol.as_deref()?, event.host.as_deref()?, event.path.as_deref()?);
     let usual_port = [("http", 80), ("https", 443)].into_iter().find(|(name, _)| *name == scheme)?.1;

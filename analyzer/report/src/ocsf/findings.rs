@@ -9,15 +9,15 @@ use tollbook_schemas::{Finding, Severity, Status};
 use super::object::{self, FINDING, known, merged};
 use super::{Sealed, Selection};
 
-/// What the records read so far have said.
+/// The findings and triage as of the last record read.
 #[derive(Default)]
-pub(super) struct Cases(FindingStore);
+pub(super) struct FindingHistory(FindingStore);
 
-impl Cases {
+impl FindingHistory {
     pub(super) fn changes_in(&mut self, store: &Store, block: &StoredBlock, wanted: &Selection) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         for record in store.ledger().read(block)?.records() {
-            if let Some((id, change)) = self.0.take_in(store.ledger().origin(), record)?
+            if let Some((id, change)) = self.0.apply(store.ledger().origin(), record)?
                 && let Some(finding) = self.0.recorded(&id)
                 && record.seq >= wanted.first_seq
                 && wanted.period.overlaps(finding)

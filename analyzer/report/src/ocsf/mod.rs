@@ -11,11 +11,12 @@ use tollbook_engine::{Error, Period, Result, Store};
 use tollbook_ledger::{Class, StoredBlock};
 use tollbook_schemas::{Event, Record};
 
-use findings::Cases;
+use findings::FindingHistory;
 
-/// How many blocks are turned to OCSF at once. Memory grows with this, and not with the events in the ledger.
+/// How many blocks are converted at once. This bounds the memory of an export.
 const BLOCKS_AT_ONCE: usize = 4;
 
+/// The kinds of record that can be exported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RecordKind {
@@ -23,8 +24,9 @@ pub enum RecordKind {
     Findings,
 }
 
+/// Which records to export.
 pub struct Selection {
-    /// Both, if none is given.
+    /// `None` means both kinds.
     pub only: Option<RecordKind>,
     pub period: Period,
     pub first_seq: u64,
@@ -38,7 +40,7 @@ struct Sealed<'a> {
     time: Timestamp,
 }
 
-/// Gives `write` each record as a line of JSON with no newline, in the order in which they were sealed.
+/// Calls `write` with each record as a line of JSON, without a newline, in the order of sealing.
 pub fn export<E: From<Error>>(
     store: &Store,
     selection: &Selection,
@@ -48,20 +50,20 @@ pub fn export<E: From<Error>>(
         Some(Class::Events) => {
             selection.only != Some(RecordKind::Findings) && block.header().seqs().end > selection.first_seq
         }
-        // Earlier ones too: they say whether a finding is new, and what was made of it.
+        // Earlier notes too: they say whether a finding is new, and how it was triaged.
         Some(Class::Notes) => selection.only != Some(RecordKind::Events),
         _ => false,
     };
-    let (blocks, mut cases): (Vec<_>, _) =
-        (store.ledger().blocks().iter().filter(is_needed).collect(), Cases::default());
-    // Read before the threads below each would.
+    let (blocks, mut findings): (Vec<_>, _) =
+        (store.ledger().blocks().iter().filter(is_needed).collect(), FindingHistory::default());
+    // Load the context now, or each thread below would load its own.
     store.context()?;
     for alike in blocks.chunk_by(|one, next| one.header().class() == next.header().class()) {
         for some in alike.chunks(BLOCKS_AT_ONCE) {
             let lines: Vec<_> = if some[0].header().class() == Some(Class::Events) {
                 some.par_iter().map(|block| events_in(store, block, selection)).collect::<Result<_>>()?
             } else {
-                some.iter().map(|block| cases.changes_in(store, block, selection)).collect::<Result<_>>()?
+                some.iter().map(|block| findings.changes_in(store, block, selection)).collect::<Result<_>>()?
             };
             lines.iter().flatten().try_for_each(|line| write(line))?;
         }

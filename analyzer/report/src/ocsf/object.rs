@@ -1,4 +1,4 @@
-//! What every class has, and building objects that leave out what is unknown.
+//! The fields that every class has, and helpers that build objects without null fields.
 
 use serde_json::{Map, Value, json};
 use tollbook_engine::Run;
@@ -6,7 +6,7 @@ use tollbook_engine::Run;
 use super::Sealed;
 
 const SCHEMA_VERSION: &str = "1.8.0";
-/// They give every class `device` and `actor`, a `container` in an endpoint, and `action_id`.
+/// These profiles add `device`, `actor`, an endpoint's `container`, and `action_id` to every class.
 const PROFILES: [&str; 3] = ["container", "host", "security_control"];
 pub(super) const OTHER: u8 = 99;
 
@@ -86,7 +86,7 @@ pub(super) fn actor(run_id: Option<&str>, run: Option<&Run>, process: Value) -> 
     }
 }
 
-/// What a run's records say of it, besides what [`actor`] does.
+/// A run's attributes, except those that [`actor`] has.
 pub(super) fn rest_of_run(run: Option<&Run>) -> Value {
     let mut attributes = fields_of(json!(run.map(|run| &*run.attributes)));
     attributes.retain(|name, _| !matches!(name.as_str(), "person" | "harness" | "bind"));

@@ -12,7 +12,7 @@ use super::first;
 use super::health::{self, Verification};
 use crate::cache::Shown;
 use crate::cases::{Row, listed_cases};
-use crate::digest::{Actor, Destination, Digest, destinations};
+use crate::digest::{Actor, Charts, Destination, Digest, destinations};
 use crate::request::{Page, Paging, RequestContext};
 
 const SHOWN: usize = 6;
@@ -34,7 +34,7 @@ struct OverviewPage<'a> {
 struct Traffic<'a> {
     days: Value,
     coverage: &'a Coverage,
-    charts: &'a Value,
+    charts: &'a Charts,
     runs: usize,
     uploads: Vec<Destination<'a>>,
     denials: Vec<Destination<'a>>,

@@ -7,48 +7,22 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tollbook_engine::{Engine, Parameter, Parameters, Period};
+use tollbook_functions::layer_rank;
 use tollbook_ledger::Ranges;
+use tollbook_queries::console::{RUN_BYTES, RUN_EVENTS, RUN_FILTER, RUN_HOSTS, RUN_PROCESSES};
+use tollbook_report::chart::{Axis, Chart, Measure, Point};
 use tollbook_schemas::RunAttributes;
 
 use super::first;
 use crate::cases::{Row, listed};
-use crate::chart::{Axis, Measure};
 use crate::digest::{Window, bounded, view};
 use crate::request::{Page, Paging, Problem, RequestContext};
 
 const PAGE_EVENTS: usize = 100;
 const SHOWN: usize = 50;
 
-/// `own`, with the process that a sensor saw behind each proxy request. The two sides of the join share no column's name:
-/// when they do, DataFusion loses the requests under a filter on the merged `process`.
-const LINKED: &str = "
-    SELECT seq, time, layer, kind, phase, host, dst_ip, dst_port, method, path, query, status, verdict, bytes_out, bytes_in,
-           parent_pid, command, file, detail, raw, secrets IS NOT NULL AS is_masked,
-           coalesce(process, its_process) AS process, coalesce(pid, its_pid) AS pid
-    FROM (SELECT seq AS request, process AS its_process, pid AS its_pid FROM behind) RIGHT JOIN own ON request = seq";
 /// A connection comes before the request that it carried.
 const ORDER: &str = "time, kind <> 'connection', seq";
-/// A sensor's counters would double the rows, so they are shown only on request.
-const FILTER: &str = "
-    ($layer = '' OR coalesce(layer, 'unknown') = $layer)
-    AND CASE $show WHEN 'all' THEN true WHEN 'denied' THEN verdict IN ('denied', 'would_deny') WHEN 'masked' THEN is_masked
-                   ELSE kind <> 'counter' OR (layer IS DISTINCT FROM 'ebpf') END
-    AND strpos(lower(concat_ws(' ', host, dst_ip, method, path, query, process, command, file)), $search) > 0";
-const SUMS: &str = "
-    SELECT coalesce(layer, 'unknown') AS layer, date_bin(CAST($step AS INTERVAL), time) AS start, count(*) AS events,
-           sum(CAST(bytes_out AS DOUBLE)) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out,
-           sum(CAST(bytes_in AS DOUBLE)) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_in
-    FROM own GROUP BY 1, 2";
-const HOSTS: &str = "
-    SELECT coalesce(host, dst_ip) AS name, layer, count(*) FILTER (WHERE kind <> 'counter') AS events,
-           count(*) FILTER (WHERE verdict = 'denied') AS denied, count(*) OVER () AS total,
-           sum(CAST(bytes_out AS DOUBLE)) FILTER (WHERE verdict IS DISTINCT FROM 'denied') AS bytes_out
-    FROM own WHERE coalesce(host, dst_ip) IS NOT NULL GROUP BY 1, 2 ORDER BY bytes_out DESC NULLS LAST, 1";
-const PROCESSES: &str = "
-    SELECT process, pid, max(parent_pid) AS parent_pid, min(time) AS started, count(*) OVER () AS total,
-           max(CASE WHEN kind = 'exec' THEN command END) AS command,
-           count(*) FILTER (WHERE kind = 'connection') AS connections, count(*) FILTER (WHERE kind = 'http') AS requests
-    FROM linked WHERE process IS NOT NULL GROUP BY 1, 2 ORDER BY started, pid";
 
 /// The start of a query in which `own` is one actor's events.
 pub(super) struct Scope {
@@ -113,7 +87,7 @@ struct Activity {
     first: Timestamp,
     last: Timestamp,
     layers: Vec<Layer>,
-    /// The rows of [`HOSTS`] and of [`PROCESSES`].
+    /// The rows of `run_hosts.sql` and of `run_processes.sql`.
     hosts: Vec<Value>,
     processes: Vec<Value>,
     timeline: Vec<TimelineRow>,
@@ -126,7 +100,7 @@ struct TimelineRow {
     /// Whether a finding has it as evidence.
     #[serde(skip_deserializing)]
     is_cited: bool,
-    /// The other columns of [`LINKED`].
+    /// The other columns of `run_events.sql`.
     #[serde(flatten)]
     columns: Map<String, Value>,
 }
@@ -142,7 +116,7 @@ struct Layer {
 #[derive(Serialize)]
 struct Bytes {
     total: Option<f64>,
-    chart: Value,
+    chart: Option<Chart>,
 }
 
 pub(super) async fn show(request: RequestContext) -> Page {
@@ -202,9 +176,10 @@ impl RunQuery {
         axis.bind(&mut scope.parameters);
         scope.parameters.extend(self.filter.clone());
 
-        let (hosts, processes) = (format!("{HOSTS} LIMIT {SHOWN}"), format!("{} {PROCESSES} LIMIT {SHOWN}", linked()));
+        let (hosts, processes) =
+            (format!("{RUN_HOSTS} LIMIT {SHOWN}"), format!("{} {RUN_PROCESSES} LIMIT {SHOWN}", linked()));
         let (sums, hosts, processes, (timeline, paging)) = tokio::try_join!(
-            scope.rows::<Sum>(engine, SUMS),
+            scope.rows::<Sum>(engine, RUN_BYTES),
             scope.rows::<Value>(engine, &hosts),
             scope.rows::<Value>(engine, &processes),
             self.timeline(engine, &scope),
@@ -219,7 +194,7 @@ impl RunQuery {
         let is_search = self.filter.get("search") != Some(&Parameter::Text(String::new()));
         let (linked, plain) = (linked(), ", linked AS (SELECT *, secrets IS NOT NULL AS is_masked FROM own)");
         let placed = format!(
-            "{}, placed AS (SELECT seq, row_number() OVER (ORDER BY {ORDER}) AS place FROM linked WHERE {FILTER})",
+            "{}, placed AS (SELECT seq, row_number() OVER (ORDER BY {ORDER}) AS place FROM ({RUN_FILTER}))",
             if is_search { &linked } else { plain }
         );
         let at = self.at.unwrap_or(-1);
@@ -228,26 +203,24 @@ impl RunQuery {
         let counted: Value = scope.rows(engine, &sql).await?.pop().unwrap_or_default();
         let page = counted["place"].as_u64().map_or(self.page, |place| (place as usize).div_ceil(PAGE_EVENTS));
         let paging = Paging::new(page, counted["total"].as_u64().unwrap_or(0) as usize, PAGE_EVENTS);
-        let sql = format!(
-            "{linked} SELECT * FROM linked WHERE {FILTER} ORDER BY {ORDER} LIMIT {PAGE_EVENTS} OFFSET {}",
-            paging.skipped
-        );
+        let sql = format!("{linked} {RUN_FILTER} ORDER BY {ORDER} LIMIT {PAGE_EVENTS} OFFSET {}", paging.skipped);
         Ok((scope.rows(engine, &sql).await?, paging))
     }
 }
 
 /// The view's join, restricted to the run's own rows.
 fn linked() -> String {
-    format!(", behind AS ({}), linked AS ({LINKED})", view("request_processes").replace(" events", " own"))
+    format!(", behind AS ({}), linked AS ({RUN_EVENTS})", view("request_processes").replace(" events", " own"))
 }
 
 /// The traffic of each layer. Layers count the same bytes, so each has its own charts.
 fn layers(axis: Axis, sums: &[Sum]) -> Vec<Layer> {
-    let mut by_layer: BTreeMap<(bool, &str), Vec<&Sum>> = BTreeMap::new();
-    sums.iter().for_each(|sum| by_layer.entry((sum.layer != "proxy", &sum.layer)).or_default().push(sum));
-    let layer = |((_, name), sums): ((bool, &str), Vec<&Sum>)| {
+    let mut by_layer: BTreeMap<(usize, &str), Vec<&Sum>> = BTreeMap::new();
+    sums.iter().for_each(|sum| by_layer.entry((layer_rank(&sum.layer), &sum.layer)).or_default().push(sum));
+    let layer = |((_, name), sums): ((usize, &str), Vec<&Sum>)| {
         let direction = |bytes: fn(&Sum) -> Option<f64>| {
-            let chart = axis.chart(Measure::Bytes, sums.iter().map(|it| (it.start, bytes(it).unwrap_or(0.0), 0.0)));
+            let points = sums.iter().map(|it| Point { start: it.start, value: bytes(it).unwrap_or(0.0), marked: 0.0 });
+            let chart = axis.chart(Measure::Bytes, points, &[]);
             Bytes { total: sums.iter().filter_map(|it| bytes(it)).reduce(|a, b| a + b), chart }
         };
         let events: u64 = sums.iter().map(|it| it.events).sum();

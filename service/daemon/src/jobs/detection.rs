@@ -13,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
 use tollbook_detect::{Detected, Rule, RuleSet, Watch, Watcher, detect};
 use tollbook_engine::findings::FindingStore;
+use tollbook_engine::races::MaybeRace;
 use tollbook_engine::{Check, Engine, Follower, ResourcePool};
 use tollbook_ledger::{Class, Ledger};
 use tollbook_query::Background;
@@ -199,7 +200,7 @@ impl DetectionJob {
                 Transaction::begin(&self.daemon.home, Some(&self.daemon.queue), LockScope::Records, &Log)?;
             let store = self.follower.store()?;
             // A finding could quote events that were erased meanwhile.
-            ensure!(store.ledger().removed_since(detected.as_of).is_empty(), RemovedMeanwhile);
+            ensure!(store.ledger().removed_since(detected.as_of).is_empty(), tollbook_ledger::Error::Changed);
             transaction.record(&changes(store.ledger(), store.findings()?))
         })?;
         tracing::info!(
@@ -219,15 +220,8 @@ impl DetectionJob {
         }
         let outcome = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("the query engine failed")));
-        let is_race = |cause: &anyhow::Error| {
-            cause.is::<RemovedMeanwhile>() || cause.downcast_ref().is_some_and(tollbook_engine::Error::is_race)
-        };
-        if !self.daemon.collection.is_stopping() && !outcome.as_ref().is_err_and(is_race) {
+        if !self.daemon.collection.is_stopping() && !outcome.as_ref().is_err_and(MaybeRace::is_race) {
             self.daemon.attempt(self.name, || outcome);
         }
     }
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("records were removed while the rules ran")]
-struct RemovedMeanwhile;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use tollbook_detect::{Detected, detect};
-use tollbook_engine::{Check, Engine, Period, Store};
+use tollbook_engine::{Check, Engine, Period, Store, races};
 use tollbook_formats::mask_text;
 use tollbook_ledger::verify::{Options, TrustAnchors};
 use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
@@ -24,8 +24,6 @@ pub use schedule::{ReportTable, Schedule, Series};
 
 /// Each series has a cursor that lists the findings open in its last report. Pruning leaves cursors alone.
 const OPEN_CURSOR_PREFIX: &str = "report/";
-/// A snapshot that was under way, or a removal, can replace files while a report reads them.
-const ATTEMPTS: usize = 3;
 /// Planning a query recurses once for each operator in it.
 const STACK_BYTES: usize = 256 << 20;
 
@@ -48,30 +46,29 @@ pub fn seal(
 ) -> Result<(u64, Report)> {
     home.data.read_checkpoint()?;
     let _one_at_a_time = wait_for_lock(&folder(&home.data).join("lock"))?;
-    for attempt in 1..=ATTEMPTS {
+    races::retry(|is_last| {
         let store = Store::open(&home.data)?;
         destinations.iter().try_for_each(|it| DeliveryWorker::new(&home.data, it).switch_on(&store, None))?;
         let before = removals_and_snapshot(&store);
         drop(store);
         let draft = in_background(|| draft(home, series, progress));
         let is_flawed = !draft.as_ref().is_ok_and(|draft| draft.detected.broken.is_empty());
-        if is_flawed && attempt < ATTEMPTS && removals_and_snapshot(&Store::open(&home.data)?) != before {
-            continue;
+        if is_flawed && !is_last && removals_and_snapshot(&Store::open(&home.data)?) != before {
+            bail!(tollbook_ledger::Error::Changed);
         }
         let draft = draft?;
         let mut transaction = Transaction::begin(home, queue, LockScope::Records, progress)?;
         let store = Store::open(&home.data)?;
         // The report could quote what has just been erased.
         if store.ledger().orders().len() != before.0 {
-            continue;
+            bail!(tollbook_ledger::Error::Changed);
         }
         save(&draft.report)?;
         record_fresh_findings(&mut transaction, &store, &draft)?;
         let seq = seal_report(home, &mut transaction, series, destinations, &draft)?;
         transaction.close();
-        return Ok((seq, draft.report));
-    }
-    bail!("records kept being removed while the report was made")
+        Ok((seq, draft.report))
+    })
 }
 
 /// Tells the report's own destinations, and all that take alerts, that it failed.

@@ -28,32 +28,40 @@ use crate::statement::{Parameters, Parsed};
 use crate::workarounds::pg_catalog;
 use crate::{batches, limits, tables};
 
+/// The one database name that clients see.
 pub const DATABASE: &str = "tollbook";
 
-type Shapes = Vec<(&'static str, SchemaRef)>;
+type TableSchemas = Vec<(&'static str, SchemaRef)>;
 
 // Both are the same for every ledger. There is one catalog so that a table keeps its OID from query to query.
-static SHAPES: OnceCell<Shapes> = OnceCell::const_new();
+static TABLE_SCHEMAS: OnceCell<TableSchemas> = OnceCell::const_new();
 static CATALOG: OnceCell<SessionContext> = OnceCell::const_new();
 static PARSER: LazyLock<PostgresCompatibilityParser> = LazyLock::new(PostgresCompatibilityParser::new);
 
 impl Engine {
-    /// The statement and where to plan it, if it asks about tables and not of them.
-    pub(super) async fn about_catalog(&self, piece: &ClientStatement) -> Result<Option<(SessionContext, Statement)>> {
-        // As it was written: the rewrites could drop the mention of a table.
-        let written = piece.may_name_catalog.then(|| Parser::parse_sql(&PostgreSqlDialect {}, &piece.text).ok()?.pop());
+    /// If the statement reads only the catalog, returns it rewritten, with the session to plan it in.
+    pub(super) async fn catalog_query(
+        &self,
+        client_statement: &ClientStatement,
+    ) -> Result<Option<(SessionContext, Statement)>> {
+        // Parse the original text, because the rewrites could drop the mention of a table.
+        let written = client_statement
+            .may_name_catalog
+            .then(|| Parser::parse_sql(&PostgreSqlDialect {}, &client_statement.text).ok()?.pop());
         let Some(written) = written.flatten() else { return Ok(None) };
         let written = Statement::Statement(written.into());
         limits::check_statement(&written, &[])?;
         let mentioned = self.base.resolve_table_references(&written)?;
-        let shapes = self.shapes().await?;
-        if mentioned.iter().any(|table| shapes.iter().any(|(name, _)| *name == table.table())) {
+        let schemas = self.schemas().await?;
+        if mentioned.iter().any(|table| schemas.iter().any(|(name, _)| *name == table.table())) {
             return Ok(None);
         }
-        let Some(mut statement) = PARSER.parse(&piece.text).ok().and_then(|mut all| all.pop()) else { return Ok(None) };
+        let Some(mut statement) = PARSER.parse(&client_statement.text).ok().and_then(|mut all| all.pop()) else {
+            return Ok(None);
+        };
         pg_catalog::rewrite(&mut statement);
-        let shared = CATALOG.get_or_try_init(|| catalog(shapes)).await?;
-        // Made from the engine's own, whose limits and guarded functions it must keep.
+        let shared = CATALOG.get_or_try_init(|| catalog(schemas)).await?;
+        // Start from the engine's session, to keep its limits and size-checked functions.
         let own = self.session().state();
         let config = own.config().clone().with_information_schema(false).with_target_partitions(1);
         let config = config.with_default_catalog_and_schema(DATABASE, "public");
@@ -61,7 +69,7 @@ impl Engine {
             .with_config(config.with_create_default_catalog_and_schema(true))
             .with_type_planner(Arc::new(PgOidTypePlanner))
             .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()));
-        let session = with_empty_tables(state.build().into(), shapes)?;
+        let session = with_empty_tables(state.build().into(), schemas)?;
         for (name, function) in shared.state().scalar_functions() {
             if !self.base.scalar_functions().contains_key(name) {
                 session.register_udf((**function).clone());
@@ -74,14 +82,14 @@ impl Engine {
     }
 
     pub(super) async fn session_without_rows(&self) -> Result<SessionContext> {
-        with_empty_tables(self.session(), self.shapes().await?)
+        with_empty_tables(self.session(), self.schemas().await?)
     }
 
     /// Every table's columns, found without computing any view.
-    async fn shapes(&self) -> Result<&'static Shapes> {
+    async fn schemas(&self) -> Result<&'static TableSchemas> {
         let find = || async {
-            let mut shapes = tables::base_schemas();
-            let session = with_empty_tables(self.session(), &shapes)?;
+            let mut schemas = tables::base_schemas();
+            let session = with_empty_tables(self.session(), &schemas)?;
             let parse = |view: &tables::View| Ok((view.name, Parsed::new(&view.sql, &Parameters::new())?.statement));
             let mut pending = self.views.iter().map(parse).collect::<Result<Vec<_>>>()?;
             while !pending.is_empty() {
@@ -92,16 +100,16 @@ impl Engine {
                 let (name, statement) = pending.remove(pending.iter().position(is_ready).unwrap_or(0));
                 let schema = self.plan(&session, statement).await?.schema().inner().clone();
                 session.register_table(name, Arc::new(EmptyTable::new(schema.clone())))?;
-                shapes.push((name, schema));
+                schemas.push((name, schema));
             }
-            Ok::<_, Error>(shapes)
+            Ok::<_, Error>(schemas)
         };
-        SHAPES.get_or_try_init(find).await
+        TABLE_SCHEMAS.get_or_try_init(find).await
     }
 }
 
-fn with_empty_tables(session: SessionContext, shapes: &Shapes) -> Result<SessionContext> {
-    for (name, schema) in shapes {
+fn with_empty_tables(session: SessionContext, schemas: &TableSchemas) -> Result<SessionContext> {
+    for (name, schema) in schemas {
         session.register_table(*name, Arc::new(EmptyTable::new(schema.clone())))?;
     }
     Ok(session)
@@ -112,22 +120,22 @@ fn add(session: &SessionContext, name: &str, schema: Arc<dyn SchemaProvider>) ->
     Ok(())
 }
 
-async fn catalog(shapes: &Shapes) -> Result<SessionContext> {
+async fn catalog(schemas: &TableSchemas) -> Result<SessionContext> {
     let config = SessionConfig::new().with_default_catalog_and_schema(DATABASE, "public");
-    let session = with_empty_tables(SessionContext::new_with_config(config), shapes)?;
-    add(&session, "information_schema", information_schema(shapes)?)?;
+    let session = with_empty_tables(SessionContext::new_with_config(config), schemas)?;
+    add(&session, "information_schema", information_schema(schemas)?)?;
     setup_pg_catalog(&session, DATABASE, EmptyContextProvider).map_err(|error| *error)?;
-    // OIDs are given out at the first reading.
+    // OIDs are assigned on the first read.
     session.table("pg_catalog.pg_class").await?.collect().await?;
     Ok(session)
 }
 
-/// DataFusion has one, but it names Arrow's types, and computes every view to list it.
-fn information_schema(shapes: &Shapes) -> Result<Arc<dyn SchemaProvider>> {
+/// Replaces DataFusion's `information_schema`, which shows Arrow's types and computes every view to list it.
+fn information_schema(schemas: &TableSchemas) -> Result<Arc<dyn SchemaProvider>> {
     let schemata = ["public", "pg_catalog", "information_schema"];
     let schemata = schemata.map(|name| json!({"catalog_name": DATABASE, "schema_name": name})).into();
     let (mut tables, mut columns) = (Vec::new(), Vec::new());
-    for (name, schema) in shapes {
+    for (name, schema) in schemas {
         tables.push(
             json!({"table_catalog": DATABASE, "table_schema": "public", "table_name": name, "table_type": "BASE TABLE"}),
         );
@@ -152,7 +160,7 @@ fn information_schema(shapes: &Shapes) -> Result<Arc<dyn SchemaProvider>> {
     Ok(Arc::new(provider))
 }
 
-/// In the standard's words, and in PostgreSQL's.
+/// A type's name in standard SQL, and in PostgreSQL.
 fn type_names(data_type: &DataType) -> (&'static str, String) {
     let (standard, own) = match data_type {
         DataType::List(item) if !item.data_type().is_nested() => {

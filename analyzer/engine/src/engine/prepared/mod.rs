@@ -1,4 +1,4 @@
-//! Queries as PostgreSQL's clients send them: with `$1`, described before they run, and about `pg_catalog`.
+//! Queries from PostgreSQL clients, which bind `$1`, ask for a result's columns in advance, and read `pg_catalog`.
 
 mod catalog;
 mod rewrite;
@@ -22,11 +22,11 @@ pub use rewrite::column_name;
 use rewrite::{Rewriter, inner};
 pub use script::{ClientStatement, split};
 
-/// One statement, and the connection that it came by.
+/// One statement, with the settings of its connection.
 #[derive(Clone)]
 pub struct ClientQuery {
     pub statement: Arc<ClientStatement>,
-    /// What `current_setting` and its like give, by lower-case name.
+    /// The values for `current_setting` and similar functions, by lower-case name.
     pub settings: Arc<BTreeMap<String, String>>,
 }
 
@@ -46,15 +46,15 @@ pub enum ArgumentValue {
 }
 
 impl Engine {
-    /// The type that each parameter's place in the query calls for, where one does. Reads no data.
+    /// Infers each parameter's type from its place in the query, where possible. Reads no data.
     pub async fn parameter_types(&self, query: &ClientQuery, known: &[Option<Argument>]) -> Vec<Option<DataType>> {
         let planned = self.client_frame(query, known, false).await;
-        // The planner cannot work with every untyped parameter. Text will be tried, and its error reported.
+        // Planning fails for some untyped parameters. The caller then tries text, and reports that error.
         let found = planned.ok().and_then(|frame| frame.logical_plan().get_parameter_types().ok()).unwrap_or_default();
         let type_of = |number: usize| {
-            let evident = query.statement.evident_types.iter().find(|(of, _)| *of == number).map(|(_, it)| it.clone());
+            let implied = query.statement.implied_types.iter().find(|(of, _)| *of == number).map(|(_, it)| it.clone());
             let found = found.get(&format!("${number}")).cloned().flatten();
-            found.filter(|found| evident.is_none() || found.is_nested()).or(evident)
+            found.filter(|found| implied.is_none() || found.is_nested()).or(implied)
         };
         (1..=known.len()).map(type_of).collect()
     }
@@ -64,6 +64,7 @@ impl Engine {
         Ok(self.client_frame(query, &all_known(arguments), false).await?.schema().inner().clone())
     }
 
+    /// Runs the statement with these values for `$1`, `$2` and so on.
     pub async fn client_query(&self, query: &ClientQuery, arguments: &[Argument]) -> Result<Rows> {
         self.execute(self.client_frame(query, &all_known(arguments), true).await?).await
     }
@@ -76,7 +77,7 @@ impl Engine {
     ) -> BoxFuture<'a, Result<DataFrame>> {
         Box::pin(async move {
             let rewriter = Rewriter { arguments, settings: &query.settings };
-            if let Some((session, mut statement)) = self.about_catalog(&query.statement).await? {
+            if let Some((session, mut statement)) = self.catalog_query(&query.statement).await? {
                 inner(&mut statement).map(|inner| rewriter.apply(inner)).transpose()?;
                 return self.plan(&session, statement).await;
             }

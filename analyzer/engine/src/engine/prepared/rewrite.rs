@@ -1,4 +1,4 @@
-//! Putting into a client's statement what the engine cannot know: its arguments, and its connection's settings.
+//! Substitutes a client's arguments and connection settings into its statement.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -14,16 +14,16 @@ use super::{Argument, ArgumentValue, DATABASE};
 use crate::error::{Error, Result};
 use crate::statement::syntax::{called, name_of, text};
 
-/// Stands between a column's name and its number. The planner wants names to differ, and PostgreSQL does not.
+/// Separates a column's name from its position. DataFusion requires distinct names, and PostgreSQL does not.
 const NUMBERED: char = '\u{1f}';
 
 pub(super) struct Rewriter<'a> {
-    /// One that is `None` stays a placeholder.
+    /// An argument that is `None` stays a placeholder.
     pub arguments: &'a [Option<Argument>],
     pub settings: &'a BTreeMap<String, String>,
 }
 
-/// What a client should see a column of a result called.
+/// The name to show a client for a column of a result.
 pub fn column_name(planned: &str) -> &str {
     planned.split_once(NUMBERED).map_or(planned, |(name, _)| name)
 }
@@ -86,7 +86,7 @@ impl Argument {
     fn expr(&self) -> Expr {
         let null = || Expr::value(Value::Null);
         let value = match (&self.value, &self.data_type) {
-            // Some functions take nothing but a literal.
+            // Some functions accept only a literal, not a cast.
             (ArgumentValue::One(value), DataType::Utf8) => return text(value),
             (ArgumentValue::One(hex), DataType::Binary) => call("decode", [text(hex), text("hex")]),
             (ArgumentValue::One(value), _) => text(value),

@@ -1,4 +1,4 @@
-//! Cutting what a client sent into statements, without parsing them.
+//! Splits a client's message into statements, without parsing them.
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
@@ -6,23 +6,23 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use crate::error::{Error, Result};
 use crate::statement::{Dialect, check_length, check_nesting, tokenize};
 
-/// More than any statement about a connection has.
+/// Enough for any session command, such as `SET` or `BEGIN`.
 const MAX_WORDS: usize = 32;
 
 /// One statement.
 #[derive(Debug)]
 pub struct ClientStatement {
     pub text: String,
-    /// Its first words, strings and signs. Quotes are taken off, and what had none is in lower case.
+    /// Its first tokens, without quotes. Unquoted words are in lower case.
     pub words: Vec<String>,
     /// The highest `$n` in it.
     pub parameters: usize,
-    /// Those of parameters in places where the planner infers none.
-    pub(super) evident_types: Vec<(usize, DataType)>,
+    /// The types of parameters in places where the planner infers none, such as after `LIMIT`.
+    pub(super) implied_types: Vec<(usize, DataType)>,
     pub(super) may_name_catalog: bool,
 }
 
-/// The statements that are more than white space and comments.
+/// Splits `sql` at its semicolons, and drops the empty statements.
 pub fn split(sql: &str) -> Result<Vec<ClientStatement>> {
     let mut tokens = tokenize(sql)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -32,7 +32,7 @@ pub fn split(sql: &str) -> Result<Vec<ClientStatement>> {
         *next = if c == '\n' { Location::new(here.line + 1, 1) } else { Location::new(here.line, here.column + 1) };
         Some((here, at))
     });
-    let (mut start, mut pieces) = (0, Vec::new());
+    let (mut start, mut statements) = (0, Vec::new());
     for part in tokens.split_inclusive(|token| token.token == Token::SemiColon) {
         let (own, end) = match part {
             [own @ .., last] if last.token == Token::SemiColon => {
@@ -41,23 +41,24 @@ pub fn split(sql: &str) -> Result<Vec<ClientStatement>> {
             _ => (part, sql.len()),
         };
         if !own.is_empty() {
-            pieces.push(ClientStatement::new(sql.get(start..end).unwrap_or_default(), own)?);
+            statements.push(ClientStatement::new(sql.get(start..end).unwrap_or_default(), own)?);
         }
         start = end + 1;
     }
-    Ok(pieces)
+    Ok(statements)
 }
 
 impl ClientStatement {
     fn new(text: &str, tokens: &[TokenWithSpan]) -> Result<Self> {
-        let (mut parameters, mut evident_types, mut may_name_catalog) = (0, Vec::new(), false);
+        let (mut parameters, mut implied_types, mut may_name_catalog) = (0, Vec::new(), false);
         for (at, token) in tokens.iter().enumerate() {
             match &token.token {
                 Token::Placeholder(name) => {
-                    let number = parameter_number(name)
-                        .ok_or_else(|| Error::Invalid(format!("{name} is no parameter: they are $1, $2 and so on")))?;
+                    let number = parameter_number(name).ok_or_else(|| {
+                        Error::Invalid(format!("{name} is not a valid parameter; use $1, $2 and so on"))
+                    })?;
                     parameters = parameters.max(number);
-                    evident_types.extend(evident_type(&tokens[..at]).map(|data_type| (number, data_type)));
+                    implied_types.extend(implied_type(&tokens[..at]).map(|data_type| (number, data_type)));
                 }
                 Token::Word(_) => {
                     let name = word(&token.token);
@@ -68,11 +69,11 @@ impl ClientStatement {
         }
         check_nesting(tokens, if may_name_catalog { Dialect::PostgreSql } else { Dialect::Generic })?;
         let words = tokens.iter().take(MAX_WORDS).map(|token| word(&token.token)).collect();
-        Ok(Self { text: text.into(), words, parameters, evident_types, may_name_catalog })
+        Ok(Self { text: text.into(), words, parameters, implied_types, may_name_catalog })
     }
 }
 
-fn evident_type(before: &[TokenWithSpan]) -> Option<DataType> {
+fn implied_type(before: &[TokenWithSpan]) -> Option<DataType> {
     let mut words = before.iter().rev().map(|token| word(&token.token));
     match (words.next()?.as_str(), words.next()?.as_str()) {
         ("limit" | "offset", _) => Some(DataType::Int64),
@@ -100,9 +101,9 @@ mod tests {
 
     #[test]
     fn only_a_semicolon_outside_quotes_and_comments_ends_a_statement() {
-        let pieces = split("SELECT 'é;\r\n' /* ; */;; -- ;\nSET \"A;\" = $2;-- ping").unwrap();
-        let texts: Vec<_> = pieces.iter().map(|piece| piece.text.as_str()).collect();
+        let statements = split("SELECT 'é;\r\n' /* ; */;; -- ;\nSET \"A;\" = $2;-- ping").unwrap();
+        let texts: Vec<_> = statements.iter().map(|client_statement| client_statement.text.as_str()).collect();
         assert_eq!(texts, ["SELECT 'é;\r\n' /* ; */", " -- ;\nSET \"A;\" = $2"]);
-        assert_eq!((pieces[1].words.join(" "), pieces[1].parameters), ("set A; = $2".into(), 2));
+        assert_eq!((statements[1].words.join(" "), statements[1].parameters), ("set A; = $2".into(), 2));
     }
 }

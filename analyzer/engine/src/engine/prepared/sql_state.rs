@@ -1,4 +1,4 @@
-//! The five characters by which SQL's clients tell one error from another.
+//! Maps errors to SQLSTATE codes.
 
 use arrow::error::ArrowError;
 use datafusion::common::SchemaError;
@@ -6,9 +6,10 @@ use datafusion::error::DataFusionError;
 
 use crate::engine::read_only;
 use crate::error::Error;
+use crate::races::MaybeRace;
 
 impl Error {
-    /// As PostgreSQL's appendix of error codes has them.
+    /// The SQLSTATE code that PostgreSQL uses for this kind of error.
     pub fn sql_state(&self) -> &'static str {
         match self {
             _ if self.is_damage() => "XX001",

@@ -7,7 +7,7 @@ SELECT actor, run_id, task, outcome,
        CASE WHEN stopped THEN rule_id END AS rule_id,
        count(*) AS requests, min(time) AS first_time, earliest(seq, time) AS first_seq
 FROM (
-    SELECT *, NOT allowed AND (verdict IS DISTINCT FROM 'denied') AS stopped,
+    SELECT *, NOT allowed AND has_left(verdict) AS stopped,
            CASE WHEN verdict = 'denied' THEN CASE WHEN allowed THEN 'opened' ELSE 'denied' END
                 WHEN allowed THEN CASE WHEN unchecked THEN 'unchecked' ELSE 'allowed' END
                 WHEN unchecked THEN 'doubtful' ELSE 'blocked' END AS outcome

@@ -1,4 +1,4 @@
--- Sources that were heard before the report, and not in it.
+-- Sources that sent events before the report, but none in it.
 SELECT source, coalesce(max(time) FILTER (WHERE NOT is_misdated(time, received)), max(time)) AS last_event
 FROM events
 WHERE source IS NOT NULL AND kind NOT IN ('gap', 'unparsed') AND (seq >= $previous_seq OR received >= $lately)
