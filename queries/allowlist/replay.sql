@@ -8,9 +8,9 @@ SELECT actor, run_id, task, outcome,
        count(*) AS requests, min(time) AS first_time, earliest(seq, time) AS first_seq
 FROM (
     SELECT *, NOT allowed AND has_left(verdict) AS stopped,
-           CASE WHEN verdict = 'denied' THEN CASE WHEN allowed THEN 'opened' ELSE 'denied' END
+           CASE WHEN verdict = 'denied' THEN CASE WHEN allowed THEN 'newly_allowed' ELSE 'denied' END
                 WHEN allowed THEN CASE WHEN unchecked THEN 'unchecked' ELSE 'allowed' END
-                WHEN unchecked THEN 'doubtful' ELSE 'blocked' END AS outcome
+                WHEN unchecked THEN 'possibly_blocked' ELSE 'blocked' END AS outcome
     FROM decisions
     WHERE time >= $since AND time < $until AND ($any_task OR task = $task)
 )

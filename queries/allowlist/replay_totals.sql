@@ -1,9 +1,9 @@
-SELECT coalesce(sum(requests) FILTER (WHERE outcome NOT IN ('denied', 'opened')), 0) AS requests,
-       coalesce(sum(requests) FILTER (WHERE outcome IN ('blocked', 'doubtful')), 0) AS blocked,
-       coalesce(sum(requests) FILTER (WHERE outcome = 'doubtful'), 0) AS doubtful,
+SELECT coalesce(sum(requests) FILTER (WHERE outcome NOT IN ('denied', 'newly_allowed')), 0) AS requests,
+       coalesce(sum(requests) FILTER (WHERE outcome IN ('blocked', 'possibly_blocked')), 0) AS blocked,
+       coalesce(sum(requests) FILTER (WHERE outcome = 'possibly_blocked'), 0) AS possibly_blocked,
        coalesce(sum(requests) FILTER (WHERE outcome = 'unchecked'), 0) AS unchecked,
-       coalesce(sum(requests) FILTER (WHERE outcome = 'opened'), 0) AS opened,
+       coalesce(sum(requests) FILTER (WHERE outcome = 'newly_allowed'), 0) AS newly_allowed,
        count(DISTINCT actor) AS runs,
-       count(DISTINCT CASE WHEN host IS NOT NULL THEN actor END) AS broken_runs,
+       count(DISTINCT CASE WHEN host IS NOT NULL THEN actor END) AS runs_blocked,
        count(DISTINCT host) AS hosts
 FROM replayed

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Record;
-use crate::words::words;
+use crate::word_enum::words;
 
 /// Text that borrows from the line or record that it was read from, where it can.
 pub type Text<'a> = Option<Cow<'a, str>>;

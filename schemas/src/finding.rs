@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::address::registrable_domain;
-use crate::words::words;
+use crate::word_enum::words;
 use crate::{Event, HostPattern, Record};
 
 words! {

@@ -14,7 +14,7 @@ mod report;
 mod run;
 mod stream;
 pub mod time;
-mod words;
+mod word_enum;
 
 pub use collector::Enrollment;
 pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
@@ -25,7 +25,7 @@ pub use path::normalize_path;
 pub use report::{Confidence, ReportCounts, ReportFile, ReportFormat, SealedReport};
 pub use run::{Bind, RunAttributes, RunKind, RunRecord};
 pub use stream::{Heartbeat, Ingested, Registration, ServeState, Supersession};
-pub use words::{UnknownWord, closest};
+pub use word_enum::{UnknownWord, closest};
 
 /// Shows queries, upload sizes and client ports, and bounds or escapes everything that the client chooses.
 pub const RECOMMENDED_SQUID_LOGFORMAT: &str =

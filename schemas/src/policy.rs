@@ -13,7 +13,7 @@ use toml::Spanned;
 
 use crate::host::glob_matches;
 use crate::path::normalize_glob;
-use crate::words::words;
+use crate::word_enum::words;
 use crate::{HostPattern, Record};
 
 words! {

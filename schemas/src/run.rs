@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
-use crate::words::words;
+use crate::word_enum::words;
 
 words! {
     RunKind {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::words::words;
+use crate::word_enum::words;
 use crate::{HostPattern, Record, SecretClass};
 
 /// Which records came from which lines of a file.

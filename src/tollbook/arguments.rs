@@ -138,7 +138,7 @@ impl Places {
     }
 
     pub(crate) fn home_at(&self, data: DataDir) -> Result<Home> {
-        let own = Some(data.root().join(tollbook_writer::folder::CONFIG))
+        let own = Some(data.root().join(tollbook_writer::service_paths::CONFIG))
             .filter(|path| data.remote().is_none() && path.try_exists().unwrap_or(true));
         let config = self
             .config

@@ -1,4 +1,4 @@
-//! Made-up hostile traffic: one kind of attack for each rule, and floods.
+//! Made-up hostile traffic: attacks for each rule that judges what a run does, and floods.
 
 use data_encoding::BASE64URL_NOPAD;
 use rand::RngExt;

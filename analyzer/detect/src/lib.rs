@@ -6,7 +6,7 @@
 
 mod grouping;
 mod hunt;
-mod overrides;
+mod override_summary;
 mod profile;
 mod quota;
 mod rule;
@@ -16,7 +16,7 @@ mod triage;
 mod watcher;
 
 pub use hunt::Hunt;
-pub use overrides::{Override, OverrideKind};
+pub use override_summary::{Override, OverrideKind};
 pub use rule::{Case, Rule, RuleSet, SECRET_SCAN, Watch};
 pub use runner::{Detected, detect, run};
 pub use triage::{Decision, Skipped, TriagePlan, TriageRequest};

@@ -10,7 +10,7 @@ use tollbook_ledger::durable;
 use tollbook_schemas::Severity;
 use tollbook_text::format_bytes;
 
-use crate::overrides::{Override, OverrideKind};
+use crate::override_summary::{Override, OverrideKind};
 
 /// The `rule` of the findings that `secrets scan` makes.
 pub const SECRET_SCAN: &str = "secret_scan";

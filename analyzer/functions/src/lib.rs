@@ -3,7 +3,7 @@
 //! A function of one or two values is an entry in `simple.rs`. A larger one has its own file, and is listed here. Each
 //! carries its [`FunctionDoc`], from which the SQL reference is generated.
 
-mod assess;
+mod assess_values;
 mod baseline;
 mod definitions;
 mod earliest_latest;
@@ -52,6 +52,7 @@ pub fn function_docs() -> Vec<FunctionDoc> {
 }
 
 fn scalars(history: Arc<History>) -> Vec<Function> {
-    let larger = [url_values::function(), assess::function(), rhythm::function(), policy_decision::function(history)];
+    let larger =
+        [url_values::function(), assess_values::function(), rhythm::function(), policy_decision::function(history)];
     simple::all().into_iter().chain(definitions::functions()).chain(larger).collect()
 }

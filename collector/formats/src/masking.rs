@@ -23,16 +23,16 @@ pub(crate) struct CleanTextCache {
     texts: [foldhash::HashSet<Box<str>>; 2],
 }
 
-/// Masks an event's secrets. `unkept` is text to scan but not store, such as headers and bodies, each with its place.
-pub fn mask_event(scanner: &Scanner, event: &mut Event<'_>, unkept: &[(&'static str, Cow<'_, str>)]) {
-    mask_next_event(scanner, event, unkept, &mut CleanTextCache::default());
+/// Masks an event's secrets. `scan_only` is text to scan but not store, such as headers and bodies, each with its place.
+pub fn mask_event(scanner: &Scanner, event: &mut Event<'_>, scan_only: &[(&'static str, Cow<'_, str>)]) {
+    mask_next_event(scanner, event, scan_only, &mut CleanTextCache::default());
 }
 
 /// As [`mask_event`], with a cache that serves a series of events under one scanner.
 pub(crate) fn mask_next_event(
     scanner: &Scanner,
     event: &mut Event<'_>,
-    unkept: &[(&'static str, Cow<'_, str>)],
+    scan_only: &[(&'static str, Cow<'_, str>)],
     clean: &mut CleanTextCache,
 ) {
     let destination = destination_of(event);
@@ -60,7 +60,7 @@ pub(crate) fn mask_next_event(
             clean.insert(text.into());
         }
     }
-    for (place, text) in unkept {
+    for (place, text) in scan_only {
         // Named values are left out: they raise no finding, and this text is not stored.
         let hits = scanner.scan(text, destination).into_iter().filter(|hit| hit.class != SecretClass::Named);
         secrets.extend(hits.map(|hit| listed(&hit, (*place).to_owned())));

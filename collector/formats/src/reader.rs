@@ -91,10 +91,10 @@ impl Reader {
             for item in &mut parsed {
                 last_time = item.time().unwrap_or(last_time);
                 match item {
-                    Parsed::Event { event, unkept } => {
+                    Parsed::Event { event, scan_only } => {
                         // This is the event's own time, if it has one.
                         event.time = last_time;
-                        mask_next_event(scanner, event, unkept, &mut clean);
+                        mask_next_event(scanner, event, scan_only, &mut clean);
                         self.label(event);
                         emit(index, Item::Event(event))?;
                     }

@@ -4,7 +4,7 @@
 //! [`Sink`]. A submission carries its [`Idempotency`]: a file position, a request's key, a Kafka offset or its lines'
 //! digests. The sink commits that together with the records, through a [`Deduplicator`].
 //!
-//! To add a source, write a module with its settings and its `Source`, and name it in `settings.rs`.
+//! To add a source, write a module with its `Source`, and add its keys to `settings.rs`; docs/architecture.md has the steps.
 
 mod copies;
 mod downtime;

@@ -39,7 +39,7 @@ pub struct CheckedSources<'s> {
 
 /// One `[[source]]`.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "WrittenSource")]
+#[serde(try_from = "RawSourceTable")]
 pub struct SourceTable {
     common: Common,
     kind: Kind,
@@ -56,7 +56,7 @@ enum Kind {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenSource {
+struct RawSourceTable {
     name: Option<String>,
     path: Option<String>,
     tcp: Option<Address>,
@@ -93,7 +93,7 @@ impl SourceSettings {
             );
             if let Kind::Kafka(own) = kind {
                 let is_apart = !subscriptions.iter().any(|earlier| earlier.overlaps(own));
-                ensure!(is_apart, self.file.error_at(table, "an earlier source reads a partition of this one's"));
+                ensure!(is_apart, self.file.error_at(table, "an earlier source reads one of these partitions"));
                 subscriptions.push(own);
             }
         }
@@ -127,10 +127,10 @@ impl CheckedSources<'_> {
     }
 }
 
-impl TryFrom<WrittenSource> for SourceTable {
+impl TryFrom<RawSourceTable> for SourceTable {
     type Error = String;
 
-    fn try_from(written: WrittenSource) -> Result<Self, String> {
+    fn try_from(written: RawSourceTable) -> Result<Self, String> {
         let every = written.every.map_or(POLL_EVERY, |every| every.0);
         let partitions: Option<Vec<i32>> =
             written.partitions.map(|numbers| numbers.into_iter().map(i32::from).collect());

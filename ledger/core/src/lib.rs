@@ -15,6 +15,7 @@ mod file_tree;
 pub mod fuzzing;
 mod hash;
 mod header;
+mod in_place_rewrite;
 mod key_history;
 #[cfg(feature = "write")]
 mod keystore;
@@ -25,7 +26,6 @@ mod ranges;
 mod reader;
 pub mod remote;
 pub mod segment;
-mod splice;
 pub mod storage;
 pub mod verify;
 #[cfg(feature = "write")]

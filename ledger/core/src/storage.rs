@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{IoContext, Result};
+use crate::in_place_rewrite::Splice;
 use crate::note::MAX_NOTE_BYTES;
 use crate::remote::{Remote, Source};
-use crate::splice::Splice;
 use crate::{DataDir, Error, Hash, SignedCheckpoint, durable};
 
 /// An open file of a data folder, local or remote.

@@ -15,9 +15,9 @@ use tollbook_writer::{Home, Queue, Silent};
 
 use crate::cache::{BackgroundCache, Cached, Version};
 use crate::cases::Cases;
-use crate::digest::{Digest, Window};
 use crate::schema::Schema;
 use crate::sessions::Sessions;
+use crate::traffic_summary::{TrafficSummary, Window};
 
 /// Tampering gives no signal, so verification is repeated this often.
 const VERIFY_EVERY_SECONDS: u64 = 600;
@@ -52,7 +52,7 @@ pub(crate) struct App {
 #[derive(Default)]
 pub(crate) struct Caches {
     cases: Mutex<Option<(Version, Arc<Cases>)>>,
-    digests: BackgroundCache<Window, Digest>,
+    traffic_summaries: BackgroundCache<Window, TrafficSummary>,
     pub verification: BackgroundCache<(), Report>,
     pub narrowings: BackgroundCache<(String, Window), Narrowing>,
     pub schema: BackgroundCache<(), Schema>,
@@ -95,10 +95,11 @@ impl App {
         self.queries.run(question).await
     }
 
-    pub(crate) async fn digest(&self, context: &PageContext, window: Window) -> Cached<Digest> {
+    pub(crate) async fn traffic_summary(&self, context: &PageContext, window: Window) -> Cached<TrafficSummary> {
         let queries = self.queries.clone();
-        let work = async move { queries.run(move |engine| async move { Digest::of(&engine, window).await }).await };
-        self.caches.digests.get(window, context.traffic, work).await
+        let work =
+            async move { queries.run(move |engine| async move { TrafficSummary::of(&engine, window).await }).await };
+        self.caches.traffic_summaries.get(window, context.traffic, work).await
     }
 
     pub(crate) async fn verification(&self) -> Cached<Report> {
@@ -122,7 +123,7 @@ impl App {
         tokio::spawn(async move {
             app.verification().await;
             if let Ok(context) = app.page_context().await {
-                app.digest(&context, Window::default()).await;
+                app.traffic_summary(&context, Window::default()).await;
             }
         });
     }

@@ -7,13 +7,13 @@
 mod app;
 mod cache;
 mod cases;
-mod digest;
 mod guard;
 mod pages;
 mod render;
 mod request;
 mod schema;
 mod sessions;
+mod traffic_summary;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;

@@ -33,7 +33,7 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
     pages.set_debug(false);
     pages.set_formatter(|out, _, value| {
         let text = if value.is_none() { String::new() } else { value.to_string() };
-        Ok(out.write_str(&if value.is_safe() { text } else { shown(&text) })?)
+        Ok(out.write_str(&if value.is_safe() { text } else { escape_for_html(&text) })?)
     });
     let sources = templates!(
         layout parts sign_in problem overview queue finding suppress suppressions runs run event sql tasks task health
@@ -53,11 +53,13 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
     pages.add_filter("ago", |time: &str| time.parse().ok().map(ago));
     pages.add_filter("clip", |text: Option<&str>, most: usize| text.map(|text| clip(text, most)));
     pages.add_filter("prose", |text: &str| {
-        let part = |(at, part)| if at % 2 == 1 { format!("<code>{}</code>", shown(part)) } else { shown(part) };
+        let part = |(at, part)| {
+            if at % 2 == 1 { format!("<code>{}</code>", escape_for_html(part)) } else { escape_for_html(part) }
+        };
         Value::from_safe_string(text.trim().replace('\n', " ").split('`').enumerate().map(part).collect())
     });
     pages.add_filter("with_lines", |text: &str| {
-        Value::from_safe_string(text.replace('\t', "    ").lines().map(shown).collect::<Vec<_>>().join("\n"))
+        Value::from_safe_string(text.replace('\t', "    ").lines().map(escape_for_html).collect::<Vec<_>>().join("\n"))
     });
     // For a form's value, which must be posted back unchanged.
     pages.add_filter("exact", |text: Option<&str>| {
@@ -93,7 +95,7 @@ pub(crate) fn clip(text: &str, most: usize) -> String {
     text.char_indices().nth(most).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-fn shown(text: &str) -> String {
+fn escape_for_html(text: &str) -> String {
     HtmlEscape(&printable(text)).to_string()
 }
 

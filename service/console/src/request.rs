@@ -16,7 +16,7 @@ use tollbook_query::{Person, Role};
 use tollbook_writer::{LockScope, Log, Transaction};
 
 use crate::app::App;
-use crate::digest::Window;
+use crate::traffic_summary::Window;
 
 const MAX_DAYS: u8 = 31;
 

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tollbook_config::Address;
 use tollbook_ledger::durable;
 use tollbook_sources::kafka::Publisher;
-use tollbook_writer::{Home, Log, Queue, SealerLimits, SocketServer, collector_key, folder, run_sealer};
+use tollbook_writer::{Home, Log, Queue, SealerLimits, SocketServer, collector_key, run_sealer, service_paths};
 
 use crate::config::Config;
 use crate::console;
@@ -37,7 +37,7 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
     let checked = settings.check(listen)?;
     config.notify().destinations().and(config.notify().series())?;
     let (queue, queued) = Queue::new(&home)?;
-    let _alone = durable::lock(&home.data.root().join(folder::SERVE_LOCK)).map_err(|cause| match cause {
+    let _alone = durable::lock(&home.data.root().join(service_paths::SERVE_LOCK)).map_err(|cause| match cause {
         tollbook_ledger::Error::Locked(_) => anyhow!("another `tollbook serve` or `collect` is running in this folder"),
         other => other.into(),
     })?;
@@ -92,7 +92,7 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
     daemon.queue.stop(drained.is_ok());
     let sealed = tokio::time::timeout(DRAIN_TIME, sealer).await.context("another command still holds the ledger");
     socket.abort();
-    durable::remove(&daemon.home.data.root().join(folder::SOCKET))?;
+    durable::remove(&daemon.home.data.root().join(service_paths::SOCKET))?;
     sealed???;
     if let Some(is_finishing) = is_finishing {
         is_finishing.store(true, std::sync::atomic::Ordering::Relaxed);

@@ -8,12 +8,12 @@ use tollbook_engine::races;
 use tollbook_ledger::{Ledger, SignedCheckpoint};
 use tollbook_text::counted;
 
-use crate::folder::{self, wait_for_lock};
+use crate::change_set::{LockScope, Step};
 use crate::home::Home;
 use crate::progress::{Progress, Unit};
 use crate::queue::Queue;
+use crate::service_paths::{self, wait_for_lock};
 use crate::transaction::Transaction;
-use crate::write::{LockScope, Step};
 
 /// The cursor that lists every address this ledger was sent to, so that an erasure finds them even if the configuration changes.
 const ADDRESSES: &str = "ledger/archives";
@@ -41,7 +41,7 @@ impl Home {
         progress: &dyn Progress,
     ) -> Result<ArchiveSummary> {
         // Without this lock, erased text could be uploaded after the erasure had swept the archive.
-        let _one_at_a_time = wait_for_lock(&self.data.root().join(folder::ARCHIVE_LOCK))?;
+        let _one_at_a_time = wait_for_lock(&self.data.root().join(service_paths::ARCHIVE_LOCK))?;
         tollbook_archive::check(address, &Ledger::open(&self.data)?)?;
         progress.start("archive", None, Unit::Bytes);
         let done = races::retry(|_| -> Result<_> {

@@ -11,11 +11,10 @@
 //! With no `serve`, a command opens the ledger itself and applies the same writes.
 
 mod archive;
+mod change_set;
 mod collectors;
-mod continuing;
 pub mod exec;
 mod findings;
-pub mod folder;
 mod home;
 pub mod ingest;
 mod keys;
@@ -33,17 +32,18 @@ mod runs;
 mod sealer;
 mod secrets;
 mod selection;
+pub mod service_paths;
 mod settings;
 mod snapshot;
 mod socket_client;
 mod socket_server;
+mod successor_ledger;
 mod transaction;
 mod verify;
-mod write;
 
 pub use archive::{check_unchanged, to_each_archive};
+pub use change_set::LockScope;
 pub use collectors::{CollectorStatus, collector_key, collector_statuses};
-pub use continuing::OldKeys;
 pub use findings::{Changes, Pass, Recorded, SuppressionPreview, check_suppression};
 pub use home::Home;
 pub use keys::registered_secrets;
@@ -60,6 +60,6 @@ pub use selection::{events_where, records_of_run};
 pub use settings::{ArchiveSettings, DetectSettings, SecretsSettings, Settings, SqlSettings};
 pub use snapshot::Snapshotted;
 pub use socket_server::SocketServer;
+pub use successor_ledger::OldKeys;
 pub use transaction::Transaction;
 pub use verify::verify;
-pub use write::LockScope;

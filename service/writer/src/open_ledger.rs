@@ -6,10 +6,10 @@ use tollbook_ledger::{Batch, Class, Ranges, VerifierKey, Writer, durable};
 use tollbook_schemas::Record;
 use tollbook_text::counted;
 
+use crate::change_set::{Committed, EncodedWrite, Step};
 use crate::home::Home;
 use crate::progress::Progress;
 use crate::socket_client::{self, Request};
-use crate::write::{Committed, EncodedWrite, Step};
 use crate::{permissions, snapshot};
 
 /// Exclusive access to the ledger's files. Opening finishes whatever an earlier writer left half done.

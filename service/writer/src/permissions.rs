@@ -8,13 +8,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tollbook_ledger::{DataDir, durable};
 
-use crate::folder;
+use crate::service_paths;
 
 const OTHERS: u32 = 0o007;
 const OTHERS_WRITE: u32 = 0o002;
 
 pub(crate) fn close_data_folder(data: &DataDir) -> Result<()> {
-    let entries = folder::entries(data);
+    let entries = service_paths::entries(data);
     close_folder(data.root(), |name| entries.contains(&data.root().join(name)))
 }
 

@@ -13,10 +13,10 @@ use tollbook_ledger::control::Cursors;
 use tollbook_secrets::Scanner;
 use tollbook_sources::{Answer, Refusal, Sink, Submission, locked};
 
+use crate::change_set::{Committed, LockScope, Write};
 use crate::home::Home;
 use crate::open_ledger::{Lease, OpenLedger};
 use crate::progress::Progress;
-use crate::write::{Committed, LockScope, Write};
 
 /// The longest that a sender who is waiting for an answer stays in the queue.
 const QUEUE_TIME: Duration = Duration::from_secs(5);

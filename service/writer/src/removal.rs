@@ -12,13 +12,13 @@ use tollbook_ledger::{Class, Ranges, StoredBlock, Writer, durable};
 use tollbook_schemas::{Event, Finding, Record, RunRecord};
 use tollbook_sources::digests_of_erased;
 
+use crate::change_set::LockScope;
 use crate::home::Home;
 use crate::open_ledger::OpenLedger;
 use crate::progress::Progress;
 use crate::queue::Queue;
 use crate::selection::{events_where, records_of_run};
-use crate::write::LockScope;
-use crate::{folder, snapshot};
+use crate::{service_paths, snapshot};
 
 /// How many records a preview shows.
 const PREVIEWED: usize = 20;
@@ -259,7 +259,7 @@ impl OpenLedger<'_> {
     /// Takes the removed records out of the segments, the outboxes and the cache.
     fn remove_text(&mut self) -> Result<()> {
         self.writer.apply_removals().context("an erasure or pruning is signed, and cannot be finished yet")?;
-        folder::clear_outbox_text(&self.home.data)?;
+        service_paths::clear_outbox_text(&self.home.data)?;
         Ok(durable::remove(&self.home.data.cache())?)
     }
 

@@ -11,9 +11,9 @@ use tollbook_ledger::verify::{self, DamageKind, Report, Verdict};
 use tollbook_ledger::{DataDir, Ledger};
 use tollbook_witness::{Divergence, external_checkpoint};
 
-use crate::folder;
 use crate::home::Home;
 use crate::progress::{Progress, Unit};
+use crate::service_paths;
 
 const COPY_BYTES: usize = 1 << 20;
 
@@ -43,7 +43,7 @@ impl Home {
         );
         let (archive, draft) = (
             tollbook_archive::open(address, Versions::Archived)?,
-            DataDir::new(self.data.root().join(folder::RESTORING)),
+            DataDir::new(self.data.root().join(service_paths::RESTORING)),
         );
         // These are someone else's files, unless an interrupted restore left them.
         for folder in [self.data.snapshots(), self.data.cosigned()] {

@@ -7,10 +7,10 @@ use tollbook_schemas::{Event, RunRecord};
 use tollbook_secrets::Scanner;
 use tollbook_sources::{Encoded, encode_events, encode_run_record};
 
+use crate::change_set::EncodedWrite;
 use crate::home::Home;
 use crate::progress::Progress;
 use crate::socket_client::{self, Request};
-use crate::write::EncodedWrite;
 
 /// An orchestrator starts many runs at once, and with no `serve` they take turns at the lock.
 const ATTEMPTS: usize = 500;

@@ -9,8 +9,8 @@ use tollbook_engine::{Check, Store};
 use tollbook_ledger::DataDir;
 use tollbook_ledger::durable::{self, Access};
 
+use crate::change_set::{Step, Write};
 use crate::progress::{Progress, Unit};
-use crate::write::{Step, Write};
 
 /// The result of a snapshot.
 pub struct Snapshotted {

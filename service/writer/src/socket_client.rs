@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tollbook_ledger::DataDir;
 
-use crate::folder::SOCKET;
-use crate::write::{LockScope, Write};
+use crate::change_set::{LockScope, Write};
+use crate::service_paths::SOCKET;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -15,7 +15,7 @@ use tollbook_sources::{Encoded, Idempotency, Refusal, Sink, Submission, encode_r
 use crate::home::Home;
 use crate::queue::{Queue, Turn};
 use crate::socket_client::{Request, TransactionRequest, at_socket};
-use crate::{folder, runs};
+use crate::{runs, service_paths};
 
 /// Room for a whole batch of a sensor's events, or for the longest command line, with every character escaped.
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
@@ -35,7 +35,7 @@ impl SocketServer {
 }
 
 fn bind(data: &DataDir) -> Result<UnixListener> {
-    let path = data.root().join(folder::SOCKET);
+    let path = data.root().join(service_paths::SOCKET);
     durable::remove(&path)?;
     let listener = at_socket(data, |path| UnixListener::bind(path));
     let listener = listener.with_context(|| format!("cannot create {}", path.display()))?;

@@ -8,13 +8,13 @@ use tollbook_ledger::{Error, Ledger, Ranges};
 use tollbook_schemas::Record;
 use tollbook_sources::Refusal;
 
+use crate::change_set::{Committed, LockScope, Write};
 use crate::home::Home;
 use crate::open_ledger::OpenLedger;
 use crate::progress::Progress;
 use crate::queue::{Queue, Turn};
 use crate::snapshot::{self, Snapshotted};
 use crate::socket_client::{self, Connection, Request, TransactionRequest};
-use crate::write::{Committed, LockScope, Write};
 
 /// The way to append anything but events.
 ///

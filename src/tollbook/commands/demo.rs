@@ -129,7 +129,7 @@ fn fresh_folder(places: &Places) -> Result<PathBuf> {
 
 fn collect(home: &Home, logs: &Written) -> Result<()> {
     let by_folder = ReadOptions { run_from_path: Some("{run}/metrics.json".into()), ..ReadOptions::default() };
-    let policy = policy::read(&logs.policy)?;
+    let policy = policy::file::read(&logs.policy)?;
     writing(home, |transaction| transaction.apply_policy(policy, "policy.toml", Some(logs.start), None, "demo"))?;
     let summary = exclusively(home, |ledger| {
         let files = ledger.ingest(Prepared::new(

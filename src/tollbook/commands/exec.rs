@@ -14,7 +14,7 @@ use tollbook_text::{counted, shell_quote};
 use tollbook_writer::Home;
 use tollbook_writer::exec::{Execution, find_user};
 
-use super::run::Description;
+use super::run_description::Description;
 use crate::COULD_NOT_RUN;
 use crate::arguments::Places;
 use crate::shared::print;

@@ -16,7 +16,7 @@ use tollbook_ledger::durable::{self, Access};
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
-use super::sql::print_query;
+use super::print_rows::print_query;
 use crate::rows::{Format, Output};
 use crate::shared::print;
 use crate::{COULD_NOT_RUN, DONE};

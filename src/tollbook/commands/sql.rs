@@ -3,14 +3,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tollbook_engine::{Check, Engine, Parameters, Rows, races};
-use tollbook_writer::{Home, Progress};
+use tollbook_engine::Check;
 
+use super::print_rows::{print_query, print_rows};
 use crate::DONE;
 use crate::arguments::{Cluster, Places, assignment};
 use crate::rows::Output;
 use crate::shared::print;
-use crate::terminal::TERMINAL;
 
 const MAX_QUERY_BYTES: u64 = 1 << 20;
 
@@ -106,25 +105,4 @@ impl Hunt {
             .await
             .map(|_| DONE)
     }
-}
-
-/// Returns the number of rows.
-pub(super) async fn print_query(home: &Home, check: Check, sql: &str, output: Output) -> Result<u64> {
-    print_rows(home, check, async |engine| engine.query(sql, &Parameters::new()).await, output).await
-}
-
-async fn print_rows(
-    home: &Home,
-    check: Check,
-    ask: impl AsyncFn(&Engine) -> tollbook_engine::Result<Rows>,
-    output: Output,
-) -> Result<u64> {
-    let (engine, rows) = races::retry_async(async || {
-        let engine = home.engine(check)?;
-        let rows = ask(&engine).await?;
-        anyhow::Ok((engine, rows))
-    })
-    .await?;
-    engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
-    output.query(rows).await
 }

@@ -10,7 +10,7 @@ use foldhash::quality::RandomState;
 use serde::{Deserialize, Serialize};
 use tollbook_engine::{Error, Result};
 
-use super::cells::{self, Cell, StringTable};
+use super::row_encoding::{self, Cell, StringTable};
 
 /// `baseline` uses the last 500 rows that voted, and some peers did not vote.
 const EARLIER_PEERS: usize = 640;
@@ -189,10 +189,10 @@ impl History {
         for old in kept {
             let (EntityState { task, extent, .. }, mut rows) = (&self.states[old as usize], Vec::new());
             self.each_row(old, |table, row| {
-                cells::put(&mut rows, table as Cell);
+                row_encoding::put(&mut rows, table as Cell);
                 for (field, cell) in self.tables[table].iter().flat_map(|it| it.schema.fields()).zip(row) {
                     let text = field.data_type().is_string().then(|| self.strings.text(*cell)).flatten();
-                    cells::put(&mut rows, text.map_or(*cell, |text| rest.strings.cell(text)));
+                    row_encoding::put(&mut rows, text.map_or(*cell, |text| rest.strings.cell(text)));
                 }
             });
             let entity = rest.entity(self.name(old));
@@ -248,7 +248,7 @@ impl History {
                 .map_err(|_| Error::Invalid(format!("a table in `history` has no column named {name}")))
         };
         column("actor")?;
-        schema.fields().iter().try_for_each(|field| cells::stored_as(field).map(drop))?;
+        schema.fields().iter().try_for_each(|field| row_encoding::stored_as(field).map(drop))?;
         let part = |name: &String| if name == "task" { Ok(column(name).ok()) } else { column(name).map(Some) };
         let keys = keys.iter().map(|key| key.iter().map(part).collect()).collect::<Result<_>>()?;
         let fields: Vec<_> = schema.fields().iter().map(|field| (**field).clone().with_nullable(true)).collect();
@@ -265,8 +265,8 @@ impl History {
             arrow::compute::cast(&batch["actor"], &DataType::Utf8View)?.as_string_view().iter().enumerate()
         {
             if let Some((_, bytes)) = actor.and_then(|actor| pending.entities.get_mut(pending.actors.get(actor)?)) {
-                cells::put(bytes, table as Cell);
-                columns.iter().for_each(|column| cells::put(bytes, column[row]));
+                row_encoding::put(bytes, table as Cell);
+                columns.iter().for_each(|column| row_encoding::put(bytes, column[row]));
             }
         }
         Ok(())
@@ -347,7 +347,7 @@ impl History {
     }
 
     fn each_row(&self, entity: EntityId, mut visit: impl FnMut(usize, &[Cell])) {
-        let (mut cells, mut row) = (cells::take(&self.states[entity as usize].rows), Vec::new());
+        let (mut cells, mut row) = (row_encoding::take(&self.states[entity as usize].rows), Vec::new());
         while let Some(table) = cells.next() {
             row.clear();
             row.extend(cells.by_ref().take(self.width(table as usize)));

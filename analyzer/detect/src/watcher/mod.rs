@@ -3,10 +3,10 @@
 //! A rule runs unchanged, but `events` holds only those actors' events, and each table with a `history` also holds the
 //! remembered rows of their peers. Work is divided by entity: a run, or one client's day for events that have no run.
 
-mod cells;
 mod history;
+mod pass_plan;
+mod row_encoding;
 mod saved;
-mod work;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use tollbook_schemas::time::{from_nanos, nanos};
 use crate::rule::Rule;
 use crate::runner::{Detected, run_where};
 use history::{EntityId, HOUR, History, PendingRows};
-use work::{Changes, EntityStats, WorkItem};
+use pass_plan::{Changes, EntityStats, WorkItem};
 
 /// How many of the newest records the first pass judges, since it cannot know where an earlier process stopped.
 const FIRST_PASS_RECORDS: u64 = 100_000;
@@ -82,7 +82,7 @@ impl Watcher {
         let (store, mut items) = (engine.store(), self.work_items(engine).await?);
         self.new_since = items.iter().filter_map(|item| item.new_from).min();
         let (mut detected, mut done, all) = (Detected::of(store), 0, events_of(&items));
-        let groups = work::groups(&mut items);
+        let groups = pass_plan::groups(&mut items);
         for (at, group) in groups.iter().enumerate() {
             progress(done, all);
             self.judge_group(engine, group, &mut detected).await?;
@@ -132,7 +132,7 @@ impl Watcher {
             if moved_from.is_none() && store.ledger().blocks_since(first_seq, Class::Events).next().is_none() {
                 return Ok(Vec::new());
             }
-            let items = work::changed(engine, Changes { first_seq, moved_from }, &self.history).await?;
+            let items = pass_plan::changed(engine, Changes { first_seq, moved_from }, &self.history).await?;
             let earliest = items.iter().filter_map(|item| item.new_from).chain(moved_from).min();
             if earliest.is_none_or(|time| time >= self.history.forgotten_before()) {
                 return Ok(items);
@@ -140,15 +140,15 @@ impl Watcher {
         }
         (self.history, self.store, self.broken) = Default::default();
         // A server runs a full scan next, so its first pass skips the events that old run records could have moved.
-        work::all(engine, Changes { first_seq, moved_from: moved_from.filter(|_| self.is_saved) }).await
+        pass_plan::all(engine, Changes { first_seq, moved_from: moved_from.filter(|_| self.is_saved) }).await
     }
 
     async fn judge_group(&mut self, engine: &Engine, group: &[WorkItem], detected: &mut Detected) -> Result<()> {
         let names: StringViewArray = group.iter().map(|item| Some(&*item.entity)).collect();
         engine.define("watched", RecordBatch::try_from_iter([("entity", Arc::new(names) as _)])?)?;
         let group_engine =
-            engine.with_events(&work::events_sql(group), events_of(group) <= MAX_MATERIALIZED_EVENTS).await?;
-        let spans = work::spans(group);
+            engine.with_events(&pass_plan::events_sql(group), events_of(group) <= MAX_MATERIALIZED_EVENTS).await?;
+        let spans = pass_plan::spans(group);
         define_runs(&group_engine, group.iter().map(|item| &*item.entity), &spans)?;
         let entities: Vec<EntityId> = group.iter().map(|item| self.history.entity(&item.entity)).collect();
         let actors = self.update_history(&group_engine, &entities).await?;
@@ -188,7 +188,7 @@ impl Watcher {
         let (first, last) = (self.history.recent_from(since), until.unwrap_or(i64::MAX));
         // The events on either side show whether a log was being collected.
         let span = (first - HOUR, last.saturating_add(HOUR));
-        let within = work::within_sql(&[span], self.history.misdated_between(first, last));
+        let within = pass_plan::within_sql(&[span], self.history.misdated_between(first, last));
         let around = engine.with_events(&format!("SELECT * FROM events WHERE {within}"), false).await?;
         let (mut entities, mut actors) = (Vec::new(), HashSet::new());
         let add = |stats: EntityStats| {

@@ -24,9 +24,9 @@ use tollbook_schemas::policy::Policy;
 
 use crate::error::{Error, Result};
 use crate::events_table::EventsTable;
+use crate::held_open_files::parquet_table;
 use crate::limits::{self, KeepAlive, ResourcePool};
 use crate::options::Options;
-use crate::pinned::parquet_table;
 use crate::races::{self, MaybeRace};
 use crate::statement::{Parameters, Parsed, Stage};
 use crate::store::Store;

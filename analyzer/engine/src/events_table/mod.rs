@@ -20,8 +20,8 @@ use tollbook_schemas::SnapshotFile;
 use tollbook_text::counted;
 
 use crate::error::{Error, Result, mismatch};
+use crate::held_open_files::file_url;
 use crate::options::Options;
-use crate::pinned::file_url;
 use crate::rows::SCHEMA;
 use crate::snapshot;
 use crate::store::{Check, CheckedFile, StaleCheck, Store, TailChunk};

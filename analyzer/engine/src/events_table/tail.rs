@@ -11,7 +11,7 @@ use tollbook_ledger::{DataDir, Ranges, StoredBlock};
 use tollbook_schemas::time::nanos;
 
 use crate::error::Result;
-use crate::pinned::Pinned;
+use crate::held_open_files::Pinned;
 use crate::rows::SCHEMA;
 use crate::store::{CheckedFile, ChunkRows, Store, Tail, TailChunk, sealed};
 use crate::{batches, snapshot};

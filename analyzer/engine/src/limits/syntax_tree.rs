@@ -1,7 +1,7 @@
 //! Refusing a parsed query that would keep the planner, which cannot be interrupted, busy for long.
 //!
 //! Planning is at least quadratic in a chain's length, and visits some parts more than once. So a query is measured as if
-//! written out: a part of `WITH` counts at each mention, and whatever the planner copies counts twice.
+//! written out: a CTE counts at each mention, and whatever the planner copies counts twice.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

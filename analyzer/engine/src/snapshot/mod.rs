@@ -1,8 +1,8 @@
 //! Parquet snapshots: deciding which files to write, and writing them.
 
 mod audit;
+mod hash_trees;
 mod rows_hash;
-mod trees;
 
 use std::fs::File;
 use std::io;
@@ -23,8 +23,8 @@ use crate::error::{Error, Result};
 use crate::rows::{FILTERED_COLUMN, ROW_GROUP_ROWS, ROWS_VERSION, SCHEMA};
 use crate::store::{Check, StaleCheck, Store};
 pub use audit::audit;
+pub use hash_trees::store_trees;
 use rows_hash::RowsHasher;
-pub use trees::store_trees;
 
 /// Small enough that a late run record or an erasure has little to rebuild, and that two cores both have work.
 const FILE_ROWS: u64 = 500_000;

@@ -19,7 +19,7 @@ use tollbook_ledger::storage::{OpenFile, Span};
 use tollbook_schemas::SnapshotFile;
 
 use crate::error::{Error, Result};
-use crate::pinned::Pinned;
+use crate::held_open_files::Pinned;
 use crate::rows::{PARQUET_SCHEMA, SCHEMA};
 use crate::sync::{get_or_try_init, locked};
 

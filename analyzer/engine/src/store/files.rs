@@ -11,7 +11,7 @@ use tollbook_schemas::time::nanos;
 
 use super::{Check, CheckedFile, RowContext, Store, sealed};
 use crate::error::Result;
-use crate::pinned::Pinned;
+use crate::held_open_files::Pinned;
 use crate::rows::ROWS_VERSION;
 use crate::sync::locked;
 

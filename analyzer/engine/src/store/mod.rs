@@ -1,10 +1,10 @@
 //! A ledger as the analyzer sees it: its runs, findings, policies, newest manifest and valid snapshot files.
 
 mod checked;
-mod context;
 mod files;
 mod follower;
 mod many_ledgers;
+mod row_dependencies;
 mod tail;
 
 use std::sync::{Arc, Mutex, OnceLock};
@@ -23,10 +23,10 @@ use crate::findings::FindingStore;
 use crate::rows;
 use crate::sync::get_or_try_init;
 pub(crate) use checked::{CheckedFile, CheckedReader, sealed};
-pub use context::{MisdatedRecord, RowContext};
 pub(crate) use files::StaleCheck;
 pub use follower::Follower;
 pub use many_ledgers::LEDGER_SPAN;
+pub use row_dependencies::{MisdatedRecord, RowContext};
 pub(crate) use tail::{ChunkRows, Tail, TailChunk};
 
 /// One or more ledgers, each as of one checkpoint. Cloning it is cheap.

@@ -25,13 +25,13 @@ pub struct Totals {
     pub requests: u64,
     pub blocked: u64,
     /// The blocked requests that a rule might allow if their run or their host's name were known.
-    pub doubtful: u64,
+    pub possibly_blocked: u64,
     /// Allowed as far as can be seen, as inside a tunnel.
     pub unchecked: u64,
     /// Denied at the time, and allowed by this policy.
-    pub opened: u64,
+    pub newly_allowed: u64,
     pub runs: u64,
-    pub broken_runs: u64,
+    pub runs_blocked: u64,
     pub hosts: u64,
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use tollbook_schemas::{Kind, Layer, Text};
 
 use super::json::{Fields, has_keys};
-use super::{Format, Parsed, fill, prefix};
+use super::{Format, Parsed, common_fields, prefix};
 use crate::framing::rewrite;
 use crate::parser_state::{ParserState, Totals};
 
@@ -55,7 +55,7 @@ impl Format for Counters {
             out.push(Parsed::Skipped("readings of a VM with no network device"));
             return Ok(());
         }
-        let mut event = fill::event(reading.time, Kind::Counter, Layer::Vmm);
+        let mut event = common_fields::event(reading.time, Kind::Counter, Layer::Vmm);
         (event.end_time, event.run_id) = (reading.time, reading.vm);
         match delta {
             Some(mut delta) => (event.bytes_out, event.bytes_in) = (delta.count("out")?, delta.count("in")?),

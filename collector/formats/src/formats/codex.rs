@@ -7,7 +7,7 @@ use tollbook_schemas::{Kind, Layer, Verdict};
 
 use super::json::Fields;
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -29,7 +29,7 @@ pub(super) const OTHER_EVENTS: &str = "Codex events that are not network decisio
 /// `logged` is the time of the record that carried it.
 pub(super) fn read(mut fields: Fields, logged: Option<Timestamp>, zone: Option<&TimeZone>) -> Read {
     let decision = fields.text("network.policy.decision")?.ok_or("`network.policy.decision` is missing")?;
-    let mut event = fill::event(fields.time("event.timestamp", zone)?.or(logged), Kind::Http, Layer::Proxy);
+    let mut event = common_fields::event(fields.time("event.timestamp", zone)?.or(logged), Kind::Http, Layer::Proxy);
     event.verdict = Some(match &*decision {
         "allow" => Verdict::Allowed,
         // The proxy refuses the request while it asks for approval. An approval is logged as another decision.
@@ -38,7 +38,7 @@ pub(super) fn read(mut fields: Fields, logged: Option<Timestamp>, zone: Option<&
     });
     url::set_owned_request(&mut event, fields.text("server.address")?.as_deref(), None);
     event.dst_port = fields.nonzero("server.port")?.or(event.dst_port);
-    (event.src_ip, event.src_port) = fill::socket(fields.text("client.address")?.as_deref());
+    (event.src_ip, event.src_port) = common_fields::socket(fields.text("client.address")?.as_deref());
     event.method = fields.text("http.request.method")?.filter(|method| method != "none");
     match fields.text("network.transport.protocol")?.as_deref() {
         Some("https_connect") => event.method = Some("CONNECT".into()),

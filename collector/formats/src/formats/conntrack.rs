@@ -5,7 +5,7 @@ use tollbook_schemas::{Kind, Layer, time};
 
 use super::json::Fields;
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 
 pub(super) static FORMAT: Plain = Plain {
     name: "conntrack",
@@ -22,7 +22,7 @@ pub(super) static FORMAT: Plain = Plain {
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let Some((written, change, rest)) = split(line) else {
-        let mut gap = fill::event(None, Kind::Gap, Layer::Network);
+        let mut gap = common_fields::event(None, Kind::Gap, Layer::Network);
         gap.detail = Some("conntrack's buffer overflowed: raise --buffer-size".into());
         return Ok(Parsed::event(gap));
     };
@@ -34,7 +34,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         let (seconds, micros) = written.split_once('.').unwrap_or((written, ""));
         time::parse(&format!("{seconds}.{:0>6}", micros.trim()), zone)
     });
-    let mut event = fill::event(time.transpose()?, Kind::Connection, Layer::Network);
+    let mut event = common_fields::event(time.transpose()?, Kind::Connection, Layer::Network);
     // The original direction comes first, and the reply's repeats its keys.
     let (before, tuples) = rest.split_once(" src=").ok_or("`src` is missing")?;
     let (original, reply) = tuples.split_once(" src=").ok_or("it is cut short: the reply's `src` is missing")?;
@@ -42,12 +42,12 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         let (source, rest) = tuple.split_once(' ').unwrap_or((tuple, ""));
         Fields::from_pairs(rest.split(' ').filter_map(|word| word.split_once('=')).chain([("src", source)]))
     });
-    fill::endpoints(&mut event, &mut original, ["src", "sport", "dst", "dport"])?;
+    common_fields::endpoints(&mut event, &mut original, ["src", "sport", "dst", "dport"])?;
     // `[ipv4 2] tcp 6`: the name may be `unknown`, so the number is taken.
     let number = before.split_ascii_whitespace().nth(if before.trim_start().starts_with("ipv") { 3 } else { 1 });
-    event.protocol = number.map(|number| fill::transport(number.to_owned().into()));
+    event.protocol = number.map(|number| common_fields::transport(number.to_owned().into()));
     (event.bytes_out, event.bytes_in) = (original.count("bytes")?, reply.count("bytes")?);
-    fill::ended_after(&mut event, reply.duration("delta-time", fill::SECOND)?);
+    common_fields::ended_after(&mut event, reply.duration("delta-time", common_fields::SECOND)?);
     event.detail = Some(change.to_owned().into());
     Ok(Parsed::event(event))
 }

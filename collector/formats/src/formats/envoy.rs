@@ -5,7 +5,7 @@ use tollbook_schemas::{Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -52,18 +52,19 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let time = fields.required_time("start_time", zone)?;
     let cluster = fields.text("upstream_cluster")?.unwrap_or_default();
     let method = fields.first_text(&["method", ":method"])?;
-    let mut event = fill::event(Some(time), if method.is_some() { Kind::Http } else { Kind::Connection }, Layer::Proxy);
+    let mut event =
+        common_fields::event(Some(time), if method.is_some() { Kind::Http } else { Kind::Connection }, Layer::Proxy);
     event.method = method;
-    fill::lasted(&mut event, fields.duration("duration", fill::MILLISECOND)?);
+    common_fields::lasted(&mut event, fields.duration("duration", common_fields::MILLISECOND)?);
 
     let authority = fields.first_text(&["authority", ":authority", "requested_server_name"])?;
     let target = fields.first_text(&["path", ":path", "x-envoy-origin-path"])?;
     url::set_owned_request(&mut event, authority.as_deref(), target.as_deref());
-    (event.src_ip, event.src_port) = fill::socket(fields.text("downstream_remote_address")?.as_deref());
+    (event.src_ip, event.src_port) = common_fields::socket(fields.text("downstream_remote_address")?.as_deref());
     let upstream = fields.text("upstream_host")?;
-    let reached = fill::socket(upstream.as_deref().map(|address| address.trim_start_matches("tcp://")));
+    let reached = common_fields::socket(upstream.as_deref().map(|address| address.trim_start_matches("tcp://")));
     // For a sidecar this is where the client was going. For a forward proxy it is the proxy's own listener.
-    let local = fill::socket(fields.text("downstream_local_address")?.as_deref());
+    let local = common_fields::socket(fields.text("downstream_local_address")?.as_deref());
     let is_sidecar = cluster.contains('|') || cluster.starts_with("BlackHole") || cluster.starts_with("Passthrough");
     let (ip, port) = if reached.0.is_none() && is_sidecar { local } else { reached };
     (event.dst_ip, event.dst_port) = (ip, event.dst_port.or(port));
@@ -81,9 +82,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     if cluster.starts_with("inbound|") && event.verdict != Some(Verdict::Denied) {
         return Ok(Parsed::Skipped("requests as the receiving sidecar saw them"));
     }
-    let unkept =
-        fields.unkept("header", &["x_forwarded_for", "x-forwarded-for", "request_id", "x-request-id", "referer"]);
-    Ok(Parsed::Event { event, unkept })
+    let scan_only =
+        fields.scan_only("header", &["x_forwarded_for", "x-forwarded-for", "request_id", "x-request-id", "referer"]);
+    Ok(Parsed::Event { event, scan_only })
 }
 
 /// Envoy logs no decision, so the verdict is inferred. Routes act as an allowlist, so "no route" means denied.

@@ -5,7 +5,7 @@ use tollbook_schemas::{Event, Flag, Kind, Layer};
 
 use super::json::{Fields, has_keys};
 use super::squid::{self, CUT_AT, Outcome};
-use super::{Format, Options, Parsed, fill};
+use super::{Format, Options, Parsed, common_fields};
 use crate::url;
 
 const LOGFORMAT: &str = "%ts.%03tu %>a:%>p %{Host}>h %<a:%<p %rv %rm %>Hs %Ss:%Sh %ru \"%{User-Agent}>h\"";
@@ -74,9 +74,9 @@ impl Firewall {
         }
         // Squid strips a query, and leaves its question mark.
         event.query.take_if(|query| query.is_empty() && target.is_some_and(|target| target.ends_with('?')));
-        event.src_ip = fill::socket(text("client")?.as_deref()).0;
+        event.src_ip = common_fields::socket(text("client")?.as_deref()).0;
         // Squid puts no brackets around an IPv6 address.
-        event.dst_ip = fill::socket(server.as_deref().and_then(|server| Some(server.rsplit_once(':')?.0))).0;
+        event.dst_ip = common_fields::socket(server.as_deref().and_then(|server| Some(server.rsplit_once(':')?.0))).0;
         let (reached_out, is_malformed) = (event.dst_ip.is_some(), malformed.is_some());
         event.verdict =
             Outcome { tag: tag.as_deref(), malformed: is_malformed, reached_out, refused: false }.verdict(event.status);

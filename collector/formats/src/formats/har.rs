@@ -5,7 +5,7 @@ use tollbook_schemas::{Flag, Kind, Layer};
 
 use super::json::{Fields, has_keys};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -25,15 +25,15 @@ const NOT_MODIFIED: u16 = 304;
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut entry = Fields::parse(line)?;
-    let mut event = fill::event(Some(entry.required_time("startedDateTime", zone)?), Kind::Http, Layer::Proxy);
-    fill::lasted(&mut event, entry.duration("time", fill::MILLISECOND)?);
-    event.method = entry.text("request.method")?.map(fill::method);
+    let mut event = common_fields::event(Some(entry.required_time("startedDateTime", zone)?), Kind::Http, Layer::Proxy);
+    common_fields::lasted(&mut event, entry.duration("time", common_fields::MILLISECOND)?);
+    event.method = entry.text("request.method")?.map(common_fields::method);
     let target = entry.text("request.url")?.ok_or("`request.url` is missing")?;
     if ["data:", "blob:", "about:"].iter().any(|scheme| target.starts_with(scheme)) {
         return Ok(Parsed::Skipped("URLs that a browser answers itself"));
     }
     url::set_owned_url(&mut event, &target);
-    event.dst_ip = fill::socket(entry.text("serverIPAddress")?.as_deref()).0;
+    event.dst_ip = common_fields::socket(entry.text("serverIPAddress")?.as_deref()).0;
     // Recorders write -1, or null, for what they do not know.
     event.status = entry.nonzero("response.status").unwrap_or_default();
     event.detail = entry.first_text(&["response._error", "response._failureText"])?;
@@ -47,15 +47,16 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let body = if event.status == Some(NOT_MODIFIED) || headers == Some(0) { Some(0) } else { body };
     event.bytes_in = size("response._transferSize").filter(|size| *size > 0).or(total(headers, body));
 
-    let mut unkept = fill::headers(&mut event, entry.items("request.headers"));
+    let mut scan_only = common_fields::headers(&mut event, entry.items("request.headers"));
     // The parameters repeat the text, where there is any.
     let has_text = entry.peek("request.postData.text").is_some_and(|text| !text.is_empty());
-    unkept.extend(entry.unkept("body", &[if has_text { "request.postData.text" } else { "request.postData.params" }]));
+    scan_only
+        .extend(entry.scan_only("body", &[if has_text { "request.postData.text" } else { "request.postData.params" }]));
     for mut message in entry.items("_webSocketMessages").filter(|message| message.peek("type") == Some("send")) {
-        unkept.extend(message.unkept("body", &["data"]));
+        scan_only.extend(message.scan_only("body", &["data"]));
     }
     if entry.has("_truncated") {
         event.flag(Flag::Truncated);
     }
-    Ok(Parsed::Event { event, unkept })
+    Ok(Parsed::Event { event, scan_only })
 }

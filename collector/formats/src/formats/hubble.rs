@@ -6,7 +6,7 @@ use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -39,7 +39,7 @@ const POLICY_DROPS: [&str; 6] = ["POLICY_DENIED", "POLICY_DENY", "AUTH_REQUIRED"
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut fields = Fields::parse(line)?;
     let time = fields.time(fields.spelling(["flow.time", "time"]), zone)?;
-    let mut event = fill::event(time, Kind::Connection, Layer::Network);
+    let mut event = common_fields::event(time, Kind::Connection, Layer::Network);
     // The name starts with the cluster's, which other sources leave out.
     let node = fields.first_text(&["node_name", "flow.node_name"])?;
     event.node = node.and_then(|name| Some(name.rsplit('/').next()?.to_owned().into()));
@@ -69,8 +69,8 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     }
     event.detail = reason.or(verdict);
     describe(&mut flow, &mut event)?;
-    let unkept = fill::headers(&mut event, flow.items("l7.http.headers"));
-    Ok(Parsed::Event { event, unkept })
+    let scan_only = common_fields::headers(&mut event, flow.items("l7.http.headers"));
+    Ok(Parsed::Event { event, scan_only })
 }
 
 /// The reason to skip a flow, if it adds nothing to the flow that began the exchange.
@@ -94,7 +94,7 @@ fn describe(flow: &mut Fields, event: &mut Event) -> Result<(), String> {
     if let Some(query) = flow.text("l7.dns.query")? {
         (event.kind, event.host) = (Kind::Dns, Some(query));
     } else if flow.has("l7.http") {
-        (event.kind, event.method) = (Kind::Http, flow.text("l7.http.method")?.map(fill::method));
+        (event.kind, event.method) = (Kind::Http, flow.text("l7.http.method")?.map(common_fields::method));
         let named = event.host.take();
         url::set_owned_request(event, named.as_deref(), flow.text("l7.http.url")?.as_deref());
     }

@@ -6,7 +6,7 @@ use tollbook_schemas::{Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys, is_log_message};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -20,10 +20,10 @@ pub(super) static FORMAT: Plain = Plain {
 
 /// A log line has the time at which the request ended. An OTLP record has the time at which it `started`.
 pub(super) fn read(mut fields: Fields, started: Option<Timestamp>, zone: Option<&TimeZone>) -> Read {
-    let mut event = fill::event(started.or(fields.time("time", zone)?), Kind::Http, Layer::Proxy);
+    let mut event = common_fields::event(started.or(fields.time("time", zone)?), Kind::Http, Layer::Proxy);
     (event.rule, event.mcp_server) = (fields.first_text(&["rejected_by", "stubbed_by"])?, fields.text("mcp.server")?);
     let (error, tunnel) = (fields.text("error")?, fields.text("tunnel.target")?);
-    let unkept = fields.unkept("body", &["body_capture.request_body"]);
+    let scan_only = fields.scan_only("body", &["body_capture.request_body"]);
     let mut only_warned = false;
     for mut transform in fields.items("request_transforms").chain(fields.items("tunnel.request_transforms")) {
         if transform.peek("annotations.action") == Some("warn") {
@@ -50,8 +50,8 @@ pub(super) fn read(mut fields: Fields, started: Option<Timestamp>, zone: Option<
     url::set_owned_request(&mut event, authority.as_deref(), path.as_deref());
     // The path is logged without its query.
     event.query.take_if(|query| query.is_empty());
-    (event.src_ip, event.src_port) = fill::socket(audit.text("remote_addr")?.as_deref());
-    let place_in_time = if started.is_some() { fill::lasted } else { fill::ended_after };
-    place_in_time(&mut event, audit.duration("duration_ms", fill::MILLISECOND)?);
-    Ok(Parsed::Event { event, unkept })
+    (event.src_ip, event.src_port) = common_fields::socket(audit.text("remote_addr")?.as_deref());
+    let place_in_time = if started.is_some() { common_fields::lasted } else { common_fields::ended_after };
+    place_in_time(&mut event, audit.duration("duration_ms", common_fields::MILLISECOND)?);
+    Ok(Parsed::Event { event, scan_only })
 }

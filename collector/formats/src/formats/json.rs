@@ -129,7 +129,7 @@ impl Fields {
     }
 
     /// Takes the headers or body under each of `names`, to be scanned for secrets and dropped.
-    pub(super) fn unkept(&mut self, place: &'static str, names: &[&str]) -> Vec<(&'static str, Cow<'static, str>)> {
+    pub(super) fn scan_only(&mut self, place: &'static str, names: &[&str]) -> Vec<(&'static str, Cow<'static, str>)> {
         let flattened = |value| if let Value::String(text) = value { text } else { value.to_string() };
         names.iter().filter_map(|name| Some((place, flattened(self.take(name)?).into()))).collect()
     }

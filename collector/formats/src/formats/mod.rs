@@ -2,10 +2,9 @@
 
 mod cloud_hypervisor;
 mod codex;
+mod common_fields;
 mod conntrack;
-mod detection;
 mod envoy;
-mod fill;
 mod firecracker;
 mod gh_aw;
 mod har;
@@ -19,6 +18,7 @@ mod otlp;
 mod pipelock;
 mod plain;
 mod prefix;
+mod recognition;
 mod smokescreen;
 mod squid;
 mod table;
@@ -35,11 +35,11 @@ pub use tollbook_schemas::time::Year;
 use tollbook_schemas::{Event, Flag, Kind, Layer, RunRecord};
 
 use crate::ParserState;
-pub use detection::detect;
+pub use recognition::detect;
 use table::without_columns;
 
-/// Every format, with its name and the constructor of its variants. Of two that parse a log equally well the first
-/// wins, so the loosest come last.
+/// Every format, with its name and the constructor of its variants. If two parse a log equally well, the earlier
+/// wins, so permissive ones come last.
 const FORMATS: &[(&str, Variants)] = &[
     ("native", |options, _| Ok(vec![Box::new(native::Native { zone: options.zone.clone() })])),
     ("squid", |options, _| squid::variants(options)),
@@ -113,10 +113,10 @@ pub trait Format: Send + Sync {
 /// What a format makes of a line, before masking.
 #[expect(clippy::large_enum_variant, reason = "nearly all are events, and a box would cost an allocation a line")]
 pub enum Parsed<'a> {
-    /// `unkept` holds headers and bodies, each with its place. They are scanned for secrets and then dropped.
+    /// `scan_only` holds headers and bodies, each with its place. They are scanned for secrets and then dropped.
     Event {
         event: Event<'a>,
-        unkept: Vec<(&'static str, Cow<'a, str>)>,
+        scan_only: Vec<(&'static str, Cow<'a, str>)>,
     },
     Run(Box<RunRecord>),
     Skipped(&'static str),
@@ -136,7 +136,7 @@ pub struct Options {
 
 impl<'a> Parsed<'a> {
     pub(crate) fn event(event: Event<'a>) -> Self {
-        Self::Event { event, unkept: Vec::new() }
+        Self::Event { event, scan_only: Vec::new() }
     }
 
     /// `None` for a skipped line, and for an event whose line has no time.

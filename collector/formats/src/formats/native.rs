@@ -8,7 +8,7 @@ use serde_json::Value;
 use tollbook_schemas::{Bind, Event, Kind, Layer, RunAttributes, RunKind, RunRecord, UnknownWord};
 
 use super::json::Fields;
-use super::{Format, Parsed, fill};
+use super::{Format, Parsed, common_fields};
 use crate::url;
 
 pub(super) struct Native {
@@ -58,7 +58,7 @@ impl Native {
         (event.bytes_out, event.bytes_in) = (fields.count("bytes_out")?, fields.count("bytes_in")?);
         (event.pid, event.parent_pid) = (fields.count("pid")?, fields.count("parent_pid")?);
         event.dropped = fields.count("dropped")?;
-        event.method = fields.text("method")?.map(fill::method);
+        event.method = fields.text("method")?.map(common_fields::method);
         if let Some(Value::Array(words)) = fields.get("command") {
             let words: Vec<String> =
                 words.iter().map(|word| word.as_str().map_or_else(|| word.to_string(), Into::into)).collect();
@@ -71,10 +71,10 @@ impl Native {
                 *field = fields.text(name)?.or(field.take());
             }
         }
-        let mut unkept = fields.unkept("header", &["headers", "request_headers"]);
-        unkept.extend(fields.unkept("body", &["body", "request_body"]));
+        let mut scan_only = fields.scan_only("header", &["headers", "request_headers"]);
+        scan_only.extend(fields.scan_only("body", &["body", "request_body"]));
         event.extra = fields.rest().map(Cow::Owned);
-        Ok(Parsed::Event { event, unkept })
+        Ok(Parsed::Event { event, scan_only })
     }
 }
 

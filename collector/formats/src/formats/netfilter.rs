@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use tollbook_schemas::{Event, Kind, Layer, Verdict, time};
 
 use super::json::Fields;
-use super::{Format, Options, Parsed, Year, fill, prefix};
+use super::{Format, Options, Parsed, Year, common_fields, prefix};
 use crate::framing::records;
 
 const FIRST_KEYS: [&str; 3] = ["IN=", "OUT=", "PHYSIN="];
@@ -76,14 +76,14 @@ impl Format for Netfilter {
             return Ok(());
         }
         let (time, label) = self.split_front(front)?;
-        let mut event = fill::event(time, Kind::Connection, Layer::Network);
-        fill::endpoints(&mut event, &mut fields, ["SRC", "SPT", "DST", "DPT"])?;
+        let mut event = common_fields::event(time, Kind::Connection, Layer::Network);
+        common_fields::endpoints(&mut event, &mut fields, ["SRC", "SPT", "DST", "DPT"])?;
         if event.src_ip.is_none() || event.dst_ip.is_none() {
             return Err("SRC or DST is missing".into());
         }
         // A guest's packets come in at its tap, which on a bridge is the physical side.
         (event.tap, event.protocol) =
-            (fields.first_text(&["PHYSIN", "IN"])?, fields.text("PROTO")?.map(fill::transport));
+            (fields.first_text(&["PHYSIN", "IN"])?, fields.text("PROTO")?.map(common_fields::transport));
         event.extra = fields.extra(&["UID", "MARK"]);
         read_label(&mut event, label);
         out.push(Parsed::event(event));

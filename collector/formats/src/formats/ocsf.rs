@@ -5,7 +5,7 @@ use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -49,7 +49,8 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         _ if is_openshell || product.is_none() || kind == Kind::Http => Layer::Proxy,
         _ => Layer::Network,
     };
-    let mut event = fill::event(fields.time(fields.spelling(["start_time", "time", "time_dt"]), zone)?, kind, layer);
+    let mut event =
+        common_fields::event(fields.time(fields.spelling(["start_time", "time", "time_dt"]), zone)?, kind, layer);
     event.end_time = fields.time("end_time", zone)?;
     event.container = fields.text("container.uid")?;
     // An OpenShell container is one sandbox. `metadata.uid` used to name it too, but is now the event's id.
@@ -77,9 +78,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         _ => {}
     }
     flow(&mut fields, &mut event)?;
-    let mut unkept = fill::headers(&mut event, fields.items("http_request.http_headers"));
-    unkept.extend(fields.unkept("header", &["http_request.referrer"]));
-    Ok(Parsed::Event { event, unkept })
+    let mut scan_only = common_fields::headers(&mut event, fields.items("http_request.http_headers"));
+    scan_only.extend(fields.scan_only("header", &["http_request.referrer"]));
+    Ok(Parsed::Event { event, scan_only })
 }
 
 fn request(fields: &mut Fields, event: &mut Event, activity: usize) -> Result<(), String> {
@@ -96,12 +97,16 @@ fn request(fields: &mut Fields, event: &mut Event, activity: usize) -> Result<()
 }
 
 fn flow(fields: &mut Fields, event: &mut Event) -> Result<(), String> {
-    fill::endpoints(event, fields, ["src_endpoint.ip", "src_endpoint.port", "dst_endpoint.ip", "dst_endpoint.port"])?;
+    common_fields::endpoints(
+        event,
+        fields,
+        ["src_endpoint.ip", "src_endpoint.port", "dst_endpoint.ip", "dst_endpoint.port"],
+    )?;
     if event.host.is_none() && event.kind != Kind::Dns {
         event.host = fields.first_text(&["dst_endpoint.hostname", "dst_endpoint.domain"])?;
     }
     let transport = fields.first_text(&["connection_info.protocol_name", "connection_info.protocol_num"])?;
-    event.protocol = event.protocol.take().or(transport.map(fill::transport));
+    event.protocol = event.protocol.take().or(transport.map(common_fields::transport));
     // A running total is counted only once, at the close.
     let totals = fields.object("cumulative_traffic").filter(|_| event.kind == Kind::Counter);
     if let Some(mut traffic) = fields.object("traffic").or(totals) {

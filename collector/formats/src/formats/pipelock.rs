@@ -5,7 +5,7 @@ use tollbook_schemas::{Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -52,16 +52,16 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     if target.is_none() && verdict != Some(Verdict::Denied) {
         return Ok(Parsed::Skipped(NOT_TRAFFIC));
     }
-    let mut event = fill::event(Some(fields.required_time("time", zone)?), kind, Layer::Proxy);
-    let duration = fields.duration(fields.spelling(["duration_ms", "latency_ms"]), fill::MILLISECOND)?;
-    fill::ended_after(&mut event, duration);
+    let mut event = common_fields::event(Some(fields.required_time("time", zone)?), kind, Layer::Proxy);
+    let duration = fields.duration(fields.spelling(["duration_ms", "latency_ms"]), common_fields::MILLISECOND)?;
+    common_fields::ended_after(&mut event, duration);
     event.method = fields.text("method")?.or(name.starts_with("tunnel_").then(|| "CONNECT".into()));
     target.inspect(|target| url::set_owned_url(&mut event, target));
     // A request that a content scanner blocks is logged without its path and query.
     if verdict == Some(Verdict::Denied) && event.path.as_deref() == Some("/[redacted]") {
         (event.path, event.query) = (None, None);
     }
-    (event.src_ip, event.src_port) = fill::socket(fields.text("client_ip")?.as_deref());
+    (event.src_ip, event.src_port) = common_fields::socket(fields.text("client_ip")?.as_deref());
     // The client names its agent in a header.
     event.claimed_run_id = fields.text("agent")?.filter(|agent| agent != "anonymous");
     (event.verdict, event.status) = (verdict, fields.nonzero("status_code")?);
@@ -77,7 +77,7 @@ fn receipt(mut action: Fields, zone: Option<&TimeZone>) -> Read {
     let Some(target) = action.text("target")?.filter(|_| !transport.starts_with("mcp")) else {
         return Ok(Parsed::Skipped("receipts for MCP calls, which name no host"));
     };
-    let mut event = fill::event(Some(action.required_time("timestamp", zone)?), Kind::Http, Layer::Proxy);
+    let mut event = common_fields::event(Some(action.required_time("timestamp", zone)?), Kind::Http, Layer::Proxy);
     event.method = action.text("method")?;
     url::set_owned_url(&mut event, &target);
     (event.claimed_run_id, event.rule, event.detail) =

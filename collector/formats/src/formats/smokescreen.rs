@@ -5,7 +5,7 @@ use tollbook_schemas::{Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys, is_log_message};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill};
+use super::{Parsed, common_fields};
 use crate::url;
 
 pub(super) static FORMAT: Plain = Plain {
@@ -19,18 +19,18 @@ pub(super) static FORMAT: Plain = Plain {
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut fields = Fields::parse(line)?;
-    // The decision has counted the request, so the close only adds its bytes.
+    // The decision line already counted this request. The close line adds only its bytes.
     let kind = match fields.peek("msg") {
         Some("CANONICAL-PROXY-DECISION") => Kind::Http,
         Some("CANONICAL-PROXY-CN-CLOSE") => Kind::Counter,
         _ => return Err("`msg` names neither a decision nor a close".into()),
     };
     let time = fields.required_time(fields.spelling(["start_time", "time"]), zone)?;
-    let mut event = fill::event(Some(time), kind, Layer::Proxy);
+    let mut event = common_fields::event(Some(time), kind, Layer::Proxy);
     url::set_owned_request(&mut event, fields.first_text(&["requested_host", "req_host"])?.as_deref(), None);
     let client = fields.first_text(&["inbound_remote_addr", "remote_addr"])?;
-    (event.src_ip, event.src_port) = fill::socket(client.as_deref());
-    let (ip, port) = fill::socket(fields.text("outbound_remote_addr")?.as_deref());
+    (event.src_ip, event.src_port) = common_fields::socket(client.as_deref());
+    let (ip, port) = common_fields::socket(fields.text("outbound_remote_addr")?.as_deref());
     (event.dst_ip, event.dst_port) = (ip, event.dst_port.or(port));
     match fields.peek("proxy_type") {
         Some("connect") => event.method = Some("CONNECT".into()),

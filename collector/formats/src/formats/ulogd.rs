@@ -6,7 +6,7 @@ use tollbook_schemas::{Kind, Layer};
 
 use super::json::{Fields, has_keys};
 use super::plain::{Plain, Read};
-use super::{Parsed, fill, netfilter};
+use super::{Parsed, common_fields, netfilter};
 
 pub(super) static FORMAT: Plain = Plain {
     name: "ulogd",
@@ -40,7 +40,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         Some(time) => time,
         None => fields.required_time(fields.spelling(["timestamp", "@timestamp"]), zone)?,
     };
-    let mut event = fill::event(Some(time), Kind::Connection, Layer::Network);
+    let mut event = common_fields::event(Some(time), Kind::Connection, Layer::Network);
     let names = [
         ["src_ip", "orig.ip.saddr.str"],
         ["src_port", "orig.l4.sport"],
@@ -48,9 +48,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         ["dest_port", "orig.l4.dport"],
     ];
     let names = names.map(|names| fields.spelling(names));
-    fill::endpoints(&mut event, &mut fields, names)?;
+    common_fields::endpoints(&mut event, &mut fields, names)?;
     event.dst_ip.as_ref().ok_or("`dest_ip` is missing: add IP2STR to the stack")?;
-    event.protocol = fields.first_text(&["ip.protocol", "orig.ip.protocol"])?.map(fill::transport);
+    event.protocol = fields.first_text(&["ip.protocol", "orig.ip.protocol"])?.map(common_fields::transport);
 
     if is_packet {
         // `action` is left alone: it comes from a label in ulogd's configuration, and not from the firewall.

@@ -8,7 +8,7 @@ use tollbook_schemas::{Event, Kind, Layer, Text, Verdict};
 use super::json::Fields;
 use super::plain::Read;
 use super::table::{Line, Table};
-use super::{Format, Options, Parsed, fill, prefix};
+use super::{Format, Options, Parsed, common_fields, prefix};
 use crate::ParserState;
 use crate::framing::records;
 
@@ -109,8 +109,9 @@ fn row(mut fields: Fields) -> Read {
     // Behind NAT, the packet's own addresses are not the interface's.
     let (source, destination) =
         (fields.spelling(["pkt-srcaddr", "srcaddr"]), fields.spelling(["pkt-dstaddr", "dstaddr"]));
-    fill::endpoints(&mut event, &mut fields, [source, "srcport", destination, "dstport"])?;
-    (event.protocol, event.bytes_out) = (fields.text("protocol")?.map(fill::transport), fields.count("bytes")?);
+    common_fields::endpoints(&mut event, &mut fields, [source, "srcport", destination, "dstport"])?;
+    (event.protocol, event.bytes_out) =
+        (fields.text("protocol")?.map(common_fields::transport), fields.count("bytes")?);
     event.detail = fields.text("reject-reason")?;
     event.verdict = match fields.peek("action") {
         Some("ACCEPT") => Some(Verdict::Allowed),

@@ -6,7 +6,7 @@ use tollbook_schemas::{Event, Kind, Layer};
 use super::json::{Fields, has_keys};
 use super::plain::Read;
 use super::table::{Line, Table, without_columns};
-use super::{Format, Options, Parsed, fill, prefix};
+use super::{Format, Options, Parsed, common_fields, prefix};
 use crate::framing::records;
 use crate::{ParserState, url};
 
@@ -82,21 +82,21 @@ impl Zeek {
     fn record(&self, mut fields: Fields) -> Read {
         let time = fields.required_time("ts", self.zone.as_ref())?;
         let mut event = Event::new(time, Kind::Connection, self.layer());
-        let mut unkept = Vec::new();
+        let mut scan_only = Vec::new();
         let has = |names: [&str; 2]| names.iter().any(|name| fields.has(name));
         // Only conn.log gives sizes. The other logs describe the same bytes, which a sum would count twice.
         if fields.has("conn_state") {
             connection(&mut fields, &mut event)?;
         } else if has(["query", "qtype_name"]) || (fields.has("trans_id") && fields.has("proto")) {
             (event.kind, event.host, event.detail) = (Kind::Dns, fields.text("query")?, fields.text("rcode_name")?);
-            fill::lasted(&mut event, fields.duration("rtt", fill::SECOND)?);
+            common_fields::lasted(&mut event, fields.duration("rtt", common_fields::SECOND)?);
             event.extra = fields.extra(&["uid", "qtype_name", "answers"]);
         } else if fields.has("request_body_len") || (fields.has("trans_depth") && has(["host", "status_code"])) {
             (event.kind, event.method) = (Kind::Http, fields.text("method")?);
             url::set_owned_request(&mut event, fields.text("host")?.as_deref(), fields.text("uri")?.as_deref());
             (event.user_agent, event.status) = (fields.text("user_agent")?, fields.nonzero("status_code")?);
             event.extra = fields.extra(&["uid", "request_body_len", "response_body_len"]);
-            unkept = fields.unkept("header", &["referrer", "username", "password"]);
+            scan_only = fields.scan_only("header", &["referrer", "username", "password"]);
         } else if has(["server_name", "resumed"]) {
             (event.host, event.protocol) = (fields.text("server_name")?, Some("tls".into()));
             event.extra = fields.extra(&["uid", "established"]);
@@ -113,7 +113,7 @@ impl Zeek {
             ["id.resp_p", "id_resp_p"],
         ];
         let names = names.map(|names| fields.spelling(names));
-        fill::endpoints(&mut event, &mut fields, names)?;
+        common_fields::endpoints(&mut event, &mut fields, names)?;
         if named_port.is_some_and(|port| event.dst_port != Some(port)) {
             (event.dst_ip, event.dst_port) = (None, named_port);
         }
@@ -122,12 +122,12 @@ impl Zeek {
         if event.protocol.as_deref() == Some("icmp") {
             (event.src_port, event.dst_port) = (None, None);
         }
-        Ok(Parsed::Event { event, unkept })
+        Ok(Parsed::Event { event, scan_only })
     }
 }
 
 fn connection(fields: &mut Fields, event: &mut Event) -> Result<(), String> {
-    fill::lasted(event, fields.duration("duration", fill::SECOND)?);
+    common_fields::lasted(event, fields.duration("duration", common_fields::SECOND)?);
     // `orig_bytes` is worked out from sequence numbers, which the guest chooses.
     event.bytes_out = fields.count(fields.spelling(["orig_ip_bytes", "orig_bytes"]))?;
     event.bytes_in = fields.count(fields.spelling(["resp_ip_bytes", "resp_bytes"]))?;

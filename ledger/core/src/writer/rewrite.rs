@@ -10,8 +10,8 @@ use super::disk_space::{PAGE_BYTES, Punchable, SLACK_BYTES, free_space, has_spac
 use crate::DataDir;
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
+use crate::in_place_rewrite::Splice;
 use crate::segment::Segment;
-use crate::splice::Splice;
 
 const MAX_STEP_BYTES: u64 = 8 << 20;
 

@@ -13,8 +13,8 @@ use super::first;
 use super::records::{self, ShownEvent};
 use crate::cache::Shown;
 use crate::cases::{Row, listed};
-use crate::digest::{Actor, Destination, Digest, Window, destinations, spread};
 use crate::request::{Page, Paging, Problem, RequestContext};
+use crate::traffic_summary::{Actor, Destination, TrafficSummary, Window, destinations, spread};
 
 /// Few, since each record may be in a different block, which must be read and hashed whole.
 const PAGE_RECORDS: usize = 20;
@@ -109,8 +109,11 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
 
     let actor = finding.actor.as_deref();
     let window = Window::ending(Window::default().days, finding.first_time);
-    let digest =
-        if actor.is_some() || finding.host.is_some() { Some(app.digest(&context, window).await) } else { None };
+    let traffic_summary = if actor.is_some() || finding.host.is_some() {
+        Some(app.traffic_summary(&context, window).await)
+    } else {
+        None
+    };
     let is_alike =
         |it: &Finding| actor.is_some() && it.actor == finding.actor || it.host.is_some() && it.host == finding.host;
     let related = cases.select(|it, _| it.case_id != finding.case_id && is_alike(it));
@@ -127,7 +130,9 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         host_is_pattern: finding.host.as_ref().is_some_and(|host| host.parse::<HostPattern>().is_ok()),
         details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),
         rule: rule.as_ref().map(|rule| RuleText { description: &rule.description, next_steps: &rule.next_steps }),
-        normal: digest.as_ref().map(|digest| digest.shown(|digest| normal(finding, digest))),
+        normal: traffic_summary
+            .as_ref()
+            .map(|traffic_summary| traffic_summary.shown(|traffic_summary| normal(finding, traffic_summary))),
         elsewhere,
         evidence,
         paging,
@@ -154,10 +159,10 @@ fn detail<'a>((name, value): (&'a String, &Value)) -> Detail<'a> {
 }
 
 /// Compares this run with the runs of its task that started before the finding.
-fn normal<'a>(finding: &Finding, digest: &'a Digest) -> Normal<'a> {
+fn normal<'a>(finding: &Finding, traffic_summary: &'a TrafficSummary) -> Normal<'a> {
     let is_own = |it: &Actor| Some(it.id.as_str()) == finding.actor.as_deref();
-    let own = digest.actors.iter().find(|it| is_own(it));
-    let earlier = digest.actors.iter().filter(|it| !is_own(it) && it.started < finding.first_time);
+    let own = traffic_summary.actors.iter().find(|it| is_own(it));
+    let earlier = traffic_summary.actors.iter().filter(|it| !is_own(it) && it.started < finding.first_time);
     let (peers, others): (Vec<&Actor>, Vec<&Actor>) = earlier.partition(|it| it.task == finding.task);
     let compare = |name: &'static str, is_size: bool, measure: &dyn Fn(&Actor) -> Option<f64>| {
         let peers = spread(peers.iter().filter_map(|it| measure(it)));
@@ -177,5 +182,5 @@ fn normal<'a>(finding: &Finding, digest: &'a Digest) -> Normal<'a> {
     let mut usual = destinations(peers.iter().copied());
     usual.retain(|it| it.runs * USUAL_ONE_IN >= peers.len() as u64);
     usual.truncate(SHOWN);
-    Normal { days: digest.days(), peers: peers.len(), others: others.len(), host, measures, usual }
+    Normal { days: traffic_summary.days(), peers: peers.len(), others: others.len(), host, measures, usual }
 }

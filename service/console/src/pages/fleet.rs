@@ -12,8 +12,8 @@ use super::first;
 use super::health::{self, Verification};
 use crate::cache::Shown;
 use crate::cases::{Row, listed_cases};
-use crate::digest::{Actor, Charts, Destination, Digest, destinations};
 use crate::request::{Page, Paging, RequestContext};
+use crate::traffic_summary::{Actor, Charts, Destination, TrafficSummary, destinations};
 
 const SHOWN: usize = 6;
 const PAGE_RUNS: usize = 50;
@@ -56,22 +56,22 @@ struct RunList<'a> {
 pub(super) async fn overview(request: RequestContext) -> Page {
     let (app, window) = (&request.app, request.window()?);
     let context = app.page_context().await?;
-    let (digest, verification, serve) =
-        tokio::join!(app.digest(&context, window), app.verification(), health::serve_status(app));
+    let (traffic_summary, verification, serve) =
+        tokio::join!(app.traffic_summary(&context, window), app.verification(), health::serve_status(app));
     let open = context.cases.select_cases(|_, status| status.needs_attention());
     let count = |severity: &Severity| {
         let has_severity = |case: &&Vec<Standing>| case.iter().any(|it| it.finding.severity == *severity);
         (*severity, open.iter().filter(has_severity).count())
     };
-    let traffic = digest.shown(|digest| {
-        let mut uploads = destinations(&digest.actors);
+    let traffic = traffic_summary.shown(|traffic_summary| {
+        let mut uploads = destinations(&traffic_summary.actors);
         uploads.sort_by(|a, b| b.bytes_out.unwrap_or(0.0).total_cmp(&a.bytes_out.unwrap_or(0.0)));
         let mut denials: Vec<_> = uploads.iter().filter(|it| it.denied > 0).cloned().collect();
         denials.sort_by_key(|it| std::cmp::Reverse(it.denied));
         uploads.truncate(SHOWN);
         denials.truncate(SHOWN);
-        let Digest { coverage, charts, actors, .. } = digest;
-        Traffic { days: digest.days(), coverage, charts, runs: actors.len(), uploads, denials }
+        let TrafficSummary { coverage, charts, actors, .. } = traffic_summary;
+        Traffic { days: traffic_summary.days(), coverage, charts, runs: actors.len(), uploads, denials }
     });
     let values = OverviewPage {
         counts: Severity::ALL.iter().rev().map(count).collect(),
@@ -87,7 +87,7 @@ pub(super) async fn overview(request: RequestContext) -> Page {
 
 pub(super) async fn runs(request: RequestContext) -> Page {
     let (context, page) = (request.app.page_context().await?, request.parsed("page")?.unwrap_or(1));
-    let digest = request.app.digest(&context, request.window()?).await;
+    let traffic_summary = request.app.traffic_summary(&context, request.window()?).await;
     // For each run, the worst severity and the number of its open findings.
     let mut open_findings: HashMap<&str, (Severity, u64)> = HashMap::new();
     for Standing { finding, .. } in context.cases.select(|_, status| status.needs_attention()) {
@@ -102,8 +102,8 @@ pub(super) async fn runs(request: RequestContext) -> Page {
             && host.is_none_or(|host| it.contact(host).is_some())
             && matches(&[Some(&it.id), it.task.as_deref(), it.person.as_deref(), it.repo.as_deref()])
     };
-    let runs = digest.shown(|digest| {
-        let mut actors: Vec<&Actor> = digest.actors.iter().filter(is_wanted).collect();
+    let runs = traffic_summary.shown(|traffic_summary| {
+        let mut actors: Vec<&Actor> = traffic_summary.actors.iter().filter(is_wanted).collect();
         match request.field("sort") {
             Some("sent") => actors.sort_by(|a, b| b.bytes_out.unwrap_or(0.0).total_cmp(&a.bytes_out.unwrap_or(0.0))),
             Some("denied") => actors.sort_by_key(|it| std::cmp::Reverse(it.denied)),
@@ -112,7 +112,7 @@ pub(super) async fn runs(request: RequestContext) -> Page {
         }
         let paging = Paging::new(page, actors.len(), PAGE_RUNS);
         let rows = paging.of(&actors).iter().map(|it| (*it, open_findings.get(it.id.as_str()).copied())).collect();
-        RunList { days: digest.days(), rows, paging }
+        RunList { days: traffic_summary.days(), rows, paging }
     });
     request.render("runs.html", RunsPage { runs })
 }

@@ -104,17 +104,20 @@ pub(super) async fn show(request: RequestContext) -> Page {
         let context = app.page_context().await?;
         let witnesses = app.home().settings.witnesses.clone();
         let ledger = app.queries.run(move |engine| async move { ledger_facts(engine.store(), &witnesses) }).await?;
-        anyhow::Ok((ledger, app.digest(&context, window).await))
+        anyhow::Ok((ledger, app.traffic_summary(&context, window).await))
     };
     let (contents, verification, serve) = tokio::join!(contents, app.verification(), serve_status(app));
-    let (ledger, digest) = contents.as_ref().ok().map(|(ledger, digest)| (ledger, digest)).unzip();
+    let (ledger, traffic_summary) =
+        contents.as_ref().ok().map(|(ledger, traffic_summary)| (ledger, traffic_summary)).unzip();
     let values = HealthPage {
         verification: verification.shown(verdict),
         rules: rule_facts(&app.home().settings, serve.is_some()),
         serve,
         deliveries: app.options.notify.delivery_statuses(&app.home().data),
         ledger,
-        traffic: digest.map(|it| it.shown(|digest| Traffic { days: digest.days(), coverage: &digest.coverage })),
+        traffic: traffic_summary.map(|it| {
+            it.shown(|traffic_summary| Traffic { days: traffic_summary.days(), coverage: &traffic_summary.coverage })
+        }),
         unreadable: contents.as_ref().err().map(|cause| format!("{cause:#}")),
     };
     request.render("health.html", values)

@@ -11,8 +11,8 @@ use tollbook_query::prove;
 use tollbook_schemas::{Event, Record};
 
 use super::run::Scope;
-use crate::digest::{Window, bounded};
 use crate::request::{Page, Problem, RequestContext, download};
+use crate::traffic_summary::{Window, bounded};
 
 /// An event, with its fields as they were sealed.
 #[derive(Serialize)]

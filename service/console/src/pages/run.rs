@@ -15,8 +15,8 @@ use tollbook_schemas::RunAttributes;
 
 use super::first;
 use crate::cases::{Row, listed};
-use crate::digest::{Window, bounded, view};
 use crate::request::{Page, Paging, Problem, RequestContext};
+use crate::traffic_summary::{Window, bounded, view};
 
 const PAGE_EVENTS: usize = 100;
 const SHOWN: usize = 50;

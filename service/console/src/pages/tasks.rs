@@ -13,8 +13,8 @@ use super::first;
 use crate::app::PageContext;
 use crate::cache::{Cached, Shown};
 use crate::cases::{Row, listed_cases};
-use crate::digest::{Actor, Destination, Window, destinations, spread};
 use crate::request::{Page, Paging, Problem, RequestContext, download};
+use crate::traffic_summary::{Actor, Destination, Window, destinations, spread};
 
 const SHOWN: usize = 50;
 /// The most rules of a policy, or lines of a diff, that a page shows.
@@ -76,11 +76,11 @@ struct Proposal<'a> {
 
 pub(super) async fn list(request: RequestContext) -> Page {
     let (context, page) = (request.app.page_context().await?, request.parsed("page")?.unwrap_or(1));
-    let digest = request.app.digest(&context, request.window()?).await;
+    let traffic_summary = request.app.traffic_summary(&context, request.window()?).await;
     let open = context.cases.select(|_, status| status.needs_attention());
-    let tasks = digest.shown(|digest| {
+    let tasks = traffic_summary.shown(|traffic_summary| {
         let mut by_task: BTreeMap<&str, Vec<&Actor>> = BTreeMap::new();
-        for (task, actor) in digest.actors.iter().filter_map(|actor| Some((actor.task.as_deref()?, actor))) {
+        for (task, actor) in traffic_summary.actors.iter().filter_map(|actor| Some((actor.task.as_deref()?, actor))) {
             by_task.entry(task).or_default().push(actor);
         }
         let mut tasks: Vec<_> = by_task.into_iter().collect();
@@ -99,7 +99,7 @@ pub(super) async fn list(request: RequestContext) -> Page {
                 worst: findings().next().map(|it| it.severity),
             }
         });
-        TaskList { days: digest.days(), rows: rows.collect(), paging }
+        TaskList { days: traffic_summary.days(), rows: rows.collect(), paging }
     });
     request.render("tasks.html", TasksPage { tasks })
 }
@@ -107,13 +107,20 @@ pub(super) async fn list(request: RequestContext) -> Page {
 pub(super) async fn show(request: RequestContext) -> Page {
     let (context, window, name) =
         (request.app.page_context().await?, request.window()?, request.required::<String>("name")?);
-    let (digest, narrowing) =
-        tokio::join!(request.app.digest(&context, window), narrowing(&request, &context, name.clone(), window));
+    let (traffic_summary, narrowing) = tokio::join!(
+        request.app.traffic_summary(&context, window),
+        narrowing(&request, &context, name.clone(), window)
+    );
     let findings = context.cases.select_cases(|it, status| status.needs_attention() && it.task.as_ref() == Some(&name));
-    let traffic = digest.shown(|digest| {
-        let runs: Vec<&Actor> = digest.actors.iter().filter(|it| it.task.as_ref() == Some(&name)).collect();
+    let traffic = traffic_summary.shown(|traffic_summary| {
+        let runs: Vec<&Actor> = traffic_summary.actors.iter().filter(|it| it.task.as_ref() == Some(&name)).collect();
         let hosts = destinations(runs.iter().copied());
-        Traffic { days: digest.days(), runs: runs.len(), hosts: first(&hosts, SHOWN).to_vec(), host_count: hosts.len() }
+        Traffic {
+            days: traffic_summary.days(),
+            runs: runs.len(),
+            hosts: first(&hosts, SHOWN).to_vec(),
+            host_count: hosts.len(),
+        }
     });
     let narrowing = narrowing.shown(|it| Proposal {
         grants: first(&it.grants, SHOWN_RULES),

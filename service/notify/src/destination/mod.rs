@@ -1,8 +1,8 @@
 //! Where reports and alerts go: a folder, a webhook, Slack or a mailbox.
 
 mod http;
+mod settings;
 mod smtp;
-mod table;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,8 +15,8 @@ use tollbook_schemas::{ReportFormat, Severity};
 use tollbook_writer::close_folder;
 
 use crate::message::{Content, Message, message_id};
-pub use table::DeliverTable;
-pub(crate) use table::check_name;
+pub use settings::DeliverTable;
+pub(crate) use settings::check_name;
 
 /// A `[[deliver]]` table that has been checked.
 pub struct Destination {

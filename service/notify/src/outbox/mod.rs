@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tollbook_ledger::DataDir;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_schemas::{ReportFormat, SealedReport, Severity};
-use tollbook_writer::folder::{FAILURE_PREFIX, OUTBOX, REPORT_PREFIX, wait_for_lock};
+use tollbook_writer::service_paths::{FAILURE_PREFIX, OUTBOX, REPORT_PREFIX, wait_for_lock};
 
 use crate::destination::Destination;
 use crate::message::Content;

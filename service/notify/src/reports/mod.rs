@@ -14,7 +14,7 @@ use tollbook_ledger::verify::{Options, TrustAnchors};
 use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
 use tollbook_report::{Previous, Report, Scope, Verified};
 use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
-use tollbook_writer::folder::{SCHEDULES, wait_for_lock};
+use tollbook_writer::service_paths::{SCHEDULES, wait_for_lock};
 use tollbook_writer::{Home, LockScope, Progress, Queue, Transaction, Unit};
 
 use crate::destination::Destination;

@@ -1,4 +1,4 @@
-//! What `ingest` would make of the start of each file. Nothing is written.
+//! `ingest --dry-run`: parses the start of each file, and writes nothing.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -6,7 +6,7 @@ use tollbook_schemas::{Kind, Layer};
 
 use crate::formats::json::Fields;
 use crate::formats::plain::Read;
-use crate::formats::{Parsed, fill, native};
+use crate::formats::{Parsed, common_fields, native};
 use crate::url;
 
 const URL: [&str; 2] = ["url.full", "http.url"];
@@ -22,9 +22,10 @@ pub(super) fn is_traffic(attributes: &Fields) -> bool {
 /// The conventions have no verdict and no layer, so those are taken from attributes of Tollbook's own names.
 /// The record's body and its other attributes are not kept.
 pub(super) fn read(mut fields: Fields, time: Option<Timestamp>) -> Read {
-    let mut event = fill::event(time, Kind::Connection, native::word(&mut fields, "layer")?.unwrap_or(Layer::Harness));
+    let mut event =
+        common_fields::event(time, Kind::Connection, native::word(&mut fields, "layer")?.unwrap_or(Layer::Harness));
     event.verdict = native::word(&mut fields, "verdict")?;
-    event.method = fields.first_text(&["http.request.method", "http.method"])?.map(fill::method);
+    event.method = fields.first_text(&["http.request.method", "http.method"])?.map(common_fields::method);
     let (server, whole) = (fields.first_text(&SERVER)?, fields.first_text(&URL)?);
     let target = whole.or(fields.text("http.target")?);
     let is_whole = target.is_some();
@@ -39,9 +40,12 @@ pub(super) fn read(mut fields: Fields, time: Option<Timestamp>) -> Read {
     }
     let port =
         fields.nonzero(fields.spelling(["server.port", "net.peer.port", "destination.port", "network.peer.port"]))?;
-    (event.dst_ip, event.dst_port) = (fill::socket(fields.first_text(&PEER)?.as_deref()).0, port.or(event.dst_port));
-    event.src_ip =
-        fill::socket(fields.first_text(&["client.address", "source.address", "network.local.address"])?.as_deref()).0;
+    (event.dst_ip, event.dst_port) =
+        (common_fields::socket(fields.first_text(&PEER)?.as_deref()).0, port.or(event.dst_port));
+    event.src_ip = common_fields::socket(
+        fields.first_text(&["client.address", "source.address", "network.local.address"])?.as_deref(),
+    )
+    .0;
     event.src_port = fields.nonzero(fields.spelling(["client.port", "source.port", "network.local.port"]))?;
     event.protocol = event.protocol.or(fields.first_text(&["url.scheme", "network.transport"])?);
     event.status = fields.nonzero(fields.spelling(["http.response.status_code", "http.status_code"]))?;
@@ -52,12 +56,12 @@ pub(super) fn read(mut fields: Fields, time: Option<Timestamp>) -> Read {
     (event.pid, event.container) = (fields.count("process.pid")?, fields.text("container.id")?);
     event.detail = fields.text("error.type")?;
 
-    let mut unkept = Vec::new();
+    let mut scan_only = Vec::new();
     for (name, value) in fields.0.as_object().into_iter().flatten() {
         let Some(name) = name.strip_prefix(HEADER) else { continue };
         let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let texts: Vec<&str> = values.iter().filter_map(Value::as_str).collect();
-        unkept.push(("header", format!("{name}: {}", texts.join(", ")).into()));
+        scan_only.push(("header", format!("{name}: {}", texts.join(", ")).into()));
     }
-    Ok(Parsed::Event { event, unkept })
+    Ok(Parsed::Event { event, scan_only })
 }

@@ -12,7 +12,7 @@ use tollbook_schemas::{Kind, Layer, RunKind};
 use super::json::{Fields, has_keys};
 use super::native::Native;
 use super::plain::Read;
-use super::{FORMATS, Format, Options, Parsed, claims, codex, fill, iron_proxy, parse_line};
+use super::{FORMATS, Format, Options, Parsed, claims, codex, common_fields, iron_proxy, parse_line};
 use crate::framing::{Record, records};
 use crate::otlp::{Encoding, LINE_START, to_lines};
 
@@ -176,7 +176,7 @@ impl Otlp {
         for format in &self.formats {
             let mut parsed = Vec::new();
             match parse_line(&**format, text.trim(), &mut parsed) {
-                Ok(()) => return Some(Ok(parsed.into_iter().map(fill::owned).collect())),
+                Ok(()) => return Some(Ok(parsed.into_iter().map(common_fields::owned).collect())),
                 Err(cause) if refusal.is_none() && claims(&**format, text) => {
                     refusal = Some(read_as(format.name(), Err(cause)));
                 }
@@ -199,10 +199,10 @@ fn read_as(reader: &str, read: Read) -> Result<Vec<Parsed<'static>>, String> {
 fn with_extra_in_outline(mut parsed: Parsed<'static>) -> Parsed<'static> {
     let sizes = |extra: &str| outline::sizes_of(extra).to_string();
     match &mut parsed {
-        Parsed::Event { event, unkept } => {
+        Parsed::Event { event, scan_only } => {
             if let Some(extra) = event.extra.take() {
                 event.extra = Some(Cow::Owned(sizes(&extra)));
-                unkept.push(("extra", extra));
+                scan_only.push(("extra", extra));
             }
         }
         Parsed::Run(run) => run.attributes.extra = run.attributes.extra.as_deref().map(sizes),

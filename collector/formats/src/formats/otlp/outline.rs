@@ -23,7 +23,7 @@ pub(in crate::formats) fn unparsed(line: &str, cause: String) -> Parsed<'static>
     let mut event = Event::new(time.unwrap_or_default(), Kind::Unparsed, None);
     (event.raw, event.detail) = (Some(outline(line).to_string().into()), Some(cause.into()));
     event.flags.extend(time.is_none().then_some(Flag::TimeEstimated));
-    Parsed::Event { event, unkept: vec![("raw", line.to_owned().into())] }
+    Parsed::Event { event, scan_only: vec![("raw", line.to_owned().into())] }
 }
 
 /// A JSON object with each value replaced by its size.

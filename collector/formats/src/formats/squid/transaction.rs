@@ -59,7 +59,7 @@ pub(super) fn read<'a>(
     event.detail = malformed.or(values.raw(Code::ErrorPage)).or(values.raw(Code::Outcome)).map(Cow::Borrowed);
 
     let headers = values.texts(Code::Header).chain(values.mime_headers.map(Cow::Borrowed));
-    Ok(Parsed::Event { event, unkept: headers.map(|text| ("header", text)).collect() })
+    Ok(Parsed::Event { event, scan_only: headers.map(|text| ("header", text)).collect() })
 }
 
 /// The start and end times. A start that is not logged is the end less the duration, or failing that the end itself.

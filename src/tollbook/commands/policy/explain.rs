@@ -12,7 +12,7 @@ use tollbook_schemas::normalize_host;
 use tollbook_schemas::policy::{PolicyVersion, Rule};
 use tollbook_writer::Home;
 
-use super::policy::{self, NO_POLICY};
+use super::file::{self, NO_POLICY};
 use crate::DONE;
 use crate::arguments::{By, time_ago, time_ahead};
 use crate::rows::{Format, Output};
@@ -25,7 +25,7 @@ const SHOWN_NEAR_MISSES: usize = 5;
 #[command(after_help = "Examples:
   tollbook policy explain https://pypi.org/simple/six/ --task fix-tests --phase execution
   tollbook policy explain --seq 4211")]
-pub(super) struct Explain {
+pub(crate) struct Explain {
     /// A URL, or HOST[:PORT] for a tunnel
     #[arg(required_unless_present = "seq")]
     url: Option<String>,
@@ -80,7 +80,7 @@ impl Explain {
         };
         asked.time = self.at.unwrap_or(asked.time);
         let (policy, version, source) = match &self.policy {
-            Some(path) => (policy::read(path)?, None, path.display().to_string()),
+            Some(path) => (file::read(path)?, None, path.display().to_string()),
             None => {
                 let version = in_force(home, asked.time)?;
                 let source = format!(
@@ -91,7 +91,7 @@ impl Explain {
             }
         };
         let matcher = Matcher::new(&policy);
-        let mut explained = matcher.explain(&asked.request(), policy::whole_seconds(self.expires));
+        let mut explained = matcher.explain(&asked.request(), file::whole_seconds(self.expires));
         explained.exception.iter_mut().for_each(|rule| rule.owner = Some(self.by.name()));
         let why = reason(&explained);
 

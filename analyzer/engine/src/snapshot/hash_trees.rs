@@ -10,7 +10,7 @@ use tollbook_ledger::durable::{self, Access};
 use tollbook_schemas::SnapshotFile;
 
 use crate::error::Result;
-use crate::pinned::Pinned;
+use crate::held_open_files::Pinned;
 use crate::store::{Check, CheckedFile, Store, sealed};
 
 /// Writes the missing hash trees of `files`, or with [`Check::Hash`] all of them, and deletes unused trees. Files that are not

@@ -1,8 +1,14 @@
-use std::path::{Path, PathBuf};
+mod explain;
+pub(super) mod file;
+mod history;
+mod import_export;
+mod learn_replay;
+mod lint;
 
-use anyhow::{Result, anyhow, ensure};
+use std::path::PathBuf;
+
+use anyhow::Result;
 use jiff::Timestamp;
-use tollbook_schemas::policy;
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
@@ -10,9 +16,6 @@ use super::writing;
 use crate::DONE;
 use crate::arguments::{By, time_ago};
 use crate::shared::print;
-
-pub(super) const MAX_FILE_BYTES: u64 = 8 << 20;
-pub(super) const NO_POLICY: &str = "the ledger holds no policy; `tollbook policy apply FILE` seals one";
 
 /// Manage the allowlist and its versions
 #[derive(clap::Subcommand)]
@@ -31,14 +34,14 @@ pub(super) enum Policy {
         #[command(flatten)]
         by: By,
     },
-    Log(super::policy_history::Log),
-    Diff(super::policy_history::Diff),
-    Learn(super::policy_traffic::Learn),
-    Replay(super::policy_traffic::Replay),
-    Explain(super::policy_explain::Explain),
-    Lint(super::policy_lint::Lint),
-    Import(super::policy_exchange::Import),
-    Export(super::policy_exchange::Export),
+    Log(history::Log),
+    Diff(history::Diff),
+    Learn(learn_replay::Learn),
+    Replay(learn_replay::Replay),
+    Explain(explain::Explain),
+    Lint(lint::Lint),
+    Import(import_export::Import),
+    Export(import_export::Export),
 }
 
 impl Policy {
@@ -53,7 +56,7 @@ impl Policy {
             Self::Import(command) => return command.run(home),
             Self::Export(command) => return command.run(home),
             Self::Apply { file, since, note, by } => {
-                let policy = read(&file)?;
+                let policy = file::read(&file)?;
                 let (version, is_new) = writing(home, |transaction| {
                     transaction.apply_policy(policy, &file.to_string_lossy(), since, note.as_deref(), &by.name())
                 })?;
@@ -66,22 +69,4 @@ impl Policy {
         }
         Ok(DONE)
     }
-}
-
-/// For a time that is written into a policy.
-pub(super) fn whole_seconds(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
-}
-
-/// `-` is standard input.
-pub(super) fn read(path: &Path) -> Result<policy::Policy> {
-    let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
-    let text = tollbook_text::read_user_file(source, MAX_FILE_BYTES)?;
-    // An empty file is what a failed command leaves behind a `>`.
-    ensure!(
-        !text.trim().is_empty(),
-        "{}: it is empty; a policy that denies everything is `allow = []`",
-        path.display()
-    );
-    policy::Policy::from_toml(&text).map_err(|mistake| anyhow!("{}:{mistake}", path.display()))
 }

@@ -14,7 +14,7 @@ use tollbook_schemas::policy::{Policy, PolicyVersion};
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
-use super::policy::{self, NO_POLICY};
+use super::file::{self, NO_POLICY};
 use crate::rows::Output;
 use crate::shared::print;
 use crate::{CHECK_FAILED, DONE};
@@ -22,7 +22,7 @@ use crate::{CHECK_FAILED, DONE};
 /// Find rules that are too wide, unowned, endless, shadowed, or added right after a denial
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tollbook policy lint policy.toml --fail-on high")]
-pub(super) struct Lint {
+pub(crate) struct Lint {
     /// The policy, in TOML; `-` is standard input [default: the newest version in the ledger]
     file: Option<PathBuf>,
 
@@ -40,7 +40,7 @@ pub(super) struct Lint {
 
 impl Lint {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
-        let written = self.file.as_deref().map(policy::read).transpose()?;
+        let written = self.file.as_deref().map(file::read).transpose()?;
         let engine =
             (written.is_none() || home.data.ledger().exists()).then(|| home.engine(Check::Size)).transpose()?;
         let sealed = engine.as_ref().map(|engine| engine.store().policies()).transpose()?.unwrap_or_default();

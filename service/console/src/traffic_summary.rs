@@ -25,7 +25,7 @@ pub(crate) struct Window {
     pub until: Option<Date>,
 }
 
-pub(crate) struct Digest {
+pub(crate) struct TrafficSummary {
     pub period: Period,
     pub coverage: Coverage,
     /// The newest first.
@@ -136,7 +136,7 @@ pub(crate) fn view(name: &str) -> &'static str {
     tollbook_queries::VIEWS.iter().find(|(known, _)| *known == name).map_or("", |(_, sql)| sql)
 }
 
-impl Digest {
+impl TrafficSummary {
     pub(crate) async fn of(engine: &Engine, window: Window) -> Result<Self> {
         let period = window.period(engine).await?;
         let (coverage, parameters) = (Coverage::of(engine, period).await?, period.parameters());

@@ -14,9 +14,9 @@ use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, grouped};
 use tollbook_writer::{Home, Progress};
 
-use super::detect::analyse;
-use super::policy;
+use super::file;
 use crate::arguments::{Between, time_ahead};
+use crate::commands::detect::analyse;
 use crate::rows::Output;
 use crate::shared::print;
 use crate::terminal::TERMINAL;
@@ -29,7 +29,7 @@ const SHOWN_NAMES: usize = 10;
 #[command(
     after_help = "Example:\n  tollbook policy learn --task fix-tests --owner platform --expires 90d > fix-tests.toml"
 )]
-pub(super) struct Learn {
+pub(crate) struct Learn {
     #[command(flatten)]
     traffic: Traffic,
 
@@ -53,7 +53,7 @@ pub(super) struct Learn {
 /// Name the runs, hosts and processes that a policy would have blocked
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tollbook policy replay fix-tests.toml --task fix-tests --since 30d")]
-pub(super) struct Replay {
+pub(crate) struct Replay {
     /// The policy, in TOML; `-` is standard input
     file: PathBuf,
 
@@ -90,7 +90,7 @@ impl Learn {
             min_runs: self.min_runs as usize,
             holdout: self.holdout,
             owner: self.owner,
-            expires: self.expires.map(policy::whole_seconds),
+            expires: self.expires.map(file::whole_seconds),
             denies: selection.rules_in_force(&engine, Effect::Deny)?,
         };
         let observed = allowlist::observe(&engine, &detected.findings, &settings.denies, &selection).await?;
@@ -115,7 +115,7 @@ impl Learn {
 
 impl Replay {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
-        let (policy, selection) = (policy::read(&self.file)?, self.traffic.selection()?);
+        let (policy, selection) = (file::read(&self.file)?, self.traffic.selection()?);
         let expired =
             policy.rules.iter().filter(|rule| rule.expires.is_some_and(|end| end <= Timestamp::now())).count();
         let engine = home.engine(Check::Size)?;
@@ -131,13 +131,13 @@ impl Replay {
             grouped(totals.blocked),
             counted(totals.requests, "request"),
             counted(totals.hosts, "host"),
-            grouped(totals.broken_runs),
+            grouped(totals.runs_blocked),
             counted(totals.runs, "run"),
         ));
         for (count, noun, what) in [
-            (totals.doubtful, "request", "Blocked because the run or the host's name is unknown"),
+            (totals.possibly_blocked, "request", "Blocked because the run or the host's name is unknown"),
             (totals.unchecked, "request", "Allowed without a full check, as inside a tunnel"),
-            (totals.opened, "request", "Denied at the time, and allowed by this policy"),
+            (totals.newly_allowed, "request", "Denied at the time, and allowed by this policy"),
             (expired as u64, "rule", "Expired by now, and counted for the traffic before that"),
         ] {
             if count > 0 {

@@ -94,8 +94,8 @@ pub(super) fn headers(event: &mut Event, list: impl Iterator<Item = Fields>) -> 
 
 /// A record that no longer borrows from its line.
 pub(super) fn owned(parsed: Parsed<'_>) -> Parsed<'static> {
-    let (mut old, unkept) = match parsed {
-        Parsed::Event { event, unkept } => (event, unkept),
+    let (mut old, scan_only) = match parsed {
+        Parsed::Event { event, scan_only } => (event, scan_only),
         Parsed::Run(run) => return Parsed::Run(run),
         Parsed::Skipped(what) => return Parsed::Skipped(what),
     };
@@ -107,7 +107,10 @@ pub(super) fn owned(parsed: Parsed<'_>) -> Parsed<'static> {
     for ((_, new), (_, old)) in event.texts_mut().into_iter().zip(old.texts_mut()) {
         *new = old.take().map(|text| text.into_owned().into());
     }
-    Parsed::Event { event, unkept: unkept.into_iter().map(|(place, text)| (place, text.into_owned().into())).collect() }
+    Parsed::Event {
+        event,
+        scan_only: scan_only.into_iter().map(|(place, text)| (place, text.into_owned().into())).collect(),
+    }
 }
 
 /// Only a short word may be case-folded. Changing the case of longer text could hide a credential from masking.

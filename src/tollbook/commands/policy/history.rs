@@ -10,7 +10,7 @@ use tollbook_schemas::policy::{Policy, PolicyVersion};
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
-use super::policy::{self, NO_POLICY};
+use super::file::{self, NO_POLICY};
 use crate::DONE;
 use crate::rows::Output;
 use crate::shared::print;
@@ -18,7 +18,7 @@ use crate::shared::print;
 /// Show who added, removed and changed which rule, and when
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tollbook policy log --format csv")]
-pub(super) struct Log {
+pub(crate) struct Log {
     #[command(flatten)]
     output: Output,
 }
@@ -29,7 +29,7 @@ pub(super) struct Log {
   tollbook policy diff            # the newest version against the one before
   tollbook policy diff 2 5
   tollbook policy diff new.toml   # what to apply this file would change")]
-pub(super) struct Diff {
+pub(crate) struct Diff {
     /// Version numbers or files: the old, then the new. One alone is the new
     #[arg(value_name = "VERSION|FILE", num_args = 0..=2)]
     sides: Vec<String>,
@@ -74,7 +74,7 @@ impl Diff {
         let earlier = number(new).map_or(versions.len(), |new| new.saturating_sub(1)).to_string();
         let old = if self.sides.len() == 2 { &self.sides[0] } else { &earlier };
         let load = |side: &String| match number(side) {
-            None => policy::read(Path::new(side)),
+            None => file::read(Path::new(side)),
             Some(0) => Ok(Policy::default()),
             Some(wanted) => versions.get(wanted - 1).map(|it| it.policy.clone()).with_context(|| {
                 format!("there is no version {wanted}; the ledger has {}", counted(versions.len() as u64, "version"))

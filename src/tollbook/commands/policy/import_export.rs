@@ -11,14 +11,14 @@ use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, printable};
 use tollbook_writer::Home;
 
-use super::policy::{MAX_FILE_BYTES, NO_POLICY};
+use super::file::{MAX_FILE_BYTES, NO_POLICY};
 use crate::DONE;
 use crate::shared::print;
 
 /// Print another tool's allowlist as a policy
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tollbook policy import /etc/squid/squid.conf > policy.toml")]
-pub(super) struct Import {
+pub(crate) struct Import {
     /// The allowlists; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -30,7 +30,7 @@ pub(super) struct Import {
 /// Print a policy as another tool's allowlist
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tollbook policy export policy.toml --to squid --task fix-tests --phase execution")]
-pub(super) struct Export {
+pub(crate) struct Export {
     /// The policy, in TOML; `-` is standard input [default: the newest version in the ledger]
     file: Option<PathBuf>,
     /// squid, codex, claude-code, sandbox-runtime, cilium, smokescreen, awf, harden-runner, vercel or daytona
@@ -77,7 +77,7 @@ impl Import {
 impl Export {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         let (name, policy) = match &self.file {
-            Some(file) => (file.display().to_string(), super::policy::read(file)?),
+            Some(file) => (file.display().to_string(), super::file::read(file)?),
             None => {
                 let newest = Store::open(&home.data)?.policies()?.pop();
                 let newest = newest.context(NO_POLICY)?.version;
