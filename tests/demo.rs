@@ -6,7 +6,11 @@ fn the_demo_finds_what_it_planted_catches_a_tampering_and_suggests_commands_that
     let run = |program: &str, arguments: &[&str]| {
         Ran::from(site.command(program).env_remove("TOLLBOOK_DIR").args(arguments).output().unwrap())
     };
-    let out = run(TOLLBOOK, &["demo"]).ok().says("DAMAGED: 1 problem").says("4 other findings: 4 broad_allowlist").out;
+    let out = run(TOLLBOOK, &["demo"])
+        .ok()
+        .says("DAMAGED: 1 problem")
+        .says("9 other findings: 5 bandwidth_anomaly, 4 broad_allowlist")
+        .out;
     assert_eq!((out.matches("   found ").count(), out.matches("MISSED").count()), (9, 0));
     assert!(site.read("tollbook-demo/report.html").contains("INTACT and anchored") && !site.path("keys").exists());
     let suggested: Vec<&str> =

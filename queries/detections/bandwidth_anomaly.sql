@@ -121,7 +121,13 @@ graded AS (
     LEFT JOIN fleet USING (actor, layer, phase, destination)
     WHERE together >= least
 ),
-reported AS MATERIALIZED (SELECT *, array_position(['low', 'medium', 'high'], severity) AS weight FROM graded WHERE severity IS NOT NULL),
+-- That one layer has no baseline yet is no news, where a better layer judged the same bytes.
+reported AS MATERIALIZED (
+    SELECT graded.*, array_position(['low', 'medium', 'high'], severity) AS weight
+    FROM graded
+    LEFT JOIN (SELECT actor AS sender, sum(bytes) AS judged_bytes FROM compared WHERE is_best_layer GROUP BY 1) ON sender = actor
+    WHERE severity IS NOT NULL AND (severity <> 'low' OR is_best_layer OR total > 1.2 * coalesce(judged_bytes, 0))
+),
 -- Each layer sees the same upload. The most detailed layer reports it, and another only if it shows more bytes or a higher severity.
 spikes AS (
     SELECT reported.*
