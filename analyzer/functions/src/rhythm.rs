@@ -101,7 +101,7 @@ mod tests {
         let interval = |seconds: Vec<i64>| {
             longest_rhythm(seconds.iter().map(|second| second * 1_000_000_000).collect(), &tolerance).interval_seconds
         };
-        let noise = |start: i64| (0..60).map(move |call| start + call * 100 + call * call * call % 97);
+        let noise = |start: i64| (0..60).map(move |call| start + call / 4 * 600 + [0, 7, 200, 245][call as usize % 4]);
         let steady = || (0..15).map(|call| 10_000 + call * 30);
         assert_eq!(interval(steady().chain(noise(20_000)).collect()), Some(30.0));
         assert_eq!(interval(noise(0).chain(steady()).collect()), Some(30.0));
