@@ -91,7 +91,7 @@ impl Coverage {
         let first_event = dated().map(|it| it.first_event).min();
         let last_event = dated().map(|it| it.last_event).max();
         let missing_layer = match has_proxy_and_sensor(&sources) {
-            (false, true) => "; no proxy log, so traffic that skips a proxy cannot be identified",
+            (false, true) => "; no proxy's log, so traffic that skips a proxy cannot be identified",
             (true, false) => "; no kernel, VMM or firewall events, so traffic that skips the proxy cannot be seen",
             _ => "",
         };
@@ -314,7 +314,7 @@ fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event
     );
     add(
         has_proxy_and_sensor(sources) == (false, true),
-        "There is no proxy log, so traffic that skips a proxy cannot be identified.".into(),
+        "There is no proxy's log, so traffic that skips a proxy cannot be identified.".into(),
         "If the sandboxes use a proxy, ingest its log.",
         None,
     );
