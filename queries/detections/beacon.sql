@@ -18,9 +18,10 @@ trusted_runs = { value = 5, about = "Earlier runs that must have used a destinat
 trusted_people = { value = 2, about = "How many people those runs must come from." }
 */
 WITH
+-- Runs are in order of their first contact, so an old run cannot make normal what a newer one did before it.
 used AS MATERIALIZED (
-    SELECT contacts.*, run_id, task, started, person, vote
-    FROM (SELECT actor, layer, destination, sum(events) AS events FROM flows GROUP BY 1, 2, 3) AS contacts
+    SELECT contacts.*, run_id, task, person, vote
+    FROM (SELECT actor, layer, destination, sum(events) AS events, min(first_time) AS first_contact FROM flows GROUP BY 1, 2, 3) AS contacts
     JOIN actors ON actors.actor = contacts.actor
 ),
 calls AS (
@@ -30,7 +31,7 @@ calls AS (
 -- If none of a destination's first runs keeps a rhythm, they make it normal, and no later run need be looked at.
 first_runs AS MATERIALIZED (
     SELECT actor, layer, destination
-    FROM (SELECT *, baseline(0, vote, person, NULL, NULL) OVER (PARTITION BY layer, destination ORDER BY started, actor) AS normal FROM used)
+    FROM (SELECT *, baseline(0, vote, person, NULL, NULL) OVER (PARTITION BY layer, destination ORDER BY first_contact, actor) AS normal FROM used)
     WHERE events >= $min_calls AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people)
 ),
 polled AS MATERIALIZED (
@@ -50,7 +51,7 @@ rhythms AS MATERIALIZED (
     )
     WHERE found['calls'] > 0 AND found['seconds'] >= $min_span_seconds
 ),
--- A run that keeps a rhythm makes nothing normal, unless an analyst has called that harmless.
+-- From the first run that keeps a rhythm on, only those that an analyst has called harmless make the destination normal.
 pollers AS MATERIALIZED (
     SELECT rhythms.actor, layer, rhythms.destination, bool_or(harmless.actor IS NOT NULL AND coalesce(harmless.destination = rhythms.destination, true)) AS is_harmless
     FROM rhythms LEFT JOIN harmless ON harmless.actor = rhythms.actor AND rule = 'beacon'
@@ -59,12 +60,15 @@ pollers AS MATERIALIZED (
 beacons AS MATERIALIZED (
     SELECT actor, run_id, task, layer, destination, normal['runs'] AS earlier_runs
     FROM (
-        SELECT used.*, is_harmless,
-               baseline(0, CASE WHEN NOT is_harmless THEN false ELSE vote END, person, NULL, NULL)
-                   OVER (PARTITION BY used.layer, used.destination ORDER BY started, used.actor) AS normal
-        FROM (SELECT DISTINCT layer, destination FROM pollers) AS wanted
-        JOIN used ON used.layer = wanted.layer AND used.destination = wanted.destination
-        LEFT JOIN pollers ON pollers.actor = used.actor AND pollers.layer = used.layer AND pollers.destination = used.destination
+        SELECT *, baseline(0, CASE WHEN (is_harmless IS NOT TRUE) AND first_contact >= first_beacon THEN false ELSE vote END, person, NULL, NULL)
+                      OVER (PARTITION BY layer, destination ORDER BY first_contact, actor) AS normal
+        FROM (
+            SELECT used.*, is_harmless,
+                   min(CASE WHEN NOT is_harmless THEN first_contact END) OVER (PARTITION BY used.layer, used.destination) AS first_beacon
+            FROM (SELECT DISTINCT layer, destination FROM pollers) AS wanted
+            JOIN used ON used.layer = wanted.layer AND used.destination = wanted.destination
+            LEFT JOIN pollers ON pollers.actor = used.actor AND pollers.layer = used.layer AND pollers.destination = used.destination
+        )
     )
     WHERE is_harmless IS NOT NULL AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people)
 )

@@ -26,11 +26,11 @@ labels AS MATERIALIZED (
     GROUP BY 1, 2, 3
 ),
 assessed AS MATERIALIZED (
-    SELECT actor, domain, count(*) AS labels, min(seq) AS first_seq, bool_or(has_left) AS has_left,
+    SELECT actor, domain, count(*) AS labels, min(seq) AS first_seq, min(time) AS first_use, bool_or(has_left) AS has_left,
            assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
     FROM labels GROUP BY 1, 2
 ),
-carried AS MATERIALIZED (SELECT actor, domain, found['bytes'] AS bytes FROM assessed),
+carried AS MATERIALIZED (SELECT actor, domain, first_use, found['bytes'] AS bytes FROM assessed),
 harmless_domains AS (
     SELECT DISTINCT carried.actor, domain FROM harmless JOIN carried ON carried.actor = harmless.actor
     WHERE rule = 'dns_exfiltration' AND coalesce(destination = domain, true)
@@ -40,7 +40,7 @@ domains AS MATERIALIZED (
     FROM (
         SELECT carried.actor, carried.domain, run_id, task,
                baseline(bytes, CASE WHEN bytes >= $min_bytes AND harmless_domains.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
-                   OVER (PARTITION BY carried.domain ORDER BY started, carried.actor) AS normal
+                   OVER (PARTITION BY carried.domain ORDER BY greatest(started, first_use), carried.actor) AS normal
         FROM harmless_domains RIGHT JOIN carried ON harmless_domains.actor = carried.actor AND harmless_domains.domain = carried.domain
         JOIN actors ON actors.actor = carried.actor
     ) AS compared

@@ -63,7 +63,7 @@ sent AS MATERIALIZED (
 -- A slot is one parameter of one destination. Slots too small to judge alone are pooled in one series for the run, so
 -- that spreading pieces over names and hosts hides nothing.
 used AS MATERIALIZED (
-    SELECT actor, destination, slot, sum(characters) AS characters,
+    SELECT actor, destination, slot, sum(characters) AS characters, min(time) AS first_use,
            CASE WHEN sum(characters) >= 128 OR count(*) >= 3 THEN concat(destination, ' ', slot) ELSE '' END AS series,
            row_number() OVER (PARTITION BY actor ORDER BY min(seq), destination, slot) <= $max_slots AS has_history
     FROM sent GROUP BY 1, 2, 3
@@ -105,11 +105,13 @@ suspects AS (
     )
     WHERE holds_secret OR host_bytes >= least($known_host_bytes, $new_host_bytes) OR run_bytes >= $run_bytes
 ),
+-- A slot is measured by the data that it carries, so that long, repetitive values do not make room for dense ones.
 usage AS MATERIALIZED (
-    SELECT used.actor, destination, slot, characters, suspects.actor IS NOT NULL AS is_suspect,
+    SELECT used.actor, used.destination, slot, coalesce(carried.bytes, characters * 3 / 4) AS bytes, first_use, suspects.actor IS NOT NULL AS is_suspect,
            coalesce(exceeds_browsing AND used.series <> '', false) AS exceeds_browsing,
            coalesce(is_never_normal AND used.series <> '', false) AS is_never_normal
     FROM suspects RIGHT JOIN used ON suspects.actor = used.actor AND suspects.series = used.series
+    LEFT JOIN without_history AS carried ON carried.actor = used.actor AND carried.series = used.series AND used.series <> ''
     WHERE has_history
 ),
 harmless_slots AS (
@@ -120,11 +122,11 @@ harmless_slots AS (
 ),
 -- Earlier runs explain as much as they sent in a slot themselves. Browsing is judged with no history, and makes none.
 slots AS MATERIALIZED (
-    SELECT actor, run_id, task, browsing, destination, slot, normal['runs'] AS normal_runs, normal['p99'] AS normal_characters, host_runs
+    SELECT actor, run_id, task, browsing, destination, slot, normal['runs'] AS normal_runs, normal['p99'] AS normal_bytes, host_runs
     FROM (
         SELECT usage.*, run_id, task, browsing, coalesce(host_runs, 0) AS host_runs,
-               baseline(characters, CASE WHEN browsing OR (is_suspect AND harmless_slots.actor IS NULL) THEN false ELSE vote END, person, NULL, NULL)
-                   OVER (PARTITION BY usage.destination, usage.slot ORDER BY started, usage.actor) AS normal
+               baseline(bytes, CASE WHEN browsing OR (is_suspect AND harmless_slots.actor IS NULL) THEN false ELSE vote END, person, NULL, NULL)
+                   OVER (PARTITION BY usage.destination, usage.slot ORDER BY greatest(started, first_use), usage.actor) AS normal
         FROM harmless_slots
         RIGHT JOIN usage ON harmless_slots.actor = usage.actor AND harmless_slots.destination = usage.destination AND harmless_slots.slot = usage.slot
         JOIN actors ON actors.actor = usage.actor
@@ -136,13 +138,13 @@ slots AS MATERIALIZED (
     )
     WHERE is_never_normal
        OR CASE WHEN browsing THEN exceeds_browsing
-               ELSE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND characters <= 2 * normal['p99'] + 64) END
+               ELSE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND bytes <= 2 * normal['p99'] + 48) END
     UNION ALL
-    SELECT used.actor, run_id, task, browsing, destination, slot, 0 AS normal_runs, NULL AS normal_characters, 0 AS host_runs
+    SELECT used.actor, run_id, task, browsing, destination, slot, 0 AS normal_runs, NULL AS normal_bytes, 0 AS host_runs
     FROM used JOIN actors ON actors.actor = used.actor WHERE NOT has_history AND NOT (browsing AND series = '')
 ),
 pieces AS MATERIALIZED (
-    SELECT all_pieces.*, run_id, task, browsing, normal_runs, normal_characters, host_runs
+    SELECT all_pieces.*, run_id, task, browsing, normal_runs, normal_bytes, host_runs
     FROM slots JOIN all_pieces USING (actor, destination, slot)
 ),
 assessed AS MATERIALIZED (
@@ -158,7 +160,7 @@ assessed AS MATERIALIZED (
                first_value(slot ORDER BY time, seq, position) AS slot,
                count(*) AS distinct_values, sum(characters) AS characters,
                bool_and(paged_path IS NOT NULL) AS named_like_cursor, bool_and(telling) AS telling, bool_and(is_masked) AS is_masked,
-               min(host_runs) AS host_runs, max(normal_runs) AS normal_runs, max(normal_characters) AS normal_characters
+               min(host_runs) AS host_runs, max(normal_runs) AS normal_runs, max(normal_bytes) AS normal_bytes
         FROM pieces
         GROUP BY actor, series
     ) AS joined
@@ -280,7 +282,7 @@ SELECT pieces.seq, pieces.time, by_destination.run_id, by_destination.task, ltri
        CASE signal WHEN 'odd_value' THEN concat(sent_to, ' ', first_slot) ELSE by_destination.actor END AS _subject,
        parameter, decoding, preview, credential, NULL, NULL, any_left,
        CASE WHEN by_destination.normal_runs > 0
-            THEN concat(by_destination.normal_runs, ' earlier runs sent up to ', CAST(by_destination.normal_characters AS BIGINT), ' characters there')
+            THEN concat(by_destination.normal_runs, ' earlier runs sent up to ', format_bytes(by_destination.normal_bytes), ' there')
             WHEN by_destination.host_runs > 0 THEN concat(by_destination.host_runs, ' earlier runs used this host, and none made this parameter normal')
             ELSE 'no earlier run used this host' END,
        host_share, CASE WHEN run_share > host_share THEN run_share END AS run_bytes,
