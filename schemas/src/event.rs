@@ -20,6 +20,8 @@ words! {
         Counter = "counter",
         Exec = "exec",
         FileWrite = "file_write",
+        /// One call of an agent's tool, as the agent reports it.
+        ToolCall = "tool_call",
         Approval = "approval",
         /// Known loss.
         Gap = "gap",
@@ -109,7 +111,7 @@ pub struct Event<'a> {
     /// When it started, in UTC.
     #[schemars(with = "String")]
     pub time: Timestamp,
-    /// http, connection, dns, counter, exec, file_write, approval, gap or unparsed.
+    /// http, connection, dns, counter, exec, file_write, tool_call, approval, gap or unparsed.
     pub kind: Kind,
     /// When it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -205,12 +207,27 @@ pub struct Event<'a> {
     /// The agent's tool that was in use.
     #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
     pub tool: Text<'a>,
+    /// The id of the tool call: its own, or that of the call that caused this event.
+    #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
+    pub call_id: Text<'a>,
+    /// The agent's own id for its conversation.
+    #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
+    pub conversation_id: Text<'a>,
+    /// How the agent was set to ask before a call, in the agent's own word.
+    #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Text<'a>,
     /// The MCP server that was in use.
     #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
     pub mcp_server: Text<'a>,
     /// The name of the credential that was in use.
     #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
     pub credential: Text<'a>,
+    /// The fingerprint of the credential that authenticated the request.
+    #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
+    pub auth_fingerprint: Text<'a>,
+    /// The parts of the URL that the run first saw in a reply, such as `path:3,query:cursor`. Empty when there are none, NULL when replies could not be seen.
+    #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
+    pub from_reply: Text<'a>,
     /// The command line, masked.
     #[serde(default, borrow, deserialize_with = "borrowed", skip_serializing_if = "Option::is_none")]
     pub command: Text<'a>,
@@ -280,8 +297,13 @@ impl<'a> Event<'a> {
             pid: None,
             parent_pid: None,
             tool: None,
+            call_id: None,
+            conversation_id: None,
+            permission_mode: None,
             mcp_server: None,
             credential: None,
+            auth_fingerprint: None,
+            from_reply: None,
             command: None,
             file: None,
             approver: None,
@@ -295,7 +317,7 @@ impl<'a> Event<'a> {
     }
 
     /// Every text field, by name.
-    pub fn texts_mut(&mut self) -> [(&'static str, &mut Text<'a>); 29] {
+    pub fn texts_mut(&mut self) -> [(&'static str, &mut Text<'a>); 34] {
         [
             ("source", &mut self.source),
             ("node", &mut self.node),
@@ -318,8 +340,13 @@ impl<'a> Event<'a> {
             ("rule", &mut self.rule),
             ("process", &mut self.process),
             ("tool", &mut self.tool),
+            ("call_id", &mut self.call_id),
+            ("conversation_id", &mut self.conversation_id),
+            ("permission_mode", &mut self.permission_mode),
             ("mcp_server", &mut self.mcp_server),
             ("credential", &mut self.credential),
+            ("auth_fingerprint", &mut self.auth_fingerprint),
+            ("from_reply", &mut self.from_reply),
             ("command", &mut self.command),
             ("file", &mut self.file),
             ("approver", &mut self.approver),

@@ -85,6 +85,9 @@ pub struct Bind {
     pub container: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy_user: Option<String>,
+    /// An agent's own id for a conversation that it held in this run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
 }
 
 impl Record for RunRecord {
@@ -111,8 +114,9 @@ impl RunRecord {
             extra,
         } = &mut self.attributes;
         let single = [&mut self.phase, task, person, repo, trigger, harness, model, isolation, node, extra];
-        let bound =
-            bind.iter_mut().flat_map(|Bind { ip, tap, container, proxy_user }| [ip, tap, container, proxy_user]);
+        let bound = bind.iter_mut().flat_map(|Bind { ip, tap, container, proxy_user, conversation }| {
+            [ip, tap, container, proxy_user, conversation]
+        });
         let lists = [credentials, skills, mcp_servers].into_iter().flatten().flatten();
         single.into_iter().chain(bound).flatten().chain(lists).chain([&mut self.run_id])
     }

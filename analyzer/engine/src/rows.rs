@@ -20,7 +20,7 @@ use crate::attribution::{Attributed, Attribution};
 use crate::error::Result;
 
 /// Raise this whenever the same records would give different rows. Files of another version are stale.
-pub(crate) const ROWS_VERSION: u32 = 1;
+pub(crate) const ROWS_VERSION: u32 = 2;
 pub(crate) const ROW_GROUP_ROWS: usize = 128 * 1024;
 /// The column with a bloom filter. Run ids are unordered, so their minimum and maximum skip no file.
 pub(crate) const FILTERED_COLUMN: &str = "run_id";
@@ -124,6 +124,11 @@ const COLUMNS: &[(&str, Column)] = &[
     ("flags", Column::Flags),
     ("secrets", Column::Secrets),
     text!(raw),
+    text!(call_id),
+    text!(conversation_id),
+    text!(permission_mode),
+    text!(auth_fingerprint),
+    text!(from_reply),
 ];
 
 pub(crate) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {

@@ -83,7 +83,7 @@ impl Description {
     pub(super) fn start(self, run_id: String, time: Option<Timestamp>) -> RunRecord {
         let Self { task, person, repo, trigger, harness, model, isolation, node, tap, container, proxy_user, .. } =
             self;
-        let bind = Bind { ip: self.ip.map(|ip| ip.to_string()), tap, container, proxy_user };
+        let bind = Bind { ip: self.ip.map(|ip| ip.to_string()), tap, container, proxy_user, conversation: None };
         let list = |names: Vec<String>| (!names.is_empty()).then_some(names);
         let attributes = RunAttributes {
             task,

@@ -87,7 +87,7 @@ impl Attribution {
     pub(crate) fn add(&mut self, declarations: Vec<Declaration>) {
         for Declaration { step, run_id, attributes, node, bind } in declarations {
             let (start, run) = (step.time, self.runs.add(run_id, step, attributes));
-            let Some(Bind { ip, tap, container, proxy_user }) = bind.map(|bind| *bind) else { continue };
+            let Some(Bind { ip, tap, container, proxy_user, .. }) = bind.map(|bind| *bind) else { continue };
             for (kind, text) in [ip, tap, container, proxy_user].into_iter().enumerate() {
                 text.into_iter()
                     .for_each(|text| self.bind(BoundName { kind, text: text.into(), node: node.clone() }, start, run));

@@ -52,7 +52,7 @@ impl Mapping<'_> {
             }
             Kind::Exec => (PROCESS, (1, "Launch"), known! {"process": self.launched()}),
             Kind::FileWrite => (FILE, (3, "Update"), known! {"file": present(self.file())?}),
-            Kind::Counter | Kind::Approval | Kind::Gap | Kind::Unparsed => return None,
+            Kind::Counter | Kind::ToolCall | Kind::Approval | Kind::Gap | Kind::Unparsed => return None,
         };
         let whole = self.finish(class, activity, own);
         let has = |name| whole.get(name).is_some();

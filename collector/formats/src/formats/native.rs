@@ -140,14 +140,19 @@ fn run(mut fields: Fields, time: Timestamp, kind: RunKind) -> Result<RunRecord, 
 
 fn binding(mut fields: Fields) -> Result<Bind, String> {
     let is_object = fields.0.is_object();
-    let [ip, tap, container, proxy_user] =
-        [fields.address("ip")?, fields.text("tap")?, fields.text("container")?, fields.text("proxy_user")?]
-            .map(|text| text.map(Cow::into_owned));
+    let [ip, tap, container, proxy_user, conversation] = [
+        fields.address("ip")?,
+        fields.text("tap")?,
+        fields.text("container")?,
+        fields.text("proxy_user")?,
+        fields.text("conversation")?,
+    ]
+    .map(|text| text.map(Cow::into_owned));
     // A misspelt key would leave the run's traffic unattributed, and nobody would know why.
     match fields.rest() {
-        None if is_object => Ok(Bind { ip, tap, container, proxy_user }),
+        None if is_object => Ok(Bind { ip, tap, container, proxy_user, conversation }),
         rest => Err(format!(
-            "`bind` takes ip, tap, container and proxy_user, not {}",
+            "`bind` takes ip, tap, container, proxy_user and conversation, not {}",
             rest.as_deref().unwrap_or("a bare value")
         )),
     }
