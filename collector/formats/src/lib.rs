@@ -8,12 +8,16 @@ pub mod copies;
 pub mod files;
 pub mod formats;
 mod framing;
+mod hook;
 mod masking;
 pub mod otlp;
 mod parser_state;
 mod reader;
 mod url;
 
+pub use hook::read_hook;
 pub use masking::{mask_event, mask_registered, mask_text};
 pub use parser_state::ParserState;
 pub use reader::{Item, Labels, MAX_LINE_BYTES, Reader, UNTRUSTED_RUN};
+pub use tollbook_harness::hook::Hook;
+pub use tollbook_harness::{Agent, Conversation};

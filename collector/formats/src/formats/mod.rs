@@ -1,5 +1,6 @@
 //! The log formats, one file each, and the [`Format`] trait that they implement.
 
+pub(crate) mod agent_hook;
 mod cloud_hypervisor;
 mod codex;
 mod common_fields;
@@ -31,6 +32,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use tollbook_harness::ToolCall;
 pub use tollbook_schemas::time::Year;
 use tollbook_schemas::{Event, Flag, Kind, Layer, RunRecord};
 
@@ -45,6 +47,7 @@ const FORMATS: &[(&str, Variants)] = &[
     ("squid", |options, _| squid::variants(options)),
     ("gh-aw-firewall", |options, _| gh_aw::variants(options)),
     ("otlp", |options, _| otlp::variants(options)),
+    (agent_hook::NAME, |options, _| agent_hook::FORMAT.variants(options)),
     ("tetragon", |_, _| Ok(vec![Box::new(tetragon::Tetragon)])),
     ("firecracker", |_, _| Ok(vec![Box::new(firecracker::Firecracker)])),
     ("envoy", |options, _| envoy::FORMAT.variants(options)),
@@ -159,6 +162,20 @@ impl<'a> Parsed<'a> {
     }
 }
 
+impl From<ToolCall> for Parsed<'_> {
+    fn from(call: ToolCall) -> Self {
+        let (event, scan_only) = call_event(call);
+        Self::Event { event, scan_only }
+    }
+}
+
+/// A call's event with the columns of its URL, and the text to scan with it.
+pub(crate) fn call_event(call: ToolCall) -> (Event<'static>, Vec<(&'static str, Cow<'static, str>)>) {
+    let ToolCall { mut event, url, scan_only } = call;
+    url.inspect(|url| crate::url::set_owned_url(&mut event, url));
+    (event, scan_only.into_iter().map(|(place, text)| (place, text.into())).collect())
+}
+
 /// The names that `--input-format` takes, apart from `pcap`.
 pub fn names() -> impl Iterator<Item = &'static str> {
     FORMATS.iter().map(|(name, _)| *name)
@@ -190,6 +207,10 @@ pub(crate) fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) ->
         ("otlp", _) => otlp::outline::unparsed(record.unwrap_or(line), cause),
         (name, Some(record)) => otlp::outline::unparsed(record, format!("it is OTLP, and was read as {name}")),
         ("codex", None) => otlp::outline::unparsed(line, otlp::outline::without_values(&cause)),
+        (agent_hook::NAME, None) => otlp::outline::unparsed(line, cause),
+        (name, None) if prefix::unwrapped(line).any(agent_hook::is_payload) => {
+            otlp::outline::unparsed(line, format!("it is a hook's payload, and was read as {name}"))
+        }
         _ => {
             let mut event = Event::new(Timestamp::default(), Kind::Unparsed, format.layer());
             (event.raw, event.detail) = (Some(without_columns(line).into()), Some(cause.into()));
