@@ -1,9 +1,11 @@
 //! Finds credentials in text, under the encodings that are used to hide them, and masks them.
 //!
 //! A [`Scanner`] finds [`Hit`]s by a vendor's format, by registration, or by the name that a value is given.
-//! [`Masked`] replaces them with markers. Nothing here does I/O, and no secret is ever sent anywhere to be validated.
+//! [`Masked`] replaces them with markers, and the [`Omission`]s of a command line with their sizes.
+//! Nothing here does I/O, and no secret is ever sent anywhere to be validated.
 
 mod checksum;
+mod command;
 pub mod content;
 mod decode;
 mod env_file;
@@ -15,11 +17,12 @@ mod registered;
 mod scan;
 mod shape;
 
+pub use command::omissions_in_record;
 pub use decode::{MAX_DEPTH, Step, decode_layers, percent_decode, percent_decoded};
 pub use env_file::ENV_FILE;
 pub use formats::{Format, Formats};
 pub use hit::Hit;
-pub use mask::{Masked, measured_markers, without_markers};
+pub use mask::{Masked, Omission, measured_markers, without_markers};
 pub use named::Syntax;
 pub use registered::Registered;
 pub use scan::{SHORTEST_SCANNED, Scanner};

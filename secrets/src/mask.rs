@@ -1,6 +1,7 @@
 //! Replacing secrets with markers.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::hit::Hit;
 use crate::shape::Shape;
@@ -9,6 +10,17 @@ use crate::shape::Shape;
 pub(crate) const MARKER_START: &str = "[masked:";
 /// What input that looks like a marker becomes.
 const ESCAPED_START: &str = "[\\masked:";
+/// What is omitted becomes `[omitted:SIZE bytes]`.
+pub(crate) const OMITTED_START: &str = "[omitted:";
+pub(crate) const OMITTED_END: &str = " bytes]";
+
+/// A part of a text that is content, such as a prompt, and is replaced by its size.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Omission {
+    pub range: Range<usize>,
+    /// Its size without its quoting.
+    pub bytes: usize,
+}
 
 /// Text whose secrets have been replaced with markers.
 pub struct Masked<'a> {
@@ -21,24 +33,41 @@ impl<'a> Masked<'a> {
     /// The first `limit` bytes of `text`, with `hits` replaced. The hits must come from the whole text, since cutting
     /// first could leave half a credential that is no longer recognised.
     pub fn new(text: &'a str, hits: &[Hit], limit: usize) -> Self {
-        let end = text.floor_char_boundary(limit);
+        Self::omitting(text, hits, &[], limit)
+    }
+
+    /// As [`Self::new`], with `omissions` replaced too. They are in order, and do not count towards the limit.
+    pub fn omitting(text: &'a str, hits: &[Hit], omissions: &[Omission], limit: usize) -> Self {
+        let end = omissions.iter().fold(limit, |end, it| if it.range.start < end { end + it.range.len() } else { end });
+        let end = text.floor_char_boundary(end);
         let truncated = end < text.len();
-        if hits.is_empty() {
+        if hits.is_empty() && omissions.is_empty() {
             return Self { text: escape(&text[..end]), truncated };
         }
-        Self { text: Cow::Owned(replace(&text[..end], hits, escape)), truncated }
+        Self { text: Cow::Owned(replace(&text[..end], hits, omissions, escape)), truncated }
     }
 
     /// Text that is masked already, with further `hits` replaced.
     pub fn again(masked: &str, hits: &[Hit]) -> String {
-        replace(masked, hits, |text| text.into())
+        replace(masked, hits, &[], |text| text.into())
     }
 }
 
 /// `keep` gives what becomes of the text between the hits.
-fn replace(text: &str, hits: &[Hit], keep: fn(&str) -> Cow<'_, str>) -> String {
+fn replace(text: &str, hits: &[Hit], omissions: &[Omission], keep: fn(&str) -> Cow<'_, str>) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
-    for hit in hits.iter().take_while(|hit| hit.range.start < text.len()) {
+    let mut omissions = omissions.iter().take_while(|it| it.range.start < text.len()).peekable();
+    let mut hits = hits.iter().take_while(|hit| hit.range.start < text.len());
+    loop {
+        let hit = hits.next();
+        while let Some(omitted) = omissions.next_if(|it| hit.is_none_or(|hit| it.range.start <= hit.range.start)) {
+            if omitted.range.end > copied {
+                masked.push_str(&keep(&text[copied..omitted.range.start.max(copied)]));
+                masked.extend([OMITTED_START, &omitted.bytes.to_string(), OMITTED_END]);
+                copied = omitted.range.end;
+            }
+        }
+        let Some(hit) = hit else { break };
         if hit.range.start >= copied {
             masked.push_str(&keep(&text[copied..hit.range.start]));
             let shape = hit.shape.as_ref().map(|shape| format!(":{shape}")).unwrap_or_default();

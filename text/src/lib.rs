@@ -75,6 +75,11 @@ pub fn shell_quote(text: &str) -> Cow<'_, str> {
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")).into() }
 }
 
+/// A program's arguments as a POSIX shell command.
+pub fn shell_join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    words.into_iter().map(|word| shell_quote(word.as_ref()).into_owned()).collect::<Vec<_>>().join(" ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

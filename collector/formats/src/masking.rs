@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
 
 use tollbook_schemas::{Event, Flag, Secret, SecretClass, Text, normalize_host};
-use tollbook_secrets::{Hit, Masked, SHORTEST_SCANNED, Scanner, Syntax};
+use tollbook_secrets::{Hit, Masked, SHORTEST_SCANNED, Scanner, Syntax, omissions_in_record};
 
 const MAX_FIELD_BYTES: usize = 64 * 1024;
 const MAX_DETAIL_BYTES: usize = 512;
@@ -19,11 +19,33 @@ const MAX_REMEMBERED_BYTES: usize = 256;
 /// A cache of texts with nothing to mask. Most addresses, names and user agents repeat from line to line.
 #[derive(Default)]
 pub(crate) struct CleanTextCache {
-    /// Host names are searched in more ways than other text, and so are kept apart.
-    texts: [foldhash::HashSet<Box<str>>; 2],
+    /// By [`Content`], since each is searched in its own ways.
+    texts: [foldhash::HashSet<Box<str>>; 4],
 }
 
-/// Masks an event's secrets. `scan_only` is text to scan but not store, such as headers and bodies, each with its place.
+/// What a field holds.
+#[derive(Clone, Copy)]
+enum Content {
+    HostName,
+    Command,
+    /// JSON, or a line of a log, which may quote a command.
+    Record,
+    Other,
+}
+
+impl Content {
+    fn of(field: &str, text: &str) -> Self {
+        match field {
+            _ if is_host_name(field, text) => Self::HostName,
+            "command" => Self::Command,
+            "extra" | "raw" => Self::Record,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Masks an event's secrets, and omits the here-documents, patches and prompts in its command lines.
+/// `scan_only` is text to scan but not store, such as headers and bodies, each with its place.
 pub fn mask_event(scanner: &Scanner, event: &mut Event<'_>, scan_only: &[(&'static str, Cow<'_, str>)]) {
     mask_next_event(scanner, event, scan_only, &mut CleanTextCache::default());
 }
@@ -40,19 +62,26 @@ pub(crate) fn mask_next_event(
     let (mut secrets, mut truncated) = (std::mem::take(&mut event.secrets), false);
 
     for (name, field) in event.texts_mut() {
-        let is_searched = |text: &&str| text.len() >= SHORTEST_SCANNED || matches!(name, "userinfo" | "query");
+        let is_searched =
+            |text: &&str| text.len() >= SHORTEST_SCANNED || matches!(name, "userinfo" | "query" | "command");
         let Some(text) = field.as_deref().filter(is_searched) else { continue };
         let may_recur = text.len() <= MAX_REMEMBERED_BYTES && !matches!(name, "userinfo" | "path" | "query");
-        let clean = &mut clean.texts[usize::from(is_host_name(name, text))];
+        let content = Content::of(name, text);
+        let clean = &mut clean.texts[content as usize];
         if may_recur && clean.contains(text) {
             continue;
         }
-        let hits = scan_field(scanner, name, text, destination);
+        let (hits, omissions) = match content {
+            Content::Command => scanner.scan_command(text, destination),
+            Content::Record => (scanner.scan(text, destination), omissions_in_record(text)),
+            Content::HostName | Content::Other => (scan_field(scanner, name, text, destination), Vec::new()),
+        };
         // `detail` quotes the line, whose secrets are listed already.
         if name != "detail" {
             secrets.extend(hits.iter().map(|hit| listed(hit, place(name, text, hit, &hits))));
         }
-        let masked = Masked::new(text, &hits, if name == "detail" { MAX_DETAIL_BYTES } else { MAX_FIELD_BYTES });
+        let limit = if name == "detail" { MAX_DETAIL_BYTES } else { MAX_FIELD_BYTES };
+        let masked = Masked::omitting(text, &hits, &omissions, limit);
         if masked.truncated || matches!(masked.text, Cow::Owned(_)) {
             truncated |= masked.truncated;
             *field = Some(Cow::Owned(masked.text.into_owned()));
@@ -95,7 +124,7 @@ pub fn mask_registered(scanner: &Scanner, event: &mut Event<'_>) {
 
 /// Masks text that is no part of an event.
 pub fn mask_text(scanner: &Scanner, text: &str) -> String {
-    Masked::new(text, &scanner.scan(text, None), MAX_FIELD_BYTES).text.into_owned()
+    Masked::omitting(text, &scanner.scan(text, None), &omissions_in_record(text), MAX_FIELD_BYTES).text.into_owned()
 }
 
 fn destination_of(event: &Event) -> Option<String> {

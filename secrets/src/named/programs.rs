@@ -70,7 +70,7 @@ impl Usage {
 
     fn regex(&self) -> Option<&Regex> {
         let compile =
-            || RegexBuilder::new(&self.pattern.replace(" … ", r" +(?:[^\s|;&]+ +)*?")).unicode(false).build().ok();
+            || RegexBuilder::new(&self.pattern.replace(" … ", r" +(?:[^\s|;&]+ +)*?'?")).unicode(false).build().ok();
         self.compiled.get_or_init(compile).as_ref()
     }
 }

@@ -54,13 +54,14 @@ pub(super) fn quoted(text: &[u8], at: usize) -> Option<Range<usize>> {
         match &text[end.min(text.len())..] {
             [] => return None,
             [b'\\', ..] if quote == b'"' => end += 2,
+            [b'\'', b'\\', b'\'', b'\'', ..] if quote == b'\'' => end += 4,
             [byte, ..] if *byte == quote => return Some(at + 1..end),
             _ => end += 1,
         }
     }
 }
 
-/// An unquoted value, up to a blank or any of `ends`. Sensors join a program's arguments without their quotes, so
+/// An unquoted value, up to a blank or any of `ends`. Some sources join a program's arguments without their quotes, so
 /// punctuation is part of the value unless something else plainly starts there.
 pub(super) fn word(text: &[u8], at: usize, ends: &[u8]) -> Range<usize> {
     let is_boundary = |rest: &[u8]| rest.first().is_none_or(|next| b" \t\r\n\0,:;)}]&|\"'\\".contains(next));

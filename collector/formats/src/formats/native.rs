@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 use tollbook_schemas::{Bind, Event, Kind, Layer, RunAttributes, RunKind, RunRecord, UnknownWord};
+use tollbook_text::shell_join;
 
 use super::json::Fields;
 use super::{Format, Parsed, common_fields};
@@ -62,7 +63,7 @@ impl Native {
         if let Some(Value::Array(words)) = fields.get("command") {
             let words: Vec<String> =
                 words.iter().map(|word| word.as_str().map_or_else(|| word.to_string(), Into::into)).collect();
-            fields.0["command"] = words.join(" ").into();
+            fields.0["command"] = shell_join(words).into();
         }
         address(&mut fields, &mut event)?;
         for (name, field) in event.texts_mut() {

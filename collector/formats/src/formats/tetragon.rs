@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
+use tollbook_text::shell_join;
 
 use super::json::Fields;
 use super::{Format, Parsed};
@@ -129,8 +130,28 @@ fn describe_process(body: &mut Fields, event: &mut Event<'_>) -> Result<(), Stri
         body.text("process.pod.container.id")?.map(|id| id.rsplit("://").next().unwrap_or_default().to_owned().into());
     event.container = id.or(body.text("process.docker")?);
     if event.kind == Kind::Exec {
-        let words = [event.process.clone(), body.text("process.arguments")?];
-        event.command = Some(words.into_iter().flatten().collect::<Vec<_>>().join(" ").into());
+        let arguments = body.text("process.arguments")?.unwrap_or_default();
+        event.command =
+            Some(shell_join(event.process.as_deref().into_iter().chain(split_arguments(&arguments))).into());
     }
     Ok(())
+}
+
+/// Tetragon joins arguments with blanks. It puts double quotes around one that has a blank, and escapes nothing.
+fn split_arguments(mut rest: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches(' ');
+        let quoted = rest.strip_prefix('"').map(|inside| inside.split_at(closing_quote(inside)));
+        let (word, after) = quoted.or(rest.split_once(' ')).or((!rest.is_empty()).then_some((rest, "")))?;
+        rest = if quoted.is_some() { after.get(1..).unwrap_or_default() } else { after };
+        Some(word)
+    })
+}
+
+/// An argument's own quotes are taken to come in pairs. One of several lines may hold any text, so it runs to the last quote.
+fn closing_quote(inside: &str) -> usize {
+    let ends_word = |at: &usize| matches!(inside.as_bytes().get(at + 1), None | Some(b' '));
+    let quotes = || inside.match_indices('"').map(|(at, _)| at);
+    let paired = quotes().step_by(2).find(ends_word).filter(|end| !inside[..*end].contains('\n'));
+    paired.or_else(|| quotes().rfind(ends_word)).unwrap_or(inside.len())
 }

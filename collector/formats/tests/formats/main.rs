@@ -1,6 +1,7 @@
 //! What each format's lines mean. The fixtures are made up; the ignored tests read public samples.
 
 mod arrival;
+mod commands;
 mod fixtures;
 mod har;
 mod mutations;
