@@ -13,11 +13,14 @@ mod masking;
 pub mod otlp;
 mod parser_state;
 mod reader;
+mod sender;
 mod url;
+pub mod value_origins;
 
 pub use hook::read_hook;
-pub use masking::{mask_event, mask_registered, mask_text};
+pub use masking::{limit_secrets, mask_event, mask_registered, mask_text, unstored_secrets};
 pub use parser_state::ParserState;
 pub use reader::{Item, Labels, MAX_LINE_BYTES, Reader, UNTRUSTED_RUN};
+pub use sender::identify_sender;
 pub use tollbook_harness::hook::Hook;
 pub use tollbook_harness::{Agent, Conversation};

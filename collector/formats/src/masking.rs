@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use tollbook_schemas::{Event, Flag, Secret, SecretClass, Text, normalize_host};
 use tollbook_secrets::{Hit, Masked, SHORTEST_SCANNED, Scanner, Syntax, omissions_in_record};
 
+use crate::sender::identify_sender;
+
 const MAX_FIELD_BYTES: usize = 64 * 1024;
 const MAX_DETAIL_BYTES: usize = 512;
 const MAX_PARAMETER_BYTES: usize = 64;
@@ -90,21 +92,39 @@ pub(crate) fn mask_next_event(
         }
     }
     for (place, text) in scan_only {
-        // Named values are left out: they raise no finding, and this text is not stored.
-        let hits = scanner.scan(text, destination).into_iter().filter(|hit| hit.class != SecretClass::Named);
-        secrets.extend(hits.map(|hit| listed(&hit, (*place).to_owned())));
+        secrets.extend(unstored_secrets(scanner, place, text, destination).map(|(_, secret)| secret));
     }
-    if secrets.len() > MAX_LISTED_SECRETS {
-        // A flood of harmless matches must not push the one that matters off the list.
-        secrets.sort_by_key(|secret| (secret.expected != Some(false), secret.class));
-        secrets.truncate(MAX_LISTED_SECRETS);
-        truncated = true;
-    }
+    let headers = scan_only.iter().filter(|(place, _)| *place == "header").flat_map(|(_, text)| text.lines());
+    identify_sender(scanner, event, headers.filter_map(|line| line.split_once(": ")));
+    truncated |= limit_secrets(&mut secrets);
     event.secrets = secrets;
     if truncated {
         event.flag(Flag::Truncated);
     }
     normalize(event);
+}
+
+/// The secrets in text that is not stored, such as a header or a body, each with the offset at which it starts.
+/// Named values are left out, since they raise no finding.
+pub fn unstored_secrets<'p>(
+    scanner: &Scanner,
+    place: &'p str,
+    text: &str,
+    destination: Option<&str>,
+) -> impl Iterator<Item = (usize, Secret)> + use<'p> {
+    let hits = scanner.scan(text, destination).into_iter().filter(|hit| hit.class != SecretClass::Named);
+    hits.map(|hit| (hit.range.start, listed(&hit, place.to_owned())))
+}
+
+/// Cuts a list of secrets to the length that one event may have. Returns whether any were dropped.
+pub fn limit_secrets(secrets: &mut Vec<Secret>) -> bool {
+    let is_too_long = secrets.len() > MAX_LISTED_SECRETS;
+    if is_too_long {
+        // A flood of harmless matches must not push the one that matters off the list.
+        secrets.sort_by_key(|secret| (secret.expected != Some(false), secret.class));
+        secrets.truncate(MAX_LISTED_SECRETS);
+    }
+    is_too_long
 }
 
 /// Masks the registered secrets in an event that was masked without them. Its markers stay as they are.
