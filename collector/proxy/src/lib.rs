@@ -19,6 +19,7 @@ mod server;
 
 pub use environment::Variables;
 pub use run::{RunProxy, RunSettings};
+pub use server::OnConnect;
 
 /// How an event's `detail` starts when the proxy passed a connection on without reading its requests.
 pub const TUNNELLED: &str = "tunnelled";

@@ -19,7 +19,7 @@ use crate::environment::{self, Variables};
 use crate::random_bytes;
 use crate::record::Run;
 use crate::route::Routes;
-use crate::server::{Server, ServerSettings};
+use crate::server::{OnConnect, Server, ServerSettings};
 
 const USER: &str = "tollbook";
 
@@ -34,6 +34,7 @@ pub struct RunSettings {
     pub variables: Variables,
     /// Runs at the start of each thread that opens connections.
     pub on_thread_start: Arc<dyn Fn() + Send + Sync>,
+    pub on_connect: Option<OnConnect>,
 }
 
 /// A recording proxy on a loopback port. It has its own threads.
@@ -48,14 +49,21 @@ impl RunSettings {
     /// Takes this process's environment, and tunnels no host.
     pub fn new(scanner: Arc<Scanner>, bundle_folder: PathBuf) -> Self {
         let variables = std::env::vars_os().collect();
-        Self { scanner, tunnelled: Vec::new(), bundle_folder, variables, on_thread_start: Arc::new(|| ()) }
+        Self {
+            scanner,
+            tunnelled: Vec::new(),
+            bundle_folder,
+            variables,
+            on_thread_start: Arc::new(|| ()),
+            on_connect: None,
+        }
     }
 }
 
 impl RunProxy {
     /// `emit` gets each event, on one thread, with its URL not yet masked. While it blocks, new requests come to wait.
     pub fn start(settings: RunSettings, emit: impl FnMut(Event<'static>) + Send + 'static) -> Result<Self> {
-        let RunSettings { scanner, tunnelled, bundle_folder, variables, on_thread_start } = settings;
+        let RunSettings { scanner, tunnelled, bundle_folder, variables, on_thread_start, on_connect } = settings;
         let authority = Authority::new(KeyPair::generate()?)?;
         let roots = environment::trusted_roots(&variables);
         let write_bundle = || {
@@ -86,6 +94,7 @@ impl RunProxy {
             authenticate: Box::new(authenticate),
             scanner: Arc::new(move || scanner.clone()),
             on_thread_start,
+            on_connect,
         };
         Ok(Self { server: Server::start(listener, settings, Box::new(emit))?, address, password, bundle })
     }

@@ -1,5 +1,6 @@
 //! The proxy's threads, and accepting connections within a limit.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -30,7 +31,11 @@ pub(crate) struct ServerSettings {
     pub authenticate: Authenticate,
     pub scanner: CurrentScanner,
     pub on_thread_start: Arc<dyn Fn() + Send + Sync>,
+    pub on_connect: Option<OnConnect>,
 }
+
+/// Gets a new client's address and the proxy's. It may block, and the client's first request waits for it.
+pub type OnConnect = Arc<dyn Fn(SocketAddr, SocketAddr) + Send + Sync>;
 
 /// A running proxy.
 pub(crate) struct Server {
@@ -41,7 +46,8 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(listener: std::net::TcpListener, settings: ServerSettings, emit: Emit) -> Result<Self> {
-        let ServerSettings { authority, routes, tunnelled, authenticate, scanner, on_thread_start } = settings;
+        let ServerSettings { authority, routes, tunnelled, authenticate, scanner, on_thread_start, on_connect } =
+            settings;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKER_THREADS))
             .max_blocking_threads(MAX_BLOCKING_THREADS)
@@ -56,7 +62,7 @@ impl Server {
         };
         let (recorder, emitting) = Recorder::start(scanner, emit)?;
         let proxy = Proxy { authority, routes: routes.into(), tunnelled, authenticate, recorder: recorder.clone() };
-        runtime.spawn(accept(listener, proxy.into()));
+        runtime.spawn(accept(listener, proxy.into(), on_connect));
         Ok(Self { runtime, recorder, emitting })
     }
 
@@ -68,15 +74,21 @@ impl Server {
     }
 }
 
-async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
+async fn accept(listener: TcpListener, proxy: Arc<Proxy>, on_connect: Option<OnConnect>) {
     let pool = Pool::new(MAX_CONNECTIONS);
     loop {
         match listener.accept().await {
             Ok((stream, address)) => {
                 let Some(share) = pool.admit().await else { continue };
                 let _best_effort = stream.set_nodelay(true);
-                let stream = Box::new(MeteredStream::new(stream, &share));
-                Connection { proxy: proxy.clone(), address, share }.serve(stream);
+                let (told, proxy) = (on_connect.clone().zip(stream.local_addr().ok()), proxy.clone());
+                tokio::spawn(async move {
+                    if let Some((on_connect, own)) = told {
+                        drop(tokio::task::spawn_blocking(move || on_connect(address, own)).await);
+                    }
+                    let stream = Box::new(MeteredStream::new(stream, &share));
+                    Connection { proxy, address, share }.serve(stream);
+                });
             }
             Err(cause) => back_off_after(&cause).await,
         }
