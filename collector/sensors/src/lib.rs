@@ -12,6 +12,7 @@ mod launch;
 mod mounts;
 mod priority;
 mod privileges;
+pub mod socket_owner;
 pub mod tap;
 mod watchdog;
 
