@@ -94,13 +94,17 @@ compared AS MATERIALIZED (
         WHERE flow.bytes >= 50000 OR unusual_totals.bytes >= $min_bytes / 2
     )
 ),
--- A task with no history falls back on what the whole fleet sends there.
+-- A task with no history falls back on what the whole fleet sends there. Tasks differ in size, so an upload that its own task's
+-- baseline has judged votes by that verdict. Otherwise the result would depend on which task came first.
 fleet AS MATERIALIZED (
     SELECT uploads.actor, uploads.layer, uploads.phase, uploads.destination,
-           baseline(uploads.bytes, CASE WHEN outliers.actor IS NULL THEN vote ELSE false END, person, $factor, 100000)
+           baseline(uploads.bytes, CASE WHEN is_outlier THEN false WHEN judged.actor IS NOT NULL THEN coalesce(vote, true) ELSE vote END, person, $factor, 100000)
                OVER (PARTITION BY uploads.layer, uploads.destination ORDER BY started, uploads.actor, uploads.phase) AS normal
-    FROM (SELECT DISTINCT actor, destination FROM compared WHERE is_outlier AND NOT is_harmless) AS outliers
-    RIGHT JOIN uploads ON outliers.actor = uploads.actor AND outliers.destination = uploads.destination
+    FROM (
+        SELECT actor, destination, bool_or(is_outlier AND NOT is_harmless) AS is_outlier FROM compared
+        WHERE (is_outlier AND NOT is_harmless) OR (is_usual AND peers >= 5) GROUP BY 1, 2
+    ) AS judged
+    RIGHT JOIN uploads ON judged.actor = uploads.actor AND judged.destination = uploads.destination
     WHERE uploads.destination IN (SELECT destination FROM compared WHERE peers < 5 AND total >= least)
 ),
 graded AS (
