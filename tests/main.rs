@@ -36,6 +36,7 @@ mod silencing;
 mod sql;
 mod squid;
 mod support;
+mod transcripts;
 mod verify;
 mod watch;
 mod witness;

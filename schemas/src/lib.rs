@@ -24,7 +24,7 @@ pub use manifest::{Manifest, SnapshotFile};
 pub use path::normalize_path;
 pub use report::{Confidence, ReportCounts, ReportFile, ReportFormat, SealedReport};
 pub use run::{Bind, RunAttributes, RunKind, RunRecord};
-pub use stream::{Heartbeat, Ingested, Registration, ServeState, Supersession};
+pub use stream::{Heartbeat, Ingested, Registration, Replacement, ServeState, Supersession};
 pub use word_enum::{UnknownWord, closest};
 
 /// Shows queries, upload sizes and client ports, and bounds or escapes everything that the client chooses.
@@ -53,6 +53,7 @@ pub fn json_schemas() -> Vec<(&'static str, serde_json::Value)> {
         of::<Manifest>(),
         of::<Ingested>(),
         of::<Supersession>(),
+        of::<Replacement>(),
         of::<Registration>(),
         of::<Heartbeat>(),
         of::<SealedReport>(),

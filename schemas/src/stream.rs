@@ -36,6 +36,13 @@ pub struct Supersession {
     pub reason: String,
 }
 
+/// Takes reports of tool calls out of the tables because each was merged into a later record. They stay in the ledger.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Replacement {
+    /// The `seq` of each earlier record, and that of the record which replaces it.
+    pub pairs: Vec<[u64; 2]>,
+}
+
 /// A secret was registered, or ceased to be. The secret itself is never in the ledger.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Registration {
@@ -73,6 +80,10 @@ impl Record for Ingested {
 
 impl Record for Supersession {
     const TYPE: &'static str = "supersession";
+}
+
+impl Record for Replacement {
+    const TYPE: &'static str = "replacement";
 }
 
 impl Record for Registration {

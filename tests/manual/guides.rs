@@ -64,3 +64,12 @@ fn an_operator_serves_backs_up_recovers_and_upgrades() {
     page.stop_servers();
     page.through("--deep").says("INTACT");
 }
+
+#[test]
+fn a_user_of_agents_reads_their_transcripts() {
+    let site = Site::empty();
+    crate::transcripts::write_agent_folders(&site);
+    let mut page = Page::open(&site, "docs/agent-records.md");
+    page.through("FROM runs").says("gemini-cli");
+    page.through("FROM events").says("make test");
+}

@@ -6,10 +6,13 @@ use serde::Deserialize;
 
 /// A longer line is recorded as unparsed, and cut short.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
+/// The limit for agents' own records, which hold whole files and images.
+pub(crate) const MAX_AGENT_LINE_BYTES: usize = 32 << 20;
 /// Docker splits a line at this many bytes.
 const DOCKER_PIECE_BYTES: usize = 16 * 1024;
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const TOO_LONG: &str = "the line is over 1 MiB";
+const FAR_TOO_LONG: &str = "the line is over 32 MiB";
 const UNFINISHED: &str = "the container runtime split this line, and its end is missing";
 
 /// A line as its program wrote it. If a container runtime carried it, it has CRI's prefix.
@@ -69,10 +72,12 @@ pub(crate) fn ends_in_a_piece(text: &[u8]) -> bool {
 }
 
 /// Replaces each line for which `change` returns new text. `text` is copied only if a line changes.
-pub(crate) fn rewrite(text: Vec<u8>, mut change: impl FnMut(&str) -> Option<String>) -> Vec<u8> {
+pub(crate) fn rewrite(text: Vec<u8>, max_line_bytes: usize, mut change: impl FnMut(&str) -> Option<String>) -> Vec<u8> {
     let (mut changed, mut copied, mut start) = (Vec::new(), 0, 0);
     for line in split(&text) {
-        if let Some(new) = records(line).find(|it| it.flaw.is_none()).and_then(|record| change(&record.text)) {
+        if let Some(new) =
+            records(line).find(|it| it.flaw_under(max_line_bytes).is_none()).and_then(|record| change(&record.text))
+        {
             changed.extend_from_slice(&text[copied..start]);
             changed.extend(new.replace('\n', " ").bytes());
             copied = start + line.len();
@@ -90,6 +95,16 @@ impl<'a> Record<'a> {
     fn new(index: u64, line: &'a [u8]) -> Self {
         let text = std::str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
         Self { index, text, flaw: (line.len() > MAX_LINE_BYTES).then_some(TOO_LONG) }
+    }
+
+    /// Its flaw, in a format with this limit on a line.
+    pub(crate) fn flaw_under(&self, max_line_bytes: usize) -> Option<&'static str> {
+        match self.flaw {
+            Some(TOO_LONG) if max_line_bytes > MAX_LINE_BYTES => {
+                (self.text.len() > max_line_bytes).then_some(FAR_TOO_LONG)
+            }
+            flaw => flaw,
+        }
     }
 
     fn into_owned(self) -> Record<'static> {

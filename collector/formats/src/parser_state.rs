@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tollbook_harness::transcript;
 
 /// The state of [`Reader::normalize`](crate::Reader::normalize), to be stored with a file's position.
-/// It is bounded, and holds none of the log's text.
+/// It is bounded, and holds no text that would need masking.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ParserState {
     /// The columns of the latest header, where they are not those that the log began with.
@@ -15,6 +16,8 @@ pub struct ParserState {
     /// Each VM's latest reading, by a hash of its id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) totals: BTreeMap<String, Totals>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) transcript: Option<Box<transcript::State>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +29,6 @@ pub(crate) struct Totals {
 
 impl ParserState {
     pub fn is_empty(&self) -> bool {
-        self.columns.is_none() && self.totals.is_empty()
+        self.columns.is_none() && self.totals.is_empty() && self.transcript.is_none()
     }
 }

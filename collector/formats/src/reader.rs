@@ -39,6 +39,8 @@ pub enum Item<'r, 'a> {
     Run(&'r RunRecord),
     /// A line that was understood and is not an event, with the reason.
     Skipped(&'static str),
+    /// The line's number in an agent's telemetry, with the `gap` event to seal if the number before it never came.
+    Numbered(&'r Event<'a>, u64),
 }
 
 impl Reader {
@@ -62,7 +64,9 @@ impl Reader {
     /// Whether a line parses as a record of this format. A program's own messages do not count, since any log has such lines.
     pub fn understands(&self, line: &[u8]) -> bool {
         let reads = |record: Record| parse_line(&*self.format, &record.text, &mut Vec::new()).is_ok();
-        records(line).next().is_some_and(|record| record.flaw.is_none() && reads(record))
+        records(line)
+            .next()
+            .is_some_and(|record| record.flaw_under(self.format.max_line_bytes()).is_none() && reads(record))
     }
 
     /// Gives each line of `text` what it needs from the lines before it: totals become deltas, and rows learn of a header
@@ -98,7 +102,13 @@ impl Reader {
                         self.label(event);
                         emit(index, Item::Event(event))?;
                     }
-                    Parsed::Run(run) => {
+                    Parsed::Numbered(gap, number) => {
+                        mask_next_event(scanner, gap, &[], &mut clean);
+                        self.label(gap);
+                        emit(index, Item::Numbered(gap, *number))?;
+                    }
+                    Parsed::Conversation(_) if !self.is_trusted => emit(index, Item::Skipped(UNTRUSTED_RUN))?,
+                    Parsed::Run(run) | Parsed::Conversation(run) => {
                         run.texts_mut().for_each(|text| *text = mask_text(scanner, text));
                         run.attributes.node = run.attributes.node.take().or_else(|| self.labels.node.clone());
                         if let Some(bind) = &mut run.attributes.bind {
@@ -127,14 +137,12 @@ impl Reader {
 }
 
 fn parse<'a>(format: &dyn Format, record: &'a Record) -> Result<Vec<Parsed<'a>>, String> {
-    if let Some(flaw) = record.flaw {
+    if let Some(flaw) = record.flaw_under(format.max_line_bytes()) {
         return Err(flaw.into());
     }
     let mut parsed = Vec::with_capacity(1);
     match parse_line(format, &record.text, &mut parsed) {
-        Err(_) if is_diagnostic(format, &record.text) => {
-            Ok(vec![Parsed::Skipped("messages that are not about traffic")])
-        }
+        Err(_) if is_diagnostic(format, &record.text) => Ok(vec![Parsed::Skipped(format.diagnostics())]),
         outcome => outcome.map(|()| parsed),
     }
 }

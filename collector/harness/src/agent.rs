@@ -49,6 +49,7 @@ impl Conversation {
     /// The start or the end of the conversation's run. Its peers are the same agent's runs in projects of the same name.
     pub fn into_run_record(self, kind: RunKind, time: Timestamp) -> RunRecord {
         let Self { agent, id, model, repo, person, mcp_servers } = self;
+        let repo = repo.map(without_worktree);
         let project = repo.as_deref().and_then(|repo| repo.rsplit(['/', '\\', ':']).find(|part| !part.is_empty()));
         let attributes = RunAttributes {
             task: project.map(|name| format!("{} in {}", agent.name(), name.trim_end_matches(".git"))),
@@ -61,4 +62,11 @@ impl Conversation {
         };
         RunRecord { time, kind, run_id: id, phase: None, attributes }
     }
+}
+
+/// The repository's folder, for a path into one of the worktrees that are kept inside it.
+fn without_worktree(mut path: String) -> String {
+    let worktree = ["/.worktrees/", "/.claude/worktrees/"].iter().find_map(|folder| path.find(folder));
+    path.truncate(worktree.unwrap_or(path.len()));
+    path
 }

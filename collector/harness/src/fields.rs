@@ -41,3 +41,13 @@ pub(crate) fn start_before(end: Timestamp, milliseconds: &Value) -> Timestamp {
 pub(crate) fn items(value: &Value) -> impl DoubleEndedIterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
+
+/// A boolean, also if it is written as a string.
+pub(crate) fn truth(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| value.as_str()?.parse().ok())
+}
+
+/// The JSON that a string holds. Any other value stays as it is.
+pub(crate) fn json_in(value: &Value) -> Value {
+    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| value.clone())
+}

@@ -6,7 +6,7 @@ use tollbook_schemas::Verdict;
 
 use crate::agent::{Agent, Conversation};
 use crate::fields::{column, owned, required, required_time, start_before, text};
-use crate::tool_call::{ASSIGNED_ID_PREFIX, ToolCall};
+use crate::tool_call::{ASSIGNED_ID_PREFIX, ToolCall, Way};
 
 /// What a hook says. `Call` is a [`ToolCall`], or its event once that is masked.
 #[derive(Debug)]
@@ -30,17 +30,18 @@ impl Hook {
             repo: owned(&payload["cwd"]),
             ..Conversation::new(agent, id)
         };
-        let call = || -> Result<ToolCall, String> {
+        let call = |way| -> Result<ToolCall, String> {
             let server = text(&payload["mcp_server"]["name"]).or(text(&payload["mcp_context"]["server_name"]));
             let mut call =
-                ToolCall::new(id, text(&payload["tool_use_id"]), start_before(time, &payload["duration_ms"]));
+                ToolCall::new(way, id, text(&payload["tool_use_id"]), start_before(time, &payload["duration_ms"]));
             call.event.permission_mode = column(&payload["permission_mode"]);
             Ok(call.with_input(agent, required(payload, "tool_name")?, server, &payload["tool_input"]))
         };
-        let ran = |has_failed| call().map(|call| call.decided(Verdict::Allowed, None).ended(time, has_failed));
+        let ran =
+            |has_failed| call(Way::HookEnd).map(|call| call.decided(Verdict::Allowed, None).ended(time, has_failed));
         Ok(match required(payload, "hook_event_name")? {
             "PreToolUse" | "BeforeTool" => {
-                let mut call = call()?;
+                let mut call = call(Way::HookStart)?;
                 call.event
                     .call_id
                     .get_or_insert_with(|| format!("{ASSIGNED_ID_PREFIX}{}", time.as_microsecond()).into());
@@ -50,7 +51,7 @@ impl Hook {
             "PostToolUse" => Self::CallEnded(ran((agent == Agent::ClaudeCode).then_some(false))?),
             "PostToolUseFailure" => Self::CallEnded(ran(Some(true))?),
             "AfterTool" => Self::CallEnded(ran(Some(!payload["tool_response"]["error"].is_null()))?),
-            "PermissionDenied" => Self::CallEnded(call()?.decided(Verdict::Denied, None).ended(time, None)),
+            "PermissionDenied" => Self::CallEnded(call(Way::HookEnd)?.decided(Verdict::Denied, None).ended(time, None)),
             "SessionStart" => Self::ConversationStarted(conversation(), time),
             "SessionEnd" => Self::ConversationEnded(conversation(), time),
             _ => Self::Other,

@@ -1,7 +1,8 @@
 //! From a tool's name and input to the columns of a `tool_call` event. Whatever has no column is scanned and dropped.
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde_json::{Value, json};
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
 use crate::agent::Agent;
@@ -10,7 +11,13 @@ use crate::fields::{items, text};
 /// Starts the id that Tollbook gives a call whose report has none.
 pub const ASSIGNED_ID_PREFIX: &str = "tollbook-";
 
-const SHELL_TOOLS: [&str; 9] = [
+/// What Claude Code's telemetry calls every MCP tool.
+pub(crate) const UNNAMED_MCP_TOOL: &str = "mcp_tool";
+/// Keys of `extra`: the size of the text that was dropped, and each [`Way`] by which the call was reported.
+pub(crate) const OMITTED_BYTES: &str = "omitted_bytes";
+pub(crate) const REPORTS: &str = "reports";
+
+pub(crate) const SHELL_TOOLS: [&str; 9] = [
     "Bash",
     "PowerShell",
     "Monitor",
@@ -24,8 +31,19 @@ const SHELL_TOOLS: [&str; 9] = [
 const SEARCH_TOOLS: [&str; 3] = ["WebSearch", "web_search", "google_web_search"];
 const FETCH_TOOLS: [&str; 3] = ["WebFetch", "web_fetch", "web_search"];
 const FILE_KEYS: [&str; 6] = ["file_path", "notebook_path", "filePath", "absolute_path", "path", "dir_path"];
-const PATCH_TOOL: &str = "apply_patch";
+pub(crate) const PATCH_TOOL: &str = "apply_patch";
 const PATCH_HEADINGS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+
+/// A way in which an agent reports a call.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Way {
+    HookStart,
+    HookEnd,
+    TelemetryDecision,
+    Telemetry,
+    Transcript,
+}
 
 /// One report of a tool call, not yet masked.
 #[derive(Debug)]
@@ -36,23 +54,25 @@ pub struct ToolCall {
     /// The rest of the input and its place, to be scanned for secrets and dropped. The place is `mcp_arguments` or
     /// `search` for text that the tool sends on, and `tool_input` for the rest, such as file contents and prompts.
     pub scan_only: Option<(&'static str, String)>,
+    way: Way,
 }
 
 impl ToolCall {
     /// A report that says only when, and in which conversation.
-    pub fn new(conversation: &str, call_id: Option<&str>, time: Timestamp) -> Self {
-        let mut event = Event::new(time, Kind::ToolCall, Some(Layer::Harness));
-        event.conversation_id = Some(conversation.to_owned().into());
-        event.run_id = event.conversation_id.clone();
+    pub(crate) fn new(way: Way, conversation: &str, call_id: Option<&str>, time: Timestamp) -> Self {
+        let mut event = conversation_event(conversation, Kind::ToolCall, time);
         event.call_id = call_id.map(|id| id.to_owned().into());
-        Self { event, url: None, scan_only: None }
+        event.extra = Some(json!({REPORTS: [way]}).to_string().into());
+        Self { event, url: None, scan_only: None, way }
     }
 
     /// Fills `tool`, `mcp_server`, and `command`, `file` or the URL. `extra` gets `omitted_bytes`, the size of the input's
     /// other text, and `files` or `urls` if there are several. `mcp_server` is the server, where the record names it.
-    pub fn with_input(mut self, agent: Agent, tool: &str, mcp_server: Option<&str>, input: &Value) -> Self {
+    pub(crate) fn with_input(mut self, agent: Agent, tool: &str, mcp_server: Option<&str>, input: &Value) -> Self {
         let mcp_server = mcp_server.or_else(|| server_in_name(tool));
-        let is_mcp = mcp_server.is_some() || tool.starts_with(if agent == Agent::GeminiCli { "mcp_" } else { "mcp__" });
+        let is_mcp = mcp_server.is_some()
+            || tool == UNNAMED_MCP_TOOL
+            || tool.starts_with(if agent == Agent::GeminiCli { "mcp_" } else { "mcp__" });
         let first_of = |keys: &[&'static str]| keys.iter().copied().find(|key| !input[key].is_null());
         let (mut kept_key, mut files, mut urls) = (None, Vec::new(), Vec::new());
         match tool {
@@ -82,12 +102,14 @@ impl ToolCall {
 
         let mut omitted = String::new();
         let bytes = collect_text(input, kept_key, &mut omitted);
-        let mut extra = Map::new();
-        extra.extend((bytes > 0).then(|| ("omitted_bytes".into(), bytes.into())));
-        for (name, list) in [("files", files), ("urls", urls)] {
-            extra.extend((list.len() > 1).then(|| (name.into(), list.into())));
+        let mut extra = json!({REPORTS: [self.way]});
+        if bytes > 0 {
+            extra[OMITTED_BYTES] = bytes.into();
         }
-        self.event.extra = (!extra.is_empty()).then(|| Value::Object(extra).to_string().into());
+        for (name, list) in [("files", files), ("urls", urls)].into_iter().filter(|(_, list)| list.len() > 1) {
+            extra[name] = list.into();
+        }
+        self.event.extra = Some(extra.to_string().into());
         let place = match tool {
             _ if is_mcp => "mcp_arguments",
             _ if SEARCH_TOOLS.contains(&tool) => "search",
@@ -111,6 +133,14 @@ impl ToolCall {
         self.event.approver = source.map(|source| approver(source).into());
         self
     }
+}
+
+/// An event whose run is its conversation.
+pub(crate) fn conversation_event(conversation: &str, kind: Kind, time: Timestamp) -> Event<'static> {
+    let mut event = Event::new(time, kind, Some(Layer::Harness));
+    event.conversation_id = Some(conversation.to_owned().into());
+    event.run_id = event.conversation_id.clone();
+    event
 }
 
 /// The server in `mcp__SERVER__TOOL`.

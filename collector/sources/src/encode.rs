@@ -1,13 +1,17 @@
 //! From lines to blocks: all the work that does not need the writer.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tollbook_formats::{Item, Labels, Reader, formats, mask_event, mask_text};
-use tollbook_ledger::{Batch, Block, Class};
+use tollbook_harness::CallReport;
+use tollbook_ledger::{Batch, Block, Class, Writer};
 use tollbook_schemas::{Event, Kind, Layer, Record, RunRecord};
 use tollbook_secrets::Scanner;
+
+use crate::copies::{DigestIndex, Numbered, append_calls, append_gaps};
 
 const SHOWN_UNPARSED: usize = 5;
 
@@ -22,6 +26,8 @@ pub struct Counts {
     pub unparsed_lines: Vec<(u64, String)>,
     pub skipped: BTreeMap<String, u64>,
     pub masked: u64,
+    /// Reports of tool calls that were merged into the row of another report. They are not among `events`.
+    pub merged: u64,
     /// Lines that the ledger had already.
     pub known: u64,
     /// How many of the unparsed are run records from a source that may not declare runs.
@@ -31,14 +37,18 @@ pub struct Counts {
 /// Records that are parsed, masked, hashed and compressed, and need only their position in the ledger.
 #[derive(Default)]
 pub struct Encoded {
-    pub blocks: Vec<Block>,
+    pub(crate) blocks: Vec<Block>,
+    /// These two are only masked, since what they become depends on what the ledger has.
+    calls: Vec<CallReport>,
+    numbered: Vec<Numbered>,
     pub counts: Counts,
 }
 
 pub(crate) struct Encoder {
     events: Batch,
     runs: Batch,
-    counts: Counts,
+    /// All but the blocks.
+    rest: Encoded,
 }
 
 impl Encoded {
@@ -48,20 +58,55 @@ impl Encoded {
         reader.read(scanner, text, |index, item| encoder.add(first_line + index, item))?;
         encoder.finish()
     }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.calls.is_empty()
+    }
+
+    pub(crate) fn add(&mut self, later: Self) {
+        self.blocks.extend(later.blocks);
+        self.calls.extend(later.calls);
+        self.numbered.extend(later.numbered);
+        self.counts.add(later.counts);
+    }
+
+    /// Appends the records, and returns their numbers and the final counts. `scanner` must be the one that masked them.
+    pub fn append(
+        self,
+        writer: &mut Writer,
+        index: &mut DigestIndex,
+        scanner: &Scanner,
+    ) -> Result<(Range<u64>, Counts)> {
+        let Self { blocks, calls, numbered, mut counts } = self;
+        let first = writer.append(blocks)?.start;
+        if !calls.is_empty() {
+            counts.merged = append_calls(calls, writer, index, scanner)?;
+            counts.events -= counts.merged;
+        }
+        if !numbered.is_empty() {
+            counts.events += append_gaps(numbered, writer, index, scanner)?;
+        }
+        Ok((first..writer.append([])?.end, counts))
+    }
 }
 
 impl Encoder {
     pub(crate) fn new() -> Self {
-        Self { events: Batch::new(Class::Events), runs: Batch::new(Class::Runs), counts: Counts::default() }
+        Self { events: Batch::new(Class::Events), runs: Batch::new(Class::Runs), rest: Encoded::default() }
     }
 
     pub(crate) fn add(&mut self, line: u64, item: Item) -> Result<()> {
-        self.counts.count(line, &item);
+        self.rest.counts.count(line, &item);
         match item {
-            Item::Event(event) => Ok(self.events.push(Event::TYPE, event)?),
-            Item::Run(run) => Ok(self.runs.push(RunRecord::TYPE, run)?),
-            Item::Skipped(_) => Ok(()),
+            Item::Event(event) => match CallReport::of(event) {
+                Some(report) => self.rest.calls.push(report),
+                None => self.events.push(Event::TYPE, event)?,
+            },
+            Item::Run(run) => self.runs.push(RunRecord::TYPE, run)?,
+            Item::Numbered(gap, number) => self.rest.numbered.push(Numbered::new(gap, number)?),
+            Item::Skipped(_) => {}
         }
+        Ok(())
     }
 
     /// Adds an event that Tollbook made itself, which needs no masking.
@@ -71,7 +116,7 @@ impl Encoder {
 
     pub(crate) fn finish(self) -> Result<Encoded> {
         let blocks = self.runs.finish()?.into_iter().chain(self.events.finish()?).collect();
-        Ok(Encoded { blocks, counts: self.counts })
+        Ok(Encoded { blocks, ..self.rest })
     }
 }
 
@@ -94,6 +139,7 @@ impl Counts {
             }
             Item::Run(_) => self.run_records += 1,
             Item::Skipped(what) => *self.skipped.entry((*what).into()).or_default() += 1,
+            Item::Numbered(..) => {}
         }
     }
 
@@ -103,6 +149,7 @@ impl Counts {
         self.run_records += later.run_records;
         self.unparsed += later.unparsed;
         self.masked += later.masked;
+        self.merged += later.merged;
         self.known += later.known;
         self.refused_runs += later.refused_runs;
         self.unparsed_lines.extend(later.unparsed_lines);

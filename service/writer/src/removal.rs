@@ -65,6 +65,8 @@ impl Erasure {
             chosen.add_all(&events_where(engine, condition, &Default::default()).await?);
         }
 
+        let chosen = store.with_merged(chosen)?;
+
         let mut plan = Self { seqs: Ranges::default(), counts: BTreeMap::new(), preview: Vec::new() };
         let (mut times, mut runs) = (BTreeMap::<Option<String>, BTreeSet<Timestamp>>::new(), BTreeSet::new());
         // A run's events may all be in other ledgers while its findings are here.

@@ -5,9 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tollbook_schemas::{Event, RunRecord};
 use tollbook_secrets::Scanner;
-use tollbook_sources::{Encoded, encode_events, encode_run_record};
+use tollbook_sources::{DigestIndex, Encoded, encode_events, encode_run_record};
 
-use crate::change_set::EncodedWrite;
 use crate::home::Home;
 use crate::progress::Progress;
 use crate::socket_client::{self, Request};
@@ -56,8 +55,10 @@ impl Home {
                 }
                 opened => opened?,
             };
-            let write = EncodedWrite { blocks: prepare(&self.scanner()?)?.blocks, ..Default::default() };
-            return Ok(ledger.apply(write)?.map_or(0, |committed| committed.first_seq));
+            let scanner = self.scanner()?;
+            let (seqs, _) = prepare(&scanner)?.append(&mut ledger.writer, &mut DigestIndex::for_serve(), &scanner)?;
+            ledger.writer.commit()?;
+            return Ok(seqs.start);
         }
     }
 }

@@ -22,9 +22,10 @@ const LISTED_FILES: usize = 10;
 const SHOWN_UNPARSED: usize = 10;
 const MINOR_COLUMNS: [&str; 7] = ["end_time", "source", "src_port", "user_agent", "extra", "secrets", "raw"];
 
-/// Read logs and packet captures into the ledger. Lines that are there already, as from a copy or a file that has grown, are left out
+/// Read logs, packet captures and agents' transcripts into the ledger. Lines that are there already, as from a copy or a file that has grown, are left out
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  tollbook ingest ~/.claude/projects ~/.codex/sessions ~/.gemini/tmp
   tollbook ingest /var/log/squid/access.log* runs.jsonl
   tollbook ingest vms/ --run-from-path '{run}/metrics.json'
   tollbook ingest tap7.pcap --guest 10.0.0.7 --run r1")]
@@ -109,8 +110,19 @@ impl Ingest {
         // Otherwise take the lock first, so that a second writer fails at once and consumes nothing from a pipe.
         let prepare = || Prepared::new(home, &self.paths, &options);
         let early = home.is_served()?.then(|| prepare()?.spooled()).transpose()?;
-        let outcomes = exclusively(home, |ledger| ledger.ingest(early.map_or_else(prepare, Ok)?))?;
+        let (passed_over, outcomes) = exclusively(home, |ledger| {
+            let prepared = early.map_or_else(prepare, Ok)?;
+            prepared.absent.iter().for_each(|folder| print::note(format!("{} does not exist.", folder.display())));
+            Ok((prepared.passed_over, ledger.ingest(prepared)?))
+        })?;
         summarize(&outcomes).iter().try_for_each(print::line)?;
+        if outcomes.is_empty() {
+            print::note("There is no transcript to read.");
+        }
+        if passed_over > 0 {
+            let files = counted(passed_over, "other file");
+            print::note(format!("Passed over {files}: in a folder of transcripts, a log is read only if it is named."));
+        }
         let unparsed = outcomes.iter().flat_map(|it| {
             it.counts.unparsed_lines.iter().map(move |(line, cause)| format!("{}:{line}: {cause}", it.file))
         });
@@ -169,6 +181,7 @@ pub(super) fn summarize(outcomes: &[Outcome]) -> Vec<String> {
 
 fn describe(name: &str, format: &str, outcome: &Outcome) -> String {
     let earlier = [
+        some(outcome.counts.merged, "more report", " merged into known calls"),
         some(outcome.counts.known, outcome.unit(), " ingested before"),
         some(outcome.superseded, "earlier record", " superseded"),
     ];

@@ -32,9 +32,13 @@ impl Tail {
         let mut chunks = Vec::new();
         if !blocks.is_empty() {
             let unaffected = store.context()?.unaffected_before(self.as_of);
+            let replaced =
+                if self.chunks.is_empty() { Ranges::default() } else { store.blocks_replaced_since(self.as_of)? };
             let place = |number| blocks.partition_point(|block| block.header().number() < number);
             let is_valid = |chunk: &&Arc<TailChunk>| {
-                chunk.max_time < unaffected && place(chunk.numbers.end) - place(chunk.numbers.start) == chunk.blocks
+                chunk.max_time < unaffected
+                    && !replaced.overlaps(&chunk.numbers)
+                    && place(chunk.numbers.end) - place(chunk.numbers.start) == chunk.blocks
             };
             chunks = self.chunks.iter().filter(is_valid).cloned().collect();
             store.in_parallel(|| complete(store, blocks, &mut chunks))?;

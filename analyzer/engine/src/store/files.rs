@@ -97,15 +97,15 @@ impl Store {
         let Some((as_of, manifest)) = self.manifest().filter(|(_, it)| it.rows_version == ROWS_VERSION) else {
             return Ok(Default::default());
         };
-        let mut changed = self.ledger.removed_since(*as_of);
+        let (mut changed, replaced) = (self.ledger.removed_since(*as_of), self.blocks_replaced_since(*as_of)?);
+        let files = manifest.files.iter().filter(|file| !replaced.overlaps(&(file.first_block..file.last_block + 1)));
         if changed.is_empty() && self.ledger.blocks_since(*as_of, Class::Runs).next().is_none() {
-            return Ok((manifest.files.iter().collect(), Vec::new()));
+            return Ok((files.collect(), Vec::new()));
         }
         let context = self.context()?;
         for (_, supersession) in context.supersessions.iter().filter(|(seq, _)| seq >= as_of) {
             changed.add_all(&supersession.seqs.clone().into());
         }
-        let files = manifest.files.iter();
         if !changed.is_empty() {
             // The removed records may include run records, whose times are unknown, so compare every hash.
             let is_whole = |file: &&SnapshotFile| !self.blocks_in(file).any(|it| changed.overlaps(&it.header().seqs()));

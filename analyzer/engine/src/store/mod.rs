@@ -4,6 +4,7 @@ mod checked;
 mod files;
 mod follower;
 mod many_ledgers;
+mod replacements;
 mod row_dependencies;
 mod tail;
 
@@ -53,6 +54,7 @@ struct Caches {
     threads: Option<Arc<ThreadPool>>,
     files: files::FileCache,
     tail: Mutex<Tail>,
+    replacements: Mutex<replacements::Replacements>,
 }
 
 /// How a snapshot file is checked when it is opened. Either way, whatever is then read from it is checked against its hash.
@@ -203,7 +205,7 @@ impl Store {
     }
 
     pub(crate) fn rows(&self, block: &StoredBlock, context: &RowContext) -> Result<RecordBatch> {
-        rows::of_block(&self.ledger, block, &context.attribution, &context.superseded)
+        rows::of_block(&self.ledger, block, &context.attribution, &self.left_out_of(block, context)?)
     }
 }
 

@@ -17,6 +17,8 @@ const RECORDS_AT_ONCE: u64 = 65_536;
 pub struct RowContext {
     pub supersessions: Vec<(u64, Supersession)>,
     pub superseded: Ranges,
+    /// Replacements from this `seq` on do not count.
+    pub(super) end: Option<u64>,
     pub attribution: Attribution,
     /// For each block of run records, its first `seq` and their earliest time. A record affects no event before its time.
     changes: Vec<(u64, i64)>,
@@ -42,7 +44,7 @@ impl RowContext {
             context = Self { superseded: superseded.clone(), ..Self::default() };
             context.read(ledger, &blocks)?;
         }
-        Ok(Self { supersessions, superseded, ..context })
+        Ok(Self { supersessions, superseded, end: Some(end), ..context })
     }
 
     /// Adds the run records from `seq` on. Returns false if one is a supersession: the context must then be rebuilt.

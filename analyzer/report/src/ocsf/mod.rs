@@ -72,8 +72,9 @@ pub fn export<E: From<Error>>(
 }
 
 fn events_in(store: &Store, block: &StoredBlock, selection: &Selection) -> Result<Vec<String>> {
-    let (context, body, mut lines) = (store.context()?, store.ledger().read(block)?, Vec::new());
-    for record in body.records().filter(|it| it.seq >= selection.first_seq && !context.superseded.contains(it.seq)) {
+    let (left_out, body, mut lines) =
+        (store.left_out_of(block, store.context()?)?, store.ledger().read(block)?, Vec::new());
+    for record in body.records().filter(|it| it.seq >= selection.first_seq && !left_out.contains(it.seq)) {
         let event = record.parse::<Event>(Event::TYPE)?;
         if let Some(event) = event.filter(|event| selection.covers(event.time)) {
             lines.push(events::line(&event, Sealed::at(store, block, record.seq), store.attribution()?));

@@ -60,7 +60,7 @@ impl<'t> Digester<'t> {
             // A request is logged when it ends, so a log is ordered by end time.
             Item::Event(event) => Some(event.end_time.unwrap_or(event.time)),
             Item::Run(run) => Some(run.time),
-            Item::Skipped(_) => return None,
+            Item::Skipped(_) | Item::Numbered(..) => return None,
         };
         let hasher = foldhash::fast::FixedState::default();
         let subject = match item {
@@ -69,7 +69,7 @@ impl<'t> Digester<'t> {
                 hasher.hash_one((&it.src_ip, it.src_port, destination, &it.command, it.pid, it.bytes_out, it.bytes_in))
             }
             Item::Run(run) => hasher.hash_one(&run.run_id),
-            Item::Skipped(_) => 0,
+            Item::Skipped(_) | Item::Numbered(..) => 0,
         };
         let record = self.records.get_mut(index as usize)?.take()?;
         let mut digest = self.keyed;

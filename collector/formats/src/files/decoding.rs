@@ -1,5 +1,6 @@
 //! Turning a file's bytes into UTF-8 lines. Compression, line ends and whole-file documents are detected by content.
 
+mod gemini_chat;
 mod har;
 mod otlp;
 
@@ -60,6 +61,8 @@ fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Resu
         Converted::boxed(har::Entries::new(text))
     } else if otlp::Requests::recognises(&opening) {
         Converted::boxed(otlp::Requests::new(text, &start))
+    } else if gemini_chat::Chat::recognises(&start) {
+        Converted::boxed(gemini_chat::Chat(text))
     } else {
         text
     };

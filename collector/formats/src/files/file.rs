@@ -18,7 +18,7 @@ use crate::framing::{ends_in_a_piece, leading_zeros};
 use crate::reader::MAX_LINE_BYTES;
 
 /// Enough to get past one over-long line to the lines that identify the format.
-const SAMPLE_BYTES: u64 = 4 << 20;
+pub const SAMPLE_BYTES: u64 = 4 << 20;
 const CHUNK_BYTES: u64 = 1 << 20;
 const PRECEDING_BYTES: u64 = 16 << 10;
 
@@ -62,6 +62,8 @@ pub struct Chunks {
     pub repeats_last_line: bool,
     /// Whether more may still be written to the file.
     pub can_grow: bool,
+    /// The rest of a longer line is discarded.
+    pub max_line_bytes: usize,
 }
 
 struct Counted<R>(R, Arc<AtomicU64>);
@@ -192,6 +194,7 @@ impl LogFile {
             known_lines: start.lines,
             repeats_last_line: outgrown.is_some(),
             can_grow: matches!(self.origin, Origin::Path(_) | Origin::Held(_)) && !compressed,
+            max_line_bytes: MAX_LINE_BYTES,
         })
     }
 
@@ -240,7 +243,7 @@ impl Chunks {
         let mut text = Vec::with_capacity(CHUNK_BYTES as usize + 4096);
         let read = self.text.by_ref().take(CHUNK_BYTES).read_to_end(&mut text).and_then(|read| match text.last() {
             Some(last) if *last != b'\n' && read as u64 == CHUNK_BYTES => {
-                self.text.by_ref().take(MAX_LINE_BYTES as u64 + 2).read_until(b'\n', &mut text)
+                self.text.by_ref().take(self.max_line_bytes as u64 + 2).read_until(b'\n', &mut text)
             }
             _ => Ok(0),
         });
@@ -261,7 +264,7 @@ impl Chunks {
                 text.truncate(whole);
                 self.failure = Some(failure);
             }
-            Ok(_) if text.len() - whole > MAX_LINE_BYTES + 1 => return Some(self.skip_rest_of_line(text)),
+            Ok(_) if text.len() - whole > self.max_line_bytes + 1 => return Some(self.skip_rest_of_line(text)),
             Ok(_) if text.len() > whole => self.last_line = Some(text.split_off(whole)),
             Ok(_) if text.is_empty() => return None,
             Ok(_) => {}

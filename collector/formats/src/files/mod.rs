@@ -7,6 +7,6 @@ mod position;
 mod tail;
 
 pub use decoding::decode;
-pub use file::{Chunks, LogFile};
+pub use file::{Chunks, LogFile, SAMPLE_BYTES};
 pub use position::{Chunk, Comparison, Overlap, Position, Rereading, Start, Stream, Unfinished};
 pub use tail::{Anchor, Step, Tail};

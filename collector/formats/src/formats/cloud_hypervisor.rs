@@ -70,7 +70,7 @@ impl Format for Counters {
     }
 
     fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
-        rewrite(text, |line| {
+        rewrite(text, crate::MAX_LINE_BYTES, |line| {
             let mut fields = self.fields(prefix::message(line)).ok()?;
             let mut reading = self.reading(Fields(fields.0.clone())).ok()?;
             reading.time = reading.time.or_else(|| prefix::time(line));

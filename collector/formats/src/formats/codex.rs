@@ -24,7 +24,7 @@ pub(super) static FORMAT: Plain = Plain {
 };
 
 pub(super) const DECISION: &str = "codex.network_proxy.policy_decision";
-pub(super) const OTHER_EVENTS: &str = "Codex events that are not network decisions";
+const OTHER_EVENTS: &str = "Codex events that are not network decisions";
 
 /// `logged` is the time of the record that carried it.
 pub(super) fn read(mut fields: Fields, logged: Option<Timestamp>, zone: Option<&TimeZone>) -> Read {
@@ -48,6 +48,8 @@ pub(super) fn read(mut fields: Fields, logged: Option<Timestamp>, zone: Option<&
     }
     // This id can be trusted: the harness writes these events, outside the sandbox that its commands run in.
     event.run_id = fields.text("conversation.id")?;
+    (event.conversation_id, event.call_id) =
+        (event.run_id.clone(), fields.peek("tool.call_id").map(|id| id.to_owned().into()));
     (event.rule, event.detail) = (fields.text("network.policy.source")?, fields.text("network.policy.reason")?);
     if decision == "ask" {
         event.detail = Some(format!("ask: {}", event.detail.unwrap_or_default()).into());

@@ -97,6 +97,8 @@ pub(super) fn owned(parsed: Parsed<'_>) -> Parsed<'static> {
     let (mut old, scan_only) = match parsed {
         Parsed::Event { event, scan_only } => (event, scan_only),
         Parsed::Run(run) => return Parsed::Run(run),
+        Parsed::Conversation(run) => return Parsed::Conversation(run),
+        Parsed::Numbered(..) => return Parsed::Skipped("telemetry inside telemetry"),
         Parsed::Skipped(what) => return Parsed::Skipped(what),
     };
     let mut event = Event::new(old.time, old.kind, old.layer);

@@ -24,6 +24,7 @@ mod smokescreen;
 mod squid;
 mod table;
 mod tetragon;
+mod transcript;
 mod ulogd;
 mod vpc_flow;
 mod zeek;
@@ -32,13 +33,16 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use tollbook_harness::ToolCall;
+pub use tollbook_harness::transcript::is_in_agent_folder;
+use tollbook_harness::transcript::is_private;
+use tollbook_harness::{Agent, Entry, ToolCall};
 pub use tollbook_schemas::time::Year;
 use tollbook_schemas::{Event, Flag, Kind, Layer, RunRecord};
 
 use crate::ParserState;
-pub use recognition::detect;
+pub use recognition::{detect, is_beside_transcripts};
 use table::without_columns;
+pub use transcript::is_transcript;
 
 /// Every format, with its name and the constructor of its variants. If two parse a log equally well, the earlier
 /// wins, so permissive ones come last.
@@ -47,7 +51,10 @@ const FORMATS: &[(&str, Variants)] = &[
     ("squid", |options, _| squid::variants(options)),
     ("gh-aw-firewall", |options, _| gh_aw::variants(options)),
     ("otlp", |options, _| otlp::variants(options)),
-    (agent_hook::NAME, |options, _| agent_hook::FORMAT.variants(options)),
+    (agent_hook::NAME, |_, _| Ok(vec![Box::new(agent_hook::AgentHook)])),
+    (transcript::name(Agent::ClaudeCode), |_, sample| transcript::variants(Agent::ClaudeCode, sample)),
+    (transcript::name(Agent::Codex), |_, sample| transcript::variants(Agent::Codex, sample)),
+    (transcript::name(Agent::GeminiCli), |_, sample| transcript::variants(Agent::GeminiCli, sample)),
     ("tetragon", |_, _| Ok(vec![Box::new(tetragon::Tetragon)])),
     ("firecracker", |_, _| Ok(vec![Box::new(firecracker::Firecracker)])),
     ("envoy", |options, _| envoy::FORMAT.variants(options)),
@@ -97,6 +104,16 @@ pub trait Format: Send + Sync {
         false
     }
 
+    /// What the summary calls those lines.
+    fn diagnostics(&self) -> &'static str {
+        "messages that are not about traffic"
+    }
+
+    /// A longer line is recorded as unparsed.
+    fn max_line_bytes(&self) -> usize {
+        crate::MAX_LINE_BYTES
+    }
+
     /// Whether [`Self::parse`] wants lines with their syslog prefix left on.
     fn reads_prefix(&self) -> bool {
         false
@@ -114,7 +131,6 @@ pub trait Format: Send + Sync {
 }
 
 /// What a format makes of a line, before masking.
-#[expect(clippy::large_enum_variant, reason = "nearly all are events, and a box would cost an allocation a line")]
 pub enum Parsed<'a> {
     /// `scan_only` holds headers and bodies, each with its place. They are scanned for secrets and then dropped.
     Event {
@@ -122,6 +138,10 @@ pub enum Parsed<'a> {
         scan_only: Vec<(&'static str, Cow<'a, str>)>,
     },
     Run(Box<RunRecord>),
+    /// A run record that an agent's own records imply. From a source that is not trusted, it is skipped.
+    Conversation(Box<RunRecord>),
+    /// See [`Item::Numbered`](crate::Item::Numbered).
+    Numbered(Event<'a>, u64),
     Skipped(&'static str),
 }
 
@@ -146,8 +166,8 @@ impl<'a> Parsed<'a> {
     pub(crate) fn time(&self) -> Option<Timestamp> {
         match self {
             Self::Event { event, .. } => (!event.flags.contains(&Flag::TimeEstimated)).then_some(event.time),
-            Self::Run(run) => Some(run.time),
-            Self::Skipped(_) => None,
+            Self::Run(run) | Self::Conversation(run) => Some(run.time),
+            Self::Numbered(..) | Self::Skipped(_) => None,
         }
     }
 
@@ -162,16 +182,23 @@ impl<'a> Parsed<'a> {
     }
 }
 
-impl From<ToolCall> for Parsed<'_> {
-    fn from(call: ToolCall) -> Self {
-        let (event, scan_only) = call_event(call);
-        Self::Event { event, scan_only }
+impl From<Entry> for Parsed<'_> {
+    fn from(entry: Entry) -> Self {
+        match entry {
+            Entry::Call(call) => {
+                let (event, scan_only) = call_event(call);
+                Self::Event { event, scan_only }
+            }
+            Entry::Mode(event) => Self::event(event),
+            Entry::Run(run) => Self::Conversation(run),
+            Entry::Numbered(gap, number) => Self::Numbered(gap, number),
+        }
     }
 }
 
 /// A call's event with the columns of its URL, and the text to scan with it.
 pub(crate) fn call_event(call: ToolCall) -> (Event<'static>, Vec<(&'static str, Cow<'static, str>)>) {
-    let ToolCall { mut event, url, scan_only } = call;
+    let ToolCall { mut event, url, scan_only, .. } = call;
     url.inspect(|url| crate::url::set_owned_url(&mut event, url));
     (event, scan_only.into_iter().map(|(place, text)| (place, text.into())).collect())
 }
@@ -200,17 +227,15 @@ pub(crate) fn parse_line<'a>(format: &dyn Format, line: &'a str, out: &mut Vec<P
     Err(first_cause.unwrap_or_default())
 }
 
-/// The event for a line that cannot be parsed. Agents' telemetry holds prompts, so only its outline is kept.
+/// The event for a line that cannot be parsed. Agents' records hold prompts, so only their outline is kept.
 pub(crate) fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) -> Parsed<'a> {
     let record = prefix::unwrapped(line).find(|message| otlp::is_otlp(message));
     match (format.name(), record) {
         ("otlp", _) => otlp::outline::unparsed(record.unwrap_or(line), cause),
         (name, Some(record)) => otlp::outline::unparsed(record, format!("it is OTLP, and was read as {name}")),
         ("codex", None) => otlp::outline::unparsed(line, otlp::outline::without_values(&cause)),
-        (agent_hook::NAME, None) => otlp::outline::unparsed(line, cause),
-        (name, None) if prefix::unwrapped(line).any(agent_hook::is_payload) => {
-            otlp::outline::unparsed(line, format!("it is a hook's payload, and was read as {name}"))
-        }
+        (_, None) if reads_agents(format) => otlp::outline::unparsed(line, cause),
+        (name, None) if is_private(line) => otlp::outline::unparsed(line, misread_as(name)),
         _ => {
             let mut event = Event::new(Timestamp::default(), Kind::Unparsed, format.layer());
             (event.raw, event.detail) = (Some(without_columns(line).into()), Some(cause.into()));
@@ -218,6 +243,15 @@ pub(crate) fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) ->
             Parsed::event(event)
         }
     }
+}
+
+/// Whether it is a format of agents' own records, whose errors quote nothing.
+fn reads_agents(format: &dyn Format) -> bool {
+    format.name() == agent_hook::NAME || is_transcript(format.name())
+}
+
+fn misread_as(format: &str) -> String {
+    format!("it is an agent's own record, and was read as {format}")
 }
 
 /// Whether a line that `format` cannot parse is one of the program's own messages.

@@ -1,6 +1,14 @@
 //! Detecting a log's format from its first lines.
 
-use super::{FORMATS, Format, Options, claims, is_diagnostic, names, parse_line, prefix};
+use std::io;
+use std::path::Path;
+
+use tollbook_harness::transcript::{is_private, is_tool_output, opened_by};
+
+use super::{
+    FORMATS, Format, Options, claims, is_diagnostic, is_transcript, misread_as, names, parse_line, prefix,
+    reads_agents, transcript,
+};
 use crate::framing::{Record, records};
 
 /// How many lines are sampled.
@@ -19,6 +27,13 @@ struct Score {
 /// What is ingested is kept for good, so a log that is mostly unreadable is refused rather than stored as noise.
 pub fn detect(sample: &[u8], options: &Options) -> Result<Box<dyn Format>, String> {
     let wanted = wanted(options)?;
+    if let Some(agent) = records(sample).next().and_then(|first| opened_by(prefix::message(&first.text))) {
+        let name = transcript::name(agent);
+        return match wanted.filter(|wanted| *wanted != name) {
+            Some(other) => Err(format!("it is in the format {name}, and cannot be read as {other}")),
+            None => Ok(transcript::variants(agent, sample)?.remove(0)),
+        };
+    }
     let limit = if wanted.is_some() { usize::MAX } else { SAMPLE_LINES };
     let lines: Vec<Record> = records(sample).filter(|record| record.flaw.is_none()).take(limit).collect();
     let mut best: Option<(Score, Box<dyn Format>)> = None;
@@ -46,6 +61,8 @@ pub fn detect(sample: &[u8], options: &Options) -> Result<Box<dyn Format>, Strin
     {
         Some(line) if recognised => {
             let cause = parse_line(&*format, &line.text, &mut Vec::new()).err().unwrap_or_default();
+            let may_quote_prompt = is_private(&line.text) && !reads_agents(&*format);
+            let cause = if may_quote_prompt { misread_as(format.name()) } else { cause };
             Err(format!("no line can be read as {}; line {}: {cause}", format.description(), line.index + 1))
         }
         None if recognised => Ok(format),
@@ -58,6 +75,18 @@ pub fn detect(sample: &[u8], options: &Options) -> Result<Box<dyn Format>, Strin
              starts with other text pass --input-format",
             known()
         )),
+    }
+}
+
+/// Whether a file in an agent's folder is something other than a transcript. It may be a tool's output, and so must not be
+/// read even if it is a log. `sample` is its start, or why that could not be read.
+pub fn is_beside_transcripts(path: &Path, sample: Result<&[u8], &io::Error>) -> bool {
+    match sample {
+        Ok(sample) => {
+            is_tool_output(path) || !detect(sample, &Options::default()).is_ok_and(|it| is_transcript(it.name()))
+        }
+        // An error of the system is reported, since the file may be a transcript.
+        Err(cause) => cause.raw_os_error().is_none(),
     }
 }
 

@@ -61,7 +61,7 @@ impl Table {
     }
 
     pub(super) fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
-        rewrite(text, |line| {
+        rewrite(text, crate::MAX_LINE_BYTES, |line| {
             let line = prefix::message(line);
             if let Some(names) = (self.header)(line) {
                 carry.columns = Some(encode(self.known, &names)).filter(|columns| *columns != self.first);

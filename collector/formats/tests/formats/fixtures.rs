@@ -50,7 +50,13 @@ fn one_line_is_enough_when_the_format_is_named() {
 
 #[test]
 fn a_log_read_a_line_at_a_time_with_its_carry_stored_between_gives_the_same_rows() {
-    for name in ["cloud-hypervisor.jsonl", "zeek.log", "aws-vpc-flow.log"] {
+    for name in [
+        "cloud-hypervisor.jsonl",
+        "zeek.log",
+        "aws-vpc-flow.log",
+        "codex-transcript.jsonl",
+        "claude-code-transcript.jsonl",
+    ] {
         let (lines, mut stored) = (fixture(name), "{}".to_owned());
         let reader = reader(lines.as_bytes(), &in_2026()).unwrap();
         let mut text = Vec::new();

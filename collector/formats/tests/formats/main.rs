@@ -1,5 +1,6 @@
 //! What each format's lines mean. The fixtures are made up; the ignored tests read public samples.
 
+mod agents;
 mod arrival;
 mod commands;
 mod fixtures;

@@ -241,10 +241,9 @@ fn a_credential_in_a_value_that_is_dropped_is_still_reported() {
 
 #[test]
 fn a_models_address_in_geminis_telemetry_is_no_connection() {
-    for name in ["gemini_cli.api_request", "gen_ai.client.inference.operation.details"] {
-        let event = kept(json!(PROMPT), json!({"event.name": name, "server.address": "model.example"}));
-        assert_eq!((&event["kind"], &outline(&event)["event"]), (&json!("unparsed"), &json!(name)));
-    }
+    let event = |name| kept(json!(PROMPT), json!({"event.name": name, "server.address": "model.example"}));
+    assert_eq!(event("gemini_cli.api_request"), "agents' events that are not about a tool call or a run");
+    assert_eq!(event("gen_ai.client.inference.operation.details")["kind"], "unparsed");
 }
 
 #[test]

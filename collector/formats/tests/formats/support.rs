@@ -71,6 +71,7 @@ pub(crate) fn items(reader: &Reader, text: &[u8]) -> Vec<Value> {
             Item::Event(event) => serde_json::to_value(event)?,
             Item::Run(run) => serde_json::to_value(run)?,
             Item::Skipped(what) => json!(what),
+            Item::Numbered(_, number) => json!(format!("number {number}")),
         };
         item.as_object_mut().and_then(|record| record.shift_remove("source"));
         items.push(item);

@@ -84,7 +84,7 @@ impl DigestIndex {
     }
 
     /// A sender chooses its lines' times, and must not be able to keep the sealer reading old segments.
-    pub(crate) fn for_serve() -> Self {
+    pub fn for_serve() -> Self {
         Self::searching(HELD_ENTRIES)
     }
 

@@ -8,7 +8,7 @@ use tollbook_formats::{Item, Labels, ParserState, Reader};
 use tollbook_ledger::Ranges;
 use tollbook_secrets::Scanner;
 
-use super::record::{Origin, Tag};
+use super::record::{Origin, Tag, tag};
 use crate::encode::{Counts, Encoded, Encoder};
 use crate::locked;
 
@@ -187,13 +187,9 @@ impl Lines {
                 number => encoder.add(number, item),
             })?;
         }
-        let Encoded { blocks, counts } = encoder.finish()?;
         let skipped = std::mem::take(&mut self.records.counts.skipped);
-        self.records = Encoded { blocks, counts: Counts { known: known as u64, skipped, ..counts } };
+        self.records = encoder.finish()?;
+        (self.records.counts.known, self.records.counts.skipped) = (known as u64, skipped);
         Ok(())
     }
-}
-
-fn tag(key: &[u8; 32], text: &[u8]) -> Tag {
-    blake3::keyed_hash(key, text).as_bytes()[..6].iter().fold(0, |tag, byte| tag << 8 | Tag::from(*byte))
 }

@@ -1,7 +1,9 @@
 //! Leaving out the lines that the ledger has already. [`tollbook_formats::copies`] says what counts as a copy.
 
+mod calls;
 mod index;
 mod lines;
+mod numbering;
 mod record;
 mod spans;
 
@@ -16,11 +18,13 @@ use tollbook_secrets::Scanner;
 
 use crate::encode::Counts;
 use crate::locked;
+pub(crate) use calls::append as append_calls;
 pub use index::DigestIndex;
 use index::Found;
 pub use lines::{Lines, Provenance};
 pub(crate) use lines::{LogKind, LogReading, Text};
-use record::{Heading, Tag};
+pub(crate) use numbering::{Numbered, append_gaps};
+use record::{Content, Heading, Tag};
 pub use record::{digests_of_erased, inherit_digests};
 use spans::Spans;
 
@@ -57,7 +61,9 @@ impl Lines {
                     && heading.log == reading.log
                     && own_seq.is_some_and(|first| heading.first_seq >= first)
             };
-            let is_wanted = |heading: &Heading| heading.origin.stands_for(&self.origin) && !is_of_this_reading(heading);
+            let is_wanted = |heading: &Heading| {
+                heading.content.is_lines() && heading.origin.stands_for(&self.origin) && !is_of_this_reading(heading)
+            };
             let found = index.find(writer, &times, is_wanted)?;
             first_request = same_request(&reading, &found);
             search(window, &reading, &found);
@@ -78,13 +84,13 @@ impl Lines {
         if !copied.is_empty() {
             self.leave_out(&copied, scanner)?;
         }
-        let seqs = writer.append(std::mem::take(&mut self.records.blocks))?;
+        let (seqs, counts) = std::mem::take(&mut self.records).append(writer, index, scanner)?;
         progress.first_seq.get_or_insert(seqs.start);
         if !seqs.is_empty() && !times.is_empty() {
             self.add_digests(writer, index, &seqs, &times)?;
         }
         let seqs = first_request.unwrap_or(seqs);
-        Ok(Appended { seqs, counts: self.records.counts, copied, has_digests: !times.is_empty() })
+        Ok(Appended { seqs, counts, copied, has_digests: !times.is_empty() })
     }
 
     /// Marks superseded lines as new: their rows are not in the tables, whatever the digests say.
@@ -115,6 +121,7 @@ impl Lines {
                 count: seqs.end - seqs.start,
                 request: self.reading.request(),
                 replaces_last: self.replaces_last && at == 0,
+                content: Content::Lines,
             };
             index.add(writer, heading, lines.iter().map(|line| line.digest).collect())?;
         }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use data_encoding::BASE64;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_formats::copies::Digest;
 use tollbook_ledger::control::RemovalTarget;
@@ -39,10 +40,24 @@ pub(super) struct Heading {
     /// Whether the log's previous last line was unfinished, and is repeated as this batch's first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaces_last: bool,
+    #[serde(default, skip_serializing_if = "Content::is_lines")]
+    pub content: Content,
+}
+
+/// What a record lists. For anything but lines, `log` stands for a conversation.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Content {
+    #[default]
+    Lines,
+    /// Tool calls, with where their blocks were written and the records that they replace.
+    Calls { segment: u64, offset: u64, replaces: Vec<u64> },
+    /// The latest record of an agent's numbered telemetry.
+    LastNumber { time: Timestamp, number: u64 },
 }
 
 /// The labels and settings with which lines were read.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Origin {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Tag>,
@@ -55,6 +70,27 @@ pub(super) struct Origin {
     /// Whether run ids in the lines were trusted. `None` if no line names a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_believed: Option<bool>,
+}
+
+impl Heading {
+    pub(super) fn new(log: Tag, times: Spans, content: Content) -> Self {
+        Self {
+            log,
+            times,
+            content,
+            origin: Origin::default(),
+            first_seq: 0,
+            count: 0,
+            request: None,
+            replaces_last: false,
+        }
+    }
+}
+
+impl Content {
+    pub(super) fn is_lines(&self) -> bool {
+        matches!(self, Self::Lines)
+    }
 }
 
 impl Origin {
@@ -94,7 +130,7 @@ impl<'a> DigestsRecord<'a> {
 pub fn inherit_digests(writer: &mut Writer, old: &Ledger) -> Result<()> {
     let mut bytes = 0;
     for body in old.blocks_of(Class::State).filter_map(|block| old.read(block).ok()) {
-        for (_, mut record) in DigestsRecord::all_in(&body) {
+        for (_, mut record) in DigestsRecord::all_in(&body).filter(|(_, record)| record.of.content.is_lines()) {
             (record.of.first_seq, record.of.count) = (0, 0);
             writer.add_state(TYPE, &record)?;
             bytes += record.lines.len() + size_of::<Heading>();
@@ -131,4 +167,8 @@ pub fn digests_of_erased(ledger: &Ledger) -> Result<Ranges> {
         }
     }
     Ok(found)
+}
+
+pub(super) fn tag(key: &[u8; 32], text: &[u8]) -> Tag {
+    blake3::keyed_hash(key, text).as_bytes()[..6].iter().fold(0, |tag, byte| tag << 8 | Tag::from(*byte))
 }

@@ -1,10 +1,12 @@
 //! The approximate time ranges of a set of lines.
 
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tollbook_formats::copies::Line;
 
 /// Times that are closer than this are in one span.
 const MIN_GAP_MS: i64 = 60_000;
+const SPANS_AROUND: usize = 8;
 
 /// Sorted pairs of first and last millisecond since 1970. With several spans, one stray time does not stretch a batch over
 /// everything in between.
@@ -14,6 +16,15 @@ pub(super) struct Spans(Vec<[i64; 2]>);
 impl Spans {
     pub(super) fn of_lines(lines: &[Line], most: usize) -> Self {
         Self::covering(lines.iter().filter_map(|line| Some([line.time?.as_millisecond(); 2])), most)
+    }
+
+    /// A few spans that hold each of `parts`, and `margin` on both sides of it.
+    pub(super) fn around(parts: impl Iterator<Item = [Timestamp; 2]>, margin: SignedDuration) -> Self {
+        let margin = margin.as_millis() as i64;
+        Self::covering(
+            parts.map(|[from, to]| [from.as_millisecond() - margin, to.as_millisecond() + margin]),
+            SPANS_AROUND,
+        )
     }
 
     /// At most `most` spans that hold all of `parts`, with the longest gaps left out.
@@ -39,6 +50,13 @@ impl Spans {
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
         self.iter().any(|own| other.iter().any(|other| own[0] <= other[1] && other[0] <= own[1]))
+    }
+
+    /// The milliseconds between the nearest two spans.
+    pub(super) fn distance(&self, other: &Self) -> Option<i64> {
+        self.iter()
+            .flat_map(|own| other.iter().map(move |other| (own[0] - other[1]).max(other[0] - own[1]).max(0)))
+            .min()
     }
 
     pub(super) fn milliseconds(&self) -> i64 {

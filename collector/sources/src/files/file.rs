@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tollbook_formats::files::{Anchor, LogFile, Overlap, Start, Step, Tail};
+use tollbook_formats::files::{Anchor, LogFile, Overlap, SAMPLE_BYTES, Start, Step, Tail};
 use tollbook_formats::{Reader, formats, mask_text};
 
 use super::discovery::FoundFile;
@@ -206,11 +206,18 @@ enum Opened {
 
 impl Reading {
     fn open(file: &File, found: &FoundFile, last_line: LastLine, context: &Context) -> Result<Opened> {
+        let named_format = context.source.options.format.format.as_deref();
+        if formats::is_in_agent_folder(&found.path) || named_format.is_some_and(formats::is_transcript) {
+            let sample = LogFile::held(file.try_clone()?).sample();
+            if formats::is_beside_transcripts(&found.path, sample.as_deref()) {
+                return Ok(Opened::Unwanted);
+            }
+        }
         let (scanner, mut log) = (context.shared.scanner(), LogFile::held(file.try_clone()?));
         let (key, mut sample) = (position_key(&scanner), log.sample()?);
         match memchr::memrchr(b'\n', &sample) {
             Some(end) => sample.truncate(end + 1),
-            None if last_line > LastLine::Open => {}
+            None if last_line > LastLine::Open || sample.len() as u64 == SAMPLE_BYTES => {}
             None => return Ok(Opened::NoLineYet),
         }
         let Some(start) = Start::of(&sample, &key) else { return Ok(Opened::Unwanted) };

@@ -64,7 +64,7 @@ impl Deduplicator {
                 lines.into_iter().map(|lines| *lines).collect()
             }
         };
-        let (mut seqs, mut counts) = (writer.append(records.blocks)?, records.counts);
+        let (mut seqs, mut counts) = records.append(writer, &mut self.index, &masked_by)?;
         for lines in batches {
             appended.push(lines.append(writer, &mut self.index, &masked_by)?);
         }
@@ -81,7 +81,8 @@ impl Pending {
     /// `checkpoint` is that of the commit.
     pub fn into_receipt(self, checkpoint: std::sync::Arc<str>) -> Receipt {
         let Self { seqs, counts, .. } = self;
-        let is_repeat = counts.as_ref().is_none_or(|it| it.known > 0 && it.events + it.run_records + it.unparsed == 0);
+        let is_repeat =
+            counts.as_ref().is_none_or(|it| it.known > 0 && it.events + it.merged + it.run_records + it.unparsed == 0);
         Receipt { seqs, checkpoint, is_repeat, counts }
     }
 }

@@ -179,6 +179,7 @@ impl KnownStreams {
         let kind =
             if file.is_capture() { LogKind::Capture } else { LogKind::File { last_reread, copied: copied.into() } };
         let mut chunks = file.resume(&position_key(scanner), &position, bytes_read)?;
+        chunks.max_line_bytes = reader.format().max_line_bytes();
         let preceding =
             Text::new(reader.clone(), &mut ParserState::default(), 1, std::mem::take(&mut chunks.preceding));
         let reading = LogReading::new(scanner, &name, kind, provenance).after(preceding, scanner)?;
@@ -214,7 +215,7 @@ impl StreamTracker {
     pub fn advance(&mut self, chunk: Chunk, scanner: &Scanner) -> Result<UnparsedChunk> {
         ensure!(
             // Any number of logs start with the same header.
-            !self.may_hold_erased || Encoded::of(&chunk.text, 1, &self.reader, scanner)?.blocks.is_empty(),
+            !self.may_hold_erased || Encoded::of(&chunk.text, 1, &self.reader, scanner)?.is_empty(),
             "it starts as a longer file from which records were erased, and to read it could bring their text back; \
              only the whole of that file can be recognised"
         );

@@ -1,5 +1,7 @@
 //! State records for the writer's caller. Unlike cursors, they are written once and are not kept in memory.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -61,6 +63,24 @@ impl Writer {
             }
         }
         Ok(offset)
+    }
+
+    /// The block that holds record `seq`, committed or not, with its records' numbers. It was written at or after `offset`,
+    /// though a removal may have moved it since. `None` if it is pruned or damaged. It is not checked against the checkpoint.
+    pub fn read_block_with(&self, seq: u64, segment: u64, offset: u64) -> Result<Option<(Range<u64>, Body)>> {
+        let Some(segment) = self.existing_segment(segment)? else { return Ok(None) };
+        for mut offset in [offset, 0] {
+            while let Some(frame) = segment.next_frame_from(offset)?.filter(|it| it.header.seqs().start <= seq) {
+                if frame.header.seqs().contains(&seq) {
+                    return Ok(frame
+                        .open_body(&segment.stored_body(&frame)?)
+                        .ok()
+                        .map(|body| (frame.header.seqs(), body)));
+                }
+                offset = frame.end();
+            }
+        }
+        Ok(None)
     }
 
     fn existing_segment(&self, first_block: u64) -> Result<Option<Segment>> {

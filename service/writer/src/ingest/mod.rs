@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::Receiver;
+use rayon::prelude::*;
 use tollbook_formats::files::capture::{self, Capture};
 use tollbook_formats::files::{LogFile, Start};
 use tollbook_formats::{Labels, Reader, formats, mask_text};
@@ -34,6 +35,10 @@ const COMMIT_EVENTS: u64 = 500_000;
 pub struct Prepared {
     scanner: Arc<Scanner>,
     inputs: Vec<Input>,
+    /// How many files were passed over because they lie beside transcripts.
+    pub passed_over: u64,
+    /// The folders of agents that were never run here.
+    pub absent: Vec<PathBuf>,
     supersede: Option<String>,
     logformat: Option<String>,
 }
@@ -88,7 +93,7 @@ struct Uncommitted {
 }
 
 impl Prepared {
-    /// Opens the files and detects their formats. A folder means all the files below it.
+    /// Opens the files and detects their formats. A folder means all the files below it, or only the transcripts if it has any.
     pub fn new(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
         Self::masked_by(home.scanner()?, paths, options)
     }
@@ -105,11 +110,23 @@ impl Prepared {
     }
 
     fn masked_by(scanner: Scanner, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
-        let mut files = Vec::new();
-        for path in paths {
-            let before = files.len();
-            expand(path, &mut files)?;
-            ensure!(files.len() > before, "{}: the folder holds no files", path.display());
+        let (mut files, mut passed_over) = (Vec::new(), 0);
+        let is_agents_home =
+            |path: &Path| formats::is_in_agent_folder(path) && !path.parent().is_some_and(formats::is_in_agent_folder);
+        let is_absent = |path: &PathBuf| is_agents_home(path) && path.try_exists().is_ok_and(|exists| !exists);
+        let (absent, paths): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(is_absent);
+        for path in &paths {
+            let mut found = Vec::new();
+            expand(path, &mut found)?;
+            ensure!(
+                !found.is_empty() || formats::is_in_agent_folder(path),
+                "{}: the folder holds no files",
+                path.display()
+            );
+            if path.is_dir() {
+                passed_over += keep_only_transcripts(&mut found);
+            }
+            files.extend(found);
         }
         let input = |path: &PathBuf| {
             let name = mask_text(&scanner, &path.to_string_lossy());
@@ -118,7 +135,14 @@ impl Prepared {
         };
         let supersede = options.supersede.as_deref().map(|reason| mask_text(&scanner, reason));
         let inputs = files.iter().map(input).collect::<Result<_>>()?;
-        Ok(Self { inputs, scanner: Arc::new(scanner), supersede, logformat: options.format.logformat.clone() })
+        Ok(Self {
+            inputs,
+            passed_over,
+            absent,
+            scanner: Arc::new(scanner),
+            supersede,
+            logformat: options.format.logformat.clone(),
+        })
     }
 }
 
@@ -146,7 +170,7 @@ impl Input {
 impl OpenLedger<'_> {
     /// Everything in the result is durable and signed. After an error, so is everything read before it.
     pub fn ingest(&mut self, prepared: Prepared) -> Result<Vec<Outcome>> {
-        let Prepared { scanner, inputs, supersede, logformat } = prepared;
+        let Prepared { scanner, inputs, supersede, logformat, .. } = prepared;
         self.progress.start("ingest", inputs.iter().map(|input| input.file.stored_len()).sum(), Unit::Bytes);
         let uncommitted = Uncommitted { since: Instant::now(), records: 0, notes: Vec::new() };
         let mut ingestion = Ingestion { scanner, supersede, logformat, index: DigestIndex::for_ingest(), uncommitted };
@@ -308,4 +332,21 @@ fn expand(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
         .iter()
         .filter(|entry| !is_hidden(entry) && (entry.is_file() || (entry.is_dir() && !entry.is_symlink())));
     wanted.try_for_each(|entry| expand(entry, files))
+}
+
+/// Removes the files that an agent keeps beside its transcripts, and returns how many.
+fn keep_only_transcripts(files: &mut Vec<PathBuf>) -> u64 {
+    let is_json = |path: &&PathBuf| path.extension().is_some_and(|it| it == "jsonl" || it == "json");
+    let sample = |path: &Path| LogFile::open(path).and_then(|mut file| file.sample());
+    let is_other = |path: &PathBuf| formats::is_beside_transcripts(path, sample(path).as_deref());
+    let has_transcript = files
+        .par_iter()
+        .filter(is_json)
+        .any(|path| sample(path).is_ok_and(|it| !formats::is_beside_transcripts(path, Ok(&it))));
+    let count = files.len();
+    *files = files
+        .par_drain(..)
+        .filter(|path| !((has_transcript || formats::is_in_agent_folder(path)) && is_other(path)))
+        .collect();
+    (count - files.len()) as u64
 }

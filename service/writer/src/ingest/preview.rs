@@ -44,7 +44,7 @@ impl Prepared {
                     _ if preview.rows.len() == SHOWN_ROWS => {}
                     Item::Event(event) => preview.rows.push(json!(event)),
                     Item::Run(run) => preview.rows.push(json!(run)),
-                    Item::Skipped(_) => {}
+                    Item::Skipped(_) | Item::Numbered(..) => {}
                 }
                 anyhow::Ok(())
             })?;

@@ -7,7 +7,8 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
-use tollbook_schemas::{Kind, Layer, RunKind};
+use tollbook_harness::{Entry, telemetry};
+use tollbook_schemas::{Bind, Kind, Layer, RunKind};
 
 use super::json::{Fields, has_keys};
 use super::native::Native;
@@ -22,7 +23,7 @@ const MAX_EXPANDED_BYTES: usize = 16 << 20;
 const RUN_ID: &[&str] = &["run_id", "run.id", "tollbook.run_id"];
 const NODE: &[&str] = &["node", "tollbook.node"];
 /// Events about a model's calls. Their `server.address` names its vendor, wherever the call really went.
-const MODEL_EVENTS: [&str; 2] = ["gemini_cli.", "gen_ai."];
+const MODEL_EVENTS: &str = "gen_ai.";
 const UNKNOWN: &str = "neither the record's body nor its attributes are in a known format";
 
 struct Otlp {
@@ -106,11 +107,13 @@ impl Otlp {
         for item in &mut parsed {
             item.date(|| time);
             match item {
-                Parsed::Event { event, .. } => {
+                Parsed::Event { event, .. } | Parsed::Numbered(event, _) => {
                     event.run_id = event.run_id.take().or_else(|| run_id.clone().map(Into::into));
                     event.node = event.node.take().or_else(|| node.clone().map(Into::into));
                 }
-                Parsed::Run(run) => run.attributes.node = run.attributes.node.take().or_else(|| node.clone()),
+                Parsed::Run(run) | Parsed::Conversation(run) => {
+                    run.attributes.node = run.attributes.node.take().or_else(|| node.clone())
+                }
                 Parsed::Skipped(_) => {}
             }
         }
@@ -128,10 +131,9 @@ impl Otlp {
         let zone = self.native.zone.as_ref();
         if name == codex::DECISION {
             return read_as("codex", codex::read(attributes, time, zone));
-        } else if name.starts_with("codex.") {
-            // These hold prompts and tool output, which must not be stored.
-            return Ok(vec![Parsed::Skipped(codex::OTHER_EVENTS)]);
-        } else if MODEL_EVENTS.iter().any(|prefix| name.starts_with(prefix)) {
+        } else if let Some((agent, name)) = telemetry::sender(name, record.peek("scope").unwrap_or_default()) {
+            return Ok(agents_event(telemetry::read(agent, name, &attributes.0, time)?, run_id));
+        } else if name.starts_with(MODEL_EVENTS) {
             return Err("it describes an agent's work, and not its traffic".into());
         } else if record.peek("scope") == Some("iron-proxy/audit") {
             return read_as("iron-proxy", iron_proxy::read(attributes, time, zone));
@@ -187,6 +189,25 @@ impl Otlp {
     }
 }
 
+/// `run_id` is the run that the sender's attributes name. The conversation is then a part of that run.
+fn agents_event(entries: Vec<Entry>, run_id: Option<&str>) -> Vec<Parsed<'static>> {
+    let mut parsed: Vec<Parsed> = entries.into_iter().map(Parsed::from).collect();
+    for (item, run_id) in parsed.iter_mut().filter_map(|item| Some((item, run_id?.to_owned()))) {
+        match item {
+            Parsed::Event { event, .. } | Parsed::Numbered(event, _) => event.run_id = Some(run_id.into()),
+            Parsed::Conversation(run) => {
+                let conversation = Some(std::mem::replace(&mut run.run_id, run_id));
+                run.attributes.bind = Some(Bind { conversation, ..Bind::default() });
+            }
+            Parsed::Run(_) | Parsed::Skipped(_) => {}
+        }
+    }
+    if parsed.iter().all(|item| matches!(item, Parsed::Numbered(..))) {
+        parsed.insert(0, Parsed::Skipped("agents' events that are not about a tool call or a run"));
+    }
+    parsed
+}
+
 fn is_native(fields: &Fields) -> bool {
     fields.peek("kind").is_some_and(|kind| kind.parse::<Kind>().is_ok() || kind.parse::<RunKind>().is_ok())
 }
@@ -206,7 +227,7 @@ fn with_extra_in_outline(mut parsed: Parsed<'static>) -> Parsed<'static> {
             }
         }
         Parsed::Run(run) => run.attributes.extra = run.attributes.extra.as_deref().map(sizes),
-        Parsed::Skipped(_) => {}
+        _ => {}
     }
     parsed
 }

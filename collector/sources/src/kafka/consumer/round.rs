@@ -168,11 +168,8 @@ impl<'r> Round<'r> {
         }
         self.changes.new.retain(|name, value| self.cursors.get(name) != Some(value));
         let mut all = self.own_events.finish()?;
-        for Encoded { blocks, counts } in self.sealed {
-            all.blocks.extend(blocks);
-            all.counts.add(counts);
-        }
-        let has_records = !(all.blocks.is_empty() && self.lines.is_empty());
+        self.sealed.into_iter().for_each(|more| all.add(more));
+        let has_records = !(all.is_empty() && self.lines.is_empty());
         if self.changes.new.is_empty() && !has_records {
             return Ok(());
         }

@@ -1,0 +1,79 @@
+//! The records of tool calls that were merged into later ones, and so are not in the tables.
+//!
+//! A replacement is sealed after the record that it replaces. So only the state blocks from that record on are read, and a
+//! query of recent events costs nothing for the replacements of the past.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tollbook_ledger::{Class, Ranges, StoredBlock};
+use tollbook_schemas::{Record, Replacement};
+
+use super::{RowContext, Store};
+use crate::error::Result;
+use crate::sync::locked;
+
+#[derive(Default)]
+pub(super) struct Replacements {
+    /// The records that have been searched for replacements.
+    searched: Range<u64>,
+    /// For each record that was replaced, the one that replaced it.
+    successors: BTreeMap<u64, u64>,
+}
+
+impl Store {
+    /// The records of an event block that are not in the tables, because they were superseded or replaced.
+    pub fn left_out_of(&self, block: &StoredBlock, context: &RowContext) -> Result<Ranges> {
+        let seqs = block.header().seqs();
+        let mut left_out: Ranges = context.superseded.within(&seqs).collect();
+        let is_in_force = |(_, by): &&(u64, u64)| context.end.is_none_or(|end| *by < end);
+        self.replacements(seqs.clone(), seqs.start)?
+            .iter()
+            .filter(is_in_force)
+            .for_each(|(seq, _)| left_out.insert(*seq..seq + 1));
+        Ok(left_out)
+    }
+
+    /// Adds the records that were merged into those of `seqs`, or that those were merged into. They hold the same text.
+    pub fn with_merged(&self, mut seqs: Ranges) -> Result<Ranges> {
+        let pairs = self.replacements(0..u64::MAX, 0)?;
+        for (from, to) in pairs.iter().copied().chain(pairs.iter().rev().map(|(earlier, later)| (*later, *earlier))) {
+            if seqs.contains(from) && !self.ledger.block_with(to).is_none_or(|block| self.ledger.is_pruned(block)) {
+                seqs.insert(to..to + 1);
+            }
+        }
+        Ok(seqs)
+    }
+
+    /// The numbers of the blocks before `seq` that hold a record which one from `seq` on replaces.
+    pub(crate) fn blocks_replaced_since(&self, seq: u64) -> Result<Ranges> {
+        if self.ledger.blocks_since(seq, Class::Events).next().is_none() {
+            return Ok(Ranges::default());
+        }
+        Ok(self
+            .replacements(0..seq, seq)?
+            .into_iter()
+            .filter_map(|(earlier, _)| Some(self.ledger.block_with(earlier)?.header().number()))
+            .collect())
+    }
+
+    /// Each of `replaced` that a record from `since` on replaces, in order, with that record.
+    fn replacements(&self, replaced: Range<u64>, since: u64) -> Result<Vec<(u64, u64)>> {
+        let (mut known, end) = (locked(&self.caches.replacements), self.ledger.record_count());
+        let searched = if known.searched.is_empty() { since..since } else { known.searched.clone() };
+        // The cache is shared with later stores, whose blocks this one may lack.
+        let start = if searched.start <= end { since.min(searched.start) } else { searched.start };
+        for unread in [since..searched.start, searched.end..end] {
+            let blocks = self.ledger.blocks_since(unread.start, Class::State);
+            for block in blocks.take_while(|block| block.header().seqs().start < unread.end) {
+                for record in self.ledger.read(block)?.records() {
+                    let pairs = record.parse::<Replacement>(Replacement::TYPE)?.into_iter().flat_map(|it| it.pairs);
+                    known.successors.extend(pairs.map(|[earlier, later]| (earlier, later)));
+                }
+            }
+        }
+        known.searched = start..searched.end.max(end);
+        let pairs = known.successors.range(replaced).map(|(earlier, later)| (*earlier, *later));
+        Ok(pairs.filter(|(_, later)| (since..end).contains(later)).collect())
+    }
+}
