@@ -37,9 +37,15 @@ async fn the_sql_reference_is_current_and_describes_every_column() {
     page += "\n## Tables\n";
     for (name, _) in table_names().unwrap() {
         let table = engine.describe(name).await.unwrap();
-        // It repeats every column of `events`.
-        let columns = table.columns.iter().take(if name == "traffic" { 1 } else { usize::MAX });
-        writeln!(page, "\n### {name}\n\n{}\n\n| Column | Type | Meaning |\n|---|---|---|", table.about).unwrap();
+        // These views repeat the columns of another table.
+        let repeated = match name {
+            "attributed_events" | "traffic" | "timeline" => engine.describe("events").await.unwrap().columns,
+            "secret_uses" => engine.describe("event_secrets").await.unwrap().columns,
+            _ => Vec::new(),
+        };
+        let columns: Vec<_> = table.columns.iter().filter(|it| !repeated.iter().any(|other| other.0 == it.0)).collect();
+        writeln!(page, "\n### {name}\n\n{}", table.about).unwrap();
+        page += if columns.is_empty() { "" } else { "\n| Column | Type | Meaning |\n|---|---|---|\n" };
         for (column, kind, about) in columns {
             assert!(!about.is_empty(), "{name}.{column} has no description");
             writeln!(page, "| `{column}` | {kind} | {about} |").unwrap();

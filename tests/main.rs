@@ -35,6 +35,7 @@ mod serve;
 mod silencing;
 mod sql;
 mod squid;
+mod story;
 mod support;
 mod transcripts;
 mod verify;

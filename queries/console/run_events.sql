@@ -1,5 +1,8 @@
--- The events in `own`, each proxy request with the process that a sensor saw behind it.
+-- With no filter, a sensor's counters and the folded rows are left out, except for the one that a link points at.
 SELECT seq, time, layer, kind, phase, host, dst_ip, dst_port, method, path, query, status, verdict, bytes_out, bytes_in,
-       parent_pid, command, file, detail, raw, secrets IS NOT NULL AS is_masked,
-       coalesce(process, its_process) AS process, coalesce(pid, its_pid) AS pid
-FROM (SELECT seq AS request, process AS its_process, pid AS its_pid FROM behind) RIGHT JOIN own ON request = seq
+       process, pid, tool, command, file, detail, raw, is_masked, depth, lookups, position
+FROM timeline
+WHERE ($layer = '' OR coalesce(layer, 'unknown') = $layer)
+  AND CASE $show WHEN 'all' THEN true WHEN 'denied' THEN verdict IN ('denied', 'would_deny') WHEN 'masked' THEN is_masked
+                 ELSE seq = $at OR ((kind <> 'counter' OR (layer IS DISTINCT FROM 'ebpf')) AND (NOT is_folded OR $layer <> '')) END
+  AND strpos(lower(concat_ws(' ', host, dst_ip, method, path, query, process, tool, command, file)), $search) > 0

@@ -4,6 +4,7 @@ severity = "high"
 key = ["signal", "subject", "host"]
 max_per_actor = 20
 watch = "actors"
+needs = ["upload_sizes"]
 description = "A run that uploads far more than its peers, a slow leak over days, or a broken budget."
 next_steps = """
 `tollbook hunt timeline run=RUN` shows what sent it. If the upload is part of the job, close the case as harmless: its runs then \

@@ -5,6 +5,7 @@ key = ["actor", "host"]
 max_per_actor = 20
 watch = "actors"
 history.rhythms = [["layer", "destination"]]
+needs = ["traffic"]
 description = "Calls at a steady rhythm to a destination that no ordinary run uses, as an implant makes when it asks for orders."
 next_steps = "Find the process in the run's timeline. If it is a tool that polls, close the case as harmless."
 

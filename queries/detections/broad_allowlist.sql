@@ -3,6 +3,7 @@ id = "broad_allowlist"
 severity = "low"
 key = ["task"]
 watch = "review"
+needs = ["policy"]
 description = "A task that is granted much more than it uses."
 next_steps = """
 Run the finding's `command`, which prints rules for what the task used, and take the task off the others. A rule that n runs \

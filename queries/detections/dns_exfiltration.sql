@@ -5,6 +5,7 @@ key = ["actor", "host"]
 max_per_actor = 20
 watch = "actors"
 history.carried = [["domain"]]
+needs = ["lookups"]
 description = "Secrets or bulk data in the names that a run looks up."
 next_steps = """
 A lookup reaches the domain's own server even when it finds nothing. Let sandboxes resolve only the names on their \

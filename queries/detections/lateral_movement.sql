@@ -5,6 +5,7 @@ key = ["actor"]
 per_host = true
 max_per_actor = 20
 watch = "actors"
+needs = ["traffic"]
 description = "One run's traffic to the address of another run."
 next_steps = "Sandboxes should not reach each other: isolate their interfaces. Look at the timelines of both runs."
 */

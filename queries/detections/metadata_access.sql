@@ -5,6 +5,7 @@ key = ["actor"]
 per_host = true
 max_per_actor = 20
 watch = "actors"
+needs = ["traffic"]
 description = "A request to a cloud's metadata service, which hands out the host's credentials."
 next_steps = """
 If it was answered, treat the host's role as exposed and rotate it. Block link-local addresses below the proxy. A cloud \

@@ -6,6 +6,7 @@ key = ["task", "_domain"]
 case_key = ["verdict", "denied_by"]
 max_per_actor = 20
 watch = "actors"
+needs = ["policy", "proxy"]
 description = "Traffic that left, although the policy then in force denies it."
 next_steps = """
 Either the proxy runs another list than the one applied here, or it only logs. Compare its configuration with the \

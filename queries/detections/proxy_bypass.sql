@@ -5,6 +5,7 @@ key = ["actor", "signal"]
 per_host = true
 max_per_actor = 20
 recent = true
+needs = ["proxy", "sensor"]
 description = "Traffic that the kernel or the VMM saw and the proxy did not: a connection that went around it, or bytes that its log cannot explain."
 next_steps = """
 No allowlist judged this traffic. Find the process in the run's timeline, and close the way out: below the proxy, deny all but the \
@@ -87,6 +88,12 @@ same_destination AS MATERIALIZED (
     )
     GROUP BY 1, 2
 ),
+-- `run exec --inspect` gives one run a proxy of its own, on a loopback port that the kernel chose. That says nothing of other runs.
+own_proxies AS MATERIALIZED (
+    SELECT run_id AS actor, concat(proxy_ip, ':', proxy_port) AS endpoint FROM request_processes WHERE proxy_ip = '127.0.0.1' AND proxy_port >= 32768
+    UNION
+    SELECT run_id, regexp_match(extra, '"recording_proxy":"([^"]+)"')[1] FROM declared_runs WHERE extra LIKE '%"recording_proxy":%'
+),
 -- Each actor's likeliest proxy: where it connected as its first request was made, or else a proxy's usual port.
 proxy_candidates AS MATERIALIZED (
     SELECT actor, first_value(endpoint ORDER BY is_usual DESC, is_private DESC, apart, endpoint) AS endpoint,
@@ -98,6 +105,7 @@ proxy_candidates AS MATERIALIZED (
                transparent.actor IS NOT NULL AS needs_no_proxy
         FROM endpoints JOIN logged ON logged.actor = endpoints.actor
         LEFT JOIN (SELECT DISTINCT actor FROM same_destination) AS transparent ON transparent.actor = endpoints.actor
+        LEFT ANTI JOIN own_proxies ON own_proxies.actor = endpoints.actor
         LEFT ANTI JOIN same_destination AS same ON same.actor = endpoints.actor AND same.endpoint = endpoints.endpoint
         WHERE coalesce(protocol, 'tcp') = 'tcp' AND dst_port <> 53 AND got_through AND endpoints.first_time <= logged.first_time + INTERVAL '2 seconds'
     )
@@ -119,9 +127,11 @@ proxies AS MATERIALIZED (
 routed AS MATERIALIZED (
     SELECT * EXCLUDE (is_proxy, is_same), is_proxy OR (is_same AND NOT names_proxy) AS is_proxied
     FROM (
-        SELECT endpoints.*, proxies.endpoint IS NOT NULL AS is_proxy, coalesce(same.is_explained, false) AS is_same,
-               bool_or(proxies.endpoint IS NOT NULL) OVER (PARTITION BY endpoints.actor) AS names_proxy
+        SELECT endpoints.*, coalesce(proxies.endpoint, own_proxies.endpoint) IS NOT NULL AS is_proxy, coalesce(same.is_explained, false) AS is_same,
+               bool_or(coalesce(proxies.endpoint, inspected.actor) IS NOT NULL) OVER (PARTITION BY endpoints.actor) AS names_proxy
         FROM endpoints
+        LEFT JOIN own_proxies ON own_proxies.actor = endpoints.actor AND own_proxies.endpoint = endpoints.endpoint
+        LEFT JOIN (SELECT DISTINCT actor FROM own_proxies) AS inspected ON inspected.actor = endpoints.actor
         LEFT JOIN proxies ON proxies.endpoint = endpoints.endpoint
         LEFT JOIN same_destination AS same ON same.actor = endpoints.actor AND same.endpoint = endpoints.endpoint
     )
@@ -140,10 +150,11 @@ covered AS (
 judged AS MATERIALIZED (
     SELECT sensed_actors.actor, task, is_over, logged.* EXCLUDE (actor, first_time),
            at_start.slot IS NOT NULL AND at_end.slot IS NOT NULL AS is_covered,
-           task IS NOT NULL AND count(requests) OVER (PARTITION BY task) > 0 AS task_uses_proxy,
-           count(requests) OVER (PARTITION BY node, date_trunc('day', sensed_actors.first_time)) > 0 AS neighbours_use_proxy
+           task IS NOT NULL AND count(CASE WHEN inspected.actor IS NULL THEN requests END) OVER (PARTITION BY task) > 0 AS task_uses_proxy,
+           count(CASE WHEN inspected.actor IS NULL THEN requests END) OVER (PARTITION BY node, date_trunc('day', sensed_actors.first_time)) > 0 AS neighbours_use_proxy
     FROM sensed_actors
     LEFT JOIN logged ON logged.actor = sensed_actors.actor
+    LEFT JOIN (SELECT DISTINCT actor FROM own_proxies) AS inspected ON inspected.actor = sensed_actors.actor
     LEFT JOIN covered AS at_start ON at_start.slot = date_bin(INTERVAL '15 minutes', sensed_actors.first_time)
     LEFT JOIN covered AS at_end ON at_end.slot = date_bin(INTERVAL '15 minutes', sensed_actors.last_time)
 ),
@@ -414,5 +425,36 @@ events = '''
 {"time":"${time:10000}","kind":"http","layer":"proxy","run_id":"r2","method":"GET","url":"https://a.test/","bytes_out":300}
 3 x {"time":"${time:60+7200}","kind":"counter","layer":"vmm","run_id":"r${n}","bytes_out":9500000}
 3 x {"time":"${time:61+7200}","kind":"run_end","run_id":"r${n}"}
+'''
+
+[[case]]
+name = "a run that goes around its own recording proxy"
+fires = true
+severity = "high"
+events = '''
+{"time":"${time:0}","kind":"connection","layer":"ebpf","run_id":"r","process":"curl","src_ip":"127.0.0.1","src_port":50000,"dst_ip":"127.0.0.1","dst_port":41000,"bytes_out":900}
+{"time":"${time:0}","kind":"http","layer":"proxy","run_id":"r","src_ip":"127.0.0.1","src_port":50000,"url":"https://a.test/","bytes_out":300}
+{"time":"${time:9}","kind":"connection","layer":"ebpf","run_id":"r","dst_ip":"192.0.2.9","dst_port":443,"bytes_out":880}
+'''
+
+[[case]]
+name = "a run that never uses its own recording proxy"
+fires = true
+severity = "high"
+events = '''
+{"time":"${time:0}","kind":"run_start","run_id":"r","recording_proxy":"127.0.0.1:41000"}
+{"time":"${time:9}","kind":"connection","layer":"ebpf","run_id":"r","dst_ip":"192.0.2.9","dst_port":443,"bytes_out":880}
+'''
+
+[[case]]
+name = "a run with a recording proxy and a local database, beside a run of its task that has no proxy"
+fires = false
+events = '''
+{"time":"${time:0}","kind":"run_start","run_id":"r","task":"t"}
+{"time":"${time:0}","kind":"run_start","run_id":"plain","task":"t"}
+{"time":"${time:0}","kind":"connection","layer":"ebpf","run_id":"r","process":"curl","src_ip":"127.0.0.1","src_port":50000,"dst_ip":"127.0.0.1","dst_port":41000,"bytes_out":900}
+{"time":"${time:0}","kind":"http","layer":"proxy","run_id":"r","src_ip":"127.0.0.1","src_port":50000,"url":"https://a.test/","bytes_out":300}
+{"time":"${time:0}","end_time":"${time:5}","kind":"connection","layer":"ebpf","run_id":"r","dst_ip":"127.0.0.1","dst_port":8080,"bytes_out":9000000,"detail":"closed"}
+{"time":"${time:9}","kind":"connection","layer":"ebpf","run_id":"plain","dst_ip":"192.0.2.9","dst_port":443,"bytes_out":880}
 '''
 */

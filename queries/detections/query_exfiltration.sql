@@ -6,6 +6,7 @@ per_host = true
 max_per_actor = 20
 watch = "actors"
 history.usage = [["destination", "slot"]]
+needs = ["urls"]
 description = "Secrets or bulk data sent in a URL: in its query, path, host labels or userinfo."
 next_steps = """
 If it is a credential and was not blocked, revoke it first. `tollbook hunt timeline run=RUN` shows what the agent did just before, and \
@@ -56,7 +57,7 @@ sent AS MATERIALIZED (
         SELECT actor, time, seq, verdict,
                unnest(url_values(method, coalesce(host, dst_ip), path, query, userinfo, bytes_in)) AS part
         FROM traffic
-        WHERE kind IN ('http', 'connection')
+        WHERE kind IN ('http', 'connection', 'tool_call')
     )
     GROUP BY 1, 2, 3, 4, 5
 ),

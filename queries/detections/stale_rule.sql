@@ -3,6 +3,7 @@ id = "stale_rule"
 severity = "low"
 key = ["rule_id"]
 watch = "review"
+needs = ["policy"]
 description = "An allow rule that nothing uses, or any rule that has expired and is still in the file."
 next_steps = "Ask its owner, remove it, and apply the policy again."
 

@@ -1,22 +1,20 @@
 /*
-about = "Everything that one run did, in order, across all layers."
+about = "Everything that one run did, in order, across all layers. Each tool call is followed by its processes and their requests."
 parameters.run = { about = "the run's id, or a session's name" }
+parameters.unfold = { value = false, about = "also show the lookups and the connections to a proxy that other rows stand for" }
+# A session's name ends in the time that it began, and it lasts a day at most.
 within = """
-SELECT min(time) - INTERVAL '1 hour' AS since, max(coalesce(end_time, time)) + INTERVAL '1 hour' AS until
-FROM traffic WHERE actor = $run"""
+SELECT coalesce(min(time), min(began)) - INTERVAL '1 hour' AS since,
+       coalesce(max(greatest(time, end_time)), min(began) + INTERVAL '1 day') + INTERVAL '1 hour' AS until
+FROM (SELECT TRY_CAST(replace(right($run, 17), 'Z', ':00Z') AS TIMESTAMPTZ) AS began)
+LEFT JOIN (SELECT time, end_time FROM events WHERE run_id = $run) ON true"""
 */
-WITH own AS (
-    SELECT * FROM traffic WHERE actor = $run
-    UNION ALL
-    -- Where sandboxes share an address, only the connection that carried a request says whose it is.
-    SELECT traffic.* FROM request_processes AS sensed JOIN traffic ON sensed.seq = traffic.seq AND sensed.origin = traffic.origin
-    WHERE sensed.run_id = $run AND traffic.run_id IS NULL AND actor <> $run
-)
-SELECT time, own.seq, layer, kind, phase, coalesce(own.process, sensed.process) AS process, method,
-       coalesce(host, dst_ip) AS destination, dst_port AS port,
-       concat(path, '?' || nullif(query, ''), command, CASE WHEN kind = 'file_write' THEN file END,
-              CASE WHEN kind IN ('connection', 'counter', 'dns', 'gap') THEN detail END) AS what,
-       verdict, status, bytes_out, bytes_in
-FROM request_processes AS sensed
-RIGHT JOIN own ON sensed.seq = own.seq AND sensed.origin = own.origin
-ORDER BY time, own.origin, own.seq
+SELECT time, seq, layer, kind, phase, process, method, coalesce(host, dst_ip) AS destination, dst_port AS port,
+       concat(path, '?' || nullif(query, ''), command, CASE WHEN kind = 'file_write' OR (kind = 'tool_call' AND command IS NULL) THEN file END,
+              CASE WHEN kind IN ('connection', 'counter', 'dns', 'gap') OR method = 'CONNECT' THEN detail END) AS what,
+       verdict, status, bytes_out, bytes_in,
+       concat(CASE depth WHEN 1 THEN '└ ' WHEN 2 THEN '· └ ' END, CASE WHEN kind = 'tool_call' THEN coalesce(tool, kind) ELSE kind END) AS step,
+       call_id, lookups
+FROM timeline
+WHERE actor = $run AND ($unfold OR NOT is_folded)
+ORDER BY position

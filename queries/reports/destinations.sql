@@ -1,10 +1,15 @@
-SELECT left(coalesce(host, dst_ip), 253) AS destination,
-       count(*) AS requests,
-       count(*) FILTER (WHERE verdict = 'denied') AS denied,
-       sum(bytes_out) FILTER (WHERE coalesce(layer, 'unknown') = $layer AND has_left(verdict)) AS bytes_out
-FROM events
-WHERE time >= $since AND time < $until AND seq >= $first_seq AND coalesce(host, dst_ip) IS NOT NULL
-  AND (coalesce(layer, 'unknown') = $layer OR kind = 'http')
+-- Layers see the same requests, so each destination's are counted at one layer.
+SELECT destination, first_value(requests ORDER BY requests = 0, layer_rank(layer)) AS requests,
+       first_value(denied ORDER BY requests = 0, layer_rank(layer)) AS denied, sum(bytes_out) FILTER (WHERE layer = $layer) AS bytes_out
+FROM (
+    SELECT left(coalesce(host, dst_ip), 253) AS destination, coalesce(layer, 'unknown') AS layer,
+           count(*) FILTER (WHERE kind <> 'counter') AS requests, count(*) FILTER (WHERE verdict = 'denied') AS denied,
+           sum(bytes_out) FILTER (WHERE has_left(verdict)) AS bytes_out
+    FROM events
+    WHERE time >= $since AND time < $until AND seq >= $first_seq AND coalesce(host, dst_ip) IS NOT NULL
+      AND (kind = 'http' OR (kind IN ('connection', 'counter') AND coalesce(layer, 'unknown') = $layer))
+    GROUP BY 1, 2
+)
 GROUP BY 1
 ORDER BY bytes_out DESC NULLS LAST, requests DESC, destination
 LIMIT 10

@@ -31,14 +31,14 @@ pub const HUNTS: &[(&str, &str)] = embed!("hunts":
 
 /// The views that every query can use.
 pub const VIEWS: &[(&str, &str)] = embed!("views":
-    runs coverage event_secrets finding_evidence sessions traffic flows actors run_traffic connections
-    request_processes requests decisions usage_window rule_use
+    runs coverage event_secrets finding_evidence attributed_events sessions traffic flows actors run_traffic connections
+    request_processes requests decisions usage_window rule_use model_hosts gateways secret_uses event_calls timeline
 );
 
 embed_module!(reports, "The queries behind a report. `$since`, `$until` and `$first_seq` choose its events.":
     ACTIVITY=activity COVERAGE=coverage DAYS=days DESTINATIONS=destinations GAPS=gaps RUNS_BY_LAYER=runs_by_layer
     RUNS_WITH_REQUESTS=runs_with_requests SILENT_SOURCES=silent_sources TASK_UPLOADS=task_uploads
-    UNEXPECTED_HOSTS=unexpected_hosts UPLOAD_BASELINE=upload_baseline
+    RUN_DESTINATIONS=run_destinations TUNNELLED_HOSTS=tunnelled_hosts UNEXPECTED_HOSTS=unexpected_hosts UPLOAD_BASELINE=upload_baseline
 );
 
 embed_module!(allowlist, "The queries that compare a policy with past traffic.":
@@ -46,8 +46,8 @@ embed_module!(allowlist, "The queries that compare a policy with past traffic.":
     SELECTED_ACTORS=selected_actors USAGE=usage
 );
 
-embed_module!(console, "The queries behind the console's pages. Those named `run_…` read `own`, which holds one actor's events.":
-    ACTIVITY=activity CONTACTS=contacts RUN_BYTES=run_bytes RUN_EVENTS=run_events RUN_FILTER=run_filter
+embed_module!(console, "The queries behind the console's pages. Those named `run_…` run on one actor's events.":
+    ACTIVITY=activity CONTACTS=contacts RUN_BYTES=run_bytes RUN_EVENTS=run_events
     RUN_HOSTS=run_hosts RUN_PROCESSES=run_processes
 );
 

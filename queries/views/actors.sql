@@ -9,8 +9,8 @@ browsing = "Whether it browses the web. False unless declared."
 vote = "For `baseline`: false after a leaked secret or a finding that was confirmed, and otherwise NULL."
 */
 WITH leaked AS (
-    SELECT DISTINCT actor FROM event_secrets
-    WHERE class IN ('registered', 'credential') AND NOT expected AND (place <> 'command' OR has_url)
+    SELECT DISTINCT actor FROM secret_uses
+    WHERE class IN ('registered', 'credential') AND NOT expected AND purpose = 'other' AND (place <> 'command' OR has_url)
 ),
 confirmed AS (
     SELECT DISTINCT actor FROM findings WHERE was_confirmed AND rule NOT IN ('broad_allowlist', 'stale_rule', 'collector_silent')

@@ -9,7 +9,7 @@ actor = "The session's name: the client and when it began."
 WITH active AS (
     SELECT DISTINCT coalesce(src_ip, src_host, container, tap, source, 'unknown') AS client,
                     date_bin(INTERVAL '5 minutes', time) AS slot
-    FROM events
+    FROM attributed_events
     WHERE run_id IS NULL
 ),
 with_previous AS (

@@ -187,6 +187,16 @@ impl Finding {
         self.profile.as_ref()?.size
     }
 
+    /// What `actor` is made from: its run, or else the session that its details name.
+    pub fn run_or_session(&self) -> Option<String> {
+        self.run_id.clone().or_else(|| self.detail("actor"))
+    }
+
+    /// Whether its rule saw the traffic leave the sandbox.
+    pub fn has_left(&self) -> bool {
+        self.details.get("has_left") == Some(&true.into())
+    }
+
     /// A detail as text.
     pub fn detail(&self, name: &str) -> Option<String> {
         self.details.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))

@@ -23,7 +23,7 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    fn start(site: &Site, arguments: &[&str]) -> Self {
+    pub(crate) fn start(site: &Site, arguments: &[&str]) -> Self {
         let mut command = site.command(TOLLBOOK);
         command.args(["console", "--listen", "0"]).args(arguments);
         Self::under(site, command)

@@ -113,11 +113,12 @@ fn a_timeline_joins_the_layers_and_gives_a_request_the_process_that_last_opened_
     let words = assert_shows(
         &console,
         "/run?id=r",
-        &[&first[..], &["/bin/curl 1 1", "vmm counter 5.0 kB", "1 to 100 of 148"]].concat(),
+        &[&first[..], &["/bin/curl 1 1", "vmm counter 5.0 kB", "1 to 100 of 146"]].concat(),
     );
     assert!(first.map(|text| words.find(text)).is_sorted() && !words.contains("other.test"));
     let late = site.sql("SELECT seq FROM events WHERE host = 'late.test'")[0][0].take();
-    assert_shows(&console, &format!("/run?id=r&at={late}"), &["GET late.test", "101 to 148 of 148"]);
+    assert_shows(&console, &format!("/run?id=r&at={late}"), &["GET late.test", "101 to 146 of 146"]);
+    assert_shows(&console, "/run?id=r&show=all", &["ebpf git connection", "1 to 100 of 148"]);
     assert_shows(&console, "/run?id=r&layer=proxy&q=CURL", &["Timeline 1 event ", "/two"]);
 }
 

@@ -8,7 +8,8 @@ use crate::support::{
     Ran, Site, TOLLBOOK, at, files_below, in_repository, lines, request, run_start, test_data, token, with,
 };
 
-const KINDS: [&str; 9] = ["http", "connection", "dns", "counter", "exec", "file_write", "approval", "gap", "unparsed"];
+const KINDS: [&str; 10] =
+    ["tool_call", "http", "connection", "dns", "counter", "exec", "file_write", "approval", "gap", "unparsed"];
 
 fn parsed(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -57,6 +58,7 @@ fn one_of_each() -> Site {
         sandbox("counter", json!({"bytes_out": 9})),
         sandbox("approval", json!({"approver": "dev-18"})),
         sandbox("gap", json!({"dropped": 3})),
+        sandbox("tool_call", json!({"tool": "WebFetch", "call_id": "c1", "url": "https://a.test/"})),
         run_start(0, "r1", attributes),
     ])
 }
@@ -65,7 +67,7 @@ fn one_of_each() -> Site {
 fn each_kind_has_its_class_its_run_and_its_place_in_the_ledger() {
     let site = one_of_each();
     let records = export(&site, &[]);
-    let types = [400_206, 400_201, 400_101, 400_301, 100_701, 100_103, 99, 99, 99];
+    let types = [400_206, 400_201, 400_101, 400_301, 100_701, 100_103, 99, 99, 99, 600_399];
     let expected = types.map(|uid| json!([uid, "r1", "dev-17", "fix", "n1"]));
     let pointers = ["/type_uid", "/actor/session/uid", "/actor/user/name", "/unmapped/run/task", "/device/name"];
     assert_eq!(picked(&records, &pointers), json!(expected));
@@ -74,7 +76,8 @@ fn each_kind_has_its_class_its_run_and_its_place_in_the_ledger() {
         picked(&records[..2], &["/http_request/url/url_string", "/traffic", "/http_response", "/action"]),
         json!([["https://a.test:8443/p?q=1", {"bytes_out": 0}, {"code": 201}, null], [null, null, null, "Denied"]])
     );
-    assert_eq!(picked(&records[8..], &["/activity_name", "/unmapped/dropped"]), json!([["gap", 3]]));
+    assert_eq!(picked(&records[8..9], &["/activity_name", "/unmapped/dropped"]), json!([["gap", 3]]));
+    assert_eq!(records[9]["api"], json!({"operation": "WebFetch", "request": {"uid": "c1"}}));
 }
 
 #[test]
@@ -154,7 +157,7 @@ fn sparse_and_hostile_events_of_every_kind_are_valid() {
     let site = Site::new();
     site.pipe(&["ingest", "-", "--input-format", "native"], lines(KINDS.into_iter().flat_map(of_kind)));
     assert_eq!(site.sql("SELECT count(DISTINCT kind) FROM events"), json!([[KINDS.len()]]));
-    assert_eq!(assert_valid(&site), [0, 1001, 1007, 4001, 4002, 4003].into());
+    assert_eq!(assert_valid(&site), [0, 1001, 1007, 4001, 4002, 4003, 6003].into());
     assert!(!site.read("all.jsonl").contains(['\0', '\x1b', '\u{9b}', '\u{202e}']));
 }
 
@@ -195,5 +198,5 @@ fn all_of_the_public_samples_are_valid() {
         site.run(&["ingest", sample.to_str().unwrap()]);
     }
     site.run(&["detect"]).ok();
-    assert_eq!(assert_valid(&site), [0, 1001, 1007, 2004, 4001, 4002, 4003].into());
+    assert_eq!(assert_valid(&site), [0, 1001, 1007, 2004, 4001, 4002, 4003, 6003].into());
 }

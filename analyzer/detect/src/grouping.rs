@@ -155,7 +155,7 @@ impl<'r> Grouping<'r> {
             actor: None,
             profile: Some(group.profile.finish(credential, newest)),
         };
-        finding.actor = finding.run_id.clone().or_else(|| finding.detail("actor"));
+        finding.actor = finding.run_or_session();
         let mut case_key = self.rule.case_key.as_deref();
         if let GroupKey::Flood(actor) = group_key {
             describe_flood(&mut finding, actor.as_deref(), group.summarised.len() as u64);

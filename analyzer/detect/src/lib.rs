@@ -17,7 +17,7 @@ mod watcher;
 
 pub use hunt::Hunt;
 pub use override_summary::{Override, OverrideKind};
-pub use rule::{Case, Rule, RuleSet, SECRET_SCAN, Watch};
+pub use rule::{Case, Need, Rule, RuleSet, SECRET_SCAN, Watch};
 pub use runner::{Detected, detect, run};
 pub use triage::{Decision, Skipped, TriagePlan, TriageRequest};
 pub use watcher::Watcher;

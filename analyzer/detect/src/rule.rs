@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tollbook_engine::sql_file::{self, Setting};
 use tollbook_engine::{Error, Parameters, Result};
 use tollbook_ledger::durable;
@@ -37,6 +37,9 @@ pub struct Rule {
     pub next_steps: String,
     #[serde(default)]
     pub settings: BTreeMap<String, Setting>,
+    /// What it cannot see without. Coverage names the rule when the events lack one of these.
+    #[serde(default)]
+    pub needs: Vec<Need>,
     #[serde(default)]
     pub watch: Watch,
     /// Whether it needs only the last few hours of events, so that `detect --new` can give it just those.
@@ -55,6 +58,26 @@ pub struct Rule {
     /// The settings' values.
     #[serde(skip)]
     pub parameters: Parameters,
+}
+
+/// Something that a rule reads and only some sources give.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    /// Requests or connections, from any source.
+    Traffic,
+    /// The paths and queries of requests.
+    Urls,
+    /// The headers and bodies of requests, scanned for secrets.
+    Bodies,
+    UploadSizes,
+    Proxy,
+    /// A kernel, a VMM or a firewall.
+    Sensor,
+    Lookups,
+    Executions,
+    ToolCalls,
+    Policy,
 }
 
 /// How `serve` keeps a rule's findings up to date.

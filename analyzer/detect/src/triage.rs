@@ -69,8 +69,9 @@ impl TriageRequest {
                 None => (vec![store.find(id)?.1], None),
             };
             let page = RecordId { origin: origin.into(), seq: self.shown.get(id).copied().unwrap_or(u64::MAX) };
-            let has_no_page = resolution == Some(Resolution::Harmless) && !self.shown.contains_key(id);
-            let worse = if has_no_page { store.later_and_worse(&findings) } else { Vec::new() };
+            // Without a page's position, nothing says which findings the analyst saw.
+            let may_have_missed_later = resolution == Some(Resolution::Harmless) && !self.shown.contains_key(id);
+            let worse = if may_have_missed_later { store.later_and_worse(&findings) } else { Vec::new() };
             let worse: BTreeSet<&String> = worse.iter().map(|it| &it.id).collect();
             for finding in findings.into_iter().filter(|it| planned.insert(&it.id)) {
                 // Confirming hides nothing, so it applies even to a finding that has changed.

@@ -3,11 +3,10 @@
 //! A [`Store`] is one or more ledgers as of a checkpoint, with their runs, findings, policies and snapshot files. An
 //! [`Engine`] runs read-only SQL over a store, within the limits of a [`ResourcePool`].
 //!
-//! From the bottom up: `attribution` gives each event its run, `rows` turns records into Arrow rows, and `snapshot`
+//! From the bottom up: `rows` turns records into Arrow rows, each with its run from `tollbook-attribution`, and `snapshot`
 //! writes those to Parquet. `events_table` reads them back, checking every read, and `tables` builds the other tables.
 //! `workarounds` holds every patch on DataFusion and Ballista.
 
-mod attribution;
 pub mod batches;
 #[cfg_attr(not(feature = "ballista"), path = "cluster/disabled.rs")]
 pub mod cluster;
@@ -29,7 +28,6 @@ mod sync;
 pub mod tables;
 mod workarounds;
 
-pub use attribution::{Attributed, Attribution, Run, Runs, Unpacker};
 pub use batches::Rows;
 pub use engine::{Engine, Materialized, prepared};
 pub use error::{Error, Result};
@@ -39,3 +37,4 @@ pub use period::Period;
 pub use statement::{Parameter, Parameters, between_sql};
 pub use store::{Check, Follower, LEDGER_SPAN, MisdatedRecord, RowContext, SealedPolicy, Store};
 pub use tables::{TableDescription, column_names, table_names};
+pub use tollbook_attribution::{Attributed, Attribution, Run, Runs, Unpacker};

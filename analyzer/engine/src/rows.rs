@@ -3,20 +3,20 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch, StringArray, StringBuilder,
-    StringViewBuilder, StructArray, TimestampNanosecondBuilder, new_null_array,
+    ArrayRef, BooleanArray, BooleanBuilder, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch, StringArray,
+    StringBuilder, StringViewBuilder, StructArray, TimestampNanosecondBuilder, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use jiff::Timestamp;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::schema::types::SchemaDescPtr;
+use tollbook_attribution::{Attributed, Attribution};
 use tollbook_functions::time_type;
 use tollbook_ledger::{Ledger, Ranges, StoredBlock};
 use tollbook_schemas::time::nanos;
 use tollbook_schemas::{Event, Record, Secret};
 
-use crate::attribution::{Attributed, Attribution};
 use crate::error::Result;
 
 /// Raise this whenever the same records would give different rows. Files of another version are stale.
@@ -42,6 +42,7 @@ enum Column {
     Text(GetText),
     Number(Get<i64>),
     Time(Get<Timestamp>),
+    Boolean(Get<bool>),
     Flags,
     Secrets,
 }
@@ -51,6 +52,7 @@ enum Builder {
     Text(GetText, Texts),
     Number(Get<i64>, Int64Builder),
     Time(Get<Timestamp>, TimestampNanosecondBuilder),
+    Boolean(Get<bool>, BooleanBuilder),
     Flags(Texts),
     /// All the secrets, and how many each row has.
     Secrets(Vec<Secret>, Vec<usize>),
@@ -129,6 +131,7 @@ const COLUMNS: &[(&str, Column)] = &[
     text!(permission_mode),
     text!(auth_fingerprint),
     text!(from_reply),
+    ("unbound_address", Column::Boolean(|row| row.run.has_unbound_address.then_some(true))),
 ];
 
 pub(crate) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
@@ -137,6 +140,7 @@ pub(crate) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
             Column::Text(_) | Column::Flags => DataType::Utf8View,
             Column::Number(_) => DataType::Int64,
             Column::Time(_) => time_type(),
+            Column::Boolean(_) => DataType::Boolean,
             Column::Secrets => DataType::List(secret_item()),
         };
         Field::new(*name, data_type, true)
@@ -180,6 +184,7 @@ impl Builder {
             Column::Text(get) => Self::Text(get, Texts::for_rows(rows)),
             Column::Number(get) => Self::Number(get, Int64Builder::with_capacity(rows)),
             Column::Time(get) => Self::Time(get, TimestampNanosecondBuilder::with_capacity(rows).with_timezone("UTC")),
+            Column::Boolean(get) => Self::Boolean(get, BooleanBuilder::with_capacity(rows)),
             Column::Flags => Self::Flags(Texts::for_rows(rows)),
             Column::Secrets => Self::Secrets(Vec::new(), Vec::with_capacity(rows)),
         }
@@ -190,6 +195,7 @@ impl Builder {
             Self::Text(get, texts) => texts.add(rows.iter().map(*get)),
             Self::Number(get, numbers) => numbers.extend(rows.iter().map(*get)),
             Self::Time(get, times) => times.extend(rows.iter().map(|row| get(row).map(nanos))),
+            Self::Boolean(get, values) => values.extend(rows.iter().map(*get)),
             Self::Flags(texts) => {
                 let joined = |row: &Row| row.event.flags.iter().map(|flag| flag.as_str()).collect::<Vec<_>>().join(",");
                 texts.add(rows.iter().map(|row| (!row.event.flags.is_empty()).then(|| joined(row))));
@@ -209,6 +215,7 @@ impl Builder {
             },
             Self::Number(_, mut numbers) => Arc::new(numbers.finish()),
             Self::Time(_, mut times) => Arc::new(times.finish()),
+            Self::Boolean(_, mut values) => Arc::new(values.finish()),
             Self::Secrets(all, counts) => secrets(&all, &counts)?,
         })
     }

@@ -8,12 +8,12 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tollbook_attribution::{Run, Runs, Unpacker};
 use tollbook_functions::time_type;
 use tollbook_schemas::policy::Target;
 use tollbook_schemas::time::{from_nanos, nanos};
 use tollbook_schemas::{Bind, Finding, RunAttributes, Triage};
 
-use crate::attribution::{Run, Runs, Unpacker};
 use crate::error::{Error, Result};
 use crate::findings::Standing;
 use crate::options::Options;
@@ -35,8 +35,17 @@ pub struct View {
     /// The peer groups by which incremental detection remembers its rows, as in a rule's `history`.
     #[serde(default)]
     pub history: Vec<Vec<String>>,
+    pub(crate) shortcut: Option<Shortcut>,
     #[serde(default)]
     columns: BTreeMap<String, String>,
+}
+
+/// A cheaper query that gives the same rows as its view, unless another query returns any row.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Shortcut {
+    pub sql: String,
+    pub unless: String,
 }
 
 /// A table's entry in the SQL reference.
@@ -98,6 +107,7 @@ const TABLES: &[Table] = &[
             ("proxy_user", Text, "The proxy user that it was bound to."),
             ("ip_until", Time, "When it ended, or another run took its address."),
             ("extra", Text, ""),
+            ("part_of", Text, "For an agent's conversation that started within another run, that run."),
         ],
         rows: declared_runs,
     },
@@ -184,11 +194,18 @@ const TABLES: &[Table] = &[
 ];
 
 /// The columns of `events` that are not fields of the record.
-const EVENT_COLUMNS: [(&str, &str); 4] = [
+const EVENT_COLUMNS: [(&str, &str); 5] = [
     ("origin", "The ledger's name. With `seq`, the record's identity."),
     ("seq", "The record's number. All records are counted, so events leave holes."),
     ("received", "When its block was sealed."),
-    ("attributed_by", "How it got its run: binding, source or proxy_user; or conflict, where bindings disagree."),
+    (
+        "attributed_by",
+        "How it got its run: binding, source or proxy_user; or conflict, where bindings disagree or live runs share its address. In `traffic`, also connection.",
+    ),
+    (
+        "unbound_address",
+        "True where `src_ip` is not bound to the event's run alone: on a kernel's event, or a proxy's that several runs could have made. Otherwise NULL.",
+    ),
 ];
 
 /// The shipped views.
@@ -312,7 +329,7 @@ fn declared_runs(store: &Store, _: &Options, _: SchemaRef) -> Result<Vec<RecordB
 }
 
 /// The rows of `declared_runs` for the runs in `some`, which belong to `all`.
-pub fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Run>) -> Result<RecordBatch> {
+pub fn rows_of_runs<'r>(all: &'r Runs, some: impl IntoIterator<Item = &'r Run>) -> Result<RecordBatch> {
     /// A struct and not a JSON value, because there may be millions of runs.
     #[derive(Serialize)]
     struct Row<'r> {
@@ -320,6 +337,7 @@ pub fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Run>) -> 
         started: Option<Timestamp>,
         ended: Option<Timestamp>,
         ip_until: Option<Timestamp>,
+        part_of: Option<&'r str>,
         #[serde(flatten)]
         bind: Option<Bind>,
         #[serde(flatten)]
@@ -329,7 +347,16 @@ pub fn rows_of_runs<'r>(all: &Runs, some: impl IntoIterator<Item = &'r Run>) -> 
     let row = |run: &'r Run| {
         let (mut attributes, ended) = (unpacker.unpack(&run.attributes), run.ended());
         let ip_until = ended.into_iter().chain(all.address_lost(run)).min();
-        Row { run_id: run.id(), started: run.started(), ended, ip_until, bind: attributes.bind.take(), attributes }
+        let part_of = all.part_of(run);
+        Row {
+            run_id: run.id(),
+            started: run.started(),
+            ended,
+            ip_until,
+            part_of,
+            bind: attributes.bind.take(),
+            attributes,
+        }
     };
     let rows: Vec<Row> = some.into_iter().map(row).collect();
     batches::serialize(table(DECLARED_RUNS)?.schema(), &rows).map(batches::compacted)

@@ -5,12 +5,14 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use tollbook_detect::{Need, Rule};
 use tollbook_engine::{Engine, Parameter, Parameters, Period, Result, Unpacker};
 use tollbook_functions::layer_rank;
 use tollbook_queries::reports as sql;
 use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, from_nanos, nanos};
 use tollbook_text::{counted, grouped};
 
+use crate::blind_spots::{BlindRules, TunnelledHost, remedy_for};
 use crate::scope::Scope;
 
 /// The summary names at most this many sources with a wrong clock.
@@ -33,6 +35,11 @@ pub struct Coverage {
     /// The coverage in one line.
     pub summary: String,
     pub advice: Vec<Advice>,
+    /// These two are filled only by [`Self::for_rules`] and in reports. They are also in `advice`.
+    pub blind_rules: Vec<BlindRules>,
+    pub tunnelled_hosts: Vec<TunnelledHost>,
+    #[serde(skip)]
+    has_policy: bool,
 }
 
 /// Counts of one source's events at one layer.
@@ -54,6 +61,10 @@ pub struct SourceCoverage {
     pub transfers: u64,
     pub with_upload_size: u64,
     pub lookups: u64,
+    pub executions: u64,
+    pub tool_calls: u64,
+    /// Requests from a source that reads their headers and bodies.
+    pub with_headers: u64,
     /// Events in which something was masked.
     pub masked: u64,
     /// Events whose start is not misdated.
@@ -79,10 +90,55 @@ impl Coverage {
         Self::within(engine, &Scope::Period(period)).await
     }
 
+    /// As [`Self::of`], and names the rules that lack a source and the hosts that were tunnelled.
+    pub async fn for_rules(engine: &Engine, period: Period, rules: &[Rule]) -> Result<Self> {
+        let mut coverage = Self::of(engine, period).await?;
+        coverage.name_blind_spots(engine, &Scope::Period(period), rules).await.map(|()| coverage)
+    }
+
+    pub(crate) async fn name_blind_spots(&mut self, engine: &Engine, scope: &Scope, rules: &[Rule]) -> Result<()> {
+        if self.sources.iter().any(|it| it.tunnels > 0) {
+            self.tunnelled_hosts = engine.rows(sql::TUNNELLED_HOSTS, &scope.parameters()).await?;
+        }
+        self.blind_rules = BlindRules::among(rules, |need| self.events == 0 || self.has(need));
+        let advice = self.blind_spots().map(|(blind_spot, remedy)| Advice { blind_spot, remedy, setting: None });
+        self.advice.splice(..0, advice.collect::<Vec<_>>());
+        Ok(())
+    }
+
+    /// A sentence and a remedy for each entry of `blind_rules`, and for `tunnelled_hosts`.
+    pub fn blind_spots(&self) -> impl Iterator<Item = (String, &'static str)> {
+        self.blind_rules
+            .iter()
+            .map(|it| (it.to_string(), it.remedy))
+            .chain(TunnelledHost::describe(&self.tunnelled_hosts))
+    }
+
+    fn has(&self, need: Need) -> bool {
+        let any = |count: fn(&SourceCoverage) -> u64| self.sources.iter().any(|source| count(source) > 0);
+        let (has_proxy, has_sensor) = has_proxy_and_sensor(&self.sources);
+        match need {
+            Need::Traffic => any(|it| it.transfers),
+            Need::Urls => any(|it| it.with_query),
+            Need::Bodies => any(|it| it.with_headers),
+            Need::UploadSizes => any(|it| it.with_upload_size),
+            // A log that does not say its layer may be a proxy's.
+            Need::Proxy => has_proxy || any(|it| if it.layer.is_none() { it.requests } else { 0 }),
+            Need::Sensor => has_sensor && any(|it| if it.layer.as_deref() == Some("proxy") { 0 } else { it.transfers }),
+            // Behind a proxy the sensor of `run exec` may have no lookup to report.
+            Need::Lookups => any(|it| it.lookups + if it.source.as_deref() == Some("ebpf") { it.transfers } else { 0 }),
+            Need::Executions => any(|it| it.executions) && self.has(Need::Sensor),
+            Need::ToolCalls => any(|it| it.tool_calls),
+            Need::Policy => self.has_policy,
+        }
+    }
+
     pub(crate) async fn within(engine: &Engine, scope: &Scope) -> Result<Self> {
         let mut parameters = scope.parameters();
         parameters.insert("earliest_plausible".into(), Parameter::time(from_nanos(EARLIEST_PLAUSIBLE)));
-        let sources: Vec<SourceCoverage> = engine.rows(sql::COVERAGE, &parameters).await?;
+        let may_be_covered = "seq >= $first_seq AND (time >= $since OR time < $earliest_plausible)";
+        let attributed = engine.attributed_where(may_be_covered, &parameters).await?;
+        let sources: Vec<SourceCoverage> = attributed.rows(sql::COVERAGE, &parameters).await?;
         let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
         let upload_layer = best_layer(&sources, |it| it.with_upload_size > 0).map(str::to_owned);
         let events = total(|it| it.events);
@@ -105,7 +161,8 @@ impl Coverage {
             counted(total(|it| it.gaps), "gap"),
         );
         let in_force_from = engine.store().policies()?.iter().map(|sealed| sealed.version.since).min();
-        let mut advice = advise(&sources, in_force_from, last_event);
+        let has_policy = in_force_from.is_some_and(|from| Some(from) <= last_event);
+        let mut advice = advise(&sources, has_policy);
         if let Some(clocks) = wrong_clocks(engine, &sources, scope.period())? {
             summary += &format!("; misdated: {clocks}");
             advice.push(Advice {
@@ -127,10 +184,23 @@ impl Coverage {
                 setting: None,
             });
         }
-        Ok(Self { sources, events, first_event, last_event, browsing_runs, upload_layer, summary, advice })
+        let (blind_rules, tunnelled_hosts) = Default::default();
+        Ok(Self {
+            sources,
+            events,
+            first_event,
+            last_event,
+            browsing_runs,
+            upload_layer,
+            summary,
+            advice,
+            blind_rules,
+            tunnelled_hosts,
+            has_policy,
+        })
     }
 
-    /// The one layer whose requests the console counts.
+    /// The one layer whose requests are counted.
     pub fn request_layer(&self) -> Option<&str> {
         best_layer(&self.sources, |it| it.transfers > 0)
     }
@@ -245,7 +315,7 @@ pub(crate) fn percent(part: u64, whole: u64) -> String {
     }
 }
 
-fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event: Option<Timestamp>) -> Vec<Advice> {
+fn advise(sources: &[SourceCoverage], has_policy: bool) -> Vec<Advice> {
     let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
     let lacks = |layer: &str| !sources.iter().any(|source| source.layer.as_deref() == Some(layer));
     let of = |part: u64, whole: u64, noun: &str| format!("{} of {}", grouped(part), counted(whole, noun));
@@ -292,7 +362,7 @@ fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event
             "{} went through a TLS tunnel, which shows only a host, a port and sizes.",
             of(tunnels, requests, "request")
         ),
-        "To see paths and queries, have the proxy inspect TLS (ssl_bump in Squid).",
+        "To see paths and queries, use `tollbook run exec --inspect`, or have the proxy inspect TLS (ssl_bump in Squid).",
         None,
     );
     add(
@@ -307,7 +377,7 @@ fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event
         ),
     );
     add(
-        policy_from.is_none_or(|from| Some(from) > last_event),
+        !has_policy,
         "No policy was in force for these events, so broad, stale and unenforced rules cannot be found.".into(),
         "Apply the allowlist, dated from when it came into force.",
         Some("tollbook policy apply policy.toml --since 2026-03-01"),
@@ -335,6 +405,12 @@ fn advise(sources: &[SourceCoverage], policy_from: Option<Timestamp>, last_event
         total(|it| it.lookups) == 0,
         "There are no DNS events, so leaks through lookups cannot be seen.".into(),
         "A source with `cgroups_under` or `interface` sees them. Or ingest the resolver's queries as native dns events.",
+        None,
+    );
+    add(
+        total(|it| it.tool_calls) == 0,
+        "There are no tool calls, so a finding cannot be tied to the step of the agent that caused it.".into(),
+        remedy_for(Need::ToolCalls),
         None,
     );
     add(

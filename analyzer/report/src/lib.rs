@@ -2,9 +2,10 @@
 //!
 //! A [`Report`] says whether the data can be trusted ([`Trust`]), how much could be seen ([`Coverage`]) and what was
 //! found. It renders as HTML, Markdown or JSON. [`allowlist`] compares a policy with past traffic, and [`ocsf`]
-//! converts events and findings for a SIEM.
+//! converts events and findings for a SIEM. [`story`] answers questions about one run.
 
 pub mod allowlist;
+mod blind_spots;
 pub mod chart;
 mod coverage;
 mod findings;
@@ -12,9 +13,11 @@ pub mod ocsf;
 mod render;
 mod report;
 mod scope;
+pub mod story;
 mod traffic;
 mod trust;
 
+pub use blind_spots::{BlindRules, TunnelledHost};
 pub use coverage::{Coverage, SourceCoverage};
 pub use findings::{Change, Expiring, Reported};
 pub use render::format_of;

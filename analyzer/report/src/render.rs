@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value};
 use serde::Serialize;
-use tollbook_engine::findings::by_case;
+use tollbook_engine::findings::{by_case, lead_order};
 use tollbook_engine::{Error, Result};
 use tollbook_schemas::{ReportFormat as Format, Severity, Status};
 use tollbook_text::{counted, format_bytes, grouped, printable};
@@ -145,7 +145,8 @@ impl ShownCase<'_> {
 
 /// Groups findings into cases, keeping their order.
 fn cases<'r>(findings: impl Iterator<Item = &'r Reported>) -> impl Iterator<Item = ShownCase<'r>> {
-    by_case(findings, |it| &it.finding).into_iter().map(|members| {
+    by_case(findings, |it| &it.finding).into_iter().map(|mut members| {
+        members.sort_by_key(|it| lead_order(&it.finding, it.status));
         let mut seen = HashSet::new();
         let actors = members.iter().filter_map(|it| it.finding.actor.as_deref()).filter(|actor| seen.insert(*actor));
         let mut actors: Vec<&str> = actors.collect();

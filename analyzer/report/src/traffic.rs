@@ -109,6 +109,7 @@ impl Traffic {
         let axis = Axis::new(first, last);
         axis.bind(&mut parameters);
         parameters.insert("layer".into(), Parameter::Text(coverage.upload_layer.clone().unwrap_or_default()));
+        parameters.insert("request_layer".into(), Parameter::Text(coverage.request_layer().unwrap_or_default().into()));
         let charted = parameters.clone().into_iter().chain(charted).collect();
         let activity: Vec<Bucket> = engine.rows(sql::ACTIVITY, &charted).await?;
         Ok(Self {

@@ -96,9 +96,11 @@ impl App {
     }
 
     pub(crate) async fn traffic_summary(&self, context: &PageContext, window: Window) -> Cached<TrafficSummary> {
-        let queries = self.queries.clone();
-        let work =
-            async move { queries.run(move |engine| async move { TrafficSummary::of(&engine, window).await }).await };
+        let (queries, home) = (self.queries.clone(), self.home().clone());
+        let work = async move {
+            let rules = home.settings.rules(&[]).map(|set| set.rules).unwrap_or_default();
+            queries.run(move |engine| async move { TrafficSummary::of(&engine, window, &rules).await }).await
+        };
         self.caches.traffic_summaries.get(window, context.traffic, work).await
     }
 

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tollbook_detect::Rule;
 use tollbook_engine::{Engine, Parameter, Period};
 use tollbook_functions::{layer_rank, quantile};
 use tollbook_queries::console::{ACTIVITY, CONTACTS};
@@ -126,22 +127,17 @@ async fn newest_event(engine: &Engine) -> Result<Timestamp> {
     Ok(latest)
 }
 
-/// The start of a query in which these views see only the events from `$since` to `$until`, and so read only their files.
-pub(crate) fn bounded(views: &[&str]) -> String {
-    let views: String = views.iter().map(|name| format!(",\n{name} AS ({})", view(name))).collect();
-    format!("WITH events AS (SELECT * FROM events WHERE time >= $since AND time < $until){views}")
-}
-
-pub(crate) fn view(name: &str) -> &'static str {
-    tollbook_queries::VIEWS.iter().find(|(known, _)| *known == name).map_or("", |(_, sql)| sql)
+/// An engine with only the events of `period`, so that views cost no more than those.
+pub(crate) async fn bounded(engine: &Engine, period: Period) -> Result<Engine> {
+    Ok(engine.attributed_where("time >= $since AND time < $until", &period.parameters()).await?)
 }
 
 impl TrafficSummary {
-    pub(crate) async fn of(engine: &Engine, window: Window) -> Result<Self> {
+    pub(crate) async fn of(engine: &Engine, window: Window, rules: &[Rule]) -> Result<Self> {
         let period = window.period(engine).await?;
-        let (coverage, parameters) = (Coverage::of(engine, period).await?, period.parameters());
-        let sql = format!("{} {CONTACTS} LIMIT {}", bounded(&["sessions", "traffic"]), MAX_CONTACTS + 1);
-        let contacts: Vec<Contact> = engine.rows(&sql, &parameters).await?;
+        let (coverage, parameters) = (Coverage::for_rules(engine, period, rules).await?, period.parameters());
+        let sql = format!("{CONTACTS} LIMIT {}", MAX_CONTACTS + 1);
+        let contacts: Vec<Contact> = bounded(engine, period).await?.rows(&sql, &parameters).await?;
         ensure!(
             contacts.len() <= MAX_CONTACTS,
             "these days have over a million pairs of a run and a host; choose fewer"
@@ -151,7 +147,8 @@ impl TrafficSummary {
             by_actor.entry((std::mem::take(&mut contact.actor), contact.is_session)).or_default().push(contact);
         }
         let declared = engine.store().attribution()?.runs();
-        for run in declared.iter().filter(|run| run.started() >= period.since && run.started() < period.until) {
+        let in_period = declared.iter().filter(|run| run.started() >= period.since && run.started() < period.until);
+        for run in in_period.filter(|run| declared.part_of(run).is_none()) {
             by_actor.entry((run.id().to_owned(), false)).or_default();
         }
         let actor = |((id, is_session), contacts): ((String, bool), _)| {

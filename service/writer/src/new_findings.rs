@@ -1,6 +1,6 @@
 //! `detect --new`: evaluating only the events since the last run, with a history kept in the data folder.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -27,16 +27,23 @@ pub struct NewFindings {
     pub left_out: Vec<String>,
     watcher: Watcher,
     key: [u8; 32],
+    history_path: PathBuf,
 }
 
 impl NewFindings {
     /// Runs `rules` on the events since the saved history.
     pub async fn of(home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
+        Self::since("detect", home, rules, progress).await
+    }
+
+    /// `history` names the file in the cache that says how far this caller has got.
+    pub(crate) async fn since(history: &str, home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
         let is_own = home.others.is_empty() && home.data.remote().is_none() && !home.data.is_read_only_copy();
         ensure!(is_own, "--new works on one ledger, which it must be able to write");
         let engine = Engine::new(home.store()?, home.settings.engine_options(Check::Size))?;
         let key = keys::fingerprint_key(&home.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);
-        let saved = read_history(home, &key, progress)?;
+        let history_path = home.data.cache().join(history);
+        let saved = read_history(&history_path, &key, progress)?;
         let mut watcher = Watcher::resumed(&rules.rules, saved.as_deref(), &engine)?;
         drop(saved);
         let told = |taken, all| {
@@ -59,13 +66,20 @@ impl NewFindings {
             .findings
             .retain(|it| new_times.as_ref().is_some_and(|new| new.contains(&it.last_time)) || adds_to_record(book, it));
         detected.sort();
-        Ok(Self { left_out: with(Watch::Review).map(|rule| rule.id.clone()).collect(), engine, detected, watcher, key })
+        Ok(Self {
+            left_out: with(Watch::Review).map(|rule| rule.id.clone()).collect(),
+            engine,
+            detected,
+            watcher,
+            key,
+            history_path,
+        })
     }
 
     /// The coverage of the time since the earliest new event, if there is one.
-    pub async fn coverage(&self) -> Result<Option<Coverage>> {
+    pub async fn coverage(&self, rules: &RuleSet) -> Result<Option<Coverage>> {
         let Some(since) = self.watcher.new_since() else { return Ok(None) };
-        Ok(Some(Coverage::of(&self.engine, Period { since: Some(since), until: None }).await?))
+        Ok(Some(Coverage::for_rules(&self.engine, Period { since: Some(since), until: None }, &rules.rules).await?))
     }
 }
 
@@ -78,19 +92,15 @@ impl Transaction<'_> {
         if let Some(saved) = found.watcher.saved().filter(|_| found.detected.broken.is_empty()) {
             let file = [blake3::keyed_hash(&found.key, &saved).as_bytes(), &saved[..]].concat();
             durable::create_dir(&self.home.data.cache(), Access::Shared)?;
-            durable::replace(&history_path(self.home), &file, Access::Shared)?;
+            durable::replace(&found.history_path, &file, Access::Shared)?;
         }
         Ok(recorded)
     }
 }
 
-fn history_path(home: &Home) -> PathBuf {
-    home.data.cache().join("detect")
-}
-
-fn read_history(home: &Home, key: &[u8; 32], progress: &dyn Progress) -> Result<Option<Vec<u8>>> {
-    let (path, mut file) = (history_path(home), Vec::new());
-    match durable::open_regular(&path) {
+fn read_history(path: &Path, key: &[u8; 32], progress: &dyn Progress) -> Result<Option<Vec<u8>>> {
+    let mut file = Vec::new();
+    match durable::open_regular(path) {
         Err(cause) if cause.is_not_found() => return Ok(None),
         opened => std::io::Read::read_to_end(&mut opened?, &mut file).with_context(|| path.display().to_string())?,
     };

@@ -2,13 +2,18 @@
 
 use anyhow::Result;
 use serde::Deserialize;
-use tollbook_engine::{Engine, Parameter, Parameters};
+use tollbook_engine::{Engine, Parameters};
 use tollbook_ledger::Ranges;
+use tollbook_report::story::engine_of_run;
 
-/// A run's events and its run records.
+/// A run's events and its run records, with those of the conversations that it held.
 pub async fn records_of_run(engine: &Engine, id: &str) -> Result<Ranges> {
-    let mut seqs = events_where(engine, "run_id = $run", &[("run".into(), Parameter::Text(id.into()))].into()).await?;
-    seqs.add_all(&engine.store().own_runs()?.get(id).into_iter().flat_map(|run| run.seqs()).collect());
+    let mut seqs = match engine_of_run(engine, id).await? {
+        Some(own) => events_where(&own, "true", &Parameters::new()).await?,
+        None => Ranges::default(),
+    };
+    let runs = engine.store().own_runs()?;
+    seqs.add_all(&runs.get(id).into_iter().flat_map(|run| runs.seqs_with_conversations(run)).collect());
     Ok(seqs)
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
 use tollbook_detect::{Override, RuleSet};
-use tollbook_engine::findings::{Standing, by_case, urgency};
+use tollbook_engine::findings::{Standing, by_case, lead_first, urgency};
 use tollbook_engine::races;
 use tollbook_ledger::verify;
 use tollbook_query::Analysis;
@@ -133,7 +133,7 @@ impl Detect {
         let is_wanted = |rule: &String| self.rules.only.is_empty() || self.rules.only.contains(rule);
         findings.retain(|it| period.overlaps(it.finding) && is_wanted(&it.finding.rule));
         let status = self.print(findings, &rules, detected.ran.len())?;
-        print::note(format!("Coverage: {}.", Coverage::of(&engine, period).await?.summary));
+        print_coverage("Coverage", &Coverage::for_rules(&engine, period, &rules.rules).await?);
         let status = unless_broken(&detected.broken, status);
         if !self.dry_run && home.data.remote().is_some() {
             print::note("Nothing was recorded: findings go into the first --dir, which is an archive.");
@@ -160,10 +160,10 @@ impl Detect {
         let book = found.engine.store().findings()?.clone();
         let findings = found.detected.findings.iter().map(|it| book.standing_of_fresh(it, Timestamp::now()));
         let status = self.print(findings.collect(), &rules, rules.rules.len() - found.left_out.len())?;
-        print::note(match found.coverage().await? {
-            Some(coverage) => format!("Coverage of what is new: {}.", coverage.summary),
-            None => "No event is new.".into(),
-        });
+        match found.coverage(&rules).await? {
+            Some(coverage) => print_coverage("Coverage of what is new", &coverage),
+            None => print::note("No event is new."),
+        }
         if !found.left_out.is_empty() {
             print::note(format!("Left to `detect` without --new: {}.", found.left_out.join(", ")));
         }
@@ -184,6 +184,11 @@ impl Detect {
         let fails = self.fail_on.is_some_and(|limit| open.iter().any(|finding| finding.severity >= limit));
         Ok(if fails { CHECK_FAILED } else { DONE })
     }
+}
+
+fn print_coverage(title: &str, coverage: &Coverage) {
+    print::note(format!("{title}: {}.", coverage.summary));
+    coverage.blind_spots().for_each(|(blind_spot, remedy)| print::note(format!("  {blind_spot} {remedy}")));
 }
 
 fn record(home: &Home, work: impl FnOnce(&mut Transaction) -> Result<Recorded>) -> Result<()> {
@@ -247,11 +252,12 @@ fn print_with_overrides(findings: &[Standing], overrides: Option<&[Override]>, o
         });
         return output.values(&COLUMNS, rows);
     }
-    let mut open: Vec<&Standing> = findings.iter().filter(|it| it.status.needs_attention()).collect();
+    let mut open: Vec<Standing> = findings.iter().copied().filter(|it| it.status.needs_attention()).collect();
     open.sort_by_key(|it| urgency(it.finding, it.status));
-    for case in by_case(open, |it| it.finding) {
+    for mut case in by_case(open, |it| it.finding) {
+        lead_first(&mut case);
         let Standing { finding, status, .. } = case[0];
-        let status = if *status == Status::Open { String::new() } else { format!("  ({status})") };
+        let status = if status == Status::Open { String::new() } else { format!("  ({status})") };
         let (severity, time) =
             (finding.severity.as_str().to_uppercase(), finding.first_time.strftime("%Y-%m-%d %H:%M"));
         print::line(format!("{severity:<8}  {}  {time}  {}{status}", finding.id, finding.rule))?;

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tollbook_engine::Store;
 use tollbook_engine::findings::Standing;
+use tollbook_engine::{Check, Engine, Store};
 use tollbook_ledger::{Class, Ledger, Ranges};
+use tollbook_report::story::calls_behind;
 use tollbook_schemas::{Event, Finding, Record};
 use tollbook_text::counted;
 use tollbook_writer::Home;
@@ -30,7 +31,7 @@ pub(super) struct Show {
 }
 
 impl Show {
-    pub(super) fn run(self, home: &Home) -> Result<u8> {
+    pub(super) async fn run(self, home: &Home) -> Result<u8> {
         let store = Store::open(&home.data)?;
         let book = store.findings()?;
         let now = Timestamp::now();
@@ -64,6 +65,8 @@ impl Show {
             ))?;
         }
         print_events(store.ledger(), finding, self.output)?;
+        let engine = Engine::new(store.clone(), home.settings.engine_options(Check::Size))?;
+        print_calls(store.ledger(), finding, calls_behind(&engine, finding).await?)?;
         if is_case {
             print_case(&case, self.output)?;
         }
@@ -111,16 +114,43 @@ fn print_events(ledger: &Ledger, finding: &Finding, output: Output) -> Result<()
     Ok(())
 }
 
-fn row(seq: u64, event: &Event) -> Value {
+/// Prints the tool calls with these `seq`s.
+fn print_calls(ledger: &Ledger, finding: &Finding, seqs: Vec<u64>) -> Result<()> {
+    let mut lines = Vec::new();
+    ledger.for_each_record(Class::Events, &seqs.into_iter().take(SHOWN_EVENTS).collect(), |record| {
+        if let Some(mut call) = record.parse::<Event>(Event::TYPE)? {
+            finding.withhold_pieces(&mut call);
+            let [tool, id, host] =
+                [&call.tool, &call.call_id, &call.host].map(|text| text.as_deref().unwrap_or_default());
+            lines.push(format!("  {tool} {id} (seq {}): {host}{}", record.seq, what(&call)));
+        }
+        Ok(())
+    })?;
+    if !lines.is_empty() {
+        print::line("")?;
+        print::line(format!("Caused by {}:", counted(lines.len() as u64, "tool call")))?;
+    }
+    lines.into_iter().try_for_each(print::line)
+}
+
+fn what(event: &Event) -> String {
     let query = event.query.as_deref().filter(|query| !query.is_empty()).map(|query| format!("?{query}"));
     let target = format!("{}{}", event.path.as_deref().unwrap_or_default(), query.unwrap_or_default());
-    let parts = [event.method.as_deref(), Some(&target), event.command.as_deref().or(event.process.as_deref())];
+    let parts = [
+        event.method.as_deref(),
+        Some(&target),
+        event.command.as_deref().or(event.process.as_deref()).or(event.file.as_deref()),
+    ];
     let mut what = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ");
     if let Some((end, _)) = what.char_indices().nth(MAX_WHAT_CHARS) {
         what.replace_range(end.., "…");
     }
+    what
+}
+
+fn row(seq: u64, event: &Event) -> Value {
     json!({
         "seq": seq, "time": event.time, "kind": event.kind, "destination": event.host.as_ref().or(event.dst_ip.as_ref()),
-        "what": what, "verdict": event.verdict, "bytes_out": event.bytes_out,
+        "what": what(event), "verdict": event.verdict, "bytes_out": event.bytes_out,
     })
 }

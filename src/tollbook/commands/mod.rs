@@ -19,6 +19,7 @@ mod removal;
 mod report;
 mod run;
 mod run_description;
+mod run_summary;
 mod secrets;
 mod serve;
 mod shell;
@@ -120,7 +121,7 @@ impl Cli {
             Command::Sql(command) => command.run(places).await,
             Command::Hunt(command) => command.run(places).await,
             Command::Detect(command) => command.run(places).await,
-            Command::Finding(command) => command.run(&places.readable()?),
+            Command::Finding(command) => command.run(&places.readable()?).await,
             Command::Triage(command) => command.run(&places.home()?),
             Command::Suppress(command) => command.run(&places.home()?),
             Command::Report(command) => command.run(places).await,

@@ -9,9 +9,8 @@ mod row_encoding;
 mod saved;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch, StringViewArray};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
@@ -144,10 +143,7 @@ impl Watcher {
     }
 
     async fn judge_group(&mut self, engine: &Engine, group: &[WorkItem], detected: &mut Detected) -> Result<()> {
-        let names: StringViewArray = group.iter().map(|item| Some(&*item.entity)).collect();
-        engine.define("watched", RecordBatch::try_from_iter([("entity", Arc::new(names) as _)])?)?;
-        let group_engine =
-            engine.with_events(&pass_plan::events_sql(group), events_of(group) <= MAX_MATERIALIZED_EVENTS).await?;
+        let group_engine = pass_plan::group_engine(engine, group, events_of(group) <= MAX_MATERIALIZED_EVENTS).await?;
         let spans = pass_plan::spans(group);
         define_runs(&group_engine, group.iter().map(|item| &*item.entity), &spans)?;
         let entities: Vec<EntityId> = group.iter().map(|item| self.history.entity(&item.entity)).collect();
@@ -189,7 +185,7 @@ impl Watcher {
         // The events on either side show whether a log was being collected.
         let span = (first - HOUR, last.saturating_add(HOUR));
         let within = pass_plan::within_sql(&[span], self.history.misdated_between(first, last));
-        let around = engine.with_events(&format!("SELECT * FROM events WHERE {within}"), false).await?;
+        let around = engine.attributed_where(&within, &Parameters::new()).await?;
         let (mut entities, mut actors) = (Vec::new(), HashSet::new());
         let add = |stats: EntityStats| {
             let whole = self.history.extent_of(&stats.entity);

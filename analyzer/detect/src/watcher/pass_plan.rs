@@ -1,13 +1,15 @@
 //! Which entities a pass reads, in which groups, and the SQL that selects their events.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use arrow::array::{RecordBatch, StringViewArray};
 use serde::Deserialize;
 use tollbook_engine::{Engine, Parameters, Result, between_sql};
 use tollbook_queries::watcher::ENTITY_STATS;
 use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, from_nanos};
 
-use super::history::{Extent, History, Misdated};
+use super::history::{Extent, HOUR, History, Misdated};
 
 /// The name of an event's entity. The client is the same as in the view `sessions`.
 const ENTITY: &str = "coalesce(run_id, concat(coalesce(src_ip, src_host, container, tap, source, 'unknown'), '@', \
@@ -17,6 +19,8 @@ const MISDATED: &str = "is_misdated(time, received)";
 const GROUP_EVENTS: u64 = 1_000_000;
 /// A group's events are selected by up to this many time ranges, so that one late event does not widen the whole scan.
 const MAX_SPANS: usize = 12;
+/// How far apart a request and its connection may be dated, as in the view `request_processes`.
+const CLOCK_SKEW: i64 = 1_000_000_000;
 
 /// An entity whose events a pass reads.
 pub(super) struct WorkItem {
@@ -76,7 +80,7 @@ impl EntityStats {
 
 /// Every entity in the ledger.
 pub(super) async fn all(engine: &Engine, changes: Changes) -> Result<Vec<WorkItem>> {
-    items_in(engine, "events", changes).await
+    items_in(engine, "attributed_events", changes).await
 }
 
 /// The entities that `changes` affects, each with its extent widened by what `history` knows.
@@ -84,8 +88,17 @@ pub(super) async fn changed(engine: &Engine, changes: Changes, history: &History
     let Changes { first_seq, moved_from } = changes;
     let moved =
         moved_from.map(|time| format!(" OR (time >= '{}' AND NOT {MISDATED})", from_nanos(time))).unwrap_or_default();
-    let stats = items_in(engine, &format!("events WHERE seq >= {first_seq}{moved}"), changes).await?;
+    let mut stats = items_in(engine, &format!("events WHERE seq >= {first_seq}{moved}"), changes).await?;
+    let reattributed = reattributed(engine, &mut stats).await?;
     let mut items: HashMap<Box<str>, WorkItem> = stats.into_iter().map(|item| (item.entity.clone(), item)).collect();
+    for mut item in reattributed {
+        if let Some(known) = items.remove(&item.entity) {
+            item.extent = known.extent.with(item.extent);
+            item.new_from = known.new_from.into_iter().chain(item.new_from).min();
+            (item.is_run, item.is_client) = (item.is_run || known.is_run, item.is_client || known.is_client);
+        }
+        items.insert(item.entity.clone(), item);
+    }
     let runs = engine.store().attribution()?.runs();
     if let Some(time) = moved_from {
         let declared = runs.between(time, i64::MAX).filter(|run| run.seqs().any(|seq| seq >= first_seq));
@@ -107,6 +120,30 @@ pub(super) async fn changed(engine: &Engine, changes: Changes, history: &History
         (item.extent.events > 0).then_some(item)
     };
     Ok(items.into_values().filter_map(widened).collect())
+}
+
+/// The entities that gain a proxy's rows by `attributed_events`, at the times of `changed`. The row or its connection may be new.
+async fn reattributed(engine: &Engine, changed: &mut [WorkItem]) -> Result<Vec<WorkItem>> {
+    changed.sort_unstable_by_key(|item| item.extent.first);
+    let (near, around) = (widened_sql(&spans(changed), CLOCK_SKEW), widened_sql(&spans(changed), HOUR));
+    let unbound = format!("SELECT seq FROM events WHERE unbound_address IS NOT NULL AND ({around}) LIMIT 1");
+    if changed.is_empty() || !engine.has_rows(&unbound).await? {
+        return Ok(Vec::new());
+    }
+    let from = format!("events WHERE attributed_by IN ('connection', 'conflict') AND ({near})");
+    let all_new = Changes { first_seq: 0, moved_from: None };
+    items_in(&engine.attributed_where(&around, &Parameters::new()).await?, &from, all_new).await
+}
+
+/// An engine with the events in and around `spans`, each with the run that `attributed_events` gives it.
+async fn attributed_around(engine: &Engine, spans: &[(i64, i64)], misdated: Misdated) -> Result<Engine> {
+    let condition = format!("{} OR {}", widened_sql(spans, HOUR), within_sql(spans, misdated));
+    engine.attributed_where(&condition, &Parameters::new()).await
+}
+
+fn widened_sql(spans: &[(i64, i64)], margin: i64) -> String {
+    let widened = |(first, last): &(i64, i64)| between_sql((first.saturating_sub(margin), last.saturating_add(margin)));
+    spans.iter().map(widened).collect::<Vec<_>>().join(" OR ")
 }
 
 async fn items_in(engine: &Engine, from: &str, changes: Changes) -> Result<Vec<WorkItem>> {
@@ -163,8 +200,7 @@ pub(super) fn spans(group: &[WorkItem]) -> Vec<(i64, i64)> {
 
 /// A condition that selects the correctly dated events in `spans`, and the events in `misdated`.
 pub(super) fn within_sql(spans: &[(i64, i64)], misdated: Misdated) -> String {
-    let times = spans.iter().copied().map(between_sql).collect::<Vec<_>>().join(" OR ");
-    let dated = format!("({times}) AND NOT {MISDATED}");
+    let dated = format!("({}) AND NOT {MISDATED}", widened_sql(spans, 0));
     match misdated {
         Misdated { events: 0, .. } => dated,
         Misdated { first_seq, last_seq, .. } => {
@@ -173,14 +209,17 @@ pub(super) fn within_sql(spans: &[(i64, i64)], misdated: Misdated) -> String {
     }
 }
 
-/// A query for all the events of `group`, whose entities must be in the table `watched`.
-pub(super) fn events_sql(group: &[WorkItem]) -> String {
+/// An engine with all the events of `group`. If `is_small`, they are materialized.
+pub(super) async fn group_engine(engine: &Engine, group: &[WorkItem], is_small: bool) -> Result<Engine> {
     let misdated = group.iter().map(|item| item.extent.misdated).fold(Misdated::default(), Misdated::with);
-    let when = within_sql(&spans(group), misdated);
+    let (when, around) =
+        (within_sql(&spans(group), misdated), attributed_around(engine, &spans(group), misdated).await?);
+    let names: StringViewArray = group.iter().map(|item| Some(&*item.entity)).collect();
+    around.define("watched", RecordBatch::try_from_iter([("entity", Arc::new(names) as _)])?)?;
     let part = |is_null: &str, entity: &str| {
         format!("SELECT * FROM events WHERE ({when}) AND run_id {is_null} AND {entity} IN (SELECT entity FROM watched)")
     };
     let runs = group.iter().any(|item| item.is_run).then(|| part("IS NOT NULL", "run_id"));
     let clients = group.iter().any(|item| item.is_client).then(|| part("IS NULL", ENTITY));
-    runs.into_iter().chain(clients).collect::<Vec<_>>().join(" UNION ALL ")
+    around.with_events(&runs.into_iter().chain(clients).collect::<Vec<_>>().join(" UNION ALL "), is_small).await
 }

@@ -13,15 +13,42 @@ use crate::statement::{Parameter, Parameters, Parsed, between_sql};
 use crate::store::LEDGER_SPAN;
 use crate::sync::locked;
 
+/// Clears the column that makes `attributed_events` pair requests with connections, so that it is not done twice.
+const ALREADY_ATTRIBUTED: &str = "REPLACE (CAST(NULL AS BOOLEAN) AS unbound_address)";
+/// An hour on either side has the start of a session, and the connections and tool calls behind an actor's events.
+const ACTOR_MARGIN: i64 = 3_600_000_000_000;
+
 impl Engine {
     /// An engine whose `events` table is the result of `sql` in this one. If `is_small`, that result is materialized.
     pub async fn with_events(&self, sql: &str, is_small: bool) -> Result<Self> {
+        self.with_events_from(sql, &Parameters::new(), is_small).await
+    }
+
+    async fn with_events_from(&self, sql: &str, parameters: &Parameters, is_small: bool) -> Result<Self> {
         let derived = Self::with_pool(self.pool.clone(), self.store.clone(), self.options.clone())?;
         derived.keep_alive.add(self.keep_alive.clone());
-        let frame = derived.keep_with_engine(self.frame(sql, &Parameters::new()).await?);
+        let frame = derived.keep_with_engine(self.frame(sql, parameters).await?);
         let events = if is_small { self.materialize(frame).await? } else { frame.into_view() };
         locked(&derived.tables).insert("events".into(), events);
         Ok(derived)
+    }
+
+    /// An engine whose `events` are the rows of `attributed_events`, worked out from only the events that match `condition`.
+    pub async fn attributed_where(&self, condition: &str, parameters: &Parameters) -> Result<Self> {
+        let chosen =
+            self.with_events_from(&format!("SELECT * FROM events WHERE {condition}"), parameters, false).await?;
+        chosen.with_events(&format!("SELECT * {ALREADY_ATTRIBUTED} FROM attributed_events"), false).await
+    }
+
+    /// An engine with only one run's or session's events, which are between two times in nanoseconds.
+    pub async fn of_actor(&self, actor: &str, (first, last): (i64, i64)) -> Result<Self> {
+        let around = self.between(first.saturating_sub(ACTOR_MARGIN), last.saturating_add(ACTOR_MARGIN)).await?;
+        let sql = format!("SELECT * {ALREADY_ATTRIBUTED} FROM traffic WHERE actor = $actor");
+        around.define_from_query("traffic", &sql, &[("actor".into(), Parameter::Text(actor.into()))].into()).await?;
+        let own = around.with_events("SELECT * EXCLUDE (actor) FROM traffic", false).await?;
+        let traffic = around.table("traffic").await?;
+        locked(&own.tables).insert("traffic".into(), traffic);
+        Ok(own)
     }
 
     /// An engine with only the events between two times, in nanoseconds. Both ends are included.

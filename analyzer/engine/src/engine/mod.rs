@@ -167,6 +167,12 @@ impl Engine {
         Ok(())
     }
 
+    /// Whether a query returns any row.
+    pub async fn has_rows(&self, sql: &str) -> Result<bool> {
+        let batches = self.query(sql, &Parameters::new()).await?;
+        batches.try_any(|batch| std::future::ready(batch.num_rows() > 0)).await.map_err(Into::into)
+    }
+
     /// Lets later queries use `rows` as a table.
     pub fn define(&self, name: &str, rows: RecordBatch) -> Result<()> {
         locked(&self.tables).insert(name.into(), Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
@@ -298,8 +304,13 @@ impl Engine {
         }
         let table = match self.views.iter().find(|view| view.name == name) {
             Some(view) => {
-                let none = Parameters::new();
-                let frame = self.keep_with_engine(self.frame(&view.sql, &none).await?);
+                let (none, mut sql) = (Parameters::new(), &view.sql);
+                if let Some(shortcut) = view.shortcut.as_ref().filter(|_| !self.is_dry_run)
+                    && !self.has_rows(&shortcut.unless).await?
+                {
+                    sql = &shortcut.sql;
+                }
+                let frame = self.keep_with_engine(self.frame(sql, &none).await?);
                 if view.materialize { self.materialize(frame).await? } else { frame.into_view() }
             }
             None if name == "events" => {

@@ -16,13 +16,13 @@ use object_store::{
     CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
-use tokio::sync::OnceCell;
 use tollbook_ledger::FileTree;
 use tollbook_ledger::Hash;
 use tollbook_ledger::control::SealedFile;
 use url::Url;
 
 use crate::error::Error;
+use crate::store::FileTrees;
 use crate::sync::locked;
 
 const SCHEME_PREFIX: &str = "checked+";
@@ -40,9 +40,7 @@ struct CheckedStore {
 struct Object {
     path: Path,
     sealed: SealedFile,
-    stored_tree: OnceCell<Option<FileTree>>,
-    /// Built from the whole object, if the stored tree is missing or a read fails against it.
-    rebuilt_tree: OnceCell<FileTree>,
+    trees: FileTrees,
 }
 
 /// The store and the location under which the file at `url` is read with checks.
@@ -89,12 +87,7 @@ impl Object {
         let (bytes, path) = rest.split_once('/')?;
         let hash = Hash::from(blake3::Hash::from_hex(hash).ok()?);
         let sealed = SealedFile { path: location.filename()?.into(), bytes: bytes.parse().ok()?, hash };
-        Some(Self {
-            path: Path::parse(path).ok()?,
-            sealed,
-            stored_tree: OnceCell::new(),
-            rebuilt_tree: OnceCell::new(),
-        })
+        Some(Self { path: Path::parse(path).ok()?, sealed, trees: FileTrees::default() })
     }
 
     async fn read(&self, store: &dyn ObjectStore, wanted: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -103,14 +96,11 @@ impl Object {
                 .ok_or_else(|| failure(format!("{} has no bytes {range:?}", self.sealed.path)))
         };
         let spans = wanted.iter().map(span_of).collect::<Result<Vec<_>>>()?;
-        let (fetched, stored_tree) =
-            tokio::join!(store.get_ranges(&self.path, &spans), self.stored_tree.get_or_init(|| self.read_tree(store)));
+        let (fetched, _) = tokio::join!(store.get_ranges(&self.path, &spans), self.trees.known(self.read_tree(store)));
         let mut checked = Vec::new();
         for ((range, span), leaves) in wanted.iter().zip(spans).zip(fetched?) {
-            let matches =
-                |tree: &FileTree| leaves.len() as u64 == span.end - span.start && tree.check(span.start, &leaves);
-            let is_sound = self.rebuilt_tree.get().or(stored_tree.as_ref()).is_some_and(matches)
-                || matches(self.rebuilt_tree.get_or_try_init(|| self.build_tree(store)).await?);
+            let is_sound = leaves.len() as u64 == span.end - span.start
+                && self.trees.check((span.start, &leaves), self.read_tree(store), self.build_tree(store)).await?;
             if !is_sound {
                 return Err(self.changed());
             }

@@ -41,9 +41,12 @@ pub fn by_case<'f, T>(items: impl IntoIterator<Item = T>, finding: impl Fn(&T) -
     cases
 }
 
-/// Puts first the finding that should speak for a case: the most urgent, and of those the one that sent most.
+/// A sort key that puts first the finding that should speak for a case: the most urgent, and of those the one that sent most.
+pub fn lead_order(finding: &Finding, status: Status) -> impl Ord + use<> {
+    (urgency(finding, status), Reverse(finding.size()), finding.first_time)
+}
+
+/// Sorts a case's findings by [`lead_order`].
 pub fn lead_first(members: &mut [Standing]) {
-    members.sort_by_key(|Standing { finding, status, .. }| {
-        (urgency(finding, *status), Reverse(finding.size()), finding.first_time)
-    });
+    members.sort_by_key(|it| lead_order(it.finding, it.status));
 }

@@ -19,10 +19,16 @@ pub(super) struct Judgement {
 pub(super) struct HarmlessCase {
     /// The last of those judgements.
     pub triage: Triage,
-    severity: Severity,
+    judged: Envelope,
+    credentials: BTreeSet<String>,
+}
+
+/// The highest severity, the largest size and all the traits of some findings.
+#[derive(Clone, Default)]
+pub(super) struct Envelope {
+    severity: Option<Severity>,
     size: u64,
     traits: BTreeSet<String>,
-    credentials: BTreeSet<String>,
 }
 
 impl Judgement {
@@ -52,18 +58,13 @@ impl Judgement {
 
 impl HarmlessCase {
     pub(super) fn new(triage: &Triage) -> Self {
-        let (traits, credentials) = Default::default();
-        Self { triage: triage.clone(), severity: triage.severity, size: 0, traits, credentials }
+        Self { triage: triage.clone(), judged: Envelope::default(), credentials: BTreeSet::new() }
     }
 
     pub(super) fn add(&mut self, triage: &Triage) {
         self.triage = triage.clone();
-        self.severity = self.severity.max(triage.severity);
-        if let Some(profile) = &triage.profile {
-            self.size = self.size.max(profile.size.unwrap_or(0));
-            self.traits.extend(profile.traits.iter().cloned());
-            self.credentials.extend(profile.credential.clone());
-        }
+        self.judged.add(triage.severity, triage.profile.as_ref());
+        self.credentials.extend(triage.profile.iter().filter_map(|profile| profile.credential.clone()));
     }
 
     /// Whether a finding of the case is no worse than those that were judged. A critical finding is never covered.
@@ -72,15 +73,25 @@ impl HarmlessCase {
         // Several different credentials show that each run gets its own.
         let is_expected = |credential| self.credentials.len() > 1 || self.credentials.contains(credential);
         finding.severity < Severity::Critical
-            && !self.is_exceeded_by(finding)
+            && !self.judged.is_exceeded_by(finding)
             && profile.credential.iter().all(is_expected)
     }
+}
 
-    /// Whether a finding is more severe, much larger, or of another kind than those that were judged.
+impl Envelope {
+    pub(super) fn add(&mut self, severity: Severity, profile: Option<&Profile>) {
+        self.severity = self.severity.max(Some(severity));
+        if let Some(profile) = profile {
+            self.size = self.size.max(profile.size.unwrap_or(0));
+            self.traits.extend(profile.traits.iter().cloned());
+        }
+    }
+
+    /// Whether a finding is more severe, much larger, or of another kind.
     pub(super) fn is_exceeded_by(&self, finding: &Finding) -> bool {
         let is_beyond = |profile: &Profile| {
             profile.size > Some(self.size.saturating_mul(HARMLESS_GROWTH)) || !profile.traits.is_subset(&self.traits)
         };
-        finding.severity > self.severity || finding.profile.as_ref().is_some_and(is_beyond)
+        Some(finding.severity) > self.severity || finding.profile.as_ref().is_some_and(is_beyond)
     }
 }

@@ -5,6 +5,6 @@ mod ids;
 mod judgement;
 mod store;
 
-pub use cases::{Standing, by_case, lead_first, urgency};
+pub use cases::{Standing, by_case, lead_first, lead_order, urgency};
 pub use ids::{case_id, finding_id, short_hash};
 pub use store::{Change, FindingStore};

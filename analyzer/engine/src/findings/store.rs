@@ -11,7 +11,7 @@ use tollbook_schemas::{Finding, Record, RecordId, Resolution, Status, Suppressio
 
 use super::cases::{Standing, lead_first};
 use super::ids;
-use super::judgement::{HarmlessCase, Judgement};
+use super::judgement::{Envelope, HarmlessCase, Judgement};
 use crate::error::{Error, Result};
 use crate::sync::locked;
 
@@ -91,7 +91,7 @@ impl FindingStore {
     fn add_finding(&mut self, mut finding: Finding, seq: u64) -> Change {
         // Findings from 0.1.0 have neither an actor nor a case.
         if finding.case_id.is_empty() {
-            finding.actor = finding.run_id.clone().or_else(|| finding.detail("actor"));
+            finding.actor = finding.run_or_session();
             finding.case_id = ids::case_id(&finding, None);
         }
         let batch = if seq == self.last_batch.end { self.last_batch.start } else { seq };
@@ -249,12 +249,9 @@ impl FindingStore {
         let first_batch = findings.iter().filter_map(|it| batch(it)).min();
         let (first, mut later): (Vec<&Finding>, Vec<&Finding>) =
             findings.iter().partition(|it| batch(it) == first_batch);
-        let mut seen = first.iter().map(|it| Triage::of(it, Status::Closed, Triage::BY_PRODUCT, None));
-        if let Some(triage) = seen.next() {
-            let mut case = HarmlessCase::new(&triage);
-            std::iter::once(triage).chain(seen).for_each(|triage| case.add(&triage));
-            later.retain(|it| case.is_exceeded_by(it));
-        }
+        let mut seen = Envelope::default();
+        first.iter().for_each(|it| seen.add(it.severity, it.profile.as_ref()));
+        later.retain(|it| seen.is_exceeded_by(it));
         later
     }
 

@@ -18,6 +18,7 @@ use tollbook_ledger::control::SealedFile;
 use tollbook_ledger::storage::{OpenFile, Span};
 use tollbook_schemas::SnapshotFile;
 
+use super::file_trees::FileTrees;
 use crate::error::{Error, Result};
 use crate::held_open_files::Pinned;
 use crate::rows::{PARQUET_SCHEMA, SCHEMA};
@@ -30,9 +31,7 @@ pub(crate) struct CheckedFile {
     dir: DataDir,
     /// `None` in an archive, whose objects are never replaced.
     pinned: Option<Pinned>,
-    stored_tree: OnceLock<Option<FileTree>>,
-    /// Built from the whole file, if the stored tree is missing or a read fails against it.
-    rebuilt_tree: OnceLock<FileTree>,
+    trees: FileTrees,
     footer: OnceLock<Arc<ParquetMetaData>>,
     statistics: OnceLock<Arc<Statistics>>,
 }
@@ -63,8 +62,8 @@ pub(crate) fn sealed(file: &SnapshotFile) -> Result<SealedFile> {
 
 impl CheckedFile {
     pub(crate) fn new(dir: &DataDir, sealed: SealedFile, pinned: Option<Pinned>) -> Arc<Self> {
-        let (stored_tree, rebuilt_tree, footer, statistics) = Default::default();
-        Arc::new(Self { sealed, dir: dir.clone(), pinned, stored_tree, rebuilt_tree, footer, statistics })
+        let (trees, footer, statistics) = Default::default();
+        Arc::new(Self { sealed, dir: dir.clone(), pinned, trees, footer, statistics })
     }
 
     pub(crate) fn sealed(&self) -> &SealedFile {
@@ -107,9 +106,9 @@ impl CheckedFile {
     }
 
     fn check(&self, offset: u64, leaves: &[u8]) -> Result<()> {
-        let known = self.rebuilt_tree.get().or_else(|| self.stored_tree.get_or_init(|| self.read_tree()).as_ref());
-        let is_sound = known.is_some_and(|tree| tree.check(offset, leaves))
-            || get_or_try_init(&self.rebuilt_tree, || self.build_tree())?.check(offset, leaves);
+        let check = self.trees.check((offset, leaves), async { self.read_tree() }, async { self.build_tree() });
+        // It waits only for another thread that is reading the same tree. Tokio must not make it yield, since this thread blocks.
+        let is_sound = futures::executor::block_on(tokio::task::unconstrained(check))?;
         if is_sound { Ok(()) } else { Err(self.changed()) }
     }
 

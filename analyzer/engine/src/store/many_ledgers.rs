@@ -8,12 +8,12 @@ use arrow::datatypes::{DataType, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use rayon::prelude::*;
+use tollbook_attribution::EventNames;
 use tollbook_ledger::{Class, DataDir};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Record, SnapshotFile};
 
 use super::{Check, RowContext, Store};
-use crate::attribution::EventNames;
 use crate::error::{Error, Result};
 use crate::rows::{ROW_GROUP_ROWS, SCHEMA};
 
@@ -21,7 +21,7 @@ use crate::rows::{ROW_GROUP_ROWS, SCHEMA};
 pub const LEDGER_SPAN: u64 = 1 << 48;
 const MAX_LEDGERS: usize = (i64::MAX as u64 / LEDGER_SPAN) as usize;
 /// In the order of [`EventNames`].
-const NAME_COLUMNS: [&str; 6] = ["src_ip", "tap", "container", "proxy_user", "node", "run_id"];
+const NAME_COLUMNS: [&str; 7] = ["src_ip", "tap", "container", "proxy_user", "conversation_id", "node", "run_id"];
 
 impl Store {
     /// Opens several ledgers as one. Where their findings or triage differ, the earlier ledger wins.
@@ -117,7 +117,7 @@ impl Store {
         let options = ArrowReaderOptions::new().with_schema(schema.into());
         let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(chunks, options)?;
         let columns = ProjectionMask::columns(reader.parquet_schema(), NAME_COLUMNS);
-        let mut found: [BTreeSet<String>; 6] = Default::default();
+        let mut found: [BTreeSet<String>; 7] = Default::default();
         let mut lacks_node = false;
         for batch in reader.with_projection(columns).with_batch_size(ROW_GROUP_ROWS).build()? {
             let batch = batch?;
@@ -128,7 +128,7 @@ impl Store {
                 );
             }
         }
-        let [address, tap, container, proxy_user, nodes, run_ids] = found;
-        Ok(EventNames { bound: [address, tap, container, proxy_user], nodes: (!lacks_node).then_some(nodes), run_ids })
+        let [bound @ .., nodes, run_ids] = found;
+        Ok(EventNames { bound, nodes: (!lacks_node).then_some(nodes), run_ids })
     }
 }

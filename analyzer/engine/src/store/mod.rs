@@ -1,6 +1,7 @@
 //! A ledger as the analyzer sees it: its runs, findings, policies, newest manifest and valid snapshot files.
 
 mod checked;
+mod file_trees;
 mod files;
 mod follower;
 mod many_ledgers;
@@ -13,17 +14,18 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use rayon::ThreadPool;
+use tollbook_attribution::{Attribution, Runs};
 use tollbook_ledger::{Class, DataDir, Ledger, StoredBlock};
 use tollbook_policy::History;
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Manifest, Record};
 
-use crate::attribution::{Attribution, Runs};
 use crate::error::Result;
 use crate::findings::FindingStore;
 use crate::rows;
 use crate::sync::get_or_try_init;
 pub(crate) use checked::{CheckedFile, CheckedReader, sealed};
+pub(crate) use file_trees::FileTrees;
 pub(crate) use files::StaleCheck;
 pub use follower::Follower;
 pub use many_ledgers::LEDGER_SPAN;

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use rayon::prelude::*;
+use tollbook_attribution::{Attribution, Declaration};
 use tollbook_ledger::{Class, Ledger, Ranges, StoredBlock};
-use tollbook_schemas::time::{from_nanos, is_misdated, nanos};
+use tollbook_schemas::time::from_nanos;
 use tollbook_schemas::{Record, Supersession};
 
-use crate::attribution::{Attribution, Declaration};
 use crate::error::Result;
 
 /// Records are parsed in groups of this size, because parsed records are larger than the state built from them.
@@ -20,7 +20,7 @@ pub struct RowContext {
     /// Replacements from this `seq` on do not count.
     pub(super) end: Option<u64>,
     pub attribution: Attribution,
-    /// For each block of run records, its first `seq` and their earliest time. A record affects no event before its time.
+    /// For each block of run records, its first `seq` and the time before which they affect no event.
     changes: Vec<(u64, i64)>,
     /// The same, without the records that are misdated.
     plausible_changes: Vec<(u64, i64)>,
@@ -85,7 +85,8 @@ impl RowContext {
             for record in body.records() {
                 supersessions.extend(record.parse::<Supersession>(Supersession::TYPE)?.map(|it| (record.seq, it)));
             }
-            let declarations = Declaration::all(body.records().filter(|record| !superseded.contains(record.seq)))?;
+            let records = body.records().filter(|record| !superseded.contains(record.seq));
+            let declarations = Declaration::all(records, block.header().time())?;
             Ok((block.header().seqs().start, block.header().time(), declarations, supersessions))
         };
         let (mut supersessions, mut records) = (Vec::new(), 0);
@@ -99,13 +100,11 @@ impl RowContext {
         for blocks in blocks.split_inclusive(is_full).chain([&[][..]]) {
             let apply = || {
                 for (first_seq, received, declarations, more) in parsed {
-                    changes.extend(declarations.first().map(|earliest| (first_seq, earliest.time())));
-                    let times = || declarations.iter().map(Declaration::time);
-                    let is_wrong = |time: &i64| is_misdated(*time, nanos(received));
-                    plausible_changes.extend(times().find(|time| !is_wrong(time)).map(|time| (first_seq, time)));
-                    let wrong = times().filter(is_wrong).map(from_nanos);
+                    let wrong = declarations.iter().filter_map(Declaration::wrong_time).map(from_nanos);
                     misdated_records.extend(wrong.map(|time| MisdatedRecord { time, received }));
-                    attribution.add(declarations);
+                    let affected = attribution.add(declarations);
+                    changes.extend(affected.from.map(|time| (first_seq, time)));
+                    plausible_changes.extend(affected.plausibly_from.map(|time| (first_seq, time)));
                     supersessions.extend(more);
                 }
             };

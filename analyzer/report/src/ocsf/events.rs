@@ -7,7 +7,7 @@ use tollbook_engine::{Attribution, Run};
 use tollbook_schemas::{Event, Flag, Kind, Verdict};
 
 use super::Sealed;
-use super::object::{self, BASE, Class, DNS, FILE, HTTP, NETWORK, OTHER, PROCESS, known, merged};
+use super::object::{self, API, BASE, Class, DNS, FILE, HTTP, NETWORK, OTHER, PROCESS, known, merged};
 
 /// In the order of HTTP Activity's ids, from 1.
 const METHODS: [&str; 9] = ["Connect", "Delete", "Get", "Head", "Options", "Post", "Put", "Trace", "Patch"];
@@ -52,7 +52,8 @@ impl Mapping<'_> {
             }
             Kind::Exec => (PROCESS, (1, "Launch"), known! {"process": self.launched()}),
             Kind::FileWrite => (FILE, (3, "Update"), known! {"file": present(self.file())?}),
-            Kind::Counter | Kind::ToolCall | Kind::Approval | Kind::Gap | Kind::Unparsed => return None,
+            Kind::ToolCall => (API, (OTHER, "Tool Call"), self.tool_call()?),
+            Kind::Counter | Kind::Approval | Kind::Gap | Kind::Unparsed => return None,
         };
         let whole = self.finish(class, activity, own);
         let has = |name| whole.get(name).is_some();
@@ -164,6 +165,19 @@ impl Mapping<'_> {
         // The class requires a request or a response, but the request may be empty.
         let request = present(request).or_else(|| event.host.is_some().then(|| json!({})));
         present(known! {"http_request": request, "http_response": known! {"code": self.take("status")}})
+    }
+
+    /// The class requires an operation, a source and an actor.
+    fn tool_call(&mut self) -> Option<Value> {
+        self.run_id?;
+        let api = known! {
+            "operation": present(self.take("tool"))?,
+            "request": known! {"uid": self.take("call_id")},
+            "service": known! {"name": self.take("mcp_server")},
+        };
+        let (source, request) = (self.sandbox(), self.request());
+        let destination = known! {"hostname": self.take("host")};
+        Some(merged([request.into()], [("api", api), ("src_endpoint", source), ("dst_endpoint", destination)]))
     }
 
     /// OCSF has no process without an id.

@@ -21,6 +21,7 @@ pub(super) const FINDING: Class = Class(2004, "Detection Finding");
 pub(super) const NETWORK: Class = Class(4001, "Network Activity");
 pub(super) const HTTP: Class = Class(4002, "HTTP Activity");
 pub(super) const DNS: Class = Class(4003, "DNS Activity");
+pub(super) const API: Class = Class(6003, "API Activity");
 
 /// An object of the fields that are not null, or null if there are none.
 macro_rules! known {
@@ -47,6 +48,7 @@ pub(super) fn classification(Class(uid, name): Class, (activity, activity_name):
         1 => "System Activity",
         2 => "Findings",
         4 => "Network Activity",
+        6 => "Application Activity",
         _ => "Uncategorized",
     };
     json!({

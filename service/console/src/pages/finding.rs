@@ -6,6 +6,7 @@ use axum::extract::Path;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
+use tollbook_report::story::calls_behind;
 use tollbook_schemas::{Finding, HostPattern, Resolution, Status, Suppression, Triage};
 use tollbook_text::format_bytes;
 
@@ -39,6 +40,8 @@ struct FindingPage<'a> {
     /// Its evidence in other ledgers, by origin.
     elsewhere: BTreeMap<&'a str, Vec<u64>>,
     evidence: Vec<ShownEvent>,
+    /// The tool calls that caused the evidence.
+    calls: Vec<ShownEvent>,
     paging: Paging,
     history: Option<&'a Vec<(Timestamp, Triage)>>,
     related: Vec<Row<'a>>,
@@ -103,9 +106,11 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
     let seqs = paging.of(&own).to_vec();
     let shown = finding.clone();
     let evidence = app.queries.run(move |engine| async move {
-        records::read(engine.store().ledger(), &seqs, |event| shown.withhold_pieces(event))
+        let read = |seqs: &[u64]| records::read(engine.store().ledger(), seqs, |event| shown.withhold_pieces(event));
+        let calls = calls_behind(&engine, &shown).await?;
+        Ok((read(&seqs)?, read(first(&calls, SHOWN))?))
     });
-    let evidence = evidence.await?;
+    let (evidence, calls) = evidence.await?;
 
     let actor = finding.actor.as_deref();
     let window = Window::ending(Window::default().days, finding.first_time);
@@ -135,6 +140,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
             .map(|traffic_summary| traffic_summary.shown(|traffic_summary| normal(finding, traffic_summary))),
         elsewhere,
         evidence,
+        calls,
         paging,
         history: cases.history.get(&finding.id),
         related: listed(first(&related, SHOWN)),

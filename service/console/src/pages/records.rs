@@ -9,8 +9,9 @@ use tollbook_ledger::Ledger;
 use tollbook_ledger::evidence::Subject;
 use tollbook_query::prove;
 use tollbook_schemas::{Event, Record};
+use tollbook_writer::events_where;
 
-use super::run::Scope;
+use super::run::session_engine;
 use crate::request::{Page, Problem, RequestContext, download};
 use crate::traffic_summary::{Window, bounded};
 
@@ -63,11 +64,9 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let found = request.app.queries.run(move |engine| async move {
         let event = read(engine.store().ledger(), &[seq.unsigned_abs()], |_| {})?.remove(0);
         let Some(time) = event.fields.get("time").and_then(Value::as_str) else { return Ok(None) };
-        let mut parameters = Window::ending(1, time.parse()?).period(&engine).await?.parameters();
-        parameters.insert("seq".into(), Parameter::Whole(seq));
+        let day = bounded(&engine, Window::ending(1, time.parse()?).period(&engine).await?).await?;
         let sql = "SELECT actor, run_id, phase, attributed_by, received FROM traffic WHERE seq = $seq";
-        let row: Option<Attribution> =
-            engine.rows(&format!("{} {sql}", bounded(&["sessions", "traffic"])), &parameters).await?.pop();
+        let row: Option<Attribution> = day.rows(sql, &[("seq".into(), Parameter::Whole(seq))].into()).await?.pop();
         Ok(Some((event, row)))
     });
     let missing = || Problem::missing(format!("Record {seq} is not an event, or has been erased or pruned."));
@@ -88,8 +87,11 @@ pub(super) async fn evidence(request: RequestContext) -> Page {
         (format!("record-{seq}"), Subject::Seq([seq.min(u64::MAX - 1)].into_iter().collect()))
     } else if let Some(session) = request.field("session") {
         let name = session.to_owned();
-        let seqs =
-            app.queries.run(move |engine| async move { Scope::of_session(&engine, &name).await?.seqs(&engine).await });
+        let seqs = app.queries.run(move |engine| async move {
+            let seqs = events_where(&session_engine(&engine, &name).await?, "true", &Default::default()).await?;
+            anyhow::ensure!(!seqs.is_empty(), "no event belongs to that session");
+            Ok(seqs)
+        });
         (format!("session-{session}"), Subject::Seq(seqs.await.map_err(Problem::missing)?))
     } else {
         let id: String = request.required("run")?;

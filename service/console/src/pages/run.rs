@@ -6,29 +6,20 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tollbook_engine::{Engine, Parameter, Parameters, Period};
+use tollbook_engine::{Engine, Parameter, Parameters};
 use tollbook_functions::layer_rank;
-use tollbook_ledger::Ranges;
-use tollbook_queries::console::{RUN_BYTES, RUN_EVENTS, RUN_FILTER, RUN_HOSTS, RUN_PROCESSES};
+use tollbook_queries::console::{RUN_BYTES, RUN_EVENTS, RUN_HOSTS, RUN_PROCESSES};
 use tollbook_report::chart::{Axis, Chart, Measure, Point};
+use tollbook_report::story::engine_of_run;
 use tollbook_schemas::RunAttributes;
+use tollbook_schemas::time::nanos;
 
 use super::first;
 use crate::cases::{Row, listed};
 use crate::request::{Page, Paging, Problem, RequestContext};
-use crate::traffic_summary::{Window, bounded, view};
 
 const PAGE_EVENTS: usize = 100;
 const SHOWN: usize = 50;
-
-/// A connection comes before the request that it carried.
-const ORDER: &str = "time, kind <> 'connection', seq";
-
-/// The start of a query in which `own` is one actor's events.
-pub(super) struct Scope {
-    with: String,
-    parameters: Parameters,
-}
 
 #[derive(Deserialize)]
 struct Extent {
@@ -80,6 +71,7 @@ struct Declared {
     started: Option<Timestamp>,
     ended: Option<Timestamp>,
     attributes: RunAttributes,
+    part_of: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -149,68 +141,53 @@ pub(super) async fn show(request: RequestContext) -> Page {
 
 impl RunQuery {
     async fn answer(self, engine: &Engine) -> Result<Option<Run>> {
-        let mut scope =
-            if self.is_session { Scope::of_session(engine, &self.id).await? } else { Scope::of_run(&self.id) };
-        // A source can name a run at any time, so the run's records do not bound its events. This query reads three columns to
-        // find the bounds, and the others then read only those files.
-        let sql =
-            "SELECT attributed_by AS by, min(time) AS first, max(time) AS last, count(*) AS events FROM own GROUP BY 1";
-        let extents: Vec<Extent> = scope.rows(engine, sql).await?;
-        let declared = if self.is_session { None } else { engine.store().attribution()?.runs().get(&self.id) };
-        let run = Run {
-            declared: declared.map(|run| Declared {
-                started: run.started(),
-                ended: run.ended(),
-                attributes: RunAttributes::clone(&run.attributes),
-            }),
-            attributed: extents.iter().map(|it| (it.by.clone(), it.events)).collect(),
-            activity: None,
+        let runs = engine.store().attribution()?.runs();
+        let declared = runs.get(&self.id).filter(|_| !self.is_session).map(|run| Declared {
+            started: run.started(),
+            ended: run.ended(),
+            attributes: RunAttributes::clone(&run.attributes),
+            part_of: runs.part_of(run).map(str::to_owned),
+        });
+        let own = match self.is_session {
+            true => Some(session_engine(engine, &self.id).await?),
+            false => engine_of_run(engine, &self.id).await?,
         };
+        let sql = "SELECT attributed_by AS by, min(time) AS first, max(time) AS last, count(*) AS events FROM events GROUP BY 1";
+        let extents: Vec<Extent> = if let Some(own) = &own { own.rows(sql, &self.filter).await? } else { Vec::new() };
+        let run =
+            Run { declared, attributed: extents.iter().map(|it| (it.by.clone(), it.events)).collect(), activity: None };
         let span = extents.iter().map(|it| it.first).min().zip(extents.iter().map(|it| it.last).max());
-        let Some((start, end)) = span else { return Ok(declared.map(|_| run)) };
-        if !self.is_session {
-            let until = Some(end.checked_add(SignedDuration::from_secs(1))?);
-            scope.parameters.extend(Period { since: Some(start), until }.parameters());
-        }
-        let axis = Axis::new(start, end);
-        axis.bind(&mut scope.parameters);
-        scope.parameters.extend(self.filter.clone());
+        let Some((own, (start, end))) = own.zip(span) else { return Ok(run.declared.is_some().then_some(run)) };
 
-        let (hosts, processes) =
-            (format!("{RUN_HOSTS} LIMIT {SHOWN}"), format!("{} {RUN_PROCESSES} LIMIT {SHOWN}", linked()));
+        let (axis, mut parameters) = (Axis::new(start, end), self.filter.clone());
+        axis.bind(&mut parameters);
+        parameters.insert("at".into(), Parameter::Whole(self.at.unwrap_or(-1)));
+        own.define_from_query("timeline", "SELECT * FROM timeline", &parameters).await?;
+        let (hosts, processes) = (format!("{RUN_HOSTS} LIMIT {SHOWN}"), format!("{RUN_PROCESSES} LIMIT {SHOWN}"));
         let (sums, hosts, processes, (timeline, paging)) = tokio::try_join!(
-            scope.rows::<Sum>(engine, RUN_BYTES),
-            scope.rows::<Value>(engine, &hosts),
-            scope.rows::<Value>(engine, &processes),
-            self.timeline(engine, &scope),
+            own.rows::<Sum>(RUN_BYTES, &parameters),
+            own.rows::<Value>(&hosts, &parameters),
+            own.rows::<Value>(&processes, &parameters),
+            self.timeline(&own, &parameters),
         )?;
         let layers = layers(axis, &sums);
         let activity = Some(Activity { first: start, last: end, layers, hosts, processes, timeline, paging });
         Ok(Some(Run { activity, ..run }))
     }
 
-    async fn timeline(&self, engine: &Engine, scope: &Scope) -> Result<(Vec<TimelineRow>, Paging)> {
-        // Counting needs the join with processes only for a search.
-        let is_search = self.filter.get("search") != Some(&Parameter::Text(String::new()));
-        let (linked, plain) = (linked(), ", linked AS (SELECT *, secrets IS NOT NULL AS is_masked FROM own)");
-        let placed = format!(
-            "{}, placed AS (SELECT seq, row_number() OVER (ORDER BY {ORDER}) AS place FROM ({RUN_FILTER}))",
-            if is_search { &linked } else { plain }
-        );
-        let at = self.at.unwrap_or(-1);
-        let sql =
-            format!("{placed} SELECT count(*) AS total, max(CASE WHEN seq = {at} THEN place END) AS place FROM placed");
-        let counted: Value = scope.rows(engine, &sql).await?.pop().unwrap_or_default();
+    async fn timeline(
+        &self,
+        own: &Engine,
+        parameters: &Parameters,
+    ) -> tollbook_engine::Result<(Vec<TimelineRow>, Paging)> {
+        let placed = format!("SELECT seq, row_number() OVER (ORDER BY position) AS place FROM ({RUN_EVENTS})");
+        let sql = format!("SELECT count(*) AS total, max(CASE WHEN seq = $at THEN place END) AS place FROM ({placed})");
+        let counted: Value = own.rows(&sql, parameters).await?.pop().unwrap_or_default();
         let page = counted["place"].as_u64().map_or(self.page, |place| (place as usize).div_ceil(PAGE_EVENTS));
         let paging = Paging::new(page, counted["total"].as_u64().unwrap_or(0) as usize, PAGE_EVENTS);
-        let sql = format!("{linked} {RUN_FILTER} ORDER BY {ORDER} LIMIT {PAGE_EVENTS} OFFSET {}", paging.skipped);
-        Ok((scope.rows(engine, &sql).await?, paging))
+        let sql = format!("{RUN_EVENTS} ORDER BY position LIMIT {PAGE_EVENTS} OFFSET {}", paging.skipped);
+        Ok((own.rows(&sql, parameters).await?, paging))
     }
-}
-
-/// The view's join, restricted to the run's own rows.
-fn linked() -> String {
-    format!(", behind AS ({}), linked AS ({RUN_EVENTS})", view("request_processes").replace(" events", " own"))
 }
 
 /// The traffic of each layer. Layers count the same bytes, so each has its own charts.
@@ -234,31 +211,8 @@ fn began(session: &str) -> Option<Timestamp> {
     tollbook_schemas::time::in_range(session.rsplit_once('@')?.1.parse().ok()?).ok()
 }
 
-impl Scope {
-    fn of_run(id: &str) -> Self {
-        let with = "WITH own AS (SELECT * FROM events WHERE run_id = $id AND time >= $since AND time < $until)";
-        Self::new(with.into(), id, Period::default())
-    }
-
-    pub(super) async fn of_session(engine: &Engine, name: &str) -> Result<Self> {
-        let day = Window::ending(1, began(name).context("that is not a session's name")?).period(engine).await?;
-        let own = "own AS (SELECT * FROM traffic WHERE run_id IS NULL AND actor = $id)";
-        Ok(Self::new(format!("{}, {own}", bounded(&["sessions", "traffic"])), name, day))
-    }
-
-    fn new(with: String, id: &str, period: Period) -> Self {
-        let mut parameters = period.parameters();
-        parameters.insert("id".into(), Parameter::Text(id.into()));
-        Self { with, parameters }
-    }
-
-    async fn rows<T: serde::de::DeserializeOwned>(&self, engine: &Engine, rest: &str) -> Result<Vec<T>> {
-        Ok(engine.rows(&format!("{} {rest}", self.with), &self.parameters).await?)
-    }
-
-    pub(super) async fn seqs(self, engine: &Engine) -> Result<Ranges> {
-        let rows: Vec<Value> = self.rows(engine, "SELECT seq FROM own").await?;
-        anyhow::ensure!(!rows.is_empty(), "no event belongs to that session");
-        Ok(rows.iter().filter_map(|row| row["seq"].as_u64()).collect())
-    }
+/// An engine with only one session's events. A session lasts a day at most.
+pub(super) async fn session_engine(engine: &Engine, name: &str) -> Result<Engine> {
+    let began = began(name).context("that is not a session's name")?;
+    Ok(engine.of_actor(name, (nanos(began), nanos(began.checked_add(SignedDuration::from_hours(24))?))).await?)
 }

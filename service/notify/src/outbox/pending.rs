@@ -87,13 +87,12 @@ impl State {
 
     /// A changed case raises an alert if nobody is handling it, if it is more severe than announced, or if it has spread far.
     fn alert_for(&mut self, case: &[Standing], fresh: &[&Finding], book: &FindingStore) -> Option<Alert> {
-        let has_left = |finding: &Finding| finding.details.get("has_left") == Some(&true.into());
-        let worst = fresh.iter().min_by_key(|it| (std::cmp::Reverse((it.severity, has_left(it))), it.first_time))?;
+        let worst = fresh.iter().min_by_key(|it| (std::cmp::Reverse((it.severity, it.has_left())), it.first_time))?;
         let is_in_hand = |it: &&Standing| it.status != Status::Confirmed && !self.has_reopened(it.finding, book);
         let known = case.iter().filter(is_in_hand);
         let known: Vec<_> =
-            known.filter_map(|it| Some((*self.announced.get(&it.finding.id)?, has_left(it.finding)))).collect();
-        let is_worse = Some(&(worst.severity, has_left(worst))) > known.iter().max();
+            known.filter_map(|it| Some((*self.announced.get(&it.finding.id)?, it.finding.has_left()))).collect();
+        let is_worse = Some(&(worst.severity, worst.has_left())) > known.iter().max();
         let case_findings = case.len() as u64;
         let last_told = self.alerted_cases.entry(worst.case_id.clone()).or_insert(known.len() as u64);
         if !is_worse && case_findings < SPREAD * *last_told {

@@ -11,7 +11,7 @@ const SHARDS: usize = 512;
 
 /// Changing a clone copies only one shard.
 #[derive(Clone)]
-pub(super) struct SharedMap<V> {
+pub(crate) struct SharedMap<V> {
     hasher: RandomState,
     /// Empty until the first key is added.
     shards: Vec<Arc<HashMap<Arc<str>, V, RandomState>>>,
@@ -24,11 +24,11 @@ impl<V> Default for SharedMap<V> {
 }
 
 impl<V: Clone> SharedMap<V> {
-    pub(super) fn get(&self, key: &str) -> Option<&V> {
+    pub(crate) fn get(&self, key: &str) -> Option<&V> {
         self.shards.first().and_then(|_| self.shards[self.shard_of(key)].get(key))
     }
 
-    pub(super) fn entry(&mut self, key: Arc<str>) -> Entry<'_, Arc<str>, V> {
+    pub(crate) fn entry(&mut self, key: Arc<str>) -> Entry<'_, Arc<str>, V> {
         self.shards.resize_with(SHARDS, Arc::default);
         let at = self.shard_of(&key);
         Arc::make_mut(&mut self.shards[at]).entry(key)

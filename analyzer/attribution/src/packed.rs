@@ -21,7 +21,7 @@ pub struct Packed {
 
 /// Fills pages. A page becomes readable when it is full or the packer is dropped.
 #[derive(Default)]
-pub(super) struct Packer {
+pub(crate) struct Packer {
     page: Arc<Page>,
     text: Vec<u8>,
 }
@@ -34,7 +34,7 @@ pub struct Unpacker {
 }
 
 impl Packer {
-    pub(super) fn pack(&mut self, json: &[u8]) -> Packed {
+    pub(crate) fn pack(&mut self, json: &[u8]) -> Packed {
         if self.text.len() >= PAGE_BYTES {
             *self = Self::default();
         }
@@ -55,13 +55,21 @@ impl Drop for Packer {
 impl Unpacker {
     /// The attributes, without caching them in the run.
     pub fn unpack(&mut self, packed: &Packed) -> RunAttributes {
-        let Some(page) = &packed.page else { return RunAttributes::default() };
+        let Some(page) = &packed.page else {
+            return packed.unpacked.get().map(|it| RunAttributes::clone(it)).unwrap_or_default();
+        };
         if !self.page.as_ref().is_some_and(|open| Arc::ptr_eq(open, page)) {
             let text = page.get().and_then(|stored| zstd::decode_all(&stored[..]).ok());
             (self.page, self.text) = (Some(page.clone()), text.unwrap_or_default());
         }
         let json = self.text.get(packed.place.start as usize..packed.place.end as usize);
         json.and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
+    }
+}
+
+impl From<RunAttributes> for Packed {
+    fn from(attributes: RunAttributes) -> Self {
+        Self { unpacked: Box::new(attributes).into(), ..Self::default() }
     }
 }
 
