@@ -27,6 +27,7 @@ mod ocsf;
 mod permissions;
 mod policy;
 mod postgres;
+mod proxy;
 mod quality;
 mod removal;
 mod report;

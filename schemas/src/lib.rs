@@ -21,7 +21,7 @@ pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
 pub use finding::{Finding, Profile, RecordId, Resolution, Severity, Status, Suppression, SuppressionLifted, Triage};
 pub use host::{HostPattern, normalize_host};
 pub use manifest::{Manifest, SnapshotFile};
-pub use path::normalize_path;
+pub use path::{is_model_api, normalize_path};
 pub use report::{Confidence, ReportCounts, ReportFile, ReportFormat, SealedReport};
 pub use run::{Bind, RunAttributes, RunKind, RunRecord};
 pub use stream::{Heartbeat, Ingested, Registration, Replacement, ServeState, Supersession};

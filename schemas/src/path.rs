@@ -1,6 +1,24 @@
-//! A URL's path in the one spelling in which rules and requests are compared.
+//! A URL's path: the one spelling in which rules and requests are compared, and those of model APIs.
 
 use std::borrow::Cow;
+
+const MODEL_API_ENDINGS: [&str; 10] = [
+    "/v1/messages",
+    "/v1/messages/count_tokens",
+    "/responses",
+    "/responses/compact",
+    "/chat/completions",
+    ":generateContent",
+    ":streamGenerateContent",
+    ":countTokens",
+    ":rawPredict",
+    ":streamRawPredict",
+];
+
+/// Whether it is the path of a call to a model in Anthropic's, OpenAI's or Google's API.
+pub fn is_model_api(path: &str) -> bool {
+    MODEL_API_ENDINGS.iter().any(|ending| path.ends_with(ending))
+}
 
 /// Normalises a path as a server would, so that `/allowed/../secret` does not match `/allowed/*`, and `//admin` equals
 /// `/admin`. A literal `*` becomes `%2A`, since in a rule it is a wildcard.

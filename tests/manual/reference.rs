@@ -166,3 +166,14 @@ fn archives_and_many_ledgers() {
     // `fleet::cluster` runs these, and `.ci/full` the install.
     ["cargo install", "tollbook cluster", "tollbook cluster", "tollbook detect"].iter().for_each(|it| page.skip(it));
 }
+
+#[test]
+fn the_recording_proxy() {
+    let site = site_with_ledger(Site::empty());
+    let mut page = Page::open(&site, "docs/proxy.md");
+    page.through("run env");
+    assert!(site.read("r1.env").contains("https_proxy=http://r1:") && site.read("tollbook.pem").starts_with("-----"));
+    // The test of the Squid recipe runs these.
+    page.skip("openssl");
+    page.skip("/usr/lib/squid");
+}

@@ -14,19 +14,6 @@ use tollbook_text::{counted, format_bytes, shell_quote};
 
 use crate::scalar::{Function, FunctionDoc, TEXT, time_type};
 
-const MODEL_API_ENDINGS: [&str; 10] = [
-    "/v1/messages",
-    "/v1/messages/count_tokens",
-    "/responses",
-    "/responses/compact",
-    "/chat/completions",
-    ":generateContent",
-    ":streamGenerateContent",
-    ":countTokens",
-    ":rawPredict",
-    ":streamRawPredict",
-];
-
 pub(crate) fn all() -> Vec<Function> {
     let doc = |syntax, about| FunctionDoc { syntax, about };
     vec![
@@ -75,7 +62,7 @@ pub(crate) fn all() -> Vec<Function> {
         to_flag(
             "is_model_api(path)",
             "Whether it is the path of a call to a model in Anthropic's, OpenAI's or Google's API. Any server can have such a path.",
-            |path| MODEL_API_ENDINGS.iter().any(|ending| path.ends_with(ending)),
+            tollbook_schemas::is_model_api,
         ),
         pattern_match("in_cidr(host, range)", "Whether it is an address in a range such as `10.8.0.0/16`.", |range| {
             let range: IpNet = range.parse().map_err(|_| format!("{range:?} is not an address range"))?;

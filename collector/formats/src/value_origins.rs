@@ -3,13 +3,15 @@
 //! Only hashes are kept, in bounded memory, and every limit errs towards "not from a reply": values that were received
 //! are forgotten in time, and values that were sent never are.
 
-use std::hash::{BuildHasher, Hash, RandomState};
-
+use siphasher::sip::SipHasher13;
+use tollbook_schemas::is_model_api;
 use tollbook_secrets::content::MIN_DATA_CHARS;
 use tollbook_secrets::percent_decode;
 
 /// How much of one reply's body is read for values.
 pub const MAX_REPLY_BYTES: usize = 4 << 20;
+/// How the member starts that the HAR decoder adds to the end of an entry, if parts of its URL came from a reply.
+pub(crate) const HAR_MEMBER: &str = ",\"_fromReply\":";
 /// At least this many of the latest received values are remembered, and at most twice as many.
 const RECEIVED_VALUES: usize = 57_000;
 /// 512 KiB, in which 300,000 values make one false match in a hundred.
@@ -17,26 +19,12 @@ const FILTER_WORDS: usize = 1 << 16;
 const MAX_VALUE_BYTES: usize = 8 << 10;
 /// A run of letters and digits this long is recognised in an echo, whatever the server has put around it.
 const MIN_CORE_BYTES: usize = 16;
-/// How the paths of model APIs end.
-const MODEL_CALLS: [&str; 12] = [
-    "/messages",
-    "/responses",
-    "/responses/compact",
-    "/completions",
-    ":generateContent",
-    ":streamGenerateContent",
-    ":rawPredict",
-    ":streamRawPredict",
-    "/invoke",
-    "/converse",
-    "/api/chat",
-    "/api/generate",
-];
+/// How the paths end of Bedrock and Ollama, which [`is_model_api`] does not know.
+const OTHER_MODEL_APIS: [&str; 4] = ["/invoke", "/converse", "/api/chat", "/api/generate"];
 
 /// The values that one run has sent and received.
 #[derive(Default)]
 pub struct ValueOrigins {
-    hasher: RandomState,
     sent: BloomFilter,
     /// The newer generation, and the older.
     received: [foldhash::HashSet<u64>; 2],
@@ -45,7 +33,6 @@ pub struct ValueOrigins {
 /// A set of fixed size that never forgets a member, and now and then claims one that it was not given.
 #[derive(Default)]
 pub struct BloomFilter {
-    hasher: RandomState,
     words: Vec<u64>,
 }
 
@@ -62,7 +49,8 @@ pub struct Words {
 pub fn is_source_of_values(method: &str, path: &str, content_type: &str) -> bool {
     let content_type = content_type.to_ascii_lowercase();
     let is_text = ["text/", "json", "xml", "javascript", "urlencoded"].iter().any(|kind| content_type.contains(kind));
-    let is_model_call = method == "POST" && MODEL_CALLS.iter().any(|end| path.trim_end_matches('/').ends_with(end));
+    let is_model_call =
+        method == "POST" && (is_model_api(path) || OTHER_MODEL_APIS.iter().any(|end| path.ends_with(end)));
     is_text && !is_model_call && !content_type.contains("event-stream")
 }
 
@@ -106,31 +94,31 @@ impl ValueOrigins {
                 self.received.swap(0, 1);
                 self.received[0].clear();
             }
-            self.received[0].insert(self.hasher.hash_one(value));
+            self.received[0].insert(hash(value));
         });
     }
 
     fn is_received(&self, value: &[u8]) -> bool {
-        let hash = self.hasher.hash_one(value);
+        let hash = hash(value);
         self.received.iter().any(|generation| generation.contains(&hash))
     }
 }
 
 impl BloomFilter {
-    pub fn insert(&mut self, member: impl Hash) {
+    pub fn insert(&mut self, member: &[u8]) {
         self.words.resize(FILTER_WORDS, 0);
-        let (word, bits) = self.place_of(member);
+        let (word, bits) = Self::place_of(member);
         self.words[word] |= bits;
     }
 
-    pub fn contains(&self, member: impl Hash) -> bool {
-        let (word, bits) = self.place_of(member);
+    pub fn contains(&self, member: &[u8]) -> bool {
+        let (word, bits) = Self::place_of(member);
         self.words.get(word).is_some_and(|word| word & bits == bits)
     }
 
     /// Four bits of one word, so that a member costs one cache miss.
-    fn place_of(&self, member: impl Hash) -> (usize, u64) {
-        let hash = self.hasher.hash_one(member);
+    fn place_of(member: &[u8]) -> (usize, u64) {
+        let hash = hash(member);
         ((hash >> 32) as usize % FILTER_WORDS, (0..4).fold(0, |bits, at| bits | 1 << ((hash >> (6 * at)) % 64)))
     }
 }
@@ -185,6 +173,11 @@ fn for_each_value(word: &[u8], mut found: impl FnMut(&[u8])) {
     for value in [word].into_iter().chain(after_name).chain(segments).filter(|value| value.len() >= MIN_DATA_CHARS) {
         found(&percent_decode(value));
     }
+}
+
+/// It has no secret key, so that an archive reads the same each time.
+fn hash(value: &[u8]) -> u64 {
+    SipHasher13::new().hash(value)
 }
 
 fn cores(value: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -97,9 +97,7 @@ impl Connection {
         let origin = {
             let mut latest = locked(latest_origin);
             latest.take_if(|origin| origin.target != target);
-            latest
-                .get_or_insert_with(|| Origin::new(target, self.proxy.routes.clone(), self.share.clone()).into())
-                .clone()
+            latest.get_or_insert_with(|| Origin::new(target, self.proxy.routes.clone()).into()).clone()
         };
         forward(&client, &origin, request).await
     }
@@ -152,7 +150,7 @@ impl Tunnel {
     }
 
     async fn serve_http(self, stream: Stream, is_http2: bool) {
-        let origin = Origin::new(self.target.clone(), self.proxy.routes.clone(), self.client.share.clone());
+        let origin = Origin::new(self.target.clone(), self.proxy.routes.clone());
         let (origin, client): (SharedOrigin, _) = (origin.into(), self.client.clone());
         let was_used = Arc::new(std::sync::Once::new());
         let used = was_used.clone();
@@ -187,7 +185,7 @@ impl Tunnel {
         match link {
             Ok(link) => {
                 recording.reached(&link.hop);
-                relay(stream, link.stream, payload, &recording).await;
+                drop(link.share.unless_evicted(relay(stream, link.stream, payload, &recording)).await);
             }
             Err(cause) => recording.unreached(&cause),
         }

@@ -46,10 +46,11 @@ const TRUST_VARIABLES: [&str; 13] = [
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
-/// The variables that send a program's requests to the proxy at `url`, and make it trust the certificates in `bundle`.
-pub(crate) fn client_variables(url: &str, bundle: &Path) -> Vec<(String, OsString)> {
+/// The variables that send a program's requests to the proxy at `url`, except for the `bypassed` hosts, and make it
+/// trust the certificates in `bundle`.
+pub(crate) fn client_variables(url: &str, bypassed: &str, bundle: &Path) -> Vec<(String, OsString)> {
     let proxies = PROXY_VARIABLES.map(|name| (name, url.into()));
-    let bypasses = BYPASS_VARIABLES.map(|name| (name, OsString::new()));
+    let bypasses = BYPASS_VARIABLES.map(|name| (name, bypassed.into()));
     let trust = TRUST_VARIABLES.map(|name| (name, bundle.into()));
     // Without it, Node's own `fetch` and `https` ignore the proxy.
     let node = ("NODE_USE_ENV_PROXY", "1".into());

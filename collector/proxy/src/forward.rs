@@ -58,34 +58,14 @@ pub(crate) async fn forward(
     };
     // After an upgrade to h2c, later requests could not be read. A server is free to ignore it, and so is the proxy.
     let upgrade = request.headers().get(UPGRADE).filter(|protocol| *protocol != "h2c").cloned();
-    let (method, uri, version) = (request.method().clone(), request.uri().clone(), request.version());
+    let (method, uri) = (request.method().clone(), request.uri().clone());
     let client_side = (upgrade.is_some() || method == Method::CONNECT).then(|| hyper::upgrade::on(&mut request));
     remove_connection_headers(request.headers_mut(), upgrade.is_some());
     let request = request.map(|body| Observed { body, observer: Upload(recording.clone()) });
 
-    let sender = match origin.sender(version).await {
-        Ok(sender) => sender,
-        Err(cause) => {
-            recording.unreached(&cause);
-            let mut body = request.into_body();
-            let draining = async { while let Some(Ok(_)) = body.frame().await {} };
-            drop(tokio::time::timeout(DRAINING_TIME, draining).await);
-            let is_denied = matches!(cause, Unreached::Denied(_));
-            let status = if is_denied { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
-            return Ok(own_reply(status, &format!("cannot reach {}: {cause}", origin.target.host)));
-        }
-    };
-    recording.reached(&sender.hop);
-    let is_reused = sender.is_reused;
-    let mut response = match origin.send(sender, request).await {
+    let mut response = match send(origin, request, &recording).await {
         Ok(response) => response,
-        Err(cause) => {
-            let detail = format!("no reply: {}", describe(&cause));
-            recording.note(detail.clone());
-            // The server may have closed an idle connection. Clients know to retry when theirs closes in the same way.
-            let is_retried = is_reused && version < Version::HTTP_2;
-            return if is_retried { Err(cause) } else { Ok(own_reply(StatusCode::BAD_GATEWAY, &detail)) };
-        }
+        Err(failure) => return failure,
     };
     recording.replied(&response);
 
@@ -111,6 +91,45 @@ pub(crate) async fn forward(
     let is_source = is_source_of_values(method.as_str(), uri.path(), text(CONTENT_TYPE));
     let values = is_source.then(|| recording.reply_values(text(CONTENT_ENCODING))).flatten();
     Ok(response.map(|body| Either::Left(Observed { body, observer: Download { recording, values } })))
+}
+
+/// The error is what the client gets in place of a reply.
+async fn send(
+    origin: &Origin<Observed<Upload>>,
+    mut request: Request<Observed<Upload>>,
+    recording: &Recording,
+) -> Result<Response<Incoming>, Answer> {
+    let is_http1 = request.version() < Version::HTTP_2;
+    loop {
+        let sender = match origin.sender(request.version()).await {
+            Ok(sender) => sender,
+            Err(cause) => {
+                recording.unreached(&cause);
+                let mut body = request.into_body();
+                let draining = async { while let Some(Ok(_)) = body.frame().await {} };
+                drop(tokio::time::timeout(DRAINING_TIME, draining).await);
+                let is_denied = matches!(cause, Unreached::Denied(_));
+                let status = if is_denied { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+                return Err(Ok(own_reply(status, &format!("cannot reach {}: {cause}", origin.target.host))));
+            }
+        };
+        recording.reached(&sender.hop);
+        let is_reused = sender.is_reused;
+        let mut failure = match origin.send(sender, request).await {
+            Ok(response) => return Ok(response),
+            Err(failure) => failure,
+        };
+        // The server may have closed an idle connection. What was not sent yet is sent on another. Otherwise an HTTP/1
+        // client's connection is closed in the same way, and the client decides whether to retry.
+        if let Some(unsent) = failure.take_message().filter(|_| is_reused) {
+            request = unsent;
+            continue;
+        }
+        let cause = failure.into_error();
+        let detail = format!("no reply: {}", describe(&cause));
+        recording.note(detail.clone());
+        return Err(if is_reused && is_http1 { Err(cause) } else { Ok(own_reply(StatusCode::BAD_GATEWAY, &detail)) });
+    }
 }
 
 /// A reply that the proxy makes itself.

@@ -1,13 +1,15 @@
 //! A proxy that records HTTP and HTTPS requests. It enforces no policy, and keeps no header and no body.
 //!
-//! [`RunProxy`] serves one command. A connection is authenticated in `connection`, where a tunnel's TLS is also ended
-//! with a certificate of the `authority`. `forward` passes each request to its `origin`, along the `route` that the
-//! settings allow, while `scan` searches what is sent. `record` turns each exchange into events.
+//! [`RunProxy`] serves one command, and [`FleetProxy`] many sandboxes. A client is authenticated in `connection`, where
+//! a tunnel's TLS is also ended with a certificate of the `authority`. `forward` passes each request to its `origin`,
+//! along the `route` that the settings allow, while `scan` searches what is sent. `record` turns each exchange into events.
 
 mod authority;
 mod connection;
 mod environment;
+mod fleet;
 mod forward;
+mod guard;
 mod opening;
 mod origin;
 mod record;
@@ -16,8 +18,11 @@ mod route;
 mod run;
 mod scan;
 mod server;
+mod trust;
 
 pub use environment::Variables;
+pub use fleet::{FleetKey, FleetProxy, FleetSettings};
+pub use guard::PrivateDestination;
 pub use run::{RunProxy, RunSettings};
 pub use server::OnConnect;
 

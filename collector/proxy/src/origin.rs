@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use hyper::body::{Body, Incoming};
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::header::{COOKIE, HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::Mutex;
-use tollbook_listener::Share;
 
 use crate::route::{Hop, Link, Routes, Target, Unreached};
 
@@ -24,7 +23,6 @@ const MAX_IDLE_CONNECTIONS: usize = 8;
 pub(crate) struct Origin<B> {
     pub target: Target,
     routes: Arc<Routes>,
-    share: Share,
     senders: Mutex<Senders<B>>,
 }
 
@@ -46,14 +44,16 @@ enum Protocol<B> {
 }
 
 impl<B: Body<Data = bytes::Bytes, Error = hyper::Error> + Send + Unpin + 'static> Origin<B> {
-    pub(crate) fn new(target: Target, routes: Arc<Routes>, share: Share) -> Self {
-        Self { target, routes, share, senders: Senders { http1: Vec::new(), http2: None }.into() }
+    pub(crate) fn new(target: Target, routes: Arc<Routes>) -> Self {
+        Self { target, routes, senders: Senders { http1: Vec::new(), http2: None }.into() }
     }
 
     /// A connection for a request of this version. Only HTTP/2 is sent as HTTP/2, and only if the server has it.
     pub(crate) async fn sender(&self, version: Version) -> Result<Sender<B>, Unreached> {
         let mut senders = self.senders.lock().await;
-        if let Some((sender, hop)) = senders.http2.clone().filter(|(sender, _)| !sender.is_closed()) {
+        if let Some((sender, hop)) =
+            senders.http2.clone().filter(|(sender, _)| version == Version::HTTP_2 && !sender.is_closed())
+        {
             return Ok(Sender { protocol: Protocol::Http2(sender), hop, is_reused: true });
         }
         let mut idle = 0;
@@ -68,8 +68,8 @@ impl<B: Body<Data = bytes::Bytes, Error = hyper::Error> + Send + Unpin + 'static
         // Until the server is known to lack HTTP/2, other requests wait, since they may share this connection.
         let mut senders = Some(senders).filter(|senders| senders.http1.is_empty());
         let offers_http2 = version == Version::HTTP_2 && senders.is_some();
-        let Link { stream, hop, is_http2 } = self.routes.connect(&self.target, offers_http2).await?;
-        let (stream, share) = (TokioIo::new(stream), self.share.clone());
+        let Link { stream, hop, is_http2, share } = self.routes.connect(&self.target, offers_http2).await?;
+        let stream = TokioIo::new(stream);
         let protocol = if is_http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder
@@ -90,13 +90,17 @@ impl<B: Body<Data = bytes::Bytes, Error = hyper::Error> + Send + Unpin + 'static
         Ok(Sender { protocol, hop, is_reused: false })
     }
 
-    pub(crate) async fn send(&self, sender: Sender<B>, mut request: Request<B>) -> hyper::Result<Response<Incoming>> {
+    pub(crate) async fn send(
+        &self,
+        sender: Sender<B>,
+        mut request: Request<B>,
+    ) -> Result<Response<Incoming>, TrySendError<Request<B>>> {
         let mut http1 = match sender.protocol {
-            Protocol::Http2(mut http2) => return http2.send_request(request).await,
+            Protocol::Http2(mut http2) => return http2.try_send_request(request).await,
             Protocol::Http1(http1) => http1,
         };
         self.write_as_http1(&mut request, &sender.hop);
-        let response = http1.send_request(request);
+        let response = http1.try_send_request(request);
         // It is ready again once the reply has been read.
         self.senders.lock().await.http1.push((http1, sender.hop));
         response.await

@@ -24,7 +24,7 @@ use tollbook_secrets::Scanner;
 
 use crate::locked;
 use crate::route::{Hop, Target, Transport, Unreached};
-use crate::scan::{Budget, ReplyValues, RequestScan, SharedOrigins};
+use crate::scan::{ReplyValues, RequestScan, Resources, SharedOrigins};
 
 /// Exchanges that are open or not yet emitted. As many more may wait for their turn.
 const MAX_EXCHANGES: usize = 1024;
@@ -62,7 +62,7 @@ pub(crate) struct Client {
 
 pub(crate) struct Recorder {
     scanner: CurrentScanner,
-    budget: Budget,
+    resources: Resources,
     exchanges: Arc<Semaphore>,
     open: Mutex<HashMap<u64, Arc<Exchange>>>,
     next_id: AtomicU64,
@@ -166,7 +166,7 @@ impl Client {
         };
         // A credential is expected at its issuer, but not behind another name.
         let destination = event.host.as_deref().filter(|_| !is_fronted).map(|host| normalize_host(host).into_owned());
-        let scan = RequestScan::new((recorder.scanner)(), destination, run.origins.clone(), recorder.budget.clone());
+        let scan = RequestScan::new((recorder.scanner)(), destination, run.origins.clone(), recorder.resources.clone());
         let exchange = Arc::new(Exchange {
             run: run.clone(),
             next: NextEvent { event, since: Instant::now(), header_lines }.into(),
@@ -222,7 +222,7 @@ impl Recording {
     }
 
     pub(crate) fn reply_values(&self, encoding: &str) -> Option<ReplyValues> {
-        ReplyValues::new(self.0.exchange.run.origins.clone()?, encoding, &self.0.recorder.budget)
+        ReplyValues::new(self.0.exchange.run.origins.clone()?, encoding, &self.0.recorder.resources)
     }
 
     pub(crate) fn count_sent(&self, bytes: usize) {
@@ -251,7 +251,7 @@ impl Recorder {
         let exchanges = Semaphore::new(MAX_EXCHANGES).into();
         let recorder = Arc::new(Self {
             scanner,
-            budget: Budget::default(),
+            resources: Resources::default(),
             exchanges,
             open: Mutex::default(),
             next_id: 0.into(),

@@ -16,15 +16,20 @@ use hyper_util::client::legacy::connect::proxy::SocksV5;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tollbook_listener::{MeteredStream, Pool, Share};
 use tollbook_schemas::normalize_host;
 use tower_service::Service;
 
 use crate::Stream;
 use crate::environment::{Variables, proxy_variable};
+use crate::guard::{self, PrivateDestination};
 
+/// Under the usual limit of 1,024 open files.
+const MAX_SOCKETS_OF_RUN: usize = 900;
+const MAX_SOCKETS_OF_FLEET: usize = 2048;
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 
 /// Where a client asked to go.
@@ -50,7 +55,11 @@ pub(crate) enum Transport {
 
 /// How destinations are reached.
 pub(crate) struct Routes {
+    /// Both clients' and servers'. When they run out, the one that has been idle or slow for longest is closed.
+    pub sockets: Pool,
     chain: Matcher,
+    /// For sandboxes, the private destinations that may be reached directly. One command may reach them all.
+    guard: Option<Vec<PrivateDestination>>,
     http1: TlsConnector,
     http2: TlsConnector,
 }
@@ -60,6 +69,8 @@ pub(crate) struct Link {
     pub stream: Stream,
     pub hop: Hop,
     pub is_http2: bool,
+    /// Whoever holds the stream must drop it when this is evicted.
+    pub share: Share,
 }
 
 /// What is at the other end of a link.
@@ -115,44 +126,65 @@ impl Routes {
             None => Ok(String::new()),
         };
         let chain = Matcher::builder().all(proxy("all_proxy")?).http(proxy("http_proxy")?).https(proxy("https_proxy")?);
-        Self::new(chain.no(proxy_variable(variables, "no_proxy").unwrap_or_default()).build(), roots)
+        Self::new(chain.no(proxy_variable(variables, "no_proxy").unwrap_or_default()).build(), None, roots)
     }
 
-    fn new(chain: Matcher, roots: Vec<CertificateDer<'static>>) -> Result<Self> {
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(roots);
-        let config = ClientConfig::builder_with_provider(tollbook_listener::tls_provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(store)
-            .with_no_client_auth();
+    /// The routes of sandboxes: all through `next_proxy`, or else directly but only to what is public or `listed`.
+    pub(crate) fn of_fleet(
+        next_proxy: Option<&str>,
+        listed: Vec<PrivateDestination>,
+        roots: Vec<CertificateDer<'static>>,
+    ) -> Result<Self> {
+        next_proxy.map(check_proxy_url).transpose().context("cannot chain to `next_proxy`")?;
+        Self::new(Matcher::builder().all(next_proxy.unwrap_or_default()).build(), Some(listed), roots)
+    }
+
+    fn new(
+        chain: Matcher,
+        guard: Option<Vec<PrivateDestination>>,
+        roots: Vec<CertificateDer<'static>>,
+    ) -> Result<Self> {
+        let config = crate::trust::client_config(roots)?;
         let mut with_http2 = config.clone();
         with_http2.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Self { chain, http1: Arc::new(config).into(), http2: Arc::new(with_http2).into() })
+        let sockets = Pool::new(if guard.is_some() { MAX_SOCKETS_OF_FLEET } else { MAX_SOCKETS_OF_RUN });
+        Ok(Self { sockets, chain, guard, http1: Arc::new(config).into(), http2: Arc::new(with_http2).into() })
     }
 
     pub(crate) async fn connect(&self, target: &Target, offers_http2: bool) -> Result<Link, Unreached> {
         let connecting = async {
-            let (stream, hop) = self.reach(target).await?;
-            let Transport::Tls(name) = &target.transport else { return Ok(Link { stream, hop, is_http2: false }) };
+            let share = self.sockets.admit().await.context("too many connections are open")?;
+            share.set_established(true);
+            let (stream, hop) = self.reach(target, &share).await?;
+            let Transport::Tls(name) = &target.transport else {
+                return Ok(Link { stream, hop, is_http2: false, share });
+            };
             let stream = secure(if offers_http2 { &self.http2 } else { &self.http1 }, name, stream).await?;
-            Ok(Link { is_http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"), stream: Box::new(stream), hop })
+            Ok(Link {
+                is_http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"),
+                stream: Box::new(stream),
+                hop,
+                share,
+            })
         };
         let in_time = tokio::time::timeout(CONNECT_TIME, connecting).await;
         in_time.map_err(|_| anyhow!("no connection within {} seconds", CONNECT_TIME.as_secs()))?
     }
 
-    async fn reach(&self, target: &Target) -> Result<(Stream, Hop), Unreached> {
+    async fn reach(&self, target: &Target, share: &Share) -> Result<(Stream, Hop), Unreached> {
         let url: Uri = format!("{}://{}", target.scheme(), target.authority()).parse().context("not a host")?;
-        // Another machine's loopback is not the one that the client means.
-        let Some(proxy) = self.chain.intercept(&url).filter(|_| !target.is_loopback()) else {
-            let stream = connect_to(resolve(&target.host, target.port).await?).await?;
+        let metered = |stream| -> Stream { Box::new(MeteredStream::new(stream, share)) };
+        // A command means this machine's loopback, and not that of the next proxy.
+        let is_local = self.guard.is_none() && target.is_loopback();
+        let Some(proxy) = self.chain.intercept(&url).filter(|_| !is_local) else {
+            let stream = connect_to(self.permitted_addresses(target).await?).await?;
             let address = stream.peer_addr().ok().map(|address| address.ip());
-            return Ok((Box::new(stream), Hop::Target(address)));
+            return Ok((metered(stream), Hop::Target(address)));
         };
         if proxy.uri().scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
-            return Ok((through_socks(&proxy, url).await.context("the next proxy")?, Hop::Target(None)));
+            return Ok((metered(through_socks(&proxy, url).await.context("the next proxy")?), Hop::Target(None)));
         }
-        let stream = self.connect_to_proxy(proxy.uri()).await.context("the next proxy")?;
+        let stream = self.connect_to_proxy(proxy.uri(), share).await.context("the next proxy")?;
         let credentials = proxy.basic_auth().cloned();
         if target.transport == Transport::Proxied {
             return Ok((stream, Hop::Proxy(credentials)));
@@ -166,11 +198,25 @@ impl Routes {
         }
     }
 
-    async fn connect_to_proxy(&self, url: &Uri) -> Result<Stream> {
+    /// Only these addresses are connected to, so a name that resolves differently the next time gains nothing.
+    async fn permitted_addresses(&self, target: &Target) -> Result<Vec<SocketAddr>, Unreached> {
+        let mut addresses = resolve(&target.host, target.port).await?;
+        if let Some(listed) = &self.guard {
+            addresses.retain(|address| guard::permits(listed, &target.host, *address));
+            if addresses.is_empty() {
+                return Err(Unreached::Denied(
+                    "its address is not public, and `allow_private` does not list it".into(),
+                ));
+            }
+        }
+        Ok(addresses)
+    }
+
+    async fn connect_to_proxy(&self, url: &Uri, share: &Share) -> Result<Stream> {
         let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
         let is_tls = url.scheme_str() == Some("https");
         let port = url.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
-        let stream: Stream = Box::new(connect_to(resolve(host, port).await?).await?);
+        let stream: Stream = Box::new(MeteredStream::new(connect_to(resolve(host, port).await?).await?, share));
         Ok(if is_tls { Box::new(secure(&self.http1, host, stream).await?) } else { stream })
     }
 }
@@ -214,7 +260,7 @@ async fn open_tunnel(proxy: Stream, to: &str, credentials: Option<HeaderValue>) 
     Ok(Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?))))
 }
 
-async fn through_socks(proxy: &Intercept, target: Uri) -> Result<Stream> {
+async fn through_socks(proxy: &Intercept, target: Uri) -> Result<TcpStream> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
@@ -222,7 +268,7 @@ async fn through_socks(proxy: &Intercept, target: Uri) -> Result<Stream> {
     if let Some((user, password)) = proxy.raw_auth() {
         socks = socks.with_auth(user.into(), password.into());
     }
-    Ok(Box::new(socks.call(target).await?.into_inner()))
+    Ok(socks.call(target).await?.into_inner())
 }
 
 impl Service<Name> for Resolved {

@@ -92,6 +92,7 @@ impl RunProxy {
             routes: Routes::of_caller(&variables, roots)?,
             tunnelled,
             authenticate: Box::new(authenticate),
+
             scanner: Arc::new(move || scanner.clone()),
             on_thread_start,
             on_connect,
@@ -105,11 +106,15 @@ impl RunProxy {
 
     /// The variables to set for the command.
     pub fn environment(&self) -> Vec<(String, OsString)> {
-        environment::client_variables(&format!("http://{USER}:{}@{}", self.password, self.address), self.bundle.path())
+        environment::client_variables(
+            &format!("http://{USER}:{}@{}", self.password, self.address),
+            "",
+            self.bundle.path(),
+        )
     }
 
     /// Closes every connection, and returns once what was still open has been emitted.
     pub fn finish(self) {
-        self.server.stop();
+        drop(self.server);
     }
 }

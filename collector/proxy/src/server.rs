@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
-use tollbook_listener::{MeteredStream, Pool, back_off_after};
+use tollbook_listener::{MeteredStream, back_off_after};
 use tollbook_schemas::HostPattern;
 
 use crate::authority::Authority;
@@ -16,8 +16,6 @@ use crate::connection::{Authenticate, Connection, Proxy};
 use crate::record::{CurrentScanner, Emit, Recorder};
 use crate::route::Routes;
 
-/// Past this, the connection that has been idle or slow for longest is closed.
-const MAX_CONNECTIONS: usize = 512;
 /// Threads that resolve names, or scan a large body while another takes over their connections.
 const MAX_BLOCKING_THREADS: usize = 32;
 const MAX_WORKER_THREADS: usize = 4;
@@ -37,11 +35,11 @@ pub(crate) struct ServerSettings {
 /// Gets a new client's address and the proxy's. It may block, and the client's first request waits for it.
 pub type OnConnect = Arc<dyn Fn(SocketAddr, SocketAddr) + Send + Sync>;
 
-/// A running proxy.
+/// A running proxy. Dropping it closes every connection, and waits until all has been emitted.
 pub(crate) struct Server {
-    runtime: Runtime,
     recorder: Arc<Recorder>,
-    emitting: JoinHandle<()>,
+    /// Those that serve connections, and the one that emits events.
+    threads: Option<(Runtime, JoinHandle<()>)>,
 }
 
 impl Server {
@@ -63,23 +61,26 @@ impl Server {
         let (recorder, emitting) = Recorder::start(scanner, emit)?;
         let proxy = Proxy { authority, routes: routes.into(), tunnelled, authenticate, recorder: recorder.clone() };
         runtime.spawn(accept(listener, proxy.into(), on_connect));
-        Ok(Self { runtime, recorder, emitting })
+        Ok(Self { recorder, threads: Some((runtime, emitting)) })
     }
+}
 
-    pub(crate) fn stop(self) {
+impl Drop for Server {
+    fn drop(&mut self) {
+        let Some((runtime, emitting)) = self.threads.take() else { return };
         self.recorder.wait_until_idle(STOPPING_TIME);
-        self.runtime.shutdown_timeout(STOPPING_TIME);
+        // A runtime cannot be shut down from a thread of another.
+        drop(std::thread::spawn(|| runtime.shutdown_timeout(STOPPING_TIME)).join());
         self.recorder.stop();
-        drop(self.emitting.join());
+        drop(emitting.join());
     }
 }
 
 async fn accept(listener: TcpListener, proxy: Arc<Proxy>, on_connect: Option<OnConnect>) {
-    let pool = Pool::new(MAX_CONNECTIONS);
     loop {
         match listener.accept().await {
             Ok((stream, address)) => {
-                let Some(share) = pool.admit().await else { continue };
+                let Some(share) = proxy.routes.sockets.admit().await else { continue };
                 let _best_effort = stream.set_nodelay(true);
                 let (told, proxy) = (on_connect.clone().zip(stream.local_addr().ok()), proxy.clone());
                 tokio::spawn(async move {

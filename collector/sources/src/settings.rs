@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use tollbook_config::{Address, ConfigFile, Every, Token};
+use tollbook_config::{Address, ConfigFile, Every, SecretSetting, Token};
 use tollbook_formats::Labels;
+use tollbook_proxy::PrivateDestination;
+use tollbook_schemas::HostPattern;
 use toml::Spanned;
 
 use crate::files::FileSource;
 use crate::http::{HttpSettings, UnboundHttp};
 use crate::kafka::{Clients, KafkaSettings, Payload, Subscription, Topic, TopicSource};
 use crate::options::{RUN_PLACEHOLDER, ReadOptions, format_options};
-use crate::sensor::{SensorSource, SensorTarget};
+use crate::sensor::{ProxySettings, SensorSource, SensorTarget};
 use crate::source::{Common, Shared, Source};
 use crate::syslog::{SyslogSource, Transport};
 
@@ -66,6 +68,12 @@ struct RawSourceTable {
     interface: Option<String>,
     cloud_hypervisor: Option<String>,
     every: Option<Every>,
+    proxy: Option<Address>,
+    next_proxy: Option<SecretSetting>,
+    #[serde(default)]
+    allow_private: Vec<PrivateDestination>,
+    #[serde(default)]
+    tunnel: Vec<HostPattern>,
     batches: Option<Topic>,
     topic: Option<Topic>,
     partitions: Option<Vec<u16>>,
@@ -135,7 +143,9 @@ impl TryFrom<RawSourceTable> for SourceTable {
         let partitions: Option<Vec<i32>> =
             written.partitions.map(|numbers| numbers.into_iter().map(i32::from).collect());
         let subscribed = |topic, payload| Kind::Kafka(Subscription { topic, partitions: partitions.clone(), payload });
+        let proxy = ProxySettings::new(written.proxy, written.next_proxy, written.allow_private, written.tunnel)?;
         let kinds = [
+            proxy.map(|settings| Kind::Sensor(SensorTarget::Proxy(settings))),
             written.batches.map(|topic| subscribed(topic, Payload::Batches)),
             written.topic.map(|topic| subscribed(topic, Payload::Lines)),
             written.path.filter(|path| !path.is_empty()).map(Kind::Path),
@@ -147,7 +157,7 @@ impl TryFrom<RawSourceTable> for SourceTable {
             written.cloud_hypervisor.map(|sockets| Kind::Sensor(SensorTarget::CloudHypervisor(sockets, every))),
         ];
         let Ok([kind]) = <[Kind; 1]>::try_from(kinds.into_iter().flatten().collect::<Vec<_>>()) else {
-            let keys = "`path`, `tcp`, `udp`, `cgroup`, `cgroups_under`, `interface`, `cloud_hypervisor`, `batches` and `topic`";
+            let keys = "`path`, `tcp`, `udp`, `proxy`, `cgroup`, `cgroups_under`, `interface`, `cloud_hypervisor`, `batches` and `topic`";
             return Err(format!("a source needs one of {keys}"));
         };
         if let Kind::Path(path) = &kind {
@@ -166,7 +176,10 @@ impl TryFrom<RawSourceTable> for SourceTable {
         }
         let reads_lines = [&written.format, &written.logformat, &written.timezone].iter().any(|it| it.is_some());
         if matches!(kind, Kind::Sensor(_)) && (reads_lines || written.trusted) {
-            return Err("a sensor reads no log, so it takes no `format`, `logformat`, `timezone` or `trusted`".into());
+            return Err(
+                "a sensor or a proxy reads no log, so it takes no `format`, `logformat`, `timezone` or `trusted`"
+                    .into(),
+            );
         }
         if partitions.as_ref().is_some_and(|it| it.is_empty() || !matches!(kind, Kind::Kafka(_))) {
             return Err("`partitions` goes with `batches` or `topic`, and lists at least one".into());
@@ -198,6 +211,7 @@ impl std::fmt::Display for Kind {
             Self::Sensor(SensorTarget::CgroupsUnder(path)) => write!(f, "cgroups under {}", path.display()),
             Self::Sensor(SensorTarget::Interfaces(pattern)) => write!(f, "interface {pattern}"),
             Self::Sensor(SensorTarget::CloudHypervisor(sockets, _)) => f.write_str(sockets),
+            Self::Sensor(SensorTarget::Proxy(settings)) => write!(f, "proxy {}", settings.listen),
         }
     }
 }

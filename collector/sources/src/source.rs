@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tollbook_formats::{Labels, mask_text};
-use tollbook_ledger::DataDir;
+use tollbook_ledger::{DataDir, KeysDir};
 use tollbook_secrets::Scanner;
 use tollbook_text::printable;
 
@@ -29,6 +29,8 @@ pub struct Shared {
     pub stopping: watch::Sender<bool>,
     /// The ledger or spool behind the sink. Sources only read it.
     pub data: DataDir,
+    /// Where a recording proxy keeps its authority.
+    pub keys: KeysDir,
 }
 
 /// The settings that every `[[source]]` has, whatever its kind.

@@ -41,9 +41,14 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
         tollbook_ledger::Error::Locked(_) => anyhow!("another `tollbook serve` or `collect` is running in this folder"),
         other => other.into(),
     })?;
-    let (sink, data) = (Box::new(queue.clone()), home.data.clone());
-    let collection =
-        Arc::new(tollbook_sources::Shared { sink, status: Default::default(), stopping: Default::default(), data });
+    let (sink, data, keys) = (Box::new(queue.clone()), home.data.clone(), home.keys.clone());
+    let collection = Arc::new(tollbook_sources::Shared {
+        sink,
+        status: Default::default(),
+        stopping: Default::default(),
+        data,
+        keys,
+    });
     let bound = checked.bind(&collection)?;
     let kafka = is_collector.then(|| settings.kafka_clients()).transpose()?;
     let limits = SealerLimits {

@@ -1,5 +1,7 @@
 //! `run start`, `run phase` and `run end`.
 
+mod proxy;
+
 use anyhow::Result;
 use tollbook_schemas::{RunAttributes, RunKind};
 
@@ -38,12 +40,16 @@ pub(super) enum Run {
     End(Subject),
 
     Exec(Box<Exec>),
+
+    #[command(flatten)]
+    Proxy(proxy::Proxy),
 }
 
 impl Run {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
         let record = match self {
             Self::Exec(exec) => return exec.run(places).await,
+            Self::Proxy(command) => return command.run(&places.home_or_spool()?),
             Self::Start { subject, description } => description.start(subject.run_id, subject.time),
             Self::Phase { subject, phase } => subject.record(RunKind::Phase, Some(phase), RunAttributes::default()),
             Self::End(subject) => subject.record(RunKind::End, None, RunAttributes::default()),

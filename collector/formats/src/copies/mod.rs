@@ -15,6 +15,7 @@ use tollbook_schemas::Flag;
 
 use crate::Item;
 use crate::framing::{Record, records};
+use crate::value_origins::HAR_MEMBER;
 pub use search::{SealedLog, Search};
 pub use window::Window;
 
@@ -37,6 +38,7 @@ pub struct Digester<'t> {
     keyed: SipHasher13,
     /// Indexed by line number in the text. A record is taken out when it is digested.
     records: Vec<Option<Record<'t>>>,
+    is_har: bool,
 }
 
 impl<'t> Digester<'t> {
@@ -50,7 +52,7 @@ impl<'t> Digester<'t> {
         }
         let mut format_key = [0; 16];
         blake3::Hasher::new_keyed(key).update(format.as_bytes()).finalize_xof().fill(&mut format_key);
-        Self { keyed: SipHasher13::new_with_key(&format_key), records: by_index }
+        Self { keyed: SipHasher13::new_with_key(&format_key), records: by_index, is_har: format == "har" }
     }
 
     /// `None` for a skipped line, and for every item of a line after its first.
@@ -74,7 +76,11 @@ impl<'t> Digester<'t> {
         let record = self.records.get_mut(index as usize)?.take()?;
         let mut digest = self.keyed;
         digest.write(&time.map_or(-1, Timestamp::as_microsecond).to_be_bytes());
-        digest.write(record.text.as_bytes());
+        // An entry is the same one whatever the decoder has learnt from the entries before it.
+        match self.is_har.then(|| record.text.rsplit_once(HAR_MEMBER)).flatten() {
+            Some((entry, _)) => [entry, "}"].iter().for_each(|part| digest.write(part.as_bytes())),
+            None => digest.write(record.text.as_bytes()),
+        }
         Some(Line { digest: *digest.finish().to_le_bytes().first_chunk()?, time, subject })
     }
 }

@@ -37,6 +37,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     // Recorders write -1, or null, for what they do not know.
     event.status = entry.nonzero("response.status").unwrap_or_default();
     event.detail = entry.first_text(&["response._error", "response._failureText"])?;
+    // The decoder empties a body once it has read it. An archive that has none cannot show where values came from.
+    let has_replies = entry.get("response.content.text").is_some_and(|text| text == "");
+    event.from_reply = entry.text("_fromReply")?.or(has_replies.then_some("".into()));
     let mut size = |name| entry.count::<i64>(name).unwrap_or_default();
 
     // No message is empty, so a sum of 0 is unknown too. A body of known size counts even if the headers' is not known.

@@ -1,6 +1,9 @@
 //! A whole document becomes lines.
 
 use serde_json::{Value, json};
+use tollbook_formats::Item;
+use tollbook_formats::copies::Digester;
+use tollbook_schemas::{Event, Kind};
 
 use crate::support::{credential, decoded, fixture, read};
 
@@ -54,4 +57,36 @@ fn an_upload_too_large_for_a_line_keeps_its_row_wherever_the_cut_falls() {
             json!([["http", 10, ["truncated"]]])
         );
     }
+}
+
+#[test]
+fn a_value_is_from_a_reply_only_if_that_had_ended_and_was_no_echo() {
+    let entry = |second: u32, lasted: u32, query: &str, reply: &str| {
+        let content =
+            json!({"mimeType": "application/json", "text": json!({"next": format!("a/{reply}")}).to_string()});
+        json!({
+            "startedDateTime": format!("2026-02-02T03:00:{second:02}Z"), "time": lasted * 1000,
+            "request": {"method": "GET", "url": format!("https://a.example/list?{query}")},
+            "response": {"headers": [{"name": "Link", "value": format!("<?page=linked-{second:02}>")}], "content": content},
+        })
+    };
+    let entries = [
+        entry(0, 1, "own=sent-first", "cursor-one"),
+        entry(1, 9, "after=cursor-one&page=linked-00", "sent-meanwhile"),
+        entry(2, 1, "own=sent-meanwhile", "sent-first"),
+        entry(20, 1, "a=sent-first&b=sent-meanwhile&page=linked-01", "cursor-two"),
+    ];
+    let log = read(json!({"log": {"entries": entries}}).to_string());
+    assert_eq!(log.rows("from_reply"), json!([[""], ["query:after,query:page"], [""], ["query:page"]]));
+    assert_eq!(read(archive(json!({}), json!({}))).rows("from_reply"), json!([[null]]));
+}
+
+#[test]
+fn an_entry_has_one_digest_whether_or_not_earlier_replies_explain_its_values() {
+    let entry = r#"{"startedDateTime":"2026-02-02T03:00:00Z","request":{}"#;
+    let text = format!("{entry}}}\n{entry},\"_fromReply\":\"path:1\"}}\n{entry},\"time\":1}}\n");
+    let mut digester = Digester::new(&[1; 32], "har", text.as_bytes());
+    let event = Event::new(jiff::Timestamp::UNIX_EPOCH, Kind::Http, None);
+    let [plain, explained, other] = [0, 1, 2].map(|line| digester.line(line, &Item::Event(&event)).unwrap().digest);
+    assert!(plain == explained && plain != other);
 }

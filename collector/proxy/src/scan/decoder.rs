@@ -26,7 +26,7 @@ pub(super) struct UnknownEncoding;
 
 /// The memory in which decoders keep their latest output.
 #[derive(Clone)]
-pub(crate) struct Budget(Arc<Semaphore>);
+pub(super) struct Budget(Arc<Semaphore>);
 
 pub(super) struct Decoder {
     state: State,

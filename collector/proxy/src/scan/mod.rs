@@ -1,6 +1,7 @@
 //! Searching what is sent for secrets, and replies for values, as they pass and in bounded memory.
 
 mod decoder;
+mod env_file;
 mod unpack;
 mod websocket;
 mod window;
@@ -12,13 +13,20 @@ use tollbook_schemas::Secret;
 use tollbook_secrets::Scanner;
 
 use crate::locked;
-pub(crate) use decoder::Budget;
-use decoder::{Compression, Decoder, Outcome};
+
+use decoder::{Budget, Compression, Decoder, Outcome};
 use unpack::Layer;
 pub(crate) use websocket::Frames;
-use window::{Findings, Window};
+use window::{CleanWindows, Findings, Window};
 
 pub(crate) type SharedOrigins = Arc<Mutex<ValueOrigins>>;
+
+/// What all scans share.
+#[derive(Clone, Default)]
+pub(crate) struct Resources {
+    budget: Budget,
+    clean: Arc<Mutex<CleanWindows>>,
+}
 
 /// The scan of all that a client sends in one exchange.
 pub(crate) struct RequestScan {
@@ -41,10 +49,10 @@ impl RequestScan {
         scanner: Arc<Scanner>,
         destination: Option<String>,
         origins: Option<SharedOrigins>,
-        budget: Budget,
+        resources: Resources,
     ) -> Self {
         Self {
-            findings: Findings::new(scanner, destination, origins, budget),
+            findings: Findings::new(scanner, destination, origins, resources),
             body: Layer::default(),
             pings: Window::default(),
         }
@@ -87,9 +95,9 @@ impl RequestScan {
 
 impl ReplyValues {
     /// `None` if the encoding is unknown.
-    pub(crate) fn new(origins: SharedOrigins, encoding: &str, budget: &Budget) -> Option<Self> {
+    pub(crate) fn new(origins: SharedOrigins, encoding: &str, resources: &Resources) -> Option<Self> {
         let decoder = match Compression::of_content(encoding).ok()? {
-            Some(compression) => Some(Decoder::new(compression, budget)?),
+            Some(compression) => Some(Decoder::new(compression, &resources.budget)?),
             None => None,
         };
         Some(Self { origins, decoder, words: Words::default(), bytes_left: MAX_REPLY_BYTES })

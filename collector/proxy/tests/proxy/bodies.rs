@@ -73,8 +73,11 @@ fn every_secret_of_a_long_body_is_listed_once_and_its_size_is_no_finding() {
     let tokens: Vec<String> = (0..200).map(|number| token(&number.to_string())).collect();
     let piece = |token: &String| [&noise(token, (6 << 10) - 43)[..], b" ", token.as_bytes(), b" "].concat();
     let body: Vec<u8> = [0; 100].into_iter().chain(tokens.iter().flat_map(piece)).collect();
-    let (_, event) = lab.send("POST /bytes/0", "", &body);
-    assert_eq!(secrets(&event), Vec::from_iter(tokens.iter().map(|token| format!("body {}", fingerprint(token)))));
+    let events = [vec![lab.send("POST /bytes/0", "", &body).1], lab.finish()].concat();
+    assert_eq!(
+        Vec::from_iter(events.iter().flat_map(secrets)),
+        Vec::from_iter(tokens.iter().map(|token| format!("body {}", fingerprint(token))))
+    );
 }
 
 #[test]
@@ -87,18 +90,16 @@ fn long_json_with_escapes_of_many_kinds_is_scanned_in_full() {
 
 #[test]
 fn a_body_that_cannot_be_scanned_is_passed_on_and_listed_as_unscanned() {
-    let lab = Lab::new();
     let bomb = zstd::encode_all(std::io::repeat(0).take(1 << 20), 1).unwrap().repeat(8 << 10);
     let nested = (0..5).fold(padded(&token("deep")), |inner, _| gzip(&inner));
     for (encoding, body, kind) in
         [("zstd", gzip(&bomb), "too_big"), ("gzip", nested, "too_deep"), ("lz4", vec![1], "too_unusual")]
     {
-        let (reply, event) = lab.send("POST /bytes/0", &format!("Content-Encoding: {encoding}\r\n"), &body);
+        let lab = Lab::new();
+        let (reply, first) = lab.send("POST /bytes/0", &format!("Content-Encoding: {encoding}\r\n"), &body);
         assert!(reply.starts_with("HTTP/1.1 200"));
-        assert_eq!(
-            Vec::from_iter(event.secrets.iter().map(|it| (it.class, &*it.kind))),
-            [(SecretClass::Unscanned, kind)]
-        );
+        let listed = [first].into_iter().chain(lab.finish()).flat_map(|event| event.secrets);
+        assert_eq!(Vec::from_iter(listed.map(|it| (it.class, it.kind))), [(SecretClass::Unscanned, kind.into())]);
     }
 }
 
@@ -132,4 +133,15 @@ fn a_websocket_passes_unchanged_and_its_secrets_are_recorded_while_it_is_open() 
     assert_eq!((later.kind, later.bytes_out, later.bytes_in), (Kind::Connection, Some(sent), Some(sent)));
     assert_eq!(secrets(&later), [format!("body {}", fingerprint(&late))]);
     assert_eq!((later.path.as_deref(), later.query), (Some("/socket"), None));
+}
+
+#[test]
+fn an_env_file_is_found_as_it_is_and_a_script_with_no_credential_is_not() {
+    let lab = Lab::new();
+    let file = format!("# settings\nREGION=north\n\nexport DB_PASSWORD={}\nDEBUG=1\n", &token("env")[4..20]);
+    for body in [file.clone().into(), form(file.as_bytes()), gzip(file.as_bytes())] {
+        let kinds = Vec::from_iter(lab.send("POST /", "", &body).1.secrets.into_iter().map(|secret| secret.kind));
+        assert_eq!(kinds, ["env_file"]);
+    }
+    assert_eq!(lab.send("POST /", "", b"#!/bin/sh\nREGION=north\nDB_PASSWORD=$1\nmake\n").1.secrets, []);
 }

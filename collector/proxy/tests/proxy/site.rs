@@ -37,7 +37,7 @@ struct Shared {
 }
 
 impl Site {
-    /// Its certificate is for `localhost`, `127.0.0.1` and `site.test`.
+    /// Its certificate is for `localhost`, `127.0.0.1`, `site.test` and `origin.test`.
     pub(crate) fn start(
         protocols: &[&str],
         pages: impl Fn(&Request<Bytes>) -> Response<Bytes> + Send + Sync + 'static,
@@ -47,7 +47,8 @@ impl Site {
         (params.is_ca, params.key_usages) =
             (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let mut params = CertificateParams::new(["localhost", "127.0.0.1", "site.test"].map(String::from)).unwrap();
+        let mut params =
+            CertificateParams::new(["localhost", "127.0.0.1", "site.test", "origin.test"].map(String::from)).unwrap();
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().unwrap();
         let mut config = rustls::ServerConfig::builder_with_provider(tollbook_listener::tls_provider())

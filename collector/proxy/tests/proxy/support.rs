@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, LazyLock};
@@ -59,6 +59,12 @@ impl Lab {
 
     pub(crate) fn event(&self) -> Event<'static> {
         self.events.recv_timeout(PATIENCE).unwrap()
+    }
+
+    /// All the events that have not been taken. A slow exchange has more than one.
+    pub(crate) fn finish(self) -> Vec<Event<'static>> {
+        self.proxy.finish();
+        self.events.iter().collect()
     }
 
     pub(crate) fn host(&self) -> String {
@@ -176,4 +182,17 @@ pub(crate) fn secrets(event: &Event) -> Vec<String> {
 pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
+}
+
+/// A server on loopback that gives its first connection to `serve`.
+pub(crate) fn once(serve: impl FnOnce(TcpStream) + Send + 'static) -> (String, std::thread::JoinHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    (listener.local_addr().unwrap().to_string(), std::thread::spawn(move || serve(listener.accept().unwrap().0)))
+}
+
+pub(crate) fn splice(mut client: TcpStream, port: u16) {
+    let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let (mut from_client, mut to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+    std::thread::spawn(move || std::io::copy(&mut server, &mut client));
+    drop(std::io::copy(&mut from_client, &mut to_server));
 }

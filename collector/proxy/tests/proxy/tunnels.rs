@@ -1,7 +1,6 @@
 //! What is passed on unread, and the proxy that comes next.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
 
 use tollbook_proxy::{CERTIFICATE_REFUSED, RunProxy, RunSettings, TUNNELLED};
 use tollbook_schemas::Verdict;
@@ -9,19 +8,6 @@ use tollbook_schemas::Verdict;
 use crate::support::*;
 
 const GET: &str = "GET /page HTTP/1.1\r\nHost: site.test\r\n";
-
-/// A server on loopback that gives its first connection to `serve`.
-fn once(serve: impl FnOnce(std::net::TcpStream) + Send + 'static) -> (String, std::thread::JoinHandle<()>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    (listener.local_addr().unwrap().to_string(), std::thread::spawn(move || serve(listener.accept().unwrap().0)))
-}
-
-fn splice(mut client: std::net::TcpStream, port: u16) {
-    let mut server = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
-    let (mut from_client, mut to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
-    std::thread::spawn(move || std::io::copy(&mut server, &mut client));
-    drop(std::io::copy(&mut from_client, &mut to_server));
-}
 
 #[test]
 fn a_client_that_pins_its_certificate_is_recorded_as_refusing_and_works_once_its_host_is_tunnelled() {

@@ -1,5 +1,6 @@
-//! A source that is one of Tollbook's own sensors.
+//! A source that is one of Tollbook's own sensors, or its recording proxy.
 
+mod proxy;
 mod pump;
 
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use crate::downtime::LossySource;
 use crate::encode::encode_events;
 use crate::sink::{Idempotency, Submission};
 use crate::source::{Common, Shared, Source};
+pub(crate) use proxy::ProxySettings;
 pub use pump::Pump;
 
 const BATCH_TIME: Duration = Duration::from_millis(500);
@@ -31,6 +33,7 @@ pub(crate) enum SensorTarget {
     Interfaces(String),
     /// A glob of API sockets, and how often to ask them.
     CloudHypervisor(String, Duration),
+    Proxy(ProxySettings),
 }
 
 pub(super) struct SensorSource {
@@ -69,10 +72,13 @@ impl SensorSource {
                     tollbook_sensors::cloud_hypervisor::Counters::new(&sockets.to_string_lossy(), run_of, *every);
                 ("cloud-hypervisor", Box::new(counters?))
             }
+            SensorTarget::Proxy(settings) => ("proxy", Box::new(settings.start(&shared, file)?)),
         };
         let mut labels = source.options.labels.clone();
         let name = labels.source.get_or_insert(kind.into()).clone();
-        let certain_loss = Some("tollbook was not running, and a sensor sees nothing of what is past".into());
+        // Nothing passes a proxy that is not running.
+        let certain_loss = (!matches!(watched, SensorTarget::Proxy(_)))
+            .then(|| "tollbook was not running, and a sensor sees nothing of what is past".into());
         let lossy = LossySource { source: name, node: labels.node.clone(), certain_loss };
         let number = shared.status.add_source(&source.name, source.place.clone());
         Ok(Self { sensor, labels, lossy, number, shared })

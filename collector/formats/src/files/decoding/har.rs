@@ -1,8 +1,14 @@
 //! Streams an HTTP Archive, which is one JSON document, as a line for each entry.
 
+mod replies;
+
 use std::io::{self, BufRead, BufReader};
 
 use super::{Bytes, Lines};
+
+use crate::framing::MAX_LINE_BYTES;
+use crate::value_origins::{HAR_MEMBER, MAX_REPLY_BYTES};
+use replies::Replies;
 
 /// How much of an entry's bodies, and of any other string, is kept, so that the entry fits on a line.
 const BODY_BYTES: usize = 640 * 1024;
@@ -30,6 +36,10 @@ struct Splitter {
     body_bytes: usize,
     truncated: bool,
     has_entries: bool,
+    /// A copy of the entry's line so far, and the start of its response's body as the archive writes it.
+    entry: Vec<u8>,
+    reply: Vec<u8>,
+    replies: Replies,
 }
 
 struct InString {
@@ -37,6 +47,7 @@ struct InString {
     room: usize,
     matters: bool,
     is_body: bool,
+    is_reply: bool,
     escape: Escape,
 }
 
@@ -67,7 +78,9 @@ impl Lines for Entries {
         let mut rest = bytes;
         while let Some((byte, after)) = rest.split_first() {
             self.splitter.take(*byte, out)?;
-            rest = &after[self.splitter.unwanted(after)..];
+            let (skipped, unread) = after.split_at(self.splitter.unwanted(after));
+            self.splitter.keep_reply(skipped);
+            rest = unread;
         }
         self.input.consume(read);
         if read == 0 && self.splitter.depth > 0 {
@@ -88,7 +101,7 @@ impl Splitter {
             _ if byte.is_ascii_whitespace() || (self.depth == 0 && "\u{feff}".as_bytes().contains(&byte)) => {
                 return Ok(());
             }
-            b'{' if self.depth == 0 => (self.depth, self.has_entries) = (1, false),
+            b'{' if self.depth == 0 => (self.depth, self.has_entries, self.replies) = (1, false, Replies::default()),
             _ if self.depth == 0 => return Err(io::Error::other("other text follows the end of the HAR")),
             b'{' | b'[' => {
                 self.depth += 1;
@@ -106,16 +119,33 @@ impl Splitter {
         let closes = matches!(byte, b'}' | b']');
         if self.is_in_entry() && closes && self.depth == ENTRY_DEPTH {
             out.extend(if self.truncated { &b",\"_truncated\":true"[..] } else { b"" });
+            self.entry.push(byte);
+            let from_reply =
+                self.replies.next_entry(&std::mem::take(&mut self.entry), &std::mem::take(&mut self.reply));
+            if !from_reply.is_empty() {
+                out.extend(format!("{HAR_MEMBER}{}", serde_json::Value::from(from_reply)).bytes());
+            }
             out.extend([byte, b'\n']);
             (self.body_bytes, self.truncated) = (0, false);
         } else if self.is_in_entry() {
-            out.push(byte);
+            self.write(byte, out);
         }
         self.depth -= usize::from(closes);
         if self.depth == 0 && !self.has_entries {
             return Err(io::Error::other("it starts like a HAR, but has no `entries`"));
         }
         Ok(())
+    }
+
+    fn write(&mut self, byte: u8, out: &mut Vec<u8>) {
+        out.push(byte);
+        self.entry.extend((self.entry.len() < MAX_LINE_BYTES).then_some(byte));
+    }
+
+    fn keep_reply(&mut self, bytes: &[u8]) {
+        if self.string.as_ref().is_some_and(|string| string.is_reply) {
+            self.reply.extend(&bytes[..bytes.len().min(MAX_REPLY_BYTES - self.reply.len())]);
+        }
     }
 
     /// How many of the next bytes can be skipped as plain text of a response body, which is most of an archive.
@@ -134,12 +164,13 @@ impl Splitter {
             || key == b"data"
             || (self.after_colon && self.is_at(ENTRY_DEPTH, &["request", "postData", "params"]));
         let (room, matters) = match is_large {
-            // Responses are dropped: they did not leave the sandbox, and are most of the file.
+            // Responses are left off the line: they did not leave the sandbox, and are most of the file.
             true if self.is_at(ENTRY_DEPTH, &["response"]) => (0, false),
             true => (BODY_BYTES.saturating_sub(self.body_bytes), true),
             false => (STRING_BYTES, true),
         };
-        InString { room, matters, is_body: is_large, escape: Escape::None }
+        let is_reply = key == b"text" && self.is_at(ENTRY_DEPTH, &["response", "content"]);
+        InString { room, matters, is_body: is_large, is_reply, escape: Escape::None }
     }
 
     fn take_in_string(&mut self, byte: u8, out: &mut Vec<u8>) {
@@ -147,7 +178,9 @@ impl Splitter {
         let Some(string) = &mut self.string else { return };
         if byte == b'"' && string.escape != Escape::Started {
             self.string = None;
-            out.extend(is_in_entry.then_some(byte));
+            if is_in_entry {
+                self.write(byte, out);
+            }
             return;
         }
         string.escape = match (string.escape, byte) {
@@ -163,13 +196,13 @@ impl Splitter {
             return;
         } else if string.room == 0 {
             self.truncated |= string.matters;
-            return;
+            return self.keep_reply(&[byte]);
         }
         // The last byte of the allowance is held back until the escape ends.
         string.room -= usize::from(string.room > 1 || string.escape == Escape::None);
         self.body_bytes += usize::from(string.is_body);
         // JSON forbids a bare newline, and one would start a line of the sender's choosing.
-        out.push(byte.max(b' '));
+        self.write(byte.max(b' '), out);
     }
 
     fn is_in_entry(&self) -> bool {
