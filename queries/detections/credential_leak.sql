@@ -64,7 +64,8 @@ SELECT seq, time, run_id, task, destination AS host, severity, signal, actor,
                          WHEN 'unscanned' THEN concat('text that is ', replace(kind, '_', ' '), ' to decode')
                          ELSE CASE kind WHEN 'env_file' THEN 'an env file' ELSE concat('a credential (', kind, ')') END END,
               CASE WHEN purpose = 'model' THEN ' in a request to its model' WHEN purpose = 'local' THEN ' in the input of a local tool'
-                   ELSE ' in a ' || replace(place, 'raw', 'line that could not be read') END,
+                   ELSE ' in ' || CASE place WHEN 'raw' THEN 'a line that could not be read' WHEN 'mcp_arguments' THEN 'the arguments of an MCP tool'
+                                             WHEN 'tool_input' THEN 'the input of a tool' ELSE 'a ' || place END END,
               ', ', length, ' characters', ', encoded as ' || decoding, ', for ' || destination,
               CASE WHEN signal = 'written_locally' THEN '. No request carried it.' WHEN graded.host IS NULL THEN '.'
                    WHEN verdict = 'denied' THEN '. The request was denied.' ELSE '. The request was not blocked.' END) AS summary

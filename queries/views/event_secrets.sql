@@ -25,7 +25,7 @@ SELECT origin, seq, time, actor, run_id, kind AS event_kind, coalesce(host, dst_
        has_url, CASE WHEN first_host = last_host THEN first_host END AS command_host, dst_port, mcp_server, auth_fingerprint, is_model_request,
        kind IN ('tool_call', 'exec') AND CASE secret['place']
            WHEN 'command' THEN strpos(command, secret['fingerprint']) = 0 AND regexp_like(command, '\b(apply_patch|cat|tee)\b')
-           ELSE secret['place'] <> 'extra' END AS in_content
+           ELSE secret['place'] IN ('tool_input', 'body') END AS in_content
 FROM (
     SELECT origin, seq, time, actor, run_id, kind, host, dst_ip, verdict, process, dst_port, mcp_server, auth_fingerprint, command,
            coalesce(kind = 'http' AND call_id IS NULL AND is_model_api(path), false) AS is_model_request,

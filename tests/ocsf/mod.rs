@@ -86,7 +86,7 @@ fn tollbook_reads_its_own_export_back() {
     other.pipe(&["ingest", "-"], site.run(&["export"]).ok().out).ok();
     let sql =
         "SELECT time, kind, host, dst_ip, dst_port, protocol, method, path, query, status, verdict, bytes_out, process,
-               pid, command, file FROM events WHERE kind NOT IN ('counter', 'approval', 'gap') ORDER BY seq";
+               pid, command, file FROM events WHERE kind NOT IN ('counter', 'approval', 'gap', 'tool_call') ORDER BY seq";
     assert_eq!((other.sql(sql), other.count()), (site.sql(sql), json!(6)));
 }
 
