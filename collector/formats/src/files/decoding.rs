@@ -10,6 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tollbook_packets::capture::is_capture;
 
 use crate::framing::MAX_LINE_BYTES;
+use crate::value_origins::HAR_MEMBER;
 
 pub(super) type Bytes = Box<dyn Read + Send>;
 
@@ -79,6 +80,28 @@ pub(super) fn peek(mut reader: Bytes, len: u64) -> io::Result<(Vec<u8>, Bytes)> 
 /// The text with its line ends swapped: LF for CRLF, and CRLF for LF.
 pub(super) fn with_other_line_ends(text: Bytes) -> Bytes {
     Converted::boxed(OtherLineEnds(BufReader::new(text)))
+}
+
+/// Whether decoded text starts with the entries of a HAR.
+pub(super) fn is_har(start: &[u8]) -> bool {
+    memchr::memmem::find(start, b"\"startedDateTime\"").is_some()
+}
+
+/// A HAR's entries without what the decoder has added to them from earlier replies.
+pub(super) fn without_har_members(text: Bytes) -> Bytes {
+    Converted::boxed(WithoutHarMembers(BufReader::new(text)))
+}
+
+struct WithoutHarMembers(BufReader<Bytes>);
+
+impl Lines for WithoutHarMembers {
+    fn write_more(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
+        let read = self.0.by_ref().take(2 * MAX_LINE_BYTES as u64).read_until(b'\n', out)?;
+        if let Some(at) = memchr::memmem::rfind(out, HAR_MEMBER.as_bytes()) {
+            out.splice(at.., *b"}\n");
+        }
+        Ok(read > 0)
+    }
 }
 
 struct OtherLineEnds(BufReader<Bytes>);

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tollbook_packets::capture::is_capture;
 
 use super::capture::{Capture, CaptureChunks};
-use super::decoding::{Bytes, decode, decode_any, peek, with_other_line_ends};
+use super::decoding::{Bytes, decode, decode_any, is_har, peek, with_other_line_ends, without_har_members};
 use super::position::{
     Chunk, Comparison, FirstLine, Overlap, Position, Start, Stream, Unfinished, compare, hash_so_far,
 };
@@ -138,19 +138,36 @@ impl LogFile {
         self.spool()?;
         let mut found = compare(self.text()?.0, key, start, streams)?;
         let is_unexplained = |(stream, it): (&&Stream, &Comparison)| it.shared.is_none() && stream.opens_like(start);
-        if self.capture.is_some() || !streams.iter().zip(&found).any(is_unexplained) {
-            return Ok(found);
+        if self.capture.is_none() && streams.iter().zip(&found).any(is_unexplained) {
+            self.compare_converted(with_other_line_ends, key, start, streams, &mut found)?;
         }
-        let converted = compare(with_other_line_ends(self.text()?.0), key, start, streams)?;
-        for (likeness, other) in found.iter_mut().zip(converted).filter(|(it, _)| it.shared.is_none()) {
-            let shared = other.shared.map(|shared| shared.found_in(self.text()?.0, key)).transpose()?;
-            // With other line ends the stream's offsets do not apply to this file, so the file cannot continue it.
-            let overlap = if other.overlap == Overlap::OlderCopy { Overlap::OlderCopy } else { Overlap::Differs };
-            if shared.is_some() {
+        // Streams that have no digests were read before the decoder added `from_reply` to a HAR's entries.
+        let is_older = |(stream, it): (&&Stream, &Comparison)| !stream.has_digests && it.overlap != Overlap::Holds;
+        if streams.iter().zip(&found).any(is_older) && is_har(&peek(self.text()?.0, SAMPLE_BYTES)?.0) {
+            self.compare_converted(without_har_members, key, start, streams, &mut found)?;
+        }
+        Ok(found)
+    }
+
+    /// Updates `found` where a stream shares more with the file's lines once `convert` has respelled them.
+    fn compare_converted(
+        &mut self,
+        convert: fn(Bytes) -> Bytes,
+        key: &[u8; 32],
+        start: &Start,
+        streams: &[&Stream],
+        found: &mut [Comparison],
+    ) -> io::Result<()> {
+        let last_line = |comparison: &Comparison| comparison.shared.as_ref().map(Position::last_line);
+        for (likeness, other) in found.iter_mut().zip(compare(convert(self.text()?.0), key, start, streams)?) {
+            if last_line(&other) > last_line(likeness) {
+                let shared = other.shared.map(|shared| shared.found_in(self.text()?.0, key)).transpose()?;
+                // The stream's offsets do not apply to this file, so the file cannot continue it.
+                let overlap = if other.overlap == Overlap::OlderCopy { Overlap::OlderCopy } else { Overlap::Differs };
                 *likeness = Comparison { overlap, shared };
             }
         }
-        Ok(found)
+        Ok(())
     }
 
     /// Starts at a position that [`Self::compare`] found. `progress` is advanced by each stored byte read.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tollbook_formats::Item;
 use tollbook_formats::copies::Digester;
+use tollbook_formats::files::{LogFile, Position, Start, Stream};
 use tollbook_schemas::{Event, Kind};
 
 use crate::support::{credential, decoded, fixture, read};
@@ -89,4 +90,27 @@ fn an_entry_has_one_digest_whether_or_not_earlier_replies_explain_its_values() {
     let event = Event::new(jiff::Timestamp::UNIX_EPOCH, Kind::Http, None);
     let [plain, explained, other] = [0, 1, 2].map(|line| digester.line(line, &Item::Event(&event)).unwrap().digest);
     assert!(plain == explained && plain != other);
+}
+
+#[test]
+fn an_archive_that_the_first_release_read_is_known_although_its_entries_now_have_from_reply() {
+    let archive = |reply: &str| {
+        let entry = |second: u32| {
+            let request = json!({"url": format!("https://a.example/?c=cursor-{second:02}")});
+            let content = json!({"mimeType": "text/plain", "text": reply});
+            json!({"startedDateTime": format!("2026-02-02T03:00:0{second}Z"), "request": request, "response": {"content": content}})
+        };
+        json!({"log": {"entries": [entry(0), entry(1)]}}).to_string()
+    };
+    // That release dropped the replies unread.
+    let (key, then, now) = ([1; 32], decoded(archive("")).unwrap(), decoded(archive("cursor-01")).unwrap());
+    let hash = blake3::keyed_hash(&key, &then).to_hex()[..32].to_owned();
+    let end = Position { bytes: then.len() as u64, lines: 2, hash, ..Position::default() };
+    let stream = Stream { positions: vec![end], opening: Start::of(&then, &key).unwrap().opening, ..Stream::default() };
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, archive("cursor-01")).unwrap();
+    let found = LogFile::open(file.path()).unwrap().compare(&key, &Start::of(&now, &key).unwrap(), &[&stream]);
+    assert!(now.len() > then.len());
+    assert_eq!(found.unwrap()[0].shared.as_ref().map(|shared| shared.bytes), Some(now.len() as u64));
 }
