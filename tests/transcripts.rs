@@ -1,6 +1,8 @@
 //! The agents' own records: their folders, and one row for each call. All text that must not be kept says PRIVATE.
 
 use serde_json::{Value, json};
+use tollbook_engine::{Engine, Follower, Store};
+use tollbook_ledger::DataDir;
 
 use crate::serve::Server;
 use crate::support::{Site, at, eventually, in_repository, lines, squid_lines, token, with};
@@ -24,8 +26,14 @@ pub(crate) fn write_agent_folders(site: &Site) {
 }
 
 fn assert_folders_were_read(site: &Site) {
-    let runs = site.sql("SELECT harness FROM runs WHERE ended > started ORDER BY 1");
-    assert_eq!(runs, json!([["claude-code"], ["codex"], ["gemini-cli"]]));
+    assert_eq!(
+        site.sql("SELECT harness, task, model, mcp_servers, ended > started FROM runs ORDER BY harness"),
+        json!([
+            ["claude-code", "claude-code in shop", "model-a", ["notes"], true],
+            ["codex", "codex in shop", "model-b", ["notes"], true],
+            ["gemini-cli", "gemini-cli in shop", "model-c", ["my_notes"], true],
+        ])
+    );
     assert_eq!(
         site.sql("SELECT call_id, coalesce(command, file, mcp_server), verdict, approver, permission_mode FROM events ORDER BY 1"),
         json!([
@@ -183,7 +191,7 @@ fn geminis_reports_are_matched_without_ids_and_a_repeated_command_stays_two_call
 }
 
 #[test]
-fn serve_merges_reports_across_a_restart_and_its_queries_see_one_row() {
+fn serve_merges_reports_across_a_restart() {
     let (site, settings) = (Site::new(), "[http]\ntrusted = true\n");
     let server = Server::start(&site, settings);
     server.post("/v1/logs", JSON, decision(12, "accept").to_string()).is(200);
@@ -195,6 +203,26 @@ fn serve_merges_reports_across_a_restart_and_its_queries_see_one_row() {
     }
     site.ingest(transcript("make"));
     assert_eq!(site.sql(&format!("SELECT count(*) {CALLS}")), json!([[1]]));
+}
+
+#[tokio::test]
+async fn a_process_that_follows_the_ledger_sees_each_call_once_as_of_each_checkpoint() {
+    let site = Site::with([decision(12, "accept")]);
+    let follower = Follower::of(&DataDir::new(site.path("data")), || ()).unwrap();
+    let rows = async |store: &Store| -> Vec<Value> {
+        let engine = Engine::new(store.clone(), Default::default()).unwrap();
+        engine
+            .rows("SELECT count(*) AS calls, count(command) AS commands FROM events", &Default::default())
+            .await
+            .unwrap()
+    };
+    let before = follower.store().unwrap();
+    assert_eq!(rows(&before).await, [json!({"calls": 1, "commands": 0})]);
+    site.ingest([hook(11, "PreToolUse", "make")]);
+    let after = follower.store().unwrap();
+    assert!(after.follows(&before));
+    assert_eq!(rows(&after).await, [json!({"calls": 1, "commands": 1})]);
+    assert_eq!(rows(&before).await, [json!({"calls": 1, "commands": 0})]);
 }
 
 #[test]

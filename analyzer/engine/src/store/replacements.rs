@@ -26,11 +26,10 @@ impl Store {
     pub fn left_out_of(&self, block: &StoredBlock, context: &RowContext) -> Result<Ranges> {
         let seqs = block.header().seqs();
         let mut left_out: Ranges = context.superseded.within(&seqs).collect();
-        let is_in_force = |(_, by): &&(u64, u64)| context.end.is_none_or(|end| *by < end);
-        self.replacements(seqs.clone(), seqs.start)?
-            .iter()
-            .filter(is_in_force)
-            .for_each(|(seq, _)| left_out.insert(*seq..seq + 1));
+        let end = context.end.unwrap_or(u64::MAX).min(self.ledger.record_count());
+        for (replaced, _) in self.replacements(seqs.clone(), seqs.start)?.into_iter().filter(|(_, by)| *by < end) {
+            left_out.insert(replaced..replaced + 1);
+        }
         Ok(left_out)
     }
 
@@ -47,17 +46,12 @@ impl Store {
 
     /// The numbers of the blocks before `seq` that hold a record which one from `seq` on replaces.
     pub(crate) fn blocks_replaced_since(&self, seq: u64) -> Result<Ranges> {
-        if self.ledger.blocks_since(seq, Class::Events).next().is_none() {
-            return Ok(Ranges::default());
-        }
-        Ok(self
-            .replacements(0..seq, seq)?
-            .into_iter()
-            .filter_map(|(earlier, _)| Some(self.ledger.block_with(earlier)?.header().number()))
-            .collect())
+        let seq = seq.min(self.ledger.record_count());
+        let block_of = |(replaced, _)| Some(self.ledger.block_with(replaced)?.header().number());
+        Ok(self.replacements(0..seq, seq)?.into_iter().filter_map(block_of).collect())
     }
 
-    /// Each of `replaced` that a record from `since` on replaces, in order, with that record.
+    /// Each of `replaced` that a record from `since` on replaces, in order, with that record. That may be newer than this store.
     fn replacements(&self, replaced: Range<u64>, since: u64) -> Result<Vec<(u64, u64)>> {
         let (mut known, end) = (locked(&self.caches.replacements), self.ledger.record_count());
         let searched = if known.searched.is_empty() { since..since } else { known.searched.clone() };
@@ -74,6 +68,6 @@ impl Store {
         }
         known.searched = start..searched.end.max(end);
         let pairs = known.successors.range(replaced).map(|(earlier, later)| (*earlier, *later));
-        Ok(pairs.filter(|(_, later)| (since..end).contains(later)).collect())
+        Ok(pairs.filter(|(_, later)| *later >= since).collect())
     }
 }
