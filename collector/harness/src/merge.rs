@@ -19,6 +19,8 @@ const AFTER_OPEN_START: SignedDuration = SignedDuration::from_hours(1);
 const CLAIM_TIME: SignedDuration = SignedDuration::from_mins(1);
 /// Merging must not let a record grow without limit.
 const MAX_EXTRA_BYTES: usize = 64 << 10;
+/// How many ways there are to report a call.
+const WAYS: usize = 5;
 const MAX_SECRETS: usize = 256;
 /// In `extra`: the agent's id for a call whose `call_id` Tollbook had assigned.
 const AGENT_CALL_ID: &str = "agent_call_id";
@@ -165,10 +167,12 @@ impl CallReport {
         event
     }
 
-    /// A start moves back only once there is an end, which never does. So no series of reports can move a call far.
+    /// Until there is an end, which never moves back, a start moves back only once for each way. So no series of reports can
+    /// move a call far.
     fn widen_times(&mut self, other: &Self) {
-        if self.end.or(other.end).is_some() {
-            self.end = Some(self.times()[1].max(other.times()[1]));
+        let is_new_way = self.ways().count() < WAYS && other.ways().any(|way| self.ways().all(|own| own != way));
+        self.end = self.end.or(other.end).map(|_| self.times()[1].max(other.times()[1]));
+        if self.end.is_some() || is_new_way {
             self.start = self.start.min(other.start);
         }
     }
@@ -272,4 +276,19 @@ fn letters(name: &str) -> String {
 /// Whether `path` is `relative` below some folder.
 fn is_below(path: &str, relative: &str) -> bool {
     !relative.starts_with('/') && path.strip_suffix(relative).is_some_and(|folder| folder.ends_with('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tool_call::{ToolCall, Way};
+
+    #[test]
+    fn another_way_moves_an_open_calls_start_back_and_repeating_a_way_does_not() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let report = |way, second| CallReport::of(&ToolCall::new(way, "c1", Some("t1"), at(second)).event).unwrap();
+        let merged = report(Way::TelemetryDecision, 12).merge(report(Way::Transcript, 10));
+        assert_eq!((merged.start, merged.end), (at(10), None));
+        assert_eq!(merged.merge(report(Way::Transcript, 1)).start, at(10));
+    }
 }
