@@ -1,6 +1,7 @@
 //! Serving HTTP on a port: TLS, and limits on connections.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use hyper::Request;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
@@ -20,6 +21,9 @@ use tokio_rustls::TlsAcceptor;
 use crate::{MeteredStream, Pool, Share, back_off_after};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// For each connection of HTTP/2: its requests at one time, and the bytes of their bodies that may wait unread.
+const MAX_STREAMS: u32 = 16;
+const WINDOW_BYTES: u32 = 256 << 10;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// After this a connection is asked to close, and after `CLOSING_TIME` it is cut, or a peer that never reads would stay.
 const CONNECTION_TIME: Duration = Duration::from_hours(1);
@@ -39,6 +43,18 @@ pub struct ConnectionLimits {
     pub stopping: watch::Sender<bool>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Version {
+    Http1,
+    Http2,
+}
+
+/// Counts a request among its connection's unanswered ones, until it is dropped.
+struct InFlight {
+    unanswered: watch::Sender<usize>,
+    share: Share,
+}
+
 /// A request's body. Time that the handler spends waiting for it counts as the peer's lag.
 struct RequestBody {
     body: Incoming,
@@ -53,6 +69,26 @@ impl ConnectionLimits {
 
 /// Serves until it is told to stop and every request is answered. A request whose sender has gone is dropped.
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, limits: ConnectionLimits) {
+    accept(Version::Http1, listener, tls, router, limits).await;
+}
+
+/// As [`serve`], for clients that speak only HTTP/2, as gRPC's do.
+pub async fn serve_http2(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, limits: ConnectionLimits) {
+    let tls = tls.map(|tls| {
+        let mut config = rustls::ServerConfig::clone(tls.config());
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Arc::new(config).into()
+    });
+    accept(Version::Http2, listener, tls, router, limits).await;
+}
+
+async fn accept(
+    version: Version,
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    limits: ConnectionLimits,
+) {
     let (mut served, mut rejecting) = (JoinSet::new(), JoinSet::new());
     let pool = Pool::new(limits.max_connections);
     loop {
@@ -72,11 +108,17 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
         let (tls, limits) = (tls.clone(), limits.clone());
         match pool.admit().await {
             Some(share) => {
-                let connection =
-                    accept_tls(MeteredStream::new(stream, &share), tls, Some((router.clone(), share.clone())), limits);
+                let connection = accept_tls(
+                    MeteredStream::new(stream, &share),
+                    tls,
+                    Some((version, router.clone(), share.clone())),
+                    limits,
+                );
                 served.spawn(async move { share.unless_evicted(connection).await.unwrap_or(()) });
             }
-            None if rejecting.len() < MAX_REJECTING => drop(rejecting.spawn(accept_tls(stream, tls, None, limits))),
+            None if version == Version::Http1 && rejecting.len() < MAX_REJECTING => {
+                drop(rejecting.spawn(accept_tls(stream, tls, None, limits)))
+            }
             None => {}
         }
     }
@@ -87,7 +129,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
 async fn accept_tls(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     tls: Option<TlsAcceptor>,
-    admitted: Option<(Router, Share)>,
+    admitted: Option<(Version, Router, Share)>,
     limits: ConnectionLimits,
 ) {
     match tls {
@@ -103,22 +145,14 @@ async fn accept_tls(
 /// Serves one connection's requests. A connection that was not admitted only gets a 503.
 async fn serve_connection(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    admitted: Option<(Router, Share)>,
+    admitted: Option<(Version, Router, Share)>,
     limits: ConnectionLimits,
 ) {
     let rejection = if admitted.is_some() { &[] } else { SERVICE_UNAVAILABLE };
-    if let Some((router, share)) = admitted {
-        let service = service_fn(move |request| handle(router.clone(), share.clone(), request));
-        let mut builder = hyper::server::conn::http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(limits.idle).max_buf_size(MAX_HEAD_BYTES);
-        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
-        tokio::select! {
-            _ = connection.as_mut() => {}
-            _ = tokio::time::timeout(CONNECTION_TIME, limits.stopped()) => {
-                connection.as_mut().graceful_shutdown();
-                drop(tokio::time::timeout(CLOSING_TIME, connection).await);
-            }
-        }
+    match admitted {
+        Some((Version::Http1, router, share)) => speak_http1(&mut stream, router, share, &limits).await,
+        Some((Version::Http2, router, share)) => speak_http2(&mut stream, router, share, &limits).await,
+        None => {}
     }
     let linger = async {
         stream.write_all(rejection).await?;
@@ -128,20 +162,88 @@ async fn serve_connection(
     drop(tokio::time::timeout(LINGERING_TIME, linger).await);
 }
 
+async fn speak_http1(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    share: Share,
+    limits: &ConnectionLimits,
+) {
+    let unanswered = watch::Sender::new(0);
+    let service = service_fn(move |request| handle(router.clone(), InFlight::new(&unanswered, &share), request));
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(limits.idle).max_buf_size(MAX_HEAD_BYTES);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = connection.as_mut() => {}
+        _ = tokio::time::timeout(CONNECTION_TIME, limits.stopped()) => {
+            connection.as_mut().graceful_shutdown();
+            drop(tokio::time::timeout(CLOSING_TIME, connection).await);
+        }
+    }
+}
+
+async fn speak_http2(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    share: Share,
+    limits: &ConnectionLimits,
+) {
+    let unanswered = watch::Sender::new(0);
+    let service = service_fn(|request| handle(router.clone(), InFlight::new(&unanswered, &share), request));
+    let mut builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+    builder.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder.initial_connection_window_size(WINDOW_BYTES).initial_stream_window_size(WINDOW_BYTES);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        _ = tokio::time::timeout(CONNECTION_TIME, limits.stopped()) => {}
+        () = idle_for(limits.idle, unanswered.subscribe()) => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    // The shutdown waits for the peer's answer to a ping, which an idle peer may never give.
+    tokio::select! {
+        _ = tokio::time::timeout(CLOSING_TIME, connection) => {}
+        () = idle_for(LINGERING_TIME, unanswered.subscribe()) => {}
+    }
+}
+
+/// Returns once there has been no request for `time`.
+async fn idle_for(time: Duration, mut unanswered: watch::Receiver<usize>) {
+    while unanswered.wait_for(|count| *count == 0).await.is_ok()
+        && tokio::time::timeout(time, unanswered.changed()).await.is_ok()
+    {}
+}
+
+impl InFlight {
+    fn new(unanswered: &watch::Sender<usize>, share: &Share) -> Self {
+        unanswered.send_modify(|count| *count += 1);
+        share.stop_waiting();
+        share.cap_lag();
+        share.set_established(true);
+        Self { unanswered: unanswered.clone(), share: share.clone() }
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.unanswered.send_modify(|count| {
+            *count -= 1;
+            if *count == 0 {
+                self.share.set_established(false);
+                self.share.start_waiting();
+            }
+        });
+    }
+}
+
 /// Between a request's head and its response the server is working, except while it waits for the body.
 async fn handle(
     router: Router,
-    share: Share,
+    in_flight: InFlight,
     request: Request<Incoming>,
 ) -> Result<axum::response::Response, std::convert::Infallible> {
-    share.stop_waiting();
-    share.cap_lag();
-    share.set_established(true);
-    let request = request.map(|body| RequestBody { body, share: share.clone() });
-    let response = TowerToHyperService::new(router).call(request).await;
-    share.set_established(false);
-    share.start_waiting();
-    response
+    let request = request.map(|body| RequestBody { body, share: in_flight.share.clone() });
+    TowerToHyperService::new(router).call(request).await
 }
 
 impl Body for RequestBody {

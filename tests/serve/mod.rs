@@ -1,6 +1,7 @@
 //! `serve`, as a process of its own on a port of its own.
 
 mod files;
+mod grpc;
 mod http;
 mod kills;
 mod operations;

@@ -21,6 +21,7 @@ fn a_bad_configuration_is_refused_with_its_line_before_anything_starts() {
         ("[[source]]\npath = 'a'\n[[source]]\npath = 'a'", "3: a source or a token is already named"),
         ("[serve]\nretention = 400", "2: 400 is not a length of time"),
         ("[http]\nlisten = '192.0.2.1:4318'", "2: to listen on 192.0.2.1:4318, beyond loopback, needs `tls`"),
+        ("[http]\ngrpc_listen = '192.0.2.1:4317'", "2: to listen on 192.0.2.1:4317, beyond loopback, needs `tls`"),
         ("[http]\ntls = { certificate = 'short', key = 'short' }", "2: short holds no certificate"),
         (
             "[[token]]\nname = 't'\nfile = 'short'\nscopes = ['events']",

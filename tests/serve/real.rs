@@ -39,7 +39,7 @@ fn the_opentelemetry_sdk_delivers_with_and_without_gzip() {
     let server = Server::start(&site, "[[token]]\nname = 'sdk'\nfile = 'token'\nscopes = ['events', 'runs']");
     for compression in ["none", "gzip"] {
         let mut python = site.command("python3");
-        python.arg(in_repository("tests/serve/export.py")).envs([
+        python.arg(in_repository("tests/serve/export.py")).arg("http").envs([
             ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", server.address)),
             ("OTEL_EXPORTER_OTLP_HEADERS", format!("Authorization=Bearer%20{}", site.read("token"))),
             ("OTEL_EXPORTER_OTLP_COMPRESSION", compression.into()),

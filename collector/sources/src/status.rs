@@ -52,6 +52,9 @@ pub struct SourceStatus {
     pub dropped: u64,
     /// Requests, connections and batches that were turned away.
     pub refused: u64,
+    /// Exports of OTLP traces and metrics, which are accepted and not stored.
+    #[serde(default)]
+    pub discarded: u64,
     /// Bytes in its files that are not sealed yet.
     pub lag_bytes: Option<u64>,
     /// Messages in its partitions that are not sealed yet.

@@ -37,7 +37,7 @@ const COLUMNS: [&str; 11] = [
 /// Collect from files, HTTP, syslog, sensors and Kafka, seal what comes, and keep snapshots current
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  tollbook serve                  # takes events at http://127.0.0.1:4318/v1/events, and OTLP at /v1/logs
+  tollbook serve                  # takes events at http://127.0.0.1:4318/v1/events, and OTLP at /v1/logs and on port 4317
   tollbook serve --config /etc/tollbook/tollbook.toml")]
 pub(super) struct Serve {
     /// The HTTP port or address, in place of the configured one

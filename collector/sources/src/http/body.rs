@@ -24,6 +24,7 @@ use crate::copies::{Lines, LogKind, LogReading, Provenance, Text};
 use crate::encode::{Counts, Encoded, encode_run_record};
 use crate::options::{ReadOptions, format_options};
 use crate::sink::{Idempotency, Receipt, Refusal, RequestKey, Submission};
+use crate::status::SourceStatus;
 
 const MAX_LINES: usize = 250_000;
 const MAX_KEY_BYTES: usize = 255;
@@ -41,8 +42,20 @@ const OTLP_GROWTH: usize = 4;
 pub(super) enum Content {
     Lines,
     Otlp(Encoding),
+    /// OTLP in protobuf, as one gRPC message.
+    Grpc,
     /// The attributes of one run record.
     Run(RunKind, String),
+}
+
+impl Content {
+    pub(super) fn otlp(&self) -> Option<Encoding> {
+        match self {
+            Self::Otlp(encoding) => Some(*encoding),
+            Self::Grpc => Some(Encoding::Protobuf),
+            Self::Lines | Self::Run(..) => None,
+        }
+    }
 }
 
 struct Request {
@@ -53,7 +66,37 @@ struct Request {
     max_body: usize,
 }
 
-pub(super) async fn seal(
+/// Seals a request's records.
+pub(super) async fn store(
+    app: &App,
+    content: Content,
+    request: axum::extract::Request,
+) -> Result<(Receipt, Counts), HttpError> {
+    let (head, body) = request.into_parts();
+    let caller = app.access.caller(&head.headers)?;
+    let sealed = seal(app, caller, content, (head.uri, head.headers, body)).await;
+    sealed.inspect_err(|_| count(app, caller, |status| status.refused += 1))
+}
+
+/// Receives an export of traces or metrics, within the limits on any body, and only counts it.
+pub(super) async fn discard(app: &App, request: axum::extract::Request) -> Result<(), HttpError> {
+    let caller = app.access.caller(request.headers())?;
+    let received = async {
+        caller.require(Scope::Events)?;
+        receive(app, request.into_body()).await.map(drop)
+    };
+    let outcome = received.await;
+    count(app, caller, |status| *if outcome.is_ok() { &mut status.discarded } else { &mut status.refused } += 1);
+    outcome
+}
+
+fn count(app: &App, caller: &Caller, change: impl FnOnce(&mut SourceStatus)) {
+    if let Some(source) = caller.source {
+        app.shared.status.source(source, change);
+    }
+}
+
+async fn seal(
     app: &App,
     caller: &Caller,
     content: Content,
@@ -64,8 +107,7 @@ pub(super) async fn seal(
     if key.is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES) {
         return Err(HttpError::bad(format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes")));
     }
-    let known: &[&str] =
-        if matches!(content, Content::Otlp(_)) { &["identity", "gzip"] } else { &["identity", "gzip", "zstd"] };
+    let known: &[&str] = if content.otlp().is_some() { &["identity", "gzip"] } else { &["identity", "gzip", "zstd"] };
     if headers
         .get(header::CONTENT_ENCODING)
         .is_some_and(|it| !known.iter().any(|name| it.as_bytes().eq_ignore_ascii_case(name.as_bytes())))
@@ -79,13 +121,9 @@ pub(super) async fn seal(
         return Err(HttpError::unavailable(cause));
     }
     let (body, _room) = receive(app, body).await?;
-    let request = Arc::new(Request {
-        content,
-        options,
-        is_trusted: caller.may(Scope::Runs),
-        body: body.into(),
-        max_body: app.max_body,
-    });
+    let body = if matches!(content, Content::Grpc) { grpc_message(&body)?.into() } else { body.into() };
+    let request =
+        Arc::new(Request { content, options, is_trusted: caller.may(Scope::Runs), body, max_body: app.max_body });
     loop {
         let worker =
             tokio::time::timeout(WORKER_TIME, app.workers.clone().acquire_owned()).await.map_err(|_| overloaded())?;
@@ -179,19 +217,17 @@ async fn receive(app: &App, mut body: Body) -> Result<(Vec<u8>, Share), HttpErro
 impl Request {
     fn text(&self) -> Result<Vec<u8>, HttpError> {
         let stored = Box::new(Cursor::new(self.body.clone()));
-        let plain: std::io::Result<Box<dyn Read + Send>> = match self.content {
-            Content::Otlp(_) if self.body.starts_with(&[0x1f, 0x8b]) => {
-                Ok(Box::new(flate2::read::MultiGzDecoder::new(stored)))
-            }
-            Content::Otlp(_) => Ok(stored),
-            _ => files::decode(stored).map(|(text, _)| text),
+        let plain: std::io::Result<Box<dyn Read + Send>> = match self.content.otlp() {
+            Some(_) if self.body.starts_with(&[0x1f, 0x8b]) => Ok(Box::new(flate2::read::MultiGzDecoder::new(stored))),
+            Some(_) => Ok(stored),
+            None => files::decode(stored).map(|(text, _)| text),
         };
         let mut text = Vec::with_capacity(self.body.len());
         let read = plain.and_then(|plain| plain.take(self.max_body as u64 + 1).read_to_end(&mut text));
         if read.map_err(|cause| HttpError::bad(format!("cannot decode the body: {cause}")))? > self.max_body {
             return Err(too_large(self.max_body));
         }
-        if let Content::Otlp(encoding) = self.content {
+        if let Some(encoding) = self.content.otlp() {
             text = otlp::to_lines(&text, encoding, OTLP_GROWTH * self.max_body).map_err(|cause| match cause {
                 otlp::Error::TooLarge { .. } => HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, cause.to_string()),
                 _ => HttpError::bad(cause.to_string()),
@@ -215,7 +251,7 @@ impl Request {
             }
             _ if text.trim_ascii().is_empty() => return Ok(Default::default()),
             // Bad records are kept as unparsed, since an exporter would not resend them.
-            Content::Otlp(_) => {
+            Content::Otlp(_) | Content::Grpc => {
                 formats::detect(b"", &formats::Options { format: Some("otlp".into()), ..self.options.format.clone() })
             }
             Content::Lines => {
@@ -233,6 +269,14 @@ impl Request {
         let mut lines = Lines::read(&reading, vec![text], scanner)?;
         lines.has_end = true;
         Ok((Encoded::default(), Some(Box::new(lines))))
+    }
+}
+
+/// A message follows its length, and a flag that says whether it is compressed.
+fn grpc_message(body: &[u8]) -> Result<&[u8], HttpError> {
+    match body.split_first_chunk::<5>() {
+        Some(([0 | 1, length @ ..], message)) if u32::from_be_bytes(*length) as usize == message.len() => Ok(message),
+        _ => Err(HttpError::bad("the body is not one whole gRPC message")),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::status::{SourceStatus, Status};
 /// A name, its help, and its value if it has one. A name that ends in `_total` is a counter's.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 
-const OF_A_SOURCE: [Metric<SourceStatus>; 11] = [
+const OF_A_SOURCE: [Metric<SourceStatus>; 12] = [
     ("events_total", "Events sealed", |it| Some(it.events)),
     ("run_records_total", "Run records sealed", |it| Some(it.run_records)),
     ("unparsed_lines_total", "Lines sealed as unparsed", |it| Some(it.unparsed)),
@@ -17,6 +17,7 @@ const OF_A_SOURCE: [Metric<SourceStatus>; 11] = [
     ("known_lines_total", "Lines that were copies of sealed ones", |it| Some(it.known)),
     ("dropped_messages_total", "Messages known to be lost", |it| Some(it.dropped)),
     ("refused_requests_total", "Requests, connections and batches turned away", |it| Some(it.refused)),
+    ("discarded_requests_total", "Exports of traces and metrics, which are not stored", |it| Some(it.discarded)),
     ("source_lag_bytes", "Bytes in its files that are not sealed yet", |it| it.lag_bytes),
     ("source_lag_messages", "Messages in its partitions that are not sealed yet", |it| it.lag_messages),
     ("source_last_sealed_seconds", "When the source last had a record sealed", |it| seconds(it.last_sealed?)),

@@ -1,7 +1,8 @@
-//! Taking events over HTTP.
+//! Taking events over HTTP, and OTLP over gRPC too.
 
 mod access;
 mod body;
+mod grpc;
 mod metrics;
 mod response;
 mod routes;
@@ -18,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tollbook_config::{Address, ConfigFile, Every, Scope, Size, Tls, Token};
 use tollbook_listener::Pool;
-use tollbook_listener::http::{ConnectionLimits, serve};
+use tollbook_listener::http::{ConnectionLimits, serve, serve_http2};
 use toml::Spanned;
 
 use crate::source::{Shared, Source};
@@ -30,6 +31,7 @@ const BODY_LIMITS: std::ops::RangeInclusive<u64> = 1024..=256 << 20;
 
 /// Where OpenTelemetry exporters send by default.
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 4318);
+const DEFAULT_GRPC_PORT: u16 = 4317;
 
 /// The `[http]` table.
 #[derive(Clone, Debug, Deserialize)]
@@ -37,6 +39,9 @@ const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::ne
 pub struct HttpSettings {
     enabled: bool,
     listen: Spanned<Address>,
+    grpc: bool,
+    /// By default, port 4317 beside port 4318.
+    grpc_listen: Option<Spanned<Address>>,
     tls: Option<Spanned<Tls>>,
     /// Whether, where there are no tokens, any sender may declare runs.
     trusted: bool,
@@ -50,6 +55,8 @@ impl Default for HttpSettings {
         Self {
             enabled: true,
             listen: Spanned::new(0..0, Address(DEFAULT_ADDRESS)),
+            grpc: true,
+            grpc_listen: None,
             tls: None,
             trusted: false,
             max_body: Spanned::new(0..0, Size(16 << 20)),
@@ -69,6 +76,7 @@ pub(super) struct UnboundHttp {
 
 pub(super) struct HttpSource {
     listener: TcpListener,
+    grpc_listener: Option<TcpListener>,
     max_connections: usize,
     tls: Option<TlsAcceptor>,
     app: Arc<App>,
@@ -101,8 +109,17 @@ impl HttpSettings {
         let (tls, access) =
             (file.tls_acceptor(self.tls.as_ref())?, Access::new(file.read_tokens(tokens)?, self.trusted));
         let Address(address) = listen.unwrap_or(*self.listen.get_ref());
-        if !address.ip().to_canonical().is_loopback() && (tls.is_none() || !access.has_tokens()) {
-            let cause = format!("to listen on {address}, beyond loopback, needs `tls` under [http] and a [[token]]");
+        let danger = |address: SocketAddr| {
+            let is_open = !address.ip().to_canonical().is_loopback() && (tls.is_none() || !access.has_tokens());
+            is_open
+                .then(|| format!("to listen on {address}, beyond loopback, needs `tls` under [http] and a [[token]]"))
+        };
+        if let Some(grpc) = &self.grpc_listen
+            && let Some(cause) = danger(grpc.get_ref().0)
+        {
+            return Err(file.error_at(grpc, cause));
+        }
+        if let Some(cause) = danger(address) {
             return Err(if listen.is_some() { anyhow!(cause) } else { file.error_at(&self.listen, cause) });
         }
         Ok(Some(UnboundHttp { settings: self.clone(), address, tls, access }))
@@ -117,8 +134,13 @@ impl UnboundHttp {
     pub(super) fn bind(mut self, shared: &Arc<Shared>) -> Result<HttpSource> {
         let listener =
             tollbook_listener::bind(self.address).with_context(|| format!("cannot listen on {}", self.address))?;
-        let url = format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}", listener.local_addr()?);
         tracing::info!(url, "listening");
+        let grpc_listener = self.bind_grpc()?;
+        if let Some(listener) = &grpc_listener {
+            tracing::info!(grpc_url = format!("{scheme}://{}", listener.local_addr()?), "listening for OTLP over gRPC");
+        }
         for caller in self.access.callers.iter_mut().filter(|it| it.may(Scope::Events) || it.may(Scope::Runs)) {
             caller.source = Some(shared.status.add_source(&caller.name, url.clone()));
         }
@@ -129,17 +151,36 @@ impl UnboundHttp {
         let app = App { shared: shared.clone(), access: self.access, max_body, idle: http.idle.0, room, workers };
         Ok(HttpSource {
             listener,
+            grpc_listener,
             max_connections: http.max_connections.get().into(),
             tls: self.tls,
             app: Arc::new(app),
         })
     }
+
+    /// A port that was not asked for may be another collector's, so that is no error.
+    fn bind_grpc(&self) -> Result<Option<TcpListener>> {
+        let bind = |address| tollbook_listener::bind(address).with_context(|| format!("cannot listen on {address}"));
+        match &self.settings.grpc_listen {
+            _ if !self.settings.grpc => Ok(None),
+            Some(address) => bind(address.get_ref().0).map(Some),
+            None if self.address.port() == DEFAULT_ADDRESS.port() => {
+                let warn =
+                    |cause: &_| tracing::warn!("OTLP over gRPC is off: {cause:#}; set `grpc_listen` under [http]");
+                Ok(bind(SocketAddr::new(self.address.ip(), DEFAULT_GRPC_PORT)).inspect_err(warn).ok())
+            }
+            None => Ok(None),
+        }
+    }
 }
 
 impl Source for HttpSource {
     fn start(self: Box<Self>, tasks: &mut JoinSet<()>) -> Result<()> {
-        let Self { listener, max_connections, tls, app } = *self;
+        let Self { listener, grpc_listener, max_connections, tls, app } = *self;
         let limits = ConnectionLimits { max_connections, idle: app.idle, stopping: app.shared.stopping.clone() };
+        if let Some(listener) = grpc_listener {
+            tasks.spawn(serve_http2(listener, tls.clone(), grpc::routes(app.clone()), limits.clone()));
+        }
         tasks.spawn(serve(listener, tls, routes::all(app), limits));
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Responses, in JSON or in OTLP's format.
 
-use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use data_encoding::BASE64;
 use prost::Message;
@@ -13,8 +13,8 @@ use crate::sink::{Receipt, Refusal};
 pub(super) const PROTOBUF: &str = "application/x-protobuf";
 
 pub(super) struct HttpError {
-    status: StatusCode,
-    cause: String,
+    pub status: StatusCode,
+    pub cause: String,
 }
 
 /// `google.rpc.Status`, of which OTLP uses the message alone.
@@ -68,13 +68,11 @@ impl From<Refusal> for HttpError {
     }
 }
 
-/// An OTLP reply cannot carry a receipt, so every reply has it in headers.
 pub(super) fn accepted(receipt: &Receipt, counts: &Counts, otlp: Option<Encoding>) -> Response {
     let counts = receipt.counts.as_ref().unwrap_or(counts);
-    let (first, last) = (!receipt.seqs.is_empty()).then(|| (receipt.seqs.start, receipt.seqs.end - 1)).unzip();
-    let mut response = match otlp {
-        Some(Encoding::Protobuf) => as_protobuf(Vec::new()),
-        Some(Encoding::Json) => as_json(&json!({})),
+    let (first, last) = first_and_last(receipt).unzip();
+    let body = match otlp {
+        Some(encoding) => exported(encoding),
         None => as_json(&json!({
             "first_seq": first,
             "last_seq": last,
@@ -89,12 +87,26 @@ pub(super) fn accepted(receipt: &Receipt, counts: &Counts, otlp: Option<Encoding
             "errors": counts.unparsed_lines.iter().map(|(line, cause)| json!({"line": line, "cause": cause})).collect::<Value>(),
         })),
     };
-    let seqs = first.zip(last).map(|(first, last)| ("tollbook-seq", format!("{first}-{last}")));
-    for (name, value) in seqs.into_iter().chain([("tollbook-checkpoint", BASE64.encode(receipt.checkpoint.as_bytes()))])
-    {
-        response.headers_mut().extend(HeaderValue::try_from(value).map(|value| (HeaderName::from_static(name), value)));
+    (receipt_headers(receipt), body).into_response()
+}
+
+/// OTLP's reply to a request that was accepted whole.
+pub(super) fn exported(encoding: Encoding) -> Response {
+    match encoding {
+        Encoding::Protobuf => as_protobuf(Vec::new()),
+        Encoding::Json => as_json(&json!({})),
     }
-    response
+}
+
+/// An OTLP reply cannot carry a receipt, so every reply has it in headers.
+pub(super) fn receipt_headers(receipt: &Receipt) -> HeaderMap {
+    let seqs = first_and_last(receipt).map(|(first, last)| ("tollbook-seq", format!("{first}-{last}")));
+    let all = seqs.into_iter().chain([("tollbook-checkpoint", BASE64.encode(receipt.checkpoint.as_bytes()))]);
+    all.filter_map(|(name, value)| Some((HeaderName::from_static(name), HeaderValue::try_from(value).ok()?))).collect()
+}
+
+fn first_and_last(receipt: &Receipt) -> Option<(u64, u64)> {
+    (!receipt.seqs.is_empty()).then(|| (receipt.seqs.start, receipt.seqs.end - 1))
 }
 
 pub(super) fn as_json(value: &Value) -> Response {

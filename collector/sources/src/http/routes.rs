@@ -19,11 +19,13 @@ use super::{App, metrics};
 type AppState = State<Arc<App>>;
 
 pub(super) fn all(app: Arc<App>) -> Router {
-    let unknown = "the routes are POST /v1/events, /v1/logs and /v1/runs/ID/start, phase and end, and GET /healthz, /metrics, \
-                   /v1/status and /v1/checkpoint";
+    let unknown = "the routes are POST /v1/events, /v1/logs, /v1/traces, /v1/metrics and /v1/runs/ID/start, phase and \
+                   end, and GET /healthz, /metrics, /v1/status and /v1/checkpoint";
     Router::new()
         .route("/v1/events", post(|app, request| write(app, Content::Lines, request)))
         .route("/v1/logs", post(logs))
+        .route("/v1/traces", post(discard))
+        .route("/v1/metrics", post(discard))
         .route(
             "/v1/runs/{id}/start",
             post(|app, Path(id), request| write(app, Content::Run(RunKind::Start, id), request)),
@@ -44,33 +46,33 @@ pub(super) fn all(app: Arc<App>) -> Router {
         .with_state(app)
 }
 
-async fn logs(app: AppState, request: Request) -> Response {
-    let media_type =
-        request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    let encoding = match media_type.map(|it| it.trim().to_ascii_lowercase()).as_deref() {
-        Some(PROTOBUF | "application/protobuf") => Encoding::Protobuf,
-        Some("application/json") => Encoding::Json,
+async fn logs(app: AppState, request: Request) -> Result<Response, HttpError> {
+    Ok(write(app, Content::Otlp(otlp_encoding(request.headers())?), request).await)
+}
+
+async fn discard(State(app): AppState, request: Request) -> Result<Response, HttpError> {
+    let encoding = otlp_encoding(request.headers())?;
+    let outcome = body::discard(&app, request).await;
+    Ok(outcome.map_or_else(|refused| refused.in_encoding(Some(encoding)), |()| response::exported(encoding)))
+}
+
+fn otlp_encoding(headers: &HeaderMap) -> Result<Encoding, HttpError> {
+    let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    match media_type.map(|it| it.trim().to_ascii_lowercase()).as_deref() {
+        Some(PROTOBUF | "application/protobuf") => Ok(Encoding::Protobuf),
+        Some("application/json") => Ok(Encoding::Json),
         _ => {
             let cause = format!("Content-Type must be {PROTOBUF} or application/json");
-            return HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause).into_response();
+            Err(HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))
         }
-    };
-    write(app, Content::Otlp(encoding), request).await
+    }
 }
 
 async fn write(State(app): AppState, content: Content, request: Request) -> Response {
-    let otlp = if let Content::Otlp(encoding) = content { Some(encoding) } else { None };
-    let (head, bytes) = request.into_parts();
-    let caller = match app.access.caller(&head.headers) {
-        Ok(caller) => caller,
-        Err(refused) => return refused.in_encoding(otlp),
-    };
-    match body::seal(&app, caller, content, (head.uri, head.headers, bytes)).await {
+    let otlp = content.otlp();
+    match body::store(&app, content, request).await {
         Ok((receipt, counts)) => response::accepted(&receipt, &counts, otlp),
-        Err(refused) => {
-            caller.source.inspect(|source| app.shared.status.source(*source, |status| status.refused += 1));
-            refused.in_encoding(otlp)
-        }
+        Err(refused) => refused.in_encoding(otlp),
     }
 }
 
