@@ -5,6 +5,7 @@ key = ["actor"]
 per_host = true
 max_per_actor = 20
 recent = true
+needs = ["traffic"]
 description = "Traffic to a public address that was never reached by a name, and so slips past rules about names."
 next_steps = "Find out whose address it is, and which process asked. Deny bare addresses at the proxy, and all but the proxy below it."
 

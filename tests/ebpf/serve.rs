@@ -8,7 +8,7 @@ use super::lab::{Cgroup, ORIGIN, in_lab, posting};
 use crate::serve::Server;
 use crate::support::{Running, Site, eventually};
 
-fn watching(site: &Site, key: &str, cgroup: &Cgroup) -> Server {
+pub(super) fn watching(site: &Site, key: &str, cgroup: &Cgroup) -> Server {
     Server::start(site, &format!("[[source]]\nname = 'kernel'\nnode = 'n1'\n{key} = {:?}", cgroup.0))
 }
 
@@ -104,7 +104,7 @@ fn a_cgroup_that_is_made_anew_is_watched_again_after_a_gap() {
         server.wait_for_events("kernel", 1);
         cgroup.run(&posting(&format!("http://{ORIGIN}/"), 10));
         server.stop();
-        assert_eq!(site.sql("SELECT kind FROM events ORDER BY time"), json!([["gap"], ["connection"]]));
+        assert_eq!(site.sql("SELECT kind FROM events ORDER BY time"), json!([["gap"], ["exec"], ["connection"]]));
     });
 }
 

@@ -1,11 +1,9 @@
 //! Wakes the sensor when a cgroup is created. The eBPF programs give only its id, and its name is gone once it is removed.
 
 use std::collections::HashSet;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 pub(super) struct CgroupWatch {
@@ -39,14 +37,13 @@ impl CgroupWatch {
         self.older = std::mem::take(&mut self.renewed);
     }
 
-    /// Waits, and returns whether a watched cgroup may have a new child.
-    pub(super) fn wait(&self, timeout: Duration) -> bool {
-        let Some(inotify) = &self.inotify else {
-            std::thread::sleep(timeout);
-            return false;
-        };
-        let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
-        let is_ready = nix::poll::poll(&mut [PollFd::new(inotify.as_fd(), PollFlags::POLLIN)], timeout) == Ok(1);
-        is_ready && inotify.read_events().is_ok()
+    /// Readable when a watched cgroup may have a new child.
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.inotify.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Whether a watched cgroup may have had a new child since the last call.
+    pub(super) fn has_news(&self) -> bool {
+        self.inotify.as_ref().is_some_and(|inotify| inotify.read_events().is_ok())
     }
 }

@@ -11,13 +11,17 @@ use crate::cgroup;
 
 /// A socket can outlive its cgroup, while TCP tries to deliver what is left.
 const REMEMBERED_FOR: Duration = Duration::from_mins(5);
+/// How far below the watched cgroup a process's own is looked for.
+const MAX_LEVEL: usize = 32;
 const CONTAINER_ID_DIGITS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Sandboxes {
     /// By cgroup id: its name, and when it was last seen. A cgroup that only groups sandboxes has no name.
     known: HashMap<u64, (Option<String>, Instant)>,
-    cgroup_watch: CgroupWatch,
+    /// For each cgroup inside a sandbox, the ids from the watched cgroup's child downwards.
+    paths: HashMap<u64, [u64; DEPTH]>,
+    pub cgroup_watch: CgroupWatch,
 }
 
 impl Sandboxes {
@@ -29,10 +33,27 @@ impl Sandboxes {
     }
 
     /// Scans as soon as a cgroup is made: a brief sandbox is gone before its only flow is read.
-    pub(super) fn wait_for_new(&mut self, parent: &Path, timeout: Duration) {
-        if self.cgroup_watch.wait(timeout) {
+    pub(super) fn scan_if_new(&mut self, parent: &Path) {
+        if self.cgroup_watch.has_news() {
             self.scan(parent);
         }
+    }
+
+    /// Ids that lead to a cgroup's sandbox, as [`Self::find`] takes them.
+    pub(super) fn path_of(&mut self, cgroup: u64, parent: &Path) -> [u64; DEPTH] {
+        let is_new = |it: &Self| !it.known.contains_key(&cgroup) && !it.paths.contains_key(&cgroup);
+        if is_new(self) {
+            self.scan(parent);
+        }
+        if is_new(self) {
+            self.paths.clear();
+            self.add_paths(parent, [0; DEPTH], 0);
+        }
+        self.paths.get(&cgroup).copied().unwrap_or(std::array::from_fn(|level| if level == 0 { cgroup } else { 0 }))
+    }
+
+    pub(super) fn knows(&self, cgroup: u64) -> bool {
+        self.known.contains_key(&cgroup)
     }
 
     /// Scans at once if any of `cgroups` is new, since a sandbox may be gone by the next scan.
@@ -52,6 +73,16 @@ impl Sandboxes {
     /// The topmost sandbox in a path of cgroups. Names below it cannot be trusted, since the sandbox may have chosen them.
     pub(super) fn find(&self, cgroups: &[u64]) -> Option<(u64, &str)> {
         cgroups.iter().find_map(|id| Some((*id, self.known.get(id)?.0.as_deref()?)))
+    }
+
+    fn add_paths(&mut self, parent: &Path, mut path: [u64; DEPTH], level: usize) {
+        for child in cgroup::children(parent).take_while(|_| level < MAX_LEVEL) {
+            if let Some(id) = path.get_mut(level) {
+                *id = child.ino();
+            }
+            self.paths.insert(child.ino(), path);
+            self.add_paths(&child.path(), path, level + 1);
+        }
     }
 
     fn add_below(&mut self, parent: &Path, depth: usize, now: Instant) {
@@ -114,7 +145,7 @@ mod tests {
         let ids = ["pods.slice", "brief"].map(|name| {
             path.push(name);
             std::fs::create_dir(&path).unwrap();
-            sandboxes.wait_for_new(root.path(), Duration::ZERO);
+            sandboxes.scan_if_new(root.path());
             path.metadata().unwrap().ino()
         });
         std::fs::remove_dir(path).unwrap();
