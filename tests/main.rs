@@ -19,6 +19,7 @@ mod fleet;
 mod formats;
 mod ingest;
 mod init;
+mod inspect;
 mod interop;
 mod judgements;
 mod manual;

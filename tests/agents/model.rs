@@ -1,13 +1,18 @@
 //! A mock model that makes a fixed list of tool calls, one in each turn, and then ends.
 //!
-//! It streams Anthropic's Messages API to Claude Code and OpenAI's Responses API to Codex.
+//! It streams Anthropic's Messages API to Claude Code, OpenAI's Responses API to Codex, and Google's API to Gemini CLI.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 
+use rustls::ServerConfig;
 use serde_json::{Value, json};
 
 use super::web::{self, Request, Response};
+
+const EVENT_STREAM: &str = "text/event-stream";
+/// What the model says when it has no more calls to make.
+pub(super) const LAST_WORDS: &str = "All is done, quince.";
 
 #[derive(Clone)]
 pub(crate) struct ToolCall {
@@ -34,10 +39,13 @@ pub(crate) struct Model {
 impl Model {
     /// Listens on the loopback of this thread's network namespace.
     pub(crate) fn start(calls: &[ToolCall]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::serve(TcpListener::bind("127.0.0.1:0").unwrap(), None, calls)
+    }
+
+    pub(super) fn serve(listener: TcpListener, tls: Option<Arc<ServerConfig>>, calls: &[ToolCall]) -> Self {
         let model = Self { address: listener.local_addr().unwrap(), calls: calls.into(), conversation: Arc::default() };
         let serving = model.clone();
-        web::serve(listener, None, move |request| serving.answer(&request));
+        web::serve(listener, tls, move |request| serving.answer(&request));
         model
     }
 
@@ -57,16 +65,22 @@ impl Model {
                 let results = items(&body["input"]).filter(|item| item["type"] == "function_call_output");
                 response_events(self.next_call(&body, results.map(|item| &item["output"])))
             }
+            Some(path) if path.ends_with(":streamGenerateContent") => {
+                let parts = items(&body["contents"]).flat_map(|content| items(&content["parts"]));
+                let call = self.next_call(&body, parts.filter_map(|part| part.get("functionResponse")));
+                return Response::Ok { content_type: EVENT_STREAM, body: format!("data: {}\n\n", candidate(call)) };
+            }
             _ => Vec::new(),
         };
         let frame = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
-        Response::Ok { content_type: "text/event-stream", body: events.iter().map(frame).collect() }
+        Response::Ok { content_type: EVENT_STREAM, body: events.iter().map(frame).collect() }
     }
 
     /// The call that follows these results, and its number. A request without tools is a side task, such as a summary.
     fn next_call<'a>(&self, body: &Value, results: impl Iterator<Item = &'a Value>) -> Option<(usize, &ToolCall)> {
         let name = |tool: &Value| tool["name"].as_str().or(tool["type"].as_str()).map(String::from);
-        let tools: Vec<String> = items(&body["tools"]).filter_map(name).collect();
+        let offered = items(&body["tools"]).flat_map(|tool| items(&tool["functionDeclarations"]).chain([tool]));
+        let tools: Vec<String> = offered.filter_map(name).collect();
         if tools.is_empty() {
             return None;
         }
@@ -92,7 +106,7 @@ fn message_events(model: &Value, call: Option<(usize, &ToolCall)>) -> Vec<Value>
         None => (
             "msg_last".into(),
             json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": "Done."}),
+            json!({"type": "text_delta", "text": LAST_WORDS}),
             "end_turn",
         ),
     };
@@ -117,7 +131,9 @@ fn response_events(call: Option<(usize, &ToolCall)>) -> Vec<Value> {
             "name": call.tool,
             "arguments": call.input.to_string(),
         }),
-        None => json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}),
+        None => {
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": LAST_WORDS}]})
+        }
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1, "total_tokens": 2});
     vec![
@@ -125,4 +141,13 @@ fn response_events(call: Option<(usize, &ToolCall)>) -> Vec<Value> {
         json!({"type": "response.output_item.done", "item": item}),
         json!({"type": "response.completed", "response": {"id": "resp", "usage": usage}}),
     ]
+}
+
+fn candidate(call: Option<(usize, &ToolCall)>) -> Value {
+    let part = match call {
+        Some((_, call)) => json!({"functionCall": {"name": call.tool, "args": call.input}}),
+        None => json!({"text": LAST_WORDS}),
+    };
+    let usage = json!({"promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2});
+    json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}], "usageMetadata": usage})
 }

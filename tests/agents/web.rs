@@ -7,20 +7,20 @@ use std::thread;
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-pub(super) struct Request {
+pub(crate) struct Request {
     /// The `Host` header, without its port.
     pub host: String,
     pub path: String,
     pub body: Vec<u8>,
 }
 
-pub(super) enum Response {
+pub(crate) enum Response {
     Ok { content_type: &'static str, body: String },
     Redirect { location: String },
 }
 
 /// Answers one request on each connection, until the tests end.
-pub(super) fn serve(
+pub(crate) fn serve(
     listener: TcpListener,
     tls: Option<Arc<ServerConfig>>,
     answer: impl Fn(Request) -> Response + Clone + Send + 'static,

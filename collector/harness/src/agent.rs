@@ -36,6 +36,11 @@ impl Agent {
         }
     }
 
+    /// The agent that a program of this name starts.
+    pub fn of_program(program: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|agent| agent.name().split('-').next() == Some(program))
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|agent| agent.name() == name)
     }

@@ -13,6 +13,7 @@ mod fields;
 mod gemini_cli;
 pub mod hook;
 mod merge;
+pub mod settings;
 pub mod telemetry;
 mod tool_call;
 pub mod transcript;

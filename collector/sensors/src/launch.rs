@@ -12,18 +12,21 @@ use nix::unistd::{User, getgrouplist, setgid, setgroups, setuid, write};
 
 use crate::{Error, Isolation, OwnCgroup, Result};
 
-/// Makes `command` start in `cgroup`, in `isolation` and as `user` if they are given, with the umask `mask`. It is killed if
+/// Makes `command` start in `cgroup`, in `isolation` and as `user`, where they are given, with the umask `mask`. It is killed if
 /// the thread that starts it ends, so that it never runs unmonitored.
 #[expect(unsafe_code, reason = "only `pre_exec` runs between fork and exec")]
 pub fn confine(
     command: &mut Command,
-    cgroup: &OwnCgroup,
+    cgroup: Option<&OwnCgroup>,
     isolation: Option<Isolation>,
     user: Option<&User>,
     mask: Mode,
 ) -> Result<()> {
-    let members = File::options().write(true).open(cgroup.path().join("cgroup.procs"));
-    let members = members.map_err(Error::io(format!("join {}", cgroup.path().display())))?;
+    let members = cgroup.map(|cgroup| {
+        let members = File::options().write(true).open(cgroup.path().join("cgroup.procs"));
+        members.map_err(Error::io(format!("join {}", cgroup.path().display())))
+    });
+    let members = members.transpose()?;
     let mut identity = None;
     if let Some(user) = user {
         let groups = getgrouplist(&CString::new(user.name.as_str()).unwrap_or_default(), user.gid);
@@ -31,7 +34,7 @@ pub fn confine(
         command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
     }
     let enter = move || {
-        write(&members, b"0")?;
+        members.iter().try_for_each(|members| write(members, b"0").map(drop))?;
         isolation.iter().try_for_each(Isolation::enter)?;
         umask(mask);
         if let Some((groups, gid, uid)) = &identity {

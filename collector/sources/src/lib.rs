@@ -10,6 +10,7 @@ mod copies;
 mod downtime;
 mod encode;
 mod files;
+pub mod hooks;
 mod http;
 pub mod kafka;
 mod mixed_formats;

@@ -4,28 +4,34 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use nix::unistd::{geteuid, getpgrp, tcgetpgrp};
 use tokio::signal::unix::{SignalKind, signal};
+use tollbook_harness::Agent;
 use tollbook_ledger::KeysDir;
+use tollbook_schemas::{HostPattern, Severity};
 use tollbook_text::{counted, shell_quote};
-use tollbook_writer::Home;
-use tollbook_writer::exec::{Execution, find_user};
+use tollbook_writer::exec::{Execution, become_owner, find_user};
+use tollbook_writer::{Home, RunSummary};
 
 use super::run_description::Description;
-use crate::COULD_NOT_RUN;
+use super::run_summary;
 use crate::arguments::Places;
 use crate::shared::print;
 use crate::terminal::TERMINAL;
+use crate::{CHECK_FAILED, COULD_NOT_RUN, DONE};
 
-/// Run a command in a new cgroup, and record it and its traffic as a run
+/// Run a command, and record it and its traffic as a run
 ///
-/// It needs root, hides the data and keys folders from the command, and exits as the command did.
-/// Whatever the command leaves running is killed.
+/// With --inspect, a proxy records its HTTP and HTTPS requests, which needs no root. With root, eBPF records its processes
+/// and connections, the data and keys folders are hidden from it, and whatever it leaves running is killed.
+/// It exits as the command did.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  sudo tollbook run exec --task fix-tests -- python3 agent.py")]
+#[command(after_help = "Examples:
+  tollbook run exec --inspect -- claude
+  sudo tollbook run exec --inspect --task fix-tests --fail-on high -- python3 agent.py")]
 pub(super) struct Exec {
     /// The run's id [default: the time, and a few random characters]
     #[arg(long)]
@@ -34,6 +40,18 @@ pub(super) struct Exec {
     /// Run the command as this user [default: whoever ran sudo]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+
+    /// Record each request through a proxy that only this command uses and trusts
+    #[arg(long)]
+    inspect: bool,
+
+    /// Pass this host's TLS on unread, for a client that pins its certificate; may be repeated
+    #[arg(long, value_name = "HOST", requires = "inspect")]
+    tunnel: Vec<HostPattern>,
+
+    /// If the command succeeds, exit with 1 if the run has a finding of this severity or above
+    #[arg(long, value_name = "SEVERITY")]
+    fail_on: Option<Severity>,
 
     #[command(flatten)]
     description: Description,
@@ -47,6 +65,8 @@ impl Exec {
     pub(super) async fn run(mut self, places: &Places) -> Result<u8> {
         let caller = std::env::var("SUDO_UID").ok().filter(|_| geteuid().is_root());
         let home = with_keys_of(caller.as_deref(), places)?;
+        let is_collector = places.home().is_err();
+        ensure!(!is_collector || self.fail_on.is_none(), "--fail-on needs a ledger, and this is a collector's folder");
         let run_id = match self.id {
             Some(id) => id,
             None => {
@@ -56,20 +76,44 @@ impl Exec {
         };
         let start = self.description.start(run_id.clone(), None);
         let is_bound = start.attributes.bind.as_ref().is_some_and(|bind| bind.container.is_some());
-        anyhow::ensure!(!is_bound, "the run's container is its new cgroup, so `run exec` takes no --container");
+        ensure!(!is_bound, "the run's container is its new cgroup, so `run exec` takes no --container");
+        let agent = self.command.iter().find_map(|word| Agent::of_program(word.to_str()?.rsplit('/').next()?));
         let (program, user) = (self.command.remove(0), self.user.or(caller));
-        let umask = crate::umask::inherited();
+        let (umask, inspect) = (crate::umask::inherited(), self.inspect.then_some(self.tunnel));
         let signals = signals_to_pass_on()?;
-        let execution = Execution { start, program, arguments: self.command, user, umask, signals };
-        let executed = tokio::task::block_in_place(|| execution.run(&home, &TERMINAL))?;
+        let execution = Execution { start, program, arguments: self.command, user, umask, inspect, signals };
+        let (status, sealed) = tokio::task::block_in_place(|| execution.run(&home, &TERMINAL))?;
 
-        let (sealed, run) = (counted(executed.sealed, "event"), shell_quote(&run_id));
-        print::note(format!("Sealed {sealed}. To see them: tollbook hunt timeline run={run}"));
-        if executed.lost > 0 {
-            print::note(format!("{} could not be sealed.", counted(executed.lost, "record")));
+        let (events, run) = (counted(sealed.events, "event"), shell_quote(&run_id));
+        print::note(format!("Sealed {events}. To see them: tollbook hunt timeline run={run}"));
+        if let Some(agent) = agent.filter(|_| sealed.calls == 0).map(Agent::name) {
+            print::note(format!("No tool call was reported. For the settings that do so: tollbook connect {agent}"));
         }
-        Ok(if executed.lost > 0 && executed.status == 0 { COULD_NOT_RUN } else { executed.status })
+        if sealed.lost > 0 {
+            print::note(format!("{} could not be sealed.", counted(sealed.lost, "record")));
+        }
+        let worst = if is_collector { Ok(None) } else { summarize(&home, &run_id).await };
+        let verdict = match (worst.inspect_err(print::error), self.fail_on) {
+            (Ok(Some(worst)), Some(limit)) if worst >= limit => CHECK_FAILED,
+            (Err(_), Some(_)) => COULD_NOT_RUN,
+            _ if sealed.lost > 0 => COULD_NOT_RUN,
+            _ => DONE,
+        };
+        Ok(if status == 0 { verdict } else { status })
     }
+}
+
+/// Runs the detections, records their findings, and prints the run's summary. Returns the severity of its worst finding.
+async fn summarize(home: &Home, run_id: &str) -> Result<Option<Severity>> {
+    become_owner(home)?;
+    let summary = RunSummary::of(home, run_id, &TERMINAL).await.context("the run could not be checked")?;
+    TERMINAL.clear();
+    run_summary::print(&summary);
+    summary.record(home, &TERMINAL).context("the findings were not recorded")?;
+    print::note("Keep this checkpoint where the agent cannot change it:");
+    home.data.read_checkpoint()?.to_string().lines().for_each(print::note);
+    ensure!(summary.broken.is_empty(), "{}", summary.broken.join("; "));
+    Ok(summary.findings.iter().map(|finding| finding.severity).max())
 }
 
 /// Under `sudo` the default keys folder is root's, but a ledger that the caller made needs the caller's.

@@ -11,6 +11,7 @@ mod exec;
 mod export;
 mod finding;
 mod help;
+mod hook;
 mod ingest;
 mod ledger;
 mod policy;
@@ -71,6 +72,8 @@ enum Command {
     Status(serve::Status),
     #[command(subcommand, after_help = "Example:\n  tollbook run start r1 --task fix-tests --ip 10.0.0.7")]
     Run(run::Run),
+    Connect(hook::Connect),
+    Hook(hook::Hook),
     Snapshot(ledger::Snapshot),
     Sql(sql::Sql),
     Hunt(sql::Hunt),
@@ -117,6 +120,8 @@ impl Cli {
             Command::Partition(command) => command.run(&places.home()?),
             Command::Status(command) => command.run(&places.home_or_spool()?).await,
             Command::Run(command) => command.run(places).await,
+            Command::Connect(command) => command.run(),
+            Command::Hook(command) => command.run(),
             Command::Snapshot(command) => command.run(&places.home()?),
             Command::Sql(command) => command.run(places).await,
             Command::Hunt(command) => command.run(places).await,

@@ -8,7 +8,6 @@ use crate::shared::print;
 const SHOWN_FINDINGS: usize = 10;
 
 /// Prints to standard error, since standard output is the command's.
-#[allow(dead_code)]
 pub(super) fn print(summary: &RunSummary) {
     let size = |bytes: Option<i64>| bytes.map_or("unknown".into(), |bytes| format_bytes(bytes as f64));
     let width = summary.hosts.iter().map(|it| it.host.len()).max().unwrap_or(0);
@@ -24,5 +23,4 @@ pub(super) fn print(summary: &RunSummary) {
     if let Some(worst) = summary.findings.first() {
         print::note(format!("To see one in full: tollbook finding {}", worst.id));
     }
-    summary.broken.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
 }

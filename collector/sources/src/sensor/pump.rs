@@ -76,7 +76,8 @@ impl Pump<'_> {
 
     fn label(&self, event: &mut Event<'static>) {
         let Labels { source, node, run_id } = self.labels;
-        (event.source, event.node) = (source.clone().map(Into::into), node.clone().map(Into::into));
+        event.node = node.clone().map(Into::into);
+        event.source = event.source.take().or_else(|| source.clone().map(Into::into));
         event.run_id = event.run_id.take().or_else(|| run_id.clone().map(Into::into));
     }
 }
