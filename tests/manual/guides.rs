@@ -1,8 +1,10 @@
-//! The README, and the three first hours. `.ci/full` runs their installs.
+//! The README, and the first hours. `.ci/full` runs their installs.
+
+use serde_json::json;
 
 use super::{FINDING, Page, SQUID_LOG, a_finding, blocks, site_with_logs};
 use crate::fleet::port;
-use crate::support::{Site, copy_tree, eventually, squid_lines};
+use crate::support::{Site, at, copy_tree, eventually, lines, squid_lines, token};
 
 #[test]
 fn the_readme_goes_from_a_log_to_an_intact_ledger() {
@@ -10,10 +12,35 @@ fn the_readme_goes_from_a_log_to_an_intact_ledger() {
     let mut page = Page::open(&site, "README.md");
     // `demo::` runs the first, and this is the second.
     ["cargo run", "cargo test", "cargo install"].iter().for_each(|command| page.skip(command));
+    with_agent(&site, &mut page).through("run exec").says("tollbook connect claude-code");
     page.through("tollbook detect").says("query_exfiltration");
     page.through("tollbook verify").says("INTACT");
-    // The pages on sensors and on scaling have these too.
-    ["sudo", "tollbook detect --dir s3"].iter().for_each(|command| page.skip(command));
+    // The page on scaling has this too.
+    page.skip("tollbook detect --dir s3");
+}
+
+/// Gives the reader a transcript, and a `claude` that does nothing. `agents::` runs the real one.
+fn with_agent<'p, 's>(site: &Site, page: &'p mut Page<'s>) -> &'p mut Page<'s> {
+    let call = json!({"type": "tool_use", "id": "c1", "name": "Bash", "input": {"command": "ls"}});
+    let line = json!({"type": "assistant", "sessionId": "talk", "uuid": "u1", "timestamp": at(0), "message": {"content": [call]}});
+    site.write(".claude/projects/shop/talk.jsonl", lines([line]));
+    std::os::unix::fs::symlink("/bin/true", site.path("claude")).unwrap();
+    page.with("-- claude", "-- ./claude")
+}
+
+#[test]
+fn an_agents_user_reads_its_transcripts_records_a_run_and_sets_a_gate() {
+    let site = Site::empty();
+    site.write("deploy.key", &token(1)[4..]);
+    let mut page = Page::open(&site, "docs/guide-agents.md");
+    with_agent(&site, &mut page).through("tollbook sql").says("Bash");
+    page.through("tollbook detect").says("Coverage");
+    page.through("hunt timeline").says("claude-hooks.json");
+    page.through("--fail-on").says("checkpoint");
+
+    let mut page = Page::open(&site, "docs/hooks.md");
+    page.through("claude-code").says("PreToolUse");
+    page.through("codex").says("127.0.0.1:4318/v1/logs");
 }
 
 #[test]
