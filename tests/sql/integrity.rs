@@ -107,10 +107,12 @@ fn a_missing_damaged_or_forged_hash_tree_changes_no_answer_and_snapshot_rebuilds
 }
 
 #[test]
-fn a_snapshot_that_format_1_stored_is_checked_too() {
+fn a_snapshot_with_format_1s_columns_gives_no_answer_and_is_still_verified() {
     let site = Site::empty();
     copy_tree(&in_repository("tests/fixtures/format-1"), &site.path(""));
-    site.run(&["sql", HOSTS]).ok().says("kept.example");
+    let before = site.sql(HOSTS);
+    assert!(before.to_string().contains("kept.example"));
     change_text(&site.files("data/snapshots")[0], "kept.example");
-    site.run(&["sql", HOSTS]).exits(1).says(REFUSAL);
+    assert_eq!(site.sql(HOSTS), before);
+    site.run(&["verify"]).exits(1).says("snapshots/");
 }
