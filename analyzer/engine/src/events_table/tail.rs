@@ -29,21 +29,23 @@ impl Tail {
         blocks: &[&StoredBlock],
         files: &[Arc<CheckedFile>],
     ) -> Result<Vec<Arc<TailChunk>>> {
-        let mut chunks = Vec::new();
+        // A newer store's rows can reflect run records and replacements that this one does not have.
+        let (mut chunks, is_newest) = (Vec::new(), store.ledger().record_count() >= self.as_of);
         if !blocks.is_empty() {
             let unaffected = store.context()?.unaffected_before(self.as_of);
             let replaced =
                 if self.chunks.is_empty() { Ranges::default() } else { store.blocks_replaced_since(self.as_of)? };
             let place = |number| blocks.partition_point(|block| block.header().number() < number);
             let is_valid = |chunk: &&Arc<TailChunk>| {
-                chunk.max_time < unaffected
+                is_newest
+                    && chunk.max_time < unaffected
                     && !replaced.overlaps(&chunk.numbers)
                     && place(chunk.numbers.end) - place(chunk.numbers.start) == chunk.blocks
             };
             chunks = self.chunks.iter().filter(is_valid).cloned().collect();
             store.in_parallel(|| complete(store, blocks, &mut chunks))?;
         }
-        if store.ledger().record_count() >= self.as_of {
+        if is_newest {
             *self = Self { chunks: chunks.clone(), _files: files.to_vec(), as_of: store.ledger().record_count() };
         }
         Ok(chunks)
