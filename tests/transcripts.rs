@@ -45,7 +45,7 @@ fn assert_folders_were_read(site: &Site) {
             ["shell_1", "make test", "allowed", null, null],
             ["toolu_1", "make test", "allowed", "user", "acceptEdits"],
             ["toolu_2", "notes", "denied", "user", "acceptEdits"],
-            ["toolu_3", "/home/ann/shop/src", null, null, "acceptEdits"],
+            ["toolu_3", "/home/dev/shop/src", null, null, "acceptEdits"],
             ["ws_1", null, "allowed", null, "on-request"],
         ])
     );

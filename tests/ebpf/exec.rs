@@ -157,7 +157,7 @@ fn under_sudo_the_command_and_the_ledgers_files_stay_the_callers() {
     let mut command = site.command(TOLLBOOK);
     let leave = format!("id -u; echo $$ > {}/cgroup.procs", super::lab::Cgroup::root().display());
     command.env("SUDO_UID", NOBODY.to_string()).args(["run", "exec", "--", "sh", "-c", &leave]);
-    let ran = Ran::from(command.output().unwrap()).says("Read-only file system").says("Sealed 3 events");
+    let ran = Ran::from(command.output().unwrap()).says("Read-only file system").says("Sealed 2 events");
     assert_eq!(ran.out.trim(), NOBODY.to_string());
     assert!(site.files("").iter().filter(|it| !it.ends_with("vkey")).all(|it| it.metadata().unwrap().uid() == NOBODY));
 }

@@ -30,6 +30,7 @@ struct Plain {
 pub struct Anchor(u64, Vec<u8>);
 
 /// The result of [`Tail::next`].
+#[expect(clippy::large_enum_variant, reason = "it is matched as soon as it is returned")]
 pub enum Step {
     Lines(Chunk),
     /// There is no more for now.

@@ -20,9 +20,9 @@ use tollbook_config::Private;
 use tollbook_formats::Labels;
 use tollbook_schemas::{Event, HostPattern, Kind, Layer, RunAttributes, RunKind, RunRecord};
 use tollbook_sensors::ebpf::{self, Cgroups};
-use tollbook_sensors::{Isolation, OwnCgroup, confine};
+use tollbook_sensors::{Isolation, OwnCgroup, Sensor, confine};
 use tollbook_sources::{Pump, hooks};
-use tollbook_text::shell_quote;
+use tollbook_text::shell_join;
 
 use crate::home::Home;
 use crate::progress::Progress;
@@ -70,6 +70,7 @@ impl Execution {
                 (None, None)
             }
         };
+        sensor.iter().filter_map(Sensor::problem).for_each(|problem| progress.warn(&problem));
         let (mut command, private) = (Command::new(&self.program), private_with_serve(home)?);
         for name in PLACE_VARIABLES.into_iter().chain(private.variables.iter().map(String::as_str)) {
             command.env_remove(name);
@@ -168,11 +169,10 @@ impl Execution {
     /// The command's own start, for when no sensor reports executions.
     fn exec_event(&self, child: &Child, has_sensor: bool) -> Event<'static> {
         let mut event = Event::new(self.start.time, Kind::Exec, has_sensor.then_some(Layer::Ebpf));
-        let words = [&self.program].into_iter().chain(&self.arguments);
-        let words: Vec<_> = words.map(|word| shell_quote(&word.to_string_lossy()).into_owned()).collect();
+        let words = [&self.program].into_iter().chain(&self.arguments).map(|word| word.to_string_lossy());
         event.source = (!has_sensor).then(|| "exec".into());
         event.process = Some(self.program.to_string_lossy().into_owned().into());
-        event.command = Some(words.join(" ").into());
+        event.command = Some(shell_join(words).into());
         (event.pid, event.parent_pid) = (Some(child.id().into()), Some(std::process::id().into()));
         event
     }
