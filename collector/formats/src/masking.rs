@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use tollbook_schemas::{Event, Flag, Secret, SecretClass, Text, normalize_host};
 use tollbook_secrets::{Hit, Masked, SHORTEST_SCANNED, Scanner, Syntax, omissions_in_record};
 
-use crate::sender::identify_sender;
+use crate::header_identity::identify_sender;
 
 const MAX_FIELD_BYTES: usize = 64 * 1024;
 const MAX_DETAIL_BYTES: usize = 512;

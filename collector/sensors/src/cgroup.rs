@@ -14,7 +14,7 @@ use nix::sys::stat::Mode;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::{UnlinkatFlags, unlinkat, write};
 
-use crate::watchdog::Watchdog;
+use crate::orphan_watchdog::Watchdog;
 use crate::{Error, Result, mounts};
 
 /// How many times to poll for killed processes to exit.

@@ -10,11 +10,11 @@ mod error;
 mod isolation;
 mod launch;
 mod mounts;
+mod orphan_watchdog;
 mod priority;
-mod privileges;
+mod required_capabilities;
 pub mod socket_owner;
 pub mod tap;
-mod watchdog;
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Finding the parts of a command line that are content and are not stored: here-documents, patches and agents' prompts.
 
 mod agents;
-mod record;
+mod in_json;
 mod shell;
 mod unquoted;
 
@@ -49,7 +49,7 @@ impl Scanner {
 pub fn omissions_in_record(record: &str) -> Vec<Omission> {
     let mut omissions = Omissions::default();
     if MAY_HOLD_CONTENT.is_match(record) {
-        record::parse(&Unquoted::whole(record), 0, &mut omissions);
+        in_json::parse(&Unquoted::whole(record), 0, &mut omissions);
     }
     omissions.finish(record)
 }

@@ -14,7 +14,7 @@ use tollbook_sources::locked;
 use tollbook_writer::{Home, Queue, Silent};
 
 use crate::cache::{BackgroundCache, Cached, Version};
-use crate::cases::Cases;
+use crate::finding_lists::Cases;
 use crate::schema::Schema;
 use crate::sessions::Sessions;
 use crate::traffic_summary::{TrafficSummary, Window};

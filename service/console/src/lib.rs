@@ -6,7 +6,7 @@
 
 mod app;
 mod cache;
-mod cases;
+mod finding_lists;
 mod guard;
 mod pages;
 mod render;

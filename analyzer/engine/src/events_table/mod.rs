@@ -1,9 +1,9 @@
 //! The `events` table: the snapshot files that are up to date, and the remaining events straight from the ledger.
 
-mod by_url;
 mod checked_store;
 mod local;
 mod pruning;
+mod remote_files;
 mod tail;
 
 use std::sync::Arc;
@@ -26,9 +26,9 @@ use crate::rows::SCHEMA;
 use crate::snapshot;
 use crate::store::{Check, CheckedFile, StaleCheck, Store, TailChunk};
 use crate::sync::locked;
-pub(crate) use by_url::FilesByUrl;
 pub(crate) use checked_store::StoreRegistry;
 use local::LocalFiles;
+pub(crate) use remote_files::FilesByUrl;
 
 /// Above this many rows, checking a file's attribution hash is faster than reading its events from the ledger again.
 const MAX_ROWS_REREAD: u64 = 50_000;

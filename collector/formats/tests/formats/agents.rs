@@ -17,7 +17,7 @@ fn assert_nothing_private(kept: impl ToString) {
 /// A line of the `otlp` format, with private text wherever an agent may put it.
 fn telemetry(scope: &str, name: &str, mut attributes: Value) -> String {
     let common =
-        json!({"event.name": name, "session.id": "c1", "conversation.id": "c1", "user.email": "ann@corp.example"});
+        json!({"event.name": name, "session.id": "c1", "conversation.id": "c1", "user.email": "dev-17@corp.example"});
     attributes.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
     (attributes["prompt"], attributes["output"], attributes["error"]) =
         ("PRIVATE".into(), "PRIVATE".into(), "PRIVATE".into());
@@ -133,7 +133,7 @@ fn telemetry_starts_a_run_only_from_a_trusted_source() {
     let run = &live(true)[0];
     assert_eq!(
         json!([run["run_id"], run["person"], run["mcp_servers"]]),
-        json!(["c1", "ann@corp.example", ["a", "b"]])
+        json!(["c1", "dev-17@corp.example", ["a", "b"]])
     );
     assert_eq!(live(false), [tollbook_formats::UNTRUSTED_RUN]);
 }

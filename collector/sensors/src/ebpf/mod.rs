@@ -1,10 +1,10 @@
 //! The flows, lookups and executions of the processes in a cgroup. The kernel records them, and this makes events of them.
 
-mod cgroup_watch;
 mod clock;
 mod executions;
 mod files;
 mod inspector;
+mod new_cgroups;
 mod perf;
 mod processes;
 mod programs;
@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tollbook_schemas::{Event, Kind, Layer};
 
-use crate::privileges::{self, Capability};
+use crate::required_capabilities::{self, Capability};
 use crate::{Error, Result, Sensor, cgroup};
 use executions::Executions;
 use programs::{Capacity, Programs};
@@ -68,7 +68,7 @@ pub struct Cgroups {
 
 /// Checks for the sensor's capabilities. Call it before creating a cgroup, whose failure would be less clear.
 pub fn check_privileges() -> Result<()> {
-    privileges::require("the eBPF sensor", &[Capability::Bpf, Capability::Perfmon, Capability::NetAdmin])
+    required_capabilities::require("the eBPF sensor", &[Capability::Bpf, Capability::Perfmon, Capability::NetAdmin])
 }
 
 impl Cgroups {

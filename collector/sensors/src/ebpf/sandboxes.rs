@@ -5,7 +5,7 @@ use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::cgroup_watch::CgroupWatch;
+use super::new_cgroups::CgroupWatch;
 use super::records::DEPTH;
 use crate::cgroup;
 

@@ -3,10 +3,10 @@
 //! The command gets a mount namespace in which the files are covered ([`view`]), inside a user namespace that maps every id
 //! to itself. It thus keeps root's power over ordinary files and can make sandboxes of its own, but has no capability
 //! on the host: the kernel locks the covers, and denies it `ptrace` and `/proc/PID/root` of every process outside.
-//! [`guards`], [`syscalls`] and [`descriptors`] close the ways that need no capability.
+//! [`ebpf_guards`], [`syscalls`] and [`descriptors`] close the ways that need no capability.
 
 mod descriptors;
-mod guards;
+mod ebpf_guards;
 mod paths;
 mod syscalls;
 mod view;
@@ -20,8 +20,8 @@ use std::path::PathBuf;
 use nix::sched::{CloneFlags, setns};
 use nix::unistd::chdir;
 
-use crate::privileges::{self, Capability};
-use crate::watchdog::Watchdog;
+use crate::orphan_watchdog::Watchdog;
+use crate::required_capabilities::{self, Capability};
 use crate::{Error, OwnCgroup, Result};
 use paths::Hidden;
 use syscalls::Filter;
@@ -45,7 +45,7 @@ impl Isolation {
     /// Hides the files and folders in `private` that exist. The command must also be put in `cgroup`.
     pub fn prepare(cgroup: &OwnCgroup, private: &[PathBuf]) -> Result<Self> {
         use Capability::{SetFcap, SetGid, SetUid, SysAdmin, SysChroot};
-        privileges::require("isolating the command", &[SysAdmin, SysChroot, SetUid, SetGid, SetFcap])?;
+        required_capabilities::require("isolating the command", &[SysAdmin, SysChroot, SetUid, SetGid, SetFcap])?;
         let hidden = Hidden::find(private)?;
         let working_directory = std::env::current_dir().map_err(Error::io("find the working directory"))?;
         if let Some(folder) = hidden.covering(&working_directory) {
@@ -55,7 +55,7 @@ impl Isolation {
             )));
         }
         descriptors::withhold(&hidden)?;
-        guards::attach(cgroup.path())?;
+        ebpf_guards::attach(cgroup.path())?;
         // A thread can have a mount namespace of its own, so the rest of this process keeps its view.
         let build = || view::build(&hidden).and_then(|()| Namespaces::copy_from_this_thread());
         let built = std::thread::scope(|scope| scope.spawn(build).join());

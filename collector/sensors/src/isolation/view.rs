@@ -11,7 +11,7 @@ use super::paths::Hidden;
 use crate::{Error, Result, mounts};
 
 /// Through these, user id 0 can change the kernel or leave its cgroup without any capability. `/proc` is not among them:
-/// a sandbox can mount its own only if the existing one is writable and uncovered, so `guards` protects `/proc/sys`.
+/// a sandbox can mount its own only if the existing one is writable and uncovered, so `ebpf_guards` protects `/proc/sys`.
 const KERNEL_FILE_SYSTEMS: [&str; 13] = [
     "binfmt_misc",
     "bpf",

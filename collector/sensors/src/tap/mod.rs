@@ -13,7 +13,7 @@ use nix::sys::socket::{AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProto
 use tollbook_packets::Traffic;
 use tollbook_schemas::{Event, Kind, Layer};
 
-use crate::privileges::{Capability, require};
+use crate::required_capabilities::{Capability, require};
 use crate::{Error, Result, Sensor};
 use socket::{BATCH, Buffers, Socket};
 

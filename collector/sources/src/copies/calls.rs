@@ -16,8 +16,8 @@ use tollbook_ledger::{Batch, Body, Class, Writer};
 use tollbook_schemas::{Event, Record, Replacement};
 use tollbook_secrets::Scanner;
 
+use super::digests_record::{Content, Heading, Tag, tag};
 use super::index::{DigestIndex, Found};
-use super::record::{Content, Heading, Tag, tag};
 use super::spans::Spans;
 
 const CALLS_OF_A_RECORD: usize = 256;

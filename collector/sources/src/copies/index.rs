@@ -13,7 +13,7 @@ use tollbook_formats::copies::Digest;
 use tollbook_ledger::Writer;
 use tollbook_ledger::durable::{self, Access};
 
-use super::record::{DigestsRecord, Heading};
+use super::digests_record::{DigestsRecord, Heading};
 use super::spans::Spans;
 
 const SPANS_OF_A_SEGMENT: usize = 32;

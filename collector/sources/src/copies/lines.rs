@@ -8,7 +8,7 @@ use tollbook_formats::{Item, Labels, ParserState, Reader};
 use tollbook_ledger::Ranges;
 use tollbook_secrets::Scanner;
 
-use super::record::{Origin, Tag, tag};
+use super::digests_record::{Origin, Tag, tag};
 use crate::encode::{Counts, Encoded, Encoder};
 use crate::locked;
 

@@ -1,10 +1,10 @@
 //! Leaving out the lines that the ledger has already. [`tollbook_formats::copies`] says what counts as a copy.
 
 mod calls;
+mod digests_record;
 mod index;
 mod lines;
 mod numbering;
-mod record;
 mod spans;
 
 use std::collections::BTreeMap;
@@ -19,13 +19,13 @@ use tollbook_secrets::Scanner;
 use crate::encode::Counts;
 use crate::locked;
 pub(crate) use calls::append as append_calls;
+use digests_record::{Content, Heading, Tag};
+pub use digests_record::{digests_of_erased, inherit_digests};
 pub use index::DigestIndex;
 use index::Found;
 pub use lines::{Lines, Provenance};
 pub(crate) use lines::{LogKind, LogReading, Text};
 pub(crate) use numbering::{Numbered, append_gaps};
-use record::{Content, Heading, Tag};
-pub use record::{digests_of_erased, inherit_digests};
 use spans::Spans;
 
 const LINES_OF_A_RECORD: usize = 8192;

@@ -10,8 +10,8 @@ use tollbook_ledger::{Batch, Class, Writer};
 use tollbook_schemas::{Event, Record};
 use tollbook_secrets::Scanner;
 
+use super::digests_record::{Content, Heading, Tag, tag};
 use super::index::DigestIndex;
-use super::record::{Content, Heading, Tag, tag};
 use super::spans::Spans;
 
 /// One record of telemetry.

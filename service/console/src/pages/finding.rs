@@ -13,7 +13,7 @@ use tollbook_text::format_bytes;
 use super::first;
 use super::records::{self, ShownEvent};
 use crate::cache::Shown;
-use crate::cases::{Row, listed};
+use crate::finding_lists::{Row, listed};
 use crate::request::{Page, Paging, Problem, RequestContext};
 use crate::traffic_summary::{Actor, Destination, TrafficSummary, Window, destinations, spread};
 

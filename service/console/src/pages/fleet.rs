@@ -11,7 +11,7 @@ use tollbook_schemas::Severity;
 use super::first;
 use super::health::{self, Verification};
 use crate::cache::Shown;
-use crate::cases::{Row, listed_cases};
+use crate::finding_lists::{Row, listed_cases};
 use crate::request::{Page, Paging, RequestContext};
 use crate::traffic_summary::{Actor, Charts, Destination, TrafficSummary, destinations};
 

@@ -9,7 +9,7 @@ use tollbook_engine::findings::Standing;
 use tollbook_schemas::{Finding, Resolution, Severity, Status};
 use tollbook_writer::Transaction;
 
-use crate::cases::{Row, listed, listed_cases};
+use crate::finding_lists::{Row, listed, listed_cases};
 use crate::request::{Page, Paging, Problem, RequestContext};
 
 const PAGE_ROWS: usize = 50;

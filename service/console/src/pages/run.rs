@@ -15,7 +15,7 @@ use tollbook_schemas::RunAttributes;
 use tollbook_schemas::time::nanos;
 
 use super::first;
-use crate::cases::{Row, listed};
+use crate::finding_lists::{Row, listed};
 use crate::request::{Page, Paging, Problem, RequestContext};
 
 const PAGE_EVENTS: usize = 100;

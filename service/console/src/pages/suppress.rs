@@ -9,7 +9,7 @@ use tollbook_schemas::{Status, Suppression};
 use tollbook_writer::{SuppressionPreview, check_suppression};
 
 use super::first;
-use crate::cases::{Row, listed};
+use crate::finding_lists::{Row, listed};
 use crate::request::{Page, Paging, Problem, RequestContext};
 
 const SHOWN: usize = 50;

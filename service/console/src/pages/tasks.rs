@@ -12,7 +12,7 @@ use tollbook_schemas::Severity;
 use super::first;
 use crate::app::PageContext;
 use crate::cache::{Cached, Shown};
-use crate::cases::{Row, listed_cases};
+use crate::finding_lists::{Row, listed_cases};
 use crate::request::{Page, Paging, Problem, RequestContext, download};
 use crate::traffic_summary::{Actor, Destination, Window, destinations, spread};
 
