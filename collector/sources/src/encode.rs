@@ -1,17 +1,14 @@
 //! From lines to blocks: all the work that does not need the writer.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tollbook_formats::{Item, Labels, Reader, formats, mask_event, mask_text};
 use tollbook_harness::CallReport;
-use tollbook_ledger::{Batch, Block, Class, Writer};
+use tollbook_ledger::{Batch, Block, Class};
 use tollbook_schemas::{Event, Kind, Layer, Record, RunRecord};
 use tollbook_secrets::Scanner;
-
-use crate::copies::{DigestIndex, Numbered, append_calls, append_gaps};
 
 const SHOWN_UNPARSED: usize = 5;
 
@@ -39,9 +36,26 @@ pub struct Counts {
 pub struct Encoded {
     pub(crate) blocks: Vec<Block>,
     /// These two are only masked, since what they become depends on what the ledger has.
-    calls: Vec<CallReport>,
-    numbered: Vec<Numbered>,
+    pub(crate) calls: Vec<CallReport>,
+    pub(crate) numbered: Vec<Numbered>,
     pub counts: Counts,
+}
+
+/// One record of telemetry.
+pub(crate) struct Numbered {
+    /// The conversation, and whose word it is, so that no sender can change another's count.
+    pub sender: String,
+    pub time: Timestamp,
+    pub number: u64,
+    /// The masked `gap` event to seal if the number before this one never came.
+    pub gap: serde_json::Value,
+}
+
+impl Numbered {
+    fn new(gap: &Event, number: u64) -> Result<Self> {
+        let sender = serde_json::to_string(&[&gap.conversation_id, &gap.run_id, &gap.source])?;
+        Ok(Self { sender, time: gap.time, number, gap: serde_json::to_value(gap)? })
+    }
 }
 
 pub(crate) struct Encoder {
@@ -68,25 +82,6 @@ impl Encoded {
         self.calls.extend(later.calls);
         self.numbered.extend(later.numbered);
         self.counts.add(later.counts);
-    }
-
-    /// Appends the records, and returns their numbers and the final counts. `scanner` must be the one that masked them.
-    pub fn append(
-        self,
-        writer: &mut Writer,
-        index: &mut DigestIndex,
-        scanner: &Scanner,
-    ) -> Result<(Range<u64>, Counts)> {
-        let Self { blocks, calls, numbered, mut counts } = self;
-        let first = writer.append(blocks)?.start;
-        if !calls.is_empty() {
-            counts.merged = append_calls(calls, writer, index, scanner)?;
-            counts.events -= counts.merged;
-        }
-        if !numbered.is_empty() {
-            counts.events += append_gaps(numbered, writer, index, scanner)?;
-        }
-        Ok((first..writer.append([])?.end, counts))
     }
 }
 

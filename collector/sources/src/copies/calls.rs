@@ -43,7 +43,7 @@ struct Call {
 }
 
 /// Appends the calls that `reports` start or add to. Returns how many reports were merged into another.
-pub(crate) fn append(
+pub(super) fn append(
     reports: Vec<CallReport>,
     writer: &mut Writer,
     index: &mut DigestIndex,

@@ -16,16 +16,14 @@ use tollbook_formats::copies::{SealedLog, Search, Window};
 use tollbook_ledger::{Ranges, Writer};
 use tollbook_secrets::Scanner;
 
-use crate::encode::Counts;
+use crate::encode::{Counts, Encoded};
 use crate::locked;
-pub(crate) use calls::append as append_calls;
 use digests_record::{Content, Heading, Tag};
 pub use digests_record::{digests_of_erased, inherit_digests};
 pub use index::DigestIndex;
 use index::Found;
 pub use lines::{Lines, Provenance};
 pub(crate) use lines::{LogKind, LogReading, Text};
-pub(crate) use numbering::{Numbered, append_gaps};
 use spans::Spans;
 
 const LINES_OF_A_RECORD: usize = 8192;
@@ -44,6 +42,27 @@ pub struct Appended {
     pub copied: Ranges,
     /// Whether its lines can be recognised from now on.
     pub has_digests: bool,
+}
+
+impl Encoded {
+    /// Appends the records, and returns their numbers and the final counts. `scanner` must be the one that masked them.
+    pub fn append(
+        self,
+        writer: &mut Writer,
+        index: &mut DigestIndex,
+        scanner: &Scanner,
+    ) -> Result<(Range<u64>, Counts)> {
+        let Self { blocks, calls, numbered, mut counts } = self;
+        let first = writer.append(blocks)?.start;
+        if !calls.is_empty() {
+            counts.merged = calls::append(calls, writer, index, scanner)?;
+            counts.events -= counts.merged;
+        }
+        if !numbered.is_empty() {
+            counts.events += numbering::append_gaps(numbered, writer, index, scanner)?;
+        }
+        Ok((first..writer.append([])?.end, counts))
+    }
 }
 
 impl Lines {

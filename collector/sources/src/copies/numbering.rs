@@ -13,26 +13,10 @@ use tollbook_secrets::Scanner;
 use super::digests_record::{Content, Heading, Tag, tag};
 use super::index::DigestIndex;
 use super::spans::Spans;
-
-/// One record of telemetry.
-pub(crate) struct Numbered {
-    /// The conversation, and whose word it is, so that no sender can change another's count.
-    sender: String,
-    time: Timestamp,
-    number: u64,
-    /// The masked `gap` event to seal if the number before this one never came.
-    gap: serde_json::Value,
-}
-
-impl Numbered {
-    pub(crate) fn new(gap: &Event, number: u64) -> Result<Self> {
-        let sender = serde_json::to_string(&[&gap.conversation_id, &gap.run_id, &gap.source])?;
-        Ok(Self { sender, time: gap.time, number, gap: serde_json::to_value(gap)? })
-    }
-}
+use crate::encode::Numbered;
 
 /// Appends a `gap` wherever the numbers jump, and returns how many. They start again when a conversation is resumed.
-pub(crate) fn append_gaps(
+pub(super) fn append_gaps(
     records: Vec<Numbered>,
     writer: &mut Writer,
     index: &mut DigestIndex,
