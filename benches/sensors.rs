@@ -158,7 +158,7 @@ impl Sandbox {
     fn command(&self, script: &str) -> Command {
         let mut command = Command::new("nsenter");
         command.args(["--net", "--target", &self.holder.0.id().to_string(), "sh", "-ec", script]);
-        tollbook_sensors::confine(&mut command, &self.cgroup, None, None, Mode::S_IWGRP | Mode::S_IWOTH).unwrap();
+        tollbook_sensors::confine(&mut command, Some(&self.cgroup), None, None, Mode::S_IWGRP | Mode::S_IWOTH).unwrap();
         command
     }
 }
