@@ -121,7 +121,7 @@ fn inspected() -> Vec<Value> {
         post(second, "https://llm.test/v1/messages", with(with(socket(50000), key.clone()), json!({"body": body})))
     };
     vec![
-        run_start(0, "r", json!({"task": "fix"})),
+        run_start(0, "r", json!({"task": "fix", "recording_proxy": "127.0.0.1:41000"})),
         to_proxy(1, 50000, "claude", 10),
         to_model(1, String::new()),
         call(5..20, "upload", json!({"command": command})),

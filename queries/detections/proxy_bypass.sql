@@ -90,9 +90,7 @@ same_destination AS MATERIALIZED (
 ),
 -- `run exec --inspect` gives one run a proxy of its own, on a loopback port that the kernel chose. That says nothing of other runs.
 own_proxies AS MATERIALIZED (
-    SELECT run_id AS actor, concat(proxy_ip, ':', proxy_port) AS endpoint FROM request_processes WHERE proxy_ip = '127.0.0.1' AND proxy_port >= 32768
-    UNION
-    SELECT run_id, regexp_match(extra, '"recording_proxy":"([^"]+)"')[1] FROM declared_runs WHERE extra LIKE '%"recording_proxy":%'
+    SELECT run_id AS actor, regexp_match(extra, '"recording_proxy":"([^"]+)"')[1] AS endpoint FROM declared_runs WHERE extra LIKE '%"recording_proxy":%'
 ),
 -- Each actor's likeliest proxy: where it connected as its first request was made, or else a proxy's usual port.
 proxy_candidates AS MATERIALIZED (
@@ -432,6 +430,7 @@ name = "a run that goes around its own recording proxy"
 fires = true
 severity = "high"
 events = '''
+{"time":"${time:0}","kind":"run_start","run_id":"r","recording_proxy":"127.0.0.1:41000"}
 {"time":"${time:0}","kind":"connection","layer":"ebpf","run_id":"r","process":"curl","src_ip":"127.0.0.1","src_port":50000,"dst_ip":"127.0.0.1","dst_port":41000,"bytes_out":900}
 {"time":"${time:0}","kind":"http","layer":"proxy","run_id":"r","src_ip":"127.0.0.1","src_port":50000,"url":"https://a.test/","bytes_out":300}
 {"time":"${time:9}","kind":"connection","layer":"ebpf","run_id":"r","dst_ip":"192.0.2.9","dst_port":443,"bytes_out":880}
@@ -450,7 +449,7 @@ events = '''
 name = "a run with a recording proxy and a local database, beside a run of its task that has no proxy"
 fires = false
 events = '''
-{"time":"${time:0}","kind":"run_start","run_id":"r","task":"t"}
+{"time":"${time:0}","kind":"run_start","run_id":"r","task":"t","recording_proxy":"127.0.0.1:41000"}
 {"time":"${time:0}","kind":"run_start","run_id":"plain","task":"t"}
 {"time":"${time:0}","kind":"connection","layer":"ebpf","run_id":"r","process":"curl","src_ip":"127.0.0.1","src_port":50000,"dst_ip":"127.0.0.1","dst_port":41000,"bytes_out":900}
 {"time":"${time:0}","kind":"http","layer":"proxy","run_id":"r","src_ip":"127.0.0.1","src_port":50000,"url":"https://a.test/","bytes_out":300}

@@ -7,7 +7,7 @@ call_id = "The tool call: as it was sealed, or from `event_calls`."
 call_seq = "The record of that tool call."
 depth = "0 outside any call and for a call itself, 1 under a call, and 2 under a process of that call."
 position = "Its place in the actor's timeline, from 1."
-is_folded = "Whether other rows stand for it: a connection to a proxy that carried requests, or a lookup that was used within a minute."
+is_folded = "Whether other rows stand for it: a connection to a proxy that carried requests, a lookup that was used within a minute, or an execution of Tollbook's hook."
 is_masked = "Whether anything in it was masked."
 lookups = "How many lookups are folded into it."
 */
@@ -46,7 +46,8 @@ SELECT * EXCLUDE (has_requests, call_time, exec_time, is_to_proxy, used_at, is_u
        CASE WHEN call_seq IS NULL OR kind = 'tool_call' THEN 0 WHEN kind = 'exec' OR exec_time IS NULL THEN 1 ELSE 2 END AS depth,
        row_number() OVER (PARTITION BY actor ORDER BY coalesce(call_time, time), call_seq NULLS FIRST, kind <> 'tool_call', coalesce(exec_time, time),
                                                       CASE WHEN exec_time IS NOT NULL THEN pid END, kind <> 'exec', time, kind <> 'connection', origin, seq) AS position,
-       is_used_lookup OR coalesce(is_to_proxy, false) AS is_folded,
+       is_used_lookup OR coalesce(is_to_proxy, false)
+           OR coalesce(kind = 'exec' AND regexp_like(command, '^([/\w]*sh -l?c \x27)?[/\w.-]*tollbook hook [a-z-]+( \|\| true\x27)?$'), false) AS is_folded,
        CASE WHEN kind IN ('http', 'connection') AND used_at = time
             THEN nullif(sum(CAST(is_used_lookup AS INT)) OVER (PARTITION BY actor, host, used_at), 0) END AS lookups
 FROM folded

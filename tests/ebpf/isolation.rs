@@ -37,6 +37,7 @@ enum Caller {
 impl Caller {
     fn site(self) -> Site {
         let site = Site::new();
+        site.write("data/tollbook.toml", "detect.watch = false");
         self.take_over(&site);
         site
     }

@@ -32,7 +32,7 @@ fn it_counts_flows_and_records_executions_on_linux_6_1() {
     let script = "set -e; uname -r; mount -t cgroup2 none /sys/fs/cgroup; cd /tmp; export TOLLBOOK_KEYS=/tmp/keys
         echo +pids > /sys/fs/cgroup/cgroup.subtree_control
         mkdir site; echo hello > site/index.html; httpd -p 127.0.0.1:80 -h site
-        tollbook init --origin guest.test
+        tollbook init --origin guest.test; echo 'detect.watch = false' > tollbook-data/tollbook.toml
         tollbook run exec --id r -- wget -q -O - --header \"X: $(yes | head -c 4000 | tr -d '\\n')\" http://127.0.0.1/
         tollbook run exec -- sh -c 'umount keys; mv /tmp /moved; echo x > /proc/sys/kernel/core_pattern; echo keys: $(ls -A keys).'
         tollbook run exec -- sh -c 'mkdir new; cp /bin/busybox new/sleep; new/sleep 1; true'

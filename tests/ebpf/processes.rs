@@ -189,3 +189,17 @@ fn where_executions_cannot_be_seen_traffic_is_recorded_and_a_gap_says_what_would
         assert_eq!(gaps, json!([[true]]));
     });
 }
+
+#[test]
+#[ignore = "needs root and curl"]
+fn behind_the_recording_proxy_a_fetched_script_that_calls_out_is_found_and_is_no_bypass() {
+    in_lab(|site| {
+        let script =
+            "curl -so /dev/null http://files.test/10; echo 'curl -s http://one.test/1; exit' > job.sh; sh job.sh";
+        let exec = [TOLLBOOK, "run", "exec", "--inspect", "--", "sh", "-c", script];
+        let clean = ["-i", "PATH=/usr/bin:/bin", "TOLLBOOK_DIR=data", "TOLLBOOK_KEYS=keys"];
+        site.run_program("env", &[&clean[..], &exec].concat()).ok();
+        let found = site.sql("SELECT rule, severity, host FROM findings");
+        assert_eq!(found, json!([["download_execute", "high", "one.test"]]));
+    });
+}

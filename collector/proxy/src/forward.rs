@@ -27,7 +27,7 @@ const DRAINING_TIME: Duration = Duration::from_secs(5);
 const INLINE_SCAN_BYTES: usize = 8 << 10;
 
 /// An error closes the client's connection.
-pub(crate) type Answer = hyper::Result<Response<Either<Observed<Download>, Full<Bytes>>>>;
+pub(crate) type Answer = anyhow::Result<Response<Either<Observed<Download>, Full<Bytes>>>>;
 
 /// A body that shows each frame to an observer, and then passes it on.
 pub(crate) struct Observed<O> {
@@ -108,8 +108,12 @@ async fn send(
                 let mut body = request.into_body();
                 let draining = async { while let Some(Ok(_)) = body.frame().await {} };
                 drop(tokio::time::timeout(DRAINING_TIME, draining).await);
-                let is_denied = matches!(cause, Unreached::Denied(_));
-                let status = if is_denied { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+                let status = match cause {
+                    Unreached::Denied(_) => StatusCode::FORBIDDEN,
+                    Unreached::Tls(_) => StatusCode::BAD_GATEWAY,
+                    // A client that waits for a server to start would take any reply for that server's.
+                    Unreached::Failed(cause) => return Err(Err(cause)),
+                };
                 return Err(Ok(own_reply(status, &format!("cannot reach {}: {cause}", origin.target.host))));
             }
         };
@@ -128,7 +132,11 @@ async fn send(
         let cause = failure.into_error();
         let detail = format!("no reply: {}", describe(&cause));
         recording.note(detail.clone());
-        return Err(if is_reused && is_http1 { Err(cause) } else { Ok(own_reply(StatusCode::BAD_GATEWAY, &detail)) });
+        return Err(if is_reused && is_http1 {
+            Err(cause.into())
+        } else {
+            Ok(own_reply(StatusCode::BAD_GATEWAY, &detail))
+        });
     }
 }
 

@@ -87,6 +87,8 @@ pub(crate) enum Hop {
 pub(crate) enum Unreached {
     #[error("{0}")]
     Denied(String),
+    #[error("{0:#}. To leave that to the client, tunnel this host")]
+    Tls(anyhow::Error),
     #[error("{0:#}")]
     Failed(#[from] anyhow::Error),
 }
@@ -159,7 +161,8 @@ impl Routes {
             let Transport::Tls(name) = &target.transport else {
                 return Ok(Link { stream, hop, is_http2: false, share });
             };
-            let stream = secure(if offers_http2 { &self.http2 } else { &self.http1 }, name, stream).await?;
+            let stream = secure(if offers_http2 { &self.http2 } else { &self.http1 }, name, stream).await;
+            let stream = stream.map_err(Unreached::Tls)?;
             Ok(Link {
                 is_http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"),
                 stream: Box::new(stream),

@@ -16,8 +16,9 @@ use crate::scan::Scanner;
 use unquoted::{Omissions, Unquoted};
 
 /// Text with none of these has nothing to omit.
-static MAY_HOLD_CONTENT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"<<|\\u003[cC]|claude|codex|gemini|apply_?patch|Begin Patch").expect("it is valid"));
+static MAY_HOLD_CONTENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\n|<<|\\u003[cC]|claude|codex|gemini|apply_?patch|Begin Patch").expect("it is valid")
+});
 
 impl Scanner {
     /// The secrets in a shell command, also in words that nested quoting splits, and what to omit from it.

@@ -10,6 +10,9 @@ const SHELLS: [&str; 12] =
 /// Programs that run their other arguments as a script.
 const EVALUATORS: [&str; 4] = ["eval", "ssh", "watch", "tmux"];
 
+/// Flags after which an interpreter takes a program's text.
+const PROGRAM_FLAGS: [&str; 3] = ["-c", "-e", "--eval"];
+
 /// Called with each word that the original text does not hold in one piece.
 pub(super) type OnSplitWord<'a> = dyn FnMut(&Unquoted) + 'a;
 
@@ -27,15 +30,18 @@ pub(super) fn parse_words(
     on_split_word: &mut OnSplitWord,
 ) -> bool {
     let (mut has_shell, mut takes_script, mut evaluates) = (false, false, false);
-    for word in words {
+    for (at, word) in words.iter().enumerate() {
         let text = word.as_str();
+        // By the time a program starts, `"$(cat <<END …)"` and `"$(cat FILE)"` are arguments of several lines.
+        let may_be_program = at == 0 || PROGRAM_FLAGS.contains(&words[at - 1].as_str()) || text.contains("<<");
+        let is_document = !may_be_program && text.trim().contains('\n');
         if word.is_split() {
             on_split_word(word);
         }
         let is_script = (takes_script || evaluates) && text.contains([' ', '\n', '<']);
         if is_script && depth < MAX_DEPTH {
             parse(word, depth + 1, omissions, on_split_word);
-        } else if is_script {
+        } else if is_script || is_document {
             omissions.add_whole(word);
         } else {
             omissions.add_patches(word);

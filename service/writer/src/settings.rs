@@ -33,7 +33,7 @@ pub struct Settings {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DetectSettings {
-    /// Whether `serve` runs the rules.
+    /// Whether `serve` and `run exec` run the rules unasked.
     pub watch: bool,
     /// The pause between its passes over new events.
     pub every: Every,

@@ -92,7 +92,8 @@ impl Exec {
         if sealed.lost > 0 {
             print::note(format!("{} could not be sealed.", counted(sealed.lost, "record")));
         }
-        let worst = if is_collector { Ok(None) } else { summarize(&home, &run_id).await };
+        let is_checked = !is_collector && (home.settings.detect.watch || self.fail_on.is_some());
+        let worst = if is_checked { summarize(&home, &run_id).await } else { Ok(None) };
         let verdict = match (worst.inspect_err(print::error), self.fail_on) {
             (Ok(Some(worst)), Some(limit)) if worst >= limit => CHECK_FAILED,
             (Err(_), Some(_)) => COULD_NOT_RUN,

@@ -16,6 +16,9 @@ pub(super) fn print(summary: &RunSummary) {
         let (requests, sent, received) = (counted(it.requests, "request"), size(it.bytes_out), size(it.bytes_in));
         print::note(format!("  {:<width$}  {requests}, {sent} sent, {received} received", it.host));
     }
+    if summary.host_count > summary.hosts.len() {
+        print::note(format!("  and {} more", summary.host_count - summary.hosts.len()));
+    }
     print::note(format!("{}.", counted(summary.findings.len() as u64, "finding")));
     for finding in summary.findings.iter().take(SHOWN_FINDINGS) {
         print::note(format!("  {:<8}  {}  {}", finding.severity.as_str().to_uppercase(), finding.id, finding.summary));

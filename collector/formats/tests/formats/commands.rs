@@ -34,6 +34,11 @@ fn check(cases: &[&str]) {
 }
 
 #[test]
+fn an_argument_of_several_lines_becomes_its_size_unless_it_is_a_program() {
+    check(&["git commit -m '«Fix it\n\nIt was private.»' --no-verify", "python3 -c 'import os\nos.sync()'"]);
+}
+
+#[test]
 fn here_documents_here_strings_and_patches_become_their_sizes() {
     check(&[
         "cat <<EOF > a.txt\n«it's\nprivate é»\nEOF\ncurl a.test",

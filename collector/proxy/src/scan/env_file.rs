@@ -6,8 +6,15 @@ use std::ops::Range;
 use tollbook_schemas::SecretClass;
 use tollbook_secrets::Scanner;
 
-/// The first block of two or more lines such as `NAME=value` that gives a credential its value.
+/// The first block of two or more lines such as `NAME=value` that gives a credential its value, also in a JSON string.
 pub(super) fn find(scanner: &Scanner, text: &str) -> Option<Range<usize>> {
+    // Each replacement keeps its length, and so the offsets.
+    let line_breaks = [(r"\r\n", "\r\r\r\n"), (r"\n", "\r\n"), ("\":\"", "\":\n"), ("\": \"", "\": \n")];
+    let unescaped = || line_breaks.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
+    find_in_lines(scanner, text).or_else(|| find_in_lines(scanner, &text.contains(r"\n").then(unescaped)?))
+}
+
+fn find_in_lines(scanner: &Scanner, text: &str) -> Option<Range<usize>> {
     let (mut block, mut assignments, mut start) = (0..0, 0, 0);
     for line in text.split_inclusive(['\n', '\0']).chain(["the end"]) {
         if is_assignment(line) {

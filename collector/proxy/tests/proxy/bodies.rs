@@ -139,7 +139,8 @@ fn a_websocket_passes_unchanged_and_its_secrets_are_recorded_while_it_is_open() 
 fn an_env_file_is_found_as_it_is_and_a_script_with_no_credential_is_not() {
     let lab = Lab::new();
     let file = format!("# settings\nREGION=north\n\nexport DB_PASSWORD={}\nDEBUG=1\n", &token("env")[4..20]);
-    for body in [file.clone().into(), form(file.as_bytes()), gzip(file.as_bytes())] {
+    let json = serde_json::json!({"name": ".env", "file": file[file.find("export").unwrap()..]}).to_string();
+    for body in [file.clone().into(), form(file.as_bytes()), gzip(file.as_bytes()), json.into()] {
         let kinds = Vec::from_iter(lab.send("POST /", "", &body).1.secrets.into_iter().map(|secret| secret.kind));
         assert_eq!(kinds, ["env_file"]);
     }

@@ -122,6 +122,19 @@ fn a_server_whose_certificate_is_not_trusted_gets_nothing_and_the_attempt_is_sca
 }
 
 #[test]
+fn a_client_whose_server_is_not_there_gets_no_reply() {
+    let lab = Lab::new();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let proxy = lab.proxy.environment().into_iter().find(|(name, _)| name == "http_proxy").unwrap().1;
+    let pair = proxy.to_str().unwrap().split(['/', '@']).nth(2).unwrap();
+    let authorization = format!("Proxy-Authorization: Basic {}", data_encoding::BASE64.encode(pair.as_bytes()));
+    let mut stream = std::net::TcpStream::connect(lab.proxy.address()).unwrap();
+    write!(stream, "GET http://{closed}/ HTTP/1.1\r\nHost: {closed}\r\n{authorization}\r\n\r\n").unwrap();
+    assert_eq!(std::io::read_to_string(stream).unwrap(), "");
+    assert_eq!(lab.event().verdict, Some(Verdict::Error));
+}
+
+#[test]
 fn a_request_that_names_another_host_than_it_connects_to_says_so() {
     let lab = Lab::new();
     let stream = secure(lab.access.tunnel(&lab.host()), "site.test", &lab.access.bundle);

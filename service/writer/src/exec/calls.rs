@@ -36,6 +36,7 @@ struct Call {
 struct Client {
     name: String,
     pid: u32,
+    parent_pid: u32,
     call: Option<String>,
 }
 
@@ -66,16 +67,18 @@ impl Calls {
 
     /// Notes who has connected to the proxy from `port`. `lineage` is that process, then its ancestors.
     pub(super) fn connect(&mut self, port: u16, lineage: &[Process]) {
-        let Some(Process { name, pid, .. }) = lineage.first() else { return drop(self.clients.remove(&port)) };
+        let Some(Process { name, pid, parent_pid, .. }) = lineage.first() else {
+            return drop(self.clients.remove(&port));
+        };
         let call = lineage.iter().rev().find_map(|process| self.call_that_started(&process.arguments, process.started));
-        self.clients.insert(port, Client { name: name.clone(), pid: *pid, call });
+        self.clients.insert(port, Client { name: name.clone(), pid: *pid, parent_pid: *parent_pid, call });
     }
 
     /// Gives one of the proxy's events its process and its call.
     pub(super) fn tie_request(&mut self, request: &mut Event) {
         if let Some(client) = request.src_port.and_then(|port| self.clients.get(&port)) {
             request.process = Some(client.name.clone().into());
-            request.pid = Some(client.pid.into());
+            (request.pid, request.parent_pid) = (Some(client.pid.into()), Some(client.parent_pid.into()));
             request.call_id = client.call.clone().map(Into::into);
         }
         if request.call_id.is_none() {

@@ -7,6 +7,7 @@ mod sealing;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Receiver;
 
@@ -64,9 +65,8 @@ impl Execution {
                 bail!("{cause:#}. With --inspect, it records requests without the sensor")
             }
             Err(cause) => {
-                if geteuid().is_root() {
-                    progress.warn(&format!("only the proxy records this run: {cause:#}"));
-                }
+                let cause = if geteuid().is_root() { format!("{cause:#}") } else { "the sensor needs root".into() };
+                progress.warn(&format!("programs that ignore the proxy are not seen: {cause}"));
                 (None, None)
             }
         };
@@ -87,11 +87,19 @@ impl Execution {
         confine(command.args(&self.arguments), cgroup.as_ref(), isolation, user.as_ref(), self.umask)?;
 
         let (conversations, described) = crossbeam_channel::bounded(MAX_CONVERSATIONS);
-        let mut recorder = Recorder::new(sensor, as_owner(home, || home.scanner())?, conversations)?;
-        command.env(hooks::RUN_VARIABLE, &recorder.hooks.address);
-        if let Some(tunnelled) = self.inspect.take() {
-            recorder.start_proxy(tunnelled, user)?;
+        let mut recorder = Recorder::new(sensor, conversations);
+        match as_owner(home, || home.scanner()).map(Arc::new) {
+            Ok(scanner) => {
+                recorder.listen_for_hooks(scanner.clone())?;
+                self.inspect.take().map(|tunnelled| recorder.start_proxy(scanner, tunnelled, user)).transpose()?;
+            }
+            // `serve` masks what the sensor sees, with keys of its own.
+            Err(cause) if self.inspect.is_none() && home.is_served()? => {
+                progress.warn(&format!("tool calls are not recorded: {cause:#}"));
+            }
+            Err(cause) => return Err(cause),
         }
+        command.envs(recorder.hooks.iter().map(|listener| (hooks::RUN_VARIABLE, &listener.address)));
         if let Some(proxy) = &recorder.proxy {
             command.envs(proxy.environment());
             self.start.attributes.extra = Some(json!({"recording_proxy": proxy.address().to_string()}).to_string());

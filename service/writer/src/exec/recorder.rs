@@ -36,9 +36,8 @@ enum Report {
 pub(super) struct Recorder {
     sensor: Option<Cgroups>,
     pub proxy: Option<RunProxy>,
-    pub hooks: RunListener,
+    pub hooks: Option<RunListener>,
     reports: (Sender<Report>, Receiver<Report>),
-    scanner: Arc<Scanner>,
     calls: Calls,
     open_calls: VecDeque<Event<'static>>,
     started: Timestamp,
@@ -47,19 +46,28 @@ pub(super) struct Recorder {
 
 impl Recorder {
     /// Each conversation that a hook describes is sent to `conversations`, unless that is full.
-    pub(super) fn new(sensor: Option<Cgroups>, scanner: Scanner, conversations: Sender<Conversation>) -> Result<Self> {
-        let (reports, scanner) = (crossbeam_channel::bounded(MAX_WAITING), Arc::new(scanner));
-        let (sender, masking) = (reports.0.clone(), scanner.clone());
-        let hooks = RunListener::bind(move |line| {
+    pub(super) fn new(sensor: Option<Cgroups>, conversations: Sender<Conversation>) -> Self {
+        let (reports, started) = (crossbeam_channel::bounded(MAX_WAITING), Timestamp::now());
+        let (calls, open_calls) = (Calls::new(), VecDeque::new());
+        Self { sensor, proxy: None, hooks: None, reports, calls, open_calls, started, conversations }
+    }
+
+    pub(super) fn listen_for_hooks(&mut self, scanner: Arc<Scanner>) -> Result<()> {
+        let sender = self.reports.0.clone();
+        self.hooks = Some(RunListener::bind(move |line| {
             let now = Timestamp::now();
-            drop(sender.send(Report::Hook(read_hook(&line, &masking).into(), now)));
-        })?;
-        let (calls, open_calls, started) = (Calls::new(), VecDeque::new(), Timestamp::now());
-        Ok(Self { sensor, proxy: None, hooks, reports, scanner, calls, open_calls, started, conversations })
+            drop(sender.send(Report::Hook(read_hook(&line, &scanner).into(), now)));
+        })?);
+        Ok(())
     }
 
     /// The proxy opens its connections as `user`, so that a firewall's rules for that user hold for them too.
-    pub(super) fn start_proxy(&mut self, tunnelled: Vec<HostPattern>, user: Option<User>) -> Result<()> {
+    pub(super) fn start_proxy(
+        &mut self,
+        scanner: Arc<Scanner>,
+        tunnelled: Vec<HostPattern>,
+        user: Option<User>,
+    ) -> Result<()> {
         let (requests, clients) = (self.reports.0.clone(), self.reports.0.clone());
         let settings = RunSettings {
             tunnelled,
@@ -69,7 +77,7 @@ impl Recorder {
                     drop(clients.send(Report::Client(client.port(), lineage_of_client(client, proxy))));
                 }
             })),
-            ..RunSettings::new(self.scanner.clone(), std::env::temp_dir())
+            ..RunSettings::new(scanner, std::env::temp_dir())
         };
         self.proxy = Some(RunProxy::start(settings, move |event| drop(requests.send(Report::Request(event.into()))))?);
         Ok(())
