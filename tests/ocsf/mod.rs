@@ -198,5 +198,5 @@ fn all_of_the_public_samples_are_valid() {
         site.run(&["ingest", sample.to_str().unwrap()]);
     }
     site.run(&["detect"]).ok();
-    assert_eq!(assert_valid(&site), [0, 1001, 1007, 2004, 4001, 4002, 4003, 6003].into());
+    assert_eq!(assert_valid(&site), [0, 1001, 1007, 2004, 4001, 4002, 4003].into());
 }
