@@ -64,7 +64,8 @@ fn start_tollbook(folder: &Path, site: &Site) -> Route {
     std::fs::write(folder.join("tollbook.pem"), run(&["run", "certificates"])).unwrap();
     let variables = run(&["run", "env", "r1", "--address", "proxy:1"]);
     let credentials = variables.split_once("http://").unwrap().1.split('@').next().unwrap().to_owned();
-    let source = format!("[[source]]\nproxy = {port}\nallow_private = ['127.0.0.1']\n");
+    // mitmproxy runs no detections either.
+    let source = format!("detect.watch = false\n[[source]]\nproxy = {port}\nallow_private = ['127.0.0.1']\n");
     std::fs::write(folder.join("tollbook.toml"), source).unwrap();
     let mut serve = tollbook(folder, &["serve", "--config", "tollbook.toml", "--listen", "0"]);
     let process = serve.env("SSL_CERT_FILE", &site.authority).stderr(Stdio::null()).spawn().unwrap();

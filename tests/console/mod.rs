@@ -26,6 +26,11 @@ impl Console {
     pub(crate) fn start(site: &Site, arguments: &[&str]) -> Self {
         let mut command = site.command(TOLLBOOK);
         command.args(["console", "--listen", "0"]).args(arguments);
+        // Without optimisation, planning a page's query on a busy machine can outlast the default.
+        if !arguments.contains(&"--config") && !site.path("data/tollbook.toml").exists() {
+            site.write("patient.toml", "sql.timeout = '10m'");
+            command.args(["--config", "patient.toml"]);
+        }
         Self::under(site, command)
     }
 
