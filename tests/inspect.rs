@@ -92,9 +92,11 @@ fn a_hook_adds_calls_to_its_own_run_and_nothing_else() {
 
 #[test]
 fn a_hook_posts_to_serve_and_succeeds_in_silence_when_that_does_not_answer() {
-    let site = Site::new();
-    let server = Server::start(&site, "[http]\ntrusted = true");
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    // No post to loopback may go through the environment's proxy.
+    let proxy = ("ALL_PROXY", format!("http://{}", silent.local_addr().unwrap()));
+    let site = Site::new().with_variables(vec![proxy, ("NO_PROXY", String::new()), ("no_proxy", String::new())]);
+    let server = Server::start(&site, "[http]\ntrusted = true");
     let hook = |address: &str, more: &[&str]| {
         let to = format!("http://{address}");
         site.pipe(&[&["hook", "codex", "--to", &to], more].concat(), payload("PostToolUse", "c1", "ls").to_string())

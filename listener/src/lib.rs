@@ -28,3 +28,9 @@ pub async fn back_off_after(cause: &std::io::Error) {
 pub fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
+
+/// Whether a host name or address, as a URL writes it, means this machine.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
+}

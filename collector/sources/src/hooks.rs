@@ -64,7 +64,11 @@ pub fn post(base: &url::Url, token: Option<&str>, line: &str) -> Result<()> {
     let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(tollbook_listener::tls_provider());
     let roots = rustls_native_certs::load_native_certs().certs;
     let roots = RootCerts::from(roots.iter().map(|root| ureq::tls::Certificate::from_der(root).to_owned()));
-    let config = ureq::Agent::config_builder().timeout_global(Some(DELIVERY_TIME)).max_redirects(0);
+    let mut config = ureq::Agent::config_builder().timeout_global(Some(DELIVERY_TIME)).max_redirects(0);
+    // The line is not masked yet, and a proxy's loopback is not this machine's.
+    if base.host_str().is_some_and(tollbook_listener::is_loopback) {
+        config = config.proxy(None);
+    }
     let agent = config.tls_config(tls.root_certs(roots).build()).build().new_agent();
     let request = agent.post(format!("{}/v1/events?format=agent-hook", base.as_str().trim_end_matches('/')));
     let request = token.iter().fold(request, |it, token| it.header("Authorization", format!("Bearer {token}")));

@@ -11,7 +11,7 @@ use tollbook_config::SecretSetting;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
 use url::Url;
 
-use super::{Failure, FailureKind, is_loopback};
+use super::{Failure, FailureKind};
 use crate::message::Message;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -70,7 +70,7 @@ impl Endpoint {
             .max_redirects(0)
             .user_agent(concat!("tollbook/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls.root_certs(self.roots.clone()).build());
-        if url.host_str().is_some_and(is_loopback) {
+        if url.host_str().is_some_and(tollbook_listener::is_loopback) {
             config = config.proxy(None);
         }
         let request = config.build().new_agent().post(url.as_str()).content_type("application/json");
@@ -141,7 +141,10 @@ impl Slack {
 
     fn url(&self) -> Result<Url> {
         let url = self.endpoint.url()?;
-        ensure!(url.scheme() == "https" || url.host_str().is_some_and(is_loopback), "its URL must start with https://");
+        ensure!(
+            url.scheme() == "https" || url.host_str().is_some_and(tollbook_listener::is_loopback),
+            "its URL must start with https://"
+        );
         Ok(url)
     }
 }

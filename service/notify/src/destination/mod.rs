@@ -155,8 +155,3 @@ fn is_delivered_file(name: &str) -> bool {
     let patterns = ["*.*-msg_*.json", "*-????-??-??T??????Z-[0-9]*.*"];
     patterns.iter().any(|pattern| glob::Pattern::new(pattern).is_ok_and(|it| it.matches(name)))
 }
-
-fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
-}

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use tollbook_config::SecretSetting;
 use tollbook_schemas::ReportFormat;
 
-use super::{Failure, FailureKind, is_loopback};
+use super::{Failure, FailureKind};
 use crate::message::Message;
 
 /// The timeout for each reply. A later reply leads to a repeat with the same `Message-ID`.
@@ -60,7 +60,10 @@ impl Mailer {
         let host = host.trim_matches(['[', ']']).to_owned();
         let encryption = encryption.unwrap_or(if port == 465 { Encryption::Implicit } else { Encryption::Starttls });
         if let Some((_, password)) = &login {
-            ensure!(encryption != Encryption::None || is_loopback(&host), "a password is not sent without `tls`");
+            ensure!(
+                encryption != Encryption::None || tollbook_listener::is_loopback(&host),
+                "a password is not sent without `tls`"
+            );
             ensure!(!password.read()?.is_empty(), "`password` is empty");
         }
         let mut tls = TlsParameters::builder(host.clone());
