@@ -41,6 +41,8 @@ async fn the_sql_reference_is_current_and_describes_every_column() {
         let repeated = match name {
             "attributed_events" | "traffic" | "timeline" => engine.describe("events").await.unwrap().columns,
             "secret_uses" => engine.describe("event_secrets").await.unwrap().columns,
+            "masked_values" => engine.describe("event_secrets").await.unwrap().columns,
+            "actor_contacts" => engine.describe("contacts").await.unwrap().columns,
             _ => Vec::new(),
         };
         let columns: Vec<_> = table.columns.iter().filter(|it| !repeated.iter().any(|other| other.0 == it.0)).collect();

@@ -18,13 +18,13 @@ SELECT actor, run_id, phase,
        coalesce(layer, 'unknown') AS layer,
        coalesce(host, dst_ip, CASE WHEN protocol = 'vsock' THEN '(vsock)' ELSE '(network)' END) AS destination,
        -- Baselines use this order, so a wrong clock must not move an actor ahead of its peers.
-       coalesce(min(time) FILTER (WHERE NOT misdated), min(greatest(time, received))) AS first_time,
-       coalesce(max(time) FILTER (WHERE NOT misdated), max(greatest(time, received))) AS last_time,
-       count(*) AS events,
-       count(*) FILTER (WHERE verdict = 'denied') AS denied,
+       coalesce(min(since) FILTER (WHERE NOT misdated), min(since)) AS first_time,
+       coalesce(max(until) FILTER (WHERE NOT misdated), max(until)) AS last_time,
+       sum(events) AS events,
+       sum(CASE WHEN verdict = 'denied' THEN events ELSE 0 END) AS denied,
        sum(bytes_out) FILTER (WHERE has_left(verdict)) AS bytes_out,
        sum(bytes_in) FILTER (WHERE has_left(verdict)) AS bytes_in,
        bool_and(misdated) AS misdated
-FROM (SELECT *, is_misdated(time, received) AS misdated FROM traffic)
+FROM actor_contacts
 WHERE kind IN ('http', 'connection', 'dns', 'counter')
 GROUP BY 1, 2, 3, 4, 5

@@ -11,11 +11,9 @@ auth_fingerprint = "The credential that authenticated that request."
 is_first = "Whether the actor's first such request went here, before any tool call. For a session, its client's first of the day."
 */
 WITH seen AS (
-    SELECT actor, coalesce(run_id, left(actor, -7)) AS agent, kind, CASE WHEN kind = 'http' THEN coalesce(host, dst_ip) END AS host,
-           CASE WHEN kind = 'http' THEN coalesce(dst_port, 0) END AS dst_port, min(time) AS first_time, min(seq) AS first_seq,
-           first_value(auth_fingerprint ORDER BY time, seq) AS auth_fingerprint
-    FROM traffic
-    WHERE kind = 'tool_call' OR (kind = 'http' AND call_id IS NULL AND is_model_api(path))
+    SELECT coalesce(run_id, actor) AS actor, coalesce(run_id, left(actor, -7)) AS agent, kind, host, dst_port,
+           min(first_time) AS first_time, min(min_seq) AS first_seq, first_value(auth_fingerprint ORDER BY first_time, min_seq) AS auth_fingerprint
+    FROM sessions RIGHT JOIN model_requests AS own ON own.client = sessions.client AND own.slot = sessions.slot
     GROUP BY 1, 2, 3, 4, 5
 )
 SELECT actor, host, dst_port, first_time, auth_fingerprint, is_first

@@ -6,12 +6,7 @@ client = "The client's address, name, container or tap; failing those, the sourc
 slot = "Five minutes in which it was active."
 actor = "The session's name: the client and when it began."
 */
-WITH active AS (
-    SELECT DISTINCT coalesce(src_ip, src_host, container, tap, source, 'unknown') AS client,
-                    date_bin(INTERVAL '5 minutes', time) AS slot
-    FROM attributed_events
-    WHERE run_id IS NULL
-),
+WITH active AS (SELECT DISTINCT client, slot FROM presence WHERE run_id IS NULL),
 with_previous AS (
     SELECT client, slot, lag(slot) OVER (PARTITION BY client ORDER BY slot) AS previous FROM active
 ),

@@ -8,16 +8,14 @@ misdated = "Whether it is based on misdated events, because there are no others.
 */
 WITH
 days AS (
-    SELECT misdated, min(time) FILTER (WHERE is_activity) AS first_time, max(time) FILTER (WHERE is_activity) AS last_time,
-           -- One run's own report of loss says nothing about the others.
-           max(until) FILTER (WHERE kind = 'gap' AND coalesce(layer, 'proxy') = 'proxy' AND run_id IS NULL
-                                AND is_misdated(until, received) = misdated) AS gap_end
-    FROM (
-        SELECT time, received, kind, layer, run_id, coalesce(end_time, time) AS until,
-               kind NOT IN ('gap', 'unparsed') AS is_activity, is_misdated(time, received) AS misdated
-        FROM events
-    )
-    GROUP BY misdated, date_bin(INTERVAL '1 day', time)
+    SELECT misdated, min(first_time) AS first_time, max(last_time) AS last_time, NULL AS gap_end
+    FROM activity WHERE kind NOT IN ('gap', 'unparsed') GROUP BY misdated, date_bin(INTERVAL '1 day', slot)
+    UNION ALL
+    SELECT is_misdated(first_time, received), NULL AS first_time, NULL AS last_time, coalesce(end_time, first_time)
+    FROM loss_reports
+    -- One run's own report of loss says nothing about the others.
+    WHERE kind = 'gap' AND coalesce(layer, 'proxy') = 'proxy' AND NOT has_run
+      AND is_misdated(coalesce(end_time, first_time), received) = is_misdated(first_time, received)
 ),
 ended AS (SELECT *, max(last_time) OVER (PARTITION BY misdated) AS window_end FROM days)
 SELECT greatest(window_end - INTERVAL '30 days', min(first_time) FILTER (WHERE last_time >= window_end - INTERVAL '30 days'),

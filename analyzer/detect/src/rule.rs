@@ -160,7 +160,7 @@ impl RuleSet {
     pub fn load(folders: &[(PathBuf, String)]) -> Result<Self> {
         let mut set = Self::default();
         for (name, text) in tollbook_queries::DETECTIONS {
-            set.rules.push(Rule::parse(format!("{name}.sql"), text).map_err(Error::Invalid)?);
+            set.rules.push(Rule::parse(name.to_string(), text).map_err(Error::Invalid)?);
         }
         let mut own: Vec<Rule> = Vec::new();
         for (folder, by) in folders {

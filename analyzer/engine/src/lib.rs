@@ -10,6 +10,7 @@
 pub mod batches;
 #[cfg_attr(not(feature = "ballista"), path = "cluster/disabled.rs")]
 pub mod cluster;
+mod declared_runs;
 mod engine;
 mod error;
 mod events_table;
@@ -19,6 +20,7 @@ mod limits;
 mod options;
 mod period;
 pub mod races;
+mod rollups;
 mod rows;
 pub mod snapshot;
 pub mod sql_file;
@@ -26,9 +28,11 @@ mod statement;
 mod store;
 mod sync;
 pub mod tables;
+pub mod views;
 mod workarounds;
 
 pub use batches::Rows;
+pub use declared_runs::RunChanges;
 pub use engine::{Engine, Materialized, prepared};
 pub use error::{Error, Result};
 pub use limits::ResourcePool;

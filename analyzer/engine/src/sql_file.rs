@@ -65,3 +65,9 @@ pub fn bind<'g>(
         None => Ok(values),
     }
 }
+
+/// Whether a query has this word outside its comments, as it does if it reads a table of that name.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    let code = sql.lines().filter(|line| !line.trim_start().starts_with("--"));
+    code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_')).any(|it| it.eq_ignore_ascii_case(name))
+}

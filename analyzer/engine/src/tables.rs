@@ -6,47 +6,18 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
-use tollbook_attribution::{Run, Runs, Unpacker};
 use tollbook_functions::time_type;
 use tollbook_schemas::policy::Target;
 use tollbook_schemas::time::{from_nanos, nanos};
-use tollbook_schemas::{Bind, Finding, RunAttributes, Triage};
+use tollbook_schemas::{Finding, Triage};
 
 use crate::error::{Error, Result};
 use crate::findings::Standing;
 use crate::options::Options;
 use crate::store::Store;
-use crate::{batches, rows, sql_file};
-
-/// A table that is a query over the others.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct View {
-    #[serde(skip)]
-    pub name: &'static str,
-    #[serde(skip)]
-    pub sql: String,
-    about: String,
-    /// Whether to compute it once and cache it. Suits views that are small and costly.
-    #[serde(default)]
-    pub materialize: bool,
-    /// The peer groups by which incremental detection remembers its rows, as in a rule's `history`.
-    #[serde(default)]
-    pub history: Vec<Vec<String>>,
-    pub(crate) shortcut: Option<Shortcut>,
-    #[serde(default)]
-    columns: BTreeMap<String, String>,
-}
-
-/// A cheaper query that gives the same rows as its view, unless another query returns any row.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Shortcut {
-    pub sql: String,
-    pub unless: String,
-}
+use crate::{batches, rows, views};
 
 /// A table's entry in the SQL reference.
 pub struct TableDescription {
@@ -109,7 +80,7 @@ const TABLES: &[Table] = &[
             ("extra", Text, ""),
             ("part_of", Text, "For an agent's conversation that started within another run, that run."),
         ],
-        rows: declared_runs,
+        rows: |store, _, schema| store.all_declared_runs(&schema),
     },
     Table {
         name: "findings",
@@ -208,15 +179,6 @@ const EVENT_COLUMNS: [(&str, &str); 5] = [
     ),
 ];
 
-/// The shipped views.
-pub fn views() -> Result<Vec<View>> {
-    let parse = |(name, text): &(&'static str, &str)| {
-        let (view, sql) = sql_file::split(text).map_err(|mistake| Error::Invalid(format!("{name}.sql:{mistake}")))?;
-        Ok(View { name, sql, ..view })
-    };
-    tollbook_queries::VIEWS.iter().map(parse).collect()
-}
-
 pub(crate) fn base_schemas() -> Vec<(&'static str, SchemaRef)> {
     [("events", rows::SCHEMA.clone())]
         .into_iter()
@@ -227,6 +189,10 @@ pub(crate) fn base_schemas() -> Vec<(&'static str, SchemaRef)> {
 pub(crate) fn build(name: &str, store: &Store, options: &Options) -> Result<(SchemaRef, Vec<RecordBatch>)> {
     let table = table(name)?;
     Ok((table.schema(), (table.rows)(store, options, table.schema())?))
+}
+
+pub(crate) fn schema_of(name: &str) -> Result<SchemaRef> {
+    Ok(table(name)?.schema())
 }
 
 fn table(name: &str) -> Result<&'static Table> {
@@ -241,7 +207,11 @@ fn to_batches(schema: SchemaRef, rows: &[impl Serialize]) -> Result<Vec<RecordBa
 pub fn table_names() -> Result<Vec<(&'static str, String)>> {
     let events = ("events", "Everything that a source saw, a row each.".to_owned());
     let base = TABLES.iter().map(|table| (table.name, table.about.to_owned()));
-    Ok([events].into_iter().chain(base).chain(views()?.into_iter().map(|view| (view.name, view.about))).collect())
+    Ok([events]
+        .into_iter()
+        .chain(base)
+        .chain(views::shipped()?.iter().map(|view| (view.name.as_str(), view.about.clone())))
+        .collect())
 }
 
 /// A table's entry in [`table_names`].
@@ -255,13 +225,13 @@ pub fn column_names() -> Result<Vec<String>> {
     let base = base_schemas()
         .into_iter()
         .flat_map(|(_, schema)| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>());
-    Ok(base.chain(views()?.into_iter().flat_map(|view| view.columns.into_keys())).collect())
+    Ok(base.chain(views::shipped()?.iter().flat_map(|view| view.columns.keys().cloned())).collect())
 }
 
 /// Adds their meanings to a table's columns, each given as a name and a type.
 pub(crate) fn describe(table: &str, columns: Vec<(String, String)>) -> Result<TableDescription> {
     let (name, about) = find(table)?;
-    let view = views()?.into_iter().find(|view| view.name == table);
+    let view = views::shipped()?.iter().find(|view| view.name == table);
     let schemas = tollbook_schemas::json_schemas();
     let of_record = |record: &str, pointer: String| {
         let (_, schema) = schemas.iter().find(|(name, _)| *name == record)?;
@@ -280,9 +250,9 @@ pub(crate) fn describe(table: &str, columns: Vec<(String, String)>) -> Result<Ta
     };
     // A column that a view does not describe comes from another table, and has that table's description.
     let meaning = |column: &str| {
-        let own = view.as_ref().and_then(|view| view.columns.get(column).cloned());
-        let secret =
-            || of_record("event", format!("/$defs/Secret/properties/{column}")).filter(|_| table == "event_secrets");
+        let own = view.and_then(|view| view.meaning_of(column));
+        let has_secrets = ["event_secrets", "masked_values"].contains(&table);
+        let secret = || of_record("event", format!("/$defs/Secret/properties/{column}")).filter(|_| has_secrets);
         let sources = [table, if table == "runs" { "declared_runs" } else { "events" }, "declared_runs", "findings"];
         own.or_else(secret)
             .or_else(|| sources.into_iter().find_map(|source| of_table(source, column)))
@@ -321,45 +291,6 @@ impl Table {
 fn merged<const N: usize>(parts: [Value; N]) -> Value {
     let fields = |part| if let Value::Object(fields) = part { Some(fields) } else { None };
     Value::Object(parts.into_iter().filter_map(fields).flatten().collect())
-}
-
-fn declared_runs(store: &Store, _: &Options, _: SchemaRef) -> Result<Vec<RecordBatch>> {
-    let runs = store.attribution()?.runs();
-    store.in_parallel(|| runs.batches(|chunk| rows_of_runs(runs, chunk)))
-}
-
-/// The rows of `declared_runs` for the runs in `some`, which belong to `all`.
-pub fn rows_of_runs<'r>(all: &'r Runs, some: impl IntoIterator<Item = &'r Run>) -> Result<RecordBatch> {
-    /// A struct and not a JSON value, because there may be millions of runs.
-    #[derive(Serialize)]
-    struct Row<'r> {
-        run_id: &'r str,
-        started: Option<Timestamp>,
-        ended: Option<Timestamp>,
-        ip_until: Option<Timestamp>,
-        part_of: Option<&'r str>,
-        #[serde(flatten)]
-        bind: Option<Bind>,
-        #[serde(flatten)]
-        attributes: RunAttributes,
-    }
-    let mut unpacker = Unpacker::default();
-    let row = |run: &'r Run| {
-        let (mut attributes, ended) = (unpacker.unpack(&run.attributes), run.ended());
-        let ip_until = ended.into_iter().chain(all.address_lost(run)).min();
-        let part_of = all.part_of(run);
-        Row {
-            run_id: run.id(),
-            started: run.started(),
-            ended,
-            ip_until,
-            part_of,
-            bind: attributes.bind.take(),
-            attributes,
-        }
-    };
-    let rows: Vec<Row> = some.into_iter().map(row).collect();
-    batches::serialize(table(DECLARED_RUNS)?.schema(), &rows).map(batches::compacted)
 }
 
 fn findings(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {

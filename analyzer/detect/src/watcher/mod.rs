@@ -15,7 +15,7 @@ use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use tollbook_engine::{Engine, Error, Parameters, Result, Rows, Store, Unpacker, tables};
+use tollbook_engine::{Engine, Error, Parameters, Result, Rows, Store, Unpacker};
 use tollbook_ledger::Class;
 use tollbook_schemas::time::{from_nanos, nanos};
 
@@ -60,9 +60,10 @@ struct HistoryTable {
 impl Watcher {
     /// A watcher with no history, for a server.
     pub fn new(rules: Vec<Rule>) -> Result<Self> {
-        let views = tables::views()?.into_iter().filter(|view| !view.history.is_empty());
-        let mut history_tables: Vec<_> =
-            views.map(|view| HistoryTable { name: view.name.into(), rule: None, keys: view.history }).collect();
+        let views = tollbook_engine::views::shipped()?.iter().filter(|view| !view.history.is_empty());
+        let mut history_tables: Vec<_> = views
+            .map(|view| HistoryTable { name: view.name.clone(), rule: None, keys: view.history.clone() })
+            .collect();
         for (at, rule) in rules.iter().enumerate() {
             history_tables.extend(rule.history.clone().into_iter().map(|(name, keys)| HistoryTable {
                 name,
@@ -251,15 +252,7 @@ fn events_of(items: &[WorkItem]) -> u64 {
 
 /// Restricts `declared_runs` to these ids, and the runs that were under way in any of `spans`.
 fn define_runs<'n>(engine: &Engine, ids: impl Iterator<Item = &'n str>, spans: &[(i64, i64)]) -> Result<()> {
-    let all = engine.store().attribution()?.runs();
-    let under_way = spans.iter().flat_map(|(first, last)| {
-        all.between(*first, *last).filter(|run| run.ended().is_none_or(|ended| nanos(ended) >= *first))
-    });
-    let mut runs: Vec<_> = ids.filter_map(|id| all.get(id)).chain(under_way).collect();
-    // Runs unpack fastest in the order of their records.
-    runs.sort_by_key(|run| (run.seqs().next(), run.id()));
-    runs.dedup_by_key(|run| run.id());
-    engine.define(tables::DECLARED_RUNS, tables::rows_of_runs(all, runs)?)
+    engine.restrict_runs(&ids.collect::<Vec<_>>(), spans)
 }
 
 /// Drops the rows that are about a peer, and those that the rule marks as needing the whole fleet.

@@ -67,7 +67,8 @@ impl Engine {
         let offsets =
             (0..origins.len() as u64).map(|place| format!("WHEN $ledger_{place} THEN {}", place * LEDGER_SPAN));
         let offsets = offsets.collect::<Vec<_>>().join(" ");
-        let renumbered = Self::with_pool(self.pool.clone(), self.store.clone(), self.options.clone())?;
+        let mut renumbered = Self::with_pool(self.pool.clone(), self.store.clone(), self.options.clone())?;
+        renumbered.has_own_events = false;
         for table in ["events", "finding_evidence"] {
             let sql = format!("SELECT * REPLACE (seq + CASE origin {offsets} END AS seq) FROM {table}");
             let view = renumbered.keep_with_engine(self.frame(&sql, &origins).await?).into_view();

@@ -31,13 +31,16 @@ use crate::races::{self, MaybeRace};
 use crate::statement::{Parameters, Parsed, Stage};
 use crate::store::Store;
 use crate::sync::locked;
-use crate::tables::{self, TableDescription, View};
+use crate::tables::{self, TableDescription};
+use crate::views::{self, View};
 use crate::workarounds::{filter_pushdown, hash_join_memory, memory_pools, nested_loop_rerun};
-use crate::{batches, cluster};
+use crate::{batches, cluster, rollups};
 
 /// Up to this size, all threads share a join's smaller side. Partitioning it would also partition the events, and count their
 /// text many times against the memory limit.
 const SHARED_JOIN_BYTES: usize = 512 << 20;
+
+const UNBOUND_EVENT: &str = "SELECT seq FROM events WHERE unbound_address IS NOT NULL LIMIT 1";
 
 /// SQL over a ledger as of one checkpoint.
 pub struct Engine {
@@ -45,7 +48,7 @@ pub struct Engine {
     options: Options,
     pool: ResourcePool,
     base: SessionState,
-    views: Vec<View>,
+    views: &'static [Arc<View>],
     /// Each table is built when a query first names it.
     tables: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
     events: Mutex<Option<Arc<EventsTable>>>,
@@ -55,6 +58,8 @@ pub struct Engine {
     keep_alive: Arc<KeepAlive>,
     /// If set, each stage is serialised and parsed back instead of being run.
     is_dry_run: bool,
+    /// Whether `events` is the store's own, and not derived from it.
+    has_own_events: bool,
     has_reached_cluster: tokio::sync::OnceCell<()>,
 }
 
@@ -117,12 +122,13 @@ impl Engine {
             options,
             pool,
             base,
-            views: tables::views()?,
+            views: views::shipped()?,
             tables,
             events,
             stage_overrides,
             keep_alive,
             is_dry_run: false,
+            has_own_events: true,
             has_reached_cluster: Default::default(),
         })
     }
@@ -231,7 +237,7 @@ impl Engine {
         }
         limits::check_statement(&statement, &[])?;
         let base_tables = tables::base_schemas().into_iter().map(|(name, _)| name);
-        let known: Vec<&str> = base_tables.chain(self.views.iter().map(|view| view.name)).collect();
+        let known: Vec<&str> = base_tables.chain(self.views.iter().map(|view| view.name.as_str())).collect();
         let mentioned = session.state().resolve_table_references(&statement)?;
         let lists_tables = mentioned.iter().any(|table| table.schema() == Some("information_schema"));
         let defined: Vec<String> = locked(&self.tables).keys().cloned().collect();
@@ -303,6 +309,7 @@ impl Engine {
             return Ok(table.clone());
         }
         let table = match self.views.iter().find(|view| view.name == name) {
+            Some(rollup) if rollup.is_rollup => Box::pin(self.rollup(rollup)).await?,
             Some(view) => {
                 let (none, mut sql) = (Parameters::new(), &view.sql);
                 if let Some(shortcut) = view.shortcut.as_ref().filter(|_| !self.is_dry_run)
@@ -331,6 +338,29 @@ impl Engine {
         };
         locked(&self.tables).insert(name.into(), table.clone());
         Ok(table)
+    }
+
+    /// A rollup by run is computed from `attributed_events` wherever that could differ from `events`.
+    async fn rollup(&self, rollup: &View) -> Result<Arc<dyn TableProvider>> {
+        self.table("events").await?;
+        let may_move = rollup.mentions("client") && !self.is_dry_run && self.has_rows(UNBOUND_EVENT).await?;
+        let own = locked(&self.events).clone().filter(|_| !may_move && self.has_own_events);
+        if let Some(events) = own
+            && let Some(stored) = rollups::stored::table(rollup, &events, &self.session()).await?
+        {
+            return Ok(stored);
+        }
+        let sql = match may_move {
+            true => format!("WITH events AS (SELECT * FROM attributed_events) SELECT * FROM ({}\n)", rollup.sql),
+            false => rollup.sql.clone(),
+        };
+        self.materialize(self.keep_with_engine(self.frame(&sql, &Parameters::new()).await?)).await
+    }
+
+    /// Restricts `declared_runs` to these ids, and the runs that held an address in any of `spans`.
+    pub fn restrict_runs(&self, ids: &[&str], spans: &[(i64, i64)]) -> Result<()> {
+        let schema = tables::schema_of(tables::DECLARED_RUNS)?;
+        self.define(tables::DECLARED_RUNS, self.store.declared_runs_of(&schema, ids, spans)?)
     }
 
     /// Each query has a catalog of its own, so that what one materializes is not seen by the next.

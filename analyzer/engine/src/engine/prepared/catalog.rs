@@ -25,6 +25,7 @@ use super::ClientStatement;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::statement::{Parameters, Parsed};
+use crate::views::View;
 use crate::workarounds::pg_catalog;
 use crate::{batches, limits, tables};
 
@@ -90,7 +91,9 @@ impl Engine {
         let find = || async {
             let mut schemas = tables::base_schemas();
             let session = with_empty_tables(self.session(), &schemas)?;
-            let parse = |view: &tables::View| Ok((view.name, Parsed::new(&view.sql, &Parameters::new())?.statement));
+            let parse = |view: &'static Arc<View>| {
+                Ok((view.name.as_str(), Parsed::new(&view.sql, &Parameters::new())?.statement))
+            };
             let mut pending = self.views.iter().map(parse).collect::<Result<Vec<_>>>()?;
             while !pending.is_empty() {
                 let is_ready = |(_, statement): &(_, Statement)| {

@@ -1,0 +1,82 @@
+//! Views and rollups: the tables that are SQL files.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::sql_file;
+
+/// The columns that mean the same in every rollup that has them.
+const ROLLUP_COLUMNS: [(&str, &str); 8] = [
+    ("client", "If there is no run, the client, as in `sessions`."),
+    ("slot", "If there is no run, the start of the five minutes, as in `sessions`."),
+    ("misdated", "Whether the events are misdated."),
+    ("first_time", "When the first event started."),
+    ("last_time", "When the last event started."),
+    ("events", "How many events."),
+    ("min_seq", "The lowest `seq`."),
+    ("max_seq", "The highest `seq`."),
+];
+
+static SHIPPED: LazyLock<Result<Vec<Arc<View>>, String>> = LazyLock::new(|| {
+    let parse = |(name, text): &(&str, &str), is_rollup| {
+        let (view, sql) = sql_file::split(text).map_err(|mistake| format!("{name}.sql:{mistake}"))?;
+        Ok(Arc::new(View { name: name.to_string(), sql, is_rollup, ..view }))
+    };
+    let views = tollbook_queries::VIEWS.iter().map(|file| parse(file, false));
+    views.chain(tollbook_queries::ROLLUPS.iter().map(|file| parse(file, true))).collect()
+});
+
+/// A table that is a query over the others.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct View {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub sql: String,
+    /// Whether it reads `events` alone, and the rows that it gives for separate sets of events can be put together.
+    #[serde(skip)]
+    pub is_rollup: bool,
+    pub about: String,
+    /// Whether to compute it once and cache it. Suits views that are small and costly.
+    #[serde(default)]
+    pub materialize: bool,
+    /// The peer groups by which incremental detection remembers its rows, as in a rule's `history`.
+    #[serde(default)]
+    pub history: Vec<Vec<String>>,
+    pub(crate) shortcut: Option<Shortcut>,
+    #[serde(default)]
+    pub columns: BTreeMap<String, String>,
+}
+
+/// A cheaper query that gives the same rows as its view, unless another query returns any row.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Shortcut {
+    pub sql: String,
+    pub unless: String,
+}
+
+/// The shipped views, and then the rollups.
+pub fn shipped() -> Result<&'static [Arc<View>]> {
+    SHIPPED.as_deref().map_err(|cause| Error::Invalid(cause.clone()))
+}
+
+impl View {
+    /// What a column means, by this view's header or by that of a rollup that it reads.
+    pub(crate) fn meaning_of(&self, column: &str) -> Option<String> {
+        let is_read = |other: &&Arc<Self>| other.is_rollup && self.mentions(&other.name);
+        let rollups = || shipped().into_iter().flatten().filter(is_read).map(|rollup| &**rollup);
+        let described = [self].into_iter().chain(rollups()).find_map(|view| view.columns.get(column).cloned());
+        let common = ROLLUP_COLUMNS.iter().find(|(name, _)| *name == column).map(|(_, about)| about.to_string());
+        described.or(common.filter(|_| self.is_rollup || rollups().next().is_some()))
+    }
+
+    /// Whether its query has this word.
+    pub fn mentions(&self, name: &str) -> bool {
+        sql_file::mentions(&self.sql, name)
+    }
+}
