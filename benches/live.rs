@@ -168,6 +168,6 @@ fn main() {
     drop(server);
     let started = Instant::now();
     let ledger = tollbook_ledger::Ledger::open(&tollbook_ledger::DataDir::new(folder.join("data"))).unwrap();
-    println!("To open the ledger's {} blocks: {:.2?}", ledger.blocks().len(), started.elapsed());
+    println!("To open the ledger's {} blocks: {:.2?}", ledger.checkpoint().size, started.elapsed());
     assert_eq!(count(folder, "source = 'native'"), sent as u64 * BATCH);
 }

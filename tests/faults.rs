@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use serde_json::json;
-use tollbook_ledger::SignedCheckpoint;
+use tollbook_ledger::{DataDir, KeysDir, SignedCheckpoint, Writer};
 
 use crate::support::{Site, TOLLBOOK, squid_lines};
 
@@ -132,6 +132,20 @@ fn assert_recovers(site: &Site, operation: &Operation, acknowledged: bool) {
     }
     let verdict = crate::support::Ran::from(verify.output().unwrap()).ok().out;
     assert!(!["tail", "not yet", "still hold"].iter().any(|notice| verdict.contains(notice)), "{verdict}");
+    assert_index_is_restored(site);
+}
+
+/// A removal closes a segment, and so writes the index. After any fault, the next writer leaves what a rebuild gives.
+fn assert_index_is_restored(site: &Site) {
+    let data = DataDir::new(site.path("data"));
+    let index_after_opening = || {
+        Writer::open(&data, &KeysDir::new(site.path("keys")), &[]).unwrap();
+        let files = tollbook_ledger::durable::list(&data.index()).unwrap().into_iter();
+        files.map(|path| (std::fs::read(&path).unwrap(), path)).collect::<Vec<_>>()
+    };
+    let recovered = index_after_opening();
+    tollbook_ledger::durable::remove(&data.index()).unwrap();
+    assert_eq!(recovered, index_after_opening());
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod evidence;
 mod faults;
 mod fleet;
 mod formats;
+mod index;
 mod ingest;
 mod init;
 mod inspect;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use data_encoding::BASE64;
 use serde_json::json;
+use tollbook_ledger::{Class, DataDir, Ledger};
 
 use super::{Server, exchange, message};
 use crate::support::{Site, at, eventually, gzip, lines, request, run_start, squid_lines, token, with};
@@ -44,6 +45,37 @@ fn a_reply_names_records_that_are_sealed_and_a_key_seals_them_once_even_across_a
         json!([["edge", "n1", 3], ["native", null, 2]])
     );
     assert!(!site.stores(&secret) && !site.read("serve.log").contains(&secret));
+}
+
+#[test]
+fn small_requests_that_arrive_together_share_blocks_and_each_reply_names_its_own_event() {
+    const REQUESTS: usize = 30;
+    let site = Site::new();
+    let server = Server::start(&site, "");
+    // Each is sent twice. Half are recognised by their key, and half by their bytes.
+    let send = |number: usize| {
+        let key = if number.is_multiple_of(2) { format!("Idempotency-Key: {number}\r\n") } else { String::new() };
+        let body = lines([request(number as i64, "r", &format!("https://a.test/{number}"))]);
+        let mut stream = server.connect();
+        stream.write_all(&message("POST", "/v1/events", &key, body.as_bytes())).unwrap();
+        stream
+    };
+    server.signal("STOP");
+    let streams: Vec<_> = (0..REQUESTS).flat_map(|number| [send(number), send(number)]).collect();
+    server.signal("CONT");
+    let replies: Vec<_> = streams.into_iter().map(|stream| exchange(stream, b"").unwrap().is(200).json()).collect();
+    server.stop();
+
+    let mut named = Vec::new();
+    for (number, pair) in replies.chunks(2).enumerate() {
+        assert_eq!([&pair[1]["first_seq"], &pair[0]["last_seq"], &pair[1]["last_seq"]], [&pair[0]["first_seq"]; 3]);
+        assert_eq!(pair.iter().filter(|reply| reply["duplicate"] == true).count(), 1);
+        named.push(json!([pair[0]["first_seq"], format!("/{number}")]));
+    }
+    assert_eq!(site.sql("SELECT seq, path FROM events ORDER BY time"), json!(named));
+    let ledger = Ledger::open(&DataDir::new(site.path("data"))).unwrap();
+    assert!(ledger.blocks_of(Class::Events).count() < REQUESTS);
+    site.run(&["verify", "--deep"]).exits(3);
 }
 
 #[test]

@@ -140,7 +140,7 @@ fn witnesses(integrity: &verify::Report, names: &[String], ledger: &Ledger) -> T
         let Some(cosigned) = integrity.cosigned.iter().find(|it| it.witness == *name) else {
             return (false, format!("{name} has cosigned nothing."));
         };
-        let waiting_since = ledger.blocks().get(cosigned.blocks as usize).map(|block| block.header().time());
+        let waiting_since = ledger.block(cosigned.blocks).ok().flatten().map(|block| block.header().time());
         let late = waiting_since.filter(|since| Timestamp::now().duration_since(*since) > MAX_WITNESS_LAG);
         let lag = late.map_or(String::new(), |since| format!(", but nothing sealed since {}", minute(since)));
         let blocks = counted(cosigned.blocks, "block");
@@ -196,9 +196,12 @@ async fn collectors(engine: &Engine, scope: &Scope, coverage: &Coverage, detecte
 fn serve_history(ledger: &Ledger, scope: &Scope) -> Result<(Vec<String>, Vec<String>)> {
     let period = scope.period();
     let (mut problems, mut stops, mut restarted) = (None, Vec::new(), None);
-    let blocks = ledger.blocks_of(Class::Notes).rev();
-    for block in blocks.filter(|block| period.until.is_none_or(|until| block.header().time() < until)) {
+    for block in ledger.blocks_of(Class::Notes).rev() {
+        let block = &block?;
         let time = block.header().time();
+        if period.until.is_some_and(|until| time >= until) {
+            continue;
+        }
         let is_covered = period.since.is_none_or(|since| time >= since);
         if !is_covered && restarted.is_none() {
             break;

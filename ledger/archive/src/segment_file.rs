@@ -11,12 +11,12 @@ const MAX_INDEXED_BODY_BYTES: u32 = 64 << 10;
 
 pub(crate) struct SegmentFile<'l> {
     ledger: &'l Ledger,
-    blocks: &'l [StoredBlock],
+    blocks: Vec<StoredBlock>,
 }
 
 impl<'l> SegmentFile<'l> {
-    pub(crate) fn all(ledger: &'l Ledger) -> impl Iterator<Item = Self> {
-        ledger.blocks().chunk_by(|a, b| a.segment == b.segment).map(move |blocks| Self { ledger, blocks })
+    pub(crate) fn all(ledger: &'l Ledger) -> impl Iterator<Item = Result<Self>> {
+        ledger.segments().map(move |numbers| Ok(Self { ledger, blocks: ledger.blocks_of_segment(numbers.start)? }))
     }
 
     /// Its file name in `ledger/`.
@@ -27,7 +27,7 @@ impl<'l> SegmentFile<'l> {
     /// A hash that changes exactly when the file grows or a removal rewrites it. It is computed without reading any body.
     pub(crate) fn shape(&self) -> Hash {
         let mut hasher = blake3::Hasher::new();
-        for block @ StoredBlock { frame, .. } in self.blocks {
+        for block @ StoredBlock { frame, .. } in &self.blocks {
             hasher.update(&Frame::prefix(&frame.header, frame.form, frame.stored_len));
             hasher.update(&self.ledger.rewritten_hashes(block).last().copied().unwrap_or_default().0);
         }
@@ -45,7 +45,7 @@ impl<'l> SegmentFile<'l> {
         let mut bytes = vec![0; end as usize];
         let read = segment.span(0, end).read_exact(&mut bytes);
         read.map_err(|cause| Error::Io { action: "read", path: segment.path, cause })?;
-        for block @ StoredBlock { frame, .. } in self.blocks {
+        for block @ StoredBlock { frame, .. } in &self.blocks {
             let (prefix, body) = bytes[frame.offset as usize..frame.end() as usize].split_at(FRAME_PREFIX_LEN);
             let is_sound = match frame.form {
                 Form::Original => Hash::of(body) == frame.header.body_hash,

@@ -83,6 +83,7 @@ pub fn archive(ledger: &Ledger, address: &Address, cleanup: Cleanup, progress: &
         catalog.trees.clear();
     }
     for file in SegmentFile::all(ledger) {
+        let file = file?;
         let known = earlier.as_ref().and_then(|it| it.segments.get(&file.name()));
         let known = known.filter(|it| it.shape == file.shape() && !is_gone(&it.file) && !is_gone(&it.index));
         catalog.segments.insert(file.name(), known.cloned().map_or_else(|| archiver.segment(&file), Ok)?);
@@ -131,7 +132,7 @@ fn check_contains(ledger: &Ledger, address: &Address, theirs: &SignedCheckpoint)
             theirs.origin
         )));
     }
-    if ledger.tree().root_at(theirs.size) != Some(theirs.root) {
+    if ledger.tree().root_at(theirs.size)? != Some(theirs.root) {
         let (size, holder) = (ledger.checkpoint().size, address.to_string());
         return Err(tollbook_ledger::Error::WouldFork { size, seen: theirs.size, holder }.into());
     }

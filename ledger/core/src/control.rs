@@ -76,6 +76,9 @@ pub(crate) struct State {
     /// The frontier of the tree of all earlier blocks.
     pub tree: Vec<Hash>,
     pub keys: KeyHistory,
+    /// The hash of all earlier segments' summaries. The first release did not write it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summaries: Option<Hash>,
 }
 
 /// A named value, such as a file's position, that is committed with the records around it and copied into each new

@@ -86,6 +86,10 @@ pub struct KnownLedger {
 }
 
 impl Error {
+    pub(crate) fn missing_block(number: u64) -> Self {
+        Self::Damaged(format!("block {number} of the ledger is missing or damaged"))
+    }
+
     /// Whether a file does not exist.
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)

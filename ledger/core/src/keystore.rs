@@ -35,13 +35,12 @@ impl KeysDir {
 
     /// The last checkpoint of `ledger` that was signed with this folder's keys, as far as this copy of it knows.
     pub fn last_signed(&self, ledger: &Ledger) -> Result<Option<SignedCheckpoint>> {
-        let Some(first) = ledger.blocks().first() else { return Ok(None) };
-        Ok(self.open_for(&first.header().ledger_id)?.signed_checkpoints()?.pop())
+        Ok(self.open_for(&ledger.last_block().header().ledger_id)?.signed_checkpoints()?.pop())
     }
 
     /// Whether this folder has the keys of `ledger`.
     pub fn signs(&self, ledger: &Ledger) -> bool {
-        ledger.blocks().first().is_some_and(|first| self.folder_of(&first.header().ledger_id).is_dir())
+        self.folder_of(&ledger.last_block().header().ledger_id).is_dir()
     }
 
     /// Finds the ledger with this origin, from the last signed checkpoints, which every release has stored.

@@ -89,7 +89,7 @@ impl DataDir {
 
     /// Every entry of the folder that a method here names.
     pub fn entries(&self) -> impl Iterator<Item = PathBuf> {
-        let working = [Self::staging, Self::quarantine, Self::scratch, Self::rewriting, Self::cache];
+        let working = [Self::staging, Self::quarantine, Self::scratch, Self::rewriting, Self::cache, Self::index];
         [Self::ledger, Self::snapshots, Self::cosigned, Self::restored, Self::lock]
             .into_iter()
             .chain(working)
@@ -104,6 +104,19 @@ impl DataDir {
     /// Data that can be rebuilt. It can quote records, so a removal empties it.
     pub fn cache(&self) -> PathBuf {
         self.root.join("cache")
+    }
+
+    /// Hints that let a reader skip most headers. They quote no record, and a writer rebuilds them.
+    pub fn index(&self) -> PathBuf {
+        self.root.join("index")
+    }
+
+    pub(crate) fn summaries(&self) -> PathBuf {
+        self.index().join("summaries")
+    }
+
+    pub(crate) fn segment_index(&self, first_block: u64) -> PathBuf {
+        self.index().join(format!("{first_block:0SEGMENT_DIGITS$}.index"))
     }
 
     /// While this file exists, the folder is a copy from an archive, and cannot be written to.

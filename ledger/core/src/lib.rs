@@ -2,6 +2,7 @@
 //!
 //! [`Ledger`] reads, [`verify`] checks a folder that may have been tampered with, and [`evidence`] proves chosen records
 //! to someone who has no folder. `Writer` appends; it and all code that signs need the `write` feature.
+//! A reader skips most headers by way of sealed summaries (`summary.rs`) and untrusted hints (`index.rs`).
 //! Records are opaque here, except for the ledger's own in [`control`]. `docs/ledger-format.md` specifies every byte.
 
 mod block;
@@ -16,6 +17,7 @@ pub mod fuzzing;
 mod hash;
 mod header;
 mod in_place_rewrite;
+mod index;
 mod key_history;
 #[cfg(feature = "write")]
 mod keystore;
@@ -27,6 +29,7 @@ mod reader;
 pub mod remote;
 pub mod segment;
 pub mod storage;
+mod summary;
 pub mod verify;
 #[cfg(feature = "write")]
 mod writer;
@@ -41,7 +44,7 @@ pub use key_history::KeyHistory;
 pub use layout::{DataDir, segment_name};
 pub use note::{KeyRole, Note, VerifierKey};
 pub use ranges::Ranges;
-pub use reader::{Ledger, StoredBlock};
+pub use reader::{BlockTree, Ledger, StoredBlock};
 #[cfg(feature = "write")]
 pub use {
     block::{Batch, Block},

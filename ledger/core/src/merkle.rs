@@ -1,6 +1,7 @@
 //! The Merkle tree of RFC 6962 section 2.1, for any node hash. No I/O.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 
@@ -52,8 +53,17 @@ impl<J: Join> Frontier<J> {
     }
 
     pub fn push(&mut self, leaf: Hash) {
+        self.push_and_visit(leaf, |_, _| ());
+    }
+
+    /// Also visits the level and the hash of each subtree above the leaf that it completes, lowest first.
+    pub(crate) fn push_and_visit(&mut self, leaf: Hash, mut visit: impl FnMut(u32, Hash)) {
         let kept = self.peaks.len() - self.size.trailing_ones() as usize;
-        let merged = self.peaks.drain(kept..).rev().fold(leaf, |right, left| J::join(&left, &right));
+        let mut merged = leaf;
+        for (left, level) in self.peaks.drain(kept..).rev().zip(1..) {
+            merged = J::join(&left, &merged);
+            visit(level, merged);
+        }
         self.peaks.push(merged);
         self.size += 1;
     }
@@ -68,7 +78,7 @@ impl<J: Join> Frontier<J> {
 
     /// `None` for the empty tree.
     pub fn root(&self) -> Option<Hash> {
-        self.peaks.iter().rev().copied().reduce(|right, left| J::join(&left, &right))
+        join_all::<J>(&self.peaks)
     }
 }
 
@@ -87,81 +97,78 @@ impl<J: Join> Tree<J> {
         Self { levels: std::iter::successors(Some(leaves), above).collect(), join: PhantomData }
     }
 
-    pub(crate) fn push(&mut self, leaf: Hash) {
-        self.levels[0].push(leaf);
-        let mut level = 0;
-        while let [.., left, right] = &self.levels[level][..]
-            && self.levels[level].len().is_multiple_of(2)
-        {
-            let joined = J::join(left, right);
-            level += 1;
-            self.levels.resize(self.levels.len().max(level + 1), Vec::new());
-            self.levels[level].push(joined);
-        }
-    }
-
     pub fn size(&self) -> u64 {
         self.levels[0].len() as u64
     }
 
     /// The root when the tree had `size` leaves.
     pub fn root_at(&self, size: u64) -> Option<Hash> {
-        (1..=self.size()).contains(&size).then(|| self.subtree(0, size))
+        (1..=self.size()).contains(&size).then(|| self.root_of(0..size))
     }
 
-    /// The audit path of section 2.1.1 for leaf `index` in the tree of `size` leaves.
+    /// The audit path for leaf `index` in the tree of `size` leaves.
     pub fn prove_inclusion(&self, index: u64, size: u64) -> Option<Vec<Hash>> {
-        if index >= size || size > self.size() {
-            return None;
-        }
-        let (mut start, mut end, mut proof) = (0, size, Vec::new());
-        while end - start > 1 {
-            let middle = start + left_size(end - start);
-            if index < middle {
-                proof.push(self.subtree(middle, end));
-                end = middle;
-            } else {
-                proof.push(self.subtree(start, middle));
-                start = middle;
-            }
-        }
-        proof.reverse();
-        Some(proof)
+        let path = inclusion_path(index, size).filter(|_| size <= self.size())?;
+        Some(path.into_iter().map(|leaves| self.root_of(leaves)).collect())
     }
 
-    /// The proof of section 2.1.2 that the tree of `new` leaves extends that of `old` leaves.
+    /// The proof that the tree of `new` leaves extends that of `old` leaves.
     pub fn prove_consistency(&self, old: u64, new: u64) -> Option<Vec<Hash>> {
-        if old == 0 || old > new || new > self.size() {
-            return None;
-        }
-        let (mut start, mut end, mut proof) = (0, new, Vec::new());
-        while end != old {
-            let middle = start + left_size(end - start);
-            if old <= middle {
-                proof.push(self.subtree(middle, end));
-                end = middle;
-            } else {
-                proof.push(self.subtree(start, middle));
-                start = middle;
-            }
-        }
-        // A subtree that starts at 0 is the old tree itself, whose root the checker already has.
-        if start > 0 {
-            proof.push(self.subtree(start, end));
-        }
-        proof.reverse();
-        Some(proof)
+        let path = consistency_path(old, new).filter(|_| new <= self.size())?;
+        Some(path.into_iter().map(|leaves| self.root_of(leaves)).collect())
     }
 
-    fn subtree(&self, start: u64, end: u64) -> Hash {
-        let width = end - start;
-        if width.is_power_of_two() {
-            let level = width.trailing_zeros();
-            return self.levels[level as usize][(start >> level) as usize];
-        }
-        let middle = start + left_size(width);
-        J::join(&self.subtree(start, middle), &self.subtree(middle, end))
+    fn root_of(&self, leaves: Range<u64>) -> Hash {
+        let subtrees = complete_subtrees(leaves).map(|(level, index)| self.levels[level as usize][index as usize]);
+        join_all::<J>(&subtrees.collect::<Vec<_>>()).unwrap_or_default()
     }
+}
+
+/// The leaves under each hash of the audit path of section 2.1.1, for leaf `index` in the tree of `size` leaves.
+pub(crate) fn inclusion_path(index: u64, size: u64) -> Option<Vec<Range<u64>>> {
+    (index < size).then(|| descend(size, index, |node| node.end - node.start == 1).0)
+}
+
+/// The leaves under each hash of the proof of section 2.1.2 that the tree of `new` leaves extends that of `old` leaves.
+pub(crate) fn consistency_path(old: u64, new: u64) -> Option<Vec<Range<u64>>> {
+    (1..=new).contains(&old).then(|| {
+        let (siblings, node) = descend(new, old - 1, |node| node.end == old);
+        // A subtree that starts at 0 is the old tree itself, whose root the checker already has.
+        Some(node).filter(|node| node.start > 0).into_iter().chain(siblings).collect()
+    })
+}
+
+/// Goes from the root towards leaf `index`, as far as the first node that `is_last`. Returns the siblings on the way, lowest
+/// first, and that node.
+fn descend(size: u64, index: u64, is_last: impl Fn(&Range<u64>) -> bool) -> (Vec<Range<u64>>, Range<u64>) {
+    let (mut siblings, mut node) = (Vec::new(), 0..size);
+    while !is_last(&node) {
+        let middle = node.start + left_size(node.end - node.start);
+        if index < middle {
+            siblings.push(middle..node.end);
+            node.end = middle;
+        } else {
+            siblings.push(node.start..middle);
+            node.start = middle;
+        }
+    }
+    siblings.reverse();
+    (siblings, node)
+}
+
+/// The level and the index of each complete subtree under the node that covers `leaves`, largest first.
+pub(crate) fn complete_subtrees(mut leaves: Range<u64>) -> impl Iterator<Item = (u32, u64)> {
+    std::iter::from_fn(move || {
+        let level = (leaves.end - leaves.start).checked_ilog2()?;
+        let index = leaves.start >> level;
+        leaves.start += 1 << level;
+        Some((level, index))
+    })
+}
+
+/// The root over complete subtrees, largest first. `None` if there are none.
+pub(crate) fn join_all<J: Join>(subtrees: &[Hash]) -> Option<Hash> {
+    subtrees.iter().rev().copied().reduce(|right, left| J::join(&left, &right))
 }
 
 /// Whether `proof` shows `leaf` at `index` in the tree of `size` leaves with this `root`.
@@ -245,13 +252,6 @@ mod tests {
             frontier.push(leaf(index));
             assert_eq!(frontier.root(), tree.root_at(index + 1));
         }
-    }
-
-    #[test]
-    fn a_tree_that_grew_leaf_by_leaf_is_the_tree_of_those_leaves() {
-        let mut grown = Tree::<Rfc6962>::new(Vec::new());
-        (0..SIZE).for_each(|index| grown.push(leaf(index)));
-        assert_eq!(grown.levels, tree().levels);
     }
 
     #[test]

@@ -1,22 +1,36 @@
-//! Reading a ledger that is expected to be intact. The first damage is an error; [`crate::verify`] reports it all.
+//! Reading a ledger that is expected to be intact. Damage to what is read is an error; [`crate::verify`] finds all of it.
+
+mod headers;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jiff::Timestamp;
 
 use crate::control::{self, ControlState, Cursors, Predecessor, RemovalOrder, RemovalTarget, SealedFile};
 use crate::error::{Error, Result};
-use crate::header::{FORMAT_VERSION, tree_leaf};
-use crate::merkle::{Rfc6962, Tree};
-use crate::remote::Source;
+use crate::index::read_summaries;
 use crate::segment::{Form, Frame, Listing, Segment};
+use crate::summary::Summary;
 use crate::{Body, Class, DataDir, Hash, Header, KeyHistory, Ranges, SignedCheckpoint};
+use headers::{Headers, Unit};
+pub use tree::BlockTree;
 
-/// A ledger as of one checkpoint, whose signature and headers have been checked. A body is checked when it is read.
+/// How many times to start again, when a removal rewrites the ledger while it is being opened.
+const OPEN_RETRIES: usize = 4;
+const UNORDERED: &str = "records were removed from it with no signed order";
+
+/// A ledger as of one checkpoint. Its signature, its permanent blocks and the newest segment's headers have been checked.
+/// Other headers, and all bodies, are checked when they are read.
 #[derive(Clone)]
 pub struct Ledger {
-    dir: DataDir,
     checkpoint: SignedCheckpoint,
     keys: KeyHistory,
-    blocks: Vec<StoredBlock>,
-    tree: Tree<Rfc6962>,
+    pub(crate) headers: Headers,
     permanent: ControlState,
+    /// The first `seq` of each permanent block and of the block after it. Most runs of pruned blocks start and end there.
+    first_seqs: BTreeMap<u64, u64>,
 }
 
 /// A block's frame, and the file that it is in.
@@ -33,114 +47,81 @@ impl StoredBlock {
     pub fn header(&self) -> &Header {
         &self.frame.header
     }
+
+    fn in_segment(segment: &Segment, frame: Frame) -> Self {
+        Self { frame, segment: segment.first_block, inode: segment.inode }
+    }
+
+    fn is_of(&self, class: Option<Class>) -> bool {
+        class.is_none() || self.header().class() == class
+    }
 }
 
 impl Ledger {
     /// Opens the ledger at its newest checkpoint.
     pub fn open(dir: &DataDir) -> Result<Self> {
-        loop {
-            let listing = Listing::of(dir)?;
-            let checkpoint = Listing::require_checkpoint(listing.checkpoint)?;
-            let (tree, permanent) = (Tree::new(Vec::new()), ControlState::default());
-            let ledger = Self::extend(dir.clone(), checkpoint, &listing.segments, Vec::new(), tree, permanent)?;
-            let Some(unordered) = ledger.blocks.iter().find(|block| !ledger.removal_is_authorized(&block.frame)) else {
-                return Ok(ledger);
-            };
-            // The order may have been committed, and carried out, since the checkpoint was read.
-            if dir.read_checkpoint().ok().is_none_or(|newest| newest.size <= ledger.checkpoint.size) {
-                return Err(unordered.frame.damaged("records were removed from it with no signed order"));
-            }
+        if !dir.has(&dir.ledger())? {
+            return Err(Error::NoLedger(dir.root().to_owned()));
         }
+        let open = || Self::open_at(dir, Listing::require_checkpoint(dir.read_checkpoint())?);
+        let mut attempts = std::iter::repeat_with(open).take(1 + OPEN_RETRIES);
+        attempts.find(|opened| !matches!(opened, Err(Error::Changed))).unwrap_or(Err(Error::Changed))
     }
 
-    /// Opens the ledger at an earlier checkpoint. It is an error if records have been removed since.
+    /// Opens the ledger at an earlier checkpoint. Reading records that have been removed since is an error.
     pub fn open_at(dir: &DataDir, checkpoint: SignedCheckpoint) -> Result<Self> {
-        let (segments, tree) = (Listing::of(dir)?.segments, Tree::new(Vec::new()));
-        let ledger = Self::extend(dir.clone(), checkpoint, &segments, Vec::new(), tree, ControlState::default())?;
-        if ledger.blocks.iter().all(|block| ledger.removal_is_authorized(&block.frame)) {
-            Ok(ledger)
-        } else {
-            Err(Error::Changed)
-        }
+        let listed = Some(read_summaries(dir, checkpoint.size)).filter(|listed| !listed.is_empty());
+        let indexed = listed.and_then(|listed| Headers::read(dir, listed, &checkpoint).ok());
+        let headers = indexed.map_or_else(|| Headers::read(dir, Vec::new(), &checkpoint), Ok)?;
+        Self::with_permanent_from(0, checkpoint, headers, ControlState::default(), BTreeMap::new())
     }
 
     /// Reads only the blocks that have been committed since. `None` if anything else has changed, as after a removal:
     /// the caller must then open the ledger again, and discard all that it read from it.
-    pub fn caught_up(mut self) -> Option<Self> {
-        let listing = Listing::of(&self.dir).ok()?;
-        let (checkpoint, known, orders) = (listing.checkpoint.ok()?, self.blocks.len(), self.orders().len());
-        if checkpoint.size < self.checkpoint.size || !self.segments_are_unchanged() {
-            return None;
-        }
-        self.permanent.keys = Some(self.keys);
-        let ledger =
-            Self::extend(self.dir, checkpoint, &listing.segments, self.blocks, self.tree, self.permanent).ok()?;
-        let is_whole = ledger.blocks[known..].iter().all(|block| block.frame.form == Form::Original);
-        (is_whole && ledger.orders().len() == orders).then_some(ledger)
+    pub fn caught_up(self) -> Option<Self> {
+        let Self { checkpoint: known, keys, mut headers, mut permanent, first_seqs } = self;
+        let checkpoint = headers.dir.read_checkpoint().ok().filter(|newest| newest.size >= known.size)?;
+        headers.extend_to(&checkpoint).ok()?;
+        let orders = permanent.orders.len();
+        permanent.keys = Some(keys);
+        let ledger = Self::with_permanent_from(known.size, checkpoint, headers, permanent, first_seqs).ok()?;
+        (ledger.orders().len() == orders).then_some(ledger)
     }
 
-    /// Whether the folder is unchanged since it was read.
+    /// Whether nothing has been committed since it was read.
     pub fn is_current(&self) -> bool {
-        self.dir.read_checkpoint().is_ok_and(|newest| newest == self.checkpoint) && self.segments_are_unchanged()
+        let last = self.last_block();
+        self.dir().read_checkpoint().is_ok_and(|newest| newest == self.checkpoint)
+            && self.headers.open(last.segment).is_ok_and(|segment| segment.inode == last.inode)
     }
 
-    /// Whether no segment file has been replaced. A removal does that some time after its order is committed.
-    fn segments_are_unchanged(&self) -> bool {
-        let mut rest = &self.blocks[..];
-        while let Some(first) = rest.first() {
-            if !Segment::open(&self.dir, first.segment).is_ok_and(|found| found.inode == first.inode) {
-                return false;
-            }
-            rest = &rest[rest.partition_point(|block| block.segment == first.segment)..];
-        }
-        true
-    }
-
-    /// Reads from the end of `blocks` up to the checkpoint. `tree` and `permanent` are the state after those blocks.
-    fn extend(
-        dir: DataDir,
+    /// Reads the permanent blocks from `first_block` on, and checks the signature with the keys that they give.
+    fn with_permanent_from(
+        first_block: u64,
         checkpoint: SignedCheckpoint,
-        segments: &[u64],
-        mut blocks: Vec<StoredBlock>,
-        mut tree: Tree<Rfc6962>,
+        headers: Headers,
         mut permanent: ControlState,
+        mut first_seqs: BTreeMap<u64, u64>,
     ) -> Result<Self> {
-        let known = blocks.len();
-        let (open_segment, end) = blocks.last().map_or((0, 0), |last| (last.segment, last.frame.end()));
-        for first_block in segments.iter().filter(|first| (open_segment..checkpoint.size).contains(first)) {
-            let segment = Segment::open_from(&dir, *first_block, Source::Index)?;
-            let mut offset = if *first_block == open_segment { end } else { 0 };
-            while (blocks.len() as u64) < checkpoint.size
-                && let Some(frame) = segment.frame_at(offset)?
-                && frame.header.number == blocks.len() as u64
-            {
-                if frame.header.first_seq != blocks.last().map_or(0, |last| last.header().seqs().end) {
-                    return Err(frame.damaged("its records are not numbered on from the block before"));
-                }
-                if frame.header.version == FORMAT_VERSION && frame.header.class() == Some(Class::Permanent) {
-                    permanent.read(&frame.header, &segment.body(&frame)?).map_err(|cause| frame.damaged(cause))?;
-                }
-                offset = frame.end();
-                tree.push(tree_leaf(&frame.header_hash));
-                blocks.push(StoredBlock { frame, segment: *first_block, inode: segment.inode });
+        for block in headers.select(Unit::Blocks, first_block..u64::MAX, Some(Class::Permanent), |_| true) {
+            let (segment, frame) = headers.locate(&block?)?;
+            let header = &frame.header;
+            if frame.form != Form::Original {
+                return Err(frame.damaged(UNORDERED));
             }
-        }
-        if (blocks.len() as u64) < checkpoint.size {
-            return Err(Error::Damaged(format!("block {} of the ledger is missing or damaged", blocks.len())));
-        }
-        if tree.root_at(checkpoint.size) != Some(checkpoint.root) {
-            return Err(Error::Damaged("the ledger's blocks are not those that its checkpoint signs".into()));
-        }
-        if let Some(newer) = blocks[known..].iter().find(|block| block.header().version != FORMAT_VERSION) {
-            return Err(Error::NewerFormat(newer.header().version));
+            permanent.read(header, &segment.body(&frame)?).map_err(|cause| frame.damaged(cause))?;
+            first_seqs.extend([(header.number, header.first_seq), (header.number + 1, header.seqs().end)]);
         }
         let keys = permanent.keys.take().ok_or_else(|| Error::Damaged("the ledger has no genesis record".into()))?;
         keys.check(&checkpoint).map_err(|cause| Error::Damaged(format!("the ledger's checkpoint {cause}")))?;
-        Ok(Self { dir, checkpoint, keys, blocks, tree, permanent })
+        let ledger = Self { checkpoint, keys, headers, permanent, first_seqs };
+        let mut new = ledger.headers.newest.iter().rev().take_while(|block| block.header().number >= first_block);
+        new.try_for_each(|block| ledger.check_form(&block.frame))?;
+        Ok(ledger)
     }
 
     pub fn dir(&self) -> &DataDir {
-        &self.dir
+        &self.headers.dir
     }
 
     pub fn origin(&self) -> &str {
@@ -160,53 +141,128 @@ impl Ledger {
     }
 
     /// The tree that checkpoints sign.
-    pub fn tree(&self) -> &Tree<Rfc6962> {
-        &self.tree
+    pub fn tree(&self) -> BlockTree<'_> {
+        BlockTree::new(&self.headers, &self.checkpoint)
     }
 
     pub fn orders(&self) -> &[RemovalOrder] {
         &self.permanent.orders
     }
 
+    /// Whether an erasure or pruning was ordered at `first_seq` or later.
+    pub fn has_removal_since(&self, first_seq: u64) -> bool {
+        self.orders().last().is_some_and(|order| order.seq >= first_seq)
+    }
+
     /// The records that orders from `first_seq` on have erased or pruned.
-    pub fn removed_since(&self, first_seq: u64) -> Ranges {
-        let mut removed = Ranges::default();
+    pub fn removed_since(&self, first_seq: u64) -> Result<Ranges> {
+        let (mut removed, mut pruned) = (Ranges::default(), Ranges::default());
         for order in self.orders().iter().filter(|order| order.seq >= first_seq) {
             match &order.removes {
                 RemovalTarget::ErasedSeqs(seqs) => removed.add_all(seqs),
-                RemovalTarget::PrunedBlocks(numbers) => {
-                    let blocks = numbers.runs().flat_map(|run| &self.blocks[run.start as usize..run.end as usize]);
-                    blocks.for_each(|block| removed.insert(block.header().seqs()));
-                }
+                RemovalTarget::PrunedBlocks(numbers) => pruned.add_all(numbers),
             }
         }
-        removed
+        let first_seq_of = |number| match self.first_seqs.get(&number) {
+            Some(seq) => Ok(*seq),
+            None => self.block(number).map(|block| block.map_or(self.record_count(), |it| it.header().first_seq)),
+        };
+        for run in pruned.runs() {
+            removed.insert(first_seq_of(run.start)?..first_seq_of(run.end)?);
+        }
+        Ok(removed)
     }
 
     /// How many records have been committed.
     pub fn record_count(&self) -> u64 {
-        self.blocks.last().map_or(0, |last| last.header().seqs().end)
+        self.headers.record_count()
     }
 
-    /// Every block, pruned or not, by number.
-    pub fn blocks(&self) -> &[StoredBlock] {
-        &self.blocks
+    pub fn last_block(&self) -> &StoredBlock {
+        &self.headers.newest[self.headers.newest.len() - 1]
     }
 
-    /// The blocks of one class that have not been pruned.
-    pub fn blocks_of(&self, class: Class) -> impl DoubleEndedIterator<Item = &StoredBlock> {
+    pub fn block(&self, number: u64) -> Result<Option<StoredBlock>> {
+        self.headers.block(Unit::Blocks, number)
+    }
+
+    /// The block that holds record `seq`.
+    pub fn block_with(&self, seq: u64) -> Result<Option<StoredBlock>> {
+        self.headers.block(Unit::Seqs, seq)
+    }
+
+    /// The blocks with these numbers, pruned or not, of one class or of all.
+    pub fn blocks_in(
+        &self,
+        numbers: Range<u64>,
+        class: Option<Class>,
+    ) -> impl DoubleEndedIterator<Item = Result<StoredBlock>> {
+        self.headers.select(Unit::Blocks, numbers, class, |_| true)
+    }
+
+    /// The blocks of one class that have not been pruned. The headers of other classes are not read.
+    pub fn blocks_of(&self, class: Class) -> impl DoubleEndedIterator<Item = Result<StoredBlock>> {
         self.blocks_since(0, class)
     }
 
     /// As [`Self::blocks_of`], from the block that holds record `seq` on.
-    pub fn blocks_since(&self, seq: u64, class: Class) -> impl DoubleEndedIterator<Item = &StoredBlock> {
-        let later = &self.blocks[self.blocks.partition_point(|block| block.header().seqs().end <= seq)..];
-        later.iter().filter(move |block| block.header().class() == Some(class) && !self.is_pruned(block))
+    pub fn blocks_since(&self, seq: u64, class: Class) -> impl DoubleEndedIterator<Item = Result<StoredBlock>> {
+        self.unpruned(seq..u64::MAX, Some(class))
     }
 
-    /// The block that holds record `seq`.
-    pub fn block_with(&self, seq: u64) -> Option<&StoredBlock> {
-        self.blocks.get(self.blocks.partition_point(|block| block.header().seqs().end <= seq))
+    /// The blocks that hold any of `seqs` and have not been pruned, of one class or of all.
+    pub fn blocks_holding(&self, seqs: &Ranges, class: Option<Class>) -> impl Iterator<Item = Result<StoredBlock>> {
+        let mut last = None;
+        let blocks = seqs.runs().flat_map(move |run| self.unpruned(run, class));
+        blocks.filter(move |block| match block {
+            Ok(block) => last.replace(block.header().number) != last,
+            Err(_) => true,
+        })
+    }
+
+    fn unpruned(&self, seqs: Range<u64>, class: Option<Class>) -> impl DoubleEndedIterator<Item = Result<StoredBlock>> {
+        let may_have_any = move |summary: &Summary| {
+            let pruned: u64 = self.permanent.pruned_blocks.within(&summary.blocks).map(|run| run.end - run.start).sum();
+            let prunable = summary.blocks.end - summary.blocks.start - summary.classes[Class::Permanent as usize].0;
+            class.is_none_or(|class| class == Class::Permanent) || pruned < prunable
+        };
+        let blocks = self.headers.select(Unit::Seqs, seqs, class, may_have_any);
+        blocks.filter(move |block| !block.as_ref().is_ok_and(|block| self.is_pruned(block)))
+    }
+
+    /// The first block that was sealed at or after `time`.
+    pub fn first_block_since(&self, time: Timestamp) -> Result<Option<StoredBlock>> {
+        let closed = &self.headers.closed;
+        let earlier = closed.partition_point(|it| i128::from(it.summary.last_time_ns) < time.as_nanosecond());
+        let first_block = closed[..earlier].last().map_or(0, |it| it.summary.blocks.end);
+        let mut later = self.blocks_in(first_block..u64::MAX, None);
+        later.find(|block| !block.as_ref().is_ok_and(|block| block.header().time() < time)).transpose()
+    }
+
+    /// A range that includes the `seq`s of these blocks. It reads no header, so it may extend to the ends of their segments.
+    pub fn seqs_around(&self, numbers: Range<u64>) -> Range<u64> {
+        let around = |number: u64| match self.headers.closed_with(number) {
+            Some(closed) => closed.summary.seqs.clone(),
+            None => {
+                let block = self.headers.newest.get((number - self.headers.newest_segment()) as usize);
+                block.map_or(0..self.record_count(), |block| block.header().seqs())
+            }
+        };
+        around(numbers.start).start..around(numbers.end.saturating_sub(1)).end
+    }
+
+    /// The numbers of each segment's blocks.
+    pub fn segments(&self) -> impl Iterator<Item = Range<u64>> {
+        let closed = self.headers.closed.iter().map(|segment| segment.summary.blocks.clone());
+        closed.chain(std::iter::once(self.headers.newest_segment()..self.checkpoint.size))
+    }
+
+    /// The blocks of a segment, as its file has them now. It is an error if any has a removal that this ledger does not order.
+    pub fn blocks_of_segment(&self, first_block: u64) -> Result<Vec<StoredBlock>> {
+        let closed = self.headers.closed_with(first_block);
+        let blocks = closed.map_or_else(|| Ok(self.headers.newest.clone()), |it| self.headers.scan(&it.summary))?;
+        blocks.iter().try_for_each(|block| self.check_form(&block.frame))?;
+        Ok(blocks)
     }
 
     /// Whether an order prunes the block, even if its body is still on disk.
@@ -231,11 +287,12 @@ impl Ledger {
         &self,
         class: Class,
         type_name: &str,
-    ) -> Result<Vec<(u64, &Header, T)>> {
+    ) -> Result<Vec<(u64, Header, T)>> {
         let mut found = Vec::new();
         for block in self.blocks_of(class) {
-            for record in self.read(block)?.records() {
-                found.extend(record.parse(type_name)?.map(|value| (record.seq, block.header(), value)));
+            let block = block?;
+            for record in self.read(&block)?.records() {
+                found.extend(record.parse(type_name)?.map(|value| (record.seq, block.header().clone(), value)));
             }
         }
         Ok(found)
@@ -248,24 +305,23 @@ impl Ledger {
         seqs: &Ranges,
         mut visit: impl FnMut(crate::Record) -> Result<()>,
     ) -> Result<()> {
-        for block in self.blocks_of(class).filter(|block| seqs.overlaps(&block.header().seqs())) {
-            self.read(block)?.records().filter(|record| seqs.contains(record.seq)).try_for_each(&mut visit)?;
+        for block in self.blocks_holding(seqs, Some(class)) {
+            self.read(&block?)?.records().filter(|record| seqs.contains(record.seq)).try_for_each(&mut visit)?;
         }
         Ok(())
     }
 
     /// The files of the newest manifest.
     pub fn snapshot_files(&self) -> Result<Vec<SealedFile>> {
-        let newest = self.blocks.iter().rfind(|block| block.header().class() == Some(Class::Manifest));
-        newest.map_or(Ok(Vec::new()), |block| control::sealed_files(&block.frame, &self.read(block)?))
+        let newest = self.blocks_in(0..u64::MAX, Some(Class::Manifest)).next_back().transpose()?;
+        newest.map_or(Ok(Vec::new()), |block| control::sealed_files(&block.frame, &self.read(&block)?))
     }
 
     /// The current cursors.
     pub fn cursors(&self) -> Result<Cursors> {
-        let newest_segment = self.blocks.last().map_or(0, |last| last.segment);
         let mut cursors = Cursors::new();
-        for block in self.blocks_of(Class::State).filter(|block| block.segment == newest_segment) {
-            control::apply_cursors(&mut cursors, &self.body(block)?)?;
+        for block in self.headers.newest.iter().filter(|block| block.is_of(Some(Class::State))) {
+            control::apply_cursors(&mut cursors, &self.read(block)?)?;
         }
         Ok(cursors)
     }
@@ -274,7 +330,7 @@ impl Ledger {
     pub fn cursor_history(&self, names: &[String]) -> Result<Vec<serde_json::Value>> {
         let mut values = Vec::new();
         for block in self.blocks_of(Class::State) {
-            for record in self.body(block)?.records() {
+            for record in self.body(&block?)?.records() {
                 let cursor = record.parse::<control::Cursor>(control::CURSOR)?;
                 values.extend(cursor.filter(|it| names.contains(&it.name) && !it.value.is_null()).map(|it| it.value));
             }
@@ -293,27 +349,35 @@ impl Ledger {
     }
 
     pub(crate) fn body(&self, block: &StoredBlock) -> Result<Body> {
-        let (segment, frame) = (Segment::open_from(&self.dir, block.segment, Source::Index)?, &block.frame);
-        if segment.inode != block.inode {
-            return Err(Error::Changed);
-        }
-        let stored = segment.stored_body(frame)?;
+        let (segment, frame) = self.headers.locate(block)?;
+        self.check_form(&frame)?;
+        let stored = segment.stored_body(&frame)?;
         let body = frame.open_body(&stored).map_err(|cause| frame.damaged(cause))?;
         if frame.form == Form::Erased
             && !(self.permanent.authorizes_body(frame.header.number, &Hash::of(&stored))
                 && body.erased_seqs().without(&self.permanent.erased_seqs).is_empty())
         {
-            return Err(frame.damaged("records were removed from it with no signed order"));
+            return Err(self.unordered_removal(&frame));
         }
         Ok(body)
     }
 
-    fn removal_is_authorized(&self, frame: &Frame) -> bool {
+    /// Passes unless the block was erased or pruned with no order.
+    fn check_form(&self, frame: &Frame) -> Result<()> {
         let (class, number) = (frame.header.class(), frame.header.number);
-        match frame.form {
+        let is_authorized = match frame.form {
             Form::Original => true,
             Form::Erased => class.is_some_and(Class::is_erasable) && self.permanent.new_bodies.contains_key(&number),
             Form::Pruned => class != Some(Class::Permanent) && self.permanent.pruned_blocks.contains(number),
+        };
+        if is_authorized { Ok(()) } else { Err(self.unordered_removal(frame)) }
+    }
+
+    /// The order may have been committed, and carried out, since this ledger's checkpoint.
+    fn unordered_removal(&self, frame: &Frame) -> Error {
+        match self.dir().read_checkpoint() {
+            Ok(newest) if newest.size > self.checkpoint.size => Error::Changed,
+            _ => frame.damaged(UNORDERED),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use crate::block::MAX_BODY_BYTES;
+use crate::control::{self, State};
 use crate::error::{Error, IoContext, Result};
 use crate::header::{MAGIC, take};
 use crate::layout::{CHECKPOINT_NAME, segment_first_block};
@@ -157,6 +158,13 @@ impl Segment {
 
     pub(crate) fn body(&self, frame: &Frame) -> Result<Body> {
         frame.open_body(&self.stored_body(frame)?).map_err(|cause| frame.damaged(cause))
+    }
+
+    /// The state record in `frame`, which is the segment's first.
+    pub(crate) fn opening_state(&self, frame: &Frame) -> Result<State> {
+        let body = self.body(frame)?;
+        let state = body.records().next().and_then(|record| record.parse(control::STATE).transpose());
+        state.and_then(Result::ok).ok_or_else(|| frame.damaged("it starts a segment but has no state record"))
     }
 
     /// The bytes from `start` to `end`, as a stream.

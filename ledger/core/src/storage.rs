@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use crate::error::{IoContext, Result};
 use crate::in_place_rewrite::Splice;
@@ -52,14 +53,17 @@ impl DataDir {
         let splice = Splice::find(self, path)?;
         let file = durable::open_regular(path)?;
         let found = file.metadata().while_trying("read", path)?;
+        // A file that is replaced twice can get its first inode number back, so the time of its creation is mixed in.
+        let created = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        let inode = found.ino() ^ created.as_nanos() as u64;
         let Some(at) = splice else {
-            return Ok(OpenFile { handle: Handle::Local(file), size: found.len(), inode: found.ino() });
+            return Ok(OpenFile { handle: Handle::Local(file), size: found.len(), inode });
         };
         let head = durable::open_regular(&at.head_path(self, path))
             .map_err(|cause| if cause.is_not_found() { Error::Changed } else { cause })?;
         let size = at.head_bytes.saturating_add(found.len().saturating_sub(at.tail_start));
         // Each step of the rewrite moves the blocks, so it counts as a replacement of the file.
-        let inode = found.ino() ^ at.tail_start.rotate_left(32);
+        let inode = inode ^ at.tail_start.rotate_left(32);
         Ok(OpenFile { handle: Handle::Spliced { head, tail: file, at }, size, inode })
     }
 

@@ -67,7 +67,7 @@ pub(crate) fn request_cosignature(
     let checkpoint = ledger.checkpoint();
     let (mut failures, mut sent_rotations) = (0, false);
     for _ in 0..attempts + MAX_CORRECTIONS {
-        let proof = ledger.tree().prove_consistency(old_size, checkpoint.size).unwrap_or_default();
+        let proof = ledger.tree().prove_consistency(old_size)?.unwrap_or_default();
         let request = AddCheckpoint { old_size, proof, checkpoint: checkpoint.clone() };
         let failure = match call(witness, "add-checkpoint", Some(request.to_string())) {
             Ok((200, lines)) => return with_cosignature(checkpoint, &lines, witness),

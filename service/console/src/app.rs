@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use jiff::Timestamp;
 use tollbook_config::Address;
+use tollbook_ledger::Class;
 use tollbook_ledger::verify::{self, Report, Verdict};
-use tollbook_ledger::{Class, StoredBlock};
 use tollbook_notify::NotifySettings;
 use tollbook_query::{Accounts, QueryService};
 use tollbook_report::allowlist::Narrowing;
@@ -81,15 +81,16 @@ impl App {
         let question = move |engine: Arc<tollbook_engine::Engine>| async move {
             let ledger = engine.store().ledger();
             let version_of = |version| Version { version, removals: ledger.orders().len() };
-            let newest = |class| ledger.blocks_of(class).next_back().map_or(0, |it: &StoredBlock| it.header().number());
-            let notes = version_of(newest(Class::Notes));
+            let newest =
+                |class| ledger.blocks_of(class).next_back().map_or(Ok(0), |it| it.map(|it| it.header().number()));
+            let notes = version_of(newest(Class::Notes)?);
             let known = locked(&app.caches.cases).clone().filter(|(known, _)| *known == notes);
             let cases = match known {
                 Some((_, cases)) => cases,
                 None => Arc::new(Cases::read(engine.store())?),
             };
             *locked(&app.caches.cases) = Some((notes, cases.clone()));
-            let traffic = version_of(newest(Class::Events).max(newest(Class::Runs)));
+            let traffic = version_of(newest(Class::Events)?.max(newest(Class::Runs)?));
             Ok(PageContext { cases, traffic, everything: version_of(ledger.record_count()) })
         };
         self.queries.run(question).await

@@ -28,8 +28,8 @@ pub async fn prove(home: &Home, subject: Subject, mut held: Vec<SignedCheckpoint
     let ledger = engine.store().ledger();
     held.extend(cosigned.into_iter().filter(|it| ledger.keys().check(it).is_ok()));
     let (subject, seqs) = select_evidence(&engine, subject).await?;
-    let (book, mut file) = (engine.store().findings()?, Vec::new());
-    let cited = if let Subject::Finding(id) = &subject { book.recorded(id) } else { None };
+    let mut file = Vec::new();
+    let cited = if let Subject::Finding(id) = &subject { engine.store().findings()?.recorded(id) } else { None };
     let cited =
         cited.into_iter().flat_map(|it| it.evidence_by_ledger()).filter(|(origin, _)| *origin != ledger.origin());
     let elsewhere = cited.map(|(origin, seqs)| (origin.to_owned(), seqs.into_iter().collect())).collect();
@@ -58,7 +58,7 @@ async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, 
                 !seqs.is_empty() && !seqs.overlaps(&(store.ledger().record_count()..u64::MAX)),
                 "the ledger does not have all of seq {seqs}"
             );
-            let seqs = seqs.without(&store.ledger().removed_since(0));
+            let seqs = seqs.without(&store.ledger().removed_since(0)?);
             ensure!(!seqs.is_empty(), "those records have been erased or pruned");
             Ok((Subject::Seq(seqs.clone()), seqs))
         }

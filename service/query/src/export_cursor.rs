@@ -44,7 +44,7 @@ impl<'p> ExportCursor<'p> {
         let name = path.display();
         let saved: Cursor = serde_json::from_str(&durable::read_text(path, MAX_CURSOR_BYTES)?)
             .with_context(|| format!("{name} is not a cursor that `tollbook export` wrote"))?;
-        let here = Cursor::at(ledger, saved.next_seq, only);
+        let here = Cursor::at(ledger, saved.next_seq, only)?;
         ensure!(saved.origin == here.origin, "{name} is a cursor of the ledger {:?}, not of this one", saved.origin);
         ensure!(saved.only == only, "{name} was made with another --only; give each feed a cursor of its own");
         ensure!(
@@ -56,15 +56,15 @@ impl<'p> ExportCursor<'p> {
 
     /// Notes that all of `ledger` has been exported.
     pub fn advance(&self, ledger: &Ledger) -> Result<()> {
-        let line = serde_json::to_string(&Cursor::at(ledger, ledger.record_count(), self.only))? + "\n";
+        let line = serde_json::to_string(&Cursor::at(ledger, ledger.record_count(), self.only)?)? + "\n";
         Ok(durable::replace(self.path, line.as_bytes(), Access::Shared)?)
     }
 }
 
 impl Cursor {
-    fn at(ledger: &Ledger, next_seq: u64, only: Option<RecordKind>) -> Self {
-        let before = next_seq.checked_sub(1).and_then(|last| ledger.block_with(last));
+    fn at(ledger: &Ledger, next_seq: u64, only: Option<RecordKind>) -> Result<Self> {
+        let before = next_seq.checked_sub(1).map_or(Ok(None), |last| ledger.block_with(last))?;
         let after = before.map(|block| block.header().time());
-        Self { origin: ledger.origin().into(), only, next_seq, after }
+        Ok(Self { origin: ledger.origin().into(), only, next_seq, after })
     }
 }

@@ -75,12 +75,12 @@ impl Changes {
         let differing: Vec<Finding> = selected().filter(differs).cloned().collect();
 
         let made: HashSet<&str> = findings.iter().map(|finding| finding.id.as_str()).collect();
-        // A finding whose events were pruned has not stopped being true.
+        // A finding whose events were pruned has not stopped being true. If that is unknown, none is withdrawn.
         let removed = ledger.removed_since(0);
         let is_gone = |old: &&Finding| {
             ran.contains(&old.rule)
                 && !made.contains(old.id.as_str())
-                && !old.evidence_in(ledger.origin()).any(|seq| removed.contains(seq))
+                && !old.evidence_in(ledger.origin()).any(|seq| removed.as_ref().map_or(true, |it| it.contains(seq)))
         };
         let is_untouched =
             |old: &&Finding| book.triage(&old.id).is_none_or(|it| it.by == PRODUCT && it.status == Status::Open);
@@ -134,7 +134,7 @@ impl Transaction<'_> {
     /// Opens the store, and fails if anything was removed since `as_of`, because a finding could quote it.
     pub(crate) fn store_with_all_before(&self, as_of: u64) -> Result<Store> {
         let store = self.home.store()?;
-        let is_whole = store.ledger().removed_since(as_of).is_empty();
+        let is_whole = !store.ledger().has_removal_since(as_of);
         ensure!(is_whole, "records were removed while the rules ran; run them again");
         Ok(store)
     }

@@ -71,7 +71,8 @@ impl Erasure {
         let (mut times, mut runs) = (BTreeMap::<Option<String>, BTreeSet<Timestamp>>::new(), BTreeSet::new());
         // A run's events may all be in other ledgers while its findings are here.
         runs.extend(selection.run);
-        for block in ledger.blocks().iter().filter(|block| chosen.overlaps(&block.header().seqs())) {
+        for block in ledger.blocks_holding(&chosen, None) {
+            let block = &block?;
             for record in ledger.read(block)?.records().filter(|record| chosen.contains(record.seq)) {
                 if !block.header().class().is_some_and(Class::is_erasable) {
                     bail!(
@@ -104,13 +105,10 @@ impl Erasure {
             .filter(|(seq, _, finding)| quotes(finding) && !chosen.contains(*seq))
             .map(|(seq, ..)| *seq)
             .collect();
-        for block in ledger.blocks_of(Class::Notes).filter(|block| quoting.overlaps(&block.header().seqs())) {
-            ledger
-                .read(block)?
-                .records()
-                .filter(|record| quoting.contains(record.seq))
-                .for_each(|record| plan.add(record));
-        }
+        ledger.for_each_record(Class::Notes, &quoting, |record| {
+            plan.add(record);
+            Ok(())
+        })?;
         Ok(plan)
     }
 
@@ -128,12 +126,13 @@ impl Pruning {
     /// The blocks sealed before `cutoff` that nothing newer depends on.
     pub fn plan(store: &Store, cutoff: Timestamp) -> Result<Self> {
         let ledger = store.ledger();
-        let is_old = |block: &&StoredBlock| block.header().time() < cutoff;
-        let needed = needed_run_blocks(store, &is_old)?;
+        let first_kept = ledger.first_block_since(cutoff)?.map_or(ledger.record_count(), |it| it.header().seqs().start);
+        let needed = needed_run_blocks(store, first_kept)?;
         let guarding_erasures = digests_of_erased(ledger)?;
-        let newest_manifest = ledger.blocks_of(Class::Manifest).next_back().map(|block| block.header().number());
+        let newest_manifest = ledger.blocks_of(Class::Manifest).next_back().transpose()?.map(|it| it.header().number());
         let mut plan = Self { blocks: Ranges::default(), events: 0, records: 0, kept_run_records: 0 };
-        for block in ledger.blocks().iter().filter(is_old).filter(|block| !ledger.is_pruned(block)) {
+        for block in ledger.blocks_holding(&(0..first_kept).into(), None) {
+            let block = block?;
             let (number, count) = (block.header().number(), block.header().seqs().count() as u64);
             match block.header().class() {
                 Some(Class::Permanent) | None => continue,
@@ -154,11 +153,10 @@ impl Pruning {
     }
 }
 
-/// The blocks of run records without which an event that stays would change its run.
-fn needed_run_blocks(store: &Store, is_old: &impl Fn(&&StoredBlock) -> bool) -> Result<BTreeSet<u64>> {
+/// The blocks of run records without which an event from `first_kept` on would change its run.
+fn needed_run_blocks(store: &Store, first_kept: u64) -> Result<BTreeSet<u64>> {
     let (ledger, attribution) = (store.ledger(), store.attribution()?);
-    let staying: Vec<_> = ledger.blocks_of(Class::Events).filter(|block| !is_old(block)).collect();
-    let runs_in = |block: &&StoredBlock| -> Result<BTreeSet<String>> {
+    let runs_in = |block: &StoredBlock| -> Result<BTreeSet<String>> {
         let mut runs = BTreeSet::new();
         for record in ledger.read(block)?.records() {
             if let Some(event) = record.parse::<Event>(Event::TYPE)? {
@@ -169,15 +167,21 @@ fn needed_run_blocks(store: &Store, is_old: &impl Fn(&&StoredBlock) -> bool) -> 
         }
         Ok(runs)
     };
-    let mut waiting: Vec<String> =
-        staying.par_iter().map(runs_in).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let staying = ledger.blocks_since(first_kept, Class::Events).par_bridge().map(|block| runs_in(&block?));
+    let union = |mut runs: BTreeSet<String>, more| {
+        runs.extend(more);
+        Ok(runs)
+    };
+    let mut waiting = Vec::from_iter(staying.try_reduce(BTreeSet::new, union)?);
+    let run_blocks: Vec<_> = ledger.blocks_of(Class::Runs).collect::<Result<_, _>>()?;
+    let block_with = |seq| run_blocks.get(run_blocks.partition_point(|block| block.header().seqs().end <= seq));
 
     let (mut blocks_of, mut runs_of) = (BTreeMap::<&str, Vec<u64>>::new(), BTreeMap::<u64, Vec<&str>>::new());
     let run_records = store.own_runs()?.iter().flat_map(|run| run.seqs().map(|seq| (seq, run.id())));
-    for (block, run_id) in run_records.filter_map(|(seq, run_id)| Some((ledger.block_with(seq)?, run_id))) {
+    for (block, run_id) in run_records.filter_map(|(seq, run_id)| Some((block_with(seq)?, run_id))) {
         blocks_of.entry(run_id).or_default().push(block.header().number());
         runs_of.entry(block.header().number()).or_default().push(run_id);
-        waiting.extend((!is_old(&block)).then(|| run_id.to_owned()));
+        waiting.extend((block.header().seqs().start >= first_kept).then(|| run_id.to_owned()));
     }
     // Blocks are kept whole. Each run in a kept block also needs its end, or its binding would last for ever. A run with no end
     // needs the run that took over its address.

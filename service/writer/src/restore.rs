@@ -81,8 +81,9 @@ impl Home {
             }
         }
         durable::remove(draft.root())?;
+        let _readers_can_do_without = Ledger::open(&self.data).and_then(|ledger| ledger.save_index());
         crate::snapshot::rebuild_trees(&self.data, progress)?;
-        Ok(Restored { report, sealed: ledger.blocks().last().map(|block| block.header().time()) })
+        Ok(Restored { report, sealed: Some(ledger.last_block().header().time()) })
     }
 
     fn check_nothing_was_signed_after(&self, ledger: &Ledger) -> Result<()> {
@@ -99,7 +100,7 @@ impl Home {
         for witness in &self.settings.witnesses {
             let name = witness.key.name();
             let is_in_archive = match external_checkpoint(ledger.dir(), witness) {
-                Ok(seen) => seen.root.is_some() && ledger.tree().root_at(seen.size) == seen.root,
+                Ok(seen) => seen.root.is_some() && ledger.tree().root_at(seen.size)? == seen.root,
                 Err(cause) if cause.is::<Divergence>() => false,
                 Err(cause) => return Err(cause.context(format!("cannot ask witness {name} what was signed last"))),
             };

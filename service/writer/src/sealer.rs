@@ -149,6 +149,7 @@ impl Sealer<'_> {
         if self.limits.max_spool.is_some_and(|most| self.ledger.writer.segment_bytes() >= most / SPOOL_SEGMENTS) {
             self.ledger.writer.close_segment()?;
         }
+        self.ledger.writer.share_blocks();
         let appended: Vec<_> = submissions.map(|submission| self.append(submission)).collect::<Result<_>>()?;
         let checkpoint: Arc<str> = self.ledger.writer.commit()?.to_string().into();
         self.committed();

@@ -103,13 +103,18 @@ impl Transaction<'_> {
             Scanner::new(keys::fingerprint_key(&self.home.keys)?, self.home.settings.formats()?, wanted.clone())
                 .map_err(anyhow::Error::msg)?;
         let store = Store::open(&self.home.data)?;
-        let (blocks, progress): (Vec<_>, _) = (store.ledger().blocks_of(Class::Events).collect(), self.progress);
-        progress.start("scan", Some(blocks.len() as u64), Unit::Items);
+        let (ledger, progress) = (store.ledger(), self.progress);
+        progress.start("scan", Some(ledger.checkpoint().size), Unit::Items);
         store.attribution()?;
-        let occurrences = blocks
-            .par_iter()
-            .map(|block| scan_block(&store, block, &scanner, &wanted).inspect(|_| progress.advance(1)));
-        let occurrences: Vec<Occurrence> = occurrences.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        let mut occurrences: Vec<Occurrence> = Vec::new();
+        for numbers in ledger.segments() {
+            let blocks: Vec<_> = ledger.blocks_in(numbers.clone(), Some(Class::Events)).collect::<Result<_, _>>()?;
+            let found = blocks
+                .par_iter()
+                .map(|block| scan_block(&store, block, &scanner, &wanted).inspect(|_| progress.advance(1)));
+            occurrences.extend(found.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+            progress.advance(numbers.end - numbers.start - blocks.len() as u64);
+        }
 
         let mut cases: BTreeMap<_, Vec<&Occurrence>> = BTreeMap::new();
         for it in occurrences.iter().filter(|it| !it.expected) {
@@ -123,8 +128,8 @@ impl Transaction<'_> {
         self.record_findings(&findings, &[], Period::default())?;
         let mut to_erase: Ranges = occurrences.iter().filter(|it| it.is_stored).map(|it| it.seq).collect();
         // Run records, findings and notes can hold it too.
-        for block in [Class::Runs, Class::Notes].into_iter().flat_map(|class| store.ledger().blocks_of(class)) {
-            for record in store.ledger().read(block)?.records() {
+        for block in [Class::Runs, Class::Notes].into_iter().flat_map(|class| ledger.blocks_of(class)) {
+            for record in ledger.read(&block?)?.records() {
                 let hits = scanner.scan(&String::from_utf8_lossy(record.json.unwrap_or_default()), None);
                 if hits.iter().any(|hit| hit.class == SecretClass::Registered) {
                     to_erase.insert(record.seq..record.seq + 1);

@@ -65,7 +65,9 @@ impl Home {
             self.data.root().display(),
             old.origin()
         );
-        let is_untouched = own.blocks().iter().skip(1).all(|block| block.header().class() == Some(Class::State));
+        let mut later = own.blocks_in(1..u64::MAX, None);
+        let record = later.find(|block| !block.as_ref().is_ok_and(|it| it.header().class() == Some(Class::State)));
+        let is_untouched = record.transpose()?.is_none();
         if is_untouched { self.take_over(&old, self.inheritance(&old, progress)?, progress) } else { Ok(()) }
     }
 
@@ -83,7 +85,7 @@ impl Home {
             Vec::new()
         });
         let policies = policies.into_iter().map(|(.., version)| version).collect();
-        Ok(Inheritance { policies, runs, gap: gap_after(old).filter(|_| !is_whole) })
+        Ok(Inheritance { policies, runs, gap: (!is_whole).then(|| gap_after(old)) })
     }
 
     fn take_over(&self, old: &Ledger, inherited: Inheritance, progress: &dyn Progress) -> Result<()> {
@@ -110,13 +112,13 @@ fn records_of_open_runs(dir: &DataDir) -> Result<Vec<RunRecord>> {
     Ok(records)
 }
 
-fn gap_after(copy: &Ledger) -> Option<Event<'static>> {
-    let mut gap = Event::new(copy.blocks().last()?.header().time(), Kind::Gap, None);
+fn gap_after(copy: &Ledger) -> Event<'static> {
+    let mut gap = Event::new(copy.last_block().header().time(), Kind::Gap, None);
     let detail = format!(
         "{} was copied up to here; of what it sealed later, only what files and Kafka still hold is read again",
         copy.origin()
     );
     (gap.source, gap.detail) = (Some("restore".into()), Some(detail.into()));
     gap.end_time = Some(Timestamp::now().max(gap.time));
-    Some(gap)
+    gap
 }

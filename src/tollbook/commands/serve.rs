@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -131,7 +131,7 @@ impl Status {
         }
         let (engine, serving) = (home.engine(Check::Size)?, home.status()?);
         let (ledger, now) = (engine.store().ledger(), Timestamp::now());
-        let sealed = ledger.blocks().last().context("the ledger is empty")?.header().time();
+        let sealed = ledger.last_block().header().time();
         let day = Period { since: Some(now - SignedDuration::from_hours(24)), until: None };
         let coverage = Coverage::of(&engine, day).await?;
         let sources = serving.iter().flat_map(|status| &status.sources).map(|source| json!(source));

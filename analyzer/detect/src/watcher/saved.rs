@@ -34,8 +34,8 @@ impl Watcher {
             let (head, rows) = saved.split_at(saved.iter().position(|byte| *byte == b'\n')? + 1);
             let Header { made_by, checkpoint: (size, root), judged, history } = serde_json::from_slice(head).ok()?;
             let still_holds = made_by == watcher.fingerprint()
-                && ledger.tree().root_at(size) == Some(root)
-                && ledger.removed_since(judged).is_empty()
+                && ledger.tree().root_at(size).ok()? == Some(root)
+                && !ledger.has_removal_since(judged)
                 && supersessions.iter().all(|(seq, _)| *seq < judged);
             Some((judged, still_holds.then(|| History::restored(history, rows))??))
         });

@@ -85,7 +85,8 @@ impl Parts {
         let (is_remote, is_sent) = (store.ledger().dir().remote().is_some(), options.cluster.is_some());
         let files: Vec<_> =
             whole.iter().chain(cut.iter().map(|(it, _)| it)).map(|(_, checked)| checked.clone()).collect();
-        let blocks = store.blocks_outside(&covered);
+        let blocks = store.blocks_outside(&covered)?;
+        let blocks = Vec::from_iter(&blocks);
         let unsnapshotted = snapshot::records_in(blocks.iter().copied());
         let (events, origin, speed_hint) =
             (counted(unsnapshotted, "event"), store.ledger().origin(), store.speed_hint());
@@ -171,21 +172,16 @@ fn report_unusable_file(store: &Store, file: &SnapshotFile, check: Check) -> Res
 
 /// The first block whose rows a newer run record may have changed. Such a record is often dated just before the snapshot's last
 /// events, so most of the file is still valid.
-fn first_stale_block<'s>(
-    store: &'s Store,
-    file: &SnapshotFile,
-    checked: &Arc<CheckedFile>,
-) -> Result<Option<&'s StoredBlock>> {
+fn first_stale_block(store: &Store, file: &SnapshotFile, checked: &Arc<CheckedFile>) -> Result<Option<StoredBlock>> {
     let context = store.context()?;
     let unaffected = context.unaffected_before(store.manifest().map_or(0, |(as_of, _)| *as_of));
     let is_old = tollbook_schemas::time::nanos(file.min_time) < unaffected;
     let seq = is_old.then(|| first_seq_from(checked, unaffected)).flatten();
-    let own = |block: &&StoredBlock| (file.first_block..=file.last_block).contains(&block.header().number());
-    let stale = seq.and_then(|seq| store.ledger().block_with(seq)).filter(own).or(store.blocks_in(file).next());
-    let later =
-        store.blocks_in(file).filter(|block| Some(block.header().number()) >= stale.map(|it| it.header().number()));
-    let is_many = snapshot::records_in(later) > MAX_ROWS_REREAD;
-    Ok(stale.filter(|_| !(is_many && store.attribution_hash_matches(file, context))))
+    let blocks: Vec<_> = store.blocks_in(file).collect::<Result<_>>()?;
+    let holding = seq.and_then(|seq| blocks.iter().position(|block| block.header().seqs().contains(&seq)));
+    let stale = &blocks[holding.unwrap_or(0)..];
+    let is_many = snapshot::records_in(stale.iter()) > MAX_ROWS_REREAD;
+    Ok(stale.first().filter(|_| !(is_many && store.attribution_hash_matches(file, context))).cloned())
 }
 
 /// The `seq` of the first row at or after `time`. `None` if there is none, or the file cannot be read.

@@ -18,18 +18,16 @@ use crate::error::Result;
 use crate::rows::{FILTERED_COLUMN, PARQUET_SCHEMA, SCHEMA};
 use crate::store::CheckedFile;
 
-/// The least and the greatest `time` and `seq` of each file, as its manifest has them.
+/// Bounds on the `time` and `seq` of each file, as its manifest has them.
 pub(super) struct Bounds(Vec<[(i64, i64); 2]>);
 
 struct RowGroups<'f>(Vec<(&'f Arc<CheckedFile>, Vec<&'f RowGroupMetaData>)>);
 
 impl Bounds {
     pub(super) fn of<'f>(ledger: &Ledger, files: impl Iterator<Item = &'f SnapshotFile>) -> Self {
-        let seqs = |block: u64| ledger.blocks().get(block as usize).map(|block| block.header().seqs());
         let bounds = |file: &SnapshotFile| {
-            let first = seqs(file.first_block).map_or(0, |seqs| seqs.start as i64);
-            let last = seqs(file.last_block).map_or(i64::MAX, |seqs| seqs.end as i64 - 1);
-            [(nanos(file.min_time), first), (nanos(file.max_time), last)]
+            let seqs = ledger.seqs_around(file.first_block..file.last_block + 1);
+            [(nanos(file.min_time), seqs.start as i64), (nanos(file.max_time), seqs.end as i64 - 1)]
         };
         Self(files.map(bounds).collect())
     }

@@ -7,7 +7,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::TimestampNanosecondType;
 use rayon::prelude::*;
 use tollbook_ledger::Error::Io;
-use tollbook_ledger::{DataDir, Ranges, StoredBlock};
+use tollbook_ledger::{Class, DataDir, Ranges, StoredBlock};
 use tollbook_schemas::time::nanos;
 
 use crate::error::Result;
@@ -61,10 +61,7 @@ fn complete(store: &Store, blocks: &[&StoredBlock], chunks: &mut Vec<Arc<TailChu
     let spills = in_memory as u64 + snapshot::records_in(missing(chunks).into_iter()) > MAX_ROWS_IN_MEMORY;
     chunks.retain(|chunk| !spills || chunk.batch().is_none());
 
-    let adjoin = |first: u64, next: u64| {
-        let between = &store.ledger().blocks()[first as usize..next as usize];
-        between.iter().all(|block| block.header().class() != Some(tollbook_ledger::Class::Events))
-    };
+    let adjoin = |first, next| store.ledger().blocks_in(first..next, Some(Class::Events)).next().is_none();
     let missing = missing(chunks);
     for run in missing.chunk_by(|a, b| adjoin(a.header().number() + 1, b.header().number())) {
         if spills {

@@ -62,7 +62,7 @@ impl FindingStore {
     /// Reads the new records. None may have been removed since the last call.
     pub fn catch_up(&mut self, ledger: &Ledger) -> Result<()> {
         for block in ledger.blocks_since(self.end, Class::Notes) {
-            ledger.read(block)?.records().try_for_each(|record| self.apply(ledger.origin(), record).map(drop))?;
+            ledger.read(&block?)?.records().try_for_each(|record| self.apply(ledger.origin(), record).map(drop))?;
         }
         self.end = ledger.record_count();
         Ok(())

@@ -10,7 +10,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use rayon::prelude::*;
-use tollbook_ledger::Class;
+use tollbook_ledger::{Class, Ranges};
 use tollbook_schemas::SnapshotFile;
 use tollbook_schemas::time::nanos;
 
@@ -34,17 +34,23 @@ pub struct Audit {
 pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
     let mut audit = Audit::default();
     let Some((as_of, manifest)) = store.manifest() else { return Ok(audit) };
-    if manifest.rows_version != ROWS_VERSION || !store.ledger().removed_since(*as_of).is_empty() {
+    if manifest.rows_version != ROWS_VERSION || store.ledger().has_removal_since(*as_of) {
         audit.notices.push("the snapshot's rows were not compared: it is older than a removal or than this version; run `tollbook snapshot`".into());
         return Ok(audit);
     }
     let context = store.context_before(*as_of)?;
     // Every query trusts that the files cover each block before the manifest once.
-    let mut expected = store.ledger().blocks_of(Class::Events).take_while(|block| block.header().seqs().start < *as_of);
-    let mut listed =
-        manifest.files.iter().flat_map(|file| store.blocks_in(file)).filter(|block| !store.ledger().is_pruned(block));
-    if !expected.by_ref().map(|block| block.header().number()).eq(listed.by_ref().map(|block| block.header().number()))
-    {
+    let covered = Ranges::from(0..*as_of);
+    let mut expected = store.ledger().blocks_holding(&covered, Some(Class::Events));
+    let listed = manifest.files.iter().flat_map(|file| store.blocks_in(file));
+    let mut listed = listed.filter(|block| !block.as_ref().is_ok_and(|block| store.ledger().is_pruned(block)));
+    let is_complete = loop {
+        match (expected.next().transpose()?, listed.next().transpose()?) {
+            (Some(expected), Some(listed)) if expected.header() == listed.header() => {}
+            (expected, listed) => break expected.is_none() && listed.is_none(),
+        }
+    };
+    if !is_complete {
         audit
             .damage
             .push(("snapshots".into(), "the manifest's files leave out blocks of events, or repeat them".into()));
@@ -72,7 +78,7 @@ pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
 fn check_file(store: &Store, context: &RowContext, file: &SnapshotFile) -> Result<(), Flaw> {
     let mut from_ledger = RowsHasher::default();
     for block in store.blocks_in(file) {
-        let batch = store.rows(block, context)?;
+        let batch = store.rows(&block?, context)?;
         let times = batch["time"].as_primitive::<TimestampNanosecondType>();
         if !times.values().iter().all(|time| (nanos(file.min_time)..=nanos(file.max_time)).contains(time)) {
             return Err("its manifest gives other times than its events have".into());

@@ -33,11 +33,11 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 /// The bloom filter's false positive rate is one in this many.
 const FALSE_MATCH_IN: f64 = 5000.0;
 
-/// A snapshot to be written: the files to keep, and the groups of blocks that each need a new file.
+/// A snapshot to be written: the files to keep, and the blocks that need new files.
 pub struct Plan<'s> {
     store: &'s Store,
     kept: Vec<&'s SnapshotFile>,
-    groups: Vec<Vec<&'s StoredBlock>>,
+    blocks: Vec<StoredBlock>,
     /// The files that were found missing or changed.
     pub damaged: Vec<String>,
 }
@@ -48,30 +48,34 @@ impl<'s> Plan<'s> {
         let (fresh, _) = store.files(StaleCheck::Hash)?;
         let (mut kept, unusable): (Vec<_>, Vec<_>) =
             fresh.into_iter().partition(|file| store.open_file(file, check).is_some());
-        let mut tail = store.blocks_outside(&kept.iter().map(|file| file.first_block..file.last_block + 1).collect());
+        let mut tail =
+            store.blocks_outside(&kept.iter().map(|file| file.first_block..file.last_block + 1).collect())?;
         // A small last file is merged with new rows that at least equal it, so frequent snapshots leave a number of
         // files that grows with the logarithm of their count.
         let last_block = tail.last().map(|block| block.header().number());
         while let Some(last) = kept.last().filter(|last| Some(last.last_block) < last_block && last.rows < FILE_ROWS)
-            && last.rows <= records_in(tail.iter().copied().filter(|block| block.header().number() > last.last_block))
+            && last.rows <= records_in(tail.iter().filter(|block| block.header().number() > last.last_block))
         {
-            tail.extend(store.blocks_in(last).filter(|block| !store.ledger().is_pruned(block)));
+            for block in store.blocks_in(last) {
+                tail.extend(Some(block?).filter(|block| !store.ledger().is_pruned(block)));
+            }
             kept.pop();
         }
         tail.sort_by_key(|block| block.header().number());
         let damaged = unusable.iter().map(|file| file.path.clone()).collect();
-        Ok(Self { store, groups: group(&tail, &kept), kept, damaged })
+        Ok(Self { store, blocks: tail, kept, damaged })
     }
 
     /// How many events are to be written.
     pub fn events(&self) -> u64 {
-        records_in(self.groups.iter().flatten().copied())
+        records_in(self.blocks.iter())
     }
 
     /// Writes and syncs the new files in `folder`. Returns the manifest to seal, or `None` if nothing changed. `progress` is
     /// called with the size of each batch of events.
     pub fn write(&self, folder: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Option<Manifest>> {
-        let mut files = write_files(self.store, &self.groups, folder, true, progress)?;
+        let groups = group(&Vec::from_iter(&self.blocks), &self.kept);
+        let mut files = write_files(self.store, &groups, folder, true, progress)?;
         files.extend(self.kept.iter().copied().cloned());
         files.sort_by_key(|file| file.first_block);
         let is_current = |(_, newest): &(u64, Manifest)| newest.rows_version == ROWS_VERSION && newest.files == files;

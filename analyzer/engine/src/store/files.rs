@@ -38,17 +38,20 @@ impl Store {
     }
 
     /// The event blocks whose rows a file holds.
-    pub(crate) fn blocks_in(&self, file: &SnapshotFile) -> impl Iterator<Item = &StoredBlock> {
-        let blocks = self.ledger.blocks().get(file.first_block as usize..=file.last_block as usize).unwrap_or_default();
-        blocks.iter().filter(|block| block.header().class() == Some(Class::Events))
+    pub(crate) fn blocks_in(&self, file: &SnapshotFile) -> impl Iterator<Item = Result<StoredBlock>> {
+        self.ledger.blocks_in(file.first_block..file.last_block + 1, Some(Class::Events)).map(|block| Ok(block?))
     }
 
-    /// The event blocks whose numbers are not among `covered`.
-    pub(crate) fn blocks_outside(&self, covered: &Ranges) -> Vec<&StoredBlock> {
-        let (all, ledger) = (self.ledger.blocks(), &self.ledger);
-        let rest = Ranges::from(0..all.len() as u64).without(covered);
-        let rest = rest.runs().flat_map(|run| &all[run.start as usize..run.end as usize]);
-        rest.filter(|block| block.header().class() == Some(Class::Events) && !ledger.is_pruned(block)).collect()
+    /// The event blocks whose numbers are not among `covered`. A manifest leaves none between its files, so it does not look there.
+    pub(crate) fn blocks_outside(&self, covered: &Ranges) -> Result<Vec<StoredBlock>> {
+        let files = self.manifest().into_iter().flat_map(|(_, manifest)| &manifest.files);
+        let mut searched: Ranges = files.map(|file| file.first_block..file.last_block + 1).collect();
+        searched.insert(searched.runs().last().map_or(0, |last| last.end)..u64::MAX);
+        let mut blocks = Vec::new();
+        for block in searched.without(covered).runs().flat_map(|run| self.ledger.blocks_in(run, Some(Class::Events))) {
+            blocks.extend(Some(block?).filter(|block| !self.ledger.is_pruned(block)));
+        }
+        Ok(blocks)
     }
 
     /// `None` if the file is missing or fails `check`. A newly sealed file may still be in `staging/`.
@@ -97,7 +100,7 @@ impl Store {
         let Some((as_of, manifest)) = self.manifest().filter(|(_, it)| it.rows_version == ROWS_VERSION) else {
             return Ok(Default::default());
         };
-        let (mut changed, replaced) = (self.ledger.removed_since(*as_of), self.blocks_replaced_since(*as_of)?);
+        let (mut changed, replaced) = (self.ledger.removed_since(*as_of)?, self.blocks_replaced_since(*as_of)?);
         let files = manifest.files.iter().filter(|file| !replaced.overlaps(&(file.first_block..file.last_block + 1)));
         if changed.is_empty() && self.ledger.blocks_since(*as_of, Class::Runs).next().is_none() {
             return Ok((files.collect(), Vec::new()));
@@ -108,7 +111,10 @@ impl Store {
         }
         if !changed.is_empty() {
             // The removed records may include run records, whose times are unknown, so compare every hash.
-            let is_whole = |file: &&SnapshotFile| !self.blocks_in(file).any(|it| changed.overlaps(&it.header().seqs()));
+            let is_whole = |file: &&SnapshotFile| {
+                !changed.overlaps(&self.ledger.seqs_around(file.first_block..file.last_block + 1))
+                    || self.blocks_in(file).all(|it| it.is_ok_and(|it| !changed.overlaps(&it.header().seqs())))
+            };
             return Ok((
                 files.filter(is_whole).filter(|file| self.attribution_hash_matches(file, context)).collect(),
                 Vec::new(),

@@ -221,8 +221,9 @@ impl Caches {
 }
 
 fn manifest_from_end(ledger: &Ledger, skipped: usize) -> Result<Option<(u64, Manifest)>> {
-    let mut blocks = ledger.blocks().iter().rev().filter(|block| block.header().class() == Some(Class::Manifest));
-    let Some(body) = blocks.nth(skipped).map(|block| ledger.read(block)).transpose()? else { return Ok(None) };
+    let blocks = ledger.blocks_in(0..u64::MAX, Some(Class::Manifest)).rev().take(skipped + 1);
+    let blocks: Vec<_> = blocks.collect::<tollbook_ledger::Result<_>>()?;
+    let Some(body) = blocks.get(skipped).map(|block| ledger.read(block)).transpose()? else { return Ok(None) };
     let Some(record) = body.records().last() else { return Ok(None) };
     let manifest: Option<Manifest> = record.parse(Manifest::TYPE)?;
     // Whoever holds the key writes manifests, and must not be able to point an analyst's queries at other files.

@@ -37,7 +37,7 @@ impl Store {
     pub fn with_merged(&self, mut seqs: Ranges) -> Result<Ranges> {
         let pairs = self.replacements(0..u64::MAX, 0)?;
         for (from, to) in pairs.iter().copied().chain(pairs.iter().rev().map(|(earlier, later)| (*later, *earlier))) {
-            if seqs.contains(from) && !self.ledger.block_with(to).is_none_or(|block| self.ledger.is_pruned(block)) {
+            if seqs.contains(from) && !self.ledger.block_with(to)?.is_none_or(|block| self.ledger.is_pruned(&block)) {
                 seqs.insert(to..to + 1);
             }
         }
@@ -47,8 +47,8 @@ impl Store {
     /// The numbers of the blocks before `seq` that hold a record which one from `seq` on replaces.
     pub(crate) fn blocks_replaced_since(&self, seq: u64) -> Result<Ranges> {
         let seq = seq.min(self.ledger.record_count());
-        let block_of = |(replaced, _)| Some(self.ledger.block_with(replaced)?.header().number());
-        Ok(self.replacements(0..seq, seq)?.into_iter().filter_map(block_of).collect())
+        let replaced: Ranges = self.replacements(0..seq, seq)?.into_iter().map(|(replaced, _)| replaced).collect();
+        self.ledger.blocks_holding(&replaced, Some(Class::Events)).map(|block| Ok(block?.header().number())).collect()
     }
 
     /// Each of `replaced` that a record from `since` on replaces, in order, with that record. That may be newer than this store.
@@ -58,9 +58,8 @@ impl Store {
         // The cache is shared with later stores, whose blocks this one may lack.
         let start = if searched.start <= end { since.min(searched.start) } else { searched.start };
         for unread in [since..searched.start, searched.end..end] {
-            let blocks = self.ledger.blocks_since(unread.start, Class::State);
-            for block in blocks.take_while(|block| block.header().seqs().start < unread.end) {
-                for record in self.ledger.read(block)?.records() {
+            for block in self.ledger.blocks_holding(&unread.into(), Some(Class::State)) {
+                for record in self.ledger.read(&block?)?.records() {
                     let pairs = record.parse::<Replacement>(Replacement::TYPE)?.into_iter().flat_map(|it| it.pairs);
                     known.successors.extend(pairs.map(|[earlier, later]| (earlier, later)));
                 }

@@ -36,7 +36,7 @@ pub struct MisdatedRecord {
 
 impl RowContext {
     pub(super) fn before(ledger: &Ledger, end: u64) -> Result<Self> {
-        let blocks: Vec<_> = ledger.blocks_of(Class::Runs).filter(|block| block.header().seqs().start < end).collect();
+        let blocks: Vec<_> = ledger.blocks_holding(&(0..end).into(), Some(Class::Runs)).collect::<Result<_, _>>()?;
         let mut context = Self::default();
         let supersessions = context.read(ledger, &blocks)?;
         let superseded = Ranges::from(supersessions.iter().flat_map(|(_, it)| it.seqs.clone()).collect::<Vec<_>>());
@@ -49,13 +49,13 @@ impl RowContext {
 
     /// Adds the run records from `seq` on. Returns false if one is a supersession: the context must then be rebuilt.
     pub(super) fn catch_up(&mut self, ledger: &Ledger, seq: u64) -> Result<bool> {
-        Ok(self.read(ledger, &ledger.blocks_since(seq, Class::Runs).collect::<Vec<_>>())?.is_empty())
+        Ok(self.read(ledger, &ledger.blocks_since(seq, Class::Runs).collect::<Result<Vec<_>, _>>()?)?.is_empty())
     }
 
     /// Adds another ledger's run records. Only `attribution` is valid afterwards.
     pub(super) fn add_runs_of(&mut self, ledger: &Ledger, superseded: &Ranges) -> Result<()> {
         self.superseded = superseded.clone();
-        self.read(ledger, &ledger.blocks_of(Class::Runs).collect::<Vec<_>>()).map(drop)
+        self.read(ledger, &ledger.blocks_of(Class::Runs).collect::<Result<Vec<_>, _>>()?).map(drop)
     }
 
     pub(super) fn with_attribution(&self, attribution: Attribution) -> Self {
@@ -78,9 +78,9 @@ impl RowContext {
     }
 
     /// Adds the run records in `blocks`. Returns the supersessions among them, without applying those.
-    fn read(&mut self, ledger: &Ledger, blocks: &[&StoredBlock]) -> Result<Vec<(u64, Supersession)>> {
+    fn read(&mut self, ledger: &Ledger, blocks: &[StoredBlock]) -> Result<Vec<(u64, Supersession)>> {
         let Self { superseded, attribution, changes, plausible_changes, misdated_records, .. } = self;
-        let parse = |block: &&StoredBlock| -> Result<(u64, Timestamp, Vec<_>, Vec<_>)> {
+        let parse = |block: &StoredBlock| -> Result<(u64, Timestamp, Vec<_>, Vec<_>)> {
             let (body, mut supersessions) = (ledger.read(block)?, Vec::new());
             for record in body.records() {
                 supersessions.extend(record.parse::<Supersession>(Supersession::TYPE)?.map(|it| (record.seq, it)));
@@ -90,7 +90,7 @@ impl RowContext {
             Ok((block.header().seqs().start, block.header().time(), declarations, supersessions))
         };
         let (mut supersessions, mut records) = (Vec::new(), 0);
-        let is_full = |block: &&StoredBlock| {
+        let is_full = |block: &StoredBlock| {
             let before = records;
             records += block.header().seqs().count() as u64;
             before / RECORDS_AT_ONCE != records / RECORDS_AT_ONCE

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tollbook_engine::{Error, Period, Result, Store};
-use tollbook_ledger::{Class, StoredBlock};
+use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_schemas::{Event, Record};
 
 use findings::FindingHistory;
@@ -46,29 +46,32 @@ pub fn export<E: From<Error>>(
     selection: &Selection,
     mut write: impl FnMut(&str) -> Result<(), E>,
 ) -> Result<(), E> {
-    let is_needed = |block: &&StoredBlock| match block.header().class() {
-        Some(Class::Events) => {
-            selection.only != Some(RecordKind::Findings) && block.header().seqs().end > selection.first_seq
-        }
-        // Earlier notes too: they say whether a finding is new, and how it was triaged.
-        Some(Class::Notes) => selection.only != Some(RecordKind::Events),
-        _ => false,
-    };
-    let (blocks, mut findings): (Vec<_>, _) =
-        (store.ledger().blocks().iter().filter(is_needed).collect(), FindingHistory::default());
+    let (ledger, first_seq) = (store.ledger(), selection.first_seq);
+    // Earlier notes too: they say whether a finding is new, and how it was triaged.
+    let earlier = ledger.blocks_of(Class::Notes).take_while(|block| {
+        selection.only != Some(RecordKind::Events) && !block.as_ref().is_ok_and(|it| it.header().seqs().end > first_seq)
+    });
+    let class = selection.only.map(|only| if only == RecordKind::Events { Class::Events } else { Class::Notes });
+    let new = Ranges::from(first_seq..u64::MAX);
+    let is_needed = |block: &StoredBlock| matches!(block.header().class(), Some(Class::Events | Class::Notes));
+    let mut blocks = earlier.chain(ledger.blocks_holding(&new, class)).filter(|it| it.as_ref().map_or(true, is_needed));
+    let mut findings = FindingHistory::default();
     // Load the context now, or each thread below would load its own.
     store.context()?;
-    for alike in blocks.chunk_by(|one, next| one.header().class() == next.header().class()) {
-        for some in alike.chunks(BLOCKS_AT_ONCE) {
-            let lines: Vec<_> = if some[0].header().class() == Some(Class::Events) {
-                some.par_iter().map(|block| events_in(store, block, selection)).collect::<Result<_>>()?
+    loop {
+        let some: Vec<_> = blocks.by_ref().take(BLOCKS_AT_ONCE).collect::<Result<_, _>>().map_err(Error::from)?;
+        if some.is_empty() {
+            return Ok(());
+        }
+        for alike in some.chunk_by(|one, next| one.header().class() == next.header().class()) {
+            let lines: Vec<_> = if alike[0].header().class() == Some(Class::Events) {
+                alike.par_iter().map(|block| events_in(store, block, selection)).collect::<Result<_>>()?
             } else {
-                some.iter().map(|block| findings.changes_in(store, block, selection)).collect::<Result<_>>()?
+                alike.iter().map(|block| findings.changes_in(store, block, selection)).collect::<Result<_>>()?
             };
             lines.iter().flatten().try_for_each(|line| write(line))?;
         }
     }
-    Ok(())
 }
 
 fn events_in(store: &Store, block: &StoredBlock, selection: &Selection) -> Result<Vec<String>> {

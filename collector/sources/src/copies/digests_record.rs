@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_formats::copies::Digest;
 use tollbook_ledger::control::RemovalTarget;
-use tollbook_ledger::{Body, Class, Ledger, Ranges, StoredBlock, Writer};
+use tollbook_ledger::{Body, Class, Ledger, Ranges, Writer};
 
 use super::spans::Spans;
 
@@ -129,7 +129,7 @@ impl<'a> DigestsRecord<'a> {
 /// Lets a new ledger recognise what `old` sealed. Damaged blocks are skipped, since damage is one reason for a new ledger.
 pub fn inherit_digests(writer: &mut Writer, old: &Ledger) -> Result<()> {
     let mut bytes = 0;
-    for body in old.blocks_of(Class::State).filter_map(|block| old.read(block).ok()) {
+    for body in old.blocks_of(Class::State).filter_map(|block| old.read(&block.ok()?).ok()) {
         for (_, mut record) in DigestsRecord::all_in(&body).filter(|(_, record)| record.of.content.is_lines()) {
             (record.of.first_seq, record.of.count) = (0, 0);
             writer.add_state(TYPE, &record)?;
@@ -145,25 +145,31 @@ pub fn inherit_digests(writer: &mut Writer, old: &Ledger) -> Result<()> {
 
 /// The digest blocks committed with records that are now erased. Pruning them would let the erased text be ingested again.
 pub fn digests_of_erased(ledger: &Ledger) -> Result<Ranges> {
-    let (blocks, mut commits, mut found) = (ledger.blocks(), Ranges::default(), Ranges::default());
-    let is_state = |block: &&StoredBlock| block.header().class() == Some(Class::State);
+    let (mut erased, mut commits, mut found) = (Ranges::default(), Ranges::default(), Ranges::default());
     for order in ledger.orders() {
-        let RemovalTarget::ErasedSeqs(erased) = &order.removes else { continue };
-        for run in erased.runs() {
-            let from = blocks.partition_point(|block| block.header().seqs().end <= run.start);
-            let holding = blocks[from..].iter().take_while(|block| block.header().seqs().start < run.end);
-            for block in holding.filter(|block| matches!(block.header().class(), Some(Class::Events | Class::Runs))) {
-                // State blocks come last in a commit.
-                let later = blocks[block.header().number() as usize..].iter();
-                commits.add_all(
-                    &later.skip_while(|it| !is_state(it)).take_while(is_state).map(|it| it.header().number()).collect(),
-                );
-            }
+        if let RemovalTarget::ErasedSeqs(seqs) = &order.removes {
+            erased.add_all(seqs);
         }
     }
-    for number in commits.runs().flatten() {
-        if DigestsRecord::all_in(&ledger.read(&blocks[number as usize])?).next().is_some() {
-            found.insert(number..number + 1);
+    for mut seqs in erased.runs() {
+        while let Some(block) = ledger.block_with(seqs.start)?.filter(|_| !seqs.is_empty()) {
+            seqs.start = block.header().seqs().end;
+            if !matches!(block.header().class(), Some(Class::Events | Class::Runs)) {
+                continue;
+            }
+            // State blocks come last in a commit.
+            let mut next_number = None;
+            for state in ledger.blocks_in(block.header().number()..u64::MAX, Some(Class::State)) {
+                let state = state?;
+                let number = state.header().number();
+                if commits.contains(number) || next_number.replace(number + 1).is_some_and(|next| next != number) {
+                    break;
+                }
+                commits.insert(number..number + 1);
+                if DigestsRecord::all_in(&ledger.read(&state)?).next().is_some() {
+                    found.insert(number..number + 1);
+                }
+            }
         }
     }
     Ok(found)

@@ -10,6 +10,9 @@ use crate::{Class, Hash, Ranges, random_bytes};
 
 const FULL_BYTES: usize = 4 << 20;
 const MAX_RECORD_BYTES: usize = 24 << 20;
+/// A block of events with less text than this can be merged with others. Run records never are: `prune` keeps their blocks
+/// whole, so unrelated runs would keep each other.
+const SHAREABLE_BYTES: usize = 16 << 10;
 const ZSTD_LEVEL: i32 = 1;
 
 /// Collects records of one class into blocks. It needs no writer, so many threads can fill batches at once.
@@ -21,12 +24,38 @@ pub struct Batch {
 }
 
 /// A hashed and compressed body that has not been appended to a ledger yet.
+#[derive(Clone)]
 pub struct Block {
     pub(crate) class: Class,
     pub(crate) count: u32,
     pub(crate) records_root: Hash,
     pub(crate) stored: Vec<u8>,
     pub(crate) stored_hash: Hash,
+    /// The uncompressed body, if it can be merged with others.
+    pub(crate) text: Option<Vec<u8>>,
+}
+
+impl Block {
+    /// The records of `blocks`, which all have their text, in as few blocks as hold them.
+    pub(crate) fn merge(blocks: Vec<Self>) -> Result<Vec<Self>> {
+        if blocks.len() < 2 {
+            return Ok(blocks);
+        }
+        let mut batch = Batch::new(Class::Events);
+        for text in blocks.iter().flat_map(|block| &block.text) {
+            for line in text.split_inclusive(|byte| *byte == b'\n').skip(1) {
+                batch.start_record()?;
+                batch.text.extend_from_slice(line);
+                batch.end_record()?;
+            }
+        }
+        batch.finish()
+    }
+
+    /// Its records, if it has its text.
+    pub(crate) fn body(&self, first_seq: u64) -> Option<Body> {
+        Body::parse(self.text.clone()?, first_seq, self.count as usize, false).ok()
+    }
 }
 
 impl Batch {
@@ -36,9 +65,7 @@ impl Batch {
 
     /// Adds a record. `type_name` is a constant of the caller's, and never comes from input.
     pub fn push(&mut self, type_name: &'static str, record: &impl Serialize) -> Result<()> {
-        if self.text.is_empty() {
-            self.text = [SEED_PREFIX, BASE64.encode(&random_bytes::<32>()?).as_bytes(), b"\n"].concat();
-        }
+        self.start_record()?;
         let start = self.text.len();
         self.text.extend_from_slice(type_name.as_bytes());
         self.text.push(b' ');
@@ -53,6 +80,17 @@ impl Batch {
             return Err(Error::Invalid(format!("cannot store a {type_name} record: {cause}")));
         }
         self.text.push(b'\n');
+        self.end_record()
+    }
+
+    fn start_record(&mut self) -> Result<()> {
+        if self.text.is_empty() {
+            self.text = [SEED_PREFIX, BASE64.encode(&random_bytes::<32>()?).as_bytes(), b"\n"].concat();
+        }
+        Ok(())
+    }
+
+    fn end_record(&mut self) -> Result<()> {
         self.count += 1;
         if self.count == MAX_RECORDS || self.text.len() >= FULL_BYTES {
             self.close_block()?;
@@ -74,7 +112,8 @@ impl Batch {
         let body = Body::parse(std::mem::take(&mut self.text), 0, count, false).map_err(Error::Invalid)?;
         let stored = compress(&body.text)?;
         let (records_root, stored_hash) = (body.root(), Hash::of(&stored));
-        self.blocks.push(Block { class: self.class, count: count as u32, records_root, stored, stored_hash });
+        let text = Some(body.text).filter(|text| self.class == Class::Events && text.len() < SHAREABLE_BYTES);
+        self.blocks.push(Block { class: self.class, count: count as u32, records_root, stored, stored_hash, text });
         Ok(())
     }
 }

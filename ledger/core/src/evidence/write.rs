@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::{Earlier, Evidence, FORMAT, Included, ProvedBlock, Subject};
 use crate::error::{Error, Result};
-use crate::{Ledger, Ranges, SignedCheckpoint, StoredBlock};
+use crate::{BlockTree, Ledger, Ranges, SignedCheckpoint, StoredBlock};
 
 /// Writes the evidence for the records in `seqs`, and returns those that are left out because they were removed.
 /// It is linked by consistency proofs to each of `earlier`.
@@ -17,11 +17,11 @@ pub fn write(
     earlier: &[SignedCheckpoint],
     out: &mut impl Write,
 ) -> Result<Ranges> {
-    let (tree, size) = (ledger.tree(), ledger.checkpoint().size);
+    let tree = ledger.tree();
     let link = |checkpoint: &SignedCheckpoint| {
         let on_this_history =
-            ledger.keys().check(checkpoint).is_ok() && tree.root_at(checkpoint.size) == Some(checkpoint.root);
-        match tree.prove_consistency(checkpoint.size, size).filter(|_| on_this_history) {
+            ledger.keys().check(checkpoint).is_ok() && tree.root_at(checkpoint.size)? == Some(checkpoint.root);
+        match tree.prove_consistency(checkpoint.size)?.filter(|_| on_this_history) {
             Some(proof) => Ok(Earlier { checkpoint: checkpoint.clone(), proof }),
             None => {
                 Err(Error::Damaged(format!("the checkpoint of {} blocks is not part of this ledger", checkpoint.size)))
@@ -29,8 +29,8 @@ pub fn write(
         }
     };
     let mut blocks = Vec::new();
-    for block in ledger.blocks().iter().filter(|it| seqs.overlaps(&it.header().seqs()) && !ledger.is_pruned(it)) {
-        blocks.extend(prove(ledger, block, seqs)?);
+    for block in ledger.blocks_holding(seqs, None) {
+        blocks.extend(prove(ledger, &tree, &block?, seqs)?);
     }
     let proved = blocks.iter().flat_map(|block| &block.records).map(|record| record.seq).collect();
     let evidence = Evidence {
@@ -48,7 +48,7 @@ pub fn write(
     Ok(seqs.without(&proved))
 }
 
-fn prove(ledger: &Ledger, block: &StoredBlock, seqs: &Ranges) -> Result<Option<ProvedBlock>> {
+fn prove(ledger: &Ledger, block_tree: &BlockTree, block: &StoredBlock, seqs: &Ranges) -> Result<Option<ProvedBlock>> {
     let (header, body) = (block.header(), ledger.read(block)?);
     let (tree, count) = (body.tree(), u64::from(header.count));
     if tree.root_at(count) != Some(header.records_root) {
@@ -67,7 +67,7 @@ fn prove(ledger: &Ledger, block: &StoredBlock, seqs: &Ranges) -> Result<Option<P
             proof: tree.prove_inclusion(seq - header.first_seq, count).unwrap_or_default(),
         });
     }
-    let proof = ledger.tree().prove_inclusion(header.number, ledger.checkpoint().size).unwrap_or_default();
+    let proof = block_tree.prove_inclusion(header)?;
     Ok((!records.is_empty()).then(|| ProvedBlock { header: BASE64.encode(&header.to_bytes()), proof, records }))
 }
 

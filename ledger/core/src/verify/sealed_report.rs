@@ -60,10 +60,10 @@ pub fn check_report(dir: &DataDir, ledger: Report, path: &Path) -> Result<Report
 fn find_seal(dir: &DataDir, verified: &Report, hash: Hash) -> Result<Option<Seal>> {
     let ledger = Ledger::open(dir)?;
     // The folder is read a second time, and must still be the one that was verified.
-    let is_the_same = |it: &crate::SignedCheckpoint| ledger.tree().root_at(it.size) == Some(it.root);
-    let Some(checkpoint) = verified.checkpoint.as_ref().filter(|it| is_the_same(it)) else {
+    let checkpoint = verified.checkpoint.as_ref().ok_or(crate::Error::Changed)?;
+    if ledger.tree().root_at(checkpoint.size)? != Some(checkpoint.root) {
         return Err(crate::Error::Changed);
-    };
+    }
     let reports = ledger.collect::<SealedReport>(Class::Permanent, RECORD_TYPE)?;
     let mut verified_reports = reports.into_iter().filter(|(_, header, _)| header.number() < checkpoint.size);
     let found = verified_reports.find(|(.., report)| report.files.iter().any(|file| file.hash == hash));

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::header::{FORMAT_VERSION, tree_leaf};
 use crate::merkle::{Frontier, Rfc6962};
 use crate::segment::{Form, Frame, Segment};
+use crate::summary::Summarizer;
 use crate::{Body, Checkpoint, Class, DataDir, Hash, Header, KeyHistory, Ranges};
 use tollbook_text::counted;
 
@@ -28,6 +29,9 @@ pub(super) struct Walk<'a> {
     wanted: BTreeSet<u64>,
     /// The tree so far, and the block from which its leaves were seen here. `None` while blocks are missing from it.
     tree: Option<(Frontier<Rfc6962>, u64)>,
+    /// The current segment's summary, and the hash of those before it.
+    summarizer: Summarizer,
+    summaries: Hash,
     ledger_id: Option<[u8; 16]>,
     /// The last block. It enters the tree once the next header confirms its hash.
     last: Option<Frame>,
@@ -72,7 +76,21 @@ impl<'a> Walk<'a> {
         seen.permanent.keys = options.key.clone().map(KeyHistory::new);
         let limit = report.checkpoint.as_ref().map_or(u64::MAX, |checkpoint| checkpoint.size);
         let tree = Some((Frontier::default(), 0));
-        Self { dir, options, report, seen, limit, wanted, tree, ledger_id: None, last: None, stray: None, tail: None }
+        Self {
+            dir,
+            options,
+            report,
+            seen,
+            limit,
+            wanted,
+            tree,
+            summarizer: Summarizer::default(),
+            summaries: Hash::default(),
+            ledger_id: None,
+            last: None,
+            stray: None,
+            tail: None,
+        }
     }
 
     pub(super) fn segment(&mut self, first_block: u64, progress: &dyn Fn(u64)) {
@@ -206,8 +224,12 @@ impl<'a> Walk<'a> {
             if number == expected + 1 { self.push_leaf(&header.previous) } else { self.tree = None }
         }
         if frame.offset == 0 {
+            if number > 0 {
+                self.summaries = self.summarizer.finish().chained_to(self.summaries);
+            }
             self.check_opening(segment, frame);
         }
+        self.summarizer.add(header, &frame.header_hash);
         self.seen.size = number + 1;
         self.seen.newest_version = self.seen.newest_version.max(Some(header.version));
         self.report.records = header.seqs().end;
@@ -249,8 +271,10 @@ impl<'a> Walk<'a> {
                 "it does not open with a state record, so it was split off another segment",
             );
         };
+        // Readers trust sealed summaries, so a false one could hide blocks from them.
+        let has_false_summaries = state.summaries.is_some_and(|sealed| sealed != self.summaries);
         match &self.tree {
-            Some((tree, _)) if tree.peaks() != state.tree && self.report.damage.is_empty() => {
+            Some((tree, _)) if (tree.peaks() != state.tree || has_false_summaries) && self.report.damage.is_empty() => {
                 self.block_damage(
                     DamageKind::Body,
                     file,

@@ -90,11 +90,15 @@ pub(super) fn free_space_to_prune(dir: &DataDir, blocks: &Ranges, bytes: u64) ->
     }
     let (no_room, ledger) = (Error::DiskFull { dir: dir.root().to_owned(), bytes }, Ledger::open(dir)?);
     let (mut holes, mut freed) = (Vec::new(), 0);
-    for block in ledger.blocks_of(Class::Events).filter(|block| blocks.contains(block.header().number)) {
+    for block in blocks.runs().flat_map(|run| ledger.blocks_in(run, Some(Class::Events))) {
+        let block = block?;
         let (path, frame) = (dir.segment(block.segment), &block.frame);
         let pages = frame.body_offset().next_multiple_of(PAGE_BYTES)..frame.end() / PAGE_BYTES * PAGE_BYTES;
         // Twice as much, for file systems with larger blocks.
-        if freed < 2 * bytes && !pages.is_empty() && Punchable::open(&path)?.is_some() {
+        if freed >= 2 * bytes {
+            break;
+        }
+        if !ledger.is_pruned(&block) && !pages.is_empty() && Punchable::open(&path)?.is_some() {
             freed += pages.end - pages.start;
             holes.push((path, pages));
         }

@@ -5,7 +5,10 @@ mod disk_space;
 mod recover;
 mod remove;
 mod rewrite;
+mod save_index;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tip;
 
 use std::fs::{File, OpenOptions};
@@ -19,13 +22,15 @@ use crate::control::{self, Cursor, Cursors, Recovery, Rotation, State};
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
 use crate::keystore::LedgerKeys;
-use crate::{Batch, Block, Class, DataDir, KeyHistory, KeyRole, SignedCheckpoint, SigningKey};
+use crate::{Batch, Block, Class, DataDir, KeyHistory, KeyRole, Ledger, SignedCheckpoint, SigningKey};
 pub use recover::ExternalCheckpoint;
 use state::{StateRecords, state_blocks};
 use tip::Tip;
 
 /// A segment is closed at the first commit past this size. An erasure rewrites whole segments.
 const SEGMENT_BYTES: u64 = 128 << 20;
+/// It is also closed at this many blocks, since opening a ledger reads the newest segment's headers.
+const SEGMENT_BLOCKS: u64 = 12_288;
 /// The cursor that names a segment which must not grow any more.
 const ENDED: &str = "ledger/ended-segment";
 
@@ -42,9 +47,20 @@ pub struct Writer {
     new_cursors: Cursors,
     new_state: StateRecords,
     recovered: Vec<Recovery>,
+    /// Small blocks of events that wait to be written as one. `None` unless [`Self::share_blocks`] was called.
+    shared: Option<SharedBlocks>,
+    has_unsealed_summaries: bool,
+    /// Whether `index/` may lack something.
+    is_index_due: bool,
     /// After a failed write or sync nobody knows what the disk holds, so nothing more may be signed.
     stopped: bool,
     lock: File,
+}
+
+#[derive(Default)]
+struct SharedBlocks {
+    blocks: Vec<Block>,
+    records: u64,
 }
 
 struct OpenSegment {
@@ -101,21 +117,32 @@ impl Writer {
         self.new_cursors.insert(name, value);
     }
 
+    /// Until the next commit, small blocks of events that are appended one after another become one block.
+    pub fn share_blocks(&mut self) {
+        self.shared.get_or_insert_default();
+    }
+
     /// Writes blocks and returns their records' numbers. They are not part of the ledger until the next commit.
     pub fn append(&mut self, blocks: impl IntoIterator<Item = Block>) -> Result<Range<u64>> {
         self.guarded(|writer| {
             // Only between commits, so that all uncommitted bytes lie at the end of the newest segment.
-            if writer.is_committed() && (writer.segment.len >= SEGMENT_BYTES || writer.has_ended_segment()) {
+            if writer.is_committed() && writer.is_segment_due() {
                 writer.open_segment()?;
             }
-            let first = writer.tip.next_seq;
+            let first = writer.next_seq();
             for block in blocks {
-                let (prefix, segment) = (writer.tip.extend(&block), &mut writer.segment);
-                let written = segment.file.write_all(&prefix).and_then(|()| segment.file.write_all(&block.stored));
-                written.while_trying("write", &segment.path)?;
-                segment.len += (prefix.len() + block.stored.len()) as u64;
+                match &mut writer.shared {
+                    Some(shared) if block.text.is_some() => {
+                        shared.records += u64::from(block.count);
+                        shared.blocks.push(block);
+                    }
+                    _ => {
+                        writer.write_shared()?;
+                        writer.write(&block)?;
+                    }
+                }
             }
-            Ok(first..writer.tip.next_seq)
+            Ok(first..writer.next_seq())
         })
     }
 
@@ -126,7 +153,15 @@ impl Writer {
 
     /// Makes all that was appended durable and signed.
     pub fn commit(&mut self) -> Result<&SignedCheckpoint> {
+        self.sign_and_publish()?;
+        self.update_index();
+        Ok(&self.checkpoint)
+    }
+
+    fn sign_and_publish(&mut self) -> Result<()> {
         self.guarded(|writer| {
+            writer.write_shared()?;
+            writer.shared = None;
             let new_cursors = std::mem::take(&mut writer.new_cursors);
             let state = state_blocks(&std::mem::take(&mut writer.new_state), &new_cursors)?;
             if !state.is_empty() {
@@ -141,15 +176,19 @@ impl Writer {
             writer.checkpoint = checkpoint;
             new_cursors.into_iter().for_each(|(name, value)| Cursor { name, value }.apply(&mut writer.cursors));
             Ok(())
-        })?;
-        Ok(&self.checkpoint)
+        })
     }
 
     /// Commits, and closes the current segment.
     pub fn close_segment(&mut self) -> Result<()> {
-        self.commit()?;
-        self.guarded(Self::open_segment)?;
+        self.start_segment()?;
         self.commit().map(drop)
+    }
+
+    fn start_segment(&mut self) -> Result<()> {
+        self.sign_and_publish()?;
+        self.guarded(Self::open_segment)?;
+        self.sign_and_publish()
     }
 
     /// Commits, and lets the newest segment grow no more. Unlike [`Self::close_segment`] it opens no other, so the
@@ -188,14 +227,50 @@ impl Writer {
     }
 
     fn is_committed(&self) -> bool {
-        self.tip.size() == self.checkpoint.size
+        self.tip.size() == self.checkpoint.size && self.next_seq() == self.tip.next_seq
+    }
+
+    fn next_seq(&self) -> u64 {
+        self.tip.next_seq + self.shared.as_ref().map_or(0, |shared| shared.records)
+    }
+
+    fn is_segment_due(&self) -> bool {
+        // Each segment repeats the cursors, so many cursors need longer segments.
+        let max_blocks = SEGMENT_BLOCKS.max(self.cursors.len() as u64);
+        self.segment.len >= SEGMENT_BYTES
+            || self.tip.size() - self.segment.first_block >= max_blocks
+            || self.has_ended_segment()
+            || self.has_unsealed_summaries
+    }
+
+    fn write_shared(&mut self) -> Result<()> {
+        let Some(shared) = self.shared.as_mut().map(std::mem::take) else { return Ok(()) };
+        Block::merge(shared.blocks)?.iter().try_for_each(|block| self.write(block))
+    }
+
+    fn write(&mut self, block: &Block) -> Result<()> {
+        let (frame, segment) = (self.tip.frames(std::slice::from_ref(block)), &mut self.segment);
+        segment.file.write_all(&frame).while_trying("write", &segment.path)?;
+        segment.len += frame.len() as u64;
+        Ok(())
+    }
+
+    /// Waits while a removal is unfinished, which moves blocks and may need all the free space.
+    fn update_index(&mut self) {
+        if !self.has_unfinished_removal() && std::mem::take(&mut self.is_index_due) && !self.dir.is_spool() {
+            let _readers_can_do_without = Ledger::open(&self.dir).and_then(|ledger| ledger.save_index());
+        }
     }
 
     /// A segment appears with its state already in it, so a verifier can tell it from a stray file before it is committed.
     fn open_segment(&mut self) -> Result<()> {
         let first_block = self.tip.size();
         let path = self.dir.segment(first_block);
-        let state = State { tree: self.tip.tree.peaks().to_vec(), keys: self.keys.clone() };
+        self.tip.close_segment();
+        self.has_unsealed_summaries = false;
+        self.is_index_due = true;
+        let state =
+            State { tree: self.tip.tree.peaks().to_vec(), keys: self.keys.clone(), summaries: self.tip.summaries };
         let mut blocks = single(Class::State, control::STATE, &state)?;
         blocks.extend(cursor_blocks(&self.cursors)?);
         let bytes = self.tip.frames(&blocks);

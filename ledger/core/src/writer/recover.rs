@@ -6,12 +6,12 @@ use std::io;
 use super::create::OWN_CURSOR_PREFIX;
 use super::remove::UNFINISHED;
 use super::{OpenSegment, Tip, Writer, disk_space, empty_scratch, publish};
-use crate::control::{self, ControlState, Cursors, Recovery, State};
+use crate::control::{self, ControlState, Cursors, Recovery};
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
 use crate::header::FORMAT_VERSION;
 use crate::merkle::Frontier;
-use crate::segment::{Frame, Listing, Segment};
+use crate::segment::{Listing, Segment};
 use crate::{Class, DataDir, Hash, KeyHistory, KeysDir, Ledger, Ranges, SignedCheckpoint};
 
 /// A checkpoint of this ledger that someone else is known to hold.
@@ -127,7 +127,16 @@ impl Writer {
         }
         let _best_effort = store.note_ledger(replayed.keys.first(), dir);
 
-        let Replayed { tip, keys, cursors, .. } = replayed;
+        let has_closed_segments = segment.first_block > 0;
+        let Replayed { mut tip, keys, cursors, .. } = replayed;
+        // The first release sealed no summaries. They are computed once, and the next append opens a segment that seals them.
+        let mut has_unsealed_summaries = false;
+        if tip.summaries.is_none()
+            && let Ok(ledger) = Ledger::open_at(dir, checkpoint.clone())
+        {
+            tip.summaries = Some(ledger.headers.summaries_hash());
+            has_unsealed_summaries = !is_removing;
+        }
         let mut writer = Self {
             dir: dir.clone(),
             store,
@@ -140,6 +149,9 @@ impl Writer {
             new_cursors: Cursors::new(),
             new_state: Vec::new(),
             recovered: Vec::new(),
+            shared: None,
+            has_unsealed_summaries,
+            is_index_due: has_closed_segments && !has_unsealed_summaries,
             stopped: false,
             lock,
         };
@@ -148,7 +160,10 @@ impl Writer {
             writer.set_cursor(quarantine_cursor(&recovery.file), true.into());
             writer.recovered.push(recovery);
         }
-        writer.commit()?;
+        writer.sign_and_publish()?;
+        if !is_removing {
+            writer.update_index();
+        }
         Ok(writer)
     }
 }
@@ -159,13 +174,13 @@ impl Replayed {
             _ if size > self.tip.size() => false,
             (None, _) => true,
             (Some(root), Some(own)) => root == *own,
-            (Some(root), None) => size == 0 || Ledger::open(dir)?.tree().root_at(size) == Some(root),
+            (Some(root), None) => size == 0 || Ledger::open(dir)?.tree().root_at(size)? == Some(root),
         })
     }
 }
 
 fn replay(dir: &DataDir, segments: &[u64], checkpoint: &SignedCheckpoint) -> Result<Replayed> {
-    let missing = |number| Error::Damaged(format!("block {number} of the ledger is missing or damaged"));
+    let missing = Error::missing_block;
     let first_block = *segments.iter().rfind(|first| **first < checkpoint.size).ok_or_else(|| missing(0))?;
     let segment = Segment::open(dir, first_block)?;
     let (mut tip, mut permanent, mut cursors) = (Tip::default(), ControlState::default(), Cursors::new());
@@ -177,8 +192,10 @@ fn replay(dir: &DataDir, segments: &[u64], checkpoint: &SignedCheckpoint) -> Res
         }
         if number == first_block {
             tip.ledger_id = frame.header.ledger_id;
+            tip.summaries = Some(Hash::default());
             if number > 0 {
-                let state = opening_state(&segment, &frame)?;
+                let state = segment.opening_state(&frame)?;
+                tip.summaries = state.summaries;
                 tip.tree =
                     Frontier::resume(number, state.tree).ok_or_else(|| frame.damaged("its state is malformed"))?;
                 permanent.keys = Some(state.keys);
@@ -202,12 +219,6 @@ fn replay(dir: &DataDir, segments: &[u64], checkpoint: &SignedCheckpoint) -> Res
     }
     keys.check(checkpoint).map_err(|cause| Error::Damaged(format!("the ledger's checkpoint {cause}")))?;
     Ok(Replayed { segment, end, tip, keys, cursors, roots })
-}
-
-fn opening_state(segment: &Segment, frame: &Frame) -> Result<State> {
-    let body = segment.body(frame)?;
-    let state = body.records().next().and_then(|record| record.parse(control::STATE).transpose());
-    state.and_then(Result::ok).ok_or_else(|| frame.damaged("it starts a segment but has no state record"))
 }
 
 /// Describes a segment's bytes from `start` on. The name comes from their hash, so quarantining twice does no harm.

@@ -1,6 +1,7 @@
 //! Erasing records and pruning blocks: first the signed order, then the rewriting, which is repeated after a crash.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Serialize;
 
@@ -28,8 +29,9 @@ impl Writer {
     /// Commits the order to drop the bodies of blocks.
     pub fn order_pruning(&mut self, blocks: Ranges, authority: Authority) -> Result<()> {
         let ledger = Ledger::open(&self.dir)?;
-        let permanent = ledger.blocks_of(Class::Permanent).any(|block| blocks.contains(block.header().number));
-        if permanent || blocks.overlaps(&(ledger.checkpoint().size..u64::MAX)) {
+        let permanent =
+            blocks.runs().find_map(|run| ledger.blocks_in(run, Some(Class::Permanent)).next()).transpose()?;
+        if permanent.is_some() || blocks.overlaps(&(ledger.checkpoint().size..u64::MAX)) {
             return Err(Error::Invalid("only committed blocks that are not permanent can be pruned".into()));
         }
         let order = Pruning { authority, blocks };
@@ -71,8 +73,13 @@ impl Writer {
 
     fn rewrite_segments(&self, form: Form) -> Result<()> {
         let ledger = Ledger::open(&self.dir)?;
-        for blocks in ledger.blocks().chunk_by(|a, b| a.segment == b.segment) {
-            let segment = Segment::open(&self.dir, blocks[0].segment)?;
+        let orders = ledger.permanent();
+        let is_affected = |numbers: &Range<u64>| match form {
+            Form::Pruned => orders.pruned_blocks.overlaps(numbers),
+            _ => orders.new_bodies.range(numbers.clone()).next().is_some(),
+        };
+        for first_block in ledger.segments().filter(is_affected).map(|numbers| numbers.start) {
+            let (blocks, segment) = (ledger.blocks_of_segment(first_block)?, Segment::open(&self.dir, first_block)?);
             let piece = |block: &StoredBlock| {
                 let frame = &block.frame;
                 let body = match (form, ledger.is_pruned(block)) {
@@ -85,6 +92,8 @@ impl Writer {
             };
             let pieces = blocks.iter().map(piece).collect::<Result<Vec<_>>>()?;
             if pieces.iter().any(|piece| piece.new.is_some()) {
+                // The blocks are about to move. A missing index file is rebuilt when the removal is finished.
+                durable::remove(&self.dir.segment_index(first_block))?;
                 rewrite(&self.dir, &segment, pieces)?;
             }
         }
@@ -98,7 +107,7 @@ impl Writer {
 
     fn commit_order(&mut self, type_name: &'static str, order: &impl Serialize) -> Result<()> {
         // The order goes into a new segment, so that only closed ones are ever rewritten.
-        self.close_segment()?;
+        self.start_segment()?;
         self.append_record(Class::Permanent, type_name, order)?;
         self.set_cursor(UNFINISHED.into(), true.into());
         self.commit().map(drop)
@@ -114,7 +123,8 @@ fn draft_erasure(ledger: &Ledger, seqs: Ranges, authority: Authority) -> Result<
     all_erased.add_all(&seqs);
     // A rewritten body stores every salt, so it is usually larger than the original.
     let (mut bodies, mut growth) = (Vec::new(), BTreeMap::<u64, u64>::new());
-    for block in ledger.blocks().iter().filter(|it| seqs.overlaps(&it.header().seqs()) && !ledger.is_pruned(it)) {
+    for block in ledger.blocks_holding(&seqs, None) {
+        let block = &block?;
         if !block.header().class().is_some_and(Class::is_erasable) {
             let kept = Ranges::from(block.header().seqs());
             return Err(Error::Invalid(format!("seq {kept} holds the ledger's own records, and cannot be erased")));
@@ -123,8 +133,10 @@ fn draft_erasure(ledger: &Ledger, seqs: Ranges, authority: Authority) -> Result<
         *growth.entry(block.segment).or_default() += (body.len() as u64).saturating_sub(block.frame.stored_len.into());
         bodies.push(NewBody { block: block.header().number, hash: Hash::of(&body) });
     }
-    let rewritten = ledger.blocks().iter().filter(|block| growth.contains_key(&block.segment));
-    let largest_segment = rewritten.map(|block| block.frame.end()).max().unwrap_or(0);
+    let mut largest_segment = 0;
+    for first_block in growth.keys() {
+        largest_segment = largest_segment.max(Segment::open(ledger.dir(), *first_block)?.len);
+    }
     Ok((Erasure { authority, seqs, bodies }, largest_segment + growth.values().sum::<u64>()))
 }
 
@@ -145,7 +157,8 @@ fn ordered_hash(ledger: &Ledger, block: &StoredBlock) -> Option<Hash> {
 /// The records whose block, rewritten now, would not have the hash in its order: zstd's output may differ between versions.
 fn irreproducible_erasures(ledger: &Ledger) -> Result<Ranges> {
     let mut seqs = Ranges::default();
-    for block in ledger.blocks().iter().filter(|it| ordered_hash(ledger, it).is_some() && !ledger.is_pruned(it)) {
+    for number in ledger.permanent().new_bodies.keys() {
+        let Some(block) = &ledger.block(*number)?.filter(|block| !ledger.is_pruned(block)) else { continue };
         let changed = erased_body(ledger, &Segment::open(ledger.dir(), block.segment)?, block)?;
         if changed.is_some_and(|body| Some(Hash::of(&body)) != ordered_hash(ledger, block)) {
             ledger.permanent().erased_seqs.within(&block.header().seqs()).for_each(|run| seqs.insert(run));

@@ -68,6 +68,13 @@ impl Writer {
     /// The block that holds record `seq`, committed or not, with its records' numbers. It was written at or after `offset`,
     /// though a removal may have moved it since. `None` if it is pruned or damaged. It is not checked against the checkpoint.
     pub fn read_block_with(&self, seq: u64, segment: u64, offset: u64) -> Result<Option<(Range<u64>, Body)>> {
+        let mut seqs = self.tip.next_seq..self.tip.next_seq;
+        for block in self.shared.iter().flat_map(|shared| &shared.blocks) {
+            seqs = seqs.end..seqs.end + u64::from(block.count);
+            if seqs.contains(&seq) {
+                return Ok(block.body(seqs.start).map(|body| (seqs, body)));
+            }
+        }
         let Some(segment) = self.existing_segment(segment)? else { return Ok(None) };
         for mut offset in [offset, 0] {
             while let Some(frame) = segment.next_frame_from(offset)?.filter(|it| it.header.seqs().start <= seq) {

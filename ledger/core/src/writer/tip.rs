@@ -3,6 +3,7 @@
 use crate::header::{CODEC_ZSTD, FORMAT_VERSION, tree_leaf};
 use crate::merkle::{Frontier, Rfc6962};
 use crate::segment::{Form, Frame};
+use crate::summary::Summarizer;
 use crate::{Block, Checkpoint, Hash, Header, KeyHistory};
 
 #[derive(Clone, Default)]
@@ -12,6 +13,10 @@ pub(super) struct Tip {
     pub next_seq: u64,
     pub last_hash: Hash,
     pub last_time_ns: i64,
+    /// The newest segment's summary.
+    pub summarizer: Summarizer,
+    /// The hash of the closed segments' summaries. `None` if it was never sealed, and damage keeps it from being computed.
+    pub summaries: Option<Hash>,
 }
 
 impl Tip {
@@ -25,7 +30,7 @@ impl Tip {
     }
 
     /// Gives `block` the next place, and returns the bytes that go before its body.
-    pub(super) fn extend(&mut self, block: &Block) -> Vec<u8> {
+    fn extend(&mut self, block: &Block) -> Vec<u8> {
         let now = i64::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(self.last_time_ns);
         let header = Header {
             version: FORMAT_VERSION,
@@ -48,12 +53,23 @@ impl Tip {
 
     /// [`Self::extend`] for each block, as the bytes of their frames.
     pub(super) fn frames(&mut self, blocks: &[Block]) -> Vec<u8> {
-        blocks.iter().flat_map(|block| [self.extend(block), block.stored.clone()]).flatten().collect()
+        let mut bytes = Vec::new();
+        for block in blocks {
+            bytes.extend(self.extend(block));
+            bytes.extend_from_slice(&block.stored);
+        }
+        bytes
+    }
+
+    pub(super) fn close_segment(&mut self) {
+        let summary = self.summarizer.finish();
+        self.summaries = self.summaries.map(|earlier| summary.chained_to(earlier));
     }
 
     pub(super) fn advance(&mut self, header: &Header) {
         self.last_hash = header.hash();
         self.tree.push(tree_leaf(&self.last_hash));
+        self.summarizer.add(header, &self.last_hash);
         self.next_seq = header.seqs().end;
         self.last_time_ns = header.time_ns;
     }

@@ -74,7 +74,7 @@ struct LedgerFacts {
     blocks: u64,
     records: u64,
     checkpoint: String,
-    sealed: Option<Timestamp>,
+    sealed: Timestamp,
     files: usize,
     unsnapshotted: u64,
     removals: usize,
@@ -160,14 +160,16 @@ fn rule_facts(settings: &Settings, is_served: bool) -> Rules {
 fn ledger_facts(store: &Store, witnesses: &[tollbook_witness::Witness]) -> Result<LedgerFacts> {
     let ledger = store.ledger();
     let mut cosigned = verify::read_cosigned(ledger.dir());
-    cosigned.retain(|it| ledger.tree().root_at(it.size) == Some(it.root));
+    cosigned.retain(|it| ledger.tree().root_at(it.size).is_ok_and(|root| root == Some(it.root)));
     let witness = |witness: &tollbook_witness::Witness| {
         let cosignature = |it: &SignedCheckpoint| Some((it.size, it.note().cosigned_at(&witness.key)?));
         WitnessFacts { name: witness.key.name().into(), newest: cosigned.iter().filter_map(cosignature).max() }
     };
     let files = store.manifest().map_or(&[][..], |(_, manifest)| &manifest.files);
     let covered = files.iter().map(|file| file.last_block).max();
-    let tail = ledger.blocks_of(Class::Events).map(|block| block.header()).filter(|it| Some(it.number()) > covered);
+    let tail = ledger.blocks_in(covered.map_or(0, |last| last + 1)..u64::MAX, Some(Class::Events));
+    let tail =
+        tail.map(|block| block.map(|it| if ledger.is_pruned(&it) { 0 } else { it.header().seqs().count() as u64 }));
     let policy = store.policies()?.pop().map(|it| it.version);
     Ok(LedgerFacts {
         origin: ledger.origin().into(),
@@ -176,9 +178,9 @@ fn ledger_facts(store: &Store, witnesses: &[tollbook_witness::Witness]) -> Resul
         blocks: ledger.checkpoint().size,
         records: ledger.record_count(),
         checkpoint: ledger.checkpoint().to_string(),
-        sealed: ledger.blocks().last().map(|block| block.header().time()),
+        sealed: ledger.last_block().header().time(),
         files: files.len(),
-        unsnapshotted: tail.map(|it| it.seqs().end - it.seqs().start).sum(),
+        unsnapshotted: tail.sum::<Result<_, _>>()?,
         removals: ledger.orders().len(),
         last_removal: ledger.orders().last().map(|order| order.time),
         policy: policy.map(|it| PolicyFacts { version: it.version, by: it.by, since: it.since }),

@@ -45,9 +45,9 @@ struct Attribution {
 /// Reads the events, and applies `edit` to each.
 pub(super) fn read(ledger: &Ledger, seqs: &[u64], edit: impl Fn(&mut Event)) -> Result<Vec<ShownEvent>> {
     let mut events = Vec::new();
-    let number = |seq: &u64| ledger.block_with(*seq).map(|block| block.header().number());
+    let number = |seq: &u64| ledger.block_with(*seq).ok()?.map(|block| block.header().number());
     for together in seqs.chunk_by(|a, b| number(a) == number(b)) {
-        let body = ledger.block_with(together[0]).map(|block| ledger.read(block)).transpose()?.unwrap_or_default();
+        let body = ledger.block_with(together[0])?.map(|block| ledger.read(&block)).transpose()?.unwrap_or_default();
         for seq in together {
             let record = body.records().find(|record| record.seq == *seq);
             let mut event = record.as_ref().map(|record| record.parse::<Event>(Event::TYPE)).transpose()?.flatten();

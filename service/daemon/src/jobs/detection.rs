@@ -153,7 +153,8 @@ impl DetectionJob {
         let own = self.record(&detected, move |ledger, book| {
             let is_worth_a_record = |old: &Finding, new: &Finding| {
                 let seq = book.seq_of(&old.id).unwrap_or(0);
-                let age = ledger.block_with(seq).map(|block| Timestamp::now().duration_since(block.header().time()));
+                let block = ledger.blocks_since(seq, Class::Notes).next().and_then(Result::ok);
+                let age = block.map(|block| Timestamp::now().duration_since(block.header().time()));
                 let is_unscanned = seq >= last.as_of && !last.own.contains(&seq);
                 is_unscanned || age > Some(REFRESH_FIGURES_EVERY) || old.extent() != new.extent()
             };
@@ -200,7 +201,7 @@ impl DetectionJob {
                 Transaction::begin(&self.daemon.home, Some(&self.daemon.queue), LockScope::Records, &Log)?;
             let store = self.follower.store()?;
             // A finding could quote events that were erased meanwhile.
-            ensure!(store.ledger().removed_since(detected.as_of).is_empty(), tollbook_ledger::Error::Changed);
+            ensure!(!store.ledger().has_removal_since(detected.as_of), tollbook_ledger::Error::Changed);
             transaction.record(&changes(store.ledger(), store.findings()?))
         })?;
         tracing::info!(

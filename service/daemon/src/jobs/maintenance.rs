@@ -129,8 +129,9 @@ fn prune(daemon: &Daemon) -> Result<()> {
     let (home, kept) = (&daemon.home, daemon.config.serve.retention.map_or(Duration::MAX, |kept| kept.0));
     let (cutoff, store) = (Timestamp::now().checked_sub(kept)?, Store::open(&home.data)?);
     // Without this check, each pruning's own records would trigger the next.
-    let holds_text = |class| store.ledger().blocks_of(class).next().is_some_and(|block| block.header().time() < cutoff);
-    if ![Class::Events, Class::Runs, Class::Notes].into_iter().any(holds_text) {
+    let oldest = [Class::Events, Class::Runs, Class::Notes].map(|class| store.ledger().blocks_of(class).next());
+    let oldest: Vec<_> = oldest.into_iter().flatten().collect::<Result<_, _>>()?;
+    if oldest.iter().all(|block| block.header().time() >= cutoff) {
         return Ok(());
     }
     let plan = Pruning::plan(&store, cutoff)?;

@@ -21,7 +21,7 @@ impl State {
         let ledger = store.ledger();
         let key = Some(ledger.keys().first().to_string());
         if self.ledger != key || self.is_off {
-            let first_new = ledger.blocks().iter().rev().take_while(|block| block.header().time() >= since).last();
+            let first_new = ledger.first_block_since(since)?;
             self.next_seq = first_new.map_or(ledger.record_count(), |block| block.header().seqs().start);
         } else if self.threshold == destination.threshold {
             return Ok(());
@@ -38,15 +38,12 @@ impl State {
     /// Queues what has been sealed since the last call.
     pub(crate) fn queue_pending(&mut self, destination: &Destination, store: &Store) -> Result<()> {
         let (ledger, first) = (store.ledger(), self.next_seq);
-        let unread = ledger.blocks().partition_point(|block| block.header().seqs().start < first);
         let (mut reports, mut may_alert, mut next_seq) =
             (Vec::new(), self.next_expiry.is_some_and(|it| it <= Timestamp::now()), first);
-        for block in &ledger.blocks()[unread..] {
-            if !matches!(block.header().class(), Some(Class::Notes | Class::Permanent)) {
-                continue;
-            }
+        for block in ledger.blocks_since(first, Class::Notes).chain(ledger.blocks_since(first, Class::Permanent)) {
+            let block = &block?;
             // Advance only past these blocks. Others come many times a second, and are not worth rewriting the state.
-            next_seq = block.header().seqs().end;
+            next_seq = next_seq.max(block.header().seqs().end);
             for record in ledger.read(block)?.records() {
                 if let Some(finding) = record.parse::<Finding>(Finding::TYPE)? {
                     may_alert |= destination.alerts_on(&finding);

@@ -96,7 +96,7 @@ pub fn raise_failure(
 /// The newest sealed report of that name.
 pub fn last(ledger: &Ledger, name: &str) -> Result<Option<SealedReport>> {
     for block in ledger.blocks_of(Class::Permanent).rev() {
-        for record in ledger.read(block)?.records() {
+        for record in ledger.read(&block?)?.records() {
             if let Some(report) = record.parse::<SealedReport>(SealedReport::TYPE)?.filter(|it| it.name == name) {
                 return Ok(Some(report));
             }
