@@ -102,8 +102,8 @@ fn convert(folder: &Path, lines: u64) -> [(&'static str, f64); 7] {
     fs::create_dir(folder.join("out")).unwrap();
     output_of(&mut tollbook(folder, &["init", "--origin", "bench.example"]));
     let own = |arguments: &[&str]| timed(&mut tollbook(folder, arguments)).0;
-    let ingest = own(&["ingest", "access.log"]);
-    own(&["ingest", "runs.jsonl"]);
+    let ingest = own(&["ingest", "access.log", "--no-snapshot"]);
+    own(&["ingest", "runs.jsonl", "--no-snapshot"]);
     [
         ("ingest", ingest),
         ("snapshot", own(&["snapshot"])),

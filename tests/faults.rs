@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use serde_json::json;
+use tollbook_engine::Store;
 use tollbook_ledger::{DataDir, KeysDir, SignedCheckpoint, Writer};
 
 use crate::support::{Site, TOLLBOOK, squid_lines};
@@ -22,7 +23,7 @@ const OPERATIONS: [Operation; 5] = [
     Operation { arguments: &["ingest", "grown.log"], is_done: |site| has_events(site, 30) },
     Operation {
         arguments: &["snapshot"],
-        is_done: |site| has_events(site, 20) && site.files("data/snapshots").len() == 1,
+        is_done: |site| has_events(site, 20) && site.files("data/snapshots").len() == 1 && has_all_rollups(site),
     },
     Operation {
         arguments: &["key", "rotate"],
@@ -39,15 +40,25 @@ const OPERATIONS: [Operation; 5] = [
 ];
 
 fn has_events(site: &Site, count: u64) -> bool {
-    site.sql("SELECT count(*), count(DISTINCT path) FROM events") == json!([[count, count]])
+    let counts = "SELECT count(*), count(DISTINCT path), (SELECT coalesce(sum(events), 0) FROM activity) FROM events";
+    site.sql(counts) == json!([[count, count, count]])
+}
+
+/// Whether `tables/` holds every rollup of every file, and nothing that is not sealed.
+fn has_all_rollups(site: &Site) -> bool {
+    let store = Store::open(&DataDir::new(site.path("data"))).unwrap();
+    let manifest = &store.manifest().unwrap().1;
+    let sealed: BTreeSet<_> = manifest.table_files().map(|file| site.path("data/tables").join(&file.path)).collect();
+    let count = tollbook_engine::views::shipped().unwrap().iter().filter(|view| view.is_rollup).count();
+    manifest.files.iter().all(|file| file.rollups.len() == count) && sealed.into_iter().eq(site.files("data/tables"))
 }
 
 /// Twenty acknowledged events, half of them snapshotted, and a torn tail so that recovery is under test too.
 fn template() -> Site {
     let site = Site::new();
-    site.pipe(&["ingest", "-"], squid_lines(0..10)).ok();
+    site.pipe(&["ingest", "-", "--no-snapshot"], squid_lines(0..10)).ok();
     site.run(&["snapshot"]).ok();
-    site.pipe(&["ingest", "-"], squid_lines(0..20)).ok();
+    site.pipe(&["ingest", "-", "--no-snapshot"], squid_lines(0..20)).ok();
     site.write("grown.log", squid_lines(0..30));
     site.keep_checkpoint("acknowledged");
     site.append("data/ledger/00000000000000000000.segment", "TOLL and half a header");
@@ -148,16 +159,26 @@ fn assert_index_is_restored(site: &Site) {
     assert_eq!(recovered, index_after_opening());
 }
 
+/// As after an upgrade, the snapshot files stay and gain their rollups.
+fn inject_while_rollups_are_added(stride: usize) -> usize {
+    let site = Site::new();
+    site.pipe(&["ingest", "-"], squid_lines(0..20)).ok();
+    site.keep_checkpoint("acknowledged");
+    assert!(!has_all_rollups(&site));
+    inject_into(&site, &OPERATIONS[1], CHANGING_CALLS, stride)
+}
+
 #[test]
 #[ignore = "needs strace"]
 fn a_share_of_the_faults_loses_doubles_and_forks_nothing() {
     assert!(inject(&[CHANGING_CALLS], 7) > 50);
+    assert!(inject_while_rollups_are_added(7) > 10);
 }
 
 #[test]
 #[ignore = "needs strace"]
 fn long_a_fault_at_every_file_system_call_loses_doubles_and_forks_nothing() {
-    let trials = inject(&[CHANGING_CALLS, OTHER_CALLS], 1);
+    let trials = inject(&[CHANGING_CALLS, OTHER_CALLS], 1) + inject_while_rollups_are_added(1);
     println!("{trials} faults were injected");
     assert!(trials > 1000);
 }

@@ -33,6 +33,7 @@ mod proxy;
 mod quality;
 mod removal;
 mod report;
+mod rollups;
 mod secrets;
 mod serve;
 mod silencing;

@@ -107,8 +107,9 @@ impl Site {
         child.wait_with_output().unwrap().into()
     }
 
+    /// The events are in no snapshot until the test makes one.
     pub(crate) fn ingest(&self, events: impl IntoIterator<Item = Value>) {
-        self.pipe(&["ingest", "-"], lines(events)).ok();
+        self.pipe(&["ingest", "-", "--no-snapshot"], lines(events)).ok();
     }
 
     /// What a command prints with `--format json`.

@@ -20,7 +20,7 @@ pub use collector::Enrollment;
 pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
 pub use finding::{Finding, Profile, RecordId, Resolution, Severity, Status, Suppression, SuppressionLifted, Triage};
 pub use host::{HostPattern, normalize_host};
-pub use manifest::{Manifest, SnapshotFile};
+pub use manifest::{AddedFiles, KeptFiles, ListedFile, Manifest, ManifestRecord, SnapshotFile, TableFile};
 pub use path::{is_model_api, normalize_path};
 pub use report::{Confidence, ReportCounts, ReportFile, ReportFormat, SealedReport};
 pub use run::{Bind, RunAttributes, RunKind, RunRecord};
@@ -50,7 +50,7 @@ pub fn json_schemas() -> Vec<(&'static str, serde_json::Value)> {
         of::<Triage>(),
         of::<Suppression>(),
         of::<SuppressionLifted>(),
-        of::<Manifest>(),
+        of::<ManifestRecord>(),
         of::<Ingested>(),
         of::<Supersession>(),
         of::<Replacement>(),

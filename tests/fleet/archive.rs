@@ -15,11 +15,11 @@ const PATHS: &str = "SELECT count(*), count(DISTINCT path), count(run_id) FROM e
 fn site_with_traffic(weed: &Seaweed) -> Site {
     let site = Site::new().with_variables(weed.variables());
     site.write("access.log", squid_lines(0..2000));
-    site.run(&["ingest", "access.log"]).ok();
+    site.run(&["ingest", "access.log", "--no-snapshot"]).ok();
     site.ingest([run_start(0, "r", json!({})), request(1, "r", &format!("https://drop.test/doomed?t={}", token(1)))]);
     site.run(&["snapshot"]).ok();
     site.append("access.log", squid_lines(2000..2010));
-    site.run(&["ingest", "access.log"]).ok();
+    site.run(&["ingest", "access.log", "--no-snapshot"]).ok();
     site
 }
 
@@ -50,6 +50,10 @@ fn an_archive_outlives_its_machine_and_a_restored_copy_signs_no_fork() {
     verify("kept").ok().says("2,011 events, 1 snapshot file");
     verify("later").exits(1).says("cut off");
     assert_eq!(from(&site, ARCHIVE, PATHS), json!([2011, 2011, 1]));
+    assert_eq!(from(&site, ARCHIVE, "SELECT sum(events) FROM contacts"), json!([2011]));
+    site.run(&["sql", "EXPLAIN SELECT host FROM contacts", "--format", "json", "--dir", ARCHIVE])
+        .ok()
+        .says("tables/contacts-");
     site.run(&["detect", "--dir", ARCHIVE, "--rule", "query_exfiltration"])
         .ok()
         .says("drop.test")

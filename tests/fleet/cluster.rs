@@ -57,7 +57,7 @@ fn long_every_detection_finds_the_same_on_two_executors_from_a_folder_and_from_s
     site.run(&["ingest", squid, runs]).ok();
     site.run(&["snapshot"]).ok();
     // These are in no snapshot, and travel with each query.
-    site.run(&["ingest", tetragon]).ok();
+    site.run(&["ingest", tetragon, "--no-snapshot"]).ok();
     let (cluster, locally) = (Cluster::start(&site, 2), findings(&site, &[]));
     assert!(locally.len() >= 5);
     assert_same(&findings(&site, &["--cluster", &cluster.url]), &locally);

@@ -38,7 +38,7 @@ fn findings_over_several_ledgers_are_those_of_one_that_holds_it_all() {
         site.pipe(&["ingest", "-", "--dir", name], every_other(squid, half)).ok();
         site.run(&["snapshot", "--dir", name]).ok();
     }
-    site.run(&["ingest", tetragon, "--dir", "west"]).ok();
+    site.run(&["ingest", tetragon, "--dir", "west", "--no-snapshot"]).ok();
     apply("west");
 
     let alone = findings(&site, &[]);

@@ -53,10 +53,13 @@ fn template() -> (Site, String) {
     // Hosts that do not compress, so that to prune them frees more than an erasure needs.
     let with_own_host =
         |line: &str| line.replace("a.test", &format!("{:.48}.test", blake3::hash(line.as_bytes()).to_hex()));
-    site.pipe(&["ingest", "-"], squid_lines(0..OLD_LINES).split_inclusive('\n').map(with_own_host).collect::<String>())
-        .ok();
+    site.pipe(
+        &["ingest", "-", "--no-snapshot"],
+        squid_lines(0..OLD_LINES).split_inclusive('\n').map(with_own_host).collect::<String>(),
+    )
+    .ok();
     let cutoff = jiff::Timestamp::now().to_string();
-    site.pipe(&["ingest", "-"], squid_lines(OLD_LINES..LINES)).ok();
+    site.pipe(&["ingest", "-", "--no-snapshot"], squid_lines(OLD_LINES..LINES)).ok();
     site.keep_checkpoint("before");
     (site, cutoff)
 }

@@ -1,9 +1,8 @@
 use datafusion::error::DataFusionError;
 use tollbook_ledger::Error::{Changed, Damaged};
+use tollbook_parquet::damage::changed_file_in;
 
 use crate::workarounds::error_text::{is_exhaustion, is_missing_file, parquet_message};
-
-const MISMATCH: &str = " does not match the hash in its manifest";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -65,33 +64,31 @@ fn described(error: &DataFusionError) -> String {
     if is_refusal { format!("the query needs more memory than `sql.memory` allows: {cause}") } else { cause }
 }
 
-pub(crate) fn mismatch(file_name: &str) -> String {
-    format!("snapshots/{file_name}{MISMATCH}")
-}
-
 impl Error {
     /// `excess` names the limit, such as "64 tables".
     pub(crate) fn query_has_over(excess: String) -> Self {
         Self::Invalid(format!("the query has over {excess}"))
     }
 
-    pub(crate) fn changed_snapshot(file_name: &str) -> Self {
-        Damaged(format!("{} (`tollbook snapshot --repair` rebuilds it)", mismatch(file_name))).into()
-    }
-
-    /// Recovers a [`Self::changed_snapshot`] from the message of an error that quotes it.
+    /// Recovers the error for a file that failed its hash from the message of an error that quotes it.
     pub(crate) fn changed_snapshot_in(message: &str) -> Option<Self> {
-        Some(Self::changed_snapshot(message.split_once(MISMATCH)?.0.rsplit_once("snapshots/")?.1))
+        changed_file_in(message).map(Into::into)
     }
 
     /// Finds a failure to read stored data inside another library's error.
     pub(crate) fn found_in(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
-        match causes(error).find_map(|cause| cause.downcast_ref())? {
-            Self::Unreachable(cause) => Some(Self::Unreachable(cause.clone())),
-            Self::Ledger(Changed) => Some(Changed.into()),
-            Self::Ledger(Damaged(cause)) => Some(Damaged(cause.clone()).into()),
-            _ => None,
-        }
+        causes(error).find_map(|cause| {
+            let of_ledger = match cause.downcast_ref() {
+                Some(Self::Unreachable(cause)) => return Some(Self::Unreachable(cause.clone())),
+                Some(Self::Ledger(cause)) => cause,
+                _ => cause.downcast_ref()?,
+            };
+            match of_ledger {
+                Changed => Some(Changed.into()),
+                Damaged(cause) => Some(Damaged(cause.clone()).into()),
+                _ => None,
+            }
+        })
     }
 
     /// Whether stored data failed its hash.

@@ -4,7 +4,8 @@
 //! [`Engine`] runs read-only SQL over a store, within the limits of a [`ResourcePool`].
 //!
 //! From the bottom up: `rows` turns records into Arrow rows, each with its run from `tollbook-attribution`, and `snapshot`
-//! writes those to Parquet. `events_table` reads them back, checking every read, and `tables` builds the other tables.
+//! writes those to Parquet, with their `rollups`. `events_table` reads them back through `tollbook-parquet`, which checks every
+//! read, and `tables` builds the other tables.
 //! `workarounds` holds every patch on DataFusion and Ballista.
 
 pub mod batches;
@@ -15,7 +16,6 @@ mod engine;
 mod error;
 mod events_table;
 pub mod findings;
-mod held_open_files;
 mod limits;
 mod options;
 mod period;
@@ -26,10 +26,11 @@ pub mod snapshot;
 pub mod sql_file;
 mod statement;
 mod store;
-mod sync;
 pub mod tables;
 pub mod views;
 mod workarounds;
+
+use tollbook_parquet::{held_open_files, sync};
 
 pub use batches::Rows;
 pub use declared_runs::RunChanges;

@@ -1,31 +1,34 @@
 //! Turns event records into rows of `events`. Snapshots, the tail and deep verification all use this.
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    ArrayRef, BooleanArray, BooleanBuilder, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch, StringArray,
-    StringBuilder, StringViewBuilder, StructArray, TimestampNanosecondBuilder, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBuilder, Int64Array, Int64Builder, ListArray, ListBuilder,
+    RecordBatch, StringArray, StringBuilder, StringViewBuilder, StructArray, TimestampNanosecondBuilder,
+    new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimestampNanosecondType};
 use jiff::Timestamp;
-use parquet::arrow::ArrowSchemaConverter;
-use parquet::schema::types::SchemaDescPtr;
 use tollbook_attribution::{Attributed, Attribution};
 use tollbook_functions::time_type;
 use tollbook_ledger::{Ledger, Ranges, StoredBlock};
-use tollbook_schemas::time::nanos;
-use tollbook_schemas::{Event, Record, Secret};
+use tollbook_parquet::Layout;
+use tollbook_schemas::time::{from_nanos, nanos};
+use tollbook_schemas::{Event, Kind, Record, Secret};
 
 use crate::error::Result;
 
 /// Raise this whenever the same records would give different rows. Files of another version are stale.
 pub(crate) const ROWS_VERSION: u32 = 2;
-pub(crate) const ROW_GROUP_ROWS: usize = 128 * 1024;
 /// The column with a bloom filter. Run ids are unordered, so their minimum and maximum skip no file.
 pub(crate) const FILTERED_COLUMN: &str = "run_id";
 /// Each column's builder passes over this many events in turn, so they should fit in the CPU's cache.
 const EVENTS_AT_ONCE: usize = 32;
+/// The columns that depend on an event's place in the ledger, and those that depend on the run records.
+const PLACE_COLUMNS: [&str; 3] = ["origin", "seq", "received"];
+const RUN_COLUMNS: [&str; 4] = ["run_id", "phase", "attributed_by", "unbound_address"];
 
 struct Row<'a> {
     origin: &'a str,
@@ -148,8 +151,11 @@ pub(crate) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(fields.collect::<Fields>()))
 });
 
-pub(crate) static PARQUET_SCHEMA: LazyLock<SchemaDescPtr> =
-    LazyLock::new(|| ArrowSchemaConverter::new().convert(&SCHEMA).expect("Parquet has each column's type").into());
+pub(crate) static LAYOUT: LazyLock<Arc<Layout>> =
+    LazyLock::new(|| Layout::new(SCHEMA.clone(), &[FILTERED_COLUMN]).expect("Parquet has each column's type"));
+
+/// What events say of themselves, before they are sealed. `run_id` and `phase` are the events' own.
+pub(crate) struct OwnColumns(Vec<(&'static FieldRef, Builder)>);
 
 /// The rows of one block's events.
 pub(crate) fn of_block(
@@ -176,6 +182,75 @@ pub(crate) fn of_block(
         builders.iter_mut().for_each(|builder| builder.add(&rows));
     }
     Ok(RecordBatch::try_new(SCHEMA.clone(), builders.into_iter().map(Builder::finish).collect::<Result<_>>()?)?)
+}
+
+/// As [`of_block`], from the [`OwnColumns`] of all the block's events.
+pub(crate) fn of_own_columns(
+    ledger: &Ledger,
+    block: &StoredBlock,
+    attribution: &Attribution,
+    own: &RecordBatch,
+) -> Result<RecordBatch> {
+    let (origin, received, count) = (ledger.origin(), block.header().time(), own.num_rows());
+    let is_derived = |name: &str| PLACE_COLUMNS.contains(&name) || RUN_COLUMNS.contains(&name);
+    let mut builders: Vec<_> =
+        COLUMNS.iter().map(|(name, column)| is_derived(name).then(|| Builder::new(column, count))).collect();
+    let names = ["layer", "run_id", "phase", "node", "src_ip", "tap", "container", "proxy_user", "conversation_id"];
+    let texts = names.map(|name| own.column_by_name(name).map(|column| column.as_string_view()));
+    let times = own["time"].as_primitive::<TimestampNanosecondType>();
+    // Only what attribution reads.
+    let event_at = |row: usize| {
+        let [layer, run_id, phase, node, src_ip, tap, container, proxy_user, conversation_id] =
+            texts.map(|texts| texts.filter(|texts| texts.is_valid(row)).map(|texts| Cow::from(texts.value(row))));
+        let mut event = Event::new(from_nanos(times.value(row)), Kind::Unparsed, layer.and_then(|it| it.parse().ok()));
+        (event.run_id, event.phase, event.node, event.src_ip) = (run_id, phase, node, src_ip);
+        (event.tap, event.container, event.proxy_user, event.conversation_id) =
+            (tap, container, proxy_user, conversation_id);
+        event
+    };
+    for first in (0..count).step_by(EVENTS_AT_ONCE) {
+        let events: Vec<Event> = (first..count.min(first + EVENTS_AT_ONCE)).map(event_at).collect();
+        let rows: Vec<Row> = (block.header().seqs().start + first as u64..)
+            .zip(&events)
+            .map(|(seq, event)| Row { origin, seq, received, event, run: attribution.attribute(event) })
+            .collect();
+        builders.iter_mut().flatten().for_each(|builder| builder.add(&rows));
+    }
+    let column = |(field, builder): (&FieldRef, Option<Builder>)| match builder {
+        Some(builder) => builder.finish(),
+        None => {
+            Ok(own.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), count)))
+        }
+    };
+    Ok(RecordBatch::try_new(SCHEMA.clone(), SCHEMA.fields().iter().zip(builders).map(column).collect::<Result<_>>()?)?)
+}
+
+impl Default for OwnColumns {
+    fn default() -> Self {
+        let own = SCHEMA.fields().iter().zip(COLUMNS).filter(|(_, (name, _))| !PLACE_COLUMNS.contains(name));
+        Self(own.map(|(field, (_, column))| (field, Builder::new(column, 0))).collect())
+    }
+}
+
+impl OwnColumns {
+    pub(crate) fn add(&mut self, event: &Event) {
+        let (run_id, phase) = (event.run_id.as_deref(), event.phase.as_deref());
+        let run = Attributed { run_id, phase, by: None, has_unbound_address: false };
+        let row = [Row { origin: "", seq: 0, received: event.time, event, run }];
+        self.0.iter_mut().for_each(|(_, builder)| builder.add(&row));
+    }
+
+    /// Columns with no value are left out, except for `time`.
+    pub(crate) fn finish(self) -> Result<RecordBatch> {
+        let mut columns = Vec::new();
+        for (field, builder) in self.0 {
+            if !matches!(&builder, Builder::Text(_, Texts { values: None, .. })) {
+                columns.push((field.name(), builder.finish()?, true));
+            }
+        }
+        columns.retain(|(name, values, _)| *name == "time" || values.null_count() < values.len());
+        Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+    }
 }
 
 impl Builder {

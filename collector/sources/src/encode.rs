@@ -91,11 +91,16 @@ impl Encoder {
     }
 
     pub(crate) fn add(&mut self, line: u64, item: Item) -> Result<()> {
+        self.add_and_show(line, item, |_| ())
+    }
+
+    /// `show` gets the item if it goes into the blocks of events.
+    pub(crate) fn add_and_show(&mut self, line: u64, item: Item, mut show: impl FnMut(&Event)) -> Result<()> {
         self.rest.counts.count(line, &item);
         match item {
             Item::Event(event) => match CallReport::of(event) {
                 Some(report) => self.rest.calls.push(report),
-                None => self.events.push(Event::TYPE, event)?,
+                None => self.events.push(Event::TYPE, event).map(|()| show(event))?,
             },
             Item::Run(run) => self.runs.push(RunRecord::TYPE, run)?,
             Item::Numbered(gap, number) => self.rest.numbered.push(Numbered::new(gap, number)?),

@@ -15,6 +15,7 @@ pub(crate) const CATALOGS: &str = "catalogs";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
 pub(crate) const SEGMENTS: &str = "segments";
 pub(crate) const SNAPSHOTS: &str = "snapshots";
+pub(crate) const TABLES: &str = "tables";
 pub(crate) const TREES: &str = FileTree::FOLDER;
 /// Keys count down from here, so that the newest is listed first however many Object Lock retains.
 const FIRST_KEY: u64 = 9_999_999_999;
@@ -29,7 +30,10 @@ pub(crate) struct Catalog {
     pub segments: BTreeMap<String, Segment>,
     pub snapshots: BTreeMap<String, Object>,
     pub cosigned: BTreeMap<String, SignedCheckpoint>,
-    /// The hash tree of each of `snapshots`, by that file's name.
+    /// By their names in `tables/`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, Object>,
+    /// The hash trees of `snapshots` and `tables`, by their files' names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub trees: BTreeMap<String, Object>,
 }
@@ -43,8 +47,8 @@ pub(crate) struct Segment {
 
 impl Catalog {
     pub(crate) fn new(checkpoint: SignedCheckpoint) -> Self {
-        let (segments, snapshots, cosigned, trees) = Default::default();
-        Self { format: FORMAT, checkpoint, segments, snapshots, cosigned, trees }
+        let (segments, snapshots, cosigned, tables, trees) = Default::default();
+        Self { format: FORMAT, checkpoint, segments, snapshots, cosigned, tables, trees }
     }
 
     /// The newest catalog and its number. `None` if nothing has been archived there.
@@ -88,7 +92,12 @@ impl Catalog {
         let catalog: Self =
             serde_json::from_slice(&bytes).map_err(|cause| damaged(&format!("cannot be read: {cause}")))?;
         // `restore` creates files with these names, so they must not be paths.
-        let mut names = catalog.segments.keys().chain(catalog.snapshots.keys()).chain(catalog.cosigned.keys());
+        let mut names = catalog
+            .segments
+            .keys()
+            .chain(catalog.snapshots.keys())
+            .chain(catalog.tables.keys())
+            .chain(catalog.cosigned.keys());
         if names.any(|name| name.is_empty() || name.starts_with('.') || name.contains(['/', '\0'])) {
             return Err(damaged("names a file outside its folder").into());
         }
@@ -113,6 +122,7 @@ impl Catalog {
             .values()
             .flat_map(|it| [&it.file, &it.index])
             .chain(self.snapshots.values())
+            .chain(self.tables.values())
             .chain(self.trees.values())
     }
 
@@ -121,10 +131,10 @@ impl Catalog {
     }
 }
 
-/// All that is under `segments/`, `snapshots/` and `cache/trees/`, by key.
+/// All that is under `segments/`, `snapshots/`, `tables/` and `cache/trees/`, by key.
 pub(crate) fn stored_objects(bucket: &Bucket) -> Result<HashMap<String, Object>> {
     let mut stored = HashMap::new();
-    for folder in [SEGMENTS, SNAPSHOTS, TREES] {
+    for folder in [SEGMENTS, SNAPSHOTS, TABLES, TREES] {
         stored.extend(bucket.list(folder, usize::MAX)?.into_iter().map(|object| (object.key.clone(), object)));
     }
     Ok(stored)

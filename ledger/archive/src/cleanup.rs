@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tollbook_ledger::manifest::is_table_file;
+
 use crate::bucket::Bucket;
-use crate::catalog::{CATALOGS, Catalog, SEGMENTS, SNAPSHOTS, TREES, stored_objects};
+use crate::catalog::{CATALOGS, Catalog, SEGMENTS, SNAPSHOTS, TABLES, TREES, stored_objects};
 use crate::{Error, Result};
 
 /// The most versions of one key that are deleted. Tollbook writes one; any others are someone else's.
@@ -12,7 +14,7 @@ const MAX_VERSIONS: usize = 100;
 /// Which unused objects to delete after archiving.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cleanup {
-    /// Only the previous catalog's segments. Snapshot files stay, since a query may be reading them.
+    /// Only the previous catalog's segments. Snapshot and table files stay, since a query may be reading them.
     Replaced,
     All,
 }
@@ -21,7 +23,7 @@ pub enum Cleanup {
 #[derive(Default)]
 pub struct CleanupSummary {
     pub deleted: u64,
-    /// Earlier segments and snapshot files that the bucket would not delete.
+    /// Earlier segments, snapshot files and table files that the bucket would not delete.
     pub locked: BTreeSet<LockedObject>,
     /// Whether the bucket keeps versions and would not list them, so that hidden ones may remain.
     pub may_hide_versions: bool,
@@ -58,7 +60,7 @@ impl Cleanup {
             cleanup.delete_visible_versions(bucket, &key, version)?;
         }
         // A plain listing misses versions behind a delete marker, and those from before the bucket kept versions.
-        for folder in [SEGMENTS, SNAPSHOTS, TREES].into_iter().filter(|_| self == Self::All) {
+        for folder in [SEGMENTS, SNAPSHOTS, TABLES, TREES].into_iter().filter(|_| self == Self::All) {
             let versions = bucket.versions(folder)?;
             cleanup.may_hide_versions |= versions.is_none() && catalog.objects().any(|it| it.version.is_some());
             check_is_newest(bucket, number)?;
@@ -110,10 +112,12 @@ fn check_is_newest(bucket: &Bucket, number: u64) -> Result<()> {
 
 /// Whether Tollbook wrote this key. Users may keep other objects under the same prefix.
 fn is_own(key: &str) -> bool {
+    let is_snapshot_file = |name: &str| name.starts_with("events-") && name.ends_with(".parquet");
     match key.rsplit_once('/') {
         Some((SEGMENTS, name)) => name.ends_with(".segment") || name.ends_with(".index"),
-        Some((SNAPSHOTS, name)) => name.starts_with("events-") && name.ends_with(".parquet"),
-        Some((TREES, name)) => name.starts_with("events-") && name.ends_with(".parquet.tree"),
+        Some((SNAPSHOTS, name)) => is_snapshot_file(name),
+        Some((TABLES, name)) => is_table_file(name),
+        Some((TREES, name)) => name.strip_suffix(".tree").is_some_and(|it| is_snapshot_file(it) || is_table_file(it)),
         _ => Catalog::number(key).is_some(),
     }
 }

@@ -84,6 +84,9 @@ pub fn open(address: &Address, versions: Versions) -> Result<DataDir> {
         for (name, object) in &catalog.snapshots {
             files.insert(format!("snapshots/{name}"), file(object)?);
         }
+        for (name, object) in &catalog.tables {
+            files.insert(format!("tables/{name}"), file(object)?);
+        }
         for (name, object) in &catalog.trees {
             files.insert(FileTree::path_for(name), file(object)?);
         }

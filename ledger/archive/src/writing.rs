@@ -9,7 +9,7 @@ use tollbook_ledger::storage::{OpenFile, Span};
 use tollbook_ledger::{DataDir, Ledger, SignedCheckpoint};
 
 use crate::bucket::{Bucket, Object};
-use crate::catalog::{CHECKPOINTS, Catalog, SEGMENTS, SNAPSHOTS, Segment, stored_objects};
+use crate::catalog::{CHECKPOINTS, Catalog, SEGMENTS, SNAPSHOTS, Segment, TABLES, stored_objects};
 use crate::cleanup::{Cleanup, CleanupSummary};
 use crate::index::Index;
 use crate::segment_file::SegmentFile;
@@ -42,8 +42,10 @@ struct Archiver<'a> {
 
 /// Uploads what is new. `ledger` is open at a checkpoint that ended a segment. `progress` gets each object's size.
 pub fn archive(ledger: &Ledger, address: &Address, cleanup: Cleanup, progress: &dyn Fn(u64)) -> Result<ArchiveSummary> {
-    let files = ledger.snapshot_files()?;
-    let held: Vec<_> = files.iter().rev().take(HELD_FILES).map(|file| open_snapshot(ledger.dir(), file)).collect();
+    let sealed = ledger.sealed_files(0)?;
+    let files = &sealed.snapshots;
+    let held: Vec<_> =
+        files.iter().rev().take(HELD_FILES).map(|file| open_file(ledger.dir(), SNAPSHOTS, file)).collect();
     let done = ArchiveSummary { blocks: ledger.checkpoint().size, ..ArchiveSummary::default() };
     let mut archiver = Archiver { bucket: Bucket::new(address)?, ledger, progress, done };
     let (number, earlier) = Catalog::newest(&archiver.bucket)?.unzip();
@@ -55,32 +57,31 @@ pub fn archive(ledger: &Ledger, address: &Address, cleanup: Cleanup, progress: &
     let mut catalog = Catalog::new(ledger.checkpoint().clone());
     catalog.cosigned = archiver.cosigned(earlier.as_ref())?;
     let mut held = held.into_iter();
+    let known = |objects: &BTreeMap<String, Object>, file: &SealedFile| {
+        objects.get(&file.path).cloned().filter(|it| !is_gone(it))
+    };
     for file in files.iter().rev() {
-        let opened = held.next().flatten();
-        let known = |objects: &BTreeMap<String, Object>| objects.get(&file.path).cloned().filter(|it| !is_gone(it));
-        let (mut object, mut tree) =
-            earlier.as_ref().map_or((None, None), |it| (known(&it.snapshots), known(&it.trees)));
-        if (object.is_none() || tree.is_none())
-            && let Some((bytes, built)) = read_snapshot(ledger.dir(), file, opened)
-        {
-            if object.is_none() {
-                object = Some(archiver.create(&format!("{SNAPSHOTS}/{}", file.path), bytes)?);
-            }
-            if tree.is_none() {
-                tree = Some(archiver.create(&FileTree::path_for(&file.path), built.as_stored().into())?);
-            }
-        }
+        let known = earlier.as_ref().map(|it| [known(&it.snapshots, file), known(&it.trees, file)]).unwrap_or_default();
+        let [object, tree] = archiver.file(SNAPSHOTS, file, held.next().flatten(), known)?;
         archiver.done.missing.extend(object.is_none().then(|| file.path.clone()));
         catalog.snapshots.extend(object.map(|object| (file.path.clone(), object)));
         catalog.trees.extend(tree.map(|tree| (file.path.clone(), tree)));
     }
-    if !archiver.done.missing.is_empty() {
-        if Ledger::open(ledger.dir())?.snapshot_files()? != files {
+    let is_whole = archiver.done.missing.is_empty();
+    if !is_whole {
+        if Ledger::open(ledger.dir())?.sealed_files(0)? != sealed {
             return Err(tollbook_ledger::Error::Changed.into());
         }
         // `verify` would report a partial snapshot as damage.
         catalog.snapshots.clear();
         catalog.trees.clear();
+    }
+    // A table file that is missing is left out, since a query can compute it.
+    for file in sealed.tables.iter().filter(|_| is_whole) {
+        let known = earlier.as_ref().map(|it| [known(&it.tables, file), known(&it.trees, file)]).unwrap_or_default();
+        let [object, tree] = archiver.file(TABLES, file, None, known)?;
+        catalog.tables.extend(object.map(|object| (file.path.clone(), object)));
+        catalog.trees.extend(tree.map(|tree| (file.path.clone(), tree)));
     }
     for file in SegmentFile::all(ledger) {
         let file = file?;
@@ -139,14 +140,15 @@ fn check_contains(ledger: &Ledger, address: &Address, theirs: &SignedCheckpoint)
     Ok(())
 }
 
-/// Opens a snapshot file, which may be moving from `staging/` at this moment.
-fn open_snapshot(dir: &DataDir, file: &SealedFile) -> Option<OpenFile> {
-    [dir.snapshots(), dir.staging(), dir.snapshots()].iter().find_map(|folder| dir.open(&folder.join(&file.path)).ok())
+/// Opens a sealed file, which may be moving from `staging/` at this moment.
+fn open_file(dir: &DataDir, folder: &str, file: &SealedFile) -> Option<OpenFile> {
+    let folder = dir.root().join(folder);
+    [&folder, &dir.staging(), &folder].iter().find_map(|folder| dir.open(&folder.join(&file.path)).ok())
 }
 
-/// A file's bytes and their hash tree. `None` if it is missing or changed.
-fn read_snapshot(dir: &DataDir, file: &SealedFile, opened: Option<OpenFile>) -> Option<(Vec<u8>, FileTree)> {
-    let opened = opened.or_else(|| open_snapshot(dir, file)).filter(|opened| opened.size() == file.bytes)?;
+/// A file's bytes and their hash tree. `None` if it is changed.
+fn read_file(file: &SealedFile, opened: OpenFile) -> Option<(Vec<u8>, FileTree)> {
+    let opened = Some(opened).filter(|opened| opened.size() == file.bytes)?;
     let mut bytes = Vec::new();
     Span::new(&opened, 0..file.bytes).read_to_end(&mut bytes).ok()?;
     let tree = FileTree::build(file, &bytes[..]).ok()??;
@@ -154,6 +156,30 @@ fn read_snapshot(dir: &DataDir, file: &SealedFile, opened: Option<OpenFile>) -> 
 }
 
 impl Archiver<'_> {
+    /// Sends a sealed file and its hash tree, unless they are `known`. Returns both, or `None` for what cannot be read.
+    fn file(
+        &mut self,
+        folder: &str,
+        file: &SealedFile,
+        opened: Option<OpenFile>,
+        known: [Option<Object>; 2],
+    ) -> Result<[Option<Object>; 2]> {
+        let [mut object, mut tree] = known;
+        let lacks_tree = tree.is_none() && (folder == SNAPSHOTS || FileTree::of_one_leaf(file).is_none());
+        if (object.is_none() || lacks_tree)
+            && let Some(opened) = opened.or_else(|| open_file(self.ledger.dir(), folder, file))
+            && let Some((bytes, built)) = read_file(file, opened)
+        {
+            if object.is_none() {
+                object = Some(self.create(&format!("{folder}/{}", file.path), bytes)?);
+            }
+            if lacks_tree {
+                tree = Some(self.create(&FileTree::path_for(&file.path), built.as_stored().into())?);
+            }
+        }
+        Ok([object, tree])
+    }
+
     fn segment(&mut self, file: &SegmentFile) -> Result<Segment> {
         let (bytes, shape) = (file.read()?, file.shape());
         let stem = format!("{SEGMENTS}/{}-{}", file.name().trim_end_matches(".segment"), &shape.to_hex()[..12]);

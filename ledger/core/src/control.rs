@@ -1,13 +1,11 @@
 //! Control records: those that the ledger itself writes and interprets, such as key rotations and removal orders.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::segment::Frame;
 use crate::{Body, Hash, Header, KeyHistory, Note, Ranges, SignedCheckpoint, VerifierKey};
 
 pub(crate) const GENESIS: &str = "genesis";
@@ -18,7 +16,7 @@ pub(crate) const STATE: &str = "state";
 pub(crate) const CURSOR: &str = "mark";
 #[cfg(feature = "write")]
 pub(crate) const RECOVERY: &str = "recovery";
-/// The type of a snapshot's manifest, of which the ledger reads only the list of [`SealedFile`]s.
+/// The type of a snapshot's manifest, of which the ledger reads only the [`SealedFile`]s.
 pub(crate) const MANIFEST: &str = "manifest";
 
 /// Record 0.
@@ -101,7 +99,7 @@ pub struct Recovery {
     pub hash: Hash,
 }
 
-/// A file under `snapshots/`, as a manifest describes it.
+/// A file under `snapshots/` or `tables/`, as a manifest describes it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct SealedFile {
     pub path: String,
@@ -180,21 +178,6 @@ impl ControlState {
     pub(crate) fn authorizes_body(&self, block: u64, hash: &Hash) -> bool {
         self.new_bodies.get(&block).is_some_and(|hashes| hashes.contains(hash))
     }
-}
-
-/// The files that a manifest's block lists.
-pub(crate) fn sealed_files(frame: &Frame, body: &Body) -> Result<Vec<SealedFile>> {
-    #[derive(Deserialize)]
-    struct FileList {
-        files: Vec<SealedFile>,
-    }
-    let list = body.records().last().map(|record| record.parse::<FileList>(MANIFEST)).transpose()?.flatten();
-    let files = list.map_or(Vec::new(), |list| list.files);
-    // Whoever holds the key writes the manifest, and must not be able to point a reviewer's program at other files.
-    if !files.iter().all(|file| Path::new(&file.path).components().all(|part| matches!(part, Component::Normal(_)))) {
-        return Err(frame.damaged("it names a file outside the snapshots folder"));
-    }
-    Ok(files)
 }
 
 pub(crate) fn apply_cursors(cursors: &mut Cursors, body: &Body) -> Result<()> {

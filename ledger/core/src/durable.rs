@@ -78,11 +78,33 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
 
 /// Removes a file, or a folder with all that it holds. What is already gone is no error.
 pub fn remove(path: &Path) -> Result<()> {
+    if remove_unsynced(path)? { sync_parent(path) } else { Ok(()) }
+}
+
+/// Moves files into `folder`, and syncs it once.
+pub fn move_all(files: &[PathBuf], folder: &Path) -> Result<()> {
+    for file in files {
+        let target = folder.join(file.file_name().unwrap_or_default());
+        fs::rename(file, &target).while_trying("put in place", &target)?;
+    }
+    sync_parent(&folder.join("any"))
+}
+
+/// Removes what `folder` holds, except for the names that `is_wanted` accepts, and syncs it once.
+pub fn retain(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    let mut unwanted = list(folder)?;
+    unwanted.retain(|path| !is_wanted(&path.file_name().unwrap_or_default().to_string_lossy()));
+    unwanted.iter().try_for_each(|path| remove_unsynced(path).map(drop))?;
+    unwanted.first().map_or(Ok(()), |path| sync_parent(path))
+}
+
+/// Returns whether it was there.
+fn remove_unsynced(path: &Path) -> Result<bool> {
     let removed = fs::symlink_metadata(path)
         .and_then(|found| if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
     match removed {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.while_trying("remove", path).and_then(|()| sync_parent(path)),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+        removed => removed.while_trying("remove", path).map(|()| true),
     }
 }
 

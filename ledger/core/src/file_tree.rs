@@ -26,7 +26,7 @@ impl FileTree {
     /// Where trees are kept, relative to a data folder or an archive.
     pub const FOLDER: &str = "cache/trees";
 
-    /// Where the tree of a snapshot file is kept, relative to a data folder or an archive.
+    /// Where the tree of a sealed file is kept, relative to a data folder or an archive.
     pub fn path_for(file_name: &str) -> String {
         format!("{}/{file_name}.tree", Self::FOLDER)
     }
@@ -54,6 +54,11 @@ impl FileTree {
     pub fn from_stored(file: &SealedFile, stored: Vec<u8>) -> Option<Self> {
         let fits = file.bytes > 0 && stored.len() as u64 == Self::stored_len(file.bytes);
         fits.then_some(Self { nodes: stored, file_bytes: file.bytes, file_hash: file.hash })
+    }
+
+    /// The tree of a file of one leaf, which need not be stored: such a file is hashed whole. `None` for a larger file.
+    pub fn of_one_leaf(file: &SealedFile) -> Option<Self> {
+        Self::from_stored(file, vec![0; NODE_BYTES])
     }
 
     pub fn as_stored(&self) -> &[u8] {

@@ -9,6 +9,8 @@ use crate::merkle::Rfc6962;
 
 pub(crate) const MAGIC: [u8; 4] = *b"TOLL";
 pub(crate) const FORMAT_VERSION: u16 = 1;
+/// Only for a manifest with no list of all its files, which a verifier of format 1 could not check.
+pub(crate) const UNLISTED_MANIFEST_VERSION: u16 = 2;
 pub(crate) const CODEC_ZSTD: u8 = 1;
 
 /// What a block holds, so that a reader can skip it unopened and a verifier knows what may be removed.
@@ -63,6 +65,12 @@ impl Header {
     /// `None` for a class that this version does not know.
     pub fn class(&self) -> Option<Class> {
         Class::ALL.into_iter().find(|class| *class as u8 == self.class)
+    }
+
+    /// Whether this version of Tollbook understands the body.
+    pub(crate) fn has_known_format(&self) -> bool {
+        self.version == FORMAT_VERSION
+            || (self.version == UNLISTED_MANIFEST_VERSION && self.class() == Some(Class::Manifest))
     }
 
     pub fn seqs(&self) -> Range<u64> {

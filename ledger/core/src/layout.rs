@@ -62,12 +62,17 @@ impl DataDir {
         self.ledger.clone()
     }
 
-    /// The files of the newest manifest, and nothing else.
+    /// The snapshot files of the newest manifest, and nothing else.
     pub fn snapshots(&self) -> PathBuf {
         self.root.join("snapshots")
     }
 
-    /// New snapshot files. The folder exists only until all of them have been moved to `snapshots/`.
+    /// The newest manifest's rollups and other derived tables.
+    pub fn tables(&self) -> PathBuf {
+        self.root.join("tables")
+    }
+
+    /// New files for `snapshots/` and `tables/`. The folder exists only until all of them have been moved there.
     pub fn staging(&self) -> PathBuf {
         self.root.join("staging")
     }
@@ -90,7 +95,7 @@ impl DataDir {
     /// Every entry of the folder that a method here names.
     pub fn entries(&self) -> impl Iterator<Item = PathBuf> {
         let working = [Self::staging, Self::quarantine, Self::scratch, Self::rewriting, Self::cache, Self::index];
-        [Self::ledger, Self::snapshots, Self::cosigned, Self::restored, Self::lock]
+        [Self::ledger, Self::snapshots, Self::tables, Self::cosigned, Self::restored, Self::lock]
             .into_iter()
             .chain(working)
             .map(|entry| entry(self))

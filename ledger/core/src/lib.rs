@@ -22,6 +22,7 @@ mod key_history;
 #[cfg(feature = "write")]
 mod keystore;
 mod layout;
+pub mod manifest;
 pub mod merkle;
 mod note;
 mod ranges;

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use crate::control::{self, ControlState, Cursors, Predecessor, RemovalOrder, RemovalTarget, SealedFile};
+use crate::control::{self, ControlState, Cursors, Predecessor, RemovalOrder, RemovalTarget};
 use crate::error::{Error, Result};
 use crate::index::read_summaries;
 use crate::segment::{Form, Frame, Listing, Segment};
@@ -309,12 +309,6 @@ impl Ledger {
             self.read(&block?)?.records().filter(|record| seqs.contains(record.seq)).try_for_each(&mut visit)?;
         }
         Ok(())
-    }
-
-    /// The files of the newest manifest.
-    pub fn snapshot_files(&self) -> Result<Vec<SealedFile>> {
-        let newest = self.blocks_in(0..u64::MAX, Some(Class::Manifest)).next_back().transpose()?;
-        newest.map_or(Ok(Vec::new()), |block| control::sealed_files(&block.frame, &self.read(&block)?))
     }
 
     /// The current cursors.

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tollbook_ledger::{Batch, Block, Class, SignedCheckpoint};
 use tollbook_schemas::policy::PolicyVersion;
-use tollbook_schemas::{Enrollment, Finding, Manifest, Record, SealedReport, Suppression, SuppressionLifted, Triage};
+use tollbook_schemas::{
+    Enrollment, Finding, ManifestRecord, Record, SealedReport, Suppression, SuppressionLifted, Triage,
+};
 use tollbook_sources::CursorChanges;
 
 /// The records that a transaction may write, each with the class of block that holds it.
@@ -14,7 +16,7 @@ const RECORD_TYPES: [(&str, Class); 8] = [
     (Triage::TYPE, Class::Notes),
     (Suppression::TYPE, Class::Notes),
     (SuppressionLifted::TYPE, Class::Notes),
-    (Manifest::TYPE, Class::Manifest),
+    (ManifestRecord::TYPE, Class::Manifest),
     (PolicyVersion::TYPE, Class::Permanent),
     (SealedReport::TYPE, Class::Permanent),
     (Enrollment::TYPE, Class::Permanent),

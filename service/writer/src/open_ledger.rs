@@ -95,11 +95,22 @@ impl OpenLedger<'_> {
 
     /// Between commits, returns the ledger to `serve` for a moment so that collection can catch up.
     pub(crate) fn yield_to_serve(&mut self) -> Result<()> {
-        if self.lease.is_none() {
-            return Ok(());
-        }
+        if self.is_leased() { self.retake() } else { Ok(()) }
+    }
+
+    pub(crate) fn is_leased(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    /// Lets others write, until [`Self::retake`].
+    pub(crate) fn release(&mut self) {
         self.writer.release();
         self.lease = None;
+    }
+
+    /// Releases the ledger and takes it again, from `serve` if that is running.
+    pub(crate) fn retake(&mut self) -> Result<()> {
+        self.release();
         self.lease = self.home.lease_over_socket()?;
         self.reopen()
     }

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use tollbook_engine::{Engine, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::control::Authority;
+use tollbook_ledger::manifest::remove_table_files;
 use tollbook_ledger::{Class, Ranges, StoredBlock, Writer, durable};
 use tollbook_schemas::{Event, Finding, Record, RunRecord};
 use tollbook_sources::digests_of_erased;
@@ -18,7 +19,8 @@ use crate::open_ledger::OpenLedger;
 use crate::progress::Progress;
 use crate::queue::Queue;
 use crate::selection::{events_where, records_of_run};
-use crate::{service_paths, snapshot};
+use crate::service_paths;
+use crate::snapshot::{self, Purpose};
 
 /// How many records a preview shows.
 const PREVIEWED: usize = 20;
@@ -129,15 +131,15 @@ impl Pruning {
         let first_kept = ledger.first_block_since(cutoff)?.map_or(ledger.record_count(), |it| it.header().seqs().start);
         let needed = needed_run_blocks(store, first_kept)?;
         let guarding_erasures = digests_of_erased(ledger)?;
-        let newest_manifest = ledger.blocks_of(Class::Manifest).next_back().transpose()?.map(|it| it.header().number());
+        let needed_manifests = ledger.needed_manifests()?;
         let mut plan = Self { blocks: Ranges::default(), events: 0, records: 0, kept_run_records: 0 };
         for block in ledger.blocks_holding(&(0..first_kept).into(), None) {
             let block = block?;
             let (number, count) = (block.header().number(), block.header().seqs().count() as u64);
             match block.header().class() {
                 Some(Class::Permanent) | None => continue,
-                // Keep the newest manifest: it names the files that the next snapshot must remove.
-                Some(Class::Manifest) if Some(number) == newest_manifest => continue,
+                // They name the files that the next snapshot must keep or remove.
+                Some(Class::Manifest) if needed_manifests.contains(number) => continue,
                 Some(Class::State) if guarding_erasures.contains(number) => continue,
                 Some(Class::Runs) if needed.contains(&number) => {
                     plan.kept_run_records += count;
@@ -226,7 +228,7 @@ impl Home {
             ledger.writer.order_pruning(blocks, authority)?;
             ledger.remove_text()
         })?;
-        match snapshot::refresh(&self.data, true, progress, |write| turn.commit(write).map(drop)) {
+        match snapshot::refresh(&self.data, Purpose::Repair, progress, |write| turn.commit(write).map(drop)) {
             Ok(_) => queue.run(|ledger| Ok(ledger.writer.finish_removal()?)),
             // The writer can also discard the snapshots, if there is no room for new ones.
             Err(_) => queue.run(|ledger| ledger.finish_removal()),
@@ -258,6 +260,8 @@ impl OpenLedger<'_> {
         self.remove_text()?;
         if self.had_snapshots || durable::exists(&self.home.data.snapshots())? {
             self.rebuild_snapshots()?;
+        } else {
+            remove_table_files(&self.home.data, |_| false)?;
         }
         Ok(self.writer.finish_removal()?)
     }
@@ -273,8 +277,9 @@ impl OpenLedger<'_> {
     fn rebuild_snapshots(&mut self) -> Result<()> {
         // The second attempt has the room that the old files took.
         for _ in 0..2 {
-            match snapshot::refresh(&self.home.data, true, self.progress, |write| self.apply(write.encode()?).map(drop))
-            {
+            match snapshot::refresh(&self.home.data, Purpose::Repair, self.progress, |write| {
+                self.apply(write.encode()?).map(drop)
+            }) {
                 Err(cause) if is_disk_full(&cause) => {
                     self.writer.discard_snapshots()?;
                     // The write that failed may have been the manifest's, which stops the writer.

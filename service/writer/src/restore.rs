@@ -46,7 +46,7 @@ impl Home {
             DataDir::new(self.data.root().join(service_paths::RESTORING)),
         );
         // These are someone else's files, unless an interrupted restore left them.
-        for folder in [self.data.snapshots(), self.data.cosigned()] {
+        for folder in [self.data.snapshots(), self.data.tables(), self.data.cosigned()] {
             let is_free = durable::exists(draft.root())? || !durable::exists(&folder)?;
             ensure!(is_free, "{} is in the way; restore into a new folder", folder.display());
         }
@@ -60,6 +60,7 @@ impl Home {
         if !report.damage.is_empty() && report.damage.iter().all(|damage| damage.kind == DamageKind::Snapshot) {
             progress
                 .warn("the archive's snapshots are damaged, and are left out; queries will read the ledger instead");
+            durable::remove(&draft.tables())?;
             durable::remove(&draft.snapshots())?;
             report = crate::verify::verify(&draft, anchors, progress)?;
         }
@@ -74,7 +75,7 @@ impl Home {
             durable::replace(&self.data.restored(), format!("{address}\n").as_bytes(), Access::Shared)?;
         }
         // Move the ledger last: until it is in place, the restore can be repeated.
-        for folder in [DataDir::snapshots, DataDir::cosigned, DataDir::ledger] {
+        for folder in [DataDir::snapshots, DataDir::tables, DataDir::cosigned, DataDir::ledger] {
             durable::remove(&folder(&self.data))?;
             if durable::exists(&folder(&draft))? {
                 durable::rename(&folder(&draft), &folder(&self.data))?;
@@ -111,7 +112,7 @@ impl Home {
 }
 
 fn copy(from: &DataDir, to: &DataDir, progress: &dyn Progress) -> Result<()> {
-    let folders = [from.ledger(), from.snapshots(), from.cosigned()].map(|folder| from.list(&folder));
+    let folders = [from.ledger(), from.snapshots(), from.tables(), from.cosigned()].map(|folder| from.list(&folder));
     let paths = folders.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
     // Verification will report any missing files.
     let files: Vec<_> =

@@ -13,7 +13,7 @@ use crate::home::Home;
 use crate::open_ledger::OpenLedger;
 use crate::progress::Progress;
 use crate::queue::{Queue, Turn};
-use crate::snapshot::{self, Snapshotted};
+use crate::snapshot::{self, Purpose, Snapshotted};
 use crate::socket_client::{self, Connection, Request, TransactionRequest};
 
 /// The way to append anything but events.
@@ -118,7 +118,11 @@ impl<'a> Transaction<'a> {
 
     /// The scope must be [`LockScope::Snapshots`].
     pub fn snapshot(&mut self, repair: bool) -> Result<Snapshotted> {
-        snapshot::refresh(&self.home.data, repair, self.progress, |write| {
+        self.snapshot_for(if repair { Purpose::Repair } else { Purpose::Update })
+    }
+
+    pub(crate) fn snapshot_for(&mut self, purpose: Purpose) -> Result<Snapshotted> {
+        snapshot::refresh(&self.home.data, purpose, self.progress, |write| {
             self.pending = write;
             self.commit().map(drop)
         })

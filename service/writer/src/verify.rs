@@ -1,4 +1,4 @@
-//! Verification with the part that needs the analyzer: comparing snapshot rows with the ledger.
+//! Verification with the part that needs the analyzer: comparing the rows of snapshots and rollups with the ledger.
 
 use anyhow::Result;
 use tollbook_engine::snapshot::audit;
@@ -13,8 +13,8 @@ pub fn verify(data: &DataDir, options: &Options, progress: &dyn Progress) -> Res
     let bytes_in = |folder| -> u64 {
         data.list(folder).into_iter().flatten().filter_map(|path| data.open(&path).ok()).map(|file| file.size()).sum()
     };
-    let (ledger, snapshots) = (data.ledger(), data.snapshots());
-    progress.start("verify", Some(bytes_in(&ledger) + bytes_in(&snapshots)), Unit::Bytes);
+    let (ledger, snapshots, tables) = (data.ledger(), data.snapshots(), data.tables());
+    progress.start("verify", Some(bytes_in(&ledger) + bytes_in(&snapshots) + bytes_in(&tables)), Unit::Bytes);
     let mut report = tollbook_ledger::verify::verify(data, options, &|bytes| progress.advance(bytes))?;
     if options.deep && matches!(report.verdict, Verdict::Intact | Verdict::Unanchored) {
         progress.start("compare rows", Some(bytes_in(&snapshots)), Unit::Bytes);

@@ -78,6 +78,10 @@ pub(super) struct Ingest {
     #[arg(long)]
     dry_run: bool,
 
+    /// Seal the events only. Queries read them from the ledger, which is slower, until the next snapshot
+    #[arg(long, conflicts_with = "dry_run")]
+    no_snapshot: bool,
+
     /// Read the files again, and take the rows of their earlier reading out of the tables. They stay in the ledger
     #[arg(long, conflicts_with = "dry_run")]
     supersede: bool,
@@ -113,7 +117,11 @@ impl Ingest {
         let (passed_over, outcomes) = exclusively(home, |ledger| {
             let prepared = early.map_or_else(prepare, Ok)?;
             prepared.absent.iter().for_each(|folder| print::note(format!("{} does not exist.", folder.display())));
-            Ok((prepared.passed_over, ledger.ingest(prepared)?))
+            let passed_over = prepared.passed_over;
+            Ok((
+                passed_over,
+                if self.no_snapshot { ledger.ingest(prepared) } else { ledger.ingest_and_snapshot(prepared) }?,
+            ))
         })?;
         summarize(&outcomes).iter().try_for_each(print::line)?;
         if outcomes.is_empty() {

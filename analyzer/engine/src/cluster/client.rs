@@ -16,12 +16,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
+use tollbook_parquet::FilesByUrl;
 
 use super::codec::Codec;
 use super::{MAX_MESSAGE_BYTES, host_and_port};
 use crate::batches::Rows;
 use crate::error::{Error, Result};
-use crate::events_table::FilesByUrl;
 use crate::workarounds::{ballista_plans, ballista_stages};
 
 const CHECK_TIME: Duration = Duration::from_secs(20);

@@ -14,11 +14,11 @@ use ballista_scheduler::scheduler_process::start_server;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use tollbook_parquet::StoreRegistry;
 
 use super::codec::Codec;
 use super::{MAX_MESSAGE_BYTES, host_and_port};
 use crate::error::{Error, Result};
-use crate::events_table::StoreRegistry;
 
 const HEARTBEAT_SECONDS: u64 = 5;
 /// After this much silence an executor's work goes to the others. With none left, queries fail.

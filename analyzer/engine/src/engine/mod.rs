@@ -393,7 +393,7 @@ impl Engine {
 
 /// An empty table that a serialised plan can name. Only file-backed tables can be serialised.
 fn placeholder_table(schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
-    parquet_table(["/stand-in.parquet".as_ref()], schema)
+    Ok(parquet_table(["/stand-in.parquet".as_ref()], schema)?)
 }
 
 fn keep_alive_of(frame: &DataFrame) -> Arc<KeepAlive> {

@@ -8,12 +8,13 @@ use arrow::datatypes::TimestampNanosecondType;
 use rayon::prelude::*;
 use tollbook_ledger::Error::Io;
 use tollbook_ledger::{Class, DataDir, Ranges, StoredBlock};
+use tollbook_parquet::{CheckedFile, Sealed};
 use tollbook_schemas::time::nanos;
 
 use crate::error::Result;
 use crate::held_open_files::Pinned;
-use crate::rows::SCHEMA;
-use crate::store::{CheckedFile, ChunkRows, Store, Tail, TailChunk, sealed};
+use crate::rows::{LAYOUT, SCHEMA};
+use crate::store::{ChunkRows, Store, Tail, TailChunk, records_in};
 use crate::{batches, snapshot};
 
 /// A longer tail goes to temporary Parquet files, so that memory does not grow with it.
@@ -58,7 +59,7 @@ fn complete(store: &Store, blocks: &[&StoredBlock], chunks: &mut Vec<Arc<TailChu
         blocks.iter().copied().filter(|block| !known.contains(block.header().number())).collect()
     };
     let in_memory: usize = chunks.iter().filter_map(|chunk| chunk.batch()).map(RecordBatch::num_rows).sum();
-    let spills = in_memory as u64 + snapshot::records_in(missing(chunks).into_iter()) > MAX_ROWS_IN_MEMORY;
+    let spills = in_memory as u64 + records_in(missing(chunks).into_iter()) > MAX_ROWS_IN_MEMORY;
     chunks.retain(|chunk| !spills || chunk.batch().is_none());
 
     let adjoin = |first, next| store.ledger().blocks_in(first..next, Some(Class::Events)).next().is_none();
@@ -109,13 +110,14 @@ impl TailChunk {
     fn in_files(store: &Store, blocks: &[&StoredBlock]) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("tollbook-").tempdir();
         let folder = folder.map_err(|cause| Io { action: "create a folder in", path: std::env::temp_dir(), cause })?;
-        let written = snapshot::write_files(store, &snapshot::group(blocks, &[]), folder.path(), false, &|_| ())?;
+        let written = snapshot::FileWriter::temporary(store, folder.path()).write(&snapshot::group(blocks, &[]))?;
         let max_time = written.iter().map(|file| nanos(file.max_time)).max();
         let (mut files, mut needs_folder) = (Vec::new(), false);
         for file in written {
             let pinned = Pinned::open(&folder.path().join(&file.path))?;
             needs_folder |= !pinned.outlives_removal();
-            let checked = CheckedFile::new(&DataDir::new(folder.path()), sealed(&file)?, Some(pinned));
+            let dir = DataDir::new(folder.path());
+            let checked = CheckedFile::new(&dir, Sealed::snapshot(&dir, &file)?, &LAYOUT, Some(pinned));
             files.push((file, checked));
         }
         // Delete the folder now if the files stay readable, so that nothing is left behind however the process ends.

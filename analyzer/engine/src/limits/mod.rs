@@ -21,10 +21,10 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tollbook_ledger::Error::Io;
+use tollbook_parquet::StoreRegistry;
 
 use crate::batches::{self, Rows};
 use crate::error::Result;
-use crate::events_table::StoreRegistry;
 use crate::held_open_files::{Pinned, parquet_table};
 use crate::options::Options;
 use crate::sync::locked;

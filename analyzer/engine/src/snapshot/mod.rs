@@ -1,50 +1,57 @@
-//! Parquet snapshots: deciding which files to write, and writing them.
+//! Parquet snapshots and their rollups: deciding which files to write, and writing them.
 
 mod audit;
 mod hash_trees;
-mod rows_hash;
+mod held_rows;
+mod manifest_record;
+mod writing;
 
-use std::fs::File;
-use std::io;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex};
 
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, TimestampNanosecondType};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rayon::prelude::*;
-use tollbook_ledger::{Error::Io, Hash, StoredBlock};
-use tollbook_schemas::time::from_nanos;
+use tollbook_ledger::StoredBlock;
+use tollbook_parquet::Sealed;
 use tollbook_schemas::{Manifest, SnapshotFile};
 
-use crate::error::{Error, Result};
-use crate::rows::{FILTERED_COLUMN, ROW_GROUP_ROWS, ROWS_VERSION, SCHEMA};
-use crate::store::{Check, StaleCheck, Store};
+use crate::error::Result;
+use crate::rollups::Rollup;
+use crate::rows::ROWS_VERSION;
+use crate::store::{Check, Hold, StaleCheck, Store, records_in};
+use crate::sync::locked;
 pub use audit::audit;
 pub use hash_trees::store_trees;
-use rows_hash::RowsHasher;
+pub use held_rows::{EncodedEvents, HeldRows, NewEvents};
+pub use manifest_record::{MAX_LISTED_FILES, manifest_record};
+pub(crate) use writing::FileWriter;
 
 /// Small enough that a late run record or an erasure has little to rebuild, and that two cores both have work.
-const FILE_ROWS: u64 = 500_000;
-/// Bounds the memory that one file's writer holds, whatever the rows are like.
-const ROW_GROUP_BYTES: usize = 64 << 20;
-/// The bloom filter's false positive rate is one in this many.
-const FALSE_MATCH_IN: f64 = 5000.0;
+pub const FILE_ROWS: u64 = 500_000;
+/// `ingest` stores no rollups for fewer events than this. Computing them takes a query no longer than syncing them would.
+const MIN_INGESTED_ROWS_FOR_ROLLUPS: u64 = 2000;
 
 /// A snapshot to be written: the files to keep, and the blocks that need new files.
 pub struct Plan<'s> {
     store: &'s Store,
-    kept: Vec<&'s SnapshotFile>,
+    /// Each with only the rollups that it keeps, and with those that it lacks.
+    kept: Vec<(SnapshotFile, Vec<Arc<Rollup>>)>,
     blocks: Vec<StoredBlock>,
-    /// The files that were found missing or changed.
+    held: Option<&'s HeldRows>,
+    min_rows_for_rollups: u64,
+    /// The files that were found missing or changed, relative to the data folder.
     pub damaged: Vec<String>,
 }
 
+/// What [`Plan::write`] made.
+pub struct Written {
+    /// `None` if nothing changed.
+    pub manifest: Option<Manifest>,
+    pub warnings: Vec<String>,
+}
+
 impl<'s> Plan<'s> {
-    /// Compares the newest manifest with the ledger and the files on disk.
-    pub fn new(store: &'s Store, check: Check) -> Result<Self> {
+    /// Compares the newest manifest with the ledger and the files on disk. `held` is given by `ingest`.
+    pub fn new(store: &'s Store, check: Check, held: Option<&'s HeldRows>) -> Result<Self> {
         let (fresh, _) = store.files(StaleCheck::Hash)?;
         let (mut kept, unusable): (Vec<_>, Vec<_>) =
             fresh.into_iter().partition(|file| store.open_file(file, check).is_some());
@@ -62,8 +69,32 @@ impl<'s> Plan<'s> {
             kept.pop();
         }
         tail.sort_by_key(|block| block.header().number());
-        let damaged = unusable.iter().map(|file| file.path.clone()).collect();
-        Ok(Self { store, blocks: tail, kept, damaged })
+        let damaged = unusable.iter().map(|file| format!("snapshots/{}", file.path)).collect();
+        let min_rows_for_rollups = if held.is_some() { MIN_INGESTED_ROWS_FOR_ROLLUPS } else { 0 };
+        let mut plan = Self { store, blocks: tail, kept: Vec::new(), held, min_rows_for_rollups, damaged };
+        kept.into_iter().try_for_each(|file| plan.keep(file, check))?;
+        Ok(plan)
+    }
+
+    fn keep(&mut self, file: &SnapshotFile, check: Check) -> Result<()> {
+        let (mut rollups, mut lacking) = (Vec::new(), Vec::new());
+        if file.rows < self.min_rows_for_rollups {
+            self.kept.push((file.clone(), lacking));
+            return Ok(());
+        }
+        for rollup in Rollup::all()? {
+            if let Some(stored) = rollup.file_among(&file.rollups) {
+                let sealed = Sealed::table(self.store.ledger().dir(), stored).ok();
+                if sealed.and_then(|it| self.store.open_sealed(it, &rollup.layout, check, Hold::ByName)).is_some() {
+                    rollups.push(stored.clone());
+                    continue;
+                }
+                self.damaged.push(format!("tables/{}", stored.path));
+            }
+            lacking.push(rollup);
+        }
+        self.kept.push((SnapshotFile { rollups, ..file.clone() }, lacking));
+        Ok(())
     }
 
     /// How many events are to be written.
@@ -71,26 +102,50 @@ impl<'s> Plan<'s> {
         records_in(self.blocks.iter())
     }
 
-    /// Writes and syncs the new files in `folder`. Returns the manifest to seal, or `None` if nothing changed. `progress` is
-    /// called with the size of each batch of events.
-    pub fn write(&self, folder: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Option<Manifest>> {
-        let groups = group(&Vec::from_iter(&self.blocks), &self.kept);
-        let mut files = write_files(self.store, &groups, folder, true, progress)?;
-        files.extend(self.kept.iter().copied().cloned());
+    /// How many events are to be written or summarised, as [`Self::write`] counts its progress.
+    pub fn work(&self) -> u64 {
+        self.events() + self.kept.iter().filter(|(_, lacking)| !lacking.is_empty()).map(|it| it.0.rows).sum::<u64>()
+    }
+
+    /// Writes and syncs the new files in `folder`.
+    pub fn write(&self, folder: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Written> {
+        let (store, held, min_rows_for_rollups) = (self.store, self.held, self.min_rows_for_rollups);
+        let writer = FileWriter {
+            store,
+            folder,
+            is_sealed: true,
+            min_rows_for_rollups,
+            held,
+            progress,
+            warnings: Mutex::default(),
+        };
+        let completed = self.kept.par_iter().with_max_len(1).map(|(file, lacking)| {
+            let mut file = file.clone();
+            if !lacking.is_empty() {
+                writer.add_rollups(&mut file, lacking)?;
+                file.rollups.sort_by(|a, b| a.table.cmp(&b.table));
+            }
+            Ok(file)
+        });
+        let mut files = completed.collect::<Result<Vec<_>>>()?;
+        files.extend(writer.write(&group(&Vec::from_iter(&self.blocks), &files))?);
         files.sort_by_key(|file| file.first_block);
-        let is_current = |(_, newest): &(u64, Manifest)| newest.rows_version == ROWS_VERSION && newest.files == files;
-        let is_same = self.store.manifest().map_or(files.is_empty(), is_current);
-        let manifest = Manifest { rows_version: ROWS_VERSION, as_of: Some(self.store.ledger().record_count()), files };
-        Ok((!is_same || !self.damaged.is_empty()).then_some(manifest))
+        let as_of = Some(store.ledger().record_count());
+        let manifest = Manifest { rows_version: ROWS_VERSION, as_of, files, tables: Vec::new() };
+
+        let is_current = |(_, newest): &(u64, Manifest)| {
+            newest.rows_version == ROWS_VERSION && newest.files == manifest.files && newest.tables == manifest.tables
+        };
+        let is_same = store.manifest().map_or(manifest.files.is_empty() && manifest.tables.is_empty(), is_current);
+        let mut warnings = std::mem::take(&mut *locked(&writer.warnings));
+        warnings.sort();
+        warnings.dedup();
+        Ok(Written { manifest: (!is_same || !self.damaged.is_empty()).then_some(manifest), warnings })
     }
 }
 
-pub(crate) fn records_in<'b>(blocks: impl Iterator<Item = &'b StoredBlock>) -> u64 {
-    blocks.map(|block| block.header().seqs().count() as u64).sum()
-}
-
 /// Groups blocks into files. No group spans a file that is kept.
-pub(crate) fn group<'s>(blocks: &[&'s StoredBlock], kept: &[&SnapshotFile]) -> Vec<Vec<&'s StoredBlock>> {
+pub(crate) fn group<'s>(blocks: &[&'s StoredBlock], kept: &[SnapshotFile]) -> Vec<Vec<&'s StoredBlock>> {
     let gap_of = |block: &StoredBlock| kept.partition_point(|file| file.first_block < block.header().number());
     let mut groups: Vec<Vec<&StoredBlock>> = Vec::new();
     for run in blocks.chunk_by(|a, b| gap_of(a) == gap_of(b)) {
@@ -107,112 +162,4 @@ pub(crate) fn group<'s>(blocks: &[&'s StoredBlock], kept: &[&SnapshotFile]) -> V
         }
     }
     groups
-}
-
-pub(crate) fn write_files(
-    store: &Store,
-    groups: &[Vec<&StoredBlock>],
-    folder: &Path,
-    sync: bool,
-    progress: &(dyn Fn(u64) + Sync),
-) -> Result<Vec<SnapshotFile>> {
-    if !groups.is_empty() {
-        store.context()?;
-    }
-    groups.par_iter().with_max_len(1).map(|blocks| write_file(store, blocks, folder, sync, progress)).collect()
-}
-
-fn write_file(
-    store: &Store,
-    blocks: &[&StoredBlock],
-    folder: &Path,
-    sync: bool,
-    progress: &dyn Fn(u64),
-) -> Result<SnapshotFile> {
-    let context = store.rows_context()?;
-    let numbers = || blocks.iter().map(|block| block.header().number());
-    let (first_block, last_block) = (numbers().min().unwrap_or(0), numbers().max().unwrap_or(0));
-    let draft = folder.join(format!("{first_block}.draft"));
-    let failed = |action, cause| Io { action, path: draft.clone(), cause };
-
-    let file = File::create(&draft).map_err(|cause| failed("create", cause))?;
-    let errno = OnceLock::new();
-    let with_errno = |cause| match errno.get() {
-        Some(errno) => Error::from(failed("write", io::Error::from_raw_os_error(*errno))),
-        None => Error::Parquet(cause),
-    };
-    let output = ErrnoRecorder { file: &file, errno: &errno };
-    let mut writer = ArrowWriter::try_new(output, SCHEMA.clone(), Some(properties()))?;
-    let (mut hasher, mut times) = (RowsHasher::default(), None::<(i64, i64)>);
-    for block in blocks {
-        let batch = store.rows(block, context)?;
-        for time in batch["time"].as_primitive::<TimestampNanosecondType>().values() {
-            times = Some(times.map_or((*time, *time), |(min, max)| (min.min(*time), max.max(*time))));
-        }
-        hasher.update(&batch);
-        writer.write(&batch).map_err(with_errno)?;
-        progress(records_in([*block].into_iter()));
-    }
-    writer.close().map_err(with_errno)?;
-    if sync {
-        file.sync_all().map_err(|cause| failed("sync", cause))?;
-    }
-
-    // A name is never used for other content, so a reader that has opened the manifest cannot be handed the wrong file.
-    let (bytes, hash) = Hash::of_file(&draft)?;
-    let path = format!("events-{first_block:012}-{}.parquet", &hash.to_hex()[..12]);
-    std::fs::rename(&draft, folder.join(&path)).map_err(|cause| failed("rename", cause))?;
-    let (min_time, max_time) = times.map_or_else(Default::default, |(min, max)| (from_nanos(min), from_nanos(max)));
-    let attribution_hash = context.attribution.hash_between(min_time, max_time);
-    let (rows, rows_hash) = hasher.finish();
-    Ok(SnapshotFile {
-        path,
-        bytes,
-        hash: hash.to_string(),
-        first_block,
-        last_block,
-        rows,
-        rows_hash,
-        min_time,
-        max_time,
-        attribution_hash,
-    })
-}
-
-/// No page index: a reader would trust it, and `verify --deep` vouches only for what it checks.
-fn properties() -> WriterProperties {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
-        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_column_bloom_filter_fpp(FILTERED_COLUMN.into(), 1.0 / FALSE_MATCH_IN)
-        .set_column_bloom_filter_max_ndv(FILTERED_COLUMN.into(), ROW_GROUP_ROWS as u64)
-        .set_offset_index_disabled(true);
-    for field in SCHEMA.fields().iter().filter(|field| !matches!(field.data_type(), DataType::List(_))) {
-        properties = properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::Chunk);
-    }
-    for rising in ["seq", "time", "end_time"] {
-        properties = properties
-            .set_column_dictionary_enabled(rising.into(), false)
-            .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
-    }
-    properties.build()
-}
-
-/// Keeps the error number of a failed write, which Parquet reduces to text when it is writing a bloom filter.
-struct ErrnoRecorder<'a> {
-    file: &'a File,
-    errno: &'a OnceLock<i32>,
-}
-
-impl io::Write for ErrnoRecorder<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.file.write_all(bytes).map(|()| bytes.len());
-        written.inspect_err(|cause| _ = cause.raw_os_error().map(|errno| self.errno.set(errno)))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -1,21 +1,21 @@
 //! Decides which snapshot files are up to date, and opens them.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
-use tollbook_ledger::control::SealedFile;
 use tollbook_ledger::{Class, Ranges, StoredBlock};
+use tollbook_parquet::damage::{changed_file, mismatch};
+use tollbook_parquet::{CheckedFile, Layout, RemoteFile, Sealed, Source};
 use tollbook_schemas::SnapshotFile;
 use tollbook_schemas::time::nanos;
 
-use super::{Check, CheckedFile, RowContext, Store, sealed};
-use crate::error::Result;
-use crate::held_open_files::Pinned;
-use crate::rows::ROWS_VERSION;
+use super::{Check, RowContext, Store};
+use crate::error::{Error, Result};
+use crate::held_open_files::{Pinned, file_url};
+use crate::rows::{LAYOUT, ROWS_VERSION};
 use crate::sync::locked;
 
-/// What is cached about snapshot files, by name.
+/// What is cached about sealed files, by name.
 #[derive(Default)]
 pub(super) struct FileCache {
     open: Mutex<HashMap<String, Weak<CheckedFile>>>,
@@ -32,9 +32,31 @@ pub(crate) enum StaleCheck {
     Defer,
 }
 
+/// How a local file is kept from one read to the next.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Hold {
+    /// Open, so that a query can go on after a snapshot has replaced it. Only a limited number can be.
+    Pinned,
+    ByName,
+}
+
+/// No event of a file lies outside these.
+pub(crate) struct Bounds {
+    pub time: [i64; 2],
+    pub seq: [i64; 2],
+}
+
+pub(crate) fn records_in<'b>(blocks: impl Iterator<Item = &'b StoredBlock>) -> u64 {
+    blocks.map(|block| block.header().seqs().count() as u64).sum()
+}
+
 impl Store {
-    pub(crate) fn path_of(&self, file: &SnapshotFile) -> PathBuf {
-        self.ledger.dir().snapshots().join(&file.path)
+    pub(crate) fn bounds_of(&self, file: &SnapshotFile) -> Bounds {
+        let seqs = file.seqs.unwrap_or_else(|| {
+            let around = self.ledger.seqs_around(file.first_block..file.last_block + 1);
+            [around.start, around.end.saturating_sub(1)]
+        });
+        Bounds { time: [file.min_time, file.max_time].map(nanos), seq: seqs.map(|seq| seq as i64) }
     }
 
     /// The event blocks whose rows a file holds.
@@ -54,38 +76,90 @@ impl Store {
         Ok(blocks)
     }
 
-    /// `None` if the file is missing or fails `check`. A newly sealed file may still be in `staging/`.
+    /// `None` if the file is missing or fails `check`.
     pub(crate) fn open_file(&self, file: &SnapshotFile, check: Check) -> Option<Arc<CheckedFile>> {
-        let (dir, path, sealed) = (self.ledger.dir(), self.path_of(file), sealed(file).ok()?);
-        let (opened, size, is_suspect) = match dir.remote() {
-            Some(remote) => {
-                let (_, is_as_archived) = remote.locate(&dir.name_of(&path))?;
-                (CheckedFile::new(dir, sealed, None), dir.open(&path).ok()?.size(), !is_as_archived)
-            }
-            None => {
-                let opened = self.pin(sealed)?;
-                let size = opened.pinned()?.path().metadata().ok()?.len();
-                (opened, size, false)
-            }
-        };
-        let hashes_all = check == Check::Hash || is_suspect;
-        (size == file.bytes && (!hashes_all || opened.build_tree().is_ok())).then_some(opened)
+        self.open_sealed(Sealed::snapshot(self.ledger.dir(), file).ok()?, &LAYOUT, check, Hold::Pinned)
     }
 
-    /// A file that is still open is used again, with its footer and its hash tree.
-    fn pin(&self, sealed: SealedFile) -> Option<Arc<CheckedFile>> {
-        let (dir, name) = (self.ledger.dir(), sealed.path.clone());
-        let places = [dir.snapshots(), dir.staging(), dir.snapshots()].map(|folder| folder.join(&name));
-        let mut open = locked(&self.caches.files.open);
-        let known = open.get(&name).and_then(Weak::upgrade).filter(|known| *known.sealed() == sealed);
-        if let Some(known) = known.filter(|known| known.pinned().is_some_and(|pinned| pinned.is_at(&places[0]))) {
-            return Some(known);
+    /// As [`Self::open_file`], for any file of a manifest.
+    pub(crate) fn open_sealed(
+        &self,
+        sealed: Sealed,
+        layout: &Arc<Layout>,
+        check: Check,
+        hold: Hold,
+    ) -> Option<Arc<CheckedFile>> {
+        let dir = self.ledger.dir();
+        let (opened, size, is_suspect) = match dir.remote() {
+            Some(remote) => {
+                let (_, is_as_archived) = remote.locate(&dir.name_of(&sealed.place))?;
+                let size = dir.open(&sealed.place).ok()?.size();
+                (CheckedFile::new(dir, sealed, layout, None), size, !is_as_archived)
+            }
+            None => self.open_local(sealed, layout, hold).map(|(opened, size)| (opened, size, false))?,
+        };
+        let hashes_all = check == Check::Hash || is_suspect;
+        (size == opened.sealed().bytes && (!hashes_all || opened.build_tree().is_ok())).then_some(opened)
+    }
+
+    /// A file that is still in use is used again, with its footer and its hash tree. Also returns its size on disk.
+    fn open_local(&self, sealed: Sealed, layout: &Arc<Layout>, hold: Hold) -> Option<(Arc<CheckedFile>, u64)> {
+        let (dir, place) = (self.ledger.dir(), sealed.place.clone());
+        let size_by_name = (hold == Hold::ByName).then(|| place.metadata().ok()).flatten().map(|found| found.len());
+        let is_usable = |known: &Arc<CheckedFile>| {
+            *known.sealed() == sealed.file
+                && std::ptr::eq(known.layout(), &**layout)
+                && known.pinned().map_or(size_by_name.is_some(), |it| size_by_name.is_none() && it.is_at(&place))
+        };
+        let known = locked(&self.caches.files.open).get(&sealed.file.path).and_then(Weak::upgrade);
+        let opened = match known.filter(is_usable) {
+            Some(known) => known,
+            None => {
+                // A newly sealed file may still be in `staging/`, or on its way from there.
+                let staged = dir.staging().join(&sealed.file.path);
+                let pin = || [&place, &staged, &place].into_iter().find_map(|path| Pinned::open(path).ok());
+                let pinned = if size_by_name.is_some() { None } else { Some(pin()?) };
+                let opened = CheckedFile::new(dir, sealed, layout, pinned);
+                let mut open = locked(&self.caches.files.open);
+                if open.len() == open.capacity() {
+                    open.retain(|_, it| it.strong_count() > 0);
+                }
+                open.insert(opened.sealed().path.clone(), Arc::downgrade(&opened));
+                opened
+            }
+        };
+        let size = size_by_name.or_else(|| Some(opened.pinned()?.path().metadata().ok()?.len()))?;
+        Some((opened, size))
+    }
+
+    /// Where a query on this machine reads a file that has been opened.
+    pub(crate) fn source(&self, sealed: &Sealed, rows: u64, opened: Arc<CheckedFile>) -> Result<Source> {
+        match self.ledger.dir().remote() {
+            Some(_) => self.by_url(sealed, rows).map(Source::Remote),
+            None => Ok(Source::Local(opened)),
         }
-        let opened = CheckedFile::new(dir, sealed, Some(places.iter().find_map(|path| Pinned::open(path).ok())?));
-        if open.insert(name, Arc::downgrade(&opened)).is_none() {
-            open.retain(|_, it| it.strong_count() > 0);
+    }
+
+    pub(crate) fn by_url(&self, sealed: &Sealed, rows: u64) -> Result<RemoteFile> {
+        let dir = self.ledger.dir();
+        let url = match dir.remote() {
+            Some(remote) => (remote.locate(&dir.name_of(&sealed.place)).and_then(|(url, _)| url.parse().ok()))
+                .ok_or_else(|| Error::Invalid(format!("{} has no address", sealed.file.path)))?,
+            None => file_url(&sealed.place.canonicalize().map_err(|_| tollbook_ledger::Error::Changed)?)?,
+        };
+        Ok(RemoteFile { url, sealed: sealed.file.clone(), rows })
+    }
+
+    /// For a file that could not be opened. A missing one may just have been replaced. A changed one gets a warning or an error.
+    pub(crate) fn report_unusable(&self, sealed: &Sealed, check: Check) -> Result<Option<String>> {
+        let (dir, name) = (self.ledger.dir(), self.ledger.dir().name_of(&sealed.place));
+        match check {
+            _ if !dir.has(&sealed.place)? || dir.remote().is_some_and(|it| it.outage().is_some()) => Ok(None),
+            Check::Hash => Err(changed_file(&name).into()),
+            Check::Size => {
+                Ok(Some(format!("{}, so the ledger was read instead; run `tollbook verify`", mismatch(&name))))
+            }
         }
-        Some(opened)
     }
 
     /// The manifest's files that are up to date, and those that newer run records may have made stale.

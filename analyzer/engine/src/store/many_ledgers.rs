@@ -10,12 +10,13 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use rayon::prelude::*;
 use tollbook_attribution::EventNames;
 use tollbook_ledger::{Class, DataDir};
+use tollbook_parquet::ROW_GROUP_ROWS;
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Record, SnapshotFile};
 
 use super::{Check, RowContext, Store};
 use crate::error::{Error, Result};
-use crate::rows::{ROW_GROUP_ROWS, SCHEMA};
+use crate::rows::SCHEMA;
 
 /// To number records across ledgers, the `n`th ledger's `seq` is offset by `n` times this.
 pub const LEDGER_SPAN: u64 = 1 << 48;

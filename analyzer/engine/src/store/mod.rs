@@ -1,7 +1,5 @@
 //! A ledger as the analyzer sees it: its runs, findings, policies, newest manifest and valid snapshot files.
 
-mod checked;
-mod file_trees;
 mod files;
 mod follower;
 mod many_ledgers;
@@ -9,28 +7,28 @@ mod replacements;
 mod row_dependencies;
 mod tail;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use rayon::ThreadPool;
+use serde::Deserialize;
 use tollbook_attribution::{Attribution, Runs};
 use tollbook_ledger::{Class, DataDir, Ledger, StoredBlock};
 use tollbook_policy::History;
 use tollbook_schemas::policy::PolicyVersion;
-use tollbook_schemas::{Manifest, Record};
+use tollbook_schemas::{Manifest, ManifestRecord, Record, SnapshotFile, TableFile};
 
 use crate::error::Result;
 use crate::findings::FindingStore;
 use crate::rows;
-use crate::sync::get_or_try_init;
-pub(crate) use checked::{CheckedFile, CheckedReader, sealed};
-pub(crate) use file_trees::FileTrees;
-pub(crate) use files::StaleCheck;
+use crate::sync::{get_or_try_init, in_parallel};
+pub(crate) use files::{Bounds, Hold, StaleCheck, records_in};
 pub use follower::Follower;
 pub use many_ledgers::LEDGER_SPAN;
 pub use row_dependencies::{MisdatedRecord, RowContext};
-pub(crate) use tail::{ChunkRows, Tail, TailChunk};
+pub(crate) use tail::{ChunkRows, RollupRows, SharedFile, Tail, TailChunk};
 
 /// One or more ledgers, each as of one checkpoint. Cloning it is cheap.
 #[derive(Clone)]
@@ -56,6 +54,8 @@ struct Caches {
     threads: Option<Arc<ThreadPool>>,
     files: files::FileCache,
     tail: Mutex<Tail>,
+    /// By the rollup's version.
+    rollup_rows: Mutex<HashMap<String, RollupRows>>,
     replacements: Mutex<replacements::Replacements>,
 }
 
@@ -87,8 +87,7 @@ impl Store {
 
     fn open_with(dir: &DataDir, caches: Caches) -> Result<Self> {
         let ledger = Ledger::open(dir)?;
-        let (manifest, (context, findings, history)) =
-            (manifest_from_end(&ledger, 0)?.map(Arc::new), Default::default());
+        let (manifest, (context, findings, history)) = (newest_manifest(&ledger)?.map(Arc::new), Default::default());
         Ok(Self {
             ledger: ledger.into(),
             manifest,
@@ -111,7 +110,7 @@ impl Store {
         self.ledger = ledger.into();
         let has_new = |class| self.ledger.blocks_since(known, class).next().is_some();
         if has_new(Class::Manifest) {
-            self.manifest = manifest_from_end(&self.ledger, 0)?.map(Arc::new);
+            self.manifest = newest_manifest(&self.ledger)?.map(Arc::new);
         }
         if has_new(Class::Permanent) {
             self.history.take();
@@ -169,11 +168,6 @@ impl Store {
         self.manifest.as_deref()
     }
 
-    /// The manifest before the newest.
-    pub fn earlier_manifest(&self) -> Result<Option<Manifest>> {
-        Ok(manifest_from_end(&self.ledger, 1)?.map(|(_, manifest)| manifest))
-    }
-
     /// What this ledger's run records and supersessions say.
     pub fn context(&self) -> Result<&RowContext> {
         Ok(get_or_try_init(&self.context, || self.in_parallel(|| self.context_before(u64::MAX)).map(Arc::new))?)
@@ -206,6 +200,15 @@ impl Store {
         &self.caches.tail
     }
 
+    pub(crate) fn rollup_rows(&self) -> &Mutex<HashMap<String, RollupRows>> {
+        &self.caches.rollup_rows
+    }
+
+    /// This store's rayon pool. `None` means the global one.
+    pub(crate) fn threads(&self) -> Option<Arc<ThreadPool>> {
+        self.caches.threads.clone()
+    }
+
     pub(crate) fn rows(&self, block: &StoredBlock, context: &RowContext) -> Result<RecordBatch> {
         rows::of_block(&self.ledger, block, &context.attribution, &self.left_out_of(block, context)?)
     }
@@ -213,24 +216,31 @@ impl Store {
 
 impl Caches {
     fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        match &self.threads {
-            Some(threads) => threads.install(work),
-            None => work(),
-        }
+        in_parallel(self.threads.as_deref(), work)
     }
 }
 
-fn manifest_from_end(ledger: &Ledger, skipped: usize) -> Result<Option<(u64, Manifest)>> {
-    let blocks = ledger.blocks_in(0..u64::MAX, Some(Class::Manifest)).rev().take(skipped + 1);
-    let blocks: Vec<_> = blocks.collect::<tollbook_ledger::Result<_>>()?;
-    let Some(body) = blocks.get(skipped).map(|block| ledger.read(block)).transpose()? else { return Ok(None) };
+fn newest_manifest(ledger: &Ledger) -> Result<Option<(u64, Manifest)>> {
+    #[derive(Deserialize)]
+    struct Heading {
+        rows_version: u32,
+        as_of: Option<u64>,
+    }
+    let body = ledger.manifest(0)?.unwrap_or_default();
     let Some(record) = body.records().last() else { return Ok(None) };
-    let manifest: Option<Manifest> = record.parse(Manifest::TYPE)?;
+    let Some(Heading { rows_version, as_of }) = record.parse(ManifestRecord::TYPE)? else { return Ok(None) };
+    let mut manifest = Manifest { rows_version, as_of, files: Vec::new(), tables: Vec::new() };
+    for part in ledger.manifest_parts::<SnapshotFile, TableFile>(&body)? {
+        manifest.files.extend(part.files.into_iter().map(|(_, file)| file));
+        manifest.tables.extend(part.tables.into_iter().map(|(_, file)| file));
+    }
+    manifest.files.sort_by_key(|file| file.first_block);
+    manifest.tables.sort_by(|a, b| a.path.cmp(&b.path));
     // Whoever holds the key writes manifests, and must not be able to point an analyst's queries at other files.
-    if manifest.iter().flat_map(|it| &it.files).any(|file| file.path.contains('/') || !file.path.ends_with(".parquet"))
-    {
+    let paths = manifest.files.iter().map(|file| &file.path).chain(manifest.table_files().map(|file| &file.path));
+    if paths.into_iter().any(|path| path.contains('/') || !path.ends_with(".parquet")) {
         let cause = format!("the manifest at seq {} names a file that is not a snapshot", record.seq);
         return Err(tollbook_ledger::Error::Damaged(cause).into());
     }
-    Ok(manifest.map(|manifest| (manifest.as_of.unwrap_or(u64::MAX).min(record.seq), manifest)))
+    Ok(Some((as_of.unwrap_or(u64::MAX).min(record.seq), manifest)))
 }

@@ -1,12 +1,12 @@
-//! A cache of the rows that no snapshot file has yet. `events_table/tail.rs` fills it.
+//! Caches of the rows that no sealed file has yet. `events_table/tail.rs` and `rollups/stored.rs` fill them.
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use arrow::array::RecordBatch;
+use tollbook_parquet::CheckedFile;
 use tollbook_schemas::SnapshotFile;
-
-use super::checked::CheckedFile;
 
 #[derive(Default)]
 pub(crate) struct Tail {
@@ -28,6 +28,24 @@ pub(crate) struct TailChunk {
 pub(crate) enum ChunkRows {
     Batch(RecordBatch),
     Files { files: Vec<(SnapshotFile, Arc<CheckedFile>)>, _folder: Option<tempfile::TempDir> },
+}
+
+/// One rollup's rows for the events of the last query that used it.
+#[derive(Default)]
+pub(crate) struct RollupRows {
+    /// By the hash of the file of events, and the `seq` at which it is cut.
+    pub of_files: HashMap<(String, Option<i64>), SharedFile>,
+    pub of_tail: Vec<(Vec<Weak<TailChunk>>, SharedFile)>,
+}
+
+pub(crate) type SharedFile = Arc<RollupFile>;
+
+/// Each is filled by the first query that needs it.
+#[derive(Default)]
+pub(crate) struct RollupFile {
+    /// Kept open so that its footer stays cached.
+    pub stored: Mutex<Option<Arc<CheckedFile>>>,
+    pub computed: Mutex<Option<Arc<CheckedFile>>>,
 }
 
 impl TailChunk {

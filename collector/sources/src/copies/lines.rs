@@ -6,6 +6,7 @@ use anyhow::Result;
 use tollbook_formats::copies::{Digester, Line, Window};
 use tollbook_formats::{Item, Labels, ParserState, Reader};
 use tollbook_ledger::Ranges;
+use tollbook_schemas::Event;
 use tollbook_secrets::Scanner;
 
 use super::digests_record::{Origin, Tag, tag};
@@ -134,6 +135,15 @@ impl Text {
 
 impl Lines {
     pub(crate) fn read(reading: &Arc<LogReading>, texts: Vec<Arc<Text>>, scanner: &Scanner) -> Result<Self> {
+        Self::read_and_show(reading, texts, scanner, |_| ())
+    }
+
+    pub(crate) fn read_and_show(
+        reading: &Arc<LogReading>,
+        texts: Vec<Arc<Text>>,
+        scanner: &Scanner,
+        mut show: impl FnMut(&Event),
+    ) -> Result<Self> {
         let (mut encoder, mut origin) = (Encoder::new(), reading.origin);
         let (mut lines, mut numbers) = (Vec::new(), Vec::new());
         for text in &texts {
@@ -149,7 +159,7 @@ impl Lines {
                 {
                     origin.runs_believed = Some(reading.is_trusted);
                 }
-                encoder.add(text.first_line + index, item)
+                encoder.add_and_show(text.first_line + index, item, &mut show)
             })?;
         }
         Ok(Self {

@@ -10,7 +10,7 @@ use tollbook_formats::files::{Chunk, Chunks, Comparison, LogFile, Overlap, Rerea
 use tollbook_formats::{Labels, ParserState, Reader};
 use tollbook_ledger::control::{Cursors, RemovalTarget};
 use tollbook_ledger::{Class, DataDir, Ledger, Ranges, Writer};
-use tollbook_schemas::{Record, Supersession};
+use tollbook_schemas::{Event, Record, Supersession};
 use tollbook_secrets::{FingerprintKey, Scanner};
 
 use crate::copies::{Appended, DigestIndex, Lines, LogKind, LogReading, Provenance, Text};
@@ -234,7 +234,13 @@ impl StreamTracker {
 impl UnparsedChunk {
     /// Returns the chunk's lines, and the position to commit with their records.
     pub fn read(self, scanner: &Scanner) -> Result<(Lines, Advance)> {
-        let mut lines = Lines::read(&self.reading, vec![Arc::new(self.text)], scanner)?;
+        self.read_and_show(scanner, |_| ())
+    }
+
+    /// `show` gets each masked event that is not a tool call's report. Unless lines are left out as copies, these are appended
+    /// in this order, right after the run records.
+    pub fn read_and_show(self, scanner: &Scanner, show: impl FnMut(&Event)) -> Result<(Lines, Advance)> {
+        let mut lines = Lines::read_and_show(&self.reading, vec![Arc::new(self.text)], scanner, show)?;
         lines.replaces_last = self.repeats_last_line;
         Ok((lines, self.advance))
     }

@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use super::{Body, Content, MAX_RECORDS, Record, RecordTree, SEED_PREFIX, Salt, is_type_name};
 use crate::error::{Error, Result};
+use crate::header::{FORMAT_VERSION, UNLISTED_MANIFEST_VERSION};
 use crate::merkle::Tree;
-use crate::{Class, Hash, Ranges, random_bytes};
+use crate::{Class, Hash, Ranges, manifest, random_bytes};
 
 const FULL_BYTES: usize = 4 << 20;
 const MAX_RECORD_BYTES: usize = 24 << 20;
@@ -26,6 +27,7 @@ pub struct Batch {
 /// A hashed and compressed body that has not been appended to a ledger yet.
 #[derive(Clone)]
 pub struct Block {
+    pub(crate) version: u16,
     pub(crate) class: Class,
     pub(crate) count: u32,
     pub(crate) records_root: Hash,
@@ -112,8 +114,18 @@ impl Batch {
         let body = Body::parse(std::mem::take(&mut self.text), 0, count, false).map_err(Error::Invalid)?;
         let stored = compress(&body.text)?;
         let (records_root, stored_hash) = (body.root(), Hash::of(&stored));
+        let is_unlisted = self.class == Class::Manifest && manifest::lacks_list(&body);
+        let version = if is_unlisted { UNLISTED_MANIFEST_VERSION } else { FORMAT_VERSION };
         let text = Some(body.text).filter(|text| self.class == Class::Events && text.len() < SHAREABLE_BYTES);
-        self.blocks.push(Block { class: self.class, count: count as u32, records_root, stored, stored_hash, text });
+        self.blocks.push(Block {
+            version,
+            class: self.class,
+            count: count as u32,
+            records_root,
+            stored,
+            stored_hash,
+            text,
+        });
         Ok(())
     }
 }

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::StoredBlock;
 use crate::error::{Error, Result};
-use crate::header::FORMAT_VERSION;
 use crate::index::{self, Indexer};
 use crate::merkle::Frontier;
 use crate::remote::Source;
@@ -95,7 +94,8 @@ impl Headers {
                     return Err(frame.damaged("its records are not numbered on from the block before"));
                 }
                 Some(frame) => {
-                    newer_format = newer_format.or(Some(frame.header.version).filter(|it| *it != FORMAT_VERSION));
+                    newer_format =
+                        newer_format.or(Some(frame.header.version).filter(|_| !frame.header.has_known_format()));
                     self.indexer.add(&frame);
                     self.newest.push(StoredBlock::in_segment(&segment, frame));
                 }
@@ -216,7 +216,7 @@ impl Headers {
         let indexed = class.and_then(|class| self.read_class(closed, class));
         let mut blocks = indexed.map_or_else(|| self.scan(summary), Ok)?;
         blocks.retain(|block| block.is_of(class));
-        if let Some(newer) = blocks.iter().find(|block| block.header().version != FORMAT_VERSION) {
+        if let Some(newer) = blocks.iter().find(|block| !block.header().has_known_format()) {
             return Err(Error::NewerFormat(newer.header().version));
         }
         let blocks: Arc<[StoredBlock]> = blocks.into();

@@ -10,7 +10,6 @@ mod tests;
 mod walk;
 
 use crate::error::{Error, Result};
-use crate::header::FORMAT_VERSION;
 use crate::segment::Listing;
 use crate::{DataDir, KeyHistory, Ranges, SignedCheckpoint, WitnessPolicy};
 pub use anchors::{CheckpointFolder, MatchedAnchors, Options, TrustAnchors};
@@ -21,7 +20,7 @@ use walk::Walk;
 /// How many times to verify, while damage may be due to a writer that changed the folder meanwhile.
 const ATTEMPTS: usize = 5;
 
-/// Checks every byte under `ledger/` and `snapshots/`. `progress` is told of each stretch of bytes read.
+/// Checks every byte under `ledger/` and `snapshots/`, and the sealed files in `tables/`. `progress` is told of each stretch of bytes read.
 ///
 /// An error means that there was nothing to check. Whatever is wrong with what is there goes into the report.
 pub fn verify(dir: &DataDir, options: &Options, progress: &dyn Fn(u64)) -> Result<Report> {
@@ -89,7 +88,7 @@ fn verify_once(dir: &DataDir, options: &Options, progress: &dyn Fn(u64)) -> Resu
     report.key_was_given = options.key.is_some();
 
     // In a newer format only the frames can be understood, not the orders and manifests inside them.
-    report.newer_format = seen.newest_version.filter(|version| *version != FORMAT_VERSION);
+    report.newer_format = seen.newer_format;
     if report.newer_format.is_none() {
         seen.check_removals(&mut report);
         snapshots::check(dir, &seen, &mut report, progress);
@@ -126,7 +125,7 @@ fn trusted_keys(options: &Options, seen: &walk::WalkSummary, report: &mut Report
         }
         (_, Some(own)) => Some(own.clone()),
         (_, None) => {
-            if seen.newest_version.is_none_or(|version| version == FORMAT_VERSION) {
+            if seen.newer_format.is_none() {
                 report
                     .add(DamageKind::Signature, "the record that names the ledger's key is lost, and no key was given");
             }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{DamageKind, Options, Report, Span};
 use crate::control::{self, ControlState, State};
 use crate::error::Result;
-use crate::header::{FORMAT_VERSION, tree_leaf};
+use crate::header::tree_leaf;
 use crate::merkle::{Frontier, Rfc6962};
 use crate::segment::{Form, Frame, Segment};
 use crate::summary::Summarizer;
@@ -46,9 +46,11 @@ pub(super) struct WalkSummary {
     /// One more than the highest block number found.
     pub size: u64,
     pub permanent: ControlState,
-    pub newest_version: Option<u16>,
+    pub newer_format: Option<u16>,
     /// The newest manifest block and the one before it, each with its stored body.
     pub manifests: [Option<(Frame, Vec<u8>)>; 2],
+    /// Where each manifest that is not pruned was found, by its `seq`. The newest may point to any of them.
+    pub manifest_places: BTreeMap<u64, BlockPlace>,
     /// For each wanted size, the roots that the blocks could have had, and the first block that went into them.
     roots: BTreeMap<u64, (Vec<Hash>, u64)>,
     agreed: BTreeSet<u64>,
@@ -56,6 +58,12 @@ pub(super) struct WalkSummary {
     permanent_blocks: Ranges,
     /// The stored hash and the erased records of each rewritten block.
     rewritten: BTreeMap<u64, (Hash, Ranges)>,
+}
+
+pub(super) struct BlockPlace {
+    pub segment: u64,
+    pub offset: u64,
+    pub header_hash: Hash,
 }
 
 /// Bytes where a block should have started.
@@ -231,7 +239,7 @@ impl<'a> Walk<'a> {
         }
         self.summarizer.add(header, &frame.header_hash);
         self.seen.size = number + 1;
-        self.seen.newest_version = self.seen.newest_version.max(Some(header.version));
+        self.seen.newer_format = self.seen.newer_format.max((!header.has_known_format()).then_some(header.version));
         self.report.records = header.seqs().end;
         self.last = Some(frame.clone());
         true
@@ -260,7 +268,7 @@ impl<'a> Walk<'a> {
         if number != file {
             self.damage(DamageKind::Misplaced, file, format!("its name does not match its first block, {number}"));
         }
-        if number == 0 || frame.form == Form::Pruned || frame.header.version != FORMAT_VERSION {
+        if number == 0 || frame.form == Form::Pruned || !frame.header.has_known_format() {
             return;
         }
         let Ok(body) = segment.body(frame) else { return };
@@ -308,7 +316,7 @@ impl<'a> Walk<'a> {
         let (class, this_block) = (header.class(), header.number..header.number + 1);
         let mut present = u64::from(header.count);
         match (frame.form, class, body) {
-            _ if header.version != FORMAT_VERSION => return Ok(()),
+            _ if !header.has_known_format() => return Ok(()),
             (Form::Original, Some(Class::Permanent), Some(body)) => {
                 seen.permanent_blocks.insert(this_block);
                 seen.permanent.read(header, &body).map_err(|cause| cause.to_string())?;
@@ -330,6 +338,14 @@ impl<'a> Walk<'a> {
             Some(Class::Manifest) => {
                 // Read now: a removal may replace the file before the walk ends.
                 let stored = segment.stored_body(&frame).map_err(|cause| cause.to_string())?;
+                if frame.form != Form::Pruned {
+                    let place = BlockPlace {
+                        segment: segment.first_block,
+                        offset: frame.offset,
+                        header_hash: frame.header_hash,
+                    };
+                    seen.manifest_places.insert(frame.header.seqs().end.saturating_sub(1), place);
+                }
                 seen.manifests = [Some((frame, stored)), seen.manifests[0].take()];
             }
             _ => {}
@@ -373,7 +389,7 @@ fn check_body(segment: &Segment, frame: &Frame, deep: bool) -> Checked {
         return Err("the body does not match the hash in its header".into());
     }
     let needed = frame.form == Form::Erased || header.class() == Some(Class::Permanent);
-    if header.version != FORMAT_VERSION || !(deep || needed) {
+    if !header.has_known_format() || !(deep || needed) {
         return Ok((hash, None));
     }
     let body = frame.open_body(&stored)?;

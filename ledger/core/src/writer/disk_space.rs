@@ -117,8 +117,9 @@ pub(super) fn free_space_to_prune(dir: &DataDir, blocks: &Ranges, bytes: u64) ->
     )))
 }
 
-/// Deletes the snapshots. Each folder is renamed away first, since a half-emptied `snapshots/` is damage and a missing one is not.
+/// Deletes the snapshots and their tables. Each folder is renamed away first, since a half-emptied `snapshots/` is damage and a missing one is not.
 pub(super) fn discard_snapshots(dir: &DataDir) -> Result<()> {
+    crate::manifest::remove_table_files(dir, |_| false)?;
     for folder in [dir.staging(), dir.snapshots()] {
         if durable::exists(&folder)? {
             durable::rename(&folder, &dir.scratch().join(folder.file_name().unwrap_or_default()))?;

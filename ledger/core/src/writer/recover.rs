@@ -9,7 +9,6 @@ use super::{OpenSegment, Tip, Writer, disk_space, empty_scratch, publish};
 use crate::control::{self, ControlState, Cursors, Recovery};
 use crate::durable::{self, Access};
 use crate::error::{Error, IoContext, Result};
-use crate::header::FORMAT_VERSION;
 use crate::merkle::Frontier;
 use crate::segment::{Listing, Segment};
 use crate::{Class, DataDir, Hash, KeyHistory, KeysDir, Ledger, Ranges, SignedCheckpoint};
@@ -187,7 +186,7 @@ fn replay(dir: &DataDir, segments: &[u64], checkpoint: &SignedCheckpoint) -> Res
     let (mut roots, mut end) = (BTreeMap::new(), 0);
     for number in first_block..checkpoint.size {
         let frame = segment.frame_at(end)?.filter(|it| it.header.number == number).ok_or_else(|| missing(number))?;
-        if frame.header.version != FORMAT_VERSION {
+        if !frame.header.has_known_format() {
             return Err(Error::NewerFormat(frame.header.version));
         }
         if number == first_block {

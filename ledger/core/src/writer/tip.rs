@@ -1,6 +1,6 @@
 //! The growing end of the chain. No I/O.
 
-use crate::header::{CODEC_ZSTD, FORMAT_VERSION, tree_leaf};
+use crate::header::{CODEC_ZSTD, tree_leaf};
 use crate::merkle::{Frontier, Rfc6962};
 use crate::segment::{Form, Frame};
 use crate::summary::Summarizer;
@@ -33,7 +33,7 @@ impl Tip {
     fn extend(&mut self, block: &Block) -> Vec<u8> {
         let now = i64::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(self.last_time_ns);
         let header = Header {
-            version: FORMAT_VERSION,
+            version: block.version,
             class: block.class as u8,
             codec: CODEC_ZSTD,
             ledger_id: self.ledger_id,

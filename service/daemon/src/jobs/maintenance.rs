@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tollbook_archive::{Address, Cleanup};
 use tollbook_engine::Store;
+use tollbook_engine::snapshot::MAX_LISTED_FILES;
 use tollbook_ledger::{Class, Ledger};
 use tollbook_writer::removal::Pruning;
 use tollbook_writer::{LockScope, Log, Transaction, check_unchanged, to_each_archive};
@@ -22,8 +23,9 @@ const SNAPSHOT_RECORDS: u64 = 100_000;
 /// The shortest time between the starts of two snapshots. Under load this fills a file, which then needs no merging.
 const BUSY_SNAPSHOT_EVERY: Duration = Duration::from_secs(5);
 const SNAPSHOT_EVERY: Duration = Duration::from_mins(1);
-/// Each manifest lists every file, so snapshots must become rarer as files are added, to keep their cost in the ledger level.
-const SNAPSHOT_PAUSE_FOR_A_FILE: Duration = Duration::from_secs(3);
+/// A manifest lists the name and hash of every file, up to a limit. Snapshots become rarer until then, to keep their cost in the
+/// ledger level.
+const SNAPSHOT_PAUSE_FOR_A_FILE: Duration = Duration::from_secs(1);
 /// Object locks expire, and the objects can then be deleted.
 const SWEEP_EVERY: Duration = Duration::from_hours(24);
 const COSIGN_ATTEMPTS: u32 = 3;
@@ -77,7 +79,8 @@ async fn snapshots(daemon: Arc<Daemon>) {
         };
         daemon.queue.unsnapshotted.fetch_sub(waiting, Ordering::Relaxed);
         daemon.collection.status.update(|status| status.last_snapshot = Some(Timestamp::now()));
-        due = Instant::now() + configured.unwrap_or(SNAPSHOT_EVERY.max(SNAPSHOT_PAUSE_FOR_A_FILE * files));
+        let listed = if files as usize <= MAX_LISTED_FILES { files } else { 0 };
+        due = Instant::now() + configured.unwrap_or(SNAPSHOT_EVERY.max(SNAPSHOT_PAUSE_FOR_A_FILE * listed));
     }
 }
 

@@ -1,8 +1,9 @@
 //! Reading files into the ledger, each line once, on every core.
 
 mod preview;
+mod snapshots;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,9 +12,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::Receiver;
 use rayon::prelude::*;
+use tollbook_engine::snapshot::{EncodedEvents, NewEvents};
 use tollbook_formats::files::capture::{self, Capture};
 use tollbook_formats::files::{LogFile, Start};
-use tollbook_formats::{Labels, Reader, formats, mask_text};
+use tollbook_formats::{Item, Labels, Reader, formats, mask_text};
 use tollbook_ledger::{Class, Ledger, Ranges, durable};
 use tollbook_schemas::Ingested;
 use tollbook_secrets::Scanner;
@@ -25,11 +27,14 @@ use crate::home::Home;
 use crate::open_ledger::OpenLedger;
 use crate::progress::Unit;
 pub use preview::Preview;
+use snapshots::Rounds;
 
 /// A sync takes milliseconds, so a commit waits for this much work.
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 /// Also after this many events, so that a kill costs little on any machine.
 const COMMIT_EVENTS: u64 = 500_000;
+/// Less input than this is snapshotted all at once, at the end, so the order of its files does not matter.
+const SMALL_INPUT_BYTES: u64 = 4 << 20;
 
 /// Files that have been opened and recognised. Nothing is written until all of them are.
 pub struct Prepared {
@@ -50,6 +55,7 @@ struct Input {
     capture: Option<Capture>,
     /// `None` if it has no line, or no packet.
     reader: Option<(Arc<Reader>, Start)>,
+    starts_with_run_record: bool,
 }
 
 /// The result of ingesting one file.
@@ -70,10 +76,17 @@ pub struct Outcome {
 
 /// A chunk on its way through the worker threads.
 struct InFlight {
-    read: Receiver<Result<(Lines, Advance)>>,
+    read: Receiver<Result<Parsed>>,
     /// The result from `read`, if the previous chunk already fetched it to look ahead.
-    arrived: Option<(Lines, Advance)>,
+    arrived: Option<Parsed>,
     lines: [u64; 2],
+}
+
+struct Parsed {
+    lines: Lines,
+    advance: Advance,
+    /// The rows of its events, for the snapshot.
+    rows: Option<EncodedEvents>,
 }
 
 /// What the files of one command share.
@@ -83,6 +96,8 @@ struct Ingestion {
     logformat: Option<String>,
     index: DigestIndex,
     uncommitted: Uncommitted,
+    /// `None` if no snapshot is wanted.
+    rounds: Option<Rounds>,
 }
 
 /// What has been appended since the last commit.
@@ -155,36 +170,62 @@ impl Input {
             ensure!(named.is_none_or(|name| name == capture::NAME), "it is a packet capture; leave out --input-format");
             let reader =
                 start.map(|start| (Arc::new(Reader::new(Box::new(capture.clone()), labels.clone(), b"")), start));
-            return Ok(Self { name, file: file.holding(capture.clone()), labels, capture: Some(capture), reader });
+            let file = file.holding(capture.clone());
+            return Ok(Self { name, file, labels, capture: Some(capture), reader, starts_with_run_record: false });
         }
         let Some(start) = Start::of(&sample, &key) else {
-            return Ok(Self { name, file, labels, capture: None, reader: None });
+            return Ok(Self { name, file, labels, capture: None, reader: None, starts_with_run_record: false });
         };
         ensure!(named != Some(capture::NAME), "it is neither pcap nor pcapng");
         let format = formats::detect(&sample, &options.format).map_err(anyhow::Error::msg)?;
-        let reader = Some((Arc::new(Reader::new(format, labels.clone(), &sample)), start));
-        Ok(Self { name, file, labels, capture: None, reader })
+        let (reader, mut starts_with_run_record) = (Reader::new(format, labels.clone(), &sample), false);
+        if reader.format().name() == "native" {
+            let first_line = sample.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
+            reader.read(scanner, first_line, |_, item| {
+                starts_with_run_record |= matches!(item, Item::Run(_));
+                anyhow::Ok(())
+            })?;
+        }
+        Ok(Self { name, file, labels, capture: None, reader: Some((reader.into(), start)), starts_with_run_record })
     }
 }
 
 impl OpenLedger<'_> {
     /// Everything in the result is durable and signed. After an error, so is everything read before it.
     pub fn ingest(&mut self, prepared: Prepared) -> Result<Vec<Outcome>> {
+        self.ingest_in(None, prepared)
+    }
+
+    /// As [`Self::ingest`], and also brings the snapshots up to date. The ledger can then only be closed.
+    pub fn ingest_and_snapshot(&mut self, prepared: Prepared) -> Result<Vec<Outcome>> {
+        self.ingest_in(Some(Rounds::default()), prepared)
+    }
+
+    fn ingest_in(&mut self, rounds: Option<Rounds>, prepared: Prepared) -> Result<Vec<Outcome>> {
         let Prepared { scanner, inputs, supersede, logformat, .. } = prepared;
-        self.progress.start("ingest", inputs.iter().map(|input| input.file.stored_len()).sum(), Unit::Bytes);
-        let uncommitted = Uncommitted { since: Instant::now(), records: 0, notes: Vec::new() };
-        let mut ingestion = Ingestion { scanner, supersede, logformat, index: DigestIndex::for_ingest(), uncommitted };
-        let read = inputs.into_iter().map(|input| {
+        let bytes: Option<u64> = inputs.iter().map(|input| input.file.stored_len()).sum();
+        self.progress.start("ingest", bytes, Unit::Bytes);
+        let mut inputs = Vec::from_iter(inputs.into_iter().enumerate());
+        // Run records go first, or the files that are written on the way would be stale by the end.
+        if rounds.is_some() && bytes.is_none_or(|bytes| bytes >= SMALL_INPUT_BYTES) {
+            inputs.sort_by_key(|(_, input)| !input.starts_with_run_record);
+        }
+        let (index, uncommitted) =
+            (DigestIndex::for_ingest(), Uncommitted { since: Instant::now(), records: 0, notes: Vec::new() });
+        let mut ingestion = Ingestion { scanner, supersede, logformat, index, uncommitted, rounds };
+        let read = inputs.into_iter().map(|(place, input)| {
             let name = input.name.clone();
-            self.ingest_file(input, &mut ingestion).context(name)
+            Ok((place, self.ingest_file(input, &mut ingestion).context(name)?))
         });
-        let outcomes = read.collect::<Result<Vec<_>>>();
+        let outcomes = read.collect::<Result<BTreeMap<_, _>>>();
         let committed = self.commit_ingested(&mut ingestion.uncommitted);
-        outcomes.and_then(|outcomes| committed.map(|()| outcomes))
+        let outcomes = outcomes.and_then(|outcomes| committed.map(|()| outcomes))?;
+        ingestion.rounds.into_iter().for_each(|rounds| self.snapshot_rest(rounds));
+        Ok(outcomes.into_values().collect())
     }
 
     fn ingest_file(&mut self, mut input: Input, ingestion: &mut Ingestion) -> Result<Outcome> {
-        let Ingestion { scanner, supersede, logformat, index, uncommitted } = ingestion;
+        let Ingestion { scanner, supersede, logformat, index, uncommitted, rounds } = ingestion;
         let mut outcome = Outcome {
             file: input.name,
             format: "empty".into(),
@@ -231,7 +272,13 @@ impl OpenLedger<'_> {
                         let lines = [chunk.first_line, chunk.end.lines + u64::from(!chunk.text.ends_with(b"\n"))];
                         let (piece, scanner) = (cursor.advance(chunk, scanner)?, scanner.clone());
                         let (sender, read) = crossbeam_channel::bounded(1);
-                        rayon::spawn_fifo(move || drop(sender.send(piece.read(&scanner))));
+                        let mut events = rounds.as_ref().filter(|it| it.holds_rows()).map(|_| NewEvents::default());
+                        rayon::spawn_fifo(move || {
+                            let read =
+                                piece.read_and_show(&scanner, |it| events.iter_mut().for_each(|all| all.add(it)));
+                            let rows = events.and_then(|events| events.encode().ok());
+                            drop(sender.send(read.map(|(lines, advance)| Parsed { lines, advance, rows })));
+                        });
                         in_flight.push_back(InFlight { read, arrived: None, lines });
                     }
                     Err(cause) => failure = Some(cause),
@@ -239,14 +286,19 @@ impl OpenLedger<'_> {
             }
             self.progress.advance(bytes_read.swap(0, Ordering::Relaxed));
             let Some(mut first) = in_flight.pop_front() else { break };
-            let (mut lines, advance) = first.wait()?;
+            let Parsed { mut lines, advance, rows } = first.wait()?;
             lines.has_end = in_flight.len() <= 1;
             if let Some(next) = in_flight.front_mut() {
                 let read = next.wait()?;
-                lines.look_ahead(&next.arrived.insert(read).0);
+                lines.look_ahead(&next.arrived.insert(read).lines);
             }
             let appended = advance.append(lines, &mut self.writer, index, scanner)?;
             let appended = appended.context("`tollbook serve` is reading it too, and will read the rest")?;
+            if let Some(rounds) = rounds {
+                let Counts { events, unparsed, run_records, .. } = appended.counts;
+                let rows = rows.filter(|_| appended.copied.is_empty());
+                rounds.add(events + unparsed, rows.map(|rows| (appended.seqs.start + run_records, rows)));
+            }
             let (seqs, counts) = (Ranges::from(appended.seqs), appended.counts);
             uncommitted.records += seqs.count();
             uncommitted.note(Ingested {
@@ -259,9 +311,13 @@ impl OpenLedger<'_> {
                 skipped: counts.skipped.clone(),
             });
             outcome.counts.add(counts);
-            if uncommitted.since.elapsed() >= COMMIT_EVERY || uncommitted.records >= COMMIT_EVENTS {
+            let due = rounds.as_mut().filter(|rounds| rounds.is_due());
+            if due.is_some() || uncommitted.since.elapsed() >= COMMIT_EVERY || uncommitted.records >= COMMIT_EVENTS {
                 self.commit_ingested(uncommitted)?;
-                self.yield_to_serve()?;
+                match due {
+                    Some(rounds) => self.snapshot_round(rounds)?,
+                    None => self.yield_to_serve()?,
+                }
                 uncommitted.since = Instant::now();
             }
         }
@@ -300,7 +356,7 @@ impl Outcome {
 }
 
 impl InFlight {
-    fn wait(&mut self) -> Result<(Lines, Advance)> {
+    fn wait(&mut self) -> Result<Parsed> {
         self.arrived.take().map_or_else(|| self.read.recv()?, Ok)
     }
 }

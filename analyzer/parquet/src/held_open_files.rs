@@ -11,22 +11,22 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
-use tollbook_ledger::durable;
+use tollbook_ledger::{Error, Result, durable};
 
-use crate::error::{Error, Result};
+use crate::damage::external;
 
 /// A process often has only 1,024 descriptors. Beyond this many, files are opened by name and are not pinned.
 const MAX_OPEN: usize = 256;
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 /// An open file with a path under `/proc/self/fd`. DataFusion opens files by name, and that name survives a deletion.
-pub(crate) struct Pinned {
+pub struct Pinned {
     path: PathBuf,
     file: Option<File>,
 }
 
 impl Pinned {
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let file = durable::open_regular(path)?;
         let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
         if OPEN.load(Ordering::Relaxed) < MAX_OPEN && File::open(&by_descriptor).is_ok() {
@@ -36,15 +36,15 @@ impl Pinned {
         Ok(Self { path: path.canonicalize().unwrap_or_else(|_| path.into()), file: None })
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(crate) fn outlives_removal(&self) -> bool {
+    pub fn outlives_removal(&self) -> bool {
         self.file.is_some()
     }
 
-    pub(crate) fn is_at(&self, path: &Path) -> bool {
+    pub fn is_at(&self, path: &Path) -> bool {
         let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
         identity(path).is_some_and(|other| Some(other) == identity(&self.path))
     }
@@ -57,20 +57,20 @@ impl Drop for Pinned {
 }
 
 /// A table of exactly these files. No folder is listed.
-pub(crate) fn parquet_table<'p>(
+pub fn parquet_table<'p>(
     paths: impl IntoIterator<Item = &'p Path>,
     schema: SchemaRef,
-) -> Result<Arc<dyn TableProvider>> {
-    let url_of = |path: &Path| Ok(ListingTableUrl::try_new(file_url(path)?, None)?);
+) -> datafusion::error::Result<Arc<dyn TableProvider>> {
+    let url_of = |path: &Path| ListingTableUrl::try_new(file_url(path).map_err(external)?, None);
     let format = ParquetFormat::default().with_enable_pruning(true);
-    let config = ListingTableConfig::new_with_multi_paths(paths.into_iter().map(url_of).collect::<Result<_>>()?)
+    let config = ListingTableConfig::new_with_multi_paths(paths.into_iter().map(url_of).collect::<Result<_, _>>()?)
         .with_listing_options(ListingOptions::new(Arc::new(format)).with_file_extension(""))
         .with_schema(schema);
     Ok(Arc::new(ListingTable::try_new(config)?))
 }
 
 /// A path as a URL, so that DataFusion does not take `*` or `[` in it for a glob.
-pub(crate) fn file_url(path: &Path) -> Result<url::Url> {
+pub fn file_url(path: &Path) -> Result<url::Url> {
     let url = std::path::absolute(path).ok().and_then(|path| url::Url::from_file_path(path).ok());
     url.ok_or_else(|| Error::Invalid(format!("{} cannot be named as a URL", path.display())))
 }

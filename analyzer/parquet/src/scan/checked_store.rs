@@ -21,15 +21,15 @@ use tollbook_ledger::Hash;
 use tollbook_ledger::control::SealedFile;
 use url::Url;
 
-use crate::error::Error;
-use crate::store::FileTrees;
+use crate::damage::changed_file;
+use crate::file_trees::FileTrees;
 use crate::sync::locked;
 
 const SCHEME_PREFIX: &str = "checked+";
 
 /// Makes each bucket's client, and each checked store, when it is first named.
 #[derive(Debug, Default)]
-pub(crate) struct StoreRegistry(DefaultObjectStoreRegistry);
+pub struct StoreRegistry(DefaultObjectStoreRegistry);
 
 struct CheckedStore {
     inner: Arc<dyn ObjectStore>,
@@ -110,7 +110,10 @@ impl Object {
     }
 
     async fn read_tree(&self, store: &dyn ObjectStore) -> Option<FileTree> {
-        let root = self.path.as_ref().strip_suffix(&self.sealed.path)?.strip_suffix("snapshots/")?;
+        if let Some(trivial) = FileTree::of_one_leaf(&self.sealed) {
+            return Some(trivial);
+        }
+        let root = self.path.as_ref().strip_suffix(self.name())?;
         let path = Path::parse(format!("{root}{}", FileTree::path_for(&self.sealed.path))).ok()?;
         let nodes = store.get_range(&path, 0..FileTree::stored_len(self.sealed.bytes)).await.ok()?;
         FileTree::from_stored(&self.sealed, nodes.into())
@@ -122,7 +125,13 @@ impl Object {
     }
 
     fn changed(&self) -> object_store::Error {
-        failure(Error::changed_snapshot(&self.sealed.path))
+        failure(changed_file(self.name()))
+    }
+
+    /// Its folder and its name, which are its path relative to the data folder.
+    fn name(&self) -> &str {
+        let path = self.path.as_ref();
+        path.rmatch_indices('/').nth(1).map_or(path, |(at, _)| &path[at + 1..])
     }
 }
 
@@ -223,7 +232,8 @@ mod tests {
         for (store, location) in [(store, location), open_elsewhere(&url, &file)] {
             assert_eq!(store.get_range(&location, 20_000..40_000).await.unwrap(), content[20_000..40_000]);
             let refusal = store.get_ranges(&location, &[0..10, 89_999..90_001]).await.unwrap_err();
-            assert!(Error::from(DataFusionError::from(refusal)).is_damage());
+            let damage = crate::damage::changed_file_in(&refusal.to_string()).unwrap();
+            assert!(damage.to_string().starts_with("snapshots/a.parquet does not match"), "{damage}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Snapshot files that are read by URL: from S3, or by a cluster's executors.
+//! Files that are read by URL: from S3, or by a cluster's executors.
 
 use std::sync::Arc;
 
@@ -15,27 +15,33 @@ use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_plan::ExecutionPlan;
-use tollbook_schemas::SnapshotFile;
+use tollbook_ledger::control::SealedFile;
 use url::Url;
 
 use super::checked_store::checked_address;
-use crate::rows::SCHEMA;
-use crate::store::sealed;
+
+#[derive(Clone)]
+pub struct RemoteFile {
+    pub url: Url,
+    pub sealed: SealedFile,
+    pub rows: u64,
+}
 
 /// Unlike a `ListingTable`, it makes no request while planning, and treats a missing file as an error instead of as empty.
 #[derive(Debug)]
-pub(crate) struct FilesByUrl {
+pub struct FilesByUrl {
+    schema: SchemaRef,
     /// All in one bucket or file system.
     files: Vec<(ObjectStoreUrl, PartitionedFile)>,
     rows: u64,
 }
 
 impl FilesByUrl {
-    pub(super) fn new<'f>(files: impl IntoIterator<Item = (Url, &'f SnapshotFile)>) -> crate::error::Result<Self> {
-        let mut table = Self { files: Vec::new(), rows: 0 };
-        for (url, file) in files {
-            let (store, location) = checked_address(&url, &sealed(file)?)?;
-            let mut scanned = PartitionedFile::new("", file.bytes);
+    pub fn new(schema: SchemaRef, files: &[RemoteFile]) -> Result<Self> {
+        let mut table = Self { schema, files: Vec::new(), rows: 0 };
+        for file in files {
+            let (store, location) = checked_address(&file.url, &file.sealed)?;
+            let mut scanned = PartitionedFile::new("", file.sealed.bytes);
             scanned.object_meta.location = location;
             table.files.push((store, scanned));
             table.rows = table.rows.saturating_add(file.rows);
@@ -47,7 +53,7 @@ impl FilesByUrl {
 #[async_trait::async_trait]
 impl TableProvider for FilesByUrl {
     fn schema(&self) -> SchemaRef {
-        SCHEMA.clone()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -69,10 +75,10 @@ impl TableProvider for FilesByUrl {
         let files = self.files.iter().map(|(_, file)| file.clone()).collect();
         let groups = FileGroup::new(files).split_files(state.config().target_partitions());
         // Inexact, so that no count is answered from the manifest alone.
-        let statistics = Statistics::new_unknown(&SCHEMA).with_num_rows(Precision::Inexact(self.rows as usize));
+        let statistics = Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(self.rows as usize));
         let format =
             ParquetFormat::default().with_options(state.table_options().parquet.clone()).with_enable_pruning(true);
-        let scan = FileScanConfigBuilder::new(store.clone(), format.file_source(SCHEMA.clone().into()))
+        let scan = FileScanConfigBuilder::new(store.clone(), format.file_source(self.schema.clone().into()))
             .with_file_groups(groups)
             .with_statistics(statistics)
             .with_projection_indices(projection.cloned())?

@@ -1,18 +1,44 @@
-//! A hash of rows' values that depends neither on Parquet's encoding nor on how the rows are batched.
+//! Hashes of rows' values that depend neither on Parquet's encoding nor on how the rows are batched.
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, TimestampNanosecondType};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
 use tollbook_ledger::Hash;
 
-/// One hash for each column, over each value that is not NULL with the number of its row.
+/// Rows of any types, to be compared with others in any order.
 #[derive(Default)]
-pub(super) struct RowsHasher {
+pub struct RowSet(Vec<[u8; 32]>);
+
+impl RowSet {
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<(), ArrowError> {
+        let fields = batch.columns().iter().map(|column| SortField::new(column.data_type().clone()));
+        let rows = RowConverter::new(fields.collect())?.convert_columns(batch.columns())?;
+        self.0.extend(rows.iter().map(|row| *blake3::hash(row.data()).as_bytes()));
+        Ok(())
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    /// Whether both have each row equally often.
+    pub fn equals(mut self, mut other: Self) -> bool {
+        self.0.sort_unstable();
+        other.0.sort_unstable();
+        self.0 == other.0
+    }
+}
+
+/// For the rows of `events`, in order. One hash for each column, over each value that is not NULL with the number of its row.
+#[derive(Default)]
+pub struct RowsHasher {
     columns: Vec<blake3::Hasher>,
     rows: u64,
 }
 
 impl RowsHasher {
-    pub(super) fn update(&mut self, batch: &RecordBatch) {
+    pub fn update(&mut self, batch: &RecordBatch) {
         self.columns.resize_with(batch.num_columns(), Default::default);
         let mut bytes = Vec::new();
         for (hasher, column) in self.columns.iter_mut().zip(batch.columns()) {
@@ -26,7 +52,7 @@ impl RowsHasher {
     }
 
     /// How many rows there were, and their hash.
-    pub(super) fn finish(self) -> (u64, String) {
+    pub fn finish(self) -> (u64, String) {
         let columns = self.columns.iter().filter(|_| self.rows > 0).flat_map(|hasher| *hasher.finalize().as_bytes());
         (self.rows, Hash::of(&columns.collect::<Vec<u8>>()).to_string())
     }

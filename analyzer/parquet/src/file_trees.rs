@@ -1,4 +1,4 @@
-//! The hash trees against which reads of one snapshot file are checked.
+//! The hash trees against which reads of one file are checked.
 
 use tokio::sync::OnceCell;
 use tollbook_ledger::FileTree;
