@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tollbook_engine::Store;
 use tollbook_engine::snapshot::{MAX_LISTED_FILES, manifest_record};
+use tollbook_engine::{Engine, Follower, Options, Parameters, Store};
 use tollbook_ledger::{Class, DataDir, Hash, KeysDir, Ledger, Writer};
 use tollbook_schemas::{Manifest, ManifestRecord, Record, SnapshotFile, TableFile};
 
@@ -89,6 +89,28 @@ fn a_rollup_has_each_event_once_whether_its_rows_are_stored_stale_or_not_yet_wri
     site.verify("kept").ok();
     let sealed: std::collections::BTreeSet<_> = manifest(&site).table_files().map(|it| it.path.clone()).collect();
     assert_eq!(site.files("data/tables").len(), sealed.len());
+}
+
+#[tokio::test]
+async fn a_process_that_caches_computed_rollups_follows_new_events_run_records_snapshots_and_erasures() {
+    let site = three_days();
+    let follower = Follower::of(&DataDir::new(site.path("data")), || ()).unwrap();
+    let by_address = |second| with(request(3 * DAY + second, "own", "https://b.test/"), json!({"src_ip": "10.0.0.9"}));
+    let bound = |second, run| run_start(3 * DAY + second, run, json!({"bind": {"ip": "10.0.0.9"}}));
+    let changes: [&dyn Fn(); 6] = [
+        &|| site.ingest([by_address(0), by_address(10)]),
+        &|| site.ingest([by_address(100)]),
+        &|| site.ingest([bound(5, "late")]),
+        &|| drop(site.run(&["snapshot"]).ok()),
+        &|| site.ingest([bound(50, "later")]),
+        &|| drop(site.run(&["erase", "--where", "run_id = 'late'", "--reason", "asked", "--yes"]).ok()),
+    ];
+    for (step, change) in changes.into_iter().enumerate() {
+        change();
+        let (engine, none) = (Engine::new(follower.store().unwrap(), Options::default()).unwrap(), Parameters::new());
+        let from_rollup: Vec<Value> = engine.rows(BY_RUN, &none).await.unwrap();
+        assert_eq!(from_rollup, engine.rows::<Value>(BY_RUN_FROM_EVENTS, &none).await.unwrap(), "{step}");
+    }
 }
 
 #[test]
