@@ -17,6 +17,7 @@ const BASELINE_BLOCKS: u64 = 10_000;
 /// One block in this many holds an event. The others repeat one cursor, which is quick to seal and needs no snapshot.
 const EVENT_EVERY: u64 = 50;
 const COMMIT_EVERY: u64 = 500;
+const NEARLY_FULL: std::ops::Range<u64> = 12_000..12_100;
 const RUNS: u64 = 100;
 const EVENTS_OF_THE_WANTED_RUN: u64 = 40;
 const TRIALS: usize = 11;
@@ -58,6 +59,11 @@ fn build(folder: &Path, blocks: u64) {
             writer.commit().unwrap();
         }
     }
+    // Opening reads the newest segment, so the worst case is one that is nearly full.
+    while blocks > BASELINE_BLOCKS && !NEARLY_FULL.contains(&(writer.commit().unwrap().size - writer.newest_segment()))
+    {
+        writer.append(filler.iter().cycle().take(100).cloned()).unwrap();
+    }
     writer.commit().unwrap();
     drop(writer);
     output_of(&mut tollbook(folder, &["snapshot"]));
@@ -70,7 +76,7 @@ fn build(folder: &Path, blocks: u64) {
         segments.len(),
         newest.end - newest.start,
         bytes_of(&data.ledger()) / 1_000_000,
-        bytes_of(&data.index()) / 1_000_000,
+        if segments.len() > 1 { bytes_of(&data.index()) / 1_000_000 } else { 0 },
         started.elapsed()
     );
 }
