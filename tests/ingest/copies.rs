@@ -125,6 +125,12 @@ fn erased_text_stays_out_also_without_the_cache_after_pruning_and_in_a_continuin
     ingest(&site, squid_lines(9..12), &[]).says("0 events");
     site.write("data/cache/digests", "damaged");
     ingest(&site, squid_lines(8..12), &[]).says("0 events");
+    let saved = std::fs::read(site.path("data/cache/digests")).unwrap();
+    let (hash, summary) = saved.split_at(32);
+    let mut summary: serde_json::Value = serde_json::from_slice(summary).unwrap();
+    assert_ne!(std::mem::replace(&mut summary["segments"]["0"]["times"], json!([])), json!([]));
+    site.write("data/cache/digests", [hash, summary.to_string().as_bytes()].concat());
+    ingest(&site, squid_lines(8..13), &[]).says("0 events");
 
     site.run(&["prune", "--before", &jiff::Timestamp::now().to_string(), "--yes"]).ok();
     ingest(&site, squid_lines(7..12), &[]).says("0 events");

@@ -59,7 +59,7 @@ pub(super) fn append(
     let is_spool = writer.dir().is_spool();
     let is_wanted = |it: &Heading| matches!(it.content, Content::Calls { .. }) && grouped.contains_key(&it.log);
     let mut sealed = HashMap::<Tag, Vec<Found>>::new();
-    for record in if is_spool { Vec::new() } else { index.find(writer, &times, is_wanted)? } {
+    for record in if is_spool { Vec::new() } else { index.find(writer, scanner, &times, is_wanted)? } {
         sealed.entry(record.heading.log).or_default().push(record);
     }
 

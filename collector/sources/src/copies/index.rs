@@ -1,9 +1,10 @@
 //! Finding `digests` records by the time of their lines.
 //!
 //! Only the newest segment is read at startup. A file in `cache/` lists the times in the others, and one is read when a batch
-//! overlaps it. The file is only a hint: duplicates are always decided from the ledger.
+//! overlaps it. A changed file could let copies in, so it carries a keyed hash, and is ignored unless that holds.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tollbook_formats::copies::Digest;
 use tollbook_ledger::Writer;
 use tollbook_ledger::durable::{self, Access};
+use tollbook_secrets::Scanner;
 
 use super::digests_record::{DigestsRecord, Heading};
 use super::spans::Spans;
@@ -53,7 +55,14 @@ pub(super) struct Found {
 struct Summary {
     /// The ledger's first key.
     ledger: String,
-    segments: BTreeMap<u64, Spans>,
+    segments: BTreeMap<u64, SegmentTimes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SegmentTimes {
+    /// The first block of the next segment. If that was lost uncommitted in a crash, this one has grown since.
+    end: u64,
+    times: Spans,
 }
 
 #[derive(Default)]
@@ -113,12 +122,13 @@ impl DigestIndex {
     pub(super) fn find(
         &mut self,
         writer: &Writer,
+        scanner: &Scanner,
         times: &Spans,
         is_wanted: impl Fn(&Heading) -> bool,
     ) -> Result<Vec<Found>> {
-        self.catch_up(writer)?;
+        self.catch_up(writer, scanner)?;
         let fits = |heading: &Heading| heading.times.overlaps(times) && is_wanted(heading);
-        let closed = self.summary.segments.iter().rev().filter(|(_, own)| own.overlaps(times));
+        let closed = self.summary.segments.iter().rev().filter(|(_, own)| own.times.overlaps(times));
         let closed: Vec<u64> = closed.map(|(segment, _)| *segment).collect();
         let newest = self.segments.get(&writer.newest_segment());
         let mut entries: Vec<Entry> = newest.iter().flat_map(|newest| newest.find(times, &fits)).cloned().collect();
@@ -148,40 +158,42 @@ impl DigestIndex {
         }
     }
 
-    fn catch_up(&mut self, writer: &Writer) -> Result<()> {
+    fn catch_up(&mut self, writer: &Writer, scanner: &Scanner) -> Result<()> {
         self.forget_committed(writer);
         let (newest, size) = (writer.newest_segment(), writer.checkpoint().size);
         if self.caught_up == Some((newest, size)) {
             return Ok(());
         }
         if self.caught_up.is_none_or(|(segment, _)| segment != newest) {
-            self.summarize_closed_segments(writer)?;
+            self.summarize_closed_segments(writer, &scanner.key().derive("tollbook 2026 times of segments"))?;
         }
         self.read_segment(writer, newest)?;
         self.caught_up = Some((newest, size));
         Ok(())
     }
 
-    fn summarize_closed_segments(&mut self, writer: &Writer) -> Result<()> {
+    fn summarize_closed_segments(&mut self, writer: &Writer, key: &[u8; 32]) -> Result<()> {
         let ledger = writer.keys().first().to_string();
         if self.summary.ledger != ledger {
-            let saved = Summary::load(writer).filter(|saved| saved.ledger == ledger);
+            let saved = Summary::load(writer, key).filter(|saved| saved.ledger == ledger);
             self.summary = saved.unwrap_or(Summary { ledger, segments: BTreeMap::new() });
         }
         let (mut segments, mut has_grown) = (BTreeMap::new(), false);
-        for segment in writer.closed_segments()? {
-            let times = match self.summary.segments.get(&segment) {
-                Some(times) => times.clone(),
+        let closed = writer.closed_segments()?;
+        let ends = closed.iter().copied().skip(1).chain([writer.newest_segment()]);
+        for (segment, end) in closed.iter().copied().zip(ends) {
+            let times = match self.summary.segments.get(&segment).filter(|known| known.end == end) {
+                Some(known) => known.times.clone(),
                 None => {
                     has_grown = true;
                     times_of(&self.read_segment(writer, segment)?.entries, SPANS_OF_A_SEGMENT)
                 }
             };
-            segments.insert(segment, times);
+            segments.insert(segment, SegmentTimes { end, times });
         }
         self.summary.segments = segments;
         if has_grown {
-            let _without_it_the_next_start_reads_them_again = self.summary.save(writer);
+            let _without_it_the_next_start_reads_them_again = self.summary.save(writer, key);
         }
         Ok(())
     }
@@ -242,13 +254,18 @@ impl Summary {
         writer.dir().cache().join("digests")
     }
 
-    fn load(writer: &Writer) -> Option<Self> {
-        serde_json::from_reader(std::io::BufReader::new(durable::open_regular(&Self::path(writer)).ok()?)).ok()
+    fn load(writer: &Writer, key: &[u8; 32]) -> Option<Self> {
+        let mut bytes = Vec::new();
+        durable::open_regular(&Self::path(writer)).ok()?.read_to_end(&mut bytes).ok()?;
+        let (hash, json) = bytes.split_first_chunk::<32>()?;
+        (blake3::keyed_hash(key, json) == *hash).then(|| serde_json::from_slice(json).ok())?
     }
 
-    fn save(&self, writer: &Writer) -> Result<()> {
+    fn save(&self, writer: &Writer, key: &[u8; 32]) -> Result<()> {
         durable::create_dir(&writer.dir().cache(), Access::OwnerOnly)?;
-        Ok(durable::replace(&Self::path(writer), &serde_json::to_vec(self)?, Access::OwnerOnly)?)
+        let json = serde_json::to_vec(self)?;
+        let bytes = [blake3::keyed_hash(key, &json).as_bytes(), json.as_slice()].concat();
+        Ok(durable::replace(&Self::path(writer), &bytes, Access::OwnerOnly)?)
     }
 }
 

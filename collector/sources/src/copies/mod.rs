@@ -83,7 +83,7 @@ impl Lines {
             let is_wanted = |heading: &Heading| {
                 heading.content.is_lines() && heading.origin.stands_for(&self.origin) && !is_of_this_reading(heading)
             };
-            let found = index.find(writer, &times, is_wanted)?;
+            let found = index.find(writer, scanner, &times, is_wanted)?;
             first_request = same_request(&reading, &found);
             search(window, &reading, &found);
             known = window.known().iter().map(|is_known| *is_known || first_request.is_some()).collect();
@@ -91,7 +91,7 @@ impl Lines {
             // A request whose lines have no times is indexed by its arrival time.
             let now = Timestamp::now().as_millisecond();
             let recently = Spans::covering([[now - RETRY_MS, now]].into_iter(), 1);
-            let found = index.find(writer, &recently, |heading| heading.request == Some(request))?;
+            let found = index.find(writer, scanner, &recently, |heading| heading.request == Some(request))?;
             first_request = same_request(&reading, &found);
             known.fill(first_request.is_some());
             times = Spans::covering([[now, now]].into_iter(), 1);

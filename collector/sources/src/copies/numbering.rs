@@ -27,7 +27,7 @@ pub(super) fn append_gaps(
     let mut grouped = BTreeMap::<Tag, Vec<Numbered>>::new();
     records.into_iter().for_each(|record| grouped.entry(tag(&key, record.sender.as_bytes())).or_default().push(record));
     let mut latest = HashMap::<Tag, Option<(Timestamp, u64)>>::new();
-    for record in index.find(writer, &times, |heading| grouped.contains_key(&heading.log))? {
+    for record in index.find(writer, scanner, &times, |heading| grouped.contains_key(&heading.log))? {
         if let Content::LastNumber { time, number } = record.heading.content {
             let known = latest.entry(record.heading.log).or_default();
             *known = Some((time, number)).max(*known);
