@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rand::{RngExt, SeedableRng};
-use support::{output_of, tollbook};
+use support::{memory_of, output_of, tollbook};
 
 const EVENTS_A_SECOND: u64 = 100_000;
 const BATCH: u64 = 1_000;
@@ -64,13 +64,6 @@ impl Server {
             server.address = log.split("http://").nth(1).and_then(|rest| rest.split('"').next()).unwrap_or("").into();
         }
         server
-    }
-
-    /// `VmRSS` or `VmHWM`, in MiB.
-    fn memory(&self, field: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
     }
 
     /// Gives each reply's delay. With a pace it counts from when the batch was due, so that a stall shows in every batch
@@ -160,11 +153,11 @@ fn main() {
     time_file(folder, "on a new ledger");
 
     let (pace, mut memory) = (Duration::from_secs(1) / (EVENTS_A_SECOND / BATCH) as u32, Vec::new());
-    let mut sent = server.load("paced", length, Some(pace), || memory.push(server.memory("VmRSS"))).len();
-    println!("MiB at each tenth: {memory:?}; peak {}", server.memory("VmHWM"));
+    let mut sent = server.load("paced", length, Some(pace), || memory.push(memory_of(&server.process, "VmRSS"))).len();
+    println!("MiB at each tenth: {memory:?}; peak {}", memory_of(&server.process, "VmHWM"));
     time_file(folder, "straight after that");
     sent += server.load("flat-out", FLAT_OUT_TIME, None, || ()).len();
-    println!("Peak MiB: {}", server.memory("VmHWM"));
+    println!("Peak MiB: {}", memory_of(&server.process, "VmHWM"));
     drop(server);
     let started = Instant::now();
     let ledger = tollbook_ledger::Ledger::open(&tollbook_ledger::DataDir::new(folder.join("data"))).unwrap();

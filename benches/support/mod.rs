@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use tollbook_simulator::{Fleet, Written};
 
@@ -62,6 +62,13 @@ pub(crate) fn output_of(command: &mut Command) -> String {
 pub(crate) fn bytes_of(path: &Path) -> u64 {
     let files = if path.is_dir() { tollbook_ledger::durable::list(path).unwrap() } else { vec![path.into()] };
     files.iter().map(|file| file.metadata().unwrap().len()).sum()
+}
+
+/// A process's `VmRSS` or `VmHWM`, in MiB.
+pub(crate) fn memory_of(process: &Child, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
 }
 
 pub(crate) fn median(mut values: Vec<f64>) -> f64 {

@@ -37,8 +37,8 @@ struct Search<'a> {
 }
 
 impl Scanner {
-    pub fn new(key: FingerprintKey, formats: Formats, registered: Vec<Registered>) -> Result<Self, String> {
-        Ok(Self { index: Index::new(&key, &registered)?, key, formats, registered })
+    pub fn new(key: FingerprintKey, formats: Formats, mut registered: Vec<Registered>) -> Result<Self, String> {
+        Ok(Self { index: Index::new(&key, &mut registered)?, key, formats, registered })
     }
 
     pub fn key(&self) -> &FingerprintKey {
