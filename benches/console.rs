@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use support::{median, output_of};
+use support::{median, memory_of, output_of};
 
 const REPEATS: usize = 9;
 
@@ -69,7 +69,7 @@ impl Console {
         }
         let whole = started.elapsed().as_secs_f64();
         let later = median((0..REPEATS).map(|_| self.get(target).0).collect());
-        println!("| {name} | {first:.3} | {whole:.3} | {later:.3} |");
+        println!("| {name} | {first:.3} | {whole:.3} | {later:.3} | {} |", memory_of(&self.process, "VmHWM"));
     }
 }
 
@@ -96,7 +96,8 @@ fn main() {
     println!("{} events\n", row("SELECT count(*) AS events FROM events")["events"]);
 
     let console = Console::start(&data);
-    println!("| Page | First answer, s | With its background parts, s | Median after that, s |\n|---|--:|--:|--:|");
+    println!("| Page | First answer, s | With its background parts, s | Median after that, s | Peak so far, MiB |");
+    println!("|---|--:|--:|--:|--:|");
     let denials = "SELECT host, count(*) FROM events WHERE verdict = 'denied' GROUP BY 1";
     for (name, target) in [
         ("Overview", "/".to_owned()),
@@ -110,10 +111,14 @@ fn main() {
         ("Runs", "/runs".into()),
         ("Runs, searched and sorted", format!("/runs?q={task}&sort=sent")),
         ("Tasks", "/tasks".into()),
-        ("A task", format!("/task?name={task}")),
+        ("A task, 7 days", format!("/task?name={task}&days=7")),
         ("The SQL editor", "/sql".into()),
         ("A query over all events", format!("/sql?q={}", encoded(denials))),
         ("Ledger health", "/health".into()),
+        ("A task, all history", format!("/task?name={task}")),
+        ("Overview, all history", "/?days=all".into()),
+        ("Runs, all history", "/runs?days=all&sort=sent".into()),
+        ("Tasks, all history", "/tasks?days=all".into()),
     ] {
         console.measure(name, &target);
     }

@@ -26,6 +26,7 @@ mod judgements;
 mod manual;
 mod microvm;
 mod ocsf;
+mod periods;
 mod permissions;
 mod policy;
 mod postgres;

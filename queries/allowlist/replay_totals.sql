@@ -3,7 +3,7 @@ SELECT coalesce(sum(requests) FILTER (WHERE outcome NOT IN ('denied', 'newly_all
        coalesce(sum(requests) FILTER (WHERE outcome = 'possibly_blocked'), 0) AS possibly_blocked,
        coalesce(sum(requests) FILTER (WHERE outcome = 'unchecked'), 0) AS unchecked,
        coalesce(sum(requests) FILTER (WHERE outcome = 'newly_allowed'), 0) AS newly_allowed,
-       count(DISTINCT actor) AS runs,
-       count(DISTINCT CASE WHEN host IS NOT NULL THEN actor END) AS runs_blocked,
+       (SELECT count(DISTINCT actor) FROM request_contacts WHERE $any_task OR task = $task) AS runs,
+       count(DISTINCT actor) AS runs_blocked,
        count(DISTINCT host) AS hosts
 FROM replayed

@@ -1,8 +1,8 @@
-SELECT date_bin(CAST($step AS INTERVAL), time) AS start,
-       count(*) FILTER (WHERE kind IN ('http', 'connection') AND coalesce(layer, 'unknown') = $request_layer AND has_left(verdict)) AS passed,
-       count(*) FILTER (WHERE kind IN ('http', 'connection') AND verdict = 'denied') AS denied,
-       sum(bytes_out) FILTER (WHERE coalesce(layer, 'unknown') = $layer AND has_left(verdict)) AS bytes_out
-FROM events
-WHERE time >= $since AND time < $until AND seq >= $first_seq AND is_misdated(time, received) = $all_misdated
+SELECT date_bin(CAST($step AS INTERVAL), slot) AS start,
+       sum(CASE WHEN kind IN ('http', 'connection') AND coalesce(layer, 'unknown') = $request_layer THEN events - denied ELSE 0 END) AS passed,
+       sum(CASE WHEN kind IN ('http', 'connection') THEN denied ELSE 0 END) AS denied,
+       sum(bytes_out) FILTER (WHERE coalesce(layer, 'unknown') = $layer) AS bytes_out
+FROM activity
+WHERE misdated = $all_misdated
 GROUP BY 1
 ORDER BY 1

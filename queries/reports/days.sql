@@ -1,5 +1,5 @@
-SELECT min(time) AS first, max(time) AS last, count(*) AS events
-FROM events
-WHERE time >= $since AND time < $until AND seq >= $first_seq AND is_misdated(time, received) = $all_misdated
-GROUP BY date_trunc('day', time)
+SELECT min(first_time) AS first, max(last_time) AS last, sum(events) AS events
+FROM activity
+WHERE misdated = $all_misdated
+GROUP BY date_bin(INTERVAL '1 day', slot)
 ORDER BY 1

@@ -3,10 +3,10 @@ SELECT destination, first_value(requests ORDER BY requests = 0, layer_rank(layer
        first_value(denied ORDER BY requests = 0, layer_rank(layer)) AS denied, sum(bytes_out) FILTER (WHERE layer = $layer) AS bytes_out
 FROM (
     SELECT left(coalesce(host, dst_ip), 253) AS destination, coalesce(layer, 'unknown') AS layer,
-           count(*) FILTER (WHERE kind <> 'counter') AS requests, count(*) FILTER (WHERE verdict = 'denied') AS denied,
+           sum(CASE WHEN kind <> 'counter' THEN events ELSE 0 END) AS requests, sum(CASE WHEN verdict = 'denied' THEN events ELSE 0 END) AS denied,
            sum(bytes_out) FILTER (WHERE has_left(verdict)) AS bytes_out
-    FROM events
-    WHERE time >= $since AND time < $until AND seq >= $first_seq AND coalesce(host, dst_ip) IS NOT NULL
+    FROM contacts
+    WHERE coalesce(host, dst_ip) IS NOT NULL
       AND (kind = 'http' OR (kind IN ('connection', 'counter') AND coalesce(layer, 'unknown') = $layer))
     GROUP BY 1, 2
 )

@@ -3,8 +3,7 @@ SELECT count(*) AS runs,
        count(*) FILTER (WHERE has_sensor AND NOT has_proxy) AS only_sensor
 FROM (
     SELECT bool_or(layer = 'proxy') AS has_proxy, bool_or(layer <> 'proxy') AS has_sensor
-    FROM attributed_events
-    WHERE time >= $since AND time < $until AND seq >= $first_seq
-      AND run_id IS NOT NULL AND layer IN ('proxy', 'ebpf', 'vmm', 'network')
+    FROM contacts
+    WHERE run_id IS NOT NULL AND layer IN ('proxy', 'ebpf', 'vmm', 'network')
     GROUP BY run_id
 )

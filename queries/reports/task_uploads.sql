@@ -1,4 +1,4 @@
--- For each task, the run that uploaded most, beside the task's runs before it.
+-- For each task, the run that uploaded most, beside the task's runs before it. `covered` has the report's rows of `contacts`.
 WITH
 totals AS (
     SELECT actors.actor, task, person, vote, started, sum(bytes_out) AS bytes
@@ -14,8 +14,7 @@ ranked AS (
     SELECT compared.*, count(*) OVER (PARTITION BY task) AS runs,
            row_number() OVER (PARTITION BY task ORDER BY bytes DESC, actor) AS place
     FROM compared
-    JOIN (SELECT DISTINCT run_id FROM events WHERE time >= $since AND time < $until AND seq >= $first_seq) AS covered
-      ON covered.run_id = compared.actor
+    JOIN (SELECT DISTINCT run_id FROM covered) AS active ON active.run_id = compared.actor
 )
 SELECT left(task, 200) AS task, runs, left(actor, 200) AS run_id, bytes AS bytes_out, usual['runs'] AS earlier_runs,
        CASE WHEN usual['runs'] >= 5 THEN CAST(usual['median'] AS BIGINT) END AS median,

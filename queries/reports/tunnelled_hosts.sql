@@ -1,10 +1,7 @@
 -- A proxy that inspects TLS may log a CONNECT as well as the requests inside it.
-SELECT left(coalesce(host, dst_ip), 253) AS host, count(*) FILTER (WHERE method = 'CONNECT') AS tunnels,
-       coalesce(bool_or(detail LIKE 'client refused the certificate%'), false) AS refused_certificate, count(*) OVER () AS total
-FROM events
-WHERE time >= $since AND time < $until AND seq >= $first_seq AND kind = 'http' AND has_left(verdict) AND coalesce(host, dst_ip) IS NOT NULL
+SELECT left(host, 253) AS host, sum(tunnels) AS tunnels, bool_or(refused_certificate) AS refused_certificate, count(*) OVER () AS total
+FROM https_hosts
 GROUP BY 1
-HAVING bool_or(method = 'CONNECT' AND (detail LIKE 'tunnelled%' OR detail LIKE 'client refused the certificate%'))
-    OR (bool_or(method = 'CONNECT') AND NOT coalesce(bool_or(method <> 'CONNECT' AND protocol = 'https'), false))
+HAVING bool_or(is_opaque) OR (sum(tunnels) > 0 AND NOT bool_or(is_inspected))
 ORDER BY tunnels DESC, host
 LIMIT 10

@@ -1,17 +1,13 @@
 -- A host is unexpected if it was refused, or if it is new to a task that has had five runs.
+-- Here `contacts` has all of history, and then the report's rows again, which have `is_covered`.
 WITH
-host_contacts AS MATERIALIZED (
-    SELECT coalesce(task, '') AS task, actor, coalesce(host, dst_ip) AS host, min(time) AS first_time,
-           min(time) FILTER (WHERE is_covered) AS first_covered,
-           count(*) FILTER (WHERE is_covered AND verdict IN ('denied', 'would_deny')) AS refusals
-    FROM (
-        SELECT task, actor, host, dst_ip, time, verdict, time >= $since AND time < $until AND seq >= $first_seq AS is_covered
-        -- As in `flows`, a misdated request counts as no earlier than it was sealed.
-        FROM (SELECT * REPLACE (CASE WHEN is_misdated(time, received) THEN greatest(time, received) ELSE time END AS time) FROM requests)
-    )
-    GROUP BY 1, 2, 3
+host_contacts AS (
+    SELECT coalesce(task, '') AS task, actor, coalesce(host, dst_ip) AS host, since AS first_time,
+           CASE WHEN is_covered THEN since END AS first_covered,
+           CASE WHEN is_covered AND verdict IN ('denied', 'would_deny') THEN events ELSE 0 END AS refusals
+    FROM request_contacts
 ),
-sixth_runs AS (
+sixth_runs AS MATERIALIZED (
     SELECT task, started
     FROM (
         SELECT task, started, row_number() OVER (PARTITION BY task ORDER BY started, actor) AS place

@@ -13,4 +13,5 @@ SELECT run_id, CASE WHEN run_id IS NULL THEN coalesce(src_ip, src_host, containe
        CASE WHEN misdated THEN greatest(max(time), max(received)) ELSE max(time) END AS until,
        earliest(seq, time) AS first_seq, count(*) AS events, sum(bytes_out) AS bytes_out, sum(bytes_in) AS bytes_in
 FROM (SELECT *, is_misdated(time, received) AS misdated FROM events)
-GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13
+-- No row spans two days, so that whole days can be selected exactly.
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, date_bin(INTERVAL '1 day', time)

@@ -11,13 +11,13 @@ upload_share = "The share of requests, connections and counters whose upload siz
 misdated = "How many events start or end at a time that cannot be right. See `is_misdated`."
 */
 SELECT source,
-       date_bin(INTERVAL '1 hour', time) AS hour,
-       count(*) AS events,
-       count(*) FILTER (WHERE kind = 'unparsed') AS unparsed,
-       count(*) FILTER (WHERE kind = 'gap') AS gaps,
-       avg(CAST(run_id IS NOT NULL AS INT)) AS run_share,
-       avg(CAST(query IS NOT NULL AS INT)) FILTER (WHERE kind = 'http') AS query_share,
-       avg(CAST(bytes_out IS NOT NULL AS INT)) FILTER (WHERE kind IN ('http', 'connection', 'counter')) AS upload_share,
-       count(*) FILTER (WHERE is_misdated(time, received) OR is_misdated(end_time, received)) AS misdated
-FROM events
+       date_bin(INTERVAL '1 hour', slot) AS hour,
+       sum(events) AS events,
+       sum(CASE WHEN kind = 'unparsed' THEN events ELSE 0 END) AS unparsed,
+       sum(CASE WHEN kind = 'gap' THEN events ELSE 0 END) AS gaps,
+       CAST(sum(with_run) AS DOUBLE) / sum(events) AS run_share,
+       CAST(sum(with_query) FILTER (WHERE kind = 'http') AS DOUBLE) / sum(events) FILTER (WHERE kind = 'http') AS query_share,
+       CAST(sum(with_upload_size) FILTER (WHERE is_transfer) AS DOUBLE) / sum(events) FILTER (WHERE is_transfer) AS upload_share,
+       sum(wrong_times) AS misdated
+FROM (SELECT *, kind IN ('http', 'connection', 'counter') AS is_transfer FROM activity)
 GROUP BY 1, 2

@@ -6,5 +6,5 @@ SELECT coalesce(declared.run_id, seen.run_id) AS run_id,
        declared.* EXCLUDE (run_id, part_of),
        declared.run_id IS NOT NULL AS declared
 FROM declared_runs AS declared
-FULL JOIN (SELECT DISTINCT run_id FROM events WHERE run_id IS NOT NULL) AS seen ON seen.run_id = declared.run_id
+FULL JOIN (SELECT DISTINCT run_id FROM presence WHERE run_id IS NOT NULL) AS seen ON seen.run_id = declared.run_id
 WHERE part_of IS NULL OR seen.run_id IS NOT NULL

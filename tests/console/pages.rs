@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Console, encoded, with_a_leak};
-use crate::support::{Site, VERIFIER, at, flip_byte, lines, request, run_start, squid_lines, token, with};
+use crate::support::{Site, VERIFIER, at, eventually, flip_byte, lines, request, run_start, squid_lines, token, with};
 
 const LISTS: [&str; 8] = ["/", "/findings", "/runs", "/tasks", "/sql", "/suppressions", "/suppress", "/health"];
 
@@ -136,6 +136,34 @@ fn a_plain_proxy_log_has_sessions_in_place_of_runs() {
 }
 
 #[test]
+fn a_window_has_exactly_its_own_days_and_can_be_all_of_history() {
+    const DAY: i64 = 86_400;
+    let sent = |second, run, url, bytes: i64| with(request(second, run, url), json!({"bytes_out": bytes}));
+    let site = Site::with([
+        run_start(-400 * DAY, "ancient", json!({"task": "build"})),
+        sent(1 - 400 * DAY, "ancient", "https://old.test/", 9000),
+        run_start(-20 * DAY, "long", json!({"task": "build", "person": "Dev-17"})),
+        sent(-6 * DAY - 1, "long", "https://a.test/", 5000),
+        sent(-6 * DAY, "long", "https://a.test/", 100),
+        run_start(0, "idle", json!({"task": "review"})),
+        with(sent(1, "undeclared", "https://a.test/", 300), json!({"verdict": "denied"})),
+        sent(2, "undeclared", "https://b.test/", 200),
+    ]);
+    site.run(&["snapshot"]).ok();
+    let console = Console::start(&site, &[]);
+    assert_shows(&console, "/", &["3 runs and 3 events", "b.test 1 run 0 200 B a.test 2 runs 1 100 B"]);
+    let runs = assert_shows(&console, "/runs?sort=sent", &["3 runs", "build Dev-17 1 0 1 100 B", "2 1 2 200 B"]);
+    assert!(["undeclared", "long", "idle"].map(|id| runs.find(&format!("{id} 2026-")).unwrap()).is_sorted());
+    assert_shows(&console, "/runs?host=a.test&q=dev-17+BUILD", &["1 run,", "long"]);
+    assert_shows(&console, "/tasks", &["build 1 run 1 0 100 B 100 B", "review 1 run 0 0 – –"]);
+
+    assert_shows(&console, "/?days=all", &["Jan 26, 2025 to Mar 2, 2026", "4 runs and 5 events", "old.test 1 run"]);
+    assert_shows(&console, "/runs?days=401&task=build", &["2 runs", "build Dev-17 2 0 1 5.1 kB"]);
+    assert_shows(&console, "/task?name=build", &["+ allow a.test", "+ allow old.test", "Hosts 2 2 runs"]);
+    assert!(!assert_shows(&console, "/task?name=build&days=7", &["Hosts 1 1 run"]).contains("old.test"));
+}
+
+#[test]
 fn the_queue_filters_and_pages_and_a_preview_records_nothing() {
     let leak = |n: i64| {
         let (run, task) = (format!("r{n}"), if n < 3 { "rare" } else { "usual" });
@@ -194,7 +222,7 @@ fn what_is_erased_leaves_the_pages_at_once_and_damage_is_shown_on_all_of_them() 
     site.run(&["snapshot"]).ok();
     flip_byte(&site.files("data/snapshots")[0], |length| length / 2);
     console.post("/health", "").is(303);
-    assert_shows(&console, "/health", &["DAMAGED"]);
+    eventually("the verdict", || console.get("/health").is(200).text().contains("DAMAGED").then_some(()));
     assert_shows(&console, "/findings", &["The ledger failed verification"]);
 }
 

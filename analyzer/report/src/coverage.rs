@@ -1,18 +1,16 @@
 //! How much could be seen, and what to turn on to see more. "No findings" means nothing without it.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tollbook_detect::{Need, Rule};
-use tollbook_engine::{Engine, Parameter, Parameters, Period, Result, Unpacker};
+use tollbook_engine::{Engine, Parameter, Parameters, Period, Result};
 use tollbook_functions::layer_rank;
 use tollbook_queries::reports as sql;
-use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, from_nanos, nanos};
+use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, from_nanos};
 use tollbook_text::{counted, grouped};
 
 use crate::blind_spots::{BlindRules, TunnelledHost, remedy_for};
+use crate::rollups::{ACTIVITY, CONTACTS, HTTPS_HOSTS, count, may_reattribute};
 use crate::scope::Scope;
 
 /// The summary names at most this many sources with a wrong clock.
@@ -98,7 +96,8 @@ impl Coverage {
 
     pub(crate) async fn name_blind_spots(&mut self, engine: &Engine, scope: &Scope, rules: &[Rule]) -> Result<()> {
         if self.sources.iter().any(|it| it.tunnels > 0) {
-            self.tunnelled_hosts = engine.rows(sql::TUNNELLED_HOSTS, &scope.parameters()).await?;
+            let covered = scope.engine(engine, HTTPS_HOSTS).await?;
+            self.tunnelled_hosts = covered.rows(sql::TUNNELLED_HOSTS, &Parameters::new()).await?;
         }
         self.blind_rules = BlindRules::among(rules, |need| self.events == 0 || self.has(need));
         let advice = self.blind_spots().map(|(blind_spot, remedy)| Advice { blind_spot, remedy, setting: None });
@@ -137,8 +136,14 @@ impl Coverage {
         let mut parameters = scope.parameters();
         parameters.insert("earliest_plausible".into(), Parameter::time(from_nanos(EARLIEST_PLAUSIBLE)));
         let may_be_covered = "seq >= $first_seq AND (time >= $since OR time < $earliest_plausible)";
-        let attributed = engine.attributed_where(may_be_covered, &parameters).await?;
-        let sources: Vec<SourceCoverage> = attributed.rows(sql::COVERAGE, &parameters).await?;
+        // Stored rows know neither which events follow `first_seq`, nor the runs that connections give to requests.
+        let attributed = match scope.first_seq() > 0 || may_reattribute(engine).await? {
+            true => Some(engine.attributed_where(may_be_covered, &parameters).await?),
+            false => None,
+        };
+        let attributed = attributed.as_ref().unwrap_or(engine);
+        let sql = format!("WITH covered AS ({})\n{}", ACTIVITY.rows_in(scope.event_times(), 0)?, sql::COVERAGE);
+        let sources: Vec<SourceCoverage> = attributed.rows(&sql, &parameters).await?;
         let total = |count: fn(&SourceCoverage) -> u64| sources.iter().map(count).sum::<u64>();
         let upload_layer = best_layer(&sources, |it| it.with_upload_size > 0).map(str::to_owned);
         let events = total(|it| it.events);
@@ -174,7 +179,7 @@ impl Coverage {
                 setting: Some("tollbook sql \"SELECT * FROM coverage WHERE misdated > 0\"".into()),
             });
         }
-        let browsing_runs = browsing_runs(engine, scope).await?;
+        let browsing_runs = browsing_runs(attributed, scope.event_times()).await?;
         if browsing_runs > 0 {
             let runs = counted(browsing_runs, "browsing run");
             summary += &format!("; in the URLs of {runs}, {BROWSING_LIMIT}");
@@ -206,7 +211,7 @@ impl Coverage {
     }
 
     /// If the fleet has both a proxy and sensors, adds advice about the runs that only one of them saw.
-    pub(crate) async fn compare_layers(&mut self, engine: &Engine, scope: &Parameters) -> Result<()> {
+    pub(crate) async fn compare_layers(&mut self, engine: &Engine, scope: &Scope) -> Result<()> {
         #[derive(Deserialize)]
         struct LayerCounts {
             runs: u64,
@@ -216,7 +221,8 @@ impl Coverage {
         if has_proxy_and_sensor(&self.sources) != (true, true) {
             return Ok(());
         }
-        for counts in engine.rows::<LayerCounts>(sql::RUNS_BY_LAYER, scope).await? {
+        let covered = scope.engine(engine, CONTACTS).await?;
+        for counts in covered.rows::<LayerCounts>(sql::RUNS_BY_LAYER, &Parameters::new()).await? {
             let halves = [
                 (counts.only_proxy, "the proxy", "Check that a sensor covers every node and kind of sandbox."),
                 (counts.only_sensor, "a sensor", "If they use a proxy, check that its log is collected."),
@@ -270,26 +276,16 @@ fn misdated_run_times(engine: &Engine, period: Period) -> Result<Vec<Timestamp>>
     Ok(times)
 }
 
-async fn browsing_runs(engine: &Engine, scope: &Scope) -> Result<u64> {
-    #[derive(Deserialize)]
-    struct Active {
-        run_id: String,
+async fn browsing_runs(engine: &Engine, period: Period) -> Result<u64> {
+    let (browsing, parameters) = (sql::BROWSING_RUNS, period.parameters());
+    if count(engine, &format!("SELECT count(*) AS count FROM ({browsing} LIMIT 1)"), &parameters).await? == 0 {
+        return Ok(0);
     }
-    let Period { since, until } = scope.event_times();
-    // `declared_runs` would unpack every run in the ledger.
-    let runs = engine.store().attribution()?.runs();
-    let runs: Vec<_> = runs.between(since.map_or(i64::MIN, nanos), until.map_or(i64::MAX, nanos)).collect();
-    let browsing: HashSet<&str> = runs
-        .par_iter()
-        .map_init(Unpacker::default, |unpacker, run| unpacker.unpack(&run.attributes).browsing?.then(|| run.id()))
-        .flatten_iter()
-        .collect();
-    let mut count = 0;
-    if !browsing.is_empty() {
-        let visit = |active: Active| count += u64::from(browsing.contains(active.run_id.as_str()));
-        engine.each_row(sql::RUNS_WITH_REQUESTS, &scope.parameters(), visit).await?;
-    }
-    Ok(count)
+    let sql = format!(
+        "SELECT count(DISTINCT run_id) AS count FROM ({browsing}) AS runs JOIN ({}) AS covered USING (run_id) WHERE kind = 'http'",
+        CONTACTS.rows_in(period, 0)?
+    );
+    count(engine, &sql, &parameters).await
 }
 
 /// Whether there are events from a proxy, and whether there are any from a sensor or a firewall.

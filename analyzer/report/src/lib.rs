@@ -12,6 +12,7 @@ mod findings;
 pub mod ocsf;
 mod render;
 mod report;
+pub mod rollups;
 mod scope;
 pub mod story;
 mod traffic;

@@ -63,7 +63,7 @@ impl Report {
         let (findings, removed_findings) = findings::compare(recorded, rules, detected, scope, generated);
         let mut coverage = Coverage::within(engine, scope).await?;
         coverage.name_blind_spots(engine, scope, &rules.rules).await?;
-        coverage.compare_layers(engine, &scope.parameters()).await?;
+        coverage.compare_layers(engine, scope).await?;
         let changed = |change| findings.iter().filter(|it| it.change == Some(change)).count() as u64;
         let totals = ReportCounts {
             events: coverage.events,

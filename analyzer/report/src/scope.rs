@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use tollbook_engine::{Engine, Parameter, Parameters, Period, Result};
 use tollbook_schemas::SealedReport;
+
+use crate::rollups::{Rollup, count};
 
 /// Which events a report covers.
 pub enum Scope {
@@ -68,16 +69,17 @@ impl Scope {
         parameters
     }
 
+    /// An engine in which `rollup` has only its events.
+    pub(crate) async fn engine(&self, engine: &Engine, rollup: Rollup) -> Result<Engine> {
+        rollup.engine(engine, self.event_times(), self.first_seq()).await
+    }
+
     /// Counts the events that were sealed since the last report but are dated before it.
     pub(crate) async fn late_events(&self, engine: &Engine) -> Result<u64> {
-        #[derive(Deserialize)]
-        struct Count {
-            events: u64,
-        }
         let Some(previous) = self.previous() else { return Ok(0) };
         let mut parameters = self.parameters();
         parameters.insert("until".into(), Parameter::time(previous.sealed.until));
-        let sql = "SELECT count(*) AS events FROM events WHERE seq >= $first_seq AND time < $until";
-        Ok(engine.rows::<Count>(sql, &parameters).await?.first().map_or(0, |count| count.events))
+        count(engine, "SELECT count(*) AS count FROM events WHERE seq >= $first_seq AND time < $until", &parameters)
+            .await
     }
 }

@@ -10,6 +10,7 @@ use tollbook_queries::reports as sql;
 
 use crate::chart::{Axis, Chart, Measure, Point, UploadBaseline};
 use crate::coverage::Coverage;
+use crate::rollups::{ACTIVITY, CONTACTS, activity_for_bars, is_in};
 use crate::scope::Scope;
 
 const DAY: i64 = 86_400;
@@ -94,33 +95,34 @@ impl Traffic {
         let mut uncharted_events = if plausible == 0 { 0 } else { coverage.events - plausible };
         let mut parameters = scope.parameters();
         parameters.insert("all_misdated".into(), Parameter::Flag(plausible == 0));
-        let mut charted = parameters.clone();
+        let mut charted = scope.event_times();
         if last.as_second() - first.as_second() > MAX_CHARTED_SILENCE {
-            let days: Vec<Day> = engine.rows(sql::DAYS, &charted).await?;
+            let days: Vec<Day> = scope.engine(engine, ACTIVITY).await?.rows(sql::DAYS, &parameters).await?;
             let events = |days: &[Day]| days.iter().map(|day| day.events).sum::<u64>();
             let stretches = days.chunk_by(|a, b| b.first.as_second() - a.last.as_second() <= MAX_CHARTED_SILENCE);
             if let Some(busiest @ [start, ..]) = stretches.max_by_key(|days| events(days)) {
                 (first, last) = (start.first, busiest.last().unwrap_or(start).last);
                 uncharted_events += events(&days) - events(busiest);
                 let until = last.checked_add(SignedDuration::from_nanos(1)).ok();
-                charted.extend(Period { since: Some(first), until }.parameters());
+                charted = Period { since: Some(first), until };
             }
         }
         let axis = Axis::new(first, last);
         axis.bind(&mut parameters);
         parameters.insert("layer".into(), Parameter::Text(coverage.upload_layer.clone().unwrap_or_default()));
         parameters.insert("request_layer".into(), Parameter::Text(coverage.request_layer().unwrap_or_default().into()));
-        let charted = parameters.clone().into_iter().chain(charted).collect();
-        let activity: Vec<Bucket> = engine.rows(sql::ACTIVITY, &charted).await?;
+        let charted = activity_for_bars(engine, axis.step, charted, scope.first_seq()).await?;
+        let activity: Vec<Bucket> = charted.rows(sql::ACTIVITY, &parameters).await?;
+        let covered = [("covered", CONTACTS.rows_in(scope.event_times(), scope.first_seq())?)];
         Ok(Self {
             axis,
             bucket_seconds: axis.step,
             upload_baseline: baseline(engine, &activity, axis.step, parameters.clone()).await?,
             activity,
             uncharted_events,
-            task_uploads: engine.rows(sql::TASK_UPLOADS, &parameters).await?,
-            destinations: engine.rows(sql::DESTINATIONS, &parameters).await?,
-            unexpected_hosts: engine.rows(sql::UNEXPECTED_HOSTS, &parameters).await?,
+            task_uploads: engine.with_tables(&covered, &parameters).await?.rows(sql::TASK_UPLOADS, &parameters).await?,
+            destinations: scope.engine(engine, CONTACTS).await?.rows(sql::DESTINATIONS, &parameters).await?,
+            unexpected_hosts: unexpected_hosts(engine, scope).await?,
         })
     }
 
@@ -134,6 +136,23 @@ impl Traffic {
             |it: &Bucket| Point { start: it.start, value: (it.passed + it.denied) as f64, marked: it.denied as f64 };
         self.axis.chart(Measure::Count, self.activity.iter().map(point), &[])
     }
+}
+
+async fn unexpected_hosts(engine: &Engine, scope: &Scope) -> Result<Vec<UnexpectedHosts>> {
+    let (period, first_seq) = (scope.event_times(), scope.first_seq());
+    let mut contacts = format!(
+        "SELECT *, false AS is_covered FROM contacts UNION ALL SELECT *, true FROM ({}) WHERE NOT misdated",
+        CONTACTS.rows_in(period, first_seq)?
+    );
+    if engine.has_rows("SELECT slot FROM activity WHERE misdated LIMIT 1").await? {
+        // As in `flows`, a misdated request counts as no earlier than it was sealed.
+        let is_covered = is_in("greatest(time, received)", period);
+        let misdated =
+            CONTACTS.computed(&format!("is_misdated(time, received) AND {is_covered} AND seq >= {first_seq}"))?;
+        contacts += &format!(" UNION ALL SELECT *, true FROM ({misdated})");
+    }
+    let none = Parameters::new();
+    engine.with_tables(&[("contacts", contacts)], &none).await?.rows(sql::UNEXPECTED_HOSTS, &none).await
 }
 
 async fn baseline(
@@ -150,10 +169,11 @@ async fn baseline(
     let (first, end, cycle) = (first.start.as_second(), last.start.as_second() + step, step.max(DAY));
     let time = |second| Timestamp::from_second(second).unwrap_or_default();
     let start = first - BASELINE_CYCLES * cycle;
-    parameters.extend(Period { since: Some(time(start)), until: Some(time(end - cycle)) }.parameters());
+    let earlier = Period { since: Some(time(start)), until: Some(time(end - cycle)) };
+    let earlier = activity_for_bars(engine, step, earlier, 0).await?;
     let whole = [("start_second", start), ("cycle_seconds", cycle), ("span_seconds", end - first)];
     parameters.extend(whole.map(|(name, value)| (name.to_owned(), Parameter::Whole(value))));
-    let rows: Vec<Uploaded> = engine.rows(sql::UPLOAD_BASELINE, &parameters).await?;
+    let rows: Vec<Uploaded> = earlier.rows(sql::UPLOAD_BASELINE, &parameters).await?;
     let uploaded: HashMap<i64, i64> =
         rows.into_iter().filter_map(|row| Some((row.start?.as_second(), row.bytes_out?))).collect();
 

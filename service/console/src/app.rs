@@ -4,11 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use serde_json::Value;
 use tollbook_config::Address;
+use tollbook_engine::{Engine, Period};
 use tollbook_ledger::Class;
 use tollbook_ledger::verify::{self, Report, Verdict};
 use tollbook_notify::NotifySettings;
 use tollbook_query::{Accounts, QueryService};
+use tollbook_report::Coverage;
 use tollbook_report::allowlist::Narrowing;
 use tollbook_sources::locked;
 use tollbook_writer::{Home, Queue, Silent};
@@ -17,7 +20,7 @@ use crate::cache::{BackgroundCache, Cached, Version};
 use crate::finding_lists::Cases;
 use crate::schema::Schema;
 use crate::sessions::Sessions;
-use crate::traffic_summary::{TrafficSummary, Window};
+use crate::window::Window;
 
 /// Tampering gives no signal, so verification is repeated this often.
 const VERIFY_EVERY_SECONDS: u64 = 600;
@@ -52,7 +55,8 @@ pub(crate) struct App {
 #[derive(Default)]
 pub(crate) struct Caches {
     cases: Mutex<Option<(Version, Arc<Cases>)>>,
-    traffic_summaries: BackgroundCache<Window, TrafficSummary>,
+    /// What pages show of long windows, by their URLs.
+    pub long_windows: BackgroundCache<String, Value>,
     pub verification: BackgroundCache<(), Report>,
     pub narrowings: BackgroundCache<(String, Window), Narrowing>,
     pub schema: BackgroundCache<(), Schema>,
@@ -60,9 +64,7 @@ pub(crate) struct Caches {
 
 pub(crate) struct PageContext {
     pub cases: Arc<Cases>,
-    /// The version of the events and the runs.
-    pub traffic: Version,
-    pub everything: Version,
+    pub version: Version,
 }
 
 impl Caches {
@@ -78,7 +80,7 @@ impl App {
 
     pub(crate) async fn page_context(self: &Arc<Self>) -> Result<PageContext> {
         let app = self.clone();
-        let question = move |engine: Arc<tollbook_engine::Engine>| async move {
+        let question = move |engine: Arc<Engine>| async move {
             let ledger = engine.store().ledger();
             let version_of = |version| Version { version, removals: ledger.orders().len() };
             let newest =
@@ -90,19 +92,14 @@ impl App {
                 None => Arc::new(Cases::read(engine.store())?),
             };
             *locked(&app.caches.cases) = Some((notes, cases.clone()));
-            let traffic = version_of(newest(Class::Events)?.max(newest(Class::Runs)?));
-            Ok(PageContext { cases, traffic, everything: version_of(ledger.record_count()) })
+            Ok(PageContext { cases, version: version_of(ledger.record_count()) })
         };
         self.queries.run(question).await
     }
 
-    pub(crate) async fn traffic_summary(&self, context: &PageContext, window: Window) -> Cached<TrafficSummary> {
-        let (queries, home) = (self.queries.clone(), self.home().clone());
-        let work = async move {
-            let rules = home.settings.rules(&[]).map(|set| set.rules).unwrap_or_default();
-            queries.run(move |engine| async move { TrafficSummary::of(&engine, window, &rules).await }).await
-        };
-        self.caches.traffic_summaries.get(window, context.traffic, work).await
+    pub(crate) async fn coverage(&self, engine: &Engine, period: Period) -> Result<Coverage> {
+        let rules = self.home().settings.rules(&[]).map(|set| set.rules).unwrap_or_default();
+        Ok(Coverage::for_rules(engine, period, &rules).await?)
     }
 
     pub(crate) async fn verification(&self) -> Cached<Report> {
@@ -124,10 +121,8 @@ impl App {
     pub(crate) fn warm_up(self: &Arc<Self>) {
         let app = self.clone();
         tokio::spawn(async move {
-            app.verification().await;
-            if let Ok(context) = app.page_context().await {
-                app.traffic_summary(&context, Window::default()).await;
-            }
+            // The page that needs either will report its failure.
+            let _ = tokio::join!(app.verification(), app.page_context());
         });
     }
 }

@@ -106,9 +106,8 @@ impl<K: PartialEq, V: Send + Sync + 'static> BackgroundCache<K, V> {
         if !is_pending && receiver.borrow().as_ref().is_none_or(is_due) {
             let (sender, turn) = (entry.computed.clone(), self.turn.clone());
             entry.job = Some(tokio::spawn(async move {
-                let (_turn, began) = (turn.lock().await, Timestamp::now());
-                let result = work.await.map_err(|cause| format!("{cause:#}"));
-                sender.send_replace(Some(Arc::new(Computed { result, began, ended: Instant::now() })));
+                let _turn = turn.lock().await;
+                sender.send_replace(Some(Computed::by(work).await));
             }));
             (entry.version, is_pending) = (version, true);
         }
@@ -132,7 +131,20 @@ impl<K, V> Drop for Entry<K, V> {
     }
 }
 
+impl<V> Computed<V> {
+    async fn by(work: impl Future<Output = Result<V>>) -> Arc<Self> {
+        let began = Timestamp::now();
+        let result = work.await.map_err(|cause| format!("{cause:#}"));
+        Arc::new(Self { result, began, ended: Instant::now() })
+    }
+}
+
 impl<V> Cached<V> {
+    /// A result that the page waits for, and that is not kept.
+    pub(crate) async fn fresh(work: impl Future<Output = Result<V>>) -> Self {
+        Self { computed: Some(Computed::by(work).await), is_pending: false }
+    }
+
     pub(crate) fn value(&self) -> Option<&V> {
         self.computed.as_ref()?.result.as_ref().ok()
     }

@@ -13,7 +13,8 @@ mod render;
 mod request;
 mod schema;
 mod sessions;
-mod traffic_summary;
+mod traffic;
+mod window;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;

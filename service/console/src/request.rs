@@ -12,13 +12,15 @@ use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use minijinja::value::Serde;
 use serde::Serialize;
+use serde_json::Value;
+use tollbook_engine::{Engine, Period};
 use tollbook_query::{Person, Role};
 use tollbook_writer::{LockScope, Log, Transaction};
 
-use crate::app::App;
-use crate::traffic_summary::Window;
-
-const MAX_DAYS: u8 = 31;
+use crate::app::{App, PageContext};
+use crate::cache::Cached;
+use crate::render::link;
+use crate::window::Window;
 
 pub(crate) type Page = Result<Response, Problem>;
 
@@ -103,9 +105,13 @@ impl RequestContext {
 
     /// Whether every word of the search is in one of `texts`, in any case.
     pub(crate) fn search(&self) -> impl Fn(&[Option<&str>]) -> bool + use<> {
-        let words: Vec<String> =
-            self.field("q").unwrap_or_default().split_whitespace().map(str::to_lowercase).collect();
+        let words = self.search_words();
         move |texts| words.iter().all(|word| texts.iter().flatten().any(|text| text.to_lowercase().contains(word)))
+    }
+
+    /// The words of the search, in lower case.
+    pub(crate) fn search_words(&self) -> Vec<String> {
+        self.field("q").unwrap_or_default().split_whitespace().map(str::to_lowercase).collect()
     }
 
     /// Where to go after a form: always a page of the console.
@@ -118,15 +124,34 @@ impl RequestContext {
         self.field("next").filter(is_own).unwrap_or("/")
     }
 
-    /// The days that the query asks for.
-    pub(crate) fn window(&self) -> Result<Window, Problem> {
-        let window =
-            Window { days: self.parsed("days")?.unwrap_or(Window::default().days), until: self.parsed("until")? };
-        match (1..=MAX_DAYS).contains(&window.days) && window.until.is_none_or(|day| (1970..2200).contains(&day.year()))
-        {
+    /// The days that the query asks for, or else as many as `default` has.
+    pub(crate) fn window(&self, default: Window) -> Result<Window, Problem> {
+        let days = if self.field("days") == Some("all") { None } else { self.parsed("days")?.or(default.days) };
+        let window = Window { days, until: self.parsed("until")? };
+        match days != Some(0) && window.until.is_none_or(|day| (1970..2200).contains(&day.year())) {
             true => Ok(window),
-            false => Err(Problem::bad(format!("A window has 1 to {MAX_DAYS} days, and ends between 1970 and 2200."))),
+            false => Err(Problem::bad("A window has 1 or more days, or `all`, and ends between 1970 and 2200.")),
         }
+    }
+
+    /// Answers the page's one question about a window: at once if the window is short, and otherwise in the background.
+    pub(crate) async fn over_window<T: Serialize + Send, F: Future<Output = anyhow::Result<T>> + Send + 'static>(
+        &self,
+        context: &PageContext,
+        window: Window,
+        question: impl FnOnce(Arc<Engine>, Period) -> F + Send + 'static,
+    ) -> Cached<Value> {
+        let answer = move |engine: Arc<Engine>| async move {
+            let period = window.period(&engine).await?;
+            let answer = question(engine, period).await?;
+            Ok(serde_json::to_value(answer)?)
+        };
+        let queries = self.app.queries.clone();
+        let work = async move { queries.run(answer).await };
+        if window.is_short() {
+            return Cached::fresh(work).await;
+        }
+        self.app.caches.long_windows.get(link(&self.path, self.fields.clone()), context.version, work).await
     }
 
     pub(crate) fn paging(&self, total: usize, size: usize) -> Result<Paging, Problem> {

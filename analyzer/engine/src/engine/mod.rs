@@ -1,6 +1,7 @@
 //! The entry point for all SQL. Queries can only read, and only Tollbook's tables.
 
 mod derived;
+mod overlay;
 pub mod prepared;
 
 use std::collections::HashMap;

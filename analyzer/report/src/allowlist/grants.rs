@@ -10,6 +10,7 @@ use tollbook_policy::{Breadth, changes, rule_id};
 use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy, Rule};
 
+use super::stretches::{Processes, Stretch};
 use super::{Selection, observe};
 
 /// By default, learning needs a host to be used by this many runs.
@@ -57,7 +58,7 @@ impl Narrowing {
         let mut granted = Policy { rules: selection.rules_in_force(engine, Effect::Allow)? };
         let denies = selection.rules_in_force(engine, Effect::Deny)?;
         let in_force = Policy { rules: [granted.rules.as_slice(), &denies].concat() };
-        let uses: Vec<Use> = engine.with_policy(in_force)?.rows(sql::RULE_USES, &selection.parameters()).await?;
+        let uses = rule_uses(engine, in_force, selection).await?;
         let uses: HashMap<&str, &Use> = uses.iter().map(|it| (it.rule_id.as_str(), it)).collect();
         let use_of = |rule: &Rule| uses.get(rule_id(rule).as_str()).copied().cloned();
         granted.rules.sort_by_cached_key(|rule| (use_of(rule).is_some(), std::cmp::Reverse(Breadth::of(&rule.target))));
@@ -69,7 +70,7 @@ impl Narrowing {
         });
         let grants = grants.collect();
 
-        let observed = observe(engine, &[], &denies, selection).await?;
+        let observed = observe(engine, &[], &denies, selection, Processes::Newest).await?;
         let settings = Settings { min_runs: MIN_RUNS as usize, holdout: HOLDOUT, owner: None, expires: None, denies };
         let learned = learn(&observed.usage, &settings);
         let summary = learned.tasks.iter().flat_map(|task| task.summary()).collect();
@@ -84,6 +85,13 @@ impl Narrowing {
         }
         Ok(this)
     }
+}
+
+async fn rule_uses(engine: &Engine, policy: Policy, selection: &Selection) -> Result<Vec<Use>> {
+    let engine = engine.with_policy(policy.clone())?;
+    let stretches = Stretch::all(&engine, selection, &policy, Processes::None).await?;
+    Stretch::gather(&stretches, &engine, selection, sql::RULE_CONTACTS, "rule_contacts").await?;
+    engine.rows(sql::RULE_USES, &selection.parameters()).await
 }
 
 impl Selection {

@@ -11,6 +11,8 @@ use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy};
 
 use super::Selection;
+use super::stretches::{Processes, Stretch};
+use crate::rollups::contacts_in;
 
 /// Past traffic, decided again by another policy.
 pub struct Replay {
@@ -49,10 +51,12 @@ impl Replay {
         let denies: Vec<_> = denies.into_iter().map(|(id, rule)| json!({"rule_id": id, "rule": rule})).collect();
         let schema = Schema::new(["rule_id", "rule"].map(|name| Field::new(name, DataType::Utf8View, false)).to_vec());
 
-        let engine = engine.with_policy(policy)?;
+        let engine = engine.with_policy(policy.clone())?;
         engine.define("denies", batches::serialize(Arc::new(schema), &denies)?)?;
-        engine.define_from_query("replayed", sql::REPLAY, &selection.parameters()).await?;
-        let totals = engine.rows(sql::REPLAY_TOTALS, &Parameters::new()).await?.remove(0);
+        let stretches = Stretch::all(&engine, selection, &policy, Processes::All).await?;
+        Stretch::gather(&stretches, &engine, selection, sql::REPLAY, "replayed").await?;
+        let selected = contacts_in(&engine, selection.period).await?;
+        let totals = selected.rows(sql::REPLAY_TOTALS, &selection.parameters()).await?.remove(0);
         Ok(Self { engine, totals })
     }
 

@@ -8,13 +8,15 @@ use serde::Deserialize;
 use serde_json::json;
 use tollbook_detect::SECRET_SCAN;
 use tollbook_engine::findings::Standing;
-use tollbook_engine::{Engine, Parameters, Result, batches};
+use tollbook_engine::{Engine, Result, batches};
 use tollbook_policy::learn::Usage;
 use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy, Rule, Target};
 use tollbook_schemas::{Finding, Resolution, Severity};
 
 use super::Selection;
+use super::stretches::{Processes, Stretch};
+use crate::rollups::contacts_in;
 
 /// The rules that find a leak or a bypass of the allowlist. Nothing is learned from a run with such a finding.
 pub const TAINTING_RULES: [&str; 10] = [
@@ -52,10 +54,11 @@ pub async fn observe(
     fresh: &[Finding],
     denies: &[Rule],
     selection: &Selection,
+    processes: Processes,
 ) -> Result<CleanTraffic> {
     let anything = "*".parse().map(|host| Rule::new(Effect::Allow, Target::Host(host)));
-    let rules = anything.into_iter().chain(denies.iter().cloned()).collect();
-    let engine = &engine.with_policy(Policy { rules })?;
+    let policy = Policy { rules: anything.into_iter().chain(denies.iter().cloned()).collect() };
+    let engine = &engine.with_policy(policy.clone())?;
     let (recorded, now) = (engine.store().findings()?, Timestamp::now());
     let taints = |Standing { finding, status, resolution, .. }: &Standing| match recorded.was_confirmed(&finding.id) {
         true => !BLAMELESS_RULES.contains(&finding.rule.as_str()),
@@ -79,12 +82,15 @@ pub async fn observe(
     let schema =
         Schema::new(vec![Field::new("actor", DataType::Utf8View, true), Field::new("seq", DataType::Int64, true)]);
     engine.define("tainting", batches::serialize(Arc::new(schema), &tainting.collect::<Vec<_>>())?)?;
-    engine.define_from_query("selected", sql::SELECTED_ACTORS, &selection.parameters()).await?;
+    let parameters = selection.parameters();
+    engine.append("selected", &contacts_in(engine, selection.period).await?, sql::SELECTED_ACTORS, &parameters).await?;
+    engine.define_from_query("names", sql::NAMES, &parameters).await?;
 
-    let tainted: Vec<Actor> =
-        engine.rows("SELECT actor FROM selected WHERE tainted ORDER BY 1", &Parameters::new()).await?;
-    Ok(CleanTraffic {
-        usage: engine.rows(sql::USAGE, &selection.parameters()).await?,
-        tainted: tainted.into_iter().map(|it| it.actor).collect(),
-    })
+    let mut usage = Vec::new();
+    for stretch in Stretch::all(engine, selection, &policy, processes).await? {
+        let query = stretch.query(engine, selection, sql::USAGE).await?;
+        query.engine.each_row(&query.sql, &query.parameters, |row| usage.push(row)).await?;
+    }
+    let tainted: Vec<Actor> = engine.rows("SELECT actor FROM selected WHERE tainted ORDER BY 1", &parameters).await?;
+    Ok(CleanTraffic { usage, tainted: tainted.into_iter().map(|it| it.actor).collect() })
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::extract::Path;
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -10,18 +11,16 @@ use tollbook_report::story::calls_behind;
 use tollbook_schemas::{Finding, HostPattern, Resolution, Status, Suppression, Triage};
 use tollbook_text::format_bytes;
 
-use super::first;
 use super::records::{self, ShownEvent};
+use super::{first, peers};
 use crate::cache::Shown;
 use crate::finding_lists::{Row, listed};
 use crate::request::{Page, Paging, Problem, RequestContext};
-use crate::traffic_summary::{Actor, Destination, TrafficSummary, Window, destinations, spread};
+use crate::window::Window;
 
 /// Few, since each record may be in a different block, which must be read and hashed whole.
 const PAGE_RECORDS: usize = 20;
 const SHOWN: usize = 8;
-/// A host is usual if one peer in this many used it. A rarer host may belong to another incident.
-const USUAL_ONE_IN: u64 = 10;
 
 #[derive(Serialize)]
 struct FindingPage<'a> {
@@ -36,7 +35,7 @@ struct FindingPage<'a> {
     host_is_pattern: bool,
     details: Vec<Detail<'a>>,
     rule: Option<RuleText<'a>>,
-    normal: Option<Shown<'a, Normal<'a>>>,
+    normal: Option<Shown<'a, &'a Value>>,
     /// Its evidence in other ledgers, by origin.
     elsewhere: BTreeMap<&'a str, Vec<u64>>,
     evidence: Vec<ShownEvent>,
@@ -65,32 +64,6 @@ struct RuleText<'a> {
 /// A name, its value in words, and a size if it is one.
 type Detail<'a> = (&'a str, String, Option<String>);
 
-/// A run compared with its peers, which are the earlier runs of its task.
-#[derive(Serialize)]
-struct Normal<'a> {
-    days: Value,
-    peers: usize,
-    others: usize,
-    host: Option<Reached>,
-    measures: Vec<Measure>,
-    usual: Vec<Destination<'a>>,
-}
-
-/// How many earlier runs reached the finding's host.
-#[derive(Serialize)]
-struct Reached {
-    peers: usize,
-    others: usize,
-}
-
-#[derive(Serialize)]
-struct Measure {
-    name: &'static str,
-    is_size: bool,
-    own: Option<f64>,
-    peers: Value,
-}
-
 pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Page {
     let (app, now) = (&request.app, Timestamp::now());
     let context = app.page_context().await?;
@@ -110,15 +83,14 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         let calls = calls_behind(&engine, &shown).await?;
         Ok((read(&seqs)?, read(first(&calls, SHOWN))?))
     });
-    let (evidence, calls) = evidence.await?;
+    let (actor, compared) = (finding.actor.as_deref(), finding.clone());
+    let normal = (actor.is_some() || finding.host.is_some()).then(|| {
+        let question = |engine, period| peers::compare(compared, engine, period);
+        request.over_window(&context, Window::WEEK.ending(finding.first_time), question)
+    });
+    let (evidence, normal) = tokio::join!(evidence, OptionFuture::from(normal));
+    let (evidence, calls) = evidence?;
 
-    let actor = finding.actor.as_deref();
-    let window = Window::ending(Window::default().days, finding.first_time);
-    let traffic_summary = if actor.is_some() || finding.host.is_some() {
-        Some(app.traffic_summary(&context, window).await)
-    } else {
-        None
-    };
     let is_alike =
         |it: &Finding| actor.is_some() && it.actor == finding.actor || it.host.is_some() && it.host == finding.host;
     let related = cases.select(|it, _| it.case_id != finding.case_id && is_alike(it));
@@ -135,9 +107,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         host_is_pattern: finding.host.as_ref().is_some_and(|host| host.parse::<HostPattern>().is_ok()),
         details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),
         rule: rule.as_ref().map(|rule| RuleText { description: &rule.description, next_steps: &rule.next_steps }),
-        normal: traffic_summary
-            .as_ref()
-            .map(|traffic_summary| traffic_summary.shown(|traffic_summary| normal(finding, traffic_summary))),
+        normal: normal.as_ref().map(|normal| normal.shown(|it| it)),
         elsewhere,
         evidence,
         calls,
@@ -162,31 +132,4 @@ fn detail<'a>((name, value): (&'a String, &Value)) -> Detail<'a> {
     }
     let size = value.as_f64().filter(|bytes| name.contains("bytes") && *bytes >= 1000.0).map(format_bytes);
     (name, words(value), size)
-}
-
-/// Compares this run with the runs of its task that started before the finding.
-fn normal<'a>(finding: &Finding, traffic_summary: &'a TrafficSummary) -> Normal<'a> {
-    let is_own = |it: &Actor| Some(it.id.as_str()) == finding.actor.as_deref();
-    let own = traffic_summary.actors.iter().find(|it| is_own(it));
-    let earlier = traffic_summary.actors.iter().filter(|it| !is_own(it) && it.started < finding.first_time);
-    let (peers, others): (Vec<&Actor>, Vec<&Actor>) = earlier.partition(|it| it.task == finding.task);
-    let compare = |name: &'static str, is_size: bool, measure: &dyn Fn(&Actor) -> Option<f64>| {
-        let peers = spread(peers.iter().filter_map(|it| measure(it)));
-        Measure { name, is_size, own: own.and_then(measure), peers }
-    };
-    let mut measures = vec![
-        compare("Sent in all", true, &|it| it.bytes_out),
-        compare("Requests", false, &|it| Some(it.events as f64)),
-        compare("Denied", false, &|it| Some(it.denied as f64)),
-        compare("Hosts", false, &|it| Some(it.hosts as f64)),
-    ];
-    let host = finding.host.as_deref().map(|host| {
-        measures.insert(0, compare("Sent to this host, if any", true, &|it| it.contact(host)?.bytes_out));
-        let reached = |actors: &[&Actor]| actors.iter().filter(|it| it.contact(host).is_some()).count();
-        Reached { peers: reached(&peers), others: reached(&others) }
-    });
-    let mut usual = destinations(peers.iter().copied());
-    usual.retain(|it| it.runs * USUAL_ONE_IN >= peers.len() as u64);
-    usual.truncate(SHOWN);
-    Normal { days: traffic_summary.days(), peers: peers.len(), others: others.len(), host, measures, usual }
 }

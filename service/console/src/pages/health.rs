@@ -1,5 +1,6 @@
 //! Whether the ledger can be trusted, and how much its sources see.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use tollbook_detect::RuleSet;
-use tollbook_engine::Store;
+use tollbook_engine::{Engine, Store};
 use tollbook_ledger::verify::{self, Report, Verdict};
 use tollbook_ledger::{Class, SignedCheckpoint, VerifierKey};
 use tollbook_notify::DeliveryStatus;
@@ -20,6 +21,7 @@ use super::first;
 use crate::app::App;
 use crate::cache::Shown;
 use crate::request::{Page, RequestContext};
+use crate::window::{Window, days_of};
 
 const SHOWN: usize = 20;
 const STATUS_TIMEOUT: Duration = Duration::from_millis(300);
@@ -31,7 +33,7 @@ struct HealthPage<'a> {
     deliveries: Vec<DeliveryStatus>,
     rules: Rules,
     ledger: Option<&'a LedgerFacts>,
-    traffic: Option<Shown<'a, Traffic<'a>>>,
+    traffic: Option<Shown<'a, &'a Value>>,
     /// Why `ledger` and `traffic` are missing.
     unreadable: Option<String>,
 }
@@ -48,9 +50,9 @@ pub(super) struct Verification {
 }
 
 #[derive(Serialize)]
-struct Traffic<'a> {
+struct Traffic {
     days: Value,
-    coverage: &'a Coverage,
+    coverage: Coverage,
 }
 
 #[derive(Serialize)]
@@ -98,26 +100,27 @@ struct WitnessFacts {
 }
 
 pub(super) async fn show(request: RequestContext) -> Page {
-    let (app, window) = (&request.app, request.window()?);
+    let (app, window) = (&request.app, request.window(Window::WEEK)?);
     // This page matters most when the ledger is too damaged to open, so it must render then too.
     let contents = async {
         let context = app.page_context().await?;
         let witnesses = app.home().settings.witnesses.clone();
         let ledger = app.queries.run(move |engine| async move { ledger_facts(engine.store(), &witnesses) }).await?;
-        anyhow::Ok((ledger, app.traffic_summary(&context, window).await))
+        let app = app.clone();
+        let question = move |engine: Arc<Engine>, period| async move {
+            Ok(Traffic { days: days_of(period), coverage: app.coverage(&engine, period).await? })
+        };
+        anyhow::Ok((ledger, request.over_window(&context, window, question).await))
     };
     let (contents, verification, serve) = tokio::join!(contents, app.verification(), serve_status(app));
-    let (ledger, traffic_summary) =
-        contents.as_ref().ok().map(|(ledger, traffic_summary)| (ledger, traffic_summary)).unzip();
+    let (ledger, traffic) = contents.as_ref().ok().map(|(ledger, traffic)| (ledger, traffic)).unzip();
     let values = HealthPage {
         verification: verification.shown(verdict),
         rules: rule_facts(&app.home().settings, serve.is_some()),
         serve,
         deliveries: app.options.notify.delivery_statuses(&app.home().data),
         ledger,
-        traffic: traffic_summary.map(|it| {
-            it.shown(|traffic_summary| Traffic { days: traffic_summary.days(), coverage: &traffic_summary.coverage })
-        }),
+        traffic: traffic.map(|traffic| traffic.shown(|it| it)),
         unreadable: contents.as_ref().err().map(|cause| format!("{cause:#}")),
     };
     request.render("health.html", values)

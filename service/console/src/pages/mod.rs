@@ -1,11 +1,13 @@
 //! The pages, a file for each family.
 
 mod finding;
-mod fleet;
 mod health;
+mod overview;
+mod peers;
 mod queue;
 mod records;
 mod run;
+mod runs;
 mod sign_in;
 mod sql;
 mod suppress;
@@ -22,14 +24,14 @@ use crate::{guard, render};
 
 pub(super) fn router(app: Arc<App>) -> Router {
     Router::new()
-        .route("/", get(fleet::overview))
+        .route("/", get(overview::show))
         .route("/findings", get(queue::list))
         .route("/findings/{id}", get(finding::show))
         .route("/triage", post(queue::triage))
         .route("/suppress", get(suppress::preview).post(suppress::add))
         .route("/suppressions", get(suppress::list))
         .route("/suppressions/lift", post(suppress::lift))
-        .route("/runs", get(fleet::runs))
+        .route("/runs", get(runs::list))
         .route("/run", get(run::show))
         .route("/event", get(records::show))
         .route("/evidence", get(records::evidence))

@@ -13,7 +13,7 @@ use tollbook_writer::events_where;
 
 use super::run::session_engine;
 use crate::request::{Page, Problem, RequestContext, download};
-use crate::traffic_summary::{Window, bounded};
+use crate::window::{Window, bounded};
 
 /// An event, with its fields as they were sealed.
 #[derive(Serialize)]
@@ -64,7 +64,8 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let found = request.app.queries.run(move |engine| async move {
         let event = read(engine.store().ledger(), &[seq.unsigned_abs()], |_| {})?.remove(0);
         let Some(time) = event.fields.get("time").and_then(Value::as_str) else { return Ok(None) };
-        let day = bounded(&engine, Window::ending(1, time.parse()?).period(&engine).await?).await?;
+        let day = Window { days: Some(1), until: None }.ending(time.parse()?).period(&engine).await?;
+        let day = bounded(&engine, day).await?;
         let sql = "SELECT actor, run_id, phase, attributed_by, received FROM traffic WHERE seq = $seq";
         let row: Option<Attribution> = day.rows(sql, &[("seq".into(), Parameter::Whole(seq))].into()).await?.pop();
         Ok(Some((event, row)))

@@ -11,7 +11,6 @@ use tollbook_functions::layer_rank;
 use tollbook_queries::console::{RUN_BYTES, RUN_EVENTS, RUN_HOSTS, RUN_PROCESSES};
 use tollbook_report::chart::{Axis, Chart, Measure, Point};
 use tollbook_report::story::engine_of_run;
-use tollbook_schemas::RunAttributes;
 use tollbook_schemas::time::nanos;
 
 use super::first;
@@ -58,20 +57,13 @@ struct RunPage<'a> {
 
 #[derive(Serialize)]
 struct Run {
-    declared: Option<Declared>,
+    /// Its row in `declared_runs`.
+    declared: Option<Value>,
     /// How many events were attributed in each way.
     attributed: Vec<(Option<String>, u64)>,
     /// `None` if the run has no events.
     #[serde(flatten)]
     activity: Option<Activity>,
-}
-
-#[derive(Serialize)]
-struct Declared {
-    started: Option<Timestamp>,
-    ended: Option<Timestamp>,
-    attributes: RunAttributes,
-    part_of: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -141,16 +133,14 @@ pub(super) async fn show(request: RequestContext) -> Page {
 
 impl RunQuery {
     async fn answer(self, engine: &Engine) -> Result<Option<Run>> {
-        let runs = engine.store().attribution()?.runs();
-        let declared = runs.get(&self.id).filter(|_| !self.is_session).map(|run| Declared {
-            started: run.started(),
-            ended: run.ended(),
-            attributes: RunAttributes::clone(&run.attributes),
-            part_of: runs.part_of(run).map(str::to_owned),
-        });
-        let own = match self.is_session {
-            true => Some(session_engine(engine, &self.id).await?),
-            false => engine_of_run(engine, &self.id).await?,
+        let (declared, own) = match self.is_session {
+            true => (None, Some(session_engine(engine, &self.id).await?)),
+            false => {
+                let id = [("id".into(), Parameter::Text(self.id.clone()))].into();
+                let declared = engine.rows::<Value>("SELECT * FROM declared_runs WHERE run_id = $id", &id);
+                let (mut declared, own) = tokio::try_join!(declared, engine_of_run(engine, &self.id))?;
+                (declared.pop(), own)
+            }
         };
         let sql = "SELECT attributed_by AS by, min(time) AS first, max(time) AS last, count(*) AS events FROM events GROUP BY 1";
         let extents: Vec<Extent> = if let Some(own) = &own { own.rows(sql, &self.filter).await? } else { Vec::new() };

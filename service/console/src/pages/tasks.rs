@@ -1,20 +1,25 @@
 //! Tasks, and what each is granted against what it uses.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::sync::Arc;
 
+use anyhow::Result;
 use axum::http::StatusCode;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tollbook_engine::{Engine, Period};
+use tollbook_queries::console as sql;
 use tollbook_report::allowlist::{Grant, Narrowing, Selection};
 use tollbook_schemas::Severity;
 
 use super::first;
 use crate::app::PageContext;
 use crate::cache::{Cached, Shown};
-use crate::finding_lists::{Row, listed_cases};
+use crate::finding_lists::{Cases, Row, listed_cases};
 use crate::request::{Page, Paging, Problem, RequestContext, download};
-use crate::traffic_summary::{Actor, Destination, Window, destinations, spread};
+use crate::traffic::{Host, TopHosts, Traffic, spread};
+use crate::window::{Window, days_of};
 
 const SHOWN: usize = 50;
 /// The most rules of a policy, or lines of a diff, that a page shows.
@@ -22,24 +27,34 @@ const SHOWN_RULES: usize = 500;
 
 #[derive(Serialize)]
 struct TasksPage<'a> {
-    tasks: Shown<'a, TaskList<'a>>,
+    tasks: Shown<'a, &'a Value>,
 }
 
 #[derive(Serialize)]
-struct TaskList<'a> {
+struct TaskList {
     days: Value,
-    rows: Vec<TaskRow<'a>>,
+    rows: Vec<TaskRow>,
     paging: Paging,
 }
 
-#[derive(Serialize)]
-struct TaskRow<'a> {
-    name: &'a str,
-    runs: usize,
-    hosts: usize,
+/// A row of `tasks.sql`.
+#[derive(Deserialize, Serialize)]
+struct TaskTotals {
+    name: String,
+    runs: u64,
     denied: u64,
-    sent: Value,
     last: Option<Timestamp>,
+    /// By each run.
+    #[serde(skip_serializing)]
+    sent: Option<Vec<f64>>,
+}
+
+#[derive(Serialize)]
+struct TaskRow {
+    #[serde(flatten)]
+    totals: TaskTotals,
+    hosts: u64,
+    sent: Value,
     findings: usize,
     worst: Option<Severity>,
 }
@@ -47,18 +62,18 @@ struct TaskRow<'a> {
 #[derive(Serialize)]
 struct TaskPage<'a> {
     name: &'a str,
-    traffic: Shown<'a, Traffic<'a>>,
+    traffic: Shown<'a, &'a Value>,
     narrowing: Shown<'a, Proposal<'a>>,
     findings: Vec<Row<'a>>,
     open: usize,
 }
 
 #[derive(Serialize)]
-struct Traffic<'a> {
+struct TaskHosts {
     days: Value,
-    runs: usize,
-    hosts: Vec<Destination<'a>>,
-    host_count: usize,
+    runs: u64,
+    hosts: Vec<Host>,
+    host_count: u64,
 }
 
 /// The first entries of each list in a [`Narrowing`].
@@ -76,52 +91,55 @@ struct Proposal<'a> {
 
 pub(super) async fn list(request: RequestContext) -> Page {
     let (context, page) = (request.app.page_context().await?, request.parsed("page")?.unwrap_or(1));
-    let traffic_summary = request.app.traffic_summary(&context, request.window()?).await;
-    let open = context.cases.select(|_, status| status.needs_attention());
-    let tasks = traffic_summary.shown(|traffic_summary| {
-        let mut by_task: BTreeMap<&str, Vec<&Actor>> = BTreeMap::new();
-        for (task, actor) in traffic_summary.actors.iter().filter_map(|actor| Some((actor.task.as_deref()?, actor))) {
-            by_task.entry(task).or_default().push(actor);
-        }
-        let mut tasks: Vec<_> = by_task.into_iter().collect();
-        tasks.sort_by_key(|(_, runs)| std::cmp::Reverse(runs.len()));
-        let paging = Paging::new(page, tasks.len(), SHOWN);
-        let rows = paging.of(&tasks).iter().map(|(name, runs)| {
-            let findings = || open.iter().map(|it| it.finding).filter(|it| it.task.as_deref() == Some(name));
-            TaskRow {
-                name,
-                runs: runs.len(),
-                hosts: destinations(runs.iter().copied()).len(),
-                denied: runs.iter().map(|it| it.denied).sum(),
-                sent: spread(runs.iter().filter_map(|it| it.bytes_out)),
-                last: runs.first().map(|it| it.started),
-                findings: findings().count(),
-                worst: findings().next().map(|it| it.severity),
-            }
-        });
-        TaskList { days: traffic_summary.days(), rows: rows.collect(), paging }
-    });
-    request.render("tasks.html", TasksPage { tasks })
+    let cases = context.cases.clone();
+    let question = move |engine, period| task_list(cases, page, engine, period);
+    let tasks = request.over_window(&context, request.window(Window::WEEK)?, question).await;
+    request.render("tasks.html", TasksPage { tasks: tasks.shown(|it| it) })
 }
 
+async fn task_list(cases: Arc<Cases>, page: usize, engine: Arc<Engine>, period: Period) -> Result<TaskList> {
+    #[derive(Deserialize)]
+    struct HostCount {
+        name: String,
+        hosts: u64,
+    }
+    let traffic = Traffic::of(&engine, period).await?;
+    traffic.define_actors("task IS NOT NULL").await?;
+    let total = traffic.count("SELECT count(DISTINCT task) AS count FROM window_actors").await?;
+    let paging = Paging::new(page, total as usize, SHOWN);
+    let traffic = traffic.with_paging(&paging);
+    let (tasks, hosts) =
+        tokio::try_join!(traffic.rows::<TaskTotals>(sql::TASKS), traffic.rows::<HostCount>(sql::TASK_HOSTS))?;
+    let hosts: HashMap<String, u64> = hosts.into_iter().map(|it| (it.name, it.hosts)).collect();
+    let open = cases.select(|_, status| status.needs_attention());
+    let row = |mut totals: TaskTotals| {
+        let sent = spread(totals.sent.take().unwrap_or_default());
+        let findings = || open.iter().map(|it| it.finding).filter(|it| it.task.as_ref() == Some(&totals.name));
+        let (findings, worst) = (findings().count(), findings().next().map(|it| it.severity));
+        TaskRow { hosts: hosts.get(&totals.name).copied().unwrap_or(0), totals, sent, findings, worst }
+    };
+    Ok(TaskList { days: days_of(period), rows: tasks.into_iter().map(row).collect(), paging })
+}
+
+async fn task_hosts(task: String, engine: Arc<Engine>, period: Period) -> Result<TaskHosts> {
+    let traffic = Traffic::of(&engine, period).await?.with_task(Some(&task));
+    traffic.define("task_runs", "SELECT run_id AS id FROM declared_runs WHERE task = $task").await?;
+    let traffic = traffic.of_actors("SELECT id FROM task_runs").await?;
+    let runs = traffic.count(sql::RUN_COUNT).await?;
+    let hosts = traffic.hosts(TopHosts { most_contacted: SHOWN, ..TopHosts::default() }, runs).await?;
+    Ok(TaskHosts { days: days_of(period), runs, host_count: hosts.first().map_or(0, |it| it.total), hosts })
+}
+
+/// Unless days are chosen it covers all of history, as `policy learn` does.
 pub(super) async fn show(request: RequestContext) -> Page {
-    let (context, window, name) =
-        (request.app.page_context().await?, request.window()?, request.required::<String>("name")?);
-    let (traffic_summary, narrowing) = tokio::join!(
-        request.app.traffic_summary(&context, window),
+    let (context, window) = (request.app.page_context().await?, request.window(Window::ALL)?);
+    let name: String = request.required("name")?;
+    let task = name.clone();
+    let (traffic, narrowing) = tokio::join!(
+        request.over_window(&context, window, |engine, period| task_hosts(task, engine, period)),
         narrowing(&request, &context, name.clone(), window)
     );
     let findings = context.cases.select_cases(|it, status| status.needs_attention() && it.task.as_ref() == Some(&name));
-    let traffic = traffic_summary.shown(|traffic_summary| {
-        let runs: Vec<&Actor> = traffic_summary.actors.iter().filter(|it| it.task.as_ref() == Some(&name)).collect();
-        let hosts = destinations(runs.iter().copied());
-        Traffic {
-            days: traffic_summary.days(),
-            runs: runs.len(),
-            hosts: first(&hosts, SHOWN).to_vec(),
-            host_count: hosts.len(),
-        }
-    });
     let narrowing = narrowing.shown(|it| Proposal {
         grants: first(&it.grants, SHOWN_RULES),
         grant_count: it.grants.len(),
@@ -133,14 +151,14 @@ pub(super) async fn show(request: RequestContext) -> Page {
         is_learned: it.toml.is_some(),
     });
     let (findings, open) = (listed_cases(first(&findings, 5)), findings.len());
-    let values = TaskPage { name: &name, traffic, narrowing, findings, open };
+    let values = TaskPage { name: &name, traffic: traffic.shown(|it| it), narrowing, findings, open };
     request.render("task.html", values)
 }
 
 pub(super) async fn proposal(request: RequestContext) -> Page {
     request.refuse_foreign()?;
     let (context, name) = (request.app.page_context().await?, request.required::<String>("name")?);
-    let narrowing = narrowing(&request, &context, name.clone(), request.window()?).await;
+    let narrowing = narrowing(&request, &context, name.clone(), request.window(Window::ALL)?).await;
     let toml = narrowing.value().and_then(|it| it.toml.clone());
     let toml =
         toml.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "There is no proposal yet. The task's page says why."))?;
@@ -150,10 +168,11 @@ pub(super) async fn proposal(request: RequestContext) -> Page {
 async fn narrowing(request: &RequestContext, context: &PageContext, name: String, window: Window) -> Cached<Narrowing> {
     let (queries, task) = (request.app.queries.clone(), Some(name.clone()));
     let work = async move {
-        let question = move |engine: std::sync::Arc<tollbook_engine::Engine>| async move {
-            Ok(Narrowing::of(&engine, &Selection { period: window.period(&engine).await?, task }).await?)
+        let question = move |engine: Arc<Engine>| async move {
+            let period = if window == Window::ALL { Period::default() } else { window.period(&engine).await? };
+            Ok(Narrowing::of(&engine, &Selection { period, task }).await?)
         };
         queries.run(question).await
     };
-    request.app.caches.narrowings.get((name, window), context.everything, work).await
+    request.app.caches.narrowings.get((name, window), context.version, work).await
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tollbook_engine::{Check, Engine, Parameters};
 use tollbook_policy::learn::{Settings, learn};
 use tollbook_query::Analysis;
-use tollbook_report::allowlist::{self, HOLDOUT, MIN_RUNS, Selection, TAINTING_RULES};
+use tollbook_report::allowlist::{self, HOLDOUT, MIN_RUNS, Processes, Selection, TAINTING_RULES};
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, grouped};
@@ -93,7 +93,8 @@ impl Learn {
             expires: self.expires.map(file::whole_seconds),
             denies: selection.rules_in_force(&engine, Effect::Deny)?,
         };
-        let observed = allowlist::observe(&engine, &detected.findings, &settings.denies, &selection).await?;
+        let observed =
+            allowlist::observe(&engine, &detected.findings, &settings.denies, &selection, Processes::All).await?;
         let tainted = (!observed.tainted.is_empty()).then(|| {
             let runs = counted(observed.tainted.len() as u64, "run");
             format!("Left out {runs} with a leak or bypass finding: {}.", listed(&observed.tainted))

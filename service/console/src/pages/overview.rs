@@ -1,0 +1,119 @@
+//! The overview.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tollbook_engine::findings::Standing;
+use tollbook_engine::{Engine, Parameter, Period};
+use tollbook_queries::console as sql;
+use tollbook_report::Coverage;
+use tollbook_report::chart::{Axis, Chart, Measure, Point};
+use tollbook_schemas::Severity;
+
+use super::first;
+use super::health::{self, Verification};
+use crate::app::App;
+use crate::cache::Shown;
+use crate::finding_lists::{Row, listed_cases};
+use crate::request::{Page, RequestContext};
+use crate::traffic::{Host, TopHosts, Traffic};
+use crate::window::{Window, days_of};
+
+const SHOWN: usize = 6;
+
+#[derive(Serialize)]
+struct OverviewPage<'a> {
+    /// How many open cases have each severity.
+    counts: Vec<(Severity, usize)>,
+    open: usize,
+    recorded: usize,
+    findings: Vec<Row<'a>>,
+    traffic: Shown<'a, &'a Value>,
+    verification: Shown<'a, Verification>,
+    serve: Option<tollbook_sources::Status>,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    days: Value,
+    coverage: Coverage,
+    charts: Charts,
+    runs: u64,
+    uploads: Vec<Host>,
+    denials: Vec<Host>,
+}
+
+#[derive(Serialize)]
+struct Charts {
+    request_layer: String,
+    upload_layer: String,
+    requests: Option<Chart>,
+    uploads: Option<Chart>,
+}
+
+pub(super) async fn show(request: RequestContext) -> Page {
+    let (app, window) = (&request.app, request.window(Window::WEEK)?);
+    let (context, shared) = (app.page_context().await?, app.clone());
+    let traffic = request.over_window(&context, window, |engine, period| summary(shared, engine, period));
+    let (traffic, verification, serve) = tokio::join!(traffic, app.verification(), health::serve_status(app));
+    let open = context.cases.select_cases(|_, status| status.needs_attention());
+    let count = |severity: &Severity| {
+        let has_severity = |case: &&Vec<Standing>| case.iter().any(|it| it.finding.severity == *severity);
+        (*severity, open.iter().filter(has_severity).count())
+    };
+    let values = OverviewPage {
+        counts: Severity::ALL.iter().rev().map(count).collect(),
+        open: open.len(),
+        recorded: context.cases.book.findings().count(),
+        findings: listed_cases(first(&open, SHOWN)),
+        traffic: traffic.shown(|it| it),
+        verification: verification.shown(health::verdict),
+        serve,
+    };
+    request.render("overview.html", values)
+}
+
+async fn summary(app: Arc<App>, engine: Arc<Engine>, period: Period) -> Result<Summary> {
+    let by_time = async {
+        let coverage = app.coverage(&engine, period).await?;
+        anyhow::Ok((charts(&engine, period, &coverage).await?, coverage))
+    };
+    let by_host = async {
+        let traffic = Traffic::of(&engine, period).await?;
+        let runs = traffic.count(sql::RUN_COUNT).await?;
+        Ok((runs, traffic.hosts(TopHosts { most_sent: SHOWN, most_denied: SHOWN, most_contacted: 0 }, runs).await?))
+    };
+    let ((charts, coverage), (runs, mut uploads)) = tokio::try_join!(by_time, by_host)?;
+    uploads.sort_by(|a, b| b.bytes_out.unwrap_or(0.0).total_cmp(&a.bytes_out.unwrap_or(0.0)));
+    let mut denials: Vec<_> = uploads.iter().filter(|it| it.denied > 0).cloned().collect();
+    denials.sort_by_key(|it| std::cmp::Reverse(it.denied));
+    uploads.truncate(SHOWN);
+    denials.truncate(SHOWN);
+    Ok(Summary { days: days_of(period), coverage, charts, runs, uploads, denials })
+}
+
+async fn charts(engine: &Engine, period: Period, coverage: &Coverage) -> Result<Charts> {
+    #[derive(Deserialize)]
+    struct Bucket {
+        start: Timestamp,
+        events: f64,
+        denied: f64,
+        bytes_out: Option<f64>,
+    }
+    let request_layer = coverage.request_layer().unwrap_or("unknown").to_owned();
+    let upload_layer = coverage.upload_layer.clone().unwrap_or_else(|| request_layer.clone());
+    let last = period.until.unwrap_or_default().checked_sub(SignedDuration::from_secs(1))?;
+    let axis = Axis::new(period.since.unwrap_or_default(), last);
+    let mut parameters = period.parameters();
+    axis.bind(&mut parameters);
+    parameters.insert("request_layer".into(), Parameter::Text(request_layer.clone()));
+    parameters.insert("upload_layer".into(), Parameter::Text(upload_layer.clone()));
+    let buckets: Vec<Bucket> = engine.rows(sql::ACTIVITY, &parameters).await?;
+    let requests = buckets.iter().map(|it| Point { start: it.start, value: it.events, marked: it.denied });
+    let uploads = buckets.iter().map(|it| Point { start: it.start, value: it.bytes_out.unwrap_or(0.0), marked: 0.0 });
+    let (requests, uploads) = (axis.chart(Measure::Count, requests, &[]), axis.chart(Measure::Bytes, uploads, &[]));
+    Ok(Charts { request_layer, upload_layer, requests, uploads })
+}
