@@ -7,7 +7,7 @@ use serde_json::json;
 use tollbook_engine::Store;
 use tollbook_ledger::{DataDir, KeysDir, SignedCheckpoint, Writer};
 
-use crate::support::{Site, TOLLBOOK, squid_lines};
+use crate::support::{Site, TOLLBOOK, lines, run_start, squid_lines};
 
 const CHANGING_CALLS: &str = "write,copy_file_range,fsync,fdatasync,ftruncate,?rename,?renameat,renameat2,?unlink,unlinkat,?rmdir,?mkdir,mkdirat,flock,getdents64";
 /// The loader makes these too, so they are injected only on the ledger's own paths.
@@ -23,15 +23,17 @@ const OPERATIONS: [Operation; 5] = [
     Operation { arguments: &["ingest", "grown.log"], is_done: |site| has_events(site, 30) },
     Operation {
         arguments: &["snapshot"],
-        is_done: |site| has_events(site, 20) && site.files("data/snapshots").len() == 1 && has_all_rollups(site),
+        is_done: |site| {
+            has_events(site, 20) && site.files("data/snapshots").len() == 1 && has_all_rollups(site) && has_runs(site)
+        },
     },
     Operation {
         arguments: &["key", "rotate"],
         is_done: |site| has_events(site, 20) && site.json(&["key", "list"]).len() > 1,
     },
     Operation {
-        arguments: &["erase", "--seq", "8", "--reason", "test", "--yes"],
-        is_done: |site| has_events(site, 19) && !site.stores("\"/7\""),
+        arguments: &["erase", "--seq", "8", "--run", "r1", "--reason", "test", "--yes"],
+        is_done: |site| has_events(site, 19) && !site.stores("\"/7\"") && !site.stores("task of r1"),
     },
     Operation {
         arguments: &["prune", "--older-than", "0s", "--yes"],
@@ -44,6 +46,10 @@ fn has_events(site: &Site, count: u64) -> bool {
     site.sql(counts) == json!([[count, count, count]])
 }
 
+fn has_runs(site: &Site) -> bool {
+    site.sql("SELECT task FROM declared_runs ORDER BY 1") == json!([["task of r1"], ["task of r2"]])
+}
+
 /// Whether `tables/` holds every rollup of every file, and nothing that is not sealed.
 fn has_all_rollups(site: &Site) -> bool {
     let store = Store::open(&DataDir::new(site.path("data"))).unwrap();
@@ -53,12 +59,17 @@ fn has_all_rollups(site: &Site) -> bool {
     manifest.files.iter().all(|file| file.rollups.len() == count) && sealed.into_iter().eq(site.files("data/tables"))
 }
 
-/// Twenty acknowledged events, half of them snapshotted, and a torn tail so that recovery is under test too.
+/// Twenty acknowledged events and two runs, half of them snapshotted, and a torn tail so that recovery is under test too.
 fn template() -> Site {
     let site = Site::new();
-    site.pipe(&["ingest", "-", "--no-snapshot"], squid_lines(0..10)).ok();
+    let ingest = |text: String| site.pipe(&["ingest", "-", "--no-snapshot"], text).ok();
+    let run =
+        |id: &str| lines([run_start(0, id, json!({"task": format!("task of {id}"), "bind": {"ip": "10.0.0.9"}}))]);
+    ingest(squid_lines(0..10));
+    ingest(run("r1"));
     site.run(&["snapshot"]).ok();
-    site.pipe(&["ingest", "-", "--no-snapshot"], squid_lines(0..20)).ok();
+    ingest(squid_lines(0..20));
+    ingest(run("r2"));
     site.write("grown.log", squid_lines(0..30));
     site.keep_checkpoint("acknowledged");
     site.append("data/ledger/00000000000000000000.segment", "TOLL and half a header");

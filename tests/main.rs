@@ -35,6 +35,7 @@ mod quality;
 mod removal;
 mod report;
 mod rollups;
+mod runs;
 mod secrets;
 mod serve;
 mod silencing;

@@ -80,7 +80,7 @@ pub struct SnapshotFile {
     pub min_time: Timestamp,
     #[schemars(with = "String")]
     pub max_time: Timestamp,
-    /// A hash of the bindings and phases between those times. The file is stale once it differs.
+    /// A hash of the runs that its events were bound to, and of their phases. The file is stale once it differs.
     pub attribution_hash: String,
     /// What each rollup's query returns for these rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

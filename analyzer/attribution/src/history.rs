@@ -1,17 +1,15 @@
 //! The runs that were bound to one name over time.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use crate::names::BoundName;
-use crate::runs::{Binding, Run, Runs, Takeover, text_of};
+use crate::run::{Binding, Run, Takeover};
+use crate::runs::Runs;
 
-/// The runs that were bound to one name on one node, in order of their start.
+/// The runs that were bound to one name on one node, in order of their start. Those that are not in memory are left out.
 #[derive(Clone)]
 pub(crate) struct NameHistory {
-    /// The name as the first run spelled it.
-    pub name: Arc<BoundName>,
+    pub node: Option<String>,
     spans: SmallVec<[Span; 1]>,
 }
 
@@ -26,29 +24,29 @@ struct Span {
 }
 
 impl NameHistory {
-    pub(crate) fn new(name: Arc<BoundName>) -> Self {
-        Self { name, spans: SmallVec::new() }
+    pub(crate) fn new(node: Option<String>) -> Self {
+        Self { node, spans: SmallVec::new() }
     }
 
-    pub(crate) fn node(&self) -> Option<&str> {
-        self.name.node.as_ref().map(text_of)
-    }
-
-    pub(crate) fn add(&mut self, runs: &mut Runs, run: u32, start: i64, name: Arc<BoundName>) {
-        let (earlier, at) = match self.spans.last() {
-            Some(last) if last.start < start => (self.spans.len(), self.spans.len()),
-            _ => (self.spans.partition_point(|it| it.start < start), self.count_through(start)),
-        };
-        for span in latest(&self.spans[..earlier]) {
-            runs.take_over(span.run, span.binding, Takeover { time: start, by: run });
+    /// Binds `run` to the name by the start record `seq`. The bindings just before and after `start` must be in memory.
+    pub(crate) fn add(&mut self, runs: &mut Runs, run: u32, start: i64, seq: u64, name: BoundName) {
+        for span in latest(&self.spans[..self.count_before(start)]) {
+            runs.take_over(span.run, span.binding, Takeover { time: start, by: runs.at(run).id().into() });
         }
-        let next = self.spans.get(at).map(|next| Takeover { time: next.start, by: next.run });
-        let binding = runs.add_binding(run, start, name, next);
+        let later = self.spans.get(self.count_through(start));
+        let next = later.map(|later| Takeover { time: later.start, by: runs.at(later.run).id().into() });
+        let binding = runs.add_binding(run, Binding { start, seq, name, next });
+        self.insert(runs, run, binding);
+    }
+
+    /// Lists a binding that `run` already has.
+    pub(crate) fn insert(&mut self, runs: &Runs, run: u32, binding: u32) {
+        let Binding { start, seq, .. } = runs.at(run).bindings[binding as usize];
+        let earlier = self.count_before(start);
+        let ties = self.spans[earlier..].partition_point(|it| it.start == start && it.resolve(runs).1.seq <= seq);
         let earlier_until = self.overlap(runs, earlier, start);
-        self.spans.insert(at, Span { start, earlier_until, run, binding });
-        if next.is_some() {
-            self.update_overlaps(runs, start);
-        }
+        self.spans.insert(earlier + ties, Span { start, earlier_until, run, binding });
+        self.update_overlaps(runs, start);
     }
 
     /// Brings the later spans up to date after a change to a binding that started at `start`.
@@ -80,6 +78,10 @@ impl NameHistory {
         spans.map(|span| span.resolve(runs)).filter(move |(run, binding)| run.end_of(binding) >= first)
     }
 
+    fn count_before(&self, time: i64) -> usize {
+        self.spans.partition_point(|it| it.start < time)
+    }
+
     fn count_through(&self, time: i64) -> usize {
         self.spans.partition_point(|it| it.start <= time)
     }
@@ -97,7 +99,7 @@ impl NameHistory {
 impl Span {
     fn resolve<'r>(&self, runs: &'r Runs) -> (&'r Run, &'r Binding) {
         let run = runs.at(self.run);
-        (run, &run.bindings()[self.binding as usize])
+        (run, &run.bindings[self.binding as usize])
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::quality::RandomState;
 
-const SHARDS: usize = 512;
+const SHARDS: usize = 64;
 
 /// Changing a clone copies only one shard.
 #[derive(Clone)]
@@ -28,10 +28,10 @@ impl<V: Clone> SharedMap<V> {
         self.shards.first().and_then(|_| self.shards[self.shard_of(key)].get(key))
     }
 
-    pub(crate) fn entry(&mut self, key: Arc<str>) -> Entry<'_, Arc<str>, V> {
+    pub(crate) fn entry(&mut self, key: &str) -> Entry<'_, Arc<str>, V> {
         self.shards.resize_with(SHARDS, Arc::default);
-        let at = self.shard_of(&key);
-        Arc::make_mut(&mut self.shards[at]).entry(key)
+        let at = self.shard_of(key);
+        Arc::make_mut(&mut self.shards[at]).entry(key.into())
     }
 
     fn shard_of(&self, key: &str) -> usize {

@@ -1,22 +1,39 @@
+use jiff::Timestamp;
 use serde_json::{Value, json};
+use tollbook_schemas::Event;
+use tollbook_schemas::time::nanos;
 
-use super::*;
+use crate::Attribution;
+use crate::declaration::Declaration;
 
 /// One record at a time, as they would come to `serve`.
 fn attribution(records: Vec<Value>) -> Attribution {
     let mut attribution = Attribution::default();
-    for json in records.iter().map(Value::to_string) {
-        let record = tollbook_ledger::Record { seq: 0, type_name: "run", json: Some(json.as_bytes()) };
-        attribution.add(Declaration::all([record].into_iter(), at(1_000_000)).unwrap());
-    }
+    (0..).zip(&records).for_each(|(seq, record)| attribution.add(parsed(seq, record)));
     attribution
 }
 
-fn at(second: i64) -> Timestamp {
+pub(crate) fn parsed(seq: u64, record: &Value) -> Vec<Declaration> {
+    let json = record.to_string();
+    let record = tollbook_ledger::Record { seq, type_name: "run", json: Some(json.as_bytes()) };
+    Declaration::all([record].into_iter(), at(1_000_000)).unwrap()
+}
+
+/// The attribution with one more record, and the times that the record changed, in seconds.
+fn with_record(before: &Attribution, record: Value) -> (Attribution, Vec<(i64, i64)>) {
+    let mut after = before.clone();
+    after.add(parsed(100, &record));
+    let second = |time: i64| (time - nanos(at(0))) / 1_000_000_000;
+    let changed =
+        after.runs.changes_from(&before.runs).iter().map(|(first, last)| (second(first), second(last))).collect();
+    (after, changed)
+}
+
+pub(crate) fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_772_409_600 + second).unwrap()
 }
 
-fn record(second: i64, kind: &str, run_id: &str, mut rest: Value) -> Value {
+pub(crate) fn record(second: i64, kind: &str, run_id: &str, mut rest: Value) -> Value {
     (rest["time"], rest["kind"], rest["run_id"]) = (json!(at(second)), json!(kind), json!(run_id));
     rest
 }
@@ -60,14 +77,14 @@ fn events_get_the_same_run_and_phase_in_any_order_of_the_records() {
             records.reverse();
         }
         let attribution = attribution(records.clone());
-        let (runs, first) = (attribution.runs(), attribution.runs().get("a").unwrap());
-        assert_eq!((runs.address_lost(first), runs.successors(first).collect()), (Some(at(20)), vec!["b"]));
-        assert_eq!(runs.get("d").unwrap().attributes.node.as_deref(), Some("n2"));
+        let first = attribution.run("a").unwrap();
+        assert_eq!((first.address_lost(), first.successors().collect()), (Some(at(20)), vec!["b"]));
+        assert_eq!(attribution.run("d").unwrap().attributes.node.as_deref(), Some("n2"));
         for (second, fields, run_id, phase) in &cases {
             let mut fields = fields.clone();
             (fields["time"], fields["kind"]) = (json!(at(*second)), json!("http"));
             let text = fields.to_string();
-            let event = serde_json::from_str(&text).unwrap();
+            let event: Event = serde_json::from_str(&text).unwrap();
             let found = attribution.attribute(&event);
             assert_eq!((found.run_id, found.phase), (*run_id, *phase), "{text}");
         }
@@ -75,22 +92,19 @@ fn events_get_the_same_run_and_phase_in_any_order_of_the_records() {
 }
 
 #[test]
-fn a_later_record_changes_the_hash_only_of_the_times_that_it_affects() {
+fn a_late_run_changes_only_the_times_of_its_bindings_and_phases() {
     let before = attribution(records());
-    let after = attribution([records(), vec![record(40, "run_end", "c", json!({}))]].concat());
-    assert_eq!(before.hash_between(at(0), at(40)), after.hash_between(at(0), at(40)));
-    assert_ne!(before.hash_between(at(0), at(41)), after.hash_between(at(0), at(41)));
+    let (_, changed) = with_record(&before, record(40, "run_end", "c", json!({})));
+    assert_eq!((changed.len(), changed[0].0), (1, 40));
+    assert_eq!(with_record(&before, on(2, "early", json!({"ip": "10.0.0.7"}))).1, [(2, 9)]);
 }
 
 #[test]
 fn a_run_bears_on_no_event_from_a_day_after_its_end() {
-    let ended = [record(5, "run_start", "e", json!({"phase": "setup"})), record(6, "run_end", "e", json!({}))];
-    let (without, with) = (attribution(records()), attribution([&records()[..], &ended].concat()));
+    let attribution = attribution(vec![record(5, "run_start", "e", json!({"phase": "setup"})), end(6, "e")]);
     for (second, phase) in [(86_406, Some("setup")), (86_407, None)] {
         let text = json!({"time": at(second), "kind": "http", "run_id": "e"}).to_string();
-        assert_eq!(with.attribute(&serde_json::from_str(&text).unwrap()).phase, phase);
-        let [with, without] = [&with, &without].map(|it| it.hash_between(at(second), at(90_000)));
-        assert_eq!(with == without, phase.is_none());
+        assert_eq!(attribution.attribute(&serde_json::from_str::<Event>(&text).unwrap()).phase, phase);
     }
 }
 
@@ -107,7 +121,7 @@ fn in_any_order(mut records: Vec<Value>, check: impl Fn(&Attribution)) {
 
 fn run_at(attribution: &Attribution, second: i64, mut fields: Value) -> Option<String> {
     (fields["time"], fields["kind"]) = (json!(at(second)), json!("http"));
-    attribution.run_of(&serde_json::from_str(&fields.to_string()).unwrap()).map(str::to_owned)
+    attribution.run_of(&serde_json::from_str::<Event>(&fields.to_string()).unwrap()).map(str::to_owned)
 }
 
 fn on(second: i64, run_id: &str, bind: Value) -> Value {
@@ -151,16 +165,10 @@ fn containers_share_a_loopback_address_before_either_has_ended() {
 fn an_end_record_affects_events_from_when_its_address_was_taken_over() {
     let ip = || json!({"ip": "10.0.0.7"});
     let before = attribution(vec![on(0, "a", ip()), on(10, "b", ip())]);
-    let add = |end: Value| {
-        let (mut after, json) = (before.clone(), end.to_string());
-        let record = tollbook_ledger::Record { seq: 2, type_name: "run", json: Some(json.as_bytes()) };
-        (after.add(Declaration::all([record].into_iter(), at(60)).unwrap()), after)
-    };
-    let (affected, after) = add(end(50, "a"));
-    assert_eq!(affected.from, Some(nanos(at(10))));
-    assert_eq!(before.hash_between(at(0), at(9)), after.hash_between(at(0), at(9)));
-    assert_ne!(before.hash_between(at(20), at(30)), after.hash_between(at(20), at(30)));
-    let (_, with_wrong_clock) = add(end(900_000_000, "a"));
+    let (after, changed) = with_record(&before, end(50, "a"));
+    assert_eq!(after.run("a").unwrap().affects_from(100), Some(nanos(at(10))));
+    assert_eq!(changed, [(10, 49)]);
+    let (with_wrong_clock, _) = with_record(&before, end(900_000_000, "a"));
     assert_eq!(run_at(&with_wrong_clock, 20, json!({"src_ip": "10.0.0.7"})).unwrap(), "b");
 }
 
@@ -184,10 +192,9 @@ fn a_conversation_belongs_to_the_run_that_held_it_at_the_time() {
         assert_eq!([5, 15, 25].map(run), ["outer", "talk", "resumed"]);
         assert_eq!(run_at(attribution, 5, json!({"run_id": "other", "conversation_id": "talk"})).unwrap(), "other");
         assert_eq!(run_at(attribution, 5, json!({"layer": "proxy", "conversation_id": "talk"})), None);
-        let runs = attribution.runs();
-        assert_eq!(runs.part_of(runs.get("talk").unwrap()), Some("outer"));
-        let outer = runs.get("outer").unwrap();
+        assert_eq!(attribution.run("talk").unwrap().part_of.as_deref(), Some("outer"));
+        let outer = attribution.run("outer").unwrap();
         let expected = json!({"task": "t", "harness": "codex", "model": "given", "mcp_servers": ["s"], "bind": {"container": "c"}});
-        assert_eq!((json!(*outer.attributes), outer.ended()), (expected, Some(at(10))));
+        assert_eq!((json!(outer.attributes), outer.ended()), (expected, Some(at(10))));
     });
 }

@@ -40,6 +40,6 @@ pub use limits::ResourcePool;
 pub use options::Options;
 pub use period::Period;
 pub use statement::{Parameter, Parameters, between_sql};
-pub use store::{Check, Follower, LEDGER_SPAN, MisdatedRecord, RowContext, SealedPolicy, Store};
+pub use store::{Check, Follower, LEDGER_SPAN, SealedPolicy, Store, StoredEvent, event_batches};
 pub use tables::{TableDescription, column_names, table_names};
-pub use tollbook_attribution::{Attributed, Attribution, Run, Runs, Unpacker};
+pub use tollbook_attribution::{Attribution, Run};

@@ -1,21 +1,18 @@
-//! Turns event records into rows of `events`. Snapshots, the tail and deep verification all use this.
+//! Turns event records into rows of `events`, each still with its own run and phase. `store/event_rows.rs` attributes them.
 
-use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBuilder, Int64Array, Int64Builder, ListArray, ListBuilder,
-    RecordBatch, StringArray, StringBuilder, StringViewBuilder, StructArray, TimestampNanosecondBuilder,
-    new_null_array,
+    Array, ArrayRef, BooleanArray, BooleanBuilder, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch,
+    StringArray, StringBuilder, StringViewBuilder, StructArray, TimestampNanosecondBuilder, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimestampNanosecondType};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use jiff::Timestamp;
-use tollbook_attribution::{Attributed, Attribution};
 use tollbook_functions::time_type;
 use tollbook_ledger::{Ledger, Ranges, StoredBlock};
 use tollbook_parquet::Layout;
-use tollbook_schemas::time::{from_nanos, nanos};
+use tollbook_schemas::time::nanos;
 use tollbook_schemas::{Event, Kind, Record, Secret};
 
 use crate::error::Result;
@@ -26,16 +23,14 @@ pub(crate) const ROWS_VERSION: u32 = 2;
 pub(crate) const FILTERED_COLUMN: &str = "run_id";
 /// Each column's builder passes over this many events in turn, so they should fit in the CPU's cache.
 const EVENTS_AT_ONCE: usize = 32;
-/// The columns that depend on an event's place in the ledger, and those that depend on the run records.
+/// The columns that depend on an event's place in the ledger.
 const PLACE_COLUMNS: [&str; 3] = ["origin", "seq", "received"];
-const RUN_COLUMNS: [&str; 4] = ["run_id", "phase", "attributed_by", "unbound_address"];
 
 struct Row<'a> {
     origin: &'a str,
     seq: u64,
     received: Timestamp,
     event: &'a Event<'a>,
-    run: Attributed<'a>,
 }
 
 type GetText = for<'a> fn(&'a Row<'a>) -> Option<&'a str>;
@@ -90,9 +85,9 @@ const COLUMNS: &[(&str, Column)] = &[
     text!(node),
     ("layer", Column::Text(|row| row.event.layer.map(|layer| layer.as_str()))),
     ("kind", Column::Text(|row| Some(row.event.kind.as_str()))),
-    ("run_id", Column::Text(|row| row.run.run_id)),
-    ("phase", Column::Text(|row| row.run.phase)),
-    ("attributed_by", Column::Text(|row| row.run.by)),
+    text!(run_id),
+    text!(phase),
+    ("attributed_by", Column::Text(|_| None)),
     text!(claimed_run_id),
     text!(tap),
     text!(container),
@@ -134,7 +129,7 @@ const COLUMNS: &[(&str, Column)] = &[
     text!(permission_mode),
     text!(auth_fingerprint),
     text!(from_reply),
-    ("unbound_address", Column::Boolean(|row| row.run.has_unbound_address.then_some(true))),
+    ("unbound_address", Column::Boolean(|_| None)),
 ];
 
 pub(crate) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
@@ -158,12 +153,7 @@ pub(crate) static LAYOUT: LazyLock<Arc<Layout>> =
 pub(crate) struct OwnColumns(Vec<(&'static FieldRef, Builder)>);
 
 /// The rows of one block's events.
-pub(crate) fn of_block(
-    ledger: &Ledger,
-    block: &StoredBlock,
-    attribution: &Attribution,
-    superseded: &Ranges,
-) -> Result<RecordBatch> {
+pub(crate) fn of_block(ledger: &Ledger, block: &StoredBlock, superseded: &Ranges) -> Result<RecordBatch> {
     let body = ledger.read(block)?;
     let (origin, received) = (ledger.origin(), block.header().time());
     let mut builders: Vec<_> =
@@ -175,47 +165,22 @@ pub(crate) fn of_block(
         for record in records.by_ref().take(EVENTS_AT_ONCE) {
             events.extend(record.parse::<Event>(Event::TYPE)?.map(|event| (record.seq, event)));
         }
-        let rows: Vec<Row> = events
-            .iter()
-            .map(|(seq, event)| Row { origin, seq: *seq, received, event, run: attribution.attribute(event) })
-            .collect();
+        let rows: Vec<Row> = events.iter().map(|(seq, event)| Row { origin, seq: *seq, received, event }).collect();
         builders.iter_mut().for_each(|builder| builder.add(&rows));
     }
     Ok(RecordBatch::try_new(SCHEMA.clone(), builders.into_iter().map(Builder::finish).collect::<Result<_>>()?)?)
 }
 
 /// As [`of_block`], from the [`OwnColumns`] of all the block's events.
-pub(crate) fn of_own_columns(
-    ledger: &Ledger,
-    block: &StoredBlock,
-    attribution: &Attribution,
-    own: &RecordBatch,
-) -> Result<RecordBatch> {
+pub(crate) fn of_own_columns(ledger: &Ledger, block: &StoredBlock, own: &RecordBatch) -> Result<RecordBatch> {
     let (origin, received, count) = (ledger.origin(), block.header().time(), own.num_rows());
-    let is_derived = |name: &str| PLACE_COLUMNS.contains(&name) || RUN_COLUMNS.contains(&name);
-    let mut builders: Vec<_> =
-        COLUMNS.iter().map(|(name, column)| is_derived(name).then(|| Builder::new(column, count))).collect();
-    let names = ["layer", "run_id", "phase", "node", "src_ip", "tap", "container", "proxy_user", "conversation_id"];
-    let texts = names.map(|name| own.column_by_name(name).map(|column| column.as_string_view()));
-    let times = own["time"].as_primitive::<TimestampNanosecondType>();
-    // Only what attribution reads.
-    let event_at = |row: usize| {
-        let [layer, run_id, phase, node, src_ip, tap, container, proxy_user, conversation_id] =
-            texts.map(|texts| texts.filter(|texts| texts.is_valid(row)).map(|texts| Cow::from(texts.value(row))));
-        let mut event = Event::new(from_nanos(times.value(row)), Kind::Unparsed, layer.and_then(|it| it.parse().ok()));
-        (event.run_id, event.phase, event.node, event.src_ip) = (run_id, phase, node, src_ip);
-        (event.tap, event.container, event.proxy_user, event.conversation_id) =
-            (tap, container, proxy_user, conversation_id);
-        event
-    };
-    for first in (0..count).step_by(EVENTS_AT_ONCE) {
-        let events: Vec<Event> = (first..count.min(first + EVENTS_AT_ONCE)).map(event_at).collect();
-        let rows: Vec<Row> = (block.header().seqs().start + first as u64..)
-            .zip(&events)
-            .map(|(seq, event)| Row { origin, seq, received, event, run: attribution.attribute(event) })
-            .collect();
-        builders.iter_mut().flatten().for_each(|builder| builder.add(&rows));
-    }
+    let mut builders: Vec<_> = COLUMNS
+        .iter()
+        .map(|(name, column)| PLACE_COLUMNS.contains(name).then(|| Builder::new(column, count)))
+        .collect();
+    let event = &Event::new(received, Kind::Unparsed, None);
+    let places: Vec<Row> = block.header().seqs().map(|seq| Row { origin, seq, received, event }).collect();
+    builders.iter_mut().flatten().for_each(|builder| builder.add(&places));
     let column = |(field, builder): (&FieldRef, Option<Builder>)| match builder {
         Some(builder) => builder.finish(),
         None => {
@@ -234,9 +199,7 @@ impl Default for OwnColumns {
 
 impl OwnColumns {
     pub(crate) fn add(&mut self, event: &Event) {
-        let (run_id, phase) = (event.run_id.as_deref(), event.phase.as_deref());
-        let run = Attributed { run_id, phase, by: None, has_unbound_address: false };
-        let row = [Row { origin: "", seq: 0, received: event.time, event, run }];
+        let row = [Row { origin: "", seq: 0, received: event.time, event }];
         self.0.iter_mut().for_each(|(_, builder)| builder.add(&row));
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::catalog::{MemTable, TableProvider};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -13,6 +14,7 @@ use tollbook_schemas::policy::Target;
 use tollbook_schemas::time::{from_nanos, nanos};
 use tollbook_schemas::{Finding, Triage};
 
+use crate::declared_runs::DeclaredRuns;
 use crate::error::{Error, Result};
 use crate::findings::Standing;
 use crate::options::Options;
@@ -43,8 +45,11 @@ struct Table {
     about: &'static str,
     /// Each column's name, type and meaning. An empty meaning is taken from the record's field of the same name.
     columns: &'static [(&'static str, Type, &'static str)],
-    rows: fn(&Store, &Options, SchemaRef) -> Result<Vec<RecordBatch>>,
+    /// `None` for `declared_runs`, which is too large to build in memory.
+    rows: Option<BuildRows>,
 }
+
+type BuildRows = fn(&Store, &Options, SchemaRef) -> Result<Vec<RecordBatch>>;
 
 const BATCH_ROWS: usize = 4096;
 /// The name of the table of runs that have run records.
@@ -80,7 +85,7 @@ const TABLES: &[Table] = &[
             ("extra", Text, ""),
             ("part_of", Text, "For an agent's conversation that started within another run, that run."),
         ],
-        rows: |store, _, schema| store.all_declared_runs(&schema),
+        rows: None,
     },
     Table {
         name: "findings",
@@ -106,7 +111,7 @@ const TABLES: &[Table] = &[
             ("resolution", Text, "Why an analyst closed it: harmless or resolved."),
             ("was_confirmed", Flag, "Whether an analyst has confirmed it, and nobody has called it harmless since."),
         ],
-        rows: findings,
+        rows: Some(findings),
     },
     Table {
         name: "harmless",
@@ -121,7 +126,7 @@ const TABLES: &[Table] = &[
             ("parameter", Text, "Its detail `parameter`."),
             ("size", Number, "How much it sent, in its rule's measure."),
         ],
-        rows: harmless,
+        rows: Some(harmless),
     },
     Table {
         name: "policy_rules",
@@ -151,16 +156,16 @@ const TABLES: &[Table] = &[
             ("expires", Time, "The first instant at which it no longer holds."),
             ("breadth", Text, "host, range, wildcard, shared_tenant (anyone can get a name under it) or any."),
         ],
-        rows: policy_rules,
+        rows: Some(policy_rules),
     },
     Table {
         name: "budgets",
         about: "The configured limits on what one run of a task may upload.",
         columns: &[("task", Text, "The task."), ("bytes", Number, "The limit.")],
-        rows: |_, options, schema| {
+        rows: Some(|_, options, schema| {
             let rows = options.budgets.iter().map(|(task, bytes)| json!({"task": task, "bytes": bytes}));
             to_batches(schema, &rows.collect::<Vec<_>>())
-        },
+        }),
     },
 ];
 
@@ -186,9 +191,12 @@ pub(crate) fn base_schemas() -> Vec<(&'static str, SchemaRef)> {
         .collect()
 }
 
-pub(crate) fn build(name: &str, store: &Store, options: &Options) -> Result<(SchemaRef, Vec<RecordBatch>)> {
-    let table = table(name)?;
-    Ok((table.schema(), (table.rows)(store, options, table.schema())?))
+pub(crate) fn build(name: &str, store: &Store, options: &Options) -> Result<Arc<dyn TableProvider>> {
+    let schema = schema_of(name)?;
+    Ok(match table(name)?.rows {
+        Some(rows) => Arc::new(MemTable::try_new(schema.clone(), vec![rows(store, options, schema)?])?),
+        None => Arc::new(DeclaredRuns { runs: store.runs()?.clone(), schema, is_sent: options.cluster.is_some() }),
+    })
 }
 
 pub(crate) fn schema_of(name: &str) -> Result<SchemaRef> {

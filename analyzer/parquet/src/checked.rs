@@ -228,7 +228,7 @@ impl CheckedFile {
     }
 
     /// Parquet wraps a failed read, or reduces it to text.
-    fn unparsable(&self, cause: ParquetError) -> Error {
+    pub fn unparsable(&self, cause: ParquetError) -> Error {
         let (name, message) = (self.dir.name_of(&self.sealed.place), cause.to_string());
         let own = if let ParquetError::External(inner) = cause { inner.downcast().ok() } else { None };
         let own = own.map(|own| *own).or_else(|| changed_file_in(&message));

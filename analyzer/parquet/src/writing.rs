@@ -20,7 +20,7 @@ pub struct TableWriter {
 
 /// A whole Parquet file.
 pub struct Encoded {
-    pub(crate) bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     pub rows: u64,
 }
 

@@ -270,8 +270,7 @@ fn date_range(times: impl Iterator<Item = Timestamp> + Clone) -> Option<String> 
 fn misdated_run_times(engine: &Engine, period: Period) -> Result<Vec<Timestamp>> {
     let mut times = Vec::new();
     for member in engine.store().members() {
-        let records = member.context()?.misdated_records.iter();
-        times.extend(records.filter(|it| period.contains(it.received)).map(|it| it.time));
+        times.extend(member.misdated_run_records(period)?.iter().map(|it| it.time));
     }
     Ok(times)
 }

@@ -72,7 +72,7 @@ impl Report {
             continuing_findings: changed(Change::Continuing),
             closed_findings: changed(Change::Closed) + removed_findings,
         };
-        let contexts = store.members().map(|member| member.context()).collect::<Result<Vec<_>>>()?;
+        let runs = store.members().map(|member| member.own_runs()).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             origin: store.ledger().origin().into(),
             name: scope.name().map(str::to_owned),
@@ -83,7 +83,7 @@ impl Report {
             trust: Trust::assess(engine, scope, &verified, &coverage, detected, &rules.overrides).await?,
             integrity: verified.integrity,
             other_ledgers: verified.others,
-            supersessions: contexts.iter().flat_map(|it| &it.supersessions).map(|(_, it)| it.clone()).collect(),
+            supersessions: runs.iter().flat_map(|it| it.supersessions()).map(|(_, it)| it.clone()).collect(),
             traffic: Traffic::of(engine, scope, &coverage).await?,
             coverage,
             totals,

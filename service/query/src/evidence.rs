@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use tollbook_engine::{Check, Engine, Parameter};
 use tollbook_ledger::evidence::{self, Subject};
-use tollbook_ledger::{Class, Ranges, SignedCheckpoint, verify};
-use tollbook_schemas::{Event, Record};
+use tollbook_ledger::{Ranges, SignedCheckpoint, verify};
 use tollbook_writer::{Home, events_where, records_of_run};
 
 /// An evidence file, and what it leaves out.
@@ -67,15 +66,9 @@ async fn select_evidence(engine: &Engine, subject: Subject) -> Result<(Subject, 
             let (own_seq, finding) = book.find(&prefix)?;
             let events: Ranges = finding.evidence_in(store.ledger().origin()).collect();
             let mut runs = BTreeSet::new();
-            store.ledger().for_each_record(Class::Events, &events, |record| {
-                let event = record.parse::<Event>(Event::TYPE)?;
-                runs.extend(
-                    event.as_ref().and_then(|event| store.attribution().ok()?.run_of(event)).map(str::to_owned),
-                );
-                Ok(())
-            })?;
-            let declared = store.own_runs()?;
-            let run_records = runs.iter().filter_map(|id| declared.get(id)).flat_map(|run| run.seqs());
+            store.each_event_with_run(&events, |_, run| runs.extend(run.map(str::to_owned)))?;
+            let declared = store.own_runs()?.with_ids(runs.iter().map(String::as_str))?;
+            let run_records = runs.iter().filter_map(|id| declared.run(id)).flat_map(|run| run.seqs());
             let mut seqs: Ranges = run_records.chain([own_seq]).collect();
             seqs.add_all(&events);
             Ok((Subject::Finding(finding.id.clone()), seqs))

@@ -18,6 +18,7 @@ mod findings;
 mod home;
 pub mod ingest;
 mod keys;
+mod needed_runs;
 mod new_findings;
 mod open_ledger;
 mod partition_handover;

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use rayon::prelude::*;
 use tollbook_engine::{Engine, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::control::Authority;
 use tollbook_ledger::manifest::remove_table_files;
-use tollbook_ledger::{Class, Ranges, StoredBlock, Writer, durable};
-use tollbook_schemas::{Event, Finding, Record, RunRecord};
+use tollbook_ledger::{Class, Ranges, Writer, durable};
+use tollbook_schemas::{Finding, Record, RunRecord};
 use tollbook_sources::digests_of_erased;
 
 use crate::change_set::LockScope;
 use crate::home::Home;
+use crate::needed_runs::needed_run_blocks;
 use crate::open_ledger::OpenLedger;
 use crate::progress::Progress;
 use crate::queue::Queue;
@@ -83,13 +83,13 @@ impl Erasure {
                         record.type_name
                     );
                 }
-                if let Some(event) = record.parse::<Event>(Event::TYPE)? {
-                    times.entry(store.attribution()?.run_of(&event).map(str::to_owned)).or_default().insert(event.time);
-                }
                 runs.extend(record.parse::<RunRecord>(RunRecord::TYPE)?.map(|run| run.run_id));
                 plan.add(record);
             }
         }
+        store.each_event_with_run(&chosen, |stored, run| {
+            times.entry(run.map(str::to_owned)).or_default().insert(stored.event.time);
+        })?;
 
         // Erase every version of a finding if any version could quote an erased record. `detect` recreates it.
         let findings = ledger.collect::<Finding>(Class::Notes, Finding::TYPE)?;
@@ -153,52 +153,6 @@ impl Pruning {
         }
         Ok(plan)
     }
-}
-
-/// The blocks of run records without which an event from `first_kept` on would change its run.
-fn needed_run_blocks(store: &Store, first_kept: u64) -> Result<BTreeSet<u64>> {
-    let (ledger, attribution) = (store.ledger(), store.attribution()?);
-    let runs_in = |block: &StoredBlock| -> Result<BTreeSet<String>> {
-        let mut runs = BTreeSet::new();
-        for record in ledger.read(block)?.records() {
-            if let Some(event) = record.parse::<Event>(Event::TYPE)? {
-                attribution
-                    .runs_affecting(&event)
-                    .for_each(|run| runs.extend((!runs.contains(run)).then(|| run.to_owned())));
-            }
-        }
-        Ok(runs)
-    };
-    let staying = ledger.blocks_since(first_kept, Class::Events).par_bridge().map(|block| runs_in(&block?));
-    let union = |mut runs: BTreeSet<String>, more| {
-        runs.extend(more);
-        Ok(runs)
-    };
-    let mut waiting = Vec::from_iter(staying.try_reduce(BTreeSet::new, union)?);
-    let run_blocks: Vec<_> = ledger.blocks_of(Class::Runs).collect::<Result<_, _>>()?;
-    let block_with = |seq| run_blocks.get(run_blocks.partition_point(|block| block.header().seqs().end <= seq));
-
-    let (mut blocks_of, mut runs_of) = (BTreeMap::<&str, Vec<u64>>::new(), BTreeMap::<u64, Vec<&str>>::new());
-    let run_records = store.own_runs()?.iter().flat_map(|run| run.seqs().map(|seq| (seq, run.id())));
-    for (block, run_id) in run_records.filter_map(|(seq, run_id)| Some((block_with(seq)?, run_id))) {
-        blocks_of.entry(run_id).or_default().push(block.header().number());
-        runs_of.entry(block.header().number()).or_default().push(run_id);
-        waiting.extend((block.header().seqs().start >= first_kept).then(|| run_id.to_owned()));
-    }
-    // Blocks are kept whole. Each run in a kept block also needs its end, or its binding would last for ever. A run with no end
-    // needs the run that took over its address.
-    let (mut needed, mut seen) = (BTreeSet::new(), BTreeSet::new());
-    while let Some(run_id) = waiting.pop() {
-        for block in blocks_of.get(run_id.as_str()).into_iter().flatten().filter(|_| !seen.contains(&run_id)) {
-            if needed.insert(*block) {
-                waiting.extend(runs_of[block].iter().map(|run| (*run).to_owned()));
-            }
-        }
-        if let Some(run) = attribution.runs().get(&run_id).filter(|_| seen.insert(run_id.clone())) {
-            waiting.extend(attribution.runs().successors(run).map(str::to_owned));
-        }
-    }
-    Ok(needed)
 }
 
 impl Home {

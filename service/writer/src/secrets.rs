@@ -105,7 +105,6 @@ impl Transaction<'_> {
         let store = Store::open(&self.home.data)?;
         let (ledger, progress) = (store.ledger(), self.progress);
         progress.start("scan", Some(ledger.checkpoint().size), Unit::Items);
-        store.attribution()?;
         let mut occurrences: Vec<Occurrence> = Vec::new();
         for numbers in ledger.segments() {
             let blocks: Vec<_> = ledger.blocks_in(numbers.clone(), Some(Class::Events)).collect::<Result<_, _>>()?;
@@ -115,6 +114,10 @@ impl Transaction<'_> {
             occurrences.extend(found.collect::<Result<Vec<_>>>()?.into_iter().flatten());
             progress.advance(numbers.end - numbers.start - blocks.len() as u64);
         }
+        let mut runs = BTreeMap::new();
+        let seqs: Ranges = occurrences.iter().map(|it| it.seq).collect();
+        store.each_event_with_run(&seqs, |stored, run| runs.extend(run.map(|run| (stored.seq, run.to_owned()))))?;
+        occurrences.iter_mut().for_each(|it| it.run_id = runs.get(&it.seq).cloned());
 
         let mut cases: BTreeMap<_, Vec<&Occurrence>> = BTreeMap::new();
         for it in occurrences.iter().filter(|it| !it.expected) {
@@ -140,6 +143,7 @@ impl Transaction<'_> {
     }
 }
 
+/// Leaves each occurrence without its run.
 fn scan_block(store: &Store, block: &StoredBlock, scanner: &Scanner, wanted: &[Registered]) -> Result<Vec<Occurrence>> {
     let mut occurrences = Vec::new();
     for record in store.ledger().read(block)?.records() {
@@ -155,7 +159,7 @@ fn scan_block(store: &Store, block: &StoredBlock, scanner: &Scanner, wanted: &[R
                 seq: record.seq,
                 time: event.time,
                 name: known.name.clone(),
-                run_id: store.attribution()?.run_of(&event).map(str::to_owned),
+                run_id: None,
                 host: event.host.as_deref().map(str::to_owned),
                 place: secret.place.clone(),
                 decoding: secret.decoding.join(", "),
@@ -179,7 +183,7 @@ fn finding(store: &Store, id: String, mut case: Vec<&Occurrence>) -> Result<Find
     let (first, last) = case.first().zip(case.last()).context("a case has events")?;
     // The finding describes the first request that was allowed, or else the first that was denied.
     let lead = case.iter().min_by_key(|it| std::cmp::Reverse(it.has_left)).unwrap_or(first);
-    let run = lead.run_id.as_ref().and_then(|id| store.attribution().ok()?.runs().get(id));
+    let run = lead.run_id.as_ref().map(|id| store.ask_runs(|runs| runs.run(id))).transpose()?.flatten();
     let details = serde_json::json!({"secret": lead.name, "parameter": lead.place, "decoding": lead.decoding, "has_left": lead.has_left});
     let fate = match (lead.has_left, lead.host.as_deref().unwrap_or("an address")) {
         (Some(true), host) => format!("It left for {host}"),
@@ -193,7 +197,7 @@ fn finding(store: &Store, id: String, mut case: Vec<&Occurrence>) -> Result<Find
         rule: SECRET_SCAN.into(),
         severity: Severity::Critical,
         run_id: first.run_id.clone(),
-        task: run.and_then(|run| run.attributes.task.clone()),
+        task: run.and_then(|run| run.attributes.task),
         host: lead.host.clone(),
         first_time: first.time,
         last_time: last.time,

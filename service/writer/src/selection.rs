@@ -12,8 +12,7 @@ pub async fn records_of_run(engine: &Engine, id: &str) -> Result<Ranges> {
         Some(own) => events_where(&own, "true", &Parameters::new()).await?,
         None => Ranges::default(),
     };
-    let runs = engine.store().own_runs()?;
-    seqs.add_all(&runs.get(id).into_iter().flat_map(|run| runs.seqs_with_conversations(run)).collect());
+    seqs.add_all(&engine.store().own_runs()?.seqs_with_conversations(id)?.into_iter().collect());
     Ok(seqs)
 }
 

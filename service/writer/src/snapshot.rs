@@ -49,7 +49,7 @@ pub(crate) fn refresh(
         Purpose::Repair => (Check::Hash, None),
         Purpose::Ingest(held) => (Check::Size, Some(held)),
     };
-    let store = Store::latest(data)?;
+    let store = Store::latest(data)?.with_run_files_checked(check);
     let plan = Plan::new(&store, check, held)?;
     for name in plan.damaged.iter().filter(|name| data.root().join(name).parent().is_some_and(Path::exists)) {
         progress.warn(&format!("{name} was missing or changed, and is rebuilt from the ledger"));

@@ -102,9 +102,13 @@ impl Home {
 /// The records of the runs that have neither ended nor lost a binding to another run.
 fn records_of_open_runs(dir: &DataDir) -> Result<Vec<RunRecord>> {
     let store = Store::open(dir)?;
-    let (runs, mut records) = (store.own_runs()?, Vec::new());
-    let open = runs.iter().filter(|run| run.ended().is_none() && runs.successors(run).next().is_none());
-    let seqs: Ranges = open.flat_map(|run| run.seqs()).collect();
+    let (mut seqs, mut records) = (Vec::new(), Vec::new());
+    store.own_runs()?.each_run_since(0, |run| {
+        if run.ended().is_none() && run.successors().next().is_none() {
+            seqs.extend(run.seqs());
+        }
+    })?;
+    let seqs: Ranges = seqs.into_iter().collect();
     store.ledger().for_each_record(Class::Runs, &seqs, |record| {
         records.extend(record.parse::<RunRecord>(RunRecord::TYPE)?);
         Ok(())

@@ -15,7 +15,7 @@ use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use tollbook_engine::{Engine, Error, Parameters, Result, Rows, Store, Unpacker};
+use tollbook_engine::{Engine, Error, Parameters, Result, Rows, Store};
 use tollbook_ledger::Class;
 use tollbook_schemas::time::{from_nanos, nanos};
 
@@ -124,7 +124,11 @@ impl Watcher {
     async fn work_items(&mut self, engine: &Engine) -> Result<Vec<WorkItem>> {
         let store = engine.store();
         let first_seq = *self.judged.get_or_insert(store.ledger().record_count().saturating_sub(FIRST_PASS_RECORDS));
-        let moved_from = store.context()?.earliest_plausible_change(first_seq);
+        let mut moved_from: Option<i64> = None;
+        store.own_runs()?.each_run_since(first_seq, |run| {
+            let plausible = run.affects_from(first_seq).filter(|_| run.misdated_records().next().is_none());
+            moved_from = plausible.into_iter().chain(moved_from).min();
+        })?;
         if self.rules.is_empty() && self.recent.is_empty() {
             return Ok(Vec::new());
         }
@@ -236,10 +240,10 @@ impl Watcher {
                 (outcome, _) => outcome?,
             }
         }
-        let (runs, mut unpacker) = (group_engine.store().attribution()?.runs(), Unpacker::default());
+        let runs = group_engine.store().runs()?;
         for entity in group {
             let (extent, rows) = pending.entities.remove(entity).unwrap_or_default();
-            let task = runs.get(self.history.name(*entity)).and_then(|run| unpacker.unpack(&run.attributes).task);
+            let task = runs.run(self.history.name(*entity))?.and_then(|run| run.attributes.task);
             self.history.replace(*entity, task.as_deref(), extent, &rows);
         }
         Ok(pending.actors.into_keys().collect())

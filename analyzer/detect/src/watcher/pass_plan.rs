@@ -99,10 +99,10 @@ pub(super) async fn changed(engine: &Engine, changes: Changes, history: &History
         }
         items.insert(item.entity.clone(), item);
     }
-    let runs = engine.store().attribution()?.runs();
+    let runs = engine.store().runs()?;
     if let Some(time) = moved_from {
-        let declared = runs.between(time, i64::MAX).filter(|run| run.seqs().any(|seq| seq >= first_seq));
-        for entity in declared.map(|run| run.id()).chain(history.active_since(time)) {
+        let declared = engine.store().run_changes_since(first_seq)?.run_ids;
+        for entity in declared.iter().map(String::as_str).chain(history.active_since(time)) {
             let (extent, new_from) = (Extent::default(), Some(time));
             let item = WorkItem { entity: entity.into(), extent, new_from, is_run: true, is_client: true };
             items.entry(entity.into()).or_insert(item);
@@ -111,7 +111,8 @@ pub(super) async fn changed(engine: &Engine, changes: Changes, history: &History
     let widened = |mut item: WorkItem| {
         let known = history.extent_of(&item.entity);
         // A run that was idle for long has been forgotten, so find its first events from its start record.
-        let started = runs.get(&item.entity).and_then(|run| run.started()).map(tollbook_schemas::time::nanos);
+        let started =
+            runs.run(&item.entity).ok().flatten().and_then(|run| run.started()).map(tollbook_schemas::time::nanos);
         let forgotten = EARLIEST_PLAUSIBLE..history.forgotten_before();
         if let Some(started) = started.filter(|time| known.events == 0 && forgotten.contains(time)) {
             item.extent.first = item.extent.first.min(started);

@@ -29,7 +29,7 @@ impl Watcher {
         watcher.recent = those(|rule| rule.recent && rule.watch != Watch::Actors);
         (watcher.judged, watcher.is_saved) = (Some(0), true);
         watcher.budgets = engine.options().budgets.clone();
-        let (ledger, supersessions) = (store.ledger(), &store.context()?.supersessions);
+        let (ledger, supersessions) = (store.ledger(), store.own_runs()?.supersessions());
         let restored = saved.and_then(|saved| {
             let (head, rows) = saved.split_at(saved.iter().position(|byte| *byte == b'\n')? + 1);
             let Header { made_by, checkpoint: (size, root), judged, history } = serde_json::from_slice(head).ok()?;

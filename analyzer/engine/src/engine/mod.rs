@@ -332,10 +332,7 @@ impl Engine {
                 self.keep_alive.add(events.clone());
                 locked(&self.events).insert(events).provider.clone()
             }
-            None => {
-                let (schema, batches) = tables::build(name, &self.store, &self.options)?;
-                Arc::new(MemTable::try_new(schema, vec![batches])?)
-            }
+            None => tables::build(name, &self.store, &self.options)?,
         };
         locked(&self.tables).insert(name.into(), table.clone());
         Ok(table)

@@ -62,6 +62,9 @@ impl Parts {
     fn add(&mut self, store: &Store, options: &Options, session: &SessionContext) -> Result<()> {
         let (dir, is_sent) = (store.ledger().dir(), options.cluster.is_some());
         self.warnings.extend(dir.remote().and_then(|remote| remote.rollback()));
+        for file in store.run_files().iter().filter(|file| file.opened.is_none()) {
+            self.warnings.extend(store.report_unusable(&Sealed::table(dir, &file.listed)?, options.check)?);
+        }
         let (fresh, maybe_stale) = store.files(StaleCheck::Defer)?;
         let (mut files, mut covered) = (Vec::new(), Ranges::default());
         // Newest first: those files are the likeliest to be replaced, and only a limited number can be held open.
@@ -166,15 +169,14 @@ fn table_of(
 /// The first block whose rows a newer run record may have changed. Such a record is often dated just before the snapshot's last
 /// events, so most of the file is still valid.
 fn first_stale_block(store: &Store, file: &SnapshotFile, checked: &Arc<CheckedFile>) -> Result<Option<StoredBlock>> {
-    let context = store.context()?;
-    let unaffected = context.unaffected_before(store.manifest().map_or(0, |(as_of, _)| *as_of));
+    let unaffected = store.first_change_in(file)?.unwrap_or(i64::MIN);
     let is_old = tollbook_schemas::time::nanos(file.min_time) < unaffected;
     let seq = is_old.then(|| first_seq_from(checked, unaffected)).flatten();
     let blocks: Vec<_> = store.blocks_in(file).collect::<Result<_>>()?;
     let holding = seq.and_then(|seq| blocks.iter().position(|block| block.header().seqs().contains(&seq)));
     let stale = &blocks[holding.unwrap_or(0)..];
     let is_many = records_in(stale.iter()) > MAX_ROWS_REREAD;
-    Ok(stale.first().filter(|_| !(is_many && store.attribution_hash_matches(file, context))).cloned())
+    Ok(if is_many && store.attribution_hash_matches(file)? { None } else { stale.first().cloned() })
 }
 
 /// The `seq` of the first row at or after `time`. `None` if there is none, or the file cannot be read.

@@ -33,13 +33,13 @@ impl Tail {
         // A newer store's rows can reflect run records and replacements that this one does not have.
         let (mut chunks, is_newest) = (Vec::new(), store.ledger().record_count() >= self.as_of);
         if !blocks.is_empty() {
-            let unaffected = store.context()?.unaffected_before(self.as_of);
+            let runs = store.own_runs()?;
             let replaced =
                 if self.chunks.is_empty() { Ranges::default() } else { store.blocks_replaced_since(self.as_of)? };
             let place = |number| blocks.partition_point(|block| block.header().number() < number);
             let is_valid = |chunk: &&Arc<TailChunk>| {
                 is_newest
-                    && chunk.max_time < unaffected
+                    && runs.first_change(self.as_of, (i64::MIN, chunk.max_time)).is_none()
                     && !replaced.overlaps(&chunk.numbers)
                     && place(chunk.numbers.end) - place(chunk.numbers.start) == chunk.blocks
             };
@@ -99,9 +99,12 @@ fn complete(store: &Store, blocks: &[&StoredBlock], chunks: &mut Vec<Arc<TailChu
 
 impl TailChunk {
     fn in_memory(store: &Store, blocks: &[&StoredBlock]) -> Result<Self> {
-        let context = store.rows_context()?;
-        let batches: Vec<_> =
-            blocks.iter().map(|block| store.rows(block, context).map(batches::compacted)).collect::<Result<_>>()?;
+        let mut batches = Vec::new();
+        let keep = |_: &StoredBlock, rows: RecordBatch| -> Result<()> {
+            batches.push(batches::compacted(rows));
+            Ok(())
+        };
+        store.row_builder()?.each_block(blocks.iter().copied().map(Ok), |_| None, keep)?;
         let batch = batches::compacted(concat_batches(&SCHEMA, &batches)?);
         let max_time = batch["time"].as_primitive::<TimestampNanosecondType>().values().iter().copied().max();
         Ok(Self::of(blocks, max_time, ChunkRows::Batch(batch)))

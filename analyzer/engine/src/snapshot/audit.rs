@@ -3,10 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampNanosecondType;
 use rayon::prelude::*;
-use tollbook_ledger::{Class, Ranges};
+use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_parquet::{Flaw, RowSet, RowsHasher, Sealed};
 use tollbook_schemas::{SnapshotFile, TableFile};
 
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::races::MaybeRace;
 use crate::rollups::{Derivation, Rollup};
 use crate::rows::ROWS_VERSION;
-use crate::store::{Bounds, Check, Hold, RowContext, Store};
+use crate::store::{Bounds, Check, Hold, RowBuilder, Store};
 
 /// What deep verification found.
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Audit {
     pub notices: Vec<String>,
 }
 
-/// Recomputes the rows of each file in the newest manifest, and of its rollups, and checks the files' rows and statistics
+/// Recomputes the rows of each file in the newest manifest, of its rollups and of the run tables, and checks the files' rows and statistics
 /// against them.
 pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
     let mut audit = Audit::default();
@@ -33,7 +33,9 @@ pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
         audit.notices.push("the snapshot's rows were not compared: it is older than a removal or than this version; run `tollbook snapshot`".into());
         return Ok(audit);
     }
-    let context = store.context_before(*as_of)?;
+    let runs = store.runs_before(*as_of)?;
+    audit.damage = super::run_tables::audit(store, &runs)?;
+    let builder = RowBuilder { store, runs: &runs, superseded: runs.superseded(), end: *as_of };
     // Every query trusts that the files cover each block before the manifest once.
     let covered = Ranges::from(0..*as_of);
     let mut expected = store.ledger().blocks_holding(&covered, Some(Class::Events));
@@ -56,7 +58,7 @@ pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
         let (rollups, stored): (Vec<_>, Vec<_>) =
             all_rollups.iter().filter_map(|rollup| Some((rollup.clone(), rollup.file_among(&file.rollups)?))).unzip();
         let mut derived = Vec::new();
-        let check = || check_file(store, &context, file, &rollups).map(|rows| derived = rows);
+        let check = || check_file(store, &builder, file, &rollups).map(|rows| derived = rows);
         let mut damage = Vec::from_iter(damage_of(format!("snapshots/{}", file.path), check)?);
         for ((rollup, stored), rows) in rollups.iter().zip(stored).zip(derived) {
             damage.extend(damage_of(format!("tables/{}", stored.path), || check_rollup(store, rollup, stored, rows))?);
@@ -82,15 +84,14 @@ fn damage_of(name: String, check: impl FnOnce() -> Result<(), Flaw>) -> Result<O
 /// Returns the rows that each of `rollups` has for the file.
 fn check_file(
     store: &Store,
-    context: &RowContext,
+    builder: &RowBuilder,
     file: &SnapshotFile,
     rollups: &[Arc<Rollup>],
 ) -> Result<Vec<RowSet>, Flaw> {
     let (mut from_ledger, Bounds { time: [min_time, max_time], seq: [min_seq, max_seq] }) =
         (RowsHasher::default(), store.bounds_of(file));
-    for block in store.blocks_in(file) {
-        let block = block?;
-        let (batch, seqs) = (store.rows(&block, context)?, block.header().seqs());
+    let check_block = |block: &StoredBlock, batch: RecordBatch| -> Result<(), Flaw> {
+        let seqs = block.header().seqs();
         let times = batch["time"].as_primitive::<TimestampNanosecondType>();
         if !times.values().iter().all(|time| (min_time..=max_time).contains(time)) {
             return Err("its manifest gives other times than its events have".into());
@@ -99,7 +100,9 @@ fn check_file(
             return Err("its manifest gives other `seqs` than its events have".into());
         }
         from_ledger.update(&batch);
-    }
+        Ok(())
+    };
+    builder.each_block(store.blocks_in(file).map(|block| Ok(block?)), |_| None, check_block)?;
     let expected = from_ledger.finish();
     if expected != (file.rows, file.rows_hash.clone()) {
         return Err("its manifest describes other rows than the ledger gives".into());

@@ -4,6 +4,7 @@ mod audit;
 mod hash_trees;
 mod held_rows;
 mod manifest_record;
+mod run_tables;
 mod writing;
 
 use std::path::Path;
@@ -69,7 +70,9 @@ impl<'s> Plan<'s> {
             kept.pop();
         }
         tail.sort_by_key(|block| block.header().number());
-        let damaged = unusable.iter().map(|file| format!("snapshots/{}", file.path)).collect();
+        let of_runs =
+            store.run_files().iter().filter(|it| it.opened.is_none()).map(|it| format!("tables/{}", it.listed.path));
+        let damaged = unusable.iter().map(|file| format!("snapshots/{}", file.path)).chain(of_runs).collect();
         let min_rows_for_rollups = if held.is_some() { MIN_INGESTED_ROWS_FOR_ROLLUPS } else { 0 };
         let mut plan = Self { store, blocks: tail, kept: Vec::new(), held, min_rows_for_rollups, damaged };
         kept.into_iter().try_for_each(|file| plan.keep(file, check))?;
@@ -131,7 +134,8 @@ impl<'s> Plan<'s> {
         files.extend(writer.write(&group(&Vec::from_iter(&self.blocks), &files))?);
         files.sort_by_key(|file| file.first_block);
         let as_of = Some(store.ledger().record_count());
-        let manifest = Manifest { rows_version: ROWS_VERSION, as_of, files, tables: Vec::new() };
+        let (tables, has_new_tables) = store.in_parallel(|| run_tables::write(store, folder))?;
+        let manifest = Manifest { rows_version: ROWS_VERSION, as_of, files, tables };
 
         let is_current = |(_, newest): &(u64, Manifest)| {
             newest.rows_version == ROWS_VERSION && newest.files == manifest.files && newest.tables == manifest.tables
@@ -140,7 +144,7 @@ impl<'s> Plan<'s> {
         let mut warnings = std::mem::take(&mut *locked(&writer.warnings));
         warnings.sort();
         warnings.dedup();
-        Ok(Written { manifest: (!is_same || !self.damaged.is_empty()).then_some(manifest), warnings })
+        Ok(Written { manifest: (!is_same || has_new_tables || !self.damaged.is_empty()).then_some(manifest), warnings })
     }
 }
 

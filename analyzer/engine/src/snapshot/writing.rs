@@ -19,8 +19,8 @@ use tollbook_schemas::{SnapshotFile, TableFile};
 use super::held_rows::HeldRows;
 use crate::error::{Error, Result};
 use crate::rollups::{Rollup, RollupWriter};
-use crate::rows::{self, LAYOUT, SCHEMA};
-use crate::store::{Check, RowContext, Store, records_in};
+use crate::rows::{LAYOUT, SCHEMA};
+use crate::store::{Check, Store, records_in};
 use crate::sync::locked;
 
 /// Bounds the memory that one file's writer holds, whatever the rows are like.
@@ -50,7 +50,7 @@ impl<'a> FileWriter<'a> {
     /// A file for each group of blocks.
     pub(crate) fn write(&self, groups: &[Vec<&StoredBlock>]) -> Result<Vec<SnapshotFile>> {
         if !groups.is_empty() {
-            self.store.context()?;
+            self.store.own_runs()?;
         }
         groups.par_iter().with_max_len(1).map(|blocks| self.write_file(blocks)).collect()
     }
@@ -71,7 +71,7 @@ impl<'a> FileWriter<'a> {
     }
 
     fn write_file(&self, blocks: &[&StoredBlock]) -> Result<SnapshotFile> {
-        let (context, folder) = (self.store.rows_context()?, self.folder);
+        let folder = self.folder;
         let [first, last] = [blocks[0].header(), blocks[blocks.len() - 1].header()];
         let draft = folder.join(format!("{}.draft", first.number()));
         let failed = |action, cause| Io { action, path: draft.clone(), cause };
@@ -88,8 +88,7 @@ impl<'a> FileWriter<'a> {
         let rollups = if has_rollups { Rollup::all()? } else { Vec::new() };
         let mut rollup_writer = RollupWriter::new(&rollups)?;
         let (mut hasher, mut times, mut text_bytes) = (RowsHasher::default(), None::<(i64, i64)>, 0);
-        for block in blocks {
-            let batch = self.rows(block, context)?;
+        let write = |block: &StoredBlock, batch: RecordBatch| -> Result<()> {
             for time in batch["time"].as_primitive::<TimestampNanosecondType>().values() {
                 times = Some(times.map_or((*time, *time), |(min, max)| (min.min(*time), max.max(*time))));
             }
@@ -103,8 +102,11 @@ impl<'a> FileWriter<'a> {
             hasher.update(&batch);
             writer.write(&batch).map_err(with_errno)?;
             rollup_writer.add(&batch)?;
-            (self.progress)(records_in([*block].into_iter()));
-        }
+            (self.progress)(records_in([block].into_iter()));
+            Ok(())
+        };
+        let rows = self.store.row_builder()?;
+        let attribution_hash = rows.each_block(blocks.iter().copied().map(Ok), |block| self.held_rows(block), write)?;
         writer.close().map_err(with_errno)?;
         if self.is_sealed {
             file.sync_all().map_err(|cause| failed("sync", cause))?;
@@ -127,20 +129,14 @@ impl<'a> FileWriter<'a> {
             rows_hash,
             min_time,
             max_time,
-            attribution_hash: context.attribution.hash_between(min_time, max_time),
+            attribution_hash,
             rollups: self.save(&rollups, rollup_writer.finish()?)?,
         })
     }
 
-    fn rows(&self, block: &StoredBlock, context: &RowContext) -> Result<RecordBatch> {
-        let (ledger, seqs) = (self.store.ledger(), block.header().seqs());
-        if let Some(held) = self.held.filter(|_| !ledger.has_removal_since(seqs.start))
-            && self.store.left_out_of(block, context)?.is_empty()
-            && let Some(own) = held.get(seqs)
-        {
-            return rows::of_own_columns(ledger, block, &context.attribution, &own);
-        }
-        self.store.rows(block, context)
+    fn held_rows(&self, block: &StoredBlock) -> Option<RecordBatch> {
+        let seqs = block.header().seqs();
+        self.held.filter(|_| !self.store.ledger().has_removal_since(seqs.start))?.get(seqs)
     }
 
     /// A rollup that failed is left out, and queries then compute it.

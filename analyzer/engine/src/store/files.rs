@@ -3,27 +3,29 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use rayon::prelude::*;
+use tollbook_attribution::{AttributionHasher, KEY_COLUMNS, RunTables};
 use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_parquet::damage::{changed_file, mismatch};
 use tollbook_parquet::{CheckedFile, Layout, RemoteFile, Sealed, Source};
 use tollbook_schemas::SnapshotFile;
 use tollbook_schemas::time::nanos;
 
-use super::{Check, RowContext, Store};
+use super::{Check, Store};
 use crate::error::{Error, Result};
 use crate::held_open_files::{Pinned, file_url};
-use crate::rows::{LAYOUT, ROWS_VERSION};
+use crate::rows::{LAYOUT, ROWS_VERSION, SCHEMA};
 use crate::sync::locked;
 
 /// What is cached about sealed files, by name.
 #[derive(Default)]
 pub(super) struct FileCache {
     open: Mutex<HashMap<String, Weak<CheckedFile>>>,
-    /// Whether the file's attribution hash still matched, as of the block of run records with that `seq`.
+    /// Whether the file's attribution hash still matched, as of the run records before that `seq`.
     hashed: Mutex<HashMap<String, (u64, bool)>>,
 }
 
-/// How to treat a file that has events later than the time of a newer run record.
+/// How to treat a file that has events at times which a newer run record affects.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum StaleCheck {
     /// Compare its attribution hash, to learn whether the record changed anything.
@@ -165,8 +167,8 @@ impl Store {
     /// The manifest's files that are up to date, and those that newer run records may have made stale.
     pub(crate) fn files(&self, stale_check: StaleCheck) -> Result<(Vec<&SnapshotFile>, Vec<&SnapshotFile>)> {
         let (mut fresh, mut maybe_stale) = self.files_by_own_records(stale_check)?;
-        self.retain_valid_across_ledgers(&mut fresh)?;
-        self.retain_valid_across_ledgers(&mut maybe_stale)?;
+        self.retain_valid_across_ledgers(&mut fresh);
+        self.retain_valid_across_ledgers(&mut maybe_stale);
         Ok((fresh, maybe_stale))
     }
 
@@ -179,39 +181,57 @@ impl Store {
         if changed.is_empty() && self.ledger.blocks_since(*as_of, Class::Runs).next().is_none() {
             return Ok((files.collect(), Vec::new()));
         }
-        let context = self.context()?;
-        for (_, supersession) in context.supersessions.iter().filter(|(seq, _)| seq >= as_of) {
+        for (_, supersession) in self.own_runs()?.supersessions().iter().filter(|(seq, _)| seq >= as_of) {
             changed.add_all(&supersession.seqs.clone().into());
         }
-        if !changed.is_empty() {
-            // The removed records may include run records, whose times are unknown, so compare every hash.
-            let is_whole = |file: &&SnapshotFile| {
-                !changed.overlaps(&self.ledger.seqs_around(file.first_block..file.last_block + 1))
-                    || self.blocks_in(file).all(|it| it.is_ok_and(|it| !changed.overlaps(&it.header().seqs())))
-            };
-            return Ok((
-                files.filter(is_whole).filter(|file| self.attribution_hash_matches(file, context)).collect(),
-                Vec::new(),
-            ));
-        }
-        let unaffected = context.unaffected_before(*as_of);
-        Ok(files.partition(|file| {
-            nanos(file.max_time) < unaffected
-                || (stale_check == StaleCheck::Hash && self.attribution_hash_matches(file, context))
-        }))
+        let is_whole = |file: &&SnapshotFile| {
+            !changed.overlaps(&self.ledger.seqs_around(file.first_block..file.last_block + 1))
+                || self.blocks_in(file).all(|it| it.is_ok_and(|it| !changed.overlaps(&it.header().seqs())))
+        };
+        // Removed run records may have been about any time, so then no file is left for later.
+        let compares_hashes = stale_check == StaleCheck::Hash || !changed.is_empty();
+        let files: Vec<_> = files.filter(is_whole).collect();
+        let is_fresh = |file: &&SnapshotFile| -> Result<bool> {
+            Ok(self.first_change_in(file)?.is_none() || (compares_hashes && self.attribution_hash_matches(file)?))
+        };
+        let is_fresh = self.in_parallel(|| files.par_iter().map(is_fresh).collect::<Result<Vec<_>>>())?;
+        let those = |wanted| files.iter().zip(&is_fresh).filter(move |(_, it)| **it == wanted).map(|(file, _)| *file);
+        Ok((those(true).collect(), those(false).filter(|_| !compares_hashes).collect()))
     }
 
-    pub(crate) fn attribution_hash_matches(&self, file: &SnapshotFile, context: &RowContext) -> bool {
-        let last = context.changes_since(0).iter().rfind(|(_, time)| *time <= nanos(file.max_time));
-        let last = last.map_or(0, |(seq, _)| *seq);
+    /// The earliest time within the file's range that the run records since its manifest may have affected.
+    pub(crate) fn first_change_in(&self, file: &SnapshotFile) -> Result<Option<i64>> {
+        let as_of = self.manifest().map_or(0, |(as_of, _)| *as_of);
+        Ok(self.own_runs()?.first_change(as_of, (nanos(file.min_time), nanos(file.max_time))))
+    }
+
+    /// Whether this ledger's runs still give the file's events the runs and phases that it has.
+    pub(crate) fn attribution_hash_matches(&self, file: &SnapshotFile) -> Result<bool> {
+        let runs = self.own_runs()?;
+        let last = runs.settled_at((nanos(file.min_time), nanos(file.max_time)));
         let known = locked(&self.caches.files.hashed).get(&file.path).filter(|(seq, _)| *seq == last).map(|it| it.1);
-        known.unwrap_or_else(|| {
-            let has_it = context.attribution.hash_between(file.min_time, file.max_time) == file.attribution_hash;
+        Ok(known.unwrap_or_else(|| {
+            let has_it = self.has_attribution_of(file, runs);
             let (mut hashed, listed) =
                 (locked(&self.caches.files.hashed), self.manifest().map_or(&[][..], |(_, it)| &it.files));
             hashed.retain(|path, _| listed.iter().any(|file| file.path == *path));
             hashed.insert(file.path.clone(), (last, has_it));
             has_it
-        })
+        }))
+    }
+
+    /// Hashes what `runs` say of the file's events. False if it cannot be read.
+    pub(super) fn has_attribution_of(&self, file: &SnapshotFile, runs: &RunTables) -> bool {
+        let hash = || {
+            let columns = KEY_COLUMNS.iter().map(|name| SCHEMA.index_of(name).ok()).collect::<Option<Vec<_>>>()?;
+            let mut hasher = AttributionHasher::default();
+            for rows in self.open_file(file, Check::Size)?.batches(Some(&columns), None).ok()? {
+                runs.hash_rows(&rows.ok()?, &mut hasher).ok()?;
+            }
+            Some(hasher.finish())
+        };
+        // Whoever holds the key can sign any bytes as Parquet, and its reader does not promise never to panic.
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(hash))
+            .is_ok_and(|hash| hash.as_ref() == Some(&file.attribution_hash))
     }
 }

@@ -49,7 +49,7 @@ impl Follower {
             Some(store) => store,
             None => Store::open_with(&self.dir, Caches { threads: Some(self.threads.clone()), ..Caches::default() })?,
         };
-        store.context()?;
+        store.own_runs()?;
         store.findings()?;
         store.history()?;
         Ok(store)

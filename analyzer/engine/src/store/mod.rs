@@ -1,33 +1,34 @@
 //! A ledger as the analyzer sees it: its runs, findings, policies, newest manifest and valid snapshot files.
 
+mod event_rows;
 mod files;
 mod follower;
 mod many_ledgers;
 mod replacements;
-mod row_dependencies;
+mod runs;
 mod tail;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use rayon::ThreadPool;
 use serde::Deserialize;
-use tollbook_attribution::{Attribution, Runs};
-use tollbook_ledger::{Class, DataDir, Ledger, StoredBlock};
+use tollbook_attribution::RunTables;
+use tollbook_ledger::{Class, DataDir, Ledger};
 use tollbook_policy::History;
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Manifest, ManifestRecord, Record, SnapshotFile, TableFile};
 
 use crate::error::Result;
 use crate::findings::FindingStore;
-use crate::rows;
 use crate::sync::{get_or_try_init, in_parallel};
+pub(crate) use event_rows::RowBuilder;
+pub use event_rows::{StoredEvent, event_batches};
 pub(crate) use files::{Bounds, Hold, StaleCheck, records_in};
 pub use follower::Follower;
 pub use many_ledgers::LEDGER_SPAN;
-pub use row_dependencies::{MisdatedRecord, RowContext};
+pub(crate) use runs::RunFile;
 pub(crate) use tail::{ChunkRows, RollupRows, SharedFile, Tail, TailChunk};
 
 /// One or more ledgers, each as of one checkpoint. Cloning it is cheap.
@@ -36,15 +37,16 @@ pub struct Store {
     ledger: Arc<Ledger>,
     /// See [`Self::manifest`].
     manifest: Option<Arc<(u64, Manifest)>>,
+    run_files: OnceLock<Arc<[RunFile]>>,
     /// These three are read on first use: a query over fresh snapshots needs none of them.
-    context: OnceLock<Arc<RowContext>>,
+    runs: OnceLock<Arc<RunTables>>,
     findings: OnceLock<FindingStore>,
     history: OnceLock<Arc<History>>,
     caches: Arc<Caches>,
     /// The ledgers that are read with this one.
     others: Vec<Self>,
-    /// This ledger's context, but with the runs of all the ledgers that are read together.
-    joint: Option<Arc<RowContext>>,
+    /// The runs of all the ledgers that are read together, if those are not just this ledger's.
+    joint: Option<Arc<RunTables>>,
 }
 
 /// Caches that a store hands on to its successors, until records are removed or superseded.
@@ -87,17 +89,20 @@ impl Store {
 
     fn open_with(dir: &DataDir, caches: Caches) -> Result<Self> {
         let ledger = Ledger::open(dir)?;
-        let (manifest, (context, findings, history)) = (newest_manifest(&ledger)?.map(Arc::new), Default::default());
-        Ok(Self {
-            ledger: ledger.into(),
-            manifest,
-            context,
-            findings,
-            history,
-            caches: caches.into(),
-            others: Vec::new(),
-            joint: None,
-        })
+        let (manifest, run_files, runs, findings, history) = Default::default();
+        let (ledger, caches, others) = (ledger.into(), caches.into(), Vec::new());
+        let mut store = Self { ledger, manifest, run_files, runs, findings, history, caches, others, joint: None };
+        store.read_manifest().map(|()| store)
+    }
+
+    fn read_manifest(&mut self) -> Result<()> {
+        (self.manifest, self.run_files, self.runs) =
+            (newest_manifest(&self.ledger)?.map(Arc::new), OnceLock::new(), OnceLock::new());
+        // The next snapshot replaces the newest files of the run tables, so hold them open from now on.
+        if self.ledger.dir().remote().is_none() {
+            self.run_files();
+        }
+        Ok(())
     }
 
     /// Adds the newly committed records. `None` if records were also removed or superseded.
@@ -108,9 +113,11 @@ impl Store {
         let known = self.ledger.record_count();
         let Some(ledger) = Arc::unwrap_or_clone(self.ledger).caught_up() else { return Ok(None) };
         self.ledger = ledger.into();
-        let has_new = |class| self.ledger.blocks_since(known, class).next().is_some();
+        let ledger = self.ledger.clone();
+        let has_new = |class| ledger.blocks_since(known, class).next().is_some();
+        let had_runs = self.runs.get().is_some();
         if has_new(Class::Manifest) {
-            self.manifest = newest_manifest(&self.ledger)?.map(Arc::new);
+            self.read_manifest()?;
         }
         if has_new(Class::Permanent) {
             self.history.take();
@@ -118,12 +125,14 @@ impl Store {
         if let Some(findings) = self.findings.get_mut() {
             findings.catch_up(&self.ledger)?;
         }
-        if let Some(context) = self.context.get_mut().filter(|_| has_new(Class::Runs))
-            && !self.caches.in_parallel(|| Arc::make_mut(context).catch_up(&self.ledger, known))?
+        // If a file of the tables cannot be read, `own_runs` reads the ledger instead.
+        if let Some(runs) = self.runs.get_mut().filter(|_| has_new(Class::Runs))
+            && self.caches.in_parallel(|| Arc::make_mut(runs).catch_up(&ledger, u64::MAX)).is_err()
         {
-            return Ok(None);
+            self.runs.take();
         }
-        Ok(Some(self))
+        let is_superseded = had_runs && self.own_runs()?.has_supersession_since(known);
+        Ok((!is_superseded).then_some(self))
     }
 
     /// Whether this store is `earlier` with only records added.
@@ -141,16 +150,6 @@ impl Store {
         &self.ledger
     }
 
-    /// The runs and bindings of all the ledgers.
-    pub fn attribution(&self) -> Result<&Attribution> {
-        Ok(&self.rows_context()?.attribution)
-    }
-
-    /// The runs that this ledger alone declares.
-    pub fn own_runs(&self) -> Result<&Runs> {
-        Ok(self.context()?.attribution.runs())
-    }
-
     /// The policy versions, oldest first. With several ledgers, those of the first ledger that has any.
     pub fn policies(&self) -> Result<Vec<SealedPolicy>> {
         for member in self.members() {
@@ -166,21 +165,6 @@ impl Store {
     /// The newest manifest, after the first `seq` that it does not cover.
     pub fn manifest(&self) -> Option<&(u64, Manifest)> {
         self.manifest.as_deref()
-    }
-
-    /// What this ledger's run records and supersessions say.
-    pub fn context(&self) -> Result<&RowContext> {
-        Ok(get_or_try_init(&self.context, || self.in_parallel(|| self.context_before(u64::MAX)).map(Arc::new))?)
-    }
-
-    /// The context that rows are built with, which includes other ledgers' runs.
-    pub(crate) fn rows_context(&self) -> Result<&RowContext> {
-        self.joint.as_deref().map_or_else(|| self.context(), Ok)
-    }
-
-    /// The context as it was before record `end`.
-    pub(crate) fn context_before(&self, end: u64) -> Result<RowContext> {
-        RowContext::before(&self.ledger, end)
     }
 
     /// The recorded findings, with their triage and suppressions.
@@ -207,10 +191,6 @@ impl Store {
     /// This store's rayon pool. `None` means the global one.
     pub(crate) fn threads(&self) -> Option<Arc<ThreadPool>> {
         self.caches.threads.clone()
-    }
-
-    pub(crate) fn rows(&self, block: &StoredBlock, context: &RowContext) -> Result<RecordBatch> {
-        rows::of_block(&self.ledger, block, &context.attribution, &self.left_out_of(block, context)?)
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_schemas::{Record, Replacement};
 
-use super::{RowContext, Store};
+use super::Store;
 use crate::error::Result;
 use crate::sync::locked;
 
@@ -23,10 +23,14 @@ pub(super) struct Replacements {
 
 impl Store {
     /// The records of an event block that are not in the tables, because they were superseded or replaced.
-    pub fn left_out_of(&self, block: &StoredBlock, context: &RowContext) -> Result<Ranges> {
-        let seqs = block.header().seqs();
-        let mut left_out: Ranges = context.superseded.within(&seqs).collect();
-        let end = context.end.unwrap_or(u64::MAX).min(self.ledger.record_count());
+    pub fn left_out_of(&self, block: &StoredBlock) -> Result<Ranges> {
+        self.left_out_before(block, self.own_runs()?.superseded(), u64::MAX)
+    }
+
+    /// The same, without the replacements from `end` on.
+    pub(super) fn left_out_before(&self, block: &StoredBlock, superseded: &Ranges, end: u64) -> Result<Ranges> {
+        let (seqs, end) = (block.header().seqs(), end.min(self.ledger.record_count()));
+        let mut left_out: Ranges = superseded.within(&seqs).collect();
         for (replaced, _) in self.replacements(seqs.clone(), seqs.start)?.into_iter().filter(|(_, by)| *by < end) {
             left_out.insert(replaced..replaced + 1);
         }

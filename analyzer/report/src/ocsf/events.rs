@@ -24,7 +24,7 @@ struct Mapping<'a> {
 
 pub(super) fn line(event: &Event, sealed: Sealed, attribution: &Attribution) -> String {
     let attributed = attribution.attribute(event);
-    let (run_id, run) = (attributed.run_id, attributed.run_id.and_then(|id| attribution.runs().get(id)));
+    let (run_id, run) = (attributed.run_id, attributed.run_id.and_then(|id| attribution.run(id)));
     let start = || {
         let mut rest = object::fields_of(json!(event));
         rest.retain(|name, _| !matches!(name.as_str(), "run_id" | "end_time"));

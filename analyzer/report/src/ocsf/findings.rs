@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use tollbook_engine::findings::{Change, FindingStore, Standing};
-use tollbook_engine::{Attribution, Result, Store};
+use tollbook_engine::{Result, Run, Store};
 use tollbook_ledger::StoredBlock;
-use tollbook_schemas::{Finding, Severity, Status};
+use tollbook_schemas::{Finding, Record, Severity, Status};
 
 use super::object::{self, FINDING, known, merged};
 use super::{Sealed, Selection};
@@ -15,20 +15,29 @@ pub(super) struct FindingHistory(FindingStore);
 
 impl FindingHistory {
     pub(super) fn changes_in(&mut self, store: &Store, block: &StoredBlock, wanted: &Selection) -> Result<Vec<String>> {
-        let mut lines = Vec::new();
-        for record in store.ledger().read(block)?.records() {
+        let (body, mut ids, mut lines) = (store.ledger().read(block)?, Vec::new(), Vec::new());
+        for record in body.records().filter(|record| record.seq >= wanted.first_seq) {
+            ids.extend(record.parse::<Finding>(Finding::TYPE)?.and_then(|finding| finding.run_id));
+        }
+        // These are loaded together. The run of a finding that is only triaged here is loaded alone.
+        let loaded = store.ask_runs(|runs| runs.with_ids(ids.iter().map(String::as_str)))?;
+        let run_with = |id: &String| {
+            loaded.run(id).map_or_else(|| store.ask_runs(|runs| runs.run(id)), |run| Ok(Some(run.clone())))
+        };
+        for record in body.records() {
             if let Some((id, change)) = self.0.apply(store.ledger().origin(), record)?
                 && let Some(finding) = self.0.recorded(&id)
                 && record.seq >= wanted.first_seq
                 && wanted.period.overlaps(finding)
             {
-                lines.push(self.line(finding, change, Sealed::at(store, block, record.seq), store.attribution()?));
+                let run = finding.run_id.as_ref().map(run_with).transpose()?.flatten();
+                lines.push(self.line(finding, change, Sealed::at(store, block, record.seq), run.as_ref()));
             }
         }
         Ok(lines)
     }
 
-    fn line(&self, finding: &Finding, change: Change, sealed: Sealed, attribution: &Attribution) -> String {
+    fn line(&self, finding: &Finding, change: Change, sealed: Sealed, run: Option<&Run>) -> String {
         let Standing { status, resolution, triage, .. } = self.0.standing(finding, sealed.time);
         let activity = match change {
             Change::Made => (1, "Create"),
@@ -48,7 +57,6 @@ impl FindingHistory {
             Severity::Critical => (5, "Critical"),
         };
         let run_id = finding.run_id.as_deref();
-        let run = run_id.and_then(|id| attribution.runs().get(id));
         let (first, last) = (finding.first_time.as_millisecond(), finding.last_time.as_millisecond());
         let related = finding.evidence.iter().map(|record| json!({"uid": object::uid(&record.origin, record.seq)}));
         let own = known! {

@@ -7,14 +7,13 @@ mod object;
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tollbook_engine::{Error, Period, Result, Store};
+use tollbook_engine::{Error, Period, Result, Store, StoredEvent, event_batches};
 use tollbook_ledger::{Class, Ranges, StoredBlock};
-use tollbook_schemas::{Event, Record};
 
 use findings::FindingHistory;
 
-/// How many blocks are converted at once. This bounds the memory of an export.
-const BLOCKS_AT_ONCE: usize = 4;
+/// How many batches of blocks are converted at once. This bounds the memory of an export.
+const BATCHES_AT_ONCE: usize = 2;
 
 /// The kinds of record that can be exported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,36 +53,44 @@ pub fn export<E: From<Error>>(
     let class = selection.only.map(|only| if only == RecordKind::Events { Class::Events } else { Class::Notes });
     let new = Ranges::from(first_seq..u64::MAX);
     let is_needed = |block: &StoredBlock| matches!(block.header().class(), Some(Class::Events | Class::Notes));
-    let mut blocks = earlier.chain(ledger.blocks_holding(&new, class)).filter(|it| it.as_ref().map_or(true, is_needed));
-    let mut findings = FindingHistory::default();
-    // Load the context now, or each thread below would load its own.
-    store.context()?;
+    let blocks = earlier.chain(ledger.blocks_holding(&new, class)).filter(|it| it.as_ref().map_or(true, is_needed));
+    let (mut batches, mut findings) = (event_batches(blocks), FindingHistory::default());
+    // Load the runs now, or each thread below would load its own.
+    store.own_runs()?;
     loop {
-        let some: Vec<_> = blocks.by_ref().take(BLOCKS_AT_ONCE).collect::<Result<_, _>>().map_err(Error::from)?;
+        let some: Vec<_> = batches.by_ref().take(BATCHES_AT_ONCE).collect::<Result<_, _>>().map_err(Error::from)?;
         if some.is_empty() {
             return Ok(());
         }
-        for alike in some.chunk_by(|one, next| one.header().class() == next.header().class()) {
-            let lines: Vec<_> = if alike[0].header().class() == Some(Class::Events) {
-                alike.par_iter().map(|block| events_in(store, block, selection)).collect::<Result<_>>()?
-            } else {
-                alike.iter().map(|block| findings.changes_in(store, block, selection)).collect::<Result<_>>()?
-            };
-            lines.iter().flatten().try_for_each(|line| write(line))?;
+        let events = some.par_iter().map(|blocks| events_in(store, blocks, selection)).collect::<Result<Vec<_>>>()?;
+        let mut events = events.into_iter().flatten().peekable();
+        for block in some.iter().flatten() {
+            while let Some((_, line)) = events.next_if(|(seq, _)| block.header().seqs().contains(seq)) {
+                write(&line)?;
+            }
+            if block.header().class() == Some(Class::Notes) {
+                findings.changes_in(store, block, selection)?.iter().try_for_each(|line| write(line))?;
+            }
         }
     }
 }
 
-fn events_in(store: &Store, block: &StoredBlock, selection: &Selection) -> Result<Vec<String>> {
-    let (left_out, body, mut lines) =
-        (store.left_out_of(block, store.context()?)?, store.ledger().read(block)?, Vec::new());
-    for record in body.records().filter(|it| it.seq >= selection.first_seq && !left_out.contains(it.seq)) {
-        let event = record.parse::<Event>(Event::TYPE)?;
-        if let Some(event) = event.filter(|event| selection.covers(event.time)) {
-            lines.push(events::line(&event, Sealed::at(store, block, record.seq), store.attribution()?));
-        }
+/// The line for each event in `blocks`, after its `seq`.
+fn events_in(store: &Store, blocks: &[StoredBlock], selection: &Selection) -> Result<Vec<(u64, String)>> {
+    let blocks: Vec<_> = blocks.iter().filter(|block| block.header().class() == Some(Class::Events)).collect();
+    let mut left_out = Ranges::from(0..selection.first_seq);
+    for block in &blocks {
+        left_out.add_all(&store.left_out_of(block)?);
     }
-    Ok(lines)
+    store.with_events(
+        &blocks,
+        |seq| !left_out.contains(seq),
+        |events, attribution| {
+            let line =
+                |it: &StoredEvent| (it.seq, events::line(&it.event, Sealed::at(store, it.block, it.seq), attribution));
+            events.iter().filter(|it| selection.covers(it.event.time)).map(line).collect()
+        },
+    )
 }
 
 impl Selection {

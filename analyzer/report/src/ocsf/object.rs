@@ -90,7 +90,7 @@ pub(super) fn actor(run_id: Option<&str>, run: Option<&Run>, process: Value) -> 
 
 /// A run's attributes, except those that [`actor`] has.
 pub(super) fn rest_of_run(run: Option<&Run>) -> Value {
-    let mut attributes = fields_of(json!(run.map(|run| &*run.attributes)));
+    let mut attributes = fields_of(json!(run.map(|run| &run.attributes)));
     attributes.retain(|name, _| !matches!(name.as_str(), "person" | "harness" | "bind"));
     merged([attributes.into()], [])
 }

@@ -151,11 +151,9 @@ impl Explain {
         };
         let url = url::Url::parse(&whole).with_context(|| format!("{text:?} is not a URL or a host"))?;
         let task = match (&self.task, &self.run) {
-            (None, Some(run)) if home.data.ledger().exists() => Store::open(&home.data)?
-                .attribution()?
-                .runs()
-                .get(run.as_str())
-                .and_then(|run| run.attributes.task.clone()),
+            (None, Some(run)) if home.data.ledger().exists() => {
+                Store::open(&home.data)?.runs()?.run(run)?.and_then(|run| run.attributes.task)
+            }
             (task, _) => task.clone(),
         };
         let method = self.method.as_deref().unwrap_or(if is_tunnel { "CONNECT" } else { "GET" }).to_ascii_uppercase();
