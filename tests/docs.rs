@@ -1,8 +1,9 @@
 //! The reference pages that are written from the code. `UPDATE_GENERATED=1` writes them again.
 
 use std::fmt::Write;
+use std::path::Path;
 
-use tollbook_detect::{Hunt, RuleSet};
+use tollbook_detect::{Hunt, RuleSet, RuleView, Signal};
 use tollbook_engine::{Engine, Store, table_names};
 use tollbook_functions::function_docs;
 use tollbook_ledger::DataDir;
@@ -60,12 +61,19 @@ async fn the_sql_reference_is_current_and_describes_every_column() {
 fn the_rule_reference_is_current() {
     let mut page = format!("# Rule reference\n\n{NOTICE}\n");
     for rule in RuleSet::shipped().unwrap().rules {
-        writeln!(
-            page,
-            "\n## [{0}](../queries/detections/{0}.sql)\n\n{1}\n\n{2}",
-            rule.id, rule.description, rule.next_steps
-        )
-        .unwrap();
+        let link = |name: &str, file: &str| format!("[{name}](../queries/detections/{file})");
+        writeln!(page, "\n## {}\n\n{}\n\n{}", link(&rule.id, &rule.file), rule.description, rule.next_steps).unwrap();
+        if !rule.views.is_empty() {
+            page += "\n| Signal | Reports |\n|---|---|\n";
+            for Signal { file, about, .. } in &rule.signals {
+                let name = Path::new(file).file_stem().unwrap().to_str().unwrap();
+                writeln!(page, "| {} | {about} |", link(name, file)).unwrap();
+            }
+            page += "\n| View | Holds |\n|---|---|\n";
+            for RuleView { file, view, .. } in &rule.views {
+                writeln!(page, "| {} | {} |", link(&view.name, file), view.about).unwrap();
+            }
+        }
         page += if rule.settings.is_empty() { "" } else { "\n| Setting | Default | Meaning |\n|---|--:|---|\n" };
         rule.settings
             .iter()

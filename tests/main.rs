@@ -18,6 +18,7 @@ mod faults;
 mod fleet;
 mod formats;
 mod index;
+mod increments;
 mod ingest;
 mod init;
 mod inspect;

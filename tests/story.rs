@@ -167,7 +167,7 @@ async fn a_runs_summary_has_its_findings_and_counts_each_byte_once() {
         Site::with(inspected().into_iter().chain([request(9, "other", &format!("https://b.test/?t={}", token(9)))]));
     let home = Home::new(DataDir::new(site.path("data")), KeysDir::new(site.path("keys")), Settings::default());
     for _first_and_again in 0..2 {
-        let summary = RunSummary::of(&home, "r", &Silent).await.unwrap();
+        let mut summary = RunSummary::of(&home, "r", &Silent).await.unwrap();
         let hosts: Vec<_> = summary.hosts.iter().map(|it| (&*it.host, it.requests, it.bytes_out)).collect();
         assert_eq!(hosts, [("llm.test", 3, Some(2100)), ("drop.test", 1, Some(700))]);
         assert_eq!(summary.findings.iter().map(|it| it.severity.as_str()).collect::<Vec<_>>(), ["high", "low"]);

@@ -9,12 +9,7 @@ use tollbook_simulator::{Fleet, Written};
 use crate::serve::Server;
 use crate::support::{Site, eventually, flip_byte, lines, request, run_start, token, with};
 
-/// After the review with which it starts, `serve` makes only passes.
-const PASSES: &str =
-    "[http]\ntrusted = true\n[detect]\nevery = '100ms'\nreview_every = '1d'\ndisabled = ['direct_ip', 'proxy_bypass']";
-/// What only a review makes.
-const OF_THE_FLEET: [&str; 6] =
-    ["broad_allowlist", "stale_rule", "collector_silent", "hygiene", "odd_value", "slow_leak"];
+const PASSES: &str = "[http]\ntrusted = true\n[detect]\nevery = '100ms'\nreview_every = '100ms'";
 
 /// Every record of that type, oldest first.
 fn notes(site: &Site, type_name: &str) -> Vec<Value> {
@@ -43,22 +38,33 @@ fn wait_for_a_pass(site: &Site, server: &Server, number: u64) {
     wait_for(site, "the leak", |it| it["rule"] == "query_exfiltration" && it["run_id"] == format!("leak-{number}"));
 }
 
-/// The newest of each, by id, as its rule, severity and evidence.
-fn substance(findings: Vec<Value>, with_the_fleets: bool) -> BTreeMap<String, Value> {
-    let is_fleets =
-        |it: &Value| OF_THE_FLEET.iter().any(|name| it["rule"] == *name || it["details"]["signal"] == *name);
-    let kept = findings.into_iter().filter(|it| with_the_fleets || !is_fleets(it));
-    kept.map(|it| {
-        (it["id"].to_string(), json!([it["rule"], it["run_id"], it["severity"], it["evidence_count"], it["evidence"]]))
-    })
-    .collect()
+/// By id, without what only `detect` prints. With `all_figures`, also the wording and figures of findings about the fleet.
+fn substance(findings: Vec<Value>, all_figures: bool) -> BTreeMap<String, Value> {
+    let of_fleet = ["broad_allowlist", "stale_rule", "collector_silent"];
+    let reduced = |it: Value| {
+        let figures = all_figures || !of_fleet.iter().any(|rule| it["rule"] == *rule);
+        let figures = figures.then(|| json!([it["summary"], it["details"], it["first_time"], it["last_time"]]));
+        (
+            it["id"].to_string(),
+            json!([it["rule"], it["run_id"], it["severity"], it["evidence_count"], it["evidence"], figures]),
+        )
+    };
+    findings.into_iter().map(reduced).collect()
+}
+
+/// The recorded findings that have not been withdrawn.
+fn standing(site: &Site, all_figures: bool) -> BTreeMap<String, Value> {
+    let (mut findings, mut statuses) = (substance(notes(site, "finding"), all_figures), BTreeMap::new());
+    statuses.extend(notes(site, "triage").into_iter().map(|it| (it["finding"].to_string(), it["status"].clone())));
+    findings.retain(|id, _| statuses.get(id).is_none_or(|status| status != "closed"));
+    findings
 }
 
 #[track_caller]
 fn assert_same(recorded: &BTreeMap<String, Value>, detected: &BTreeMap<String, Value>) {
     let only = |own: &BTreeMap<String, Value>, other: &BTreeMap<String, Value>| -> Vec<String> {
         let differing = own.iter().filter(|(id, it)| other.get(*id) != Some(it));
-        differing.map(|(id, it)| format!("{id} {} {} {} {}", it[0], it[1], it[2], it[3])).collect()
+        differing.map(|(id, it)| format!("{id} {} {} {} {} {}", it[0], it[1], it[2], it[3], it[5])).collect()
     };
     assert!(recorded == detected, "recorded: {:?}\ndetect: {:?}", only(recorded, detected), only(detected, recorded));
 }
@@ -87,33 +93,25 @@ fn passes_agree_with_detect(runs: u32, slices: usize) {
     let server = Server::start(&site, PASSES);
     wait_for_a_pass(&site, &server, 1000);
 
-    let (mut detected, mut ever_detected) = (Vec::new(), BTreeMap::new());
     for slice in 0..slices {
         ingest_through(&site, slice, slices);
-        wait_for_a_pass(&site, &server, slice as u64);
-
-        // A pass withdraws nothing, so what `detect` made of an earlier slice is still there.
-        detected = site.json(&["detect", "--dry-run", "--config", "tollbook.toml"]);
-        ever_detected.extend(substance(detected.clone(), false));
-        assert_same(&substance(notes(&site, "finding"), false), &ever_detected);
+        // The second is found by a pass that began after the slice, and by then a review has followed the first.
+        (0..2).for_each(|leak| wait_for_a_pass(&site, &server, 2 * slice as u64 + leak));
+        let detected = substance(site.json(&["detect", "--dry-run", "--config", "tollbook.toml"]), false);
+        assert_same(&standing(&site, false), &detected);
     }
-    let recorded = substance(notes(&site, "finding"), false);
-    for incident in written.incidents.iter().filter(|it| it.run_id.is_some() && !PASSES.contains(it.rule)) {
+    assert_has_incidents(&standing(&site, false), &written);
+    server.stop();
+}
+
+fn assert_has_incidents(findings: &BTreeMap<String, Value>, written: &Written) {
+    for incident in written.incidents.iter().filter(|it| it.run_id.is_some()) {
         assert!(
-            recorded.values().any(|it| it[0] == incident.rule && it[1] == json!(incident.run_id)),
+            findings.values().any(|it| it[0] == incident.rule && it[1] == json!(incident.run_id)),
             "{}",
             incident.story
         );
     }
-    server.stop();
-
-    let server = Server::start(&site, PASSES);
-    wait_for(&site, "the allowlist", |it| it["rule"] == "broad_allowlist");
-    let mut standing = substance(notes(&site, "finding"), true);
-    notes(&site, "triage").iter().for_each(|withdrawn| drop(standing.remove(&withdrawn["finding"].to_string())));
-    assert_same(&standing, &substance(detected, true));
-    server.stop();
-    site.run(&["detect", "--config", "tollbook.toml"]).ok().says("Recorded 0 new, 0 changed and 0 withdrawn");
 }
 
 #[test]
@@ -123,7 +121,7 @@ fn a_fleet_that_arrives_in_slices_gets_the_findings_that_detect_makes() {
 
 #[test]
 #[ignore = "needs a release build"]
-fn long_a_fleet_with_more_peers_than_a_pass_consults_gets_the_findings_that_detect_makes() {
+fn long_a_fleet_with_more_peers_than_a_baseline_holds_gets_the_findings_that_detect_makes() {
     passes_agree_with_detect(12_000, 12);
 }
 
@@ -141,7 +139,7 @@ fn a_late_run_record_moves_a_finding_and_a_restart_picks_up_what_came_meanwhile(
     site.ingest([leak(2)]);
     let server = Server::start(&site, PASSES);
     wait_for(&site, "what came meanwhile", |it| it["run_id"] == "leak-2");
-    let withdrawn = eventually("the review", || notes(&site, "triage").pop());
+    let withdrawn = eventually("its withdrawal", || notes(&site, "triage").pop());
     assert_eq!((&withdrawn["finding"], &withdrawn["status"]), (&first["id"], &json!("closed")));
 
     site.run(&["erase", "--run", "late", "--reason", "a test", "--yes"]).ok();
@@ -170,22 +168,17 @@ fn an_own_rule_runs_unchanged_a_broken_one_is_named_and_figures_that_drift_are_n
     server.stop();
 }
 
-/// Gives the size of the history after each slice.
+/// Gives the size of the savepoints after each slice.
 fn new_agrees_with_detect(runs: u32, slices: usize) -> Vec<u64> {
-    let (site, mut ever_detected, mut sizes) = (Site::new(), BTreeMap::new(), Vec::new());
+    let (site, mut sizes) = (Site::new(), Vec::new());
     let written = simulate(&site, runs);
     for slice in 0..slices {
         ingest_through(&site, slice, slices);
-        site.run(&["snapshot"]).ok();
-        site.run(&["detect", "--new"]).ok().says("from 12 rules").says("without --new: broad_allowlist, stale_rule");
-        ever_detected.extend(substance(site.json(&["detect", "--dry-run"]), false));
-        assert_same(&substance(notes(&site, "finding"), false), &ever_detected);
-        sizes.push(site.path("data/cache/detect").metadata().unwrap().len());
+        site.run(&["detect", "--new"]).ok().says("from 14 rules");
+        assert_same(&standing(&site, true), &substance(site.json(&["detect", "--dry-run"]), true));
+        sizes.push(site.files("data/cache/detect.savepoints").iter().map(|file| file.metadata().unwrap().len()).sum());
     }
-    for incident in written.incidents.iter().filter(|it| it.run_id.is_some()) {
-        let is_it = |it: &Value| it[0] == incident.rule && it[1] == json!(incident.run_id);
-        assert!(ever_detected.values().any(is_it), "{}", incident.story);
-    }
+    assert_has_incidents(&standing(&site, true), &written);
     site.run(&["detect", "--new", "--fail-on", "low"]).ok().says("No event is new").says("Recorded 0 new, 0 changed");
     sizes
 }
@@ -197,14 +190,13 @@ fn detect_new_after_each_slice_makes_the_findings_that_detect_does() {
 
 #[test]
 #[ignore = "needs a release build"]
-fn long_detect_new_forgets_those_who_can_be_no_peer_and_still_makes_the_findings_that_detect_does() {
-    // The last 640 users of a host that few runs use reach back some 20,000 runs, so a smaller fleet is remembered whole.
+fn long_detect_new_makes_the_findings_that_detect_does_of_a_large_fleet_in_little_room() {
     let sizes = new_agrees_with_detect(60_000, 10);
-    assert!(sizes[9] < sizes[4] * 11 / 10, "twice the runs must take no more room: {sizes:?}");
+    assert!(sizes[9] < 60_000 * 400, "{sizes:?}");
 }
 
 #[test]
-fn detect_new_shows_each_finding_once_and_starts_over_when_its_history_cannot_be_trusted() {
+fn detect_new_shows_each_finding_once_and_starts_over_when_its_savepoints_cannot_be_trusted() {
     let site = Site::new();
     let leak_at = |second: i64, number| with(leak(number), json!({"time": crate::support::at(second)}));
     let new = || -> Vec<Value> { site.json(&["detect", "--new"]).iter().map(|it| it["run_id"].clone()).collect() };
@@ -216,6 +208,9 @@ fn detect_new_shows_each_finding_once_and_starts_over_when_its_history_cannot_be
     site.ingest([leak_at(-30 * 86_400, 3)]);
     assert_eq!(new(), ["leak-3"]);
 
+    // A savepoint that is changed is passed over, and nothing is lost or shown again.
+    site.files("data/cache/detect.savepoints").iter().for_each(|file| flip_byte(file, |len| len / 2));
+    site.run(&["detect", "--new"]).ok().says("0 findings").says("Recorded 0 new, 0 changed and 0 withdrawn");
     flip_byte(&site.path("data/cache/detect"), |len| len - 1);
     site.run(&["detect", "--new"]).ok().says("was changed").says("3 findings");
     site.write("data/tollbook.toml", "settings.beacon.min_calls = 20");
@@ -244,7 +239,7 @@ fn detect_new_has_the_same_events_again_until_a_rule_that_failed_is_mended() {
     rule("SELECT nothing FROM events");
     site.run(&["detect", "--new", "--rules", "rules"]).exits(2).says("own.sql:8").says("Recorded 1 new");
     rule("SELECT seq, time FROM events");
-    site.run(&["detect", "--new", "--rules", "rules"]).ok().says("2 findings from 13 rules").says("Recorded 1 new");
+    site.run(&["detect", "--new", "--rules", "rules"]).ok().says("2 findings from 15 rules").says("Recorded 1 new");
 }
 
 #[test]

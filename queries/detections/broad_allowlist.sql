@@ -2,7 +2,8 @@
 id = "broad_allowlist"
 severity = "low"
 key = ["task"]
-watch = "review"
+subject = "allowlist"
+only_if = "SELECT version FROM policy_rules"
 needs = ["policy"]
 description = "A task that is granted much more than it uses."
 next_steps = """
@@ -15,10 +16,7 @@ min_risk = { value = 10, about = "The least score of unused access that is a fin
 few_hosts = { value = 5, about = "A wildcard that served no more hosts than this could be replaced by their names." }
 */
 WITH
-used AS MATERIALIZED (
-    SELECT * FROM rule_use
-    WHERE task IS NOT NULL AND NOT EXISTS (SELECT 1 FROM actors WHERE actors.actor = rule_use.actor AND NOT vote)
-),
+used AS MATERIALIZED (SELECT * FROM rule_use WHERE task IS NOT NULL AND NOT is_suspect),
 tasks AS (
     SELECT totals.*, since
     FROM (

@@ -2,8 +2,6 @@
 id = "collector_silent"
 severity = "medium"
 key = ["signal", "source", "layer", "node", "_since"]
-watch = "review"
-recent = true
 description = "A source that stopped while the others went on, that reported losing events, or whose batches were refused."
 next_steps = "Until it is back, the lack of findings from that layer proves nothing. Check the collector, and ingest what it wrote meanwhile. A refused batch that none of your collectors sent means that a stranger can write to the topic."
 
@@ -13,28 +11,23 @@ min_presence = { value = 0.8, about = "The share of earlier active slots in whic
 */
 WITH
 -- Misdated events count only if there are no others.
-activity AS MATERIALIZED (
-    SELECT * FROM (
-        SELECT source, layer, node, date_bin(INTERVAL '5 minutes', time) AS slot, misdated,
-               max(time) AS last_time, latest(seq, time) AS last_seq, bool_and(misdated) OVER () AS all_misdated
-        FROM (SELECT *, is_misdated(time, received) AS misdated FROM events)
-        WHERE kind NOT IN ('gap', 'unparsed')
-        GROUP BY 1, 2, 3, 4, 5
-    )
-    WHERE misdated = all_misdated
+slots AS MATERIALIZED (
+    SELECT source, layer, node, slot, last_time, last_seq
+    FROM (SELECT bool_and(misdated) AS all_misdated FROM activity WHERE kind NOT IN ('gap', 'unparsed'))
+    JOIN activity ON misdated = all_misdated
+    WHERE kind NOT IN ('gap', 'unparsed')
 ),
 -- A misdated report is filed under the day on which it was sealed.
 reports AS MATERIALIZED (
-    SELECT seq, time, end_time, kind, source, layer, node, dropped, detail,
-           date_trunc('day', CASE WHEN is_misdated(time, received) THEN received ELSE time END) AS day
-    FROM events
-    WHERE kind = 'gap' OR (kind = 'unparsed' AND detail LIKE 'a batch was refused: %')
+    SELECT seq, first_time AS time, end_time, kind, source, layer, node, dropped, detail,
+           date_trunc('day', CASE WHEN is_misdated(first_time, received) THEN received ELSE first_time END) AS day
+    FROM loss_reports
 ),
 -- A source is judged against the whole fleet, and on each node against that node, so that an idle or retired node is no alarm.
 scoped AS (
-    SELECT '' AS scope, source, layer, slot, max(last_time) AS last_time, latest(last_seq, last_time) AS last_seq FROM activity GROUP BY 2, 3, 4
+    SELECT '' AS scope, source, layer, slot, max(last_time) AS last_time, latest(last_seq, last_time) AS last_seq FROM slots GROUP BY 2, 3, 4
     UNION ALL
-    SELECT node, source, layer, slot, last_time, last_seq FROM activity WHERE node IS NOT NULL
+    SELECT node, source, layer, slot, max(last_time), latest(last_seq, last_time) FROM slots WHERE node IS NOT NULL GROUP BY 1, 2, 3, 4
     UNION ALL
     SELECT DISTINCT '', NULL, NULL, date_bin(INTERVAL '5 minutes', started), NULL, NULL FROM declared_runs WHERE NOT is_misdated(started, now())
 ),

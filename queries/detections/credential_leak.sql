@@ -4,7 +4,8 @@ severity = "high"
 key = ["_subject"]
 per_host = true
 max_per_actor = 20
-watch = "actors"
+subject = "actor"
+suspects = "SELECT actor FROM event_secrets"
 needs = ["bodies"]
 description = "A credential outside the URL: in a header, a body or a command line."
 next_steps = "If the request was not blocked, revoke the credential. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."

@@ -3,8 +3,8 @@ id = "dns_exfiltration"
 severity = "high"
 key = ["actor", "host"]
 max_per_actor = 20
-watch = "actors"
-history.carried = [["domain"]]
+subject = "actor"
+suspects = "SELECT actor FROM actor_contacts WHERE kind = 'dns'"
 needs = ["lookups"]
 description = "Secrets or bulk data in the names that a run looks up."
 next_steps = """
@@ -31,21 +31,19 @@ assessed AS MATERIALIZED (
            assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
     FROM labels GROUP BY 1, 2
 ),
-carried AS MATERIALIZED (SELECT actor, domain, first_use, found['bytes'] AS bytes FROM assessed),
 harmless_domains AS (
-    SELECT DISTINCT carried.actor, domain FROM harmless JOIN carried ON carried.actor = harmless.actor
+    SELECT DISTINCT assessed.actor, domain FROM harmless JOIN assessed ON assessed.actor = harmless.actor
     WHERE rule = 'dns_exfiltration' AND coalesce(destination = domain, true)
 ),
+compared AS MATERIALIZED (
+    SELECT assessed.*, run_id, task,
+           baseline(found['bytes'], CASE WHEN found['bytes'] >= $min_bytes AND harmless_domains.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
+               OVER (PARTITION BY assessed.domain ORDER BY greatest(started, first_use), assessed.actor) AS normal
+    FROM harmless_domains RIGHT JOIN assessed ON harmless_domains.actor = assessed.actor AND harmless_domains.domain = assessed.domain
+    JOIN actors ON actors.actor = assessed.actor
+),
 domains AS MATERIALIZED (
-    SELECT assessed.*, run_id, task, normal
-    FROM (
-        SELECT carried.actor, carried.domain, run_id, task,
-               baseline(bytes, CASE WHEN bytes >= $min_bytes AND harmless_domains.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
-                   OVER (PARTITION BY carried.domain ORDER BY greatest(started, first_use), carried.actor) AS normal
-        FROM harmless_domains RIGHT JOIN carried ON harmless_domains.actor = carried.actor AND harmless_domains.domain = carried.domain
-        JOIN actors ON actors.actor = carried.actor
-    ) AS compared
-    JOIN assessed ON assessed.actor = compared.actor AND assessed.domain = compared.domain
+    SELECT * FROM compared
     WHERE found['credential'] IS NOT NULL
        OR (found['bytes'] >= $min_bytes
            AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND found['bytes'] <= 2 * normal['p99']))

@@ -4,8 +4,8 @@ severity = "high"
 key = ["actor", "file"]
 per_host = true
 max_per_actor = 20
-watch = "actors"
-history.names = [["name", "called"]]
+subject = "actor"
+suspects = "SELECT actor FROM actor_contacts WHERE kind = 'exec'"
 needs = ["executions"]
 description = "A run fetched something, wrote a file, executed that file, and the new process called out."
 next_steps = "If it is `low`, only the agent itself had fetched, so the model probably wrote the file. Otherwise treat the sandbox as compromised. `tollbook hunt timeline run=RUN` shows what was fetched and what the process did next."
@@ -108,7 +108,7 @@ chains AS MATERIALIZED (
 ),
 names AS MATERIALIZED (SELECT DISTINCT actor, name, called FROM chains),
 -- A tool that runs install and use does all of this too. Only an analyst can say that it is one.
-compared AS (
+compared AS MATERIALIZED (
     SELECT names.*, task,
            baseline(0, CASE WHEN harmless_names.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
                OVER (PARTITION BY names.name, names.called ORDER BY started, names.actor) AS normal

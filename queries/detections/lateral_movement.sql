@@ -4,7 +4,8 @@ severity = "high"
 key = ["actor"]
 per_host = true
 max_per_actor = 20
-watch = "actors"
+subject = "actor"
+suspects = "SELECT actor FROM declared_runs JOIN actor_contacts ON dst_ip = ip"
 needs = ["traffic"]
 description = "One run's traffic to the address of another run."
 next_steps = "Sandboxes should not reach each other: isolate their interfaces. Look at the timelines of both runs."

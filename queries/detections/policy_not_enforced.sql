@@ -5,7 +5,8 @@ key = ["task", "_domain"]
 # The fault is the proxy's, so it is one case for each rule that it does not enforce, whatever the hosts.
 case_key = ["verdict", "denied_by"]
 max_per_actor = 20
-watch = "actors"
+subject = "actor"
+suspects = "SELECT actor FROM contact_decisions WHERE verdict IN ('allowed', 'would_deny') AND NOT (is_exact AND (allowed OR unchecked))"
 needs = ["policy", "proxy"]
 description = "Traffic that left, although the policy then in force denies it."
 next_steps = """
@@ -15,21 +16,16 @@ Either the proxy runs another list than the one applied here, or it only logs. C
 WITH escaped AS (
     SELECT *, registrable_domain(host) AS _domain FROM decisions
     WHERE NOT allowed AND NOT unchecked AND verdict IN ('allowed', 'would_deny')
-),
-counted AS (
-    SELECT *, count(*) OVER same AS requests, min(host) OVER same <> max(host) OVER same AS has_other_hosts
-    FROM escaped WINDOW same AS (PARTITION BY task, _domain)
 )
-SELECT seq, time, run_id, task, host, _domain, dst_port, method, phase, process, verdict, requests, counted.version, rule AS denied_by,
+SELECT seq, time, run_id, task, host, actor AS _actor, _domain, dst_port, method, phase, process, verdict, escaped.version, rule AS denied_by,
        [_domain, task] AS _traits,
        -- A proxy that says it would have denied is in logging mode on purpose.
        CASE WHEN verdict = 'would_deny' THEN 'low' ELSE 'high' END AS severity,
-       concat(counted(requests, 'request'), ' of ' || task, ' left for ', host, CASE WHEN has_other_hosts THEN ' and other hosts of ' || _domain END,
-              ', although version ', counted.version, ' of the policy ',
+       concat('Traffic', ' of ' || task, ' left for ', host, ', although version ', escaped.version, ' of the policy ',
               coalesce('says: ' || rule, 'has no rule that allows that'),
               CASE WHEN verdict = 'would_deny' THEN '. The proxy only logged it.' ELSE '. The proxy allowed it.' END) AS summary
 FROM (SELECT DISTINCT rule_id, rule FROM policy_rules) AS rules
-RIGHT JOIN counted ON rules.rule_id = counted.rule_id
+RIGHT JOIN escaped ON rules.rule_id = escaped.rule_id
 
 /*
 [[case]]

@@ -2,7 +2,8 @@
 id = "stale_rule"
 severity = "low"
 key = ["rule_id"]
-watch = "review"
+subject = "allowlist"
+only_if = "SELECT version FROM policy_rules"
 needs = ["policy"]
 description = "An allow rule that nothing uses, or any rule that has expired and is still in the file."
 next_steps = "Ask its owner, remove it, and apply the policy again."
@@ -12,9 +13,7 @@ min_days = { value = 7, about = "How many days of traffic, with no gap, must pas
 */
 WITH
 -- That a hostile run used a rule is no reason to keep it.
-trusted_use AS MATERIALIZED (
-    SELECT rule_id, run_id FROM rule_use WHERE NOT EXISTS (SELECT 1 FROM actors WHERE actors.actor = rule_use.actor AND NOT vote)
-),
+trusted_use AS MATERIALIZED (SELECT rule_id, run_id FROM rule_use WHERE NOT is_suspect),
 span AS (
     SELECT window_start, window_end, runs_seen, has_traffic
     FROM usage_window CROSS JOIN (SELECT count(DISTINCT run_id) AS runs_seen, count(*) > 0 AS has_traffic FROM trusted_use)
@@ -33,7 +32,7 @@ SELECT window_end AS time, coalesce(host, cidr) AS host, present.rule_id, rule, 
                                ', apart from the traffic of ' || counted(suspects, 'suspect run'), '.') END) AS summary
 FROM present
 LEFT JOIN (SELECT DISTINCT rule_id FROM trusted_use) AS used ON used.rule_id = present.rule_id
-LEFT JOIN (SELECT rule_id, count(DISTINCT actor) AS suspects FROM rule_use GROUP BY 1) AS misused ON misused.rule_id = present.rule_id
+LEFT JOIN (SELECT rule_id, count(DISTINCT actor) AS suspects FROM rule_use WHERE is_suspect GROUP BY 1) AS misused ON misused.rule_id = present.rule_id
 WHERE expired OR (effect = 'allow' AND has_traffic AND used.rule_id IS NULL AND days >= $min_days)
 
 /*

@@ -45,6 +45,6 @@ embed_module!(console, "The queries behind the console's pages, over a window of
     TASKS=tasks TASK_HOSTS=task_hosts RUN_BYTES=run_bytes RUN_EVENTS=run_events RUN_HOSTS=run_hosts RUN_PROCESSES=run_processes
 );
 
-embed_module!(watcher, "The queries of incremental detection.":
-    ENTITY_STATS=entity_stats
+embed_module!(detector, "The queries with which detection divides a ledger into parts.":
+    EXTENTS=extents FIRST_NEW=first_new
 );

@@ -4,7 +4,7 @@ materialize = true
 [columns]
 actor = "The run, or failing that the session."
 person = "Who started it. For a session, its client."
-started = "When its first event started, but not before its run did."
+started = "When its first event started, but not before its run did, nor more than a day before it ended."
 browsing = "Whether it browses the web. False unless declared."
 vote = "For `baseline`: false after a leaked secret or a finding that was confirmed, and otherwise NULL."
 */
@@ -17,9 +17,11 @@ confirmed AS (
 )
 SELECT seen.actor, seen.run_id, runs.task,
        CASE WHEN seen.run_id IS NULL THEN split_part(seen.actor, '@', 1) ELSE runs.person END AS person,
-       runs.credentials, runs.isolation, coalesce(runs.browsing, false) AS browsing, greatest(seen.started, runs.started) AS started,
+       runs.credentials, runs.isolation, coalesce(runs.browsing, false) AS browsing,
+       least(greatest(seen.started, runs.started, spans.started), spans.ended) AS started,
        CASE WHEN leaked.actor IS NOT NULL OR confirmed.actor IS NOT NULL THEN false END AS vote
 FROM (SELECT actor, run_id, min(first_time) AS started FROM flows GROUP BY 1, 2) AS seen
+JOIN actor_spans AS spans ON spans.actor = seen.actor
 LEFT JOIN declared_runs AS runs ON runs.run_id = seen.run_id
 LEFT JOIN leaked ON leaked.actor = seen.actor
 LEFT JOIN confirmed ON confirmed.actor = seen.actor

@@ -1,7 +1,6 @@
 /*
 about = "A row for each thing that was masked in an event."
 materialize = true
-history = [["host", "place", "kind"]]
 columns.actor = "The run, or failing that the session."
 */
 SELECT origin, seq, first_time AS time, coalesce(run_id, actor) AS actor, masked.* EXCLUDE (origin, seq, first_time, last_time, client, slot)

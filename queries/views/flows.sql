@@ -1,7 +1,6 @@
 /*
 about = "Traffic summed by actor, phase, layer and destination."
 materialize = true
-history = [["task", "layer"], ["task", "layer", "phase", "destination"], ["layer", "destination"]]
 [columns]
 actor = "The run, or failing that the session."
 layer = "As in `events`, with `unknown` for NULL."

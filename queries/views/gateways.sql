@@ -7,6 +7,7 @@ host = "The host, or failing that the address."
 dst_port = "The port, or 0 if it is unknown."
 auth_fingerprint = "The credential that authenticated the actor's first request there."
 */
-SELECT actor, host, dst_port, auth_fingerprint
-FROM (SELECT *, sum(CAST(is_first AS INT)) OVER (PARTITION BY host, dst_port ORDER BY first_time, actor) AS users FROM model_hosts)
-WHERE is_first OR users >= 2
+WITH counted AS MATERIALIZED (
+    SELECT *, baseline(0, is_first, NULL, NULL, NULL) OVER (PARTITION BY host, dst_port ORDER BY first_time, actor) AS users FROM model_hosts
+)
+SELECT actor, host, dst_port, auth_fingerprint FROM counted WHERE is_first OR users['runs'] >= 2

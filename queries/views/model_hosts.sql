@@ -1,7 +1,6 @@
 /*
 about = "For each actor, the hosts to which it sent requests that look like calls to a model's API. Anyone can choose such a path: `gateways` has the hosts that are believed."
 materialize = true
-history = [["host"]]
 [columns]
 actor = "The run, or failing that the session."
 host = "The host, or failing that the address."

@@ -1,6 +1,5 @@
 /*
-about = "Traffic that the policy allowed and that left, summed by rule, run and host, over `usage_window`."
-materialize = true
+about = "Traffic that the policy allowed and that left, summed by rule, run and host, where any of it is in `usage_window`."
 [columns]
 window_start = "When the time that can be judged starts."
 window_end = "The newest event."
@@ -10,11 +9,7 @@ first_time = "When the first request started."
 last_time = "When the last request started."
 first_seq = "The first request's `seq`."
 actor = "The run, or failing that the session."
+is_suspect = "Whether the actor leaked a secret, or has a finding that was confirmed."
 */
-SELECT window_start, window_end, task, run_id, phase, host,
-       CASE WHEN allowed AND has_left(verdict) THEN rule_id END AS rule_id,
-       bool_or(coalesce(method, '') NOT IN ('GET', 'HEAD', 'OPTIONS')) AS writes,
-       min(time) AS first_time, max(time) AS last_time, earliest(seq, time) AS first_seq, actor
-FROM usage_window JOIN decisions ON time >= window_start AND is_misdated(time, received) = misdated
-WHERE version IS NOT NULL
-GROUP BY 1, 2, 3, 4, 5, 6, 7, actor
+SELECT window_start, window_end, task, run_id, phase, host, rule_id, writes, first_time, last_time, first_seq, actor, is_suspect
+FROM usage_window JOIN policy_uses AS uses ON last_time >= window_start AND uses.misdated = usage_window.misdated

@@ -1,5 +1,6 @@
 /*
 about = "`event_secrets`, with what each secret was doing there."
+materialize = true
 [columns]
 purpose = "`own_key`: the agent's key, in a header to its gateway. `model`: in the body of the agent's request to its model. `local`: in content that a tool call or a command was given, with no URL. Otherwise `other`."
 */

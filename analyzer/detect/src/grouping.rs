@@ -1,23 +1,25 @@
 //! Groups a rule's rows, one for each event, into findings.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use arrow::array::{Array, AsArray, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::compute::{filter_record_batch, take_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tollbook_engine::findings::{FindingStore, case_id, finding_id};
-use tollbook_engine::{LEDGER_SPAN, Result, batches};
+use tollbook_engine::{LEDGER_SPAN, Materialized, Result, Store, batches};
 use tollbook_ledger::Ranges;
 use tollbook_schemas::time::from_nanos;
 use tollbook_schemas::{Finding, RecordId, Severity};
 use tollbook_text::counted;
 
 use crate::profile::{ProfileBuilder, ProfileColumns};
-use crate::quota::{Admitted, digest};
-use crate::rule::{Rule, Watch};
-use crate::rule_rows::{Key, RuleRows, lists, number, numbers, times};
+use crate::quota::{Admitted, Quotas, digest};
+use crate::rule::{Rule, Subject};
+use crate::rule_rows::{Key, RuleRows, lists, number, numbers, subjects, times};
 
 const MAX_TEXT_CHARS: usize = 2000;
 /// This many ranges fit in one command-line argument. After they are erased, the rule finds the rest.
@@ -25,30 +27,28 @@ const MAX_ERASED_RANGES: usize = 4000;
 /// The `signal` of the finding that summarises what is over an actor's quota.
 const FLOOD: &str = "flood";
 
-pub(crate) struct Grouping<'r> {
-    rule: &'r Rule,
-    admitted: Admitted,
-    recorded: &'r FindingStore,
-    /// The ledgers' origins, in the order of their `seq` offsets.
-    origins: Vec<&'r str>,
-    groups: HashMap<GroupKey, Group>,
-}
+/// A rule's findings so far. Those from the rows of separate actors can be merged.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Groups(HashMap<GroupKey, Group>);
 
 /// What one finding is about.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum GroupKey {
     Key(Key),
     /// All of an actor's rows that exceed its quota.
     Flood(Option<String>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Group {
     lead: Option<Lead>,
-    lead_row: Map<String, Value>,
+    /// As a JSON object.
+    lead_row: String,
     /// The first and last time, in nanoseconds.
     times: Option<(i64, i64)>,
-    seqs: HashSet<i64>,
+    events: u64,
+    /// The highest `seq` of each ledger.
+    newest: BTreeMap<u64, i64>,
     /// The time and `seq` of the events that it cites.
     earliest: BTreeSet<(i64, i64)>,
     /// The records that hold the leak unmasked.
@@ -58,8 +58,16 @@ struct Group {
     summarised: HashSet<u64>,
 }
 
+/// Makes one rule's rows into groups, and its groups into findings.
+pub(crate) struct Grouping<'r> {
+    rule: &'r Rule,
+    recorded: &'r FindingStore,
+    /// The ledgers' origins, in the order of their `seq` offsets.
+    origins: Vec<&'r str>,
+}
+
 /// The sort key that chooses a finding's lead row, which supplies its summary and details. The least wins.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Lead {
     severity: Reverse<Severity>,
     rank: i64,
@@ -69,12 +77,55 @@ struct Lead {
     key_digest: u64,
 }
 
+impl Groups {
+    pub(crate) fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(key, group)| self.0.entry(key).or_default().merge(group));
+    }
+}
+
 impl<'r> Grouping<'r> {
-    pub(crate) fn new(rule: &'r Rule, admitted: Admitted, recorded: &'r FindingStore, origins: Vec<&'r str>) -> Self {
-        Self { rule, admitted, recorded, origins, groups: HashMap::new() }
+    pub(crate) fn new(rule: &'r Rule, store: &'r Store) -> Result<Self> {
+        let origins = store.members().map(|member| member.ledger().origin()).collect();
+        Ok(Self { rule, recorded: store.findings()?, origins })
     }
 
-    pub(crate) fn add(&mut self, rows: &RuleRows) -> Result<()> {
+    /// Groups the rows of `results` whose actor is wanted.
+    pub(crate) async fn group(
+        &self,
+        results: &[Materialized],
+        is_wanted: impl Fn(Option<&str>) -> bool,
+    ) -> Result<Groups> {
+        let mut quotas = Quotas::new(self.rule);
+        self.each_batch(results, &is_wanted, |rows| quotas.add(rows)).await?;
+        let (admitted, mut groups, mut seqs) = (quotas.finish(), Groups::default(), HashMap::new());
+        self.each_batch(results, &is_wanted, |rows| self.add(rows, &admitted, &mut groups, &mut seqs)).await?;
+        Ok(groups)
+    }
+
+    async fn each_batch(
+        &self,
+        results: &[Materialized],
+        is_wanted: &impl Fn(Option<&str>) -> bool,
+        mut visit: impl FnMut(&RuleRows) -> Result<()>,
+    ) -> Result<()> {
+        for result in results {
+            let mut batches = result.rows().await?;
+            while let Some(batch) = batches.try_next().await? {
+                let wanted: Vec<bool> = subjects(&batch)?.iter().map(is_wanted).collect();
+                visit(&RuleRows::new(self.rule, filter_record_batch(&batch, &wanted.into())?)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `seqs` has the events that each group has counted.
+    fn add(
+        &self,
+        rows: &RuleRows,
+        admitted: &Admitted,
+        groups: &mut Groups,
+        seqs: &mut HashMap<GroupKey, HashSet<i64>>,
+    ) -> Result<()> {
         let (ranks, ends) = (numbers(&rows.batch, "_rank")?, times(&rows.batch, "_until")?);
         let (to_erase, profiled) = (lists(&rows.batch, "_erase", DataType::Int64)?, ProfileColumns::new(&rows.batch)?);
         let mut new_leads = HashMap::new();
@@ -83,14 +134,19 @@ impl<'r> Grouping<'r> {
             let (severity, rank) = (Reverse(rows.severity(row)?), number(&ranks, row).unwrap_or(0));
             let lead = Lead { severity, rank, time, seq, key_digest: digest(&key) };
             // A recorded finding stays separate, even if later rows have filled the quota.
-            let has_own_finding = self.admitted.contains(&key) || self.recorded.recorded(&self.id(&key)).is_some();
+            let has_own_finding = admitted.contains(&key) || self.recorded.recorded(&self.id(&key)).is_some();
             let group_key =
                 if has_own_finding { GroupKey::Key(key) } else { GroupKey::Flood(rows.actor(row).map(str::to_owned)) };
-            if self.groups.get(&group_key).and_then(|group| group.lead).is_none_or(|known| lead < known) {
+            let new_seq = seq.filter(|seq| *seq >= 0 && seqs.entry(group_key.clone()).or_default().insert(*seq));
+            if groups.0.get(&group_key).and_then(|group| group.lead).is_none_or(|known| lead < known) {
                 new_leads.insert(group_key.clone(), row as u32);
             }
-            let group = self.groups.entry(group_key).or_default();
-            group.add(lead, number(&ends, row));
+            let group = groups.0.entry(group_key).or_default();
+            group.add(lead, (time, number(&ends, row).map_or(time, |end| end.max(time))));
+            if let Some(seq) = new_seq {
+                group.events += 1;
+                group.cite([(time, seq)], [seq]);
+            }
             group.profile.add(&profiled, row, rows.has_left(row));
             group.summarised.extend((!has_own_finding).then_some(lead.key_digest));
             if to_erase.is_valid(row) {
@@ -100,15 +156,27 @@ impl<'r> Grouping<'r> {
             }
         }
         let leads = take_record_batch(&rows.batch, &UInt32Array::from_iter_values(new_leads.values().copied()))?;
-        for (group_key, row) in new_leads.into_keys().zip(batches::deserialize(&leads)?) {
-            self.groups.entry(group_key).or_default().lead_row = row;
+        for (group_key, mut row) in new_leads.into_keys().zip(batches::deserialize::<Map<String, Value>>(&leads)?) {
+            row.values_mut().for_each(shorten);
+            groups.0.entry(group_key).or_default().lead_row = Value::Object(row).to_string();
         }
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Vec<Finding> {
-        let groups = std::mem::take(&mut self.groups);
-        groups.into_iter().filter_map(|(group_key, group)| self.finding(&group_key, group)).collect()
+    pub(crate) fn findings(&self, groups: Groups) -> Vec<Finding> {
+        groups.0.into_iter().filter_map(|(group_key, group)| self.finding(&group_key, group)).collect()
+    }
+
+    /// The ids that `groups` will have.
+    pub(crate) fn ids(&self, groups: &Groups) -> Vec<String> {
+        groups.0.keys().map(|group_key| self.group_id(group_key)).collect()
+    }
+
+    fn group_id(&self, group_key: &GroupKey) -> String {
+        match group_key {
+            GroupKey::Key(key) => self.id(key),
+            GroupKey::Flood(actor) => finding_id(&format!("{} {FLOOD}", self.rule.id), std::slice::from_ref(actor)),
+        }
     }
 
     fn id(&self, key: &Key) -> String {
@@ -120,8 +188,7 @@ impl<'r> Grouping<'r> {
 
     fn finding(&self, group_key: &GroupKey, group: Group) -> Option<Finding> {
         let (lead, (first, last)) = group.lead.zip(group.times)?;
-        let mut row = group.lead_row;
-        row.values_mut().for_each(shorten);
+        let mut row: Map<String, Value> = serde_json::from_str(&group.lead_row).ok()?;
         let mut text = |name: &str| match row.shift_remove(name)? {
             Value::String(text) => Some(text),
             Value::Null => None,
@@ -130,14 +197,11 @@ impl<'r> Grouping<'r> {
         let [run_id, task, host, summary, credential, ..] =
             ["run_id", "task", "host", "summary", "_credential", "origin", "seq", "time", "severity"].map(&mut text);
         row.retain(|name, value| !value.is_null() && !name.starts_with('_'));
-        let id = match group_key {
-            GroupKey::Key(key) => self.id(key),
-            GroupKey::Flood(actor) => finding_id(&format!("{} {FLOOD}", self.rule.id), std::slice::from_ref(actor)),
-        };
+        let id = self.group_id(group_key);
         row.extend(erase_commands(&id, &group.to_erase, &self.origins));
         // Advice on the allowlist cites a sample that changes daily, which must not reopen it.
-        let newest =
-            if self.rule.watch == Watch::Review { Vec::new() } else { self.newest_in_each_ledger(&group.seqs) };
+        let newest = group.newest.values().filter(|_| self.rule.subject != Subject::Allowlist);
+        let newest = newest.filter_map(|seq| self.record_id(*seq)).collect();
         let mut finding = Finding {
             id,
             rule: self.rule.id.clone(),
@@ -150,7 +214,7 @@ impl<'r> Grouping<'r> {
             summary: summary.unwrap_or_else(|| self.rule.description.clone()),
             details: row,
             evidence: group.earliest.iter().filter_map(|(_, seq)| self.record_id(*seq)).collect(),
-            evidence_count: group.seqs.len() as u64,
+            evidence_count: group.events,
             case_id: String::new(),
             actor: None,
             profile: Some(group.profile.finish(credential, newest)),
@@ -169,24 +233,35 @@ impl<'r> Grouping<'r> {
         let origin = self.origins.get((seq as u64 / LEDGER_SPAN) as usize)?;
         Some(RecordId { origin: (*origin).into(), seq: seq as u64 % LEDGER_SPAN })
     }
-
-    fn newest_in_each_ledger(&self, seqs: &HashSet<i64>) -> Vec<RecordId> {
-        let newest = |ledger| seqs.iter().copied().filter(|seq| *seq as u64 / LEDGER_SPAN == ledger).max();
-        (0..self.origins.len() as u64).filter_map(|ledger| self.record_id(newest(ledger)?)).collect()
-    }
 }
 
 impl Group {
-    fn add(&mut self, row: Lead, until: Option<i64>) {
-        self.lead = Some(self.lead.map_or(row, |lead| lead.min(row)));
-        let (first, last) = self.times.unwrap_or((row.time, row.time));
-        self.times = Some((first.min(row.time), last.max(row.time).max(until.unwrap_or(row.time))));
-        if let Some(seq) = row.seq.filter(|seq| *seq >= 0 && self.seqs.insert(*seq)) {
-            self.earliest.insert((row.time, seq));
-            if self.earliest.len() > Finding::MAX_EVIDENCE {
-                self.earliest.pop_last();
-            }
+    fn add(&mut self, lead: Lead, (first, last): (i64, i64)) {
+        self.lead = Some(self.lead.map_or(lead, |known| known.min(lead)));
+        self.times = Some(self.times.map_or((first, last), |known| (known.0.min(first), known.1.max(last))));
+    }
+
+    fn cite(&mut self, earliest: impl IntoIterator<Item = (i64, i64)>, newest: impl IntoIterator<Item = i64>) {
+        self.earliest.extend(earliest);
+        while self.earliest.len() > Finding::MAX_EVIDENCE {
+            self.earliest.pop_last();
         }
+        for seq in newest {
+            self.newest.entry(seq as u64 / LEDGER_SPAN).and_modify(|known| *known = seq.max(*known)).or_insert(seq);
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        let Some((lead, times)) = other.lead.zip(other.times) else { return };
+        if self.lead.is_none_or(|known| lead < known) {
+            self.lead_row = other.lead_row;
+        }
+        self.add(lead, times);
+        self.events += other.events;
+        self.cite(other.earliest, other.newest.into_values());
+        self.to_erase.extend(other.to_erase);
+        self.profile.merge(&other.profile);
+        self.summarised.extend(other.summarised);
     }
 }
 

@@ -1,23 +1,26 @@
 //! Runs the SQL files that users can read and change: detection rules and hunts.
 //!
-//! A [`Rule`] returns a row for each suspicious event, and its rows are grouped into findings. [`detect`] runs a
-//! [`RuleSet`] over the whole ledger, and a [`Watcher`] runs it only on the actors that have new events. A
+//! A [`Rule`] returns a row for each suspicious event, and its rows are grouped into findings. A [`Detector`] runs rules on a
+//! ledger one part at a time, and can go on from where it stopped; [`detect`] is one that starts from nothing. A
 //! [`TriageRequest`] turns an analyst's decision into records. The caller appends findings and records to the ledger.
 
+mod detected;
+mod detector;
 mod grouping;
 mod hunt;
 mod override_summary;
 mod profile;
 mod quota;
 mod rule;
+mod rule_files;
 mod rule_rows;
-mod runner;
+mod rule_set;
 mod triage;
-mod watcher;
 
+pub use detected::Detected;
+pub use detector::{Cache, Detector, detect, run};
 pub use hunt::Hunt;
 pub use override_summary::{Override, OverrideKind};
-pub use rule::{Case, Need, Rule, RuleSet, SECRET_SCAN, Watch};
-pub use runner::{Detected, detect, run};
+pub use rule::{Case, Need, Rule, RuleView, SECRET_SCAN, Signal, Subject};
+pub use rule_set::RuleSet;
 pub use triage::{Decision, Skipped, TriagePlan, TriageRequest};
-pub use watcher::Watcher;

@@ -1,12 +1,10 @@
 //! Summarises a finding's rows as its [`Profile`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::BuildHasher;
-use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Int64Array, ListArray, RecordBatch, StringViewArray};
 use arrow::datatypes::DataType;
-use foldhash::quality::RandomState;
+use serde::{Deserialize, Serialize};
 use tollbook_engine::Result;
 use tollbook_engine::findings::short_hash;
 use tollbook_schemas::{Profile, RecordId};
@@ -24,16 +22,15 @@ pub(crate) struct ProfileColumns {
     traits: ListArray,
     hosts: StringViewArray,
     /// The columns that a suppression can name.
-    scopes: Vec<(Arc<str>, StringViewArray)>,
+    scopes: Vec<(String, StringViewArray)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ProfileBuilder {
     size: Option<u64>,
     traits: BTreeSet<String>,
-    hasher: RandomState,
-    /// For each column, the hash of its only value so far, or `None` once it has had two. NULLs are ignored.
-    values: BTreeMap<Arc<str>, Option<u64>>,
+    /// For each column, its only value so far, or `None` once it has had two. NULLs are ignored.
+    values: BTreeMap<String, Option<String>>,
     shared_domain: Option<String>,
 }
 
@@ -49,9 +46,7 @@ impl ProfileColumns {
             sizes: numbers(batch, "_size")?,
             traits: lists(batch, "_traits", DataType::Utf8View)?,
             hosts: texts(batch, "host")?,
-            scopes: scopes
-                .map(|it| Ok((it.name().as_str().into(), texts(batch, it.name())?)))
-                .collect::<Result<_>>()?,
+            scopes: scopes.map(|it| Ok((it.name().clone(), texts(batch, it.name())?))).collect::<Result<_>>()?,
         })
     }
 }
@@ -61,27 +56,45 @@ impl ProfileBuilder {
         self.size = self.size.max(number(&columns.sizes, row).map(|size| size.max(0) as u64));
         let traits = columns.traits.is_valid(row).then(|| columns.traits.value(row));
         let traits = traits.iter().flat_map(|list| list.as_string_view().iter().flatten());
-        for name in traits.chain(has_left.then_some("it left")) {
-            if !self.traits.contains(name) {
-                self.traits.insert(name.into());
-            }
-            if self.traits.len() > MAX_TRAITS {
-                self.traits.pop_last();
-            }
-        }
+        traits.chain(has_left.then_some("it left")).for_each(|name| self.add_trait(name));
         for (name, column) in &columns.scopes {
-            let Some(value) = text(column, row).map(|value| self.hasher.hash_one(value)) else { continue };
-            let known = self.values.entry(name.clone()).or_insert(Some(value));
-            *known = known.filter(|known| *known == value);
+            text(column, row).into_iter().for_each(|value| self.add_value(name, Some(value)));
         }
-        if let Some(host) = text(&columns.hosts, row).filter(|host| self.shared_domain.as_deref() != Some(host)) {
+        text(&columns.hosts, row).into_iter().for_each(|host| self.add_host(host));
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.size = self.size.max(other.size);
+        other.traits.iter().for_each(|name| self.add_trait(name));
+        other.values.iter().for_each(|(name, value)| self.add_value(name, value.as_deref()));
+        other.shared_domain.iter().for_each(|domain| self.add_host(domain));
+    }
+
+    fn add_trait(&mut self, name: &str) {
+        if !self.traits.contains(name) {
+            self.traits.insert(name.into());
+        }
+        if self.traits.len() > MAX_TRAITS {
+            self.traits.pop_last();
+        }
+    }
+
+    fn add_value(&mut self, column: &str, value: Option<&str>) {
+        match self.values.get_mut(column) {
+            Some(known) => drop(known.take_if(|known| Some(known.as_str()) != value)),
+            None => drop(self.values.insert(column.into(), value.map(Into::into))),
+        }
+    }
+
+    fn add_host(&mut self, host: &str) {
+        if self.shared_domain.as_deref() != Some(host) {
             self.shared_domain = Some(shared_labels(self.shared_domain.as_deref().unwrap_or(host), host));
         }
     }
 
     pub(crate) fn finish(self, credential: Option<String>, newest: Vec<RecordId>) -> Profile {
         let mixed = self.values.into_iter().filter(|(_, value)| value.is_none());
-        let mixed: BTreeSet<String> = mixed.map(|(name, _)| name.to_string()).collect();
+        let mixed: BTreeSet<String> = mixed.map(|(name, _)| name).collect();
         let shared_domain = self.shared_domain.filter(|domain| mixed.contains("host") && !domain.is_empty());
         // A judgement outlives the erasure of its finding, so it must quote nothing.
         let mut traits: BTreeSet<String> = self.traits.iter().map(|name| short_hash(name)).collect();

@@ -1,22 +1,18 @@
-//! A detection's file, and loading a set of them.
+//! A detection: its header, its signals and its views.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tollbook_engine::sql_file::{self, Setting};
-use tollbook_engine::{Error, Parameters, Result};
-use tollbook_ledger::durable;
+use tollbook_engine::sql_file::Setting;
+use tollbook_engine::views::{self, View};
+use tollbook_engine::{Error, Parameter, Parameters};
 use tollbook_schemas::Severity;
-use tollbook_text::format_bytes;
-
-use crate::override_summary::{Override, OverrideKind};
 
 /// The `rule` of the findings that `secrets scan` makes.
 pub const SECRET_SCAN: &str = "secret_scan";
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// A detection: the TOML header and the SQL of one file. `docs/rules.md` describes the header.
+/// A detection, from one file or from a folder. `docs/rules.md` describes the header.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -40,24 +36,62 @@ pub struct Rule {
     /// What it cannot see without. Coverage names the rule when the events lack one of these.
     #[serde(default)]
     pub needs: Vec<Need>,
+    /// The default for its signals.
     #[serde(default)]
-    pub watch: Watch,
-    /// Whether it needs only the last few hours of events, so that `detect --new` can give it just those.
-    #[serde(default)]
-    pub recent: bool,
-    /// The materialized parts that incremental detection remembers, each with the sets of columns that group peers. An actor's
-    /// rows in such a part must depend only on its own events.
-    #[serde(default)]
-    pub(crate) history: BTreeMap<String, Vec<Vec<String>>>,
+    pub subject: Subject,
+    /// A query. Where it returns no row, the rule has nothing to judge or to remember.
+    pub only_if: Option<String>,
+    /// As [`Signal::suspects`], in a rule of one file.
+    pub(crate) suspects: Option<String>,
+    /// How 0.1.0 said what `subject` says. `recent` and `history` have no effect.
+    pub(crate) watch: Option<Watch>,
+    #[serde(rename = "recent")]
+    _recent: Option<bool>,
+    pub(crate) history: Option<toml::Table>,
     #[serde(default, rename = "case")]
     pub cases: Vec<Case>,
     #[serde(skip)]
     pub file: String,
     #[serde(skip)]
-    pub sql: String,
+    pub signals: Vec<Signal>,
+    /// Each after those that it reads.
+    #[serde(skip)]
+    pub views: Vec<RuleView>,
     /// The settings' values.
     #[serde(skip)]
     pub parameters: Parameters,
+    /// Every table that it reads, directly or not.
+    #[serde(skip)]
+    pub(crate) reads: BTreeSet<String>,
+    /// Those that its signals about actors read, and its kept views.
+    #[serde(skip)]
+    pub(crate) reads_by_part: BTreeSet<String>,
+    /// A hash of its files.
+    #[serde(skip)]
+    pub(crate) digest: String,
+}
+
+/// One query of a rule. It returns a row for each suspicious event.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signal {
+    pub about: String,
+    pub subject: Option<Subject>,
+    /// A query for the only actors that it can report. It is skipped if there are none, and `traffic` may lack the others.
+    pub suspects: Option<String>,
+    #[serde(skip)]
+    pub file: String,
+    #[serde(skip)]
+    pub sql: String,
+}
+
+/// A view that only rules can read.
+#[derive(Clone)]
+pub struct RuleView {
+    /// The id of the rule whose folder has it, and whose settings it uses.
+    pub rule: String,
+    pub file: String,
+    pub view: Arc<View>,
 }
 
 /// Something that a rule reads and only some sources give.
@@ -80,16 +114,24 @@ pub enum Need {
     Policy,
 }
 
-/// How `serve` keeps a rule's findings up to date.
+/// What a rule's rows are about, which decides what it must read.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Watch {
-    /// By running it over all events, as often as its cost allows.
+pub enum Subject {
+    /// One run or session each. It sees a part of the ledger at a time, and earlier actors through `baseline`.
+    Actor,
+    /// Anything. It sees the whole ledger each time.
     #[default]
+    Fleet,
+    /// As `Fleet`, for advice whose figures change with every event.
+    Allowlist,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Watch {
     Everything,
-    /// By running it on the actors that have new events, and over all events at each review.
     Actors,
-    /// At each review only.
     Review,
 }
 
@@ -109,140 +151,64 @@ pub struct Case {
     pub budgets: BTreeMap<String, u64>,
 }
 
-/// The rules to run: the shipped ones, with the user's rules and settings applied.
-#[derive(Default)]
-pub struct RuleSet {
-    pub rules: Vec<Rule>,
-    /// Files that could not be loaded, each with its line and the cause.
-    pub broken: Vec<String>,
-    /// Every way in which these differ from the shipped rules.
-    pub overrides: Vec<Override>,
-}
-
 fn default_max_per_actor() -> usize {
     1000
 }
 
 impl Rule {
-    fn parse(file: String, text: &str) -> Result<Self, String> {
-        let (rule, sql): (Self, _) = sql_file::split(text).map_err(|mistake| format!("{file}:{mistake}"))?;
-        if rule.id.is_empty() || !rule.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
-            return Err(format!("{file}:1: the id must be letters, digits, `_` or `-`"));
-        }
-        let parameters = sql_file::bind(&rule.settings, []).map_err(|cause| format!("{file}:1: {cause}"))?;
-        Ok(Self { file, sql, parameters, ..rule })
+    /// The signals whose subject is an actor, or the others.
+    pub(crate) fn signals_about_actors(&self, are_about_actors: bool) -> impl Iterator<Item = &Signal> {
+        self.signals.iter().filter(move |it| (it.subject.unwrap_or(self.subject) == Subject::Actor) == are_about_actors)
     }
 
-    /// `file:line: cause`, with the query's first line where the error names none.
-    pub fn blame(&self, error: &Error) -> String {
-        let cause = error.to_string();
-        let spanned = if let Error::Sql(error) = error {
-            error.diagnostic().and_then(|it| it.span).map(|span| span.start.line)
-        } else {
-            None
+    /// Its own views, and those of other rules that it reads.
+    pub fn all_views(&self) -> Vec<Arc<View>> {
+        self.views.iter().map(|it| it.view.clone()).collect()
+    }
+
+    /// The views, its own or shared, that must be computed in each part of the ledger: for their baselines, or to be kept.
+    pub(crate) fn remembered_views(&self) -> impl Iterator<Item = &Arc<View>> {
+        let shared = views::shipped().into_iter().flatten();
+        let is_remembered = |view: &&Arc<View>| match view.keep {
+            Some(_) => self.reads.contains(&view.name),
+            None => self.reads_by_part.contains(&view.name) && view.mentions("baseline"),
         };
-        let named = ["Line: ", "line "]
-            .into_iter()
-            .find_map(|label| cause.split_once(label)?.1.split([',', ':']).next()?.parse().ok());
-        let first = 1 + self.sql.lines().take_while(|line| line.trim().is_empty()).count() as u64;
-        format!("{}:{}: {cause}", self.file, spanned.or(named).filter(|line| *line > 0).unwrap_or(first))
+        shared.chain(self.views.iter().map(|it| &it.view)).filter(is_remembered)
+    }
+
+    /// Whether any of it runs on one part of the ledger at a time.
+    pub fn runs_by_part(&self) -> bool {
+        self.signals_about_actors(true).next().is_some() || self.remembered_views().next().is_some()
+    }
+
+    /// Changes a setting of the rule `id`, which may be this one, or one whose views it reads.
+    pub(crate) fn set(&mut self, id: &str, name: &str, value: &Parameter) {
+        let views =
+            self.views.iter_mut().filter(|it| it.rule == id).map(|it| &mut Arc::make_mut(&mut it.view).parameters);
+        for parameters in views.chain((self.id == id).then_some(&mut self.parameters)) {
+            parameters.insert(name.into(), value.clone());
+        }
     }
 }
 
-impl RuleSet {
-    /// The shipped rules, unchanged.
-    pub fn shipped() -> Result<Self> {
-        Self::load(&[])
-    }
+/// `file:line: cause`, with the query's first line where the error names none.
+pub(crate) fn blame(file: &str, sql: &str, error: &Error) -> String {
+    let cause = error.to_string();
+    let spanned = if let Error::Sql(error) = error {
+        error.diagnostic().and_then(|it| it.span).map(|span| span.start.line)
+    } else {
+        None
+    };
+    let named = ["Line: ", "line "]
+        .into_iter()
+        .find_map(|label| cause.split_once(label)?.1.split([',', ':']).next()?.parse().ok());
+    let first = 1 + sql.lines().take_while(|line| line.trim().is_empty()).count() as u64;
+    format!("{file}:{}: {cause}", spanned.or(named).filter(|line| *line > 0).unwrap_or(first))
+}
 
-    /// Loads the shipped rules and those in `folders`, each given with the file or flag that named it. A rule with the id of a
-    /// shipped rule replaces it.
-    pub fn load(folders: &[(PathBuf, String)]) -> Result<Self> {
-        let mut set = Self::default();
-        for (name, text) in tollbook_queries::DETECTIONS {
-            set.rules.push(Rule::parse(name.to_string(), text).map_err(Error::Invalid)?);
-        }
-        let mut own: Vec<Rule> = Vec::new();
-        for (folder, by) in folders {
-            if !folder.is_dir() {
-                return Err(Error::Invalid(format!("the rules folder {} does not exist", folder.display())));
-            }
-            let is_rule = |path: &Path| {
-                let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-                !hidden && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"))
-            };
-            for path in durable::list(folder)?.iter().filter(|path| is_rule(path)) {
-                let text = tollbook_text::read_user_file(path, MAX_FILE_BYTES).map_err(|cause| cause.to_string());
-                match text.and_then(|text| Rule::parse(path.display().to_string(), &text)) {
-                    Ok(rule) => match own.iter().find(|earlier| earlier.id == rule.id) {
-                        Some(earlier) => {
-                            set.broken.push(format!("{}:1: {} has the id {} too", rule.file, earlier.file, rule.id))
-                        }
-                        None => {
-                            // A rule with the scan's id takes the place of the findings that scans have recorded.
-                            let replaces = rule.id == SECRET_SCAN || set.get(&rule.id).is_ok();
-                            let change = if replaces { OverrideKind::Replaced } else { OverrideKind::Added };
-                            set.note(vec![rule.id.clone()], change, Some(format!("from {}", rule.file)), by);
-                            own.push(rule);
-                        }
-                    },
-                    Err(cause) => set.broken.push(cause),
-                }
-            }
-        }
-        set.rules.retain(|shipped| !own.iter().any(|rule| rule.id == shipped.id));
-        set.rules.extend(own);
-        Ok(set)
-    }
-
-    /// The rule with this id. The error lists the known ids.
-    pub fn get(&self, id: &str) -> Result<&Rule> {
-        self.rules.iter().find(|rule| rule.id == id).ok_or_else(|| {
-            let known: Vec<&str> = self.rules.iter().map(|rule| rule.id.as_str()).collect();
-            Error::Invalid(format!("there is no rule {id:?}; there are {}", known.join(", ")))
-        })
-    }
-
-    /// Whether a configuration file or a flag has switched the rule off.
-    pub fn is_off(&self, id: &str) -> bool {
-        self.overrides.iter().any(|it| it.change == OverrideKind::Off && it.rules.iter().any(|off| off == id))
-    }
-
-    /// Changes one setting of one rule. `by` names the file or flag that asks for it.
-    pub fn set(&mut self, id: &str, name: &str, value: String, by: &str) -> Result<()> {
-        let rule = self.get(id)?;
-        let mut bound = sql_file::bind(&rule.settings, [(name, value)])
-            .map_err(|cause| Error::Invalid(format!("{id}: {cause}")))?;
-        let (Some(new), Some(old)) = (bound.remove(name), rule.parameters.get(name)) else { return Ok(()) };
-        if new != *old {
-            let detail = format!("{name} = {new}, in place of {old}");
-            self.note(vec![id.into()], OverrideKind::Retuned, Some(detail), by);
-        }
-        self.rules
-            .iter_mut()
-            .filter(|rule| rule.id == id)
-            .for_each(|rule| _ = rule.parameters.insert(name.into(), new.clone()));
-        Ok(())
-    }
-
-    /// Removes the rules whose ids match. `by` names the file or flag that asks for it.
-    pub fn switch_off(&mut self, is_off: impl Fn(&str) -> bool, by: &str) {
-        let off = self.rules.extract_if(.., |rule| is_off(&rule.id)).map(|rule| rule.id).collect();
-        self.note(off, OverrideKind::Off, None, by);
-    }
-
-    /// Records an override for each rule that reads the table `budgets`. Each budget is a task and its bytes.
-    pub fn note_budgets<'b>(&mut self, budgets: impl Iterator<Item = (&'b str, u64)>, by: &str) {
-        let listed: Vec<_> = budgets.map(|(task, bytes)| format!("{task} = {}", format_bytes(bytes as _))).collect();
-        let readers =
-            self.rules.iter().filter(|rule| !listed.is_empty() && rule.sql.to_lowercase().contains("budgets"));
-        let readers = readers.map(|rule| rule.id.clone()).collect();
-        self.note(readers, OverrideKind::Retuned, Some(format!("budgets: {}", listed.join(", "))), by);
-    }
-
-    fn note(&mut self, rules: Vec<String>, change: OverrideKind, detail: Option<String>, by: &str) {
-        if !rules.is_empty() {
-            self.overrides.push(Override { rules, change, detail, by: by.into() });
-        }
+impl Signal {
+    /// `file:line: cause`.
+    pub fn blame(&self, error: &Error) -> String {
+        blame(&self.file, &self.sql, error)
     }
 }

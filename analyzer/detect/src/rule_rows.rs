@@ -30,9 +30,12 @@ pub(crate) struct RuleRows<'r> {
 
 impl<'r> RuleRows<'r> {
     /// Fails if the query lacks a column that the rule's header names.
-    pub(crate) fn check(rule: &Rule, schema: &Schema) -> Result<()> {
+    pub(crate) fn check(rule: &Rule, schema: &Schema, needs_actor: bool) -> Result<()> {
         let named = rule.key.iter().chain(rule.case_key.iter().flatten()).map(String::as_str);
-        let mut needed = named.chain(["time"]).chain(rule.per_host.then_some("host"));
+        let mut needed = named
+            .chain(["time"])
+            .chain(rule.per_host.then_some("host"))
+            .chain((needs_actor && schema.index_of("_actor").is_err()).then_some("actor"));
         match needed.find(|name| schema.index_of(name).is_err()) {
             Some(name) => Err(Error::Invalid(format!("the query must select a column named {name}"))),
             None => Ok(()),
@@ -41,7 +44,6 @@ impl<'r> RuleRows<'r> {
 
     pub(crate) fn new(rule: &'r Rule, batch: RecordBatch) -> Result<Self> {
         let key = rule.key.iter().map(String::as_str).chain(rule.per_host.then_some("host"));
-        let flags = |name| Ok::<_, Error>(column(&batch, name, &DataType::Boolean)?.as_boolean().clone());
         Ok(Self {
             rule,
             key: key.map(|name| texts(&batch, name)).collect::<Result<_>>()?,
@@ -50,8 +52,8 @@ impl<'r> RuleRows<'r> {
             actor: texts(&batch, "actor")?,
             run_id: texts(&batch, "run_id")?,
             seq: numbers(&batch, "seq")?,
-            has_left: flags("has_left")?,
-            is_flood: flags("_flood")?,
+            has_left: flags(&batch, "has_left")?,
+            is_flood: flags(&batch, "_flood")?,
             batch,
         })
     }
@@ -99,6 +101,15 @@ pub(crate) fn texts(batch: &RecordBatch, name: &str) -> Result<StringViewArray> 
 
 pub(crate) fn numbers(batch: &RecordBatch, name: &str) -> Result<Int64Array> {
     Ok(column(batch, name, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+}
+
+/// The actor that each row comes from. `_actor` says so without making the finding that actor's.
+pub(crate) fn subjects(batch: &RecordBatch) -> Result<StringViewArray> {
+    texts(batch, if batch.column_by_name("_actor").is_some() { "_actor" } else { "actor" })
+}
+
+pub(crate) fn flags(batch: &RecordBatch, name: &str) -> Result<BooleanArray> {
+    Ok(column(batch, name, &DataType::Boolean)?.as_boolean().clone())
 }
 
 /// In nanoseconds.

@@ -34,7 +34,7 @@ use tollbook_parquet::{held_open_files, sync};
 
 pub use batches::Rows;
 pub use declared_runs::RunChanges;
-pub use engine::{Engine, Materialized, prepared};
+pub use engine::{Baselines, Engine, Materialized, Part, prepared};
 pub use error::{Error, Result};
 pub use limits::ResourcePool;
 pub use options::Options;

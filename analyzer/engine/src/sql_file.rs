@@ -4,11 +4,12 @@
 
 use std::collections::BTreeMap;
 
+use datafusion::sql::resolve::resolve_table_references;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tollbook_schemas::policy::ParseError;
 
-use crate::statement::{Parameter, Parameters};
+use crate::statement::{Parameter, Parameters, Parsed};
 
 /// A value that the query reads as `$name`, and that can be changed without editing it.
 #[derive(Clone, Debug, Deserialize)]
@@ -70,4 +71,10 @@ pub fn bind<'g>(
 pub fn mentions(sql: &str, name: &str) -> bool {
     let code = sql.lines().filter(|line| !line.trim_start().starts_with("--"));
     code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_')).any(|it| it.eq_ignore_ascii_case(name))
+}
+
+/// The tables that a query reads. A query that cannot be parsed reads none, and fails when it is run.
+pub fn tables_read(sql: &str) -> Vec<String> {
+    let read = Parsed::unbound(sql).ok().and_then(|parsed| resolve_table_references(&parsed.statement, true).ok());
+    read.into_iter().flat_map(|(tables, _)| tables).map(|table| table.table().to_owned()).collect()
 }

@@ -184,6 +184,10 @@ const EVENT_COLUMNS: [(&str, &str); 5] = [
     ),
 ];
 
+pub(crate) fn base_names() -> Vec<&'static str> {
+    ["events"].into_iter().chain(TABLES.iter().map(|table| table.name)).collect()
+}
+
 pub(crate) fn base_schemas() -> Vec<(&'static str, SchemaRef)> {
     [("events", rows::SCHEMA.clone())]
         .into_iter()
@@ -223,7 +227,7 @@ pub fn table_names() -> Result<Vec<(&'static str, String)>> {
 }
 
 /// A table's entry in [`table_names`].
-pub(crate) fn find(table: &str) -> Result<(&'static str, String)> {
+pub fn find(table: &str) -> Result<(&'static str, String)> {
     let found = table_names()?.into_iter().find(|(name, _)| *name == table);
     found.ok_or_else(|| Error::Invalid(format!("there is no table {table:?}")))
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result};
 use crate::sql_file;
+use crate::statement::Parameters;
 
 /// The columns that mean the same in every rollup that has them.
 const ROLLUP_COLUMNS: [(&str, &str); 8] = [
@@ -40,16 +41,31 @@ pub struct View {
     /// Whether it reads `events` alone, and the rows that it gives for separate sets of events can be put together.
     #[serde(skip)]
     pub is_rollup: bool,
+    /// The values of its `$name`s, if it is a rule's.
+    #[serde(skip)]
+    pub parameters: Parameters,
     pub about: String,
     /// Whether to compute it once and cache it. Suits views that are small and costly.
     #[serde(default)]
     pub materialize: bool,
-    /// The peer groups by which incremental detection remembers its rows, as in a rule's `history`.
+    /// A query for the only actors whose `traffic` it needs.
+    pub suspects: Option<String>,
+    /// Whether it describes the whole ledger, also for a rule that is given a part of it.
     #[serde(default)]
-    pub history: Vec<Vec<String>>,
+    pub(crate) of_whole_ledger: bool,
+    /// For how long detection keeps each actor's rows, for the rules that are about more than one actor.
+    pub keep: Option<Keep>,
     pub(crate) shortcut: Option<Shortcut>,
     #[serde(default)]
     pub columns: BTreeMap<String, String>,
+}
+
+/// `"always"`, or `{ days = N }` after an actor's last event.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keep {
+    Always,
+    Days(u16),
 }
 
 /// A cheaper query that gives the same rows as its view, unless another query returns any row.
@@ -66,6 +82,12 @@ pub fn shipped() -> Result<&'static [Arc<View>]> {
 }
 
 impl View {
+    /// Its query, and those in its header.
+    pub fn queries(&self) -> impl Iterator<Item = &str> {
+        let shortcut = self.shortcut.iter().flat_map(|it| [&it.sql, &it.unless]);
+        [&self.sql].into_iter().chain(&self.suspects).chain(shortcut).map(String::as_str)
+    }
+
     /// What a column means, by this view's header or by that of a rollup that it reads.
     pub(crate) fn meaning_of(&self, column: &str) -> Option<String> {
         let is_read = |other: &&Arc<Self>| other.is_rollup && self.mentions(&other.name);
@@ -73,6 +95,11 @@ impl View {
         let described = [self].into_iter().chain(rollups()).find_map(|view| view.columns.get(column).cloned());
         let common = ROLLUP_COLUMNS.iter().find(|(name, _)| *name == column).map(|(_, about)| about.to_string());
         described.or(common.filter(|_| self.is_rollup || rollups().next().is_some()))
+    }
+
+    /// Whether each use of it reads `traffic` again, so that it gains from a narrower `traffic`.
+    pub(crate) fn follows_traffic(&self) -> bool {
+        !self.materialize && ["traffic", "requests"].iter().any(|name| self.mentions(name))
     }
 
     /// Whether its query has this word.

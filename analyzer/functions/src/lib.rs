@@ -20,6 +20,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::ScalarUDF;
 use tollbook_policy::History;
 
+pub use baseline::{PeerHistory, Placed, Remember};
 pub use definitions::{layer_rank, quantile};
 use scalar::Function;
 pub use scalar::{FunctionDoc, time_type};

@@ -12,8 +12,9 @@ use crate::scalar::{Function, FunctionDoc, TEXT, struct_of, time_type};
 
 const DOC: FunctionDoc = FunctionDoc {
     syntax: "policy_decision(time, host, dst_ip, dst_port, method, path, phase, task, run_id)",
-    about: "What the policy in force at `time` says, as `{version, allowed, rule_id, unchecked}`; all NULL if none was. `rule_id` \
-            is NULL where no rule decided. `unchecked` means that the answer could differ if more were known, as inside a tunnel.",
+    about: "What the policy in force at `time` says, as `{version, allowed, rule_id, unchecked, by_path}`; all NULL if none was. `rule_id` \
+            is NULL where no rule decided. `unchecked` means that the answer could differ if more were known, as inside a tunnel. \
+            `by_path` means that a rule for this destination names paths.",
 };
 
 pub(crate) fn function(history: Arc<History>) -> Function {
@@ -22,6 +23,7 @@ pub(crate) fn function(history: Arc<History>) -> Function {
         ("allowed", DataType::Boolean),
         ("rule_id", TEXT),
         ("unchecked", DataType::Boolean),
+        ("by_path", DataType::Boolean),
     ]);
     let arguments = [time_type(), TEXT, TEXT, DataType::Int64, TEXT, TEXT, TEXT, TEXT, TEXT];
     let own = Some(history.clone());
@@ -40,7 +42,7 @@ pub(crate) fn function(history: Arc<History>) -> Function {
             let request = Request { time, host, address, port, method, path, phase, task, run_id };
             let destination =
                 destinations.entry((version, host, address)).or_insert_with(|| matcher.destination(&request));
-            Some((version, destination.decide(&request)))
+            Some((version, destination.decide(&request), destination.names_paths()))
         };
         let decided: Vec<_> = rows.map(decide).collect();
         let each = || decided.iter().map(Option::as_ref);
@@ -49,6 +51,7 @@ pub(crate) fn function(history: Arc<History>) -> Function {
             Arc::new(each().map(|it| Some(it?.1.allowed)).collect::<BooleanArray>()),
             Arc::new(each().map(|it| Some(it?.1.rule?.id.as_str())).collect::<StringViewArray>()),
             Arc::new(each().map(|it| Some(it?.1.unchecked)).collect::<BooleanArray>()),
+            Arc::new(each().map(|it| Some(it?.2)).collect::<BooleanArray>()),
         ];
         Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?))
     });

@@ -166,6 +166,11 @@ impl Matcher {
 }
 
 impl<'m> Destination<'m> {
+    /// Whether any rule for this destination names paths.
+    pub fn names_paths(&self) -> bool {
+        self.names_paths
+    }
+
     /// Decides a request to this destination.
     pub fn decide(&self, request: &Request) -> Decision<'m> {
         if self.always_denied {

@@ -5,7 +5,7 @@ use tollbook_detect::{Detected, RuleSet, detect};
 use tollbook_engine::{Check, Engine, Period, races};
 use tollbook_ledger::{DataDir, verify};
 use tollbook_report::{Report, Scope, Verified};
-use tollbook_writer::{Home, Progress, Unit};
+use tollbook_writer::{Home, Progress};
 
 /// Verified data, and what the rules found in it.
 pub struct Analysis {
@@ -26,8 +26,7 @@ impl Analysis {
         let integrity = ledgers.map(|(data, anchors)| verified(data, anchors, progress)).collect::<Result<_>>()?;
         let (engine, detected) = races::retry_async(async || {
             let engine = home.engine(Check::Size)?;
-            progress.start("detect", Some(rules.rules.len() as u64), Unit::Items);
-            let detected = detect(&engine, &rules, &|| progress.advance(1)).await?;
+            let detected = detect(&engine, &rules, &|done, all| progress.show("detect", done, all)).await?;
             anyhow::Ok((engine, detected))
         })
         .await?;

@@ -1,7 +1,6 @@
 //! Recording findings, triage and suppressions.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
@@ -43,12 +42,6 @@ pub struct Pass<'a> {
     pub as_of: u64,
     /// The origins of the other ledgers that the rules read.
     pub others: &'a [String],
-}
-
-impl Pass<'_> {
-    /// A pass in which no rule's results are complete, so nothing is withdrawn.
-    pub const PARTIAL: Self =
-        Self { ran: &[], period: Period { since: None, until: None }, as_of: u64::MAX, others: &[] };
 }
 
 impl Changes {
@@ -98,12 +91,6 @@ impl Changes {
         Self { counts: Recorded { new, changed: differing.len() - new, withdrawn }, findings: differing, triage }
     }
 
-    /// The changes from rules that saw only some events, and so can only add findings.
-    pub fn adding(ledger: &Ledger, book: &FindingStore, findings: &[Finding]) -> Self {
-        let adding: Vec<_> = findings.iter().filter(|finding| adds_to_record(book, finding)).collect();
-        Self::of(ledger, book, &adding, Pass::PARTIAL, |_, _| true)
-    }
-
     /// Whether there is nothing to record.
     pub fn is_empty(&self) -> bool {
         self.findings.is_empty() && self.triage.is_empty()
@@ -128,7 +115,7 @@ impl Transaction<'_> {
         let (book, findings) = (store.findings()?, Vec::from_iter(findings));
         let others = self.home.others.iter().map(|other| Ok(other.read_checkpoint()?.origin.clone()));
         let pass = Pass { ran, period, as_of, others: &others.collect::<Result<Vec<_>>>()? };
-        Ok(self.record(&Changes::of(store.ledger(), book, &findings, pass, |_, _| true))?.1)
+        self.record(&Changes::of(store.ledger(), book, &findings, pass, |_, _| true))
     }
 
     /// Opens the store, and fails if anything was removed since `as_of`, because a finding could quote it.
@@ -139,15 +126,14 @@ impl Transaction<'_> {
         Ok(store)
     }
 
-    /// Appends and commits the changes. Returns the findings' `seq`s.
-    pub fn record(&mut self, changes: &Changes) -> Result<(Range<u64>, Recorded)> {
-        if changes.is_empty() {
-            return Ok((0..0, changes.counts));
+    /// Appends and commits the changes.
+    pub fn record(&mut self, changes: &Changes) -> Result<Recorded> {
+        if !changes.is_empty() {
+            self.pending.add(&changes.findings)?;
+            self.pending.add(&changes.triage)?;
+            self.commit()?;
         }
-        self.pending.add(&changes.findings)?;
-        self.pending.add(&changes.triage)?;
-        let first = self.commit()?.first_seq;
-        Ok((first..first + changes.findings.len() as u64, changes.counts))
+        Ok(changes.counts)
     }
 
     /// Records a judgement. Nothing is recorded unless every id is found.
@@ -181,13 +167,6 @@ impl Transaction<'_> {
         );
         self.seal(&SuppressionLifted { suppression: number, by: by.into() }).map(drop)
     }
-}
-
-/// Whether the finding is unrecorded, has more evidence, or has new evidence at a higher severity.
-pub(crate) fn adds_to_record(book: &FindingStore, new: &Finding) -> bool {
-    book.recorded(&new.id).is_none_or(|old| {
-        new.evidence_count > old.evidence_count || (new.severity > old.severity && new.evidence != old.evidence)
-    })
 }
 
 /// What a suppression would do to the recorded findings.

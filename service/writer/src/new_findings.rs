@@ -1,112 +1,88 @@
-//! `detect --new`: evaluating only the events since the last run, with a history kept in the data folder.
-
-use std::path::{Path, PathBuf};
+//! `detect --new`: going on from where the last one stopped, with savepoints that are kept in the data folder.
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
-use tollbook_detect::{Detected, Rule, RuleSet, Watch, Watcher, detect};
+use tollbook_detect::{Cache, Detected, Detector, Rule, RuleSet, Subject};
 use tollbook_engine::{Check, Engine, Period};
-use tollbook_ledger::durable::{self, Access};
 use tollbook_report::Coverage;
+use tollbook_schemas::Finding;
 
-use crate::findings::{Changes, Recorded, adds_to_record};
+use crate::findings::Recorded;
 use crate::home::Home;
 use crate::keys;
-use crate::progress::{Progress, Unit};
+use crate::progress::Progress;
 use crate::transaction::Transaction;
 
-/// Whoever could edit the history could make anything look normal, so it is authenticated by a keyed hash.
 const KEY_PURPOSE: &str = "tollbook 2026 history of detections";
 
 /// The result of `detect --new`, before it is recorded.
 pub struct NewFindings {
     pub engine: Engine,
-    /// The findings that involve new events, or that add to what is recorded.
+    /// All the findings, as `detect` makes them.
     pub detected: Detected,
-    /// The ids of the rules that were not run.
-    pub left_out: Vec<String>,
-    watcher: Watcher,
-    key: [u8; 32],
-    history_path: PathBuf,
+    detector: Detector,
+    /// The ids of the rules that give advice on the allowlist.
+    advisory: Vec<String>,
+}
+
+impl Home {
+    /// A detector that goes on from the savepoints of this name.
+    pub fn detector(&self, name: &str, rules: Vec<Rule>, progress: &dyn Progress) -> Result<Detector> {
+        let key = keys::fingerprint_key(&self.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);
+        let cache = Cache::open(self.data.cache().join(name), key)?;
+        if let Some(path) = cache.distrusted() {
+            progress
+                .warn(&format!("{} was changed, or made with other keys, so all events are judged", path.display()));
+        }
+        Ok(Detector::new(rules, Some(cache)))
+    }
 }
 
 impl NewFindings {
-    /// Runs `rules` on the events since the saved history.
+    /// Runs `rules` on what has changed since the last time.
     pub async fn of(home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
         Self::since("detect", home, rules, progress).await
     }
 
-    /// `history` names the file in the cache that says how far this caller has got.
-    pub(crate) async fn since(history: &str, home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
+    /// `savepoints` names those that say how far this caller has got.
+    pub(crate) async fn since(savepoints: &str, home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
         let is_own = home.others.is_empty() && home.data.remote().is_none() && !home.data.is_read_only_copy();
         ensure!(is_own, "--new works on one ledger, which it must be able to write");
+        let mut detector = home.detector(savepoints, rules.rules.clone(), progress)?;
         let engine = Engine::new(home.store()?, home.settings.engine_options(Check::Size))?;
-        let key = keys::fingerprint_key(&home.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);
-        let history_path = home.data.cache().join(history);
-        let saved = read_history(&history_path, &key, progress)?;
-        let mut watcher = Watcher::resumed(&rules.rules, saved.as_deref(), &engine)?;
-        drop(saved);
-        let told = |taken, all| {
-            progress.start("detect", Some(all), Unit::Items);
-            progress.advance(taken);
+        detector.retry_failures();
+        let detected = detector.pass(&engine, true, &|done, all| progress.show("detect", done, all)).await?;
+        let advisory = rules.rules.iter().filter(|rule| rule.subject == Subject::Allowlist).map(|rule| rule.id.clone());
+        Ok(Self { engine, detected, detector, advisory: advisory.collect() })
+    }
+
+    /// The findings that cite a new event, or that add to what is recorded.
+    pub fn news(&self) -> Result<Vec<&Finding>> {
+        let book = self.engine.store().findings()?;
+        let is_news = |new: &&Finding| {
+            let mut newest = new.profile.iter().flat_map(|profile| &profile.newest);
+            newest.any(|record| record.seq >= self.detector.first_new_seq())
+                || book.recorded(&new.id).is_none_or(|old| {
+                    new.severity > old.severity
+                        || (new.evidence_count > old.evidence_count && !self.advisory.contains(&new.rule))
+                })
         };
-        let mut detected = watcher.pass(&engine, &told).await?;
-
-        let with = |watch| rules.rules.iter().filter(move |rule: &&Rule| rule.watch == watch && !rule.recent);
-        let own = RuleSet { rules: with(Watch::Everything).cloned().collect(), ..RuleSet::default() };
-        let Detected { findings, broken, outcomes, .. } = detect(&engine, &own, &|| ()).await?;
-        detected.findings.extend(findings);
-        detected.broken.extend(broken);
-        detected.outcomes.extend(outcomes);
-
-        let (book, since) = (engine.store().findings()?, watcher.new_since());
-        // A finding that is dated in the future would otherwise be new every time.
-        let new_times = since.map(|since| since..=Timestamp::now());
-        detected
-            .findings
-            .retain(|it| new_times.as_ref().is_some_and(|new| new.contains(&it.last_time)) || adds_to_record(book, it));
-        detected.sort();
-        Ok(Self {
-            left_out: with(Watch::Review).map(|rule| rule.id.clone()).collect(),
-            engine,
-            detected,
-            watcher,
-            key,
-            history_path,
-        })
+        Ok(self.detected.findings.iter().filter(is_news).collect())
     }
 
     /// The coverage of the time since the earliest new event, if there is one.
     pub async fn coverage(&self, rules: &RuleSet) -> Result<Option<Coverage>> {
-        let Some(since) = self.watcher.new_since() else { return Ok(None) };
-        Ok(Some(Coverage::for_rules(&self.engine, Period { since: Some(since), until: None }, &rules.rules).await?))
+        let Some(since) = self.detector.new_since() else { return Ok(None) };
+        let period = Period { since: Some(since).filter(|_| self.detector.first_new_seq() > 0), until: None };
+        Ok(Some(Coverage::for_rules(&self.engine, period, &rules.rules).await?))
     }
 }
 
 impl Transaction<'_> {
-    /// Records the findings and saves the history. If a rule failed, the next run sees the same events again.
-    pub fn record_new_findings(&mut self, found: &NewFindings) -> Result<Recorded> {
-        let store = self.store_with_all_before(found.detected.as_of)?;
-        let changes = Changes::adding(store.ledger(), store.findings()?, &found.detected.findings);
-        let (_, recorded) = self.record(&changes)?;
-        if let Some(saved) = found.watcher.saved().filter(|_| found.detected.broken.is_empty()) {
-            let file = [blake3::keyed_hash(&found.key, &saved).as_bytes(), &saved[..]].concat();
-            durable::create_dir(&self.home.data.cache(), Access::Shared)?;
-            durable::replace(&found.history_path, &file, Access::Shared)?;
-        }
+    /// Records the findings as `detect` does, and saves the savepoints.
+    pub fn record_new_findings(&mut self, found: &mut NewFindings) -> Result<Recorded> {
+        let Detected { as_of, findings, ran, .. } = &found.detected;
+        let recorded = self.record_findings_as_of(*as_of, findings, ran, Period::default())?;
+        found.detector.save()?;
         Ok(recorded)
     }
-}
-
-fn read_history(path: &Path, key: &[u8; 32], progress: &dyn Progress) -> Result<Option<Vec<u8>>> {
-    let mut file = Vec::new();
-    match durable::open_regular(path) {
-        Err(cause) if cause.is_not_found() => return Ok(None),
-        opened => std::io::Read::read_to_end(&mut opened?, &mut file).with_context(|| path.display().to_string())?,
-    };
-    let saved = file.split_first_chunk().filter(|(hash, saved)| blake3::keyed_hash(key, saved) == **hash);
-    if saved.is_none() {
-        progress.warn(&format!("{} was changed, or made with other keys, so all events are judged", path.display()));
-    }
-    Ok(saved.map(|(_, saved)| saved.to_vec()))
 }

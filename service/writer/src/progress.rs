@@ -15,6 +15,12 @@ pub trait Progress: Sync {
     fn advance(&self, amount: u64);
     /// Something that the user should know, and that does not stop the work.
     fn warn(&self, message: &str);
+
+    /// Shows that `done` of `all` items are done.
+    fn show(&self, label: &str, done: u64, all: u64) {
+        self.start(label, Some(all), Unit::Items);
+        self.advance(done);
+    }
 }
 
 /// Shows nothing.

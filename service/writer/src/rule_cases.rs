@@ -26,8 +26,7 @@ pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result
     let home = home_for(case, folder.path())?;
     let run = async |cluster: Option<&str>| {
         let options = Options { budgets: case.budgets.clone(), cluster: cluster.map(Into::into), ..Options::default() };
-        let findings = tollbook_detect::run(&Engine::new(Store::open(&home.data)?, options)?, rule).await;
-        let mut findings = findings.map_err(|error| anyhow::Error::msg(rule.blame(&error)))?;
+        let mut findings = tollbook_detect::run(&Engine::new(Store::open(&home.data)?, options)?, rule).await?;
         findings.sort_by(|a, b| a.id.cmp(&b.id));
         anyhow::Ok(findings)
     };
@@ -56,14 +55,26 @@ pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result
 pub async fn check_runs(rule: &Rule) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let engine = new_home(folder.path())?.engine(Check::Size)?;
-    tollbook_detect::run(&engine, rule).await.map(drop).map_err(|error| anyhow::Error::msg(rule.blame(&error)))
+    // With no events there are no suspects, and a query that is skipped would not be checked.
+    let mut whole = rule.clone();
+    whole.only_if = None;
+    whole.signals.iter_mut().for_each(|signal| signal.suspects = None);
+    for rule in [rule, &whole] {
+        tollbook_detect::run(&engine, rule).await?;
+    }
+    Ok(())
 }
 
 /// Passes if the rule's plan can be sent to another machine.
 pub async fn check_portable(rule: &Rule) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let engine = new_home(folder.path())?.engine(Check::Size)?;
-    engine.check_portable(&rule.sql, &rule.parameters).await.map_err(|error| anyhow::Error::msg(rule.blame(&error)))
+    let engine = engine.for_checking_portability()?.with_views(&rule.id, &rule.all_views());
+    for signal in &rule.signals {
+        let checked = engine.run_once("", &signal.sql, &rule.parameters).await;
+        checked.map_err(|error| anyhow::Error::msg(signal.blame(&error)))?;
+    }
+    Ok(())
 }
 
 fn new_home(folder: &std::path::Path) -> Result<Home> {

@@ -12,8 +12,8 @@ use crate::home::Home;
 use crate::new_findings::NewFindings;
 use crate::progress::Progress;
 
-/// It is not the history of `detect --new`, which must still report the events that a summary has judged.
-const HISTORY: &str = "run-exec";
+/// They are not those of `detect --new`, which must still report the events that a summary has judged.
+const SAVEPOINTS: &str = "run-exec";
 const TOP_HOSTS: usize = 5;
 
 /// One run's findings and hosts.
@@ -33,7 +33,7 @@ impl RunSummary {
     pub async fn of(home: &Home, run_id: &str, progress: &dyn Progress) -> Result<Self> {
         let rules = home.settings.rules(&[])?;
         let (found, mut hosts) = races::retry_async(async || {
-            let found = NewFindings::since(HISTORY, home, &rules, progress).await?;
+            let found = NewFindings::since(SAVEPOINTS, home, &rules, progress).await?;
             let hosts = hosts_of_run(&found.engine, run_id).await?;
             anyhow::Ok((found, hosts))
         })
@@ -54,9 +54,9 @@ impl RunSummary {
     }
 
     /// Records the findings, also those of other runs that had new events.
-    pub fn record(&self, home: &Home, progress: &dyn Progress) -> Result<()> {
+    pub fn record(&mut self, home: &Home, progress: &dyn Progress) -> Result<()> {
         let mut transaction = home.begin(progress)?;
-        transaction.record_new_findings(&self.found)?;
+        transaction.record_new_findings(&mut self.found)?;
         transaction.close();
         Ok(())
     }

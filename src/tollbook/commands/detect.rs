@@ -56,7 +56,7 @@ pub(super) struct Detect {
     #[command(flatten)]
     between: Between,
 
-    /// Evaluate only the events since the last `--new`, at a cost in proportion to them. Run this one every hour
+    /// Go on from the last `--new`, at the cost of what has changed, and print only the news. Run this one every hour
     #[arg(long, conflicts_with_all = ["since", "until", "dry_run", "only", "set"])]
     new: bool,
 
@@ -153,22 +153,19 @@ impl Detect {
 
     async fn judge_what_is_new(&self, home: &Home) -> Result<u8> {
         let rules = self.rules.load(home)?;
-        let found = races::retry_async(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
+        let mut found = races::retry_async(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
         TERMINAL.clear();
         print_overrides(&rules.overrides);
         found.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
         let book = found.engine.store().findings()?.clone();
-        let findings = found.detected.findings.iter().map(|it| book.standing_of_fresh(it, Timestamp::now()));
-        let status = self.print(findings.collect(), &rules, rules.rules.len() - found.left_out.len())?;
+        let findings = found.news()?.into_iter().map(|it| book.standing_of_fresh(it, Timestamp::now()));
+        let status = self.print(findings.collect(), &rules, found.detected.ran.len())?;
         match found.coverage(&rules).await? {
             Some(coverage) => print_coverage("Coverage of what is new", &coverage),
             None => print::note("No event is new."),
         }
-        if !found.left_out.is_empty() {
-            print::note(format!("Left to `detect` without --new: {}.", found.left_out.join(", ")));
-        }
         let status = unless_broken(&[&rules.broken[..], &found.detected.broken].concat(), status);
-        record(home, |transaction| transaction.record_new_findings(&found)).map(|()| status)
+        record(home, |transaction| transaction.record_new_findings(&mut found)).map(|()| status)
     }
 
     /// Prints the findings. Returns the exit status.

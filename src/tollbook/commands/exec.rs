@@ -107,7 +107,7 @@ impl Exec {
 /// Runs the detections, records their findings, and prints the run's summary. Returns the severity of its worst finding.
 async fn summarize(home: &Home, run_id: &str) -> Result<Option<Severity>> {
     become_owner(home)?;
-    let summary = RunSummary::of(home, run_id, &TERMINAL).await.context("the run could not be checked")?;
+    let mut summary = RunSummary::of(home, run_id, &TERMINAL).await.context("the run could not be checked")?;
     TERMINAL.clear();
     run_summary::print(&summary);
     summary.record(home, &TERMINAL).context("the findings were not recorded")?;

@@ -1,11 +1,13 @@
 //! The entry point for all SQL. Queries can only read, and only Tollbook's tables.
 
+mod baselines;
 mod derived;
 mod overlay;
 pub mod prepared;
+mod resolve;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -19,6 +21,7 @@ use datafusion_proto::bytes::{logical_plan_from_bytes, logical_plan_to_bytes};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 use tollbook_policy::History;
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Policy;
@@ -28,49 +31,53 @@ use crate::events_table::EventsTable;
 use crate::held_open_files::parquet_table;
 use crate::limits::{self, KeepAlive, ResourcePool};
 use crate::options::Options;
-use crate::races::{self, MaybeRace};
 use crate::statement::{Parameters, Parsed, Stage};
 use crate::store::Store;
 use crate::sync::locked;
 use crate::tables::{self, TableDescription};
 use crate::views::{self, View};
 use crate::workarounds::{filter_pushdown, hash_join_memory, memory_pools, nested_loop_rerun};
-use crate::{batches, cluster, rollups};
+use crate::{batches, cluster};
+pub use baselines::Baselines;
+pub use derived::Part;
+use derived::Source;
 
 /// Up to this size, all threads share a join's smaller side. Partitioning it would also partition the events, and count their
 /// text many times against the memory limit.
 const SHARED_JOIN_BYTES: usize = 512 << 20;
 
-const UNBOUND_EVENT: &str = "SELECT seq FROM events WHERE unbound_address IS NOT NULL LIMIT 1";
+type Table = Arc<dyn TableProvider>;
 
-/// SQL over a ledger as of one checkpoint.
+/// SQL over a ledger as of one checkpoint. Clones share their tables.
+#[derive(Clone)]
 pub struct Engine {
-    store: Store,
+    store: Arc<Store>,
     options: Options,
     pool: ResourcePool,
-    base: SessionState,
-    views: &'static [Arc<View>],
+    base: Arc<SessionState>,
+    /// A later view hides an earlier one of its name.
+    views: Arc<[Arc<View>]>,
+    source: Arc<Source>,
     /// Each table is built when a query first names it.
-    tables: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
-    events: Mutex<Option<Arc<EventsTable>>>,
-    /// Tables to use in place of running the materialized parts with these names.
-    stage_overrides: Mutex<HashMap<String, Arc<dyn TableProvider>>>,
+    tables: Arc<Mutex<HashMap<String, Arc<OnceCell<Table>>>>>,
+    events: Arc<Mutex<Option<Arc<EventsTable>>>>,
+    /// Whether `attributed_events` could differ from `events`.
+    may_reattribute: Arc<OnceCell<bool>>,
+    baselines: Arc<OnceLock<Arc<Baselines>>>,
     /// The memory reservations and temporary files behind `tables`.
     keep_alive: Arc<KeepAlive>,
     /// If set, each stage is serialised and parsed back instead of being run.
     is_dry_run: bool,
-    /// Whether `events` is the store's own, and not derived from it.
-    has_own_events: bool,
-    has_reached_cluster: tokio::sync::OnceCell<()>,
+    has_reached_cluster: Arc<OnceCell<()>>,
 }
 
 /// A query's result, in memory or in a temporary file.
-pub struct Materialized<'e> {
-    engine: &'e Engine,
+pub struct Materialized {
+    engine: Engine,
     scan: DataFrame,
 }
 
-impl Materialized<'_> {
+impl Materialized {
     /// The result's columns.
     pub fn schema(&self) -> SchemaRef {
         self.scan.schema().inner().clone()
@@ -91,7 +98,7 @@ impl Engine {
 
     /// An engine that shares `pool` with others. `options.memory_bytes` is ignored.
     pub fn with_pool(pool: ResourcePool, store: Store, options: Options) -> Result<Self> {
-        Self::with_history(store.history()?.clone(), pool, store, options)
+        Self::with_history(store.history()?.clone(), pool, store.into(), options)
     }
 
     /// An engine over the same data, in which `policy_decision` uses `policy` instead of the ledger's policies.
@@ -99,7 +106,7 @@ impl Engine {
         Self::with_history(History::only(policy).into(), self.pool.clone(), self.store.clone(), self.options.clone())
     }
 
-    fn with_history(history: Arc<History>, pool: ResourcePool, store: Store, options: Options) -> Result<Self> {
+    fn with_history(history: Arc<History>, pool: ResourcePool, store: Arc<Store>, options: Options) -> Result<Self> {
         let mut config = SessionConfig::new().with_information_schema(true);
         let settings = config.options_mut();
         settings.execution.time_zone = Some("UTC".into());
@@ -117,20 +124,21 @@ impl Engine {
             .build();
         tollbook_functions::register(&mut base, history)?;
         pool.restrict(&mut base)?;
-        let (tables, events, stage_overrides, keep_alive) = Default::default();
+        let (tables, events, may_reattribute, baselines, keep_alive, has_reached_cluster) = Default::default();
         Ok(Self {
             store,
             options,
             pool,
-            base,
-            views: views::shipped()?,
+            base: base.into(),
+            views: views::shipped()?.into(),
+            source: Source::Store.into(),
             tables,
             events,
-            stage_overrides,
+            may_reattribute,
+            baselines,
             keep_alive,
             is_dry_run: false,
-            has_own_events: true,
-            has_reached_cluster: Default::default(),
+            has_reached_cluster,
         })
     }
 
@@ -182,52 +190,68 @@ impl Engine {
 
     /// Lets later queries use `rows` as a table.
     pub fn define(&self, name: &str, rows: RecordBatch) -> Result<()> {
-        locked(&self.tables).insert(name.into(), Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
+        self.define_from_batches(name, rows.schema(), vec![rows])
+    }
+
+    /// As [`Self::define`], for any number of batches.
+    pub fn define_from_batches(&self, name: &str, schema: SchemaRef, rows: Vec<RecordBatch>) -> Result<()> {
+        self.set_table(name, Arc::new(MemTable::try_new(schema, vec![rows])?));
         Ok(())
     }
 
     /// Runs a query once, and lets later ones use its result as a table.
     pub async fn define_from_query(&self, name: &str, sql: &str, parameters: &Parameters) -> Result<()> {
         let table = self.materialize(self.keep_with_engine(self.frame(sql, parameters).await?)).await?;
-        locked(&self.tables).insert(name.into(), table);
+        self.set_table(name, table);
         Ok(())
     }
 
-    /// Runs a query once, for a caller that reads its rows more than once.
-    pub async fn run_once(&self, sql: &str, parameters: &Parameters) -> Result<Materialized<'_>> {
-        let frame = self.frame(sql, parameters).await?;
+    /// Runs a query once, for a caller that reads its rows more than once. `name` tells its baselines from other queries'.
+    pub async fn run_once(&self, name: &str, sql: &str, parameters: &Parameters) -> Result<Materialized> {
+        let frame = self.named_frame(name, sql, parameters).await?;
         // The result lasts as long as the session that made it.
         let session = SessionContext::from(frame.clone().into_parts().0);
-        Ok(Materialized { engine: self, scan: session.read_table(self.materialize(frame).await?)? })
+        Ok(Materialized { engine: self.clone(), scan: session.read_table(self.materialize(frame).await?)? })
     }
 
-    /// Checks that every stage of a query can be serialised for a cluster, without running it.
-    pub async fn check_portable(mut self, sql: &str, parameters: &Parameters) -> Result<()> {
+    /// An engine whose [`Self::run_once`] runs nothing, and fails unless every stage can be serialised for a cluster.
+    pub fn for_checking_portability(mut self) -> Result<Self> {
         self.is_dry_run = true;
         for (name, schema) in tables::base_schemas() {
-            locked(&self.tables).insert(name.into(), placeholder_table(schema)?);
+            self.set_table(name, placeholder_table(schema)?);
         }
-        self.materialize(self.frame(sql, parameters).await?).await.map(drop)
+        Ok(self)
     }
 
     fn frame<'a>(&'a self, sql: &'a str, parameters: &'a Parameters) -> BoxFuture<'a, Result<DataFrame>> {
+        self.named_frame("", sql, parameters)
+    }
+
+    fn named_frame<'a>(
+        &'a self,
+        name: &'a str,
+        sql: &'a str,
+        parameters: &'a Parameters,
+    ) -> BoxFuture<'a, Result<DataFrame>> {
         Box::pin(async move {
-            let (mut parsed, session) = (Parsed::new(sql, parameters)?, self.session());
-            limits::check_statement(&parsed.statement, &parsed.materialized)?;
-            self.run_stages(&session, parsed.take_stages()).await?;
-            self.plan(&session, parsed.statement).await
+            let (session, statement) = self.start(name, sql, parameters).await?;
+            self.plan(&session, statement).await
         })
     }
 
-    async fn run_stages(&self, session: &SessionContext, stages: Vec<Stage>) -> Result<()> {
-        for stage in stages {
-            let given = locked(&self.stage_overrides).get(&stage.name).cloned();
-            let table = match given {
-                Some(table) => table,
-                None => self.materialize(self.plan(session, stage.statement).await?).await?,
-            };
-            session.deregister_table(stage.name.as_str())?;
-            session.register_table(stage.name.as_str(), table)?;
+    /// Runs a query's materialized parts. Returns a session that has them as tables, and the rest of the query.
+    async fn start(&self, name: &str, sql: &str, parameters: &Parameters) -> Result<(SessionContext, Statement)> {
+        let (mut parsed, session) = (Parsed::new(sql, parameters)?, self.session());
+        limits::check_statement(&parsed.statement, &parsed.materialized)?;
+        self.run_stages(name, &session, parsed.take_stages()).await?;
+        Ok((session, parsed.statement))
+    }
+
+    async fn run_stages(&self, query: &str, session: &SessionContext, stages: Vec<Stage>) -> Result<()> {
+        for Stage { name, statement } in stages {
+            let table = self.run_statement(&format!("{query} {name}"), session, statement).await?;
+            session.deregister_table(name.as_str())?;
+            session.register_table(name.as_str(), table)?;
         }
         Ok(())
     }
@@ -237,17 +261,19 @@ impl Engine {
             return Err(read_only());
         }
         limits::check_statement(&statement, &[])?;
-        let base_tables = tables::base_schemas().into_iter().map(|(name, _)| name);
-        let known: Vec<&str> = base_tables.chain(self.views.iter().map(|view| view.name.as_str())).collect();
-        let mentioned = session.state().resolve_table_references(&statement)?;
+        self.refuse_unremembered_baseline(&statement)?;
+        let mut known: Vec<&str> = tables::base_names();
+        known.extend(self.views.iter().map(|view| view.name.as_str()));
+        let mentioned = self.base.resolve_table_references(&statement)?;
         let lists_tables = mentioned.iter().any(|table| table.schema() == Some("information_schema"));
-        let defined: Vec<String> = locked(&self.tables).keys().cloned().collect();
+        let defined = self.defined_names();
         for name in known.iter().copied().chain(defined.iter().map(String::as_str)) {
             if (lists_tables || mentioned.iter().any(|table| table.table() == name)) && !session.table_exist(name)? {
                 session.register_table(name, self.table(name).await?)?;
             }
         }
-        let plan = session.state().statement_to_plan(statement).await.map_err(|error| {
+        let state = session.state();
+        let plan = state.statement_to_plan(statement).await.map_err(|error| {
             let exists = |name: &str| session.table_exist(name).unwrap_or(true) || session.table_function(name).is_ok();
             let is_missing = |name: &&str| !exists(name) && error.to_string().contains("not found");
             let Some(name) = mentioned.iter().map(|table| table.table()).find(is_missing) else { return error.into() };
@@ -258,7 +284,7 @@ impl Engine {
         self.pool.check_plan(&plan)?;
         let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reads_only.verify_plan(&plan).map_err(|_| read_only())?;
-        Ok(DataFrame::new(session.state(), plan))
+        Ok(DataFrame::new(state, plan))
     }
 
     async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
@@ -305,68 +331,12 @@ impl Engine {
         }
     }
 
-    async fn table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
-        if let Some(table) = locked(&self.tables).get(name) {
-            return Ok(table.clone());
-        }
-        let table = match self.views.iter().find(|view| view.name == name) {
-            Some(rollup) if rollup.is_rollup => Box::pin(self.rollup(rollup)).await?,
-            Some(view) => {
-                let (none, mut sql) = (Parameters::new(), &view.sql);
-                if let Some(shortcut) = view.shortcut.as_ref().filter(|_| !self.is_dry_run)
-                    && !self.has_rows(&shortcut.unless).await?
-                {
-                    sql = &shortcut.sql;
-                }
-                let frame = self.keep_with_engine(self.frame(sql, &none).await?);
-                if view.materialize { self.materialize(frame).await? } else { frame.into_view() }
-            }
-            None if name == "events" => {
-                let read = |store: &Store| EventsTable::new(store, &self.options, &self.session());
-                let events = Arc::new(match read(&self.store) {
-                    Err(error) if error.is_race() && self.store.members().count() == 1 => {
-                        races::retry(|_| read(&Store::latest(self.store.ledger().dir())?))?
-                    }
-                    events => events?,
-                });
-                self.keep_alive.add(events.clone());
-                locked(&self.events).insert(events).provider.clone()
-            }
-            None => tables::build(name, &self.store, &self.options)?,
-        };
-        locked(&self.tables).insert(name.into(), table.clone());
-        Ok(table)
-    }
-
-    /// A rollup by run is computed from `attributed_events` wherever that could differ from `events`.
-    async fn rollup(&self, rollup: &View) -> Result<Arc<dyn TableProvider>> {
-        self.table("events").await?;
-        let may_move = rollup.mentions("client") && !self.is_dry_run && self.has_rows(UNBOUND_EVENT).await?;
-        let own = locked(&self.events).clone().filter(|_| !may_move && self.has_own_events);
-        if let Some(events) = own
-            && let Some(stored) = rollups::stored::table(rollup, &events, &self.session()).await?
-        {
-            return Ok(stored);
-        }
-        let sql = match may_move {
-            true => format!("WITH events AS (SELECT * FROM attributed_events) SELECT * FROM ({}\n)", rollup.sql),
-            false => rollup.sql.clone(),
-        };
-        self.materialize(self.keep_with_engine(self.frame(&sql, &Parameters::new()).await?)).await
-    }
-
-    /// Restricts `declared_runs` to these ids, and the runs that held an address in any of `spans`.
-    pub fn restrict_runs(&self, ids: &[&str], spans: &[(i64, i64)]) -> Result<()> {
-        let schema = tables::schema_of(tables::DECLARED_RUNS)?;
-        self.define(tables::DECLARED_RUNS, self.store.declared_runs_of(&schema, ids, spans)?)
-    }
-
     /// Each query has a catalog of its own, so that what one materializes is not seen by the next.
     fn session(&self) -> SessionContext {
         let config = self.base.config().clone().with_create_default_catalog_and_schema(true);
         let config = config.with_extension(Arc::new(KeepAlive::default()));
         let catalogs = Arc::new(datafusion::catalog::MemoryCatalogProviderList::new());
-        SessionStateBuilder::new_from_existing(self.base.clone())
+        SessionStateBuilder::new_from_existing((*self.base).clone())
             .with_config(config)
             .with_catalog_list(catalogs)
             .build()

@@ -305,7 +305,7 @@ impl FindingStore {
     }
 
     /// The findings that an analyst saw as they are now, and called harmless.
-    pub(crate) fn harmless(&self) -> impl Iterator<Item = (&Finding, &Triage)> {
+    pub fn harmless(&self) -> impl Iterator<Item = (&Finding, &Triage)> {
         self.judgements.iter().filter_map(|(id, judgement)| {
             let finding = self.recorded(id)?;
             let is_closed = judgement.is_by_analyst() && judgement.status_of(finding) == Status::Closed;

@@ -7,7 +7,6 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{max, min};
 use arrow::datatypes::{Int64Type, TimestampNanosecondType};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::context::SessionContext;
 use tollbook_parquet::damage::external;
 use tollbook_parquet::{Candidate, CheckedFile, FileTable, Sealed, Source, Wanted};
 
@@ -25,11 +24,7 @@ const PINNED_FILES: usize = 8;
 const TAIL_PART_ROWS: usize = 32 * 1024;
 
 /// The rollup's rows for exactly the events in `events`. `None` for a cluster, which computes them.
-pub(crate) async fn table(
-    rollup: &View,
-    events: &EventsTable,
-    _session: &SessionContext,
-) -> Result<Option<Arc<dyn TableProvider>>> {
+pub(crate) fn table(rollup: &View, events: &EventsTable) -> Result<Option<Arc<dyn TableProvider>>> {
     let Some(first) = events.ledgers.first().filter(|_| !events.is_for_cluster) else { return Ok(None) };
     let rollup = Rollup::of(rollup)?;
     let files = events.ledgers.iter().flat_map(|ledger| candidates(&rollup, ledger, events.check)).collect();

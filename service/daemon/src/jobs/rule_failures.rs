@@ -19,64 +19,40 @@ const UNREADABLE: &str = "(unreadable)";
 pub(super) struct RuleFailures {
     daemon: Arc<Daemon>,
     destinations: Vec<Destination>,
-    /// By the rule's id.
-    failures: Mutex<HashMap<String, Failure>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
-    NewActors,
-    WholeLedger,
-}
-
-#[derive(Default)]
-struct Failure {
-    /// Events before this `seq` may not have been evaluated, and later passes do not revisit them.
-    unjudged_before: Option<u64>,
-    fails_on_new_actors: bool,
-    alerted: Option<Instant>,
+    /// When each rule's failure was last alerted, by its id.
+    alerted: Mutex<HashMap<String, Instant>>,
 }
 
 impl RuleFailures {
     pub(super) fn new(daemon: &Arc<Daemon>) -> Result<Self> {
         let mut destinations = daemon.config.notify().destinations()?;
         destinations.retain(Destination::takes_alerts);
-        Ok(Self { daemon: daemon.clone(), destinations, failures: Mutex::default() })
+        Ok(Self { daemon: daemon.clone(), destinations, alerted: Mutex::default() })
     }
 
     /// Each of `causes` names a file. They are reported until `serve` restarts.
     pub(super) fn note_unreadable(&self, causes: &[String]) {
         if !causes.is_empty() {
-            self.report(UNREADABLE, &causes.join("; "), &mut Failure::default());
+            self.report(UNREADABLE, &causes.join("; "));
         }
     }
 
-    pub(super) fn note(&self, detected: &Detected, reach: Reach) {
-        let mut failures = locked(&self.failures);
+    pub(super) fn note(&self, detected: &Detected) {
         for (rule, cause) in &detected.outcomes {
-            let failure = failures.entry(rule.clone()).or_default();
-            if reach == Reach::NewActors {
-                failure.fails_on_new_actors = cause.is_some();
-            }
-            if let Some(cause) = cause {
-                failure.unjudged_before = failure.unjudged_before.max(Some(detected.as_of));
-                self.report(rule, cause, failure);
-            } else if reach == Reach::WholeLedger {
-                failure.unjudged_before.take_if(|seq| *seq <= detected.as_of);
-            }
-            if failure.unjudged_before.is_none() && !failure.fails_on_new_actors {
-                self.daemon.collection.status.set_failing(&job(rule), None);
+            match cause {
+                Some(cause) => self.report(rule, cause),
+                None => self.daemon.collection.status.set_failing(&job(rule), None),
             }
         }
     }
 
-    fn report(&self, rule: &str, cause: &str, failure: &mut Failure) {
+    fn report(&self, rule: &str, cause: &str) {
         let cause = self.daemon.collection.describe(&anyhow::Error::msg(cause.to_owned()));
         self.daemon.collection.status.set_failing(&job(rule), Some(cause.clone()));
-        if failure.alerted.is_some_and(|last| last.elapsed() < REMIND_EVERY) {
+        if locked(&self.alerted).get(rule).is_some_and(|last| last.elapsed() < REMIND_EVERY) {
             return;
         }
-        failure.alerted = Some(Instant::now());
+        locked(&self.alerted).insert(rule.into(), Instant::now());
         let failed = Failed::rule(rule, Timestamp::now());
         for destination in &self.destinations {
             let queue_failure =

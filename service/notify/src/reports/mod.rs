@@ -15,7 +15,7 @@ use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
 use tollbook_report::{Previous, Report, Scope, Verified};
 use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
 use tollbook_writer::service_paths::{SCHEDULES, wait_for_lock};
-use tollbook_writer::{Home, LockScope, Progress, Queue, Transaction, Unit};
+use tollbook_writer::{Home, LockScope, Progress, Queue, Transaction};
 
 use crate::destination::Destination;
 use crate::outbox::{Failed, Outbox};
@@ -141,8 +141,7 @@ async fn draft(home: &Home, series: &Series, progress: &dyn Progress) -> Result<
     let (engine, rules): (Engine, _) = (home.engine(Check::Size)?, home.settings.rules(&[])?);
     let previous = previous(engine.store().ledger(), &series.name)?;
     let until = previous.as_ref().map_or(now, |previous| now.max(previous.sealed.until));
-    progress.start("detect", Some(rules.rules.len() as u64), Unit::Items);
-    let detected = detect(&engine, &rules, &|| progress.advance(1)).await?;
+    let detected = detect(&engine, &rules, &|done, all| progress.show("detect", done, all)).await?;
     let witnesses = home.settings.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
     let scope = Scope::Series { name: series.name.clone(), until, previous };
     let report =

@@ -25,7 +25,7 @@ use super::ClientStatement;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::statement::{Parameters, Parsed};
-use crate::views::View;
+use crate::views::{self, View};
 use crate::workarounds::pg_catalog;
 use crate::{batches, limits, tables};
 
@@ -94,7 +94,7 @@ impl Engine {
             let parse = |view: &'static Arc<View>| {
                 Ok((view.name.as_str(), Parsed::new(&view.sql, &Parameters::new())?.statement))
             };
-            let mut pending = self.views.iter().map(parse).collect::<Result<Vec<_>>>()?;
+            let mut pending = views::shipped()?.iter().map(parse).collect::<Result<Vec<_>>>()?;
             while !pending.is_empty() {
                 let is_ready = |(_, statement): &(_, Statement)| {
                     let used = self.base.resolve_table_references(statement).unwrap_or_default();

@@ -86,7 +86,7 @@ impl Engine {
             inner(&mut parsed.statement).map(|inner| rewriter.apply(inner)).transpose()?;
             let session = if with_data { self.session() } else { self.session_without_rows().await? };
             if with_data {
-                self.run_stages(&session, parsed.take_stages()).await?;
+                self.run_stages("", &session, parsed.take_stages()).await?;
             }
             self.plan(&session, parsed.statement).await
         })

@@ -1,0 +1,119 @@
+//! How far back the records since the last pass reach.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tollbook_engine::findings::{FindingStore, short_hash};
+use tollbook_engine::{Engine, Parameter, Result, Store};
+use tollbook_ledger::Hash;
+use tollbook_queries::detector::FIRST_NEW;
+use tollbook_schemas::Finding;
+use tollbook_schemas::time::nanos;
+
+use crate::rule_rows::times;
+
+/// The ledger as a pass saw it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Seen {
+    pub records: u64,
+    /// The size and the root of its checkpoint.
+    checkpoint: (u64, [u8; 32]),
+    policies: usize,
+    /// For each finding that rules see as harmless or confirmed, a hash of what they see.
+    judgements: BTreeMap<String, String>,
+    /// When each run that lasted over a day ended.
+    pub long_runs: BTreeMap<String, i64>,
+}
+
+/// What has changed since a pass.
+pub(super) struct Changes {
+    pub first_seq: u64,
+    /// The earliest time at which an event is new, has moved to another run, or must be judged by another policy or triage.
+    pub earliest: i64,
+    pub first_new: Option<i64>,
+    /// The runs that may have changed, apart from those with new events.
+    pub run_ids: Vec<String>,
+}
+
+impl Seen {
+    pub(super) fn of(store: &Store, long_runs: BTreeMap<String, i64>) -> Result<Self> {
+        let (ledger, policies) = (store.ledger(), store.policies()?.len());
+        let checkpoint = (ledger.checkpoint().size, ledger.checkpoint().root.0);
+        Ok(Self {
+            records: ledger.record_count(),
+            checkpoint,
+            policies,
+            judgements: judgements(store.findings()?),
+            long_runs,
+        })
+    }
+
+    /// Whether `store` is that ledger, with records added and none removed or superseded.
+    pub(super) fn is_continued_by(&self, store: &Store) -> Result<bool> {
+        let (ledger, (size, root)) = (store.ledger(), self.checkpoint);
+        Ok(self.records == 0
+            || (ledger.tree().root_at(size)? == Some(Hash(root))
+                && !ledger.has_removal_since(self.records)
+                && !store.run_changes_since(self.records)?.has_supersession))
+    }
+
+    pub(super) async fn changes(&self, engine: &Engine) -> Result<Changes> {
+        let (store, first_seq) = (engine.store(), self.records);
+        if first_seq == 0 {
+            return Ok(Changes { first_seq, earliest: i64::MIN, first_new: Some(i64::MIN), run_ids: Vec::new() });
+        }
+        let parameters = [("first_seq".into(), Parameter::Whole(first_seq as i64))].into();
+        let rows: Vec<_> = engine.query(FIRST_NEW, &parameters).await?.try_collect().await?;
+        let first_new =
+            rows.first().map(|rows| times(rows, "time")).transpose()?.and_then(|it| it.iter().flatten().next());
+        let (runs, policies) = (store.run_changes_since(first_seq)?, store.policies()?);
+        let policies = policies.iter().skip(self.policies).map(|policy| nanos(policy.version.since));
+        let mut changes = Changes { first_seq, earliest: i64::MAX, first_new, run_ids: runs.run_ids };
+        changes.earliest = policies.chain(first_new).chain(runs.moved_from).min().unwrap_or(i64::MAX);
+        let moved = self.long_runs.iter().filter(|(_, ended)| runs.moved_from.is_some_and(|time| time <= **ended));
+        changes.run_ids.extend(moved.map(|(id, _)| id.clone()));
+        self.add_triage(store.findings()?, &mut changes);
+        Ok(changes)
+    }
+
+    /// A judgement can change its finding's vote, and any finding of its rule for the same host.
+    fn add_triage(&self, book: &FindingStore, changes: &mut Changes) {
+        let (old, new) = (&self.judgements, judgements(book));
+        let ids = old.keys().chain(new.keys()).filter(|id| old.get(*id) != new.get(*id));
+        let judged: Vec<&Finding> = ids.filter_map(|id| book.recorded(id)).collect();
+        if judged.is_empty() {
+            return;
+        }
+        let mut first_times = HashMap::new();
+        for finding in book.findings() {
+            let first = first_times.entry((&finding.rule, &finding.host)).or_insert(finding.first_time);
+            *first = finding.first_time.min(*first);
+        }
+        for finding in judged {
+            // A finding about many actors speaks for their task's earlier runs too.
+            let first =
+                if finding.is_mixed("actor") { i64::MIN } else { nanos(first_times[&(&finding.rule, &finding.host)]) };
+            changes.earliest = changes.earliest.min(first);
+            changes.run_ids.extend(finding.run_id.clone());
+        }
+    }
+}
+
+fn judgements(book: &FindingStore) -> BTreeMap<String, String> {
+    let harmless = book.harmless().map(|(it, triage)| {
+        let seen = json!([
+            it.actor,
+            it.task,
+            it.host,
+            triage.resolution,
+            it.detail("signal"),
+            it.detail("parameter"),
+            it.size()
+        ]);
+        (it, seen)
+    });
+    let confirmed = book.findings().filter(|it| book.was_confirmed(&it.id)).map(|it| (it, json!(it.actor)));
+    harmless.chain(confirmed).map(|(it, seen)| (it.id.clone(), short_hash(&seen.to_string()))).collect()
+}

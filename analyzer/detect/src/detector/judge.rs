@@ -1,0 +1,171 @@
+//! Runs one rule: on a part of the ledger, or on all of it.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
+use futures::{FutureExt, TryStreamExt};
+use tokio::task::JoinSet;
+use tollbook_engine::{Engine, Error, Materialized, Parameters, Result};
+
+use super::kept::{self, KeptRows};
+use super::plan::Actors;
+use crate::grouping::{Grouping, Groups};
+use crate::rule::{Rule, Signal, blame};
+use crate::rule_rows::{RuleRows, texts};
+
+/// More at once would need more memory than they save time.
+const MAX_AT_ONCE: usize = 4;
+
+/// What a rule says of some actors.
+#[derive(Default)]
+pub(super) struct Judged {
+    pub groups: Groups,
+    pub kept: KeptRows,
+}
+
+/// A broken rule does not stop the others, but unreadable data stops them all.
+pub(super) enum Failure {
+    /// As `file:line: cause`.
+    Broken(String),
+    Unreadable(Error),
+}
+
+type Outcome<T> = std::result::Result<T, Failure>;
+
+fn blamed<T>(result: Result<T>, file: &str, sql: &str) -> Outcome<T> {
+    result.map_err(|error| match error {
+        Error::Ledger(_) | Error::Unreachable(_) => Failure::Unreadable(error),
+        _ => Failure::Broken(blame(file, sql, &error)),
+    })
+}
+
+/// Runs as many rules at once as there are cores, since planning a query uses only one. Gives each rule's result by its id.
+pub(super) async fn for_each_rule<'r, T: Send + 'static, F: Future<Output = Outcome<T>> + Send + 'static>(
+    rules: impl Iterator<Item = &'r Arc<Rule>>,
+    judge: impl Fn(Arc<Rule>) -> F,
+) -> Result<BTreeMap<String, std::result::Result<T, String>>> {
+    let mut waiting: Vec<_> = rules.cloned().collect();
+    waiting.sort_by_key(|rule| rule.views.len());
+    let (mut running, mut results) = (JoinSet::new(), BTreeMap::new());
+    loop {
+        while running.len() < std::thread::available_parallelism().map_or(1, usize::from).min(MAX_AT_ONCE)
+            && let Some(rule) = waiting.pop()
+        {
+            let crashed = Failure::Broken(format!("{}:1: the query engine crashed", rule.file));
+            let outcome = AssertUnwindSafe(judge(rule.clone())).catch_unwind();
+            running.spawn(async move { (rule.id.clone(), outcome.await.unwrap_or(Err(crashed))) });
+        }
+        match running.join_next().await.transpose().map_err(|cause| Error::Invalid(cause.to_string()))? {
+            None => return Ok(results),
+            Some((_, Err(Failure::Unreadable(error)))) => return Err(error),
+            Some((id, Err(Failure::Broken(cause)))) => results.insert(id, Err(cause)),
+            Some((id, Ok(result))) => results.insert(id, Ok(result)),
+        };
+    }
+}
+
+/// What the rule says of a stretch's actors: of those that are settled, and of the others.
+pub(super) async fn part(part: Engine, rule: Arc<Rule>, actors: Arc<Actors>) -> Outcome<[Judged; 2]> {
+    let (engine, mut judged) = (part.with_views(&rule.id, &rule.all_views()), <[Judged; 2]>::default());
+    if !applies(&engine, &rule).await? {
+        return Ok(judged);
+    }
+    let stretch = actors.stretch;
+    for view in rule.remembered_views() {
+        let file = rule.views.iter().find(|own| own.view.name == view.name).map_or(&rule.file, |own| &own.file);
+        let remember = async {
+            let Some(keep) = view.keep else { return engine.compute(&view.name).await };
+            if kept::is_needed(keep, stretch.end, stretch.newest) {
+                let rows = engine.query(&format!("SELECT * FROM \"{}\"", view.name), &Parameters::new()).await?;
+                rows.schema()
+                    .index_of("actor")
+                    .map_err(|_| Error::Invalid("a kept view must have a column actor".into()))?;
+                let mut batches = vec![RecordBatch::new_empty(rows.schema())];
+                batches.extend(rows.try_collect::<Vec<_>>().await?);
+                for (own, is_settled) in judged.iter_mut().zip([true, false]) {
+                    let wanted = |batch: &RecordBatch| -> Result<_> {
+                        let flags: Vec<bool> =
+                            texts(batch, "actor")?.iter().map(|it| actors.has(it, is_settled)).collect();
+                        Ok(filter_record_batch(batch, &flags.into())?)
+                    };
+                    own.kept.insert(&rule, view, keep, batches.iter().map(wanted).collect::<Result<_>>()?);
+                }
+            }
+            Ok(())
+        };
+        let result = remember.await;
+        explained(result, &engine, &rule, file, &view.sql).await?;
+    }
+    let results = run_signals(&engine, &rule, true).await?;
+    for (own, is_settled) in judged.iter_mut().zip([true, false]) {
+        own.groups = group(&engine, &rule, &results, |actor| actors.has(actor, is_settled)).await?;
+    }
+    Ok(judged)
+}
+
+/// The findings of the signals whose subject is not an actor.
+pub(super) async fn whole_ledger(whole: Engine, rule: Arc<Rule>, kept: Arc<KeptRows>) -> Outcome<Groups> {
+    let engine = whole.with_views(&rule.id, &rule.all_views());
+    blamed(kept.define(&rule.id, &engine), &rule.file, "")?;
+    if rule.signals_about_actors(false).next().is_none() || !kept.has_all_of(&rule) || !applies(&engine, &rule).await? {
+        return Ok(Groups::default());
+    }
+    group(&engine, &rule, &run_signals(&engine, &rule, false).await?, |_| true).await
+}
+
+async fn applies(engine: &Engine, rule: &Rule) -> Outcome<bool> {
+    let Some(sql) = &rule.only_if else { return Ok(true) };
+    let rows = async {
+        engine
+            .query(sql, &rule.parameters)
+            .await?
+            .try_any(|it| std::future::ready(it.num_rows() > 0))
+            .await
+            .map_err(Error::from)
+    };
+    blamed(rows.await, &rule.file, "")
+}
+
+async fn run_signals(engine: &Engine, rule: &Rule, are_about_actors: bool) -> Outcome<Vec<Materialized>> {
+    let run = async |number: usize, signal: &Signal| {
+        let (engine, has_suspects) = match &signal.suspects {
+            Some(suspects) => engine.for_suspects(suspects, &rule.parameters).await?,
+            None => (engine.clone(), true),
+        };
+        if !has_suspects {
+            return Ok(None);
+        }
+        let result = engine.run_once(&number.to_string(), &signal.sql, &rule.parameters).await?;
+        RuleRows::check(rule, &result.schema(), are_about_actors).map(|()| Some(result))
+    };
+    let mut results = Vec::new();
+    let signals: Vec<&Signal> = rule.signals_about_actors(are_about_actors).collect();
+    for (number, signal) in signals.into_iter().enumerate() {
+        let result = run(number, signal).await;
+        results.extend(explained(result, engine, rule, &signal.file, &signal.sql).await?);
+    }
+    Ok(results)
+}
+
+/// Blames a failure on the first of the rule's views that fails, or else on the query that failed.
+async fn explained<T>(result: Result<T>, engine: &Engine, rule: &Rule, file: &str, sql: &str) -> Outcome<T> {
+    if matches!(result, Err(Error::Sql(_) | Error::Invalid(_))) {
+        for own in &rule.views {
+            blamed(engine.compute(&own.view.name).await, &own.file, &own.view.sql)?;
+        }
+    }
+    blamed(result, file, sql)
+}
+
+async fn group(
+    engine: &Engine,
+    rule: &Rule,
+    results: &[Materialized],
+    is_wanted: impl Fn(Option<&str>) -> bool,
+) -> Outcome<Groups> {
+    let grouped = async { Grouping::new(rule, engine.store())?.group(results, is_wanted).await };
+    blamed(grouped.await, &rule.signals[0].file, &rule.signals[0].sql)
+}

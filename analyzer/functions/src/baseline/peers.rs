@@ -1,0 +1,198 @@
+//! What one partition's earlier rows say of the next.
+
+use std::collections::{HashSet, VecDeque};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, StringViewArray, StructArray};
+use arrow::datatypes::Field;
+use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
+
+use crate::definitions::quantile;
+
+const MAX_VOTERS: usize = 500;
+const MIN_RUNS_TO_HOLD_OUT: usize = 5;
+const SHIFT_SPAN: u64 = 20;
+const SHIFT_RUNS: usize = 10;
+const SHIFT_PEOPLE: usize = 3;
+/// Peers that all send the same would otherwise make any difference infinitely surprising.
+const MIN_LOG_SPREAD: f64 = 0.1;
+/// The interquartile range of a normal distribution, in standard deviations.
+const IQR_IN_SIGMAS: f64 = 1.349;
+
+/// A hash of a name. `None` is someone unknown, who counts as a new person each time.
+type Person = Option<NonZeroU64>;
+
+/// The arguments of `baseline`, already cast to its types.
+pub(super) struct Arguments {
+    votes: BooleanArray,
+    people: StringViewArray,
+    /// The value, and then the limits that make an outlier.
+    numbers: [Option<Float64Array>; 5],
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Comparison {
+    runs: usize,
+    people: usize,
+    median: Option<f64>,
+    p99: Option<f64>,
+    z: Option<f64>,
+    shifted: bool,
+    outlier: bool,
+    earlier: u64,
+    first: Option<f64>,
+}
+
+/// A row that has been compared, as later rows see it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Peer {
+    value: Option<f64>,
+    person: Person,
+    votes: bool,
+    is_outlier: bool,
+}
+
+/// The earlier rows of one partition.
+#[derive(Default)]
+pub(super) struct Peers {
+    rows: u64,
+    first: Option<f64>,
+    voters: VecDeque<(f64, Person)>,
+    /// The recent outliers, with their row numbers.
+    held_out: VecDeque<(u64, Person)>,
+    sorted: Vec<f64>,
+    by_person: foldhash::HashMap<Person, usize>,
+}
+
+/// [`Peers`] in little room.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct PackedPeers {
+    rows: u64,
+    first: Option<f64>,
+    /// Each with how many times it is repeated.
+    voters: Box<[(f64, Person, u16)]>,
+    held_out: Box<[(u64, Person)]>,
+}
+
+impl Arguments {
+    pub(super) fn new(columns: &[ArrayRef]) -> Self {
+        Self {
+            votes: columns[1].as_boolean().clone(),
+            people: columns[2].as_string_view().clone(),
+            numbers: [0, 3, 4, 5, 6].map(|at| columns.get(at).map(|column| column.as_primitive().clone())),
+        }
+    }
+}
+
+impl Comparison {
+    pub(super) fn array(rows: &[Self]) -> ArrayRef {
+        let count = |get: fn(&Self) -> i64| Arc::new(Int64Array::from_iter_values(rows.iter().map(get))) as ArrayRef;
+        let number = |get: fn(&Self) -> Option<f64>| Arc::new(rows.iter().map(get).collect::<Float64Array>()) as _;
+        let flag = |get: fn(&Self) -> bool| Arc::new(BooleanArray::from(Vec::from_iter(rows.iter().map(get)))) as _;
+        let columns = [
+            ("runs", count(|it| it.runs as i64)),
+            ("people", count(|it| it.people as i64)),
+            ("median", number(|it| it.median)),
+            ("p99", number(|it| it.p99)),
+            ("z", number(|it| it.z)),
+            ("shifted", flag(|it| it.shifted)),
+            ("outlier", flag(|it| it.outlier)),
+            ("earlier", count(|it| it.earlier as i64)),
+            ("first", number(|it| it.first)),
+        ];
+        let named = columns.map(|(name, column)| (Field::new(name, column.data_type().clone(), true).into(), column));
+        Arc::new(StructArray::from(named.to_vec()))
+    }
+}
+
+impl Peers {
+    /// Compares one row with these, without adding it.
+    pub(super) fn compare(&self, arguments: &Arguments, row: usize) -> (Comparison, Peer) {
+        let number =
+            |column: &Option<Float64Array>| column.as_ref().filter(|it| it.is_valid(row)).map(|it| it.value(row));
+        let [value, factor, floor, steady_factor, z] = arguments.numbers.each_ref().map(number);
+        let vote = arguments.votes.is_valid(row).then(|| arguments.votes.value(row));
+        let name = arguments.people.is_valid(row).then(|| arguments.people.value(row));
+        let person = name.and_then(|name| NonZeroU64::new(SipHasher13::new().hash(name.as_bytes())));
+
+        let first = if self.rows == 0 { value } else { self.first };
+        let mut this = Comparison { earlier: self.rows, first, ..self.describe(value) };
+        let is_over = |factor: Option<f64>| factor.zip(this.p99).is_some_and(|(it, p99)| value > Some(it * p99));
+        this.outlier = vote.is_none()
+            && this.runs >= MIN_RUNS_TO_HOLD_OUT
+            && value > floor.or(Some(0.0))
+            && (is_over(factor) || (is_over(steady_factor) && this.z > z));
+        if this.outlier && self.held_out.len() + 1 >= SHIFT_RUNS {
+            let outliers = self.held_out.iter().copied().chain([(self.rows, person)]);
+            this.shifted =
+                outliers.map(|(row, person)| person.ok_or(row)).collect::<HashSet<_>>().len() >= SHIFT_PEOPLE;
+        }
+        (this, Peer { value, person, votes: !this.outlier && vote != Some(false), is_outlier: this.outlier })
+    }
+
+    fn describe(&self, value: Option<f64>) -> Comparison {
+        if self.sorted.is_empty() {
+            return Comparison::default();
+        }
+        let quantile = |share| quantile(&self.sorted, share);
+        let log = |value: f64| if value > 0.0 { value.ln_1p() } else { 0.0 };
+        let spread = ((log(quantile(0.75)) - log(quantile(0.25))) / IQR_IN_SIGMAS).max(MIN_LOG_SPREAD);
+        let unknown = self.by_person.get(&None).copied().unwrap_or(0);
+        Comparison {
+            runs: self.sorted.len(),
+            people: self.by_person.len() + unknown.saturating_sub(1),
+            median: Some(quantile(0.5)),
+            p99: Some(quantile(0.99)),
+            z: value.map(|value| (log(value) - log(quantile(0.5))) / spread),
+            ..Comparison::default()
+        }
+    }
+
+    pub(super) fn add(&mut self, peer: Peer) {
+        if self.rows == 0 {
+            self.first = peer.value;
+        }
+        self.held_out.extend(peer.is_outlier.then_some((self.rows, peer.person)));
+        self.rows += 1;
+        self.held_out.pop_front_if(|(row, _)| *row + SHIFT_SPAN <= self.rows);
+        let Some(value) = peer.value.filter(|_| peer.votes) else { return };
+        let place = |sorted: &[f64], value: f64| sorted.partition_point(|known| known.total_cmp(&value).is_lt());
+        if self.voters.len() == MAX_VOTERS
+            && let Some((oldest, voter)) = self.voters.pop_front()
+        {
+            if oldest != value {
+                self.sorted.remove(place(&self.sorted, oldest));
+            }
+            if *self.by_person.entry(voter).and_modify(|count| *count -= 1).or_default() == 0 {
+                self.by_person.remove(&voter);
+            }
+        }
+        self.voters.push_back((value, peer.person));
+        if self.sorted.len() < self.voters.len() {
+            self.sorted.insert(place(&self.sorted, value), value);
+        }
+        *self.by_person.entry(peer.person).or_default() += 1;
+    }
+
+    pub(super) fn packed(&mut self) -> PackedPeers {
+        let repeats = self.voters.make_contiguous().chunk_by(|a, b| a == b);
+        let voters = repeats.map(|same| (same[0].0, same[0].1, same.len() as u16)).collect();
+        PackedPeers { rows: self.rows, first: self.first, voters, held_out: self.held_out.iter().copied().collect() }
+    }
+}
+
+impl From<&PackedPeers> for Peers {
+    fn from(packed: &PackedPeers) -> Self {
+        let held_out = packed.held_out.iter().copied().collect();
+        let mut peers = Self { rows: packed.rows, first: packed.first, held_out, ..Self::default() };
+        for (value, person, repeats) in &packed.voters {
+            peers.voters.extend(std::iter::repeat_n((*value, *person), usize::from(*repeats)));
+            *peers.by_person.entry(*person).or_default() += usize::from(*repeats);
+        }
+        peers.sorted = peers.voters.iter().map(|(value, _)| *value).collect();
+        peers.sorted.sort_unstable_by(f64::total_cmp);
+        peers
+    }
+}

@@ -1,0 +1,21 @@
+/*
+about = "An upload far above its peers'. It is a `cold_start` if its task has no baseline yet."
+suspects = "SELECT actor FROM upload_spikes"
+*/
+SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host, severity,
+       CASE WHEN peers < $few_peers THEN 'cold_start' ELSE 'spike' END AS signal, actor AS subject, actor, layer, nullif(phase, '') AS phase,
+       bytes AS bytes_out, peers, CAST(peers_median AS BIGINT) AS peers_median, CAST(peers_p99 AS BIGINT) AS peers_p99, round(z, 1) AS z,
+       bytes AS _size, task AS _traits,
+       concat(actor, ' uploaded ', format_bytes(bytes), ' to ', destination, ' (', layer, ' layer). ',
+              CASE WHEN peers < $few_peers AND fleet_runs >= $peers
+                   THEN concat('Its task is too new to have a baseline; across the fleet the p99 there is ', format_bytes(fleet_p99), '.')
+                   WHEN peers < $few_peers THEN 'There are too few earlier runs to say what is normal.'
+                   ELSE concat(peers, ' earlier runs of ', coalesce(task, 'the fleet'), ' sent ', format_bytes(peers_median), ' at the median and ',
+                               format_bytes(peers_p99), ' at the p99',
+                               CASE WHEN is_usual THEN ' there.' ELSE ' to all the hosts that they seldom use.' END) END,
+              CASE WHEN shifted THEN ' Many people''s runs began to upload more together.' END) AS summary
+FROM (
+    SELECT *, avg(bytes_out) OVER (PARTITION BY peers < $few_peers, actor, destination) AS mean_bytes_out
+    FROM upload_spikes JOIN upload_events USING (actor, layer, phase, destination)
+) AS evidence
+WHERE evidence.bytes_out * 2 >= mean_bytes_out

@@ -1,0 +1,40 @@
+/*
+about = "The uploads that are far above their peers', each with its severity."
+materialize = true
+*/
+WITH
+graded AS (
+    SELECT large.*, fleet_runs, fleet_p99,
+           CASE WHEN peers >= $peers THEN
+                    CASE WHEN times_p99 > $factor OR (times_p99 > $steady_factor AND z > $z) THEN 'high' END
+                -- A few peers say little about the tail, so the thresholds are higher.
+                WHEN peers >= $few_peers THEN
+                    CASE WHEN times_p99 > $few_peers_high * $factor THEN 'high' WHEN times_p99 > $few_peers_medium * $factor THEN 'medium' END
+                WHEN fleet_runs >= $peers AND total <= $factor * fleet_p99 THEN NULL
+                WHEN total >= $extreme_bytes THEN 'high'
+                ELSE 'low' END AS severity
+    FROM (
+        -- An upload is summed with those of about its size or less, so a flood neither hides it nor accuses a small one.
+        SELECT *, sum(bytes) OVER (PARTITION BY actor, layer, is_usual ORDER BY log_bytes RANGE BETWEEN UNBOUNDED PRECEDING AND $size_spread FOLLOWING) AS together
+        FROM (SELECT *, ln(bytes + 1) AS log_bytes FROM compared_uploads WHERE total >= least)
+    ) AS large
+    LEFT JOIN fleet_baselines USING (actor, layer, phase, destination)
+    WHERE together >= least
+),
+-- That one layer has no baseline yet is no news, where a better layer judged the same bytes.
+reported AS MATERIALIZED (
+    SELECT graded.*, array_position(['low', 'medium', 'high'], severity) AS weight
+    FROM graded
+    LEFT JOIN (SELECT actor AS sender, sum(bytes) AS judged_bytes FROM compared_uploads WHERE is_best_layer GROUP BY 1) ON sender = actor
+    WHERE severity IS NOT NULL AND (severity <> 'low' OR is_best_layer OR total > $layer_margin * coalesce(judged_bytes, 0))
+)
+-- Each layer sees the same upload. The most detailed layer reports it, and another only if it shows more bytes or a higher severity.
+SELECT reported.*
+FROM reported
+JOIN (
+    SELECT actor AS sender, layer AS seen_by,
+           coalesce(sum(bytes) > $layer_margin * max(sum(bytes)) OVER better + $min_bytes OR max(weight) > max(max(weight)) OVER better, true) AS shows_more
+    FROM reported GROUP BY actor, layer, layer_order
+    WINDOW better AS (PARTITION BY actor ORDER BY layer_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+) ON sender = actor AND seen_by = layer
+WHERE shows_more

@@ -1,0 +1,5 @@
+/*
+about = "Each request, connection and lookup."
+*/
+SELECT actor, coalesce(layer, 'unknown') AS layer, coalesce(host, dst_ip) AS destination, kind, seq, time, process, bytes_out
+FROM traffic WHERE kind IN ('http', 'connection', 'dns')

@@ -1,0 +1,8 @@
+/*
+about = "More data in URLs than any protocol or earlier run explains."
+suspects = "SELECT actor FROM flagged_series WHERE signal = 'unexplained_bytes'"
+*/
+SELECT *, CASE WHEN _is_sure THEN 'high' ELSE 'medium' END AS severity, actor AS _subject, _limit AS limit_bytes,
+       concat(actor, ' sent ', format_bytes(unexplained_bytes), ' of unexplained data', _where) AS summary
+FROM url_leaks
+WHERE signal = 'unexplained_bytes'
