@@ -49,7 +49,7 @@ impl Bench<'_> {
 }
 
 /// Sends `serve`, as it is configured by default, one leak after another, each from a new run of an established task.
-/// The first meets a server that has only just started, and the next few one that is making its first review.
+/// The first meets a server that has only just started, and must judge the whole ledger.
 fn time_leaks(folder: &Path) {
     std::fs::write(folder.join("data/tollbook.toml"), "http.trusted = true").unwrap();
     let mut serve = tollbook(folder, &["serve", "--listen", "0"]);
@@ -86,11 +86,7 @@ fn time_leaks(folder: &Path) {
         }
         println!("| {number} | {:.1} | {} |", sent.elapsed().as_secs_f64(), memory("VmRSS:"));
     }
-    println!(
-        "\nPeak MiB in `serve`: {}. The first review has {}ended.",
-        memory("VmHWM:"),
-        if log().contains("reviewed") { "" } else { "not " }
-    );
+    println!("\nPeak MiB in `serve`: {}.", memory("VmHWM:"));
     serve.kill().and_then(|()| serve.wait()).unwrap();
 }
 
@@ -109,10 +105,10 @@ fn hold_back(folder: &Path, name: &str, second_of: fn(&str) -> i64) {
 
 /// As cron would run it, on top of all that is there.
 fn time_hours(bench: &Bench) {
-    println!("\n| Hour | Lines | `ingest` | `snapshot` | `detect --new` |\n|---|--:|--:|--:|--:|");
+    println!("\n| Hour | Lines | `ingest` | `detect --new` |\n|---|--:|--:|--:|");
     for hour in 0..HOURS {
         let [log, runs] = ["access.log", "runs.jsonl"].map(|name| format!("{hour}.{name}"));
-        let cells = [&["ingest", &log, &runs][..], &["snapshot"], &["detect", "--new"]].map(|step| {
+        let cells = [&["ingest", &log, &runs][..], &["detect", "--new"]].map(|step| {
             let (_, seconds, memory) = bench.run(step);
             format!("{seconds:.2} s, {memory} MiB")
         });
@@ -148,9 +144,7 @@ fn main() {
     });
     bench.run(&["init", "--origin", "bench.example"]);
     bench.run(&["policy", "apply", "policy.toml", "--since", "2020-01-01"]);
-    bench.measure(&["ingest", "access.log"]);
-    bench.run(&["ingest", "runs.jsonl"]);
-    bench.measure(&["snapshot"]);
+    bench.measure(&["ingest", "access.log", "runs.jsonl"]);
     bench.measure(&["verify"]);
     bench.measure(&["verify", "--deep"]);
     bench.measure(&["sql", "SELECT host, sum(bytes_out) FROM events GROUP BY 1"]);
@@ -178,9 +172,10 @@ fn main() {
     let proof_bytes = block.to_string().len() + evidence["checkpoint"].to_string().len();
     println!("\nOne record's proof, with its checkpoint: {proof_bytes} bytes. Findings: {}.", findings.len());
     println!(
-        "Bytes for a line: ledger {}, snapshot {}.",
+        "Bytes for a line: ledger {}, snapshot {}, rollups and runs {}.",
         bench.bytes_for_a_line("data/ledger"),
-        bench.bytes_for_a_line("data/snapshots")
+        bench.bytes_for_a_line("data/snapshots"),
+        bench.bytes_for_a_line("data/tables")
     );
     if bench.lines < LARGE_LINES {
         time_leaks(folder.path());

@@ -27,7 +27,10 @@ const ACTOR_MARGIN: i64 = 3_600_000_000_000;
 pub(super) enum Source {
     Store,
     /// Some tables are defined, and the views are built on them. The other tables are the parent's.
-    Overlay { parent: Engine, has_same_events: bool },
+    Overlay {
+        parent: Engine,
+        has_same_events: bool,
+    },
     /// The parent's events and stored rollups, within `part`. The views are built again.
     Part {
         parent: Engine,

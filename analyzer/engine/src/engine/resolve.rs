@@ -31,7 +31,9 @@ impl Engine {
     /// The names of the tables that have been defined or built, here or in the engine whose tables this one shares.
     pub(super) fn defined_names(&self) -> Vec<String> {
         let mut names = match &*self.source {
-            Source::Views { parent, .. } | Source::Actors { parent, .. } | Source::Overlay { parent, .. } => parent.defined_names(),
+            Source::Views { parent, .. } | Source::Actors { parent, .. } | Source::Overlay { parent, .. } => {
+                parent.defined_names()
+            }
             Source::Store | Source::Part { .. } => Vec::new(),
         };
         names.extend(locked(&self.tables).keys().cloned());
@@ -61,7 +63,9 @@ impl Engine {
             (Source::Part { parent, .. }, _) if view.is_none_or(|view| view.of_whole_ledger) => {
                 parent.table(name).await
             }
-            (Source::Overlay { parent, has_same_events }, _) if view.is_none_or(|view| view.is_rollup && *has_same_events) => {
+            (Source::Overlay { parent, has_same_events }, _)
+                if view.is_none_or(|view| view.is_rollup && *has_same_events) =>
+            {
                 parent.table(name).await
             }
             (_, Some(rollup)) if rollup.is_rollup => self.rollup(rollup).await,

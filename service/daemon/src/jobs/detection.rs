@@ -148,7 +148,8 @@ impl DetectionJob {
                 let block = || ledger.blocks_since(book.seq_of(&old.id)?, Class::Notes).next()?.ok();
                 !refreshed.contains(&old.id)
                     || old.extent() != new.extent()
-                    || block().is_none_or(|it| Timestamp::now().duration_since(it.header().time()) > REFRESH_FIGURES_EVERY)
+                    || block()
+                        .is_none_or(|it| Timestamp::now().duration_since(it.header().time()) > REFRESH_FIGURES_EVERY)
             };
             let pass = Pass { ran: &detected.ran, period: Period::default(), as_of: detected.as_of, others: &[] };
             anyhow::Ok(Changes::of(ledger, book, &Vec::from_iter(&detected.findings), pass, is_worth_a_record))
