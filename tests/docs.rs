@@ -1,7 +1,6 @@
 //! The reference pages that are written from the code. `UPDATE_GENERATED=1` writes them again.
 
 use std::fmt::Write;
-use std::path::Path;
 
 use tollbook_detect::{Hunt, RuleSet, RuleView, Signal};
 use tollbook_engine::{Engine, Store, table_names};
@@ -65,8 +64,7 @@ fn the_rule_reference_is_current() {
         writeln!(page, "\n## {}\n\n{}\n\n{}", link(&rule.id, &rule.file), rule.description, rule.next_steps).unwrap();
         if !rule.views.is_empty() {
             page += "\n| Signal | Reports |\n|---|---|\n";
-            for Signal { file, about, .. } in &rule.signals {
-                let name = Path::new(file).file_stem().unwrap().to_str().unwrap();
+            for Signal { name, file, about, .. } in &rule.signals {
                 writeln!(page, "| {} | {about} |", link(name, file)).unwrap();
             }
             page += "\n| View | Holds |\n|---|---|\n";

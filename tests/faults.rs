@@ -161,7 +161,12 @@ fn assert_recovers(site: &Site, operation: &Operation, acknowledged: bool) {
 fn assert_index_is_restored(site: &Site) {
     let data = DataDir::new(site.path("data"));
     let index_after_opening = || {
-        Writer::open(&data, &KeysDir::new(site.path("keys")), &[]).unwrap();
+        // A child that another thread has just started holds this process's lock until it executes.
+        crate::support::eventually("the lock", || match Writer::open(&data, &KeysDir::new(site.path("keys")), &[]) {
+            Err(tollbook_ledger::Error::Locked(_)) => None,
+            opened => Some(opened.map(drop)),
+        })
+        .unwrap();
         let files = tollbook_ledger::durable::list(&data.index()).unwrap().into_iter();
         files.map(|path| (std::fs::read(&path).unwrap(), path)).collect::<Vec<_>>()
     };

@@ -10,7 +10,7 @@ use tollbook_ledger::DataDir;
 use tollbook_schemas::Finding;
 
 use crate::silencing::attacks::{ATTACKS, NEIGHBOUR, Run, USUAL_TASK};
-use crate::support::{Site, at, run_start, with};
+use crate::support::{Site, at, request, run_start, with};
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -25,6 +25,10 @@ fn second_of(line: &Value) -> i64 {
     time.as_second() - start.as_second()
 }
 
+fn from_the_future() -> Value {
+    json!({"time": "2100-01-01T00:00:00Z", "url": "http://203.0.113.5/"})
+}
+
 /// One run's lines. Some runs are hostile, and some are hard to place: long, misdated, or known only by their address.
 fn run_lines(number: usize, runs: usize, rng: &mut StdRng) -> Vec<Value> {
     let run = Run::new(format!("run-{number}"), (number as i64 * DAYS * DAY / runs as i64) + rng.random_range(0..HOUR));
@@ -37,9 +41,11 @@ fn run_lines(number: usize, runs: usize, rng: &mut StdRng) -> Vec<Value> {
     let address = format!("10.1.0.{}", rng.random_range(1..5));
     match rng.random_range(0..12) {
         0 => lines.push(run.get(rng.random_range(DAY..5 * DAY), "/again")),
+        5 => lines.extend([2, 4].map(|days| run.get(days * DAY, "/still-here"))),
         1 => lines.push(with(run.get(0, "/reset"), json!({"time": "1970-01-01T00:10:00Z"}))),
         2..=4 => {
             let is_bound = rng.random_bool(0.5);
+            lines.extend(rng.random_bool(0.3).then(|| with(run.get(0, "/"), from_the_future())));
             lines.retain(|line| is_bound || line["kind"] != "run_start");
             for line in &mut lines {
                 let more = match line["kind"] == "run_start" {
@@ -54,6 +60,11 @@ fn run_lines(number: usize, runs: usize, rng: &mut StdRng) -> Vec<Value> {
     lines
 }
 
+/// A misdated line arrives as its run starts.
+fn arrival(line: &Value, start: i64) -> i64 {
+    Some(second_of(line)).filter(|second| (0..2 * DAYS * DAY).contains(second)).unwrap_or(start)
+}
+
 /// The lines of a fleet, in the order in which they arrive. A few are hours or days late.
 fn arrivals(runs: usize, rng: &mut StdRng) -> Vec<Value> {
     let mut timed = vec![(0, run_start(0, "neighbour", json!({"bind": {"ip": NEIGHBOUR}})))];
@@ -62,7 +73,7 @@ fn arrivals(runs: usize, rng: &mut StdRng) -> Vec<Value> {
         let delays = [(0, 92), (2 * HOUR, 6), (4 * DAY, 2)];
         let [of_events, of_records] = [(); 2].map(|()| delays.choose_weighted(rng, |it| it.1).unwrap().0);
         let delay = |line: &Value| if line["kind"] == "run_start" { of_records } else { of_events };
-        timed.extend(lines.into_iter().map(|line| (second_of(&line).max(start) + delay(&line), line)));
+        timed.extend(lines.into_iter().map(|line| (arrival(&line, start) + delay(&line), line)));
     }
     timed.sort_by_key(|(arrival, _)| *arrival);
     timed.into_iter().map(|(_, line)| line).collect()
@@ -71,7 +82,7 @@ fn arrivals(runs: usize, rng: &mut StdRng) -> Vec<Value> {
 /// A full run in parts of about this many events, where an actor counts as 50.
 fn in_parts_of(site: &Site, events: usize) -> Vec<Finding> {
     let (store, rules) = (Store::open(&DataDir::new(site.path("data"))).unwrap(), RuleSet::shipped().unwrap());
-    let options = Options { memory_bytes: events * 128, ..Options::default() };
+    let options = Options { memory_bytes: events * 192, ..Options::default() };
     let engine = Engine::with_pool(ResourcePool::for_detections(1 << 30).unwrap(), store, options).unwrap();
     let threads = tollbook_query::Background::new("detect", 1).unwrap();
     let run = threads.run(async move { Ok(detect(&engine, &rules, &|_, _| ()).await?) });
@@ -95,7 +106,7 @@ fn increments_give_the_findings_of_one_run(seed: u64, runs: usize, increments: u
     for (number, cut) in cuts.windows(2).enumerate() {
         site.ingest(lines[cut[0]..cut[1]].to_vec());
         if number == second_policy {
-            apply_policy(POLICIES[1], second_of(&lines[cut[0]]).max(0) - rng.random_range(0..DAY));
+            apply_policy(POLICIES[1], arrival(&lines[cut[0]], 0) - rng.random_range(0..DAY));
         }
         if let Some(finding) = found.choose(rng).filter(|_| rng.random_bool(0.3)) {
             let judgement: &[&str] = if rng.random_bool(0.5) { &["confirm"] } else { &["close", "--harmless"] };
@@ -116,6 +127,37 @@ fn increments_give_the_findings_of_one_run(seed: u64, runs: usize, increments: u
 #[test]
 fn any_split_into_increments_or_parts_gives_the_findings_of_one_full_run() {
     increments_give_the_findings_of_one_run(1, 80, 3, 2);
+}
+
+#[test]
+fn a_long_run_keeps_its_old_findings_and_a_future_event_follows_its_address() {
+    let (site, long) = (Site::new(), Run::new("long", 0));
+    let bound = |second, id, ip| run_start(second, id, json!({"bind": {"ip": ip}}));
+    let direct = |second, ip| json!({"time": at(second), "kind": "connection", "layer": "ebpf", "run_id": "long", "dst_ip": ip, "dst_port": 22});
+    let future = with(with(long.get(0, "/"), from_the_future()), json!({"run_id": null, "src_ip": "10.0.1.3"}));
+    site.ingest(long.opening(USUAL_TASK, 0).into_iter().chain([
+        bound(0, "early", "10.0.1.3"),
+        request(60, "early", "https://usual.test/"),
+        future,
+        bound(0, "target", NEIGHBOUR),
+        json!({"time": at(HOUR), "kind": "run_end", "run_id": "target"}),
+        direct(60, NEIGHBOUR),
+        direct(90, "198.51.100.6"),
+        long.get(6 * DAY, "/"),
+    ]));
+    let found = |rule: &str, run: &str| {
+        let sql =
+            format!("SELECT count(*) FROM findings WHERE status = 'open' AND rule = '{rule}' AND run_id = '{run}'");
+        site.sql(&sql) != json!([[0]])
+    };
+    site.run(&["detect", "--new"]).ok();
+    assert!(found("direct_ip", "early"));
+    site.ingest([long.get(6 * DAY + 60, "/")]);
+    site.run(&["detect", "--new"]).ok().says("0 withdrawn");
+    assert!(found("lateral_movement", "long") && found("proxy_bypass", "long"));
+    site.ingest([bound(6 * DAY + 90, "late", "10.0.1.3")]);
+    site.run(&["detect", "--new"]).ok();
+    assert!(found("direct_ip", "late") && !found("direct_ip", "early"));
 }
 
 #[test]

@@ -80,6 +80,8 @@ pub struct Signal {
     /// A query for the only actors that it can report. It is skipped if there are none, and `traffic` may lack the others.
     pub suspects: Option<String>,
     #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
     pub file: String,
     #[serde(skip)]
     pub sql: String,
@@ -157,8 +159,9 @@ fn default_max_per_actor() -> usize {
 
 impl Rule {
     /// The signals whose subject is an actor, or the others.
-    pub(crate) fn signals_about_actors(&self, are_about_actors: bool) -> impl Iterator<Item = &Signal> {
-        self.signals.iter().filter(move |it| (it.subject.unwrap_or(self.subject) == Subject::Actor) == are_about_actors)
+    pub(crate) fn signals_about_actors(&self, are_about_actors: bool) -> std::vec::IntoIter<&Signal> {
+        let is_wanted = |it: &&Signal| (it.subject.unwrap_or(self.subject) == Subject::Actor) == are_about_actors;
+        Vec::from_iter(self.signals.iter().filter(is_wanted)).into_iter()
     }
 
     /// Its own views, and those of other rules that it reads.

@@ -45,7 +45,12 @@ pub(crate) fn in_folder(folder: &Path, shipped: &[Rule]) -> tollbook_engine::Res
         Ok((path, text))
     };
     let mut rules = Vec::new();
-    for path in durable::list(folder)? {
+    let is_one_rule = folder.join(HEADER).exists();
+    for path in if is_one_rule { vec![folder.to_owned()] } else { durable::list(folder)? } {
+        let is_toml = |file: &PathBuf| file.extension().is_some_and(|it| it == "toml");
+        if path.is_dir() && !path.join(HEADER).exists() && durable::list(&path)?.iter().any(is_toml) {
+            rules.push(Err(format!("{}:1: this folder has a .toml file, but no {HEADER}", path.display())));
+        }
         let files = match path.join(HEADER).exists() {
             true => [durable::list(&path)?, durable::list(&path.join(VIEWS))?].concat(),
             false => Vec::from_iter(is_sql(&path).then(|| path.clone())),
@@ -102,7 +107,8 @@ fn from_file(file: &(PathBuf, String)) -> Parsed<Rule> {
         _ => rule.subject,
     };
     let (file, suspects) = (file.0.display().to_string(), rule.suspects.take());
-    rule.signals = vec![Signal { about: rule.description.clone(), subject: None, suspects, file, sql }];
+    rule.signals =
+        vec![Signal { about: rule.description.clone(), subject: None, suspects, name: rule.id.clone(), file, sql }];
     Ok(rule)
 }
 
@@ -115,16 +121,16 @@ fn from_folder(folder: &Path, header: &(PathBuf, String), files: &[(PathBuf, Str
     }
     let mut rule: Rule = from_toml(header)?;
     for file @ (path, _) in files.iter().filter(|file| *file != header) {
-        let shown = path.display().to_string();
+        let (shown, name) = (path.display().to_string(), path.file_stem().unwrap_or_default().to_string_lossy());
         if *path == folder.join(CASES) {
             rule.cases.extend(from_toml::<Cases>(file)?.case);
         } else if path.starts_with(folder.join(VIEWS)) {
             let (mut view, sql): (View, _) = split(file)?;
-            (view.name, view.sql) = (path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase(), sql);
+            (view.name, view.sql) = (name.to_lowercase(), sql);
             rule.views.push(RuleView { rule: rule.id.clone(), file: shown, view: view.into() });
         } else {
             let (signal, sql) = split(file)?;
-            rule.signals.push(Signal { file: shown, sql, ..signal });
+            rule.signals.push(Signal { name: name.into(), file: shown, sql, ..signal });
         }
     }
     match (rule.signals.is_empty(), rule.suspects.is_some() || rule.watch.is_some()) {

@@ -31,6 +31,12 @@ pub enum Error {
     Invalid(String),
 }
 
+impl From<tollbook_findings::NoMatch> for Error {
+    fn from(cause: tollbook_findings::NoMatch) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+}
+
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let damage = || Self::changed_snapshot_in(&parquet_message(&error)?);

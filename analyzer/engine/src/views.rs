@@ -97,6 +97,11 @@ impl View {
         described.or(common.filter(|_| self.is_rollup || rollups().next().is_some()))
     }
 
+    /// Whether it is a rollup whose rows are each of one run, or of one client that has none.
+    pub(crate) fn is_by_run(&self) -> bool {
+        self.is_rollup && self.mentions("client") && self.mentions("slot")
+    }
+
     /// Whether each use of it reads `traffic` again, so that it gains from a narrower `traffic`.
     pub(crate) fn follows_traffic(&self) -> bool {
         !self.materialize && ["traffic", "requests"].iter().any(|name| self.mentions(name))

@@ -10,8 +10,9 @@ use tollbook_engine::{Engine, Parameter, Result, Store};
 use tollbook_ledger::Hash;
 use tollbook_queries::detector::FIRST_NEW;
 use tollbook_schemas::Finding;
-use tollbook_schemas::time::nanos;
+use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, nanos};
 
+use super::plan::ScatteredRun;
 use crate::rule_rows::times;
 
 /// The ledger as a pass saw it.
@@ -23,22 +24,26 @@ pub(super) struct Seen {
     policies: usize,
     /// For each finding that rules see as harmless or confirmed, a hash of what they see.
     judgements: BTreeMap<String, String>,
-    /// When each run that lasted over a day ended.
-    pub long_runs: BTreeMap<String, i64>,
+    /// The runs that lasted over a day, or had misdated events.
+    pub scattered_runs: BTreeMap<String, ScatteredRun>,
 }
 
 /// What has changed since a pass.
+#[derive(Default)]
 pub(super) struct Changes {
     pub first_seq: u64,
     /// The earliest time at which an event is new, has moved to another run, or must be judged by another policy or triage.
     pub earliest: i64,
+    /// The time of the earliest event that is new, or may have moved. A misdated one counts from when it was sealed.
     pub first_new: Option<i64>,
     /// The runs that may have changed, apart from those with new events.
     pub run_ids: Vec<String>,
+    /// The scattered runs that may have lost events to another run.
+    pub doubtful_run_ids: Vec<String>,
 }
 
 impl Seen {
-    pub(super) fn of(store: &Store, long_runs: BTreeMap<String, i64>) -> Result<Self> {
+    pub(super) fn of(store: &Store, scattered_runs: BTreeMap<String, ScatteredRun>) -> Result<Self> {
         let (ledger, policies) = (store.ledger(), store.policies()?.len());
         let checkpoint = (ledger.checkpoint().size, ledger.checkpoint().root.0);
         Ok(Self {
@@ -46,7 +51,7 @@ impl Seen {
             checkpoint,
             policies,
             judgements: judgements(store.findings()?),
-            long_runs,
+            scattered_runs,
         })
     }
 
@@ -62,7 +67,7 @@ impl Seen {
     pub(super) async fn changes(&self, engine: &Engine) -> Result<Changes> {
         let (store, first_seq) = (engine.store(), self.records);
         if first_seq == 0 {
-            return Ok(Changes { first_seq, earliest: i64::MIN, first_new: Some(i64::MIN), run_ids: Vec::new() });
+            return Ok(Changes { first_seq, earliest: i64::MIN, first_new: Some(i64::MIN), ..Changes::default() });
         }
         let parameters = [("first_seq".into(), Parameter::Whole(first_seq as i64))].into();
         let rows: Vec<_> = engine.query(FIRST_NEW, &parameters).await?.try_collect().await?;
@@ -70,10 +75,14 @@ impl Seen {
             rows.first().map(|rows| times(rows, "time")).transpose()?.and_then(|it| it.iter().flatten().next());
         let (runs, policies) = (store.run_changes_since(first_seq)?, store.policies()?);
         let policies = policies.iter().skip(self.policies).map(|policy| nanos(policy.version.since));
-        let mut changes = Changes { first_seq, earliest: i64::MAX, first_new, run_ids: runs.run_ids };
+        let mut changes =
+            Changes { first_seq, earliest: i64::MAX, first_new, run_ids: runs.run_ids, ..Changes::default() };
         changes.earliest = policies.chain(first_new).chain(runs.moved_from).min().unwrap_or(i64::MAX);
-        let moved = self.long_runs.iter().filter(|(_, ended)| runs.moved_from.is_some_and(|time| time <= **ended));
-        changes.run_ids.extend(moved.map(|(id, _)| id.clone()));
+        changes.first_new =
+            first_new.into_iter().chain(runs.moved_from.filter(|time| *time >= EARLIEST_PLAUSIBLE)).min();
+        let doubtful =
+            self.scattered_runs.iter().filter(|(_, run)| runs.moved_from.is_some_and(|time| time <= run.times.1));
+        changes.doubtful_run_ids = doubtful.map(|(id, _)| id.clone()).collect();
         self.add_triage(store.findings()?, &mut changes);
         Ok(changes)
     }

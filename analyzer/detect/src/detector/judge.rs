@@ -1,6 +1,7 @@
 //! Runs one rule: on a part of the ledger, or on all of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use futures::{FutureExt, TryStreamExt};
 use tokio::task::JoinSet;
-use tollbook_engine::{Engine, Error, Materialized, Parameters, Result};
+use tollbook_engine::{Engine, Error, Materialized, Parameters, Result, sql_file};
 
 use super::kept::{self, KeptRows};
 use super::plan::Actors;
@@ -18,6 +19,17 @@ use crate::rule_rows::{RuleRows, texts};
 
 /// More at once would need more memory than they save time.
 const MAX_AT_ONCE: usize = 4;
+/// How many more times a signal that failed is run, to leave out the actors that it fails on. Each of those takes up to 30.
+const MAX_RETRIES: usize = 100;
+
+/// What a rule says of a stretch's actors.
+#[derive(Default)]
+pub(super) struct Verdict {
+    /// Of those that are settled, and of the others.
+    pub judged: [Judged; 2],
+    /// Why some actors are left out.
+    pub failure: Option<String>,
+}
 
 /// What a rule says of some actors.
 #[derive(Default)]
@@ -67,11 +79,10 @@ pub(super) async fn for_each_rule<'r, T: Send + 'static, F: Future<Output = Outc
     }
 }
 
-/// What the rule says of a stretch's actors: of those that are settled, and of the others.
-pub(super) async fn part(part: Engine, rule: Arc<Rule>, actors: Arc<Actors>) -> Outcome<[Judged; 2]> {
+pub(super) async fn part(part: Engine, rule: Arc<Rule>, actors: Arc<Actors>) -> Outcome<Verdict> {
     let (engine, mut judged) = (part.with_views(&rule.id, &rule.all_views()), <[Judged; 2]>::default());
     if !applies(&engine, &rule).await? {
-        return Ok(judged);
+        return Ok(Verdict::default());
     }
     let stretch = actors.stretch;
     for view in rule.remembered_views() {
@@ -99,11 +110,43 @@ pub(super) async fn part(part: Engine, rule: Arc<Rule>, actors: Arc<Actors>) -> 
         let result = remember.await;
         explained(result, &engine, &rule, file, &view.sql).await?;
     }
-    let results = run_signals(&engine, &rule, true).await?;
+    let (mut results, mut failure) = (Vec::new(), None);
+    for signal in rule.signals_about_actors(true) {
+        let result = run_signal(&engine, &rule, signal, true).await;
+        match explained(result, &engine, &rule, &signal.file, &signal.sql).await {
+            Ok(result) => results.extend(result),
+            Err(Failure::Broken(cause)) => {
+                failure.get_or_insert(cause);
+                results.extend(around_failure(&engine, &rule, signal, &actors).await);
+            }
+            Err(unreadable) => return Err(unreadable),
+        }
+    }
     for (own, is_settled) in judged.iter_mut().zip([true, false]) {
         own.groups = group(&engine, &rule, &results, |actor| actors.has(actor, is_settled)).await?;
     }
-    Ok(judged)
+    Ok(Verdict { judged, failure })
+}
+
+/// Runs a signal on halves of the actors until it works, so that one run's events cannot keep it from judging the others.
+async fn around_failure(engine: &Engine, rule: &Rule, signal: &Signal, actors: &Actors) -> Vec<Materialized> {
+    let run = async |some: &[String]| run_signal(&engine.for_actors(some.to_vec()), rule, signal, true).await;
+    // A baseline can take each actor only once.
+    if sql_file::mentions(&signal.sql, "baseline") || run(&[]).await.is_err() {
+        return Vec::new();
+    }
+    let mut all: Vec<String> = actors.bounds.keys().cloned().collect();
+    all.sort_unstable();
+    let (mut waiting, mut results) = (VecDeque::from([Range { start: 0, end: all.len() }]), Vec::new());
+    for _ in 0..MAX_RETRIES {
+        let Some(Range { start, end }) = waiting.pop_front() else { break };
+        match run(&all[start..end]).await {
+            Ok(result) => results.extend(result),
+            Err(_) if end - start > 1 => waiting.extend([start..start.midpoint(end), start.midpoint(end)..end]),
+            Err(_) => {}
+        }
+    }
+    results
 }
 
 /// The findings of the signals whose subject is not an actor.
@@ -113,7 +156,12 @@ pub(super) async fn whole_ledger(whole: Engine, rule: Arc<Rule>, kept: Arc<KeptR
     if rule.signals_about_actors(false).next().is_none() || !kept.has_all_of(&rule) || !applies(&engine, &rule).await? {
         return Ok(Groups::default());
     }
-    group(&engine, &rule, &run_signals(&engine, &rule, false).await?, |_| true).await
+    let mut results = Vec::new();
+    for signal in rule.signals_about_actors(false) {
+        let result = run_signal(&engine, &rule, signal, false).await;
+        results.extend(explained(result, &engine, &rule, &signal.file, &signal.sql).await?);
+    }
+    group(&engine, &rule, &results, |_| true).await
 }
 
 async fn applies(engine: &Engine, rule: &Rule) -> Outcome<bool> {
@@ -129,25 +177,22 @@ async fn applies(engine: &Engine, rule: &Rule) -> Outcome<bool> {
     blamed(rows.await, &rule.file, "")
 }
 
-async fn run_signals(engine: &Engine, rule: &Rule, are_about_actors: bool) -> Outcome<Vec<Materialized>> {
-    let run = async |number: usize, signal: &Signal| {
-        let (engine, has_suspects) = match &signal.suspects {
-            Some(suspects) => engine.for_suspects(suspects, &rule.parameters).await?,
-            None => (engine.clone(), true),
-        };
-        if !has_suspects {
-            return Ok(None);
-        }
-        let result = engine.run_once(&number.to_string(), &signal.sql, &rule.parameters).await?;
-        RuleRows::check(rule, &result.schema(), are_about_actors).map(|()| Some(result))
+/// `None` if it has no suspects.
+async fn run_signal(
+    engine: &Engine,
+    rule: &Rule,
+    signal: &Signal,
+    is_about_actors: bool,
+) -> Result<Option<Materialized>> {
+    let (engine, has_suspects) = match &signal.suspects {
+        Some(suspects) => engine.for_suspects(suspects, &rule.parameters).await?,
+        None => (engine.clone(), true),
     };
-    let mut results = Vec::new();
-    let signals: Vec<&Signal> = rule.signals_about_actors(are_about_actors).collect();
-    for (number, signal) in signals.into_iter().enumerate() {
-        let result = run(number, signal).await;
-        results.extend(explained(result, engine, rule, &signal.file, &signal.sql).await?);
+    if !has_suspects {
+        return Ok(None);
     }
-    Ok(results)
+    let result = engine.run_once(&signal.name, &signal.sql, &rule.parameters).await?;
+    RuleRows::check(rule, &result.schema(), is_about_actors).map(|()| Some(result))
 }
 
 /// Blames a failure on the first of the rule's views that fails, or else on the query that failed.

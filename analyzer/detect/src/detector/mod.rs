@@ -32,13 +32,13 @@ use crate::rule_set::RuleSet;
 use blobs::Blobs;
 pub use cache::Cache;
 use changes::Seen;
-use judge::{Judged, for_each_rule};
+use judge::{Judged, Verdict, for_each_rule};
 use kept::KeptRows;
 use plan::{Actors, Plan, Stretch};
 use savepoints::Savepoint;
 
-/// A part is sized so that it needs about half of `sql.memory`, at this many bytes for each of its events.
-const BYTES_FOR_EVENT: usize = 128;
+/// A part has one event for this many bytes of `sql.memory`, so that the whole process stays within that.
+const BYTES_FOR_EVENT: usize = 192;
 
 /// Is told how much of a pass is done, and how much there is in all.
 type Progress<'p> = &'p (dyn Fn(u64, u64) + Sync);
@@ -63,8 +63,8 @@ struct Index {
     seen: Seen,
     /// Oldest first.
     savepoints: Vec<Savepoint>,
-    /// The rules that failed on the newest part.
-    failing: Vec<String>,
+    /// The rules whose failure a pass has gone back to already.
+    retried: Vec<String>,
 }
 
 /// What the actors before a savepoint leave to those after it.
@@ -155,7 +155,7 @@ impl Detector {
         let (plan, mut state) = loop {
             self.index.savepoints.retain(|savepoint| changes.earliest > savepoint.reach);
             let newest = self.index.savepoints.last().cloned().unwrap_or_default();
-            let plan = Plan::new(engine, newest.at, &changes, &self.index.seen.long_runs).await?;
+            let plan = Plan::new(engine, newest.at, &changes, &self.index.seen.scattered_runs).await?;
             let known = self.index.savepoints.len();
             self.index.savepoints.retain(|savepoint| savepoint.at <= plan.changed_from);
             if self.index.savepoints.len() == known {
@@ -173,8 +173,7 @@ impl Detector {
             open = self.judge_part(engine, &plan, stretch, &mut state).await?;
         }
         self.state = Some((self.index.savepoints.last().map_or(i64::MIN, |it| it.at), state));
-        self.index.failing = open.failures.keys().cloned().collect();
-        self.index.seen = Seen::of(engine.store(), plan.long_runs(&self.index.seen.long_runs))?;
+        self.index.seen = Seen::of(engine.store(), plan.scattered_runs(&self.index.seen.scattered_runs))?;
         Ok(open)
     }
 
@@ -192,7 +191,8 @@ impl Detector {
         let (mut open, mut settled_rows) = (Open::default(), KeptRows::default());
         for (rule, outcome) in judged {
             match outcome {
-                Ok([settled, unsettled]) => {
+                Ok(Verdict { judged: [settled, unsettled], failure }) => {
+                    open.failures.extend(failure.map(|cause| (rule.clone(), cause)));
                     let Judged { groups, kept } = settled;
                     state.groups.entry(rule.clone()).or_default().merge(groups);
                     settled_rows.extend(kept);
@@ -215,10 +215,12 @@ impl Detector {
         Ok(open)
     }
 
-    /// Makes the next pass go back to where a rule failed, unless it is still failing.
+    /// Makes the next pass go back to where a rule failed, in case the cause has passed. It does so only once.
     pub fn retry_failures(&mut self) {
-        let Index { savepoints, failing, .. } = &mut self.index;
-        savepoints.retain(|savepoint| savepoint.failures.keys().all(|rule| failing.contains(rule)));
+        let Index { savepoints, retried, .. } = &mut self.index;
+        let failed = savepoints.last().iter().flat_map(|newest| newest.failures.keys().cloned()).collect();
+        savepoints.retain(|savepoint| savepoint.failures.keys().all(|rule| retried.contains(rule)));
+        *retried = failed;
     }
 
     /// The first record that was new to the last pass.
@@ -226,7 +228,7 @@ impl Detector {
         self.new_from.0
     }
 
-    /// The time of the earliest event that was new to the last pass. A misdated event counts from when it was sealed.
+    /// The time of the earliest event that was new to the last pass, or that a new run record may have moved.
     pub fn new_since(&self) -> Option<Timestamp> {
         self.new_from.1.map(from_nanos)
     }
@@ -246,13 +248,18 @@ impl Detector {
 
     /// A hash of all that affects the state, apart from the ledger.
     fn fingerprint(&self, engine: &Engine) -> String {
+        let options = engine.options();
         let describe = |rule: &Arc<Rule>| {
             let views: Vec<_> = rule.views.iter().map(|it| (&it.view.sql, &it.view.parameters)).collect();
             json!([rule.digest, rule.parameters, views])
         };
         let (rules, shared) =
             (Vec::from_iter(self.rules.iter().map(describe)), [tollbook_queries::VIEWS, tollbook_queries::ROLLUPS]);
-        Hash::of(json!([env!("CARGO_PKG_VERSION"), shared, rules, engine.options().budgets]).to_string().as_bytes())
-            .to_string()
+        Hash::of(
+            json!([env!("CARGO_PKG_VERSION"), shared, rules, options.budgets, options.memory_bytes])
+                .to_string()
+                .as_bytes(),
+        )
+        .to_string()
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringViewArray};
 use futures::TryStreamExt;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tollbook_engine::{Engine, Parameter, Parameters, Part, Result};
 use tollbook_functions::Remember;
 use tollbook_queries::detector::EXTENTS;
@@ -39,23 +40,32 @@ pub(super) struct Plan {
     /// The ordinary actors, by the hours in which they ended and started, and the day of their first event.
     hours: BTreeMap<(i64, i64, i64), Extent>,
     /// The runs whose events are far apart, since they are long or misdated. These are selected by id.
-    scattered: HashMap<String, Extent>,
+    scattered: HashMap<String, (Extent, ScatteredRun)>,
     /// The end of the newest actor that is not misdated.
     newest: i64,
     /// The earliest time at which a changed run has rows in baselines, or had.
     pub changed_from: i64,
 }
 
+/// A scattered run as a pass saw it. A later run record can take events from it, however long ago it ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct ScatteredRun {
+    /// The earliest time of its rows in baselines.
+    rows_from: i64,
+    ended: i64,
+    /// The times of its first and last event, also if those are misdated.
+    pub times: (i64, i64),
+    events: i64,
+}
+
 /// When some actors were active.
 #[derive(Clone, Copy)]
 struct Extent {
     started: i64,
-    ended: i64,
-    /// As `ended`, or later while a connection can still claim a proxy's rows.
+    /// When the last ended, or later while a connection can still claim a proxy's rows.
     open_until: i64,
     /// The range of time that has their neighbours' events, and their own unless those are selected by id.
     span: (i64, i64),
-    is_long: bool,
     weight: u64,
 }
 
@@ -75,15 +85,15 @@ fn floor(time: i64, step: i64) -> i64 {
 }
 
 impl Plan {
-    /// `long_runs` says when each of those had ended at the last pass.
+    /// `earlier` has the scattered runs as the last pass saw them.
     pub(super) async fn new(
         engine: &Engine,
         start: i64,
         changes: &Changes,
-        long_runs: &BTreeMap<String, i64>,
+        earlier: &BTreeMap<String, ScatteredRun>,
     ) -> Result<Self> {
         let engine = engine.unattributed();
-        let ids: StringViewArray = changes.run_ids.iter().map(Some).collect();
+        let ids: StringViewArray = changes.run_ids.iter().chain(&changes.doubtful_run_ids).map(Some).collect();
         engine.define("changed_runs", RecordBatch::try_from_iter([("run_id", Arc::new(ids) as _)])?)?;
         let parameters = [
             ("since".into(), Parameter::time(from_nanos(start.saturating_sub(MARGIN).max(0)))),
@@ -93,9 +103,8 @@ impl Plan {
         let (hours, scattered, named) =
             (BTreeMap::new(), HashMap::new(), HashSet::<&str>::from_iter(changes.run_ids.iter().map(String::as_str)));
         let mut plan = Self { start, hours, scattered, newest: i64::MIN, changed_from: i64::MAX };
-        // A long run that has lost all its events has no row.
-        let was_from = |id: &str| long_runs.get(id).map(|ended| ended - DAY - MARGIN);
-        plan.changed_from = named.iter().filter_map(|id| was_from(id)).min().unwrap_or(i64::MAX);
+        let was_from = |id: &str| earlier.get(id).map(|run| run.rows_from);
+        let mut shrunk: HashSet<&str> = changes.doubtful_run_ids.iter().map(String::as_str).collect();
         let (mut batches, mut newest_misdated) = (engine.query(EXTENTS, &parameters.into()).await?, i64::MIN);
         while let Some(rows) = batches.try_next().await? {
             let [began, ended, open_until, first_time, last_time] =
@@ -110,7 +119,16 @@ impl Plan {
                 let (is_long, has_misdated) =
                     (id.is_some() && ended.saturating_sub(began) > DAY, has_misdated.value(row));
                 let started = if is_long { ended - DAY } else { began };
-                if id.map_or(has_misdated && has_new.value(row), |id| has_new.value(row) || named.contains(id)) {
+                let (events, times) = (events.value(row), (first_time.value(row), last_time.value(row)));
+                let is_same = |id| earlier.get(id).is_some_and(|was| (was.events, was.times) == (events, times));
+                let has_changed = match id {
+                    Some(id) => {
+                        let has_shrunk = shrunk.remove(id) && !is_same(id);
+                        has_shrunk || has_new.value(row) || named.contains(id)
+                    }
+                    None => has_misdated && has_new.value(row),
+                };
+                if has_changed {
                     let was = id.and_then(was_from).unwrap_or(began - MARGIN);
                     plan.changed_from = plan.changed_from.min(was).min(started - MARGIN);
                 }
@@ -118,7 +136,7 @@ impl Plan {
                 let (is_scattered, is_unbound) = (id.is_some() && (is_long || has_misdated), is_unbound.value(row));
                 let (first, last) = match id.is_some() && !is_misdated.value(row) {
                     true => (began, open_until),
-                    false => (first_time.value(row), last_time.value(row)),
+                    false => times,
                 };
                 let span = (first.saturating_sub(MARGIN), last.saturating_add(MARGIN));
                 // A session can be as long as its day, and a shared address can move a run's events into one.
@@ -129,16 +147,19 @@ impl Plan {
                     (Some(_), false) if is_long && !is_misdated.value(row) => (started - MARGIN, span.1),
                     (Some(_), false) => span,
                 };
-                let weight = events.value(row) as u64 + EVENTS_FOR_ACTOR * actors.value(row) as u64;
-                let extent = Extent { started, ended, open_until, span, is_long, weight };
+                let weight = events as u64 + EVENTS_FOR_ACTOR * actors.value(row) as u64;
+                let extent = Extent { started, open_until, span, weight };
+                let run = ScatteredRun { rows_from: started - MARGIN, ended: open_until, times, events };
                 let newest = if is_misdated.value(row) { &mut newest_misdated } else { &mut plan.newest };
                 *newest = ended.max(*newest);
                 match id.filter(|_| is_scattered) {
-                    Some(id) => drop(plan.scattered.insert(id.into(), extent)),
+                    Some(id) => drop(plan.scattered.insert(id.into(), (extent, run))),
                     None => plan.add(extent),
                 }
             }
         }
+        // These have lost all their events.
+        plan.changed_from = shrunk.into_iter().filter_map(was_from).fold(plan.changed_from, i64::min);
         plan.newest = if plan.newest == i64::MIN { newest_misdated } else { plan.newest }.min(nanos(Timestamp::now()));
         Ok(plan)
     }
@@ -155,16 +176,14 @@ impl Plan {
     }
 
     fn extents(&self) -> impl Iterator<Item = &Extent> {
-        self.hours.values().chain(self.scattered.values())
+        self.hours.values().chain(self.scattered.values().map(|(extent, _)| extent))
     }
 
-    /// When each long run ended: those in this plan, and the others in `earlier`.
-    pub(super) fn long_runs(&self, earlier: &BTreeMap<String, i64>) -> BTreeMap<String, i64> {
-        let unchanged =
-            earlier.iter().filter(|(_, ended)| **ended < self.start).map(|(id, ended)| (id.clone(), *ended));
-        unchanged
-            .chain(self.scattered.iter().filter(|(_, it)| it.is_long).map(|(id, it)| (id.clone(), it.ended)))
-            .collect()
+    /// The scattered runs: those in this plan, and the others in `earlier`.
+    pub(super) fn scattered_runs(&self, earlier: &BTreeMap<String, ScatteredRun>) -> BTreeMap<String, ScatteredRun> {
+        let unchanged = earlier.iter().filter(|(_, run)| run.ended < self.start);
+        let planned = self.scattered.iter().map(|(id, (_, run))| (id, run));
+        unchanged.chain(planned).map(|(id, run)| (id.clone(), *run)).collect()
     }
 
     /// The stretches, in order. Each but the last has about `weight` events, counting actors as many.
@@ -198,8 +217,11 @@ impl Plan {
             return None;
         }
         let spans = self.extents().filter(|it| stretch.may_have(it)).map(|it| it.span);
-        let run_ids = self.scattered.iter().filter(|(_, it)| stretch.may_have(it)).map(|(id, _)| id.clone());
-        Some(Part { spans: merged(spans.collect()), run_ids: run_ids.collect() })
+        let runs = || self.scattered.iter().filter(|(_, (extent, _))| stretch.may_have(extent));
+        let times =
+            runs().map(|(_, (_, run))| (run.times.0.saturating_sub(MARGIN), run.times.1.saturating_add(MARGIN)));
+        let of_runs = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        Some(Part { spans: merged(spans.collect()), run_ids: runs().map(|(id, _)| id.clone()).collect(), of_runs })
     }
 }
 
@@ -244,7 +266,7 @@ impl Actors {
             for row in 0..rows.num_rows() {
                 // The part's range of time can also have some events of a scattered run that belongs to another stretch.
                 let is_whole = text(&ids, row).is_none_or(|id| {
-                    plan.scattered.get(id).map_or(!is_misdated.value(row), |extent| stretch.may_have(extent))
+                    plan.scattered.get(id).map_or(!is_misdated.value(row), |(extent, _)| stretch.may_have(extent))
                 });
                 let (first, last) = (started.value(row) - MARGIN, open_until.value(row));
                 if is_whole && last >= stretch.start && first < stretch.end {

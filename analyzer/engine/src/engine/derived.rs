@@ -10,12 +10,13 @@ use datafusion::prelude::{Expr, col, lit, not};
 use futures::TryStreamExt;
 
 use super::{Engine, Table};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::statement::{Parameter, Parameters, between_sql};
 use crate::store::LEDGER_SPAN;
 use crate::tables;
 use crate::views::View;
 
+const OWN_RUNS: &str = "SELECT DISTINCT run_id FROM presence WHERE run_id IS NOT NULL";
 /// With more suspects than this, nearly every file has one, so naming them would skip nothing.
 const MAX_NAMED_SUSPECTS: usize = 64;
 /// Clears the column that makes `attributed_events` pair requests with connections, so that it is not done twice.
@@ -54,6 +55,8 @@ pub struct Part {
     pub spans: Vec<(i64, i64)>,
     /// And all the events of these runs.
     pub run_ids: Vec<String>,
+    /// The first and last time of those runs' events. The rollups that are not by run cover this too.
+    pub of_runs: Option<(i64, i64)>,
 }
 
 impl Engine {
@@ -69,11 +72,14 @@ impl Engine {
 
     /// An engine with only a part of the events, and the declared runs that they can be about. `None` is all of them.
     pub async fn part(&self, part: Option<Part>) -> Result<Self> {
-        let spans = part.as_ref().map(|part| part.spans.clone());
+        let spans = part.as_ref().map(|part| (part.spans.clone(), part.of_runs.is_some()));
         let engine = self.derive(Source::Part { parent: self.clone(), part });
-        if let Some(spans) = spans {
-            let sql = "SELECT DISTINCT run_id FROM presence WHERE run_id IS NOT NULL";
-            let batches: Vec<_> = engine.query(sql, &Parameters::new()).await?.try_collect().await?;
+        if let Some((spans, has_more_runs)) = spans {
+            let none = Parameters::new();
+            let mut batches: Vec<_> = engine.query(OWN_RUNS, &none).await?.try_collect().await?;
+            if has_more_runs {
+                batches.extend(engine.query(&reached_runs_sql(&spans), &none).await?.try_collect::<Vec<_>>().await?);
+            }
             let ids: Vec<&str> = batches.iter().flat_map(|it| it.column(0).as_string_view().iter().flatten()).collect();
             let schema = tables::schema_of(tables::DECLARED_RUNS)?;
             engine.define(tables::DECLARED_RUNS, self.store.declared_runs_of(&schema, &ids, &spans)?)?;
@@ -95,8 +101,12 @@ impl Engine {
 
     /// An engine whose `traffic` may lack all but the actors that `suspects` returns, and whether it returned any.
     pub async fn for_suspects(&self, suspects: &str, parameters: &Parameters) -> Result<(Self, bool)> {
+        let in_suspects = |error| match error {
+            Error::Sql(_) if !Error::is_out_of_resources(&error) => Error::Invalid(format!("in `suspects`: {error}")),
+            other => other,
+        };
         let sql = format!("SELECT DISTINCT actor FROM ({suspects}\n) LIMIT {}", MAX_NAMED_SUSPECTS + 1);
-        let (mut rows, mut actors) = (self.query(&sql, parameters).await?, Vec::new());
+        let (mut rows, mut actors) = (self.query(&sql, parameters).await.map_err(in_suspects)?, Vec::new());
         while let Some(batch) = rows.try_next().await? {
             actors.extend(
                 cast(batch.column(0), &DataType::Utf8View)?.as_string_view().iter().flatten().map(String::from),
@@ -104,7 +114,12 @@ impl Engine {
         }
         let has_any = !actors.is_empty();
         let is_few = actors.len() <= MAX_NAMED_SUSPECTS;
-        Ok((if is_few { self.derive(Source::Actors { parent: self.clone(), actors }) } else { self.clone() }, has_any))
+        Ok((if is_few { self.for_actors(actors) } else { self.clone() }, has_any))
+    }
+
+    /// An engine whose `traffic` has only these actors.
+    pub fn for_actors(&self, actors: Vec<String>) -> Self {
+        self.derive(Source::Actors { parent: self.clone(), actors })
     }
 
     pub(super) fn of_actors(&self, traffic: Table, actors: &[String]) -> Result<Table> {
@@ -113,11 +128,12 @@ impl Engine {
 
     /// The rows that have an event in `part`, by the columns with the times of their first and last events.
     pub(super) fn within(&self, part: Option<&Part>, table: Table, [first, last]: [&str; 2]) -> Result<Table> {
-        let Some(Part { spans, run_ids }) = part else { return Ok(table) };
+        let Some(Part { spans, run_ids, of_runs }) = part else { return Ok(table) };
         let time = |nanos: &i64| lit(ScalarValue::TimestampNanosecond(Some(*nanos), Some("UTC".into())));
-        let overlaps = spans.iter().map(|(start, end)| col(last).gt_eq(time(start)).and(col(first).lt_eq(time(end))));
-        let (in_spans, has_runs) =
-            (overlaps.reduce(Expr::or).unwrap_or(lit(false)), table.schema().index_of("run_id").is_ok());
+        let has_runs = table.schema().index_of("run_id").is_ok();
+        let spans = spans.iter().chain(of_runs.as_ref().filter(|_| !has_runs));
+        let overlaps = spans.map(|(start, end)| col(last).gt_eq(time(start)).and(col(first).lt_eq(time(end))));
+        let in_spans = overlaps.reduce(Expr::or).unwrap_or(lit(false));
         let rows = self.session().read_table(table)?;
         let mut chosen = rows.clone().filter(in_spans.clone())?;
         // Two scans, since files are skipped by time for one and by run for the other.
@@ -169,6 +185,15 @@ impl Engine {
             .map(|table| (table, format!("SELECT * REPLACE (seq + CASE origin {offsets} END AS seq) FROM {table}")));
         self.with_tables(&renumbered, &origins).await.map(Some)
     }
+}
+
+/// The runs whose address was contacted outside `spans`.
+fn reached_runs_sql(spans: &[(i64, i64)]) -> String {
+    let inside = spans.iter().map(|span| between_sql(*span)).chain(["false".into()]).collect::<Vec<_>>().join(" OR ");
+    format!(
+        "SELECT run_id FROM (SELECT DISTINCT dst_ip FROM (SELECT dst_ip, first_time AS time FROM contacts) WHERE NOT ({inside}))
+         JOIN declared_runs ON ip = dst_ip"
+    )
 }
 
 fn is_among(column: &str, values: &[String]) -> Expr {

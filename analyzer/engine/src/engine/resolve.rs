@@ -68,6 +68,9 @@ impl Engine {
             {
                 parent.table(name).await
             }
+            (Source::Part { parent, part }, Some(rollup)) if rollup.is_rollup && !rollup.is_by_run() => {
+                self.within(part.as_ref(), parent.table(name).await?, ["first_time", "last_time"])
+            }
             (_, Some(rollup)) if rollup.is_rollup => self.rollup(rollup).await,
             (_, Some(view)) => self.view(view).await,
             (_, None) if name == "events" => self.own_events(),
@@ -109,7 +112,7 @@ impl Engine {
     /// A rollup by run is computed from `attributed_events` wherever that could differ from `events`.
     async fn rollup(&self, rollup: &View) -> Result<Table> {
         let is_unbound = async || Ok::<_, crate::Error>(!self.is_dry_run && self.has_rows(UNBOUND_EVENT).await?);
-        let may_move = rollup.mentions("client") && *self.may_reattribute.get_or_try_init(is_unbound).await?;
+        let may_move = rollup.is_by_run() && *self.may_reattribute.get_or_try_init(is_unbound).await?;
         if !may_move && let Some(stored) = self.stored_rollup(rollup).await? {
             return Ok(stored);
         }

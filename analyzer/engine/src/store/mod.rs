@@ -171,7 +171,7 @@ impl Store {
     pub fn findings(&self) -> Result<&FindingStore> {
         get_or_try_init(&self.findings, || {
             let mut findings = FindingStore::default();
-            findings.catch_up(&self.ledger).map(|()| findings)
+            Ok(findings.catch_up(&self.ledger).map(|()| findings)?)
         })
     }
 

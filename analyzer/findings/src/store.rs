@@ -2,18 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
-use tollbook_ledger::{Class, Ledger};
+use tollbook_ledger::{Class, Ledger, Result};
 use tollbook_schemas::{Finding, Record, RecordId, Resolution, Status, Suppression, SuppressionLifted, Triage};
 
-use super::cases::{Standing, lead_first};
-use super::ids;
-use super::judgement::{Envelope, HarmlessCase, Judgement};
-use crate::error::{Error, Result};
-use crate::sync::locked;
+use crate::cases::{Standing, lead_first};
+use crate::ids;
+use crate::judgement::{Envelope, HarmlessCase, Judgement};
 
 /// The state built from a ledger's finding, triage and suppression records. Clones share whatever has not changed.
 #[derive(Clone, Default)]
@@ -49,6 +47,11 @@ struct CachedTable {
     expired: usize,
     batches: Vec<RecordBatch>,
 }
+
+/// An id that names no finding, or several.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoMatch(String);
 
 /// What a record did to a finding.
 #[derive(Clone, Copy)]
@@ -127,7 +130,7 @@ impl FindingStore {
     }
 
     /// Adds what another ledger's store has and this one lacks. `offset` keeps the suppressions' numbers distinct.
-    pub(crate) fn merge(&mut self, other: &Self, offset: u64) {
+    pub fn merge(&mut self, other: &Self, offset: u64) {
         for (id, recorded) in other.findings.iter() {
             let recorded = || Recorded { last_growth: 0, ..recorded.clone() };
             Arc::make_mut(&mut self.findings).entry(id.clone()).or_insert_with(recorded);
@@ -146,13 +149,15 @@ impl FindingStore {
     }
 
     /// The rows of `findings`. Calls `build` only if the cached rows are out of date.
-    pub(crate) fn batches(
+    pub fn batches<E>(
         &self,
         now: Timestamp,
-        build: impl FnOnce() -> Result<Vec<RecordBatch>>,
-    ) -> Result<Vec<RecordBatch>> {
-        let (expired, mut cached) =
-            (self.suppressions.values().filter(|it| it.expires <= now).count(), locked(&self.table));
+        build: impl FnOnce() -> Result<Vec<RecordBatch>, E>,
+    ) -> Result<Vec<RecordBatch>, E> {
+        let (expired, mut cached) = (
+            self.suppressions.values().filter(|it| it.expires <= now).count(),
+            self.table.lock().unwrap_or_else(PoisonError::into_inner),
+        );
         let batches =
             cached.take().filter(|table| table.expired == expired).map_or_else(build, |table| Ok(table.batches))?;
         Ok(cached.insert(CachedTable { expired, batches }).batches.clone())
@@ -188,29 +193,29 @@ impl FindingStore {
     }
 
     /// The one finding whose id starts with `prefix`, and the `seq` of its record.
-    pub fn find(&self, prefix: &str) -> Result<(u64, &Finding)> {
+    pub fn find(&self, prefix: &str) -> Result<(u64, &Finding), NoMatch> {
         let mut matching = self.findings.range(prefix.to_owned()..).take_while(|(id, _)| id.starts_with(prefix));
         match (matching.next(), matching.next()) {
             (Some((_, it)), None) if !prefix.is_empty() => Ok((it.seq, &it.finding)),
-            (None, _) => Err(Error::Invalid(format!(
-                "no recorded finding has the id {prefix:?}; `tollbook detect` records them"
-            ))),
-            _ => Err(Error::Invalid(format!("more than one finding's id starts with {prefix:?}"))),
+            (None, _) => {
+                Err(NoMatch(format!("no recorded finding has the id {prefix:?}; `tollbook detect` records them")))
+            }
+            _ => Err(NoMatch(format!("more than one finding's id starts with {prefix:?}"))),
         }
     }
 
     /// The id of the one case that starts with `prefix`. `None` if there is none, in which case `prefix` may name a finding.
-    pub fn find_case(&self, prefix: &str) -> Result<Option<&str>> {
+    pub fn find_case(&self, prefix: &str) -> Result<Option<&str>, NoMatch> {
         let mut matching = self.findings().map(|it| it.case_id.as_str()).filter(|id| id.starts_with(prefix));
         let Some(case) = matching.next() else { return Ok(None) };
         if prefix.is_empty() || matching.any(|id| id != case) || self.findings.keys().any(|id| id.starts_with(prefix)) {
-            return Err(Error::Invalid(format!("more than one finding's or case's id starts with {prefix:?}")));
+            return Err(NoMatch(format!("more than one finding's or case's id starts with {prefix:?}")));
         }
         Ok(Some(case))
     }
 
     /// The finding whose id starts with `prefix`, or the most urgent one of the case whose id does.
-    pub fn find_lead(&self, prefix: &str, now: Timestamp) -> Result<&Finding> {
+    pub fn find_lead(&self, prefix: &str, now: Timestamp) -> Result<&Finding, NoMatch> {
         let lead = self.find_case(prefix)?.and_then(|case| self.case(case, now).first().map(|it| it.finding));
         lead.map_or_else(|| Ok(self.find(prefix)?.1), Ok)
     }

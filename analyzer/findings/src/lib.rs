@@ -7,4 +7,4 @@ mod store;
 
 pub use cases::{Standing, by_case, lead_first, lead_order, urgency};
 pub use ids::{case_id, finding_id, short_hash};
-pub use store::{Change, FindingStore};
+pub use store::{Change, FindingStore, NoMatch};

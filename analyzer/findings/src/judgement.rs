@@ -9,14 +9,14 @@ const HARMLESS_GROWTH: u64 = 2;
 
 /// A triage, and the record that holds it.
 #[derive(Clone)]
-pub(super) struct Judgement {
+pub(crate) struct Judgement {
     pub triage: Triage,
     pub record: RecordId,
 }
 
 /// The combined profile of a case's harmless findings.
 #[derive(Clone)]
-pub(super) struct HarmlessCase {
+pub(crate) struct HarmlessCase {
     /// The last of those judgements.
     pub triage: Triage,
     judged: Envelope,
@@ -25,19 +25,19 @@ pub(super) struct HarmlessCase {
 
 /// The highest severity, the largest size and all the traits of some findings.
 #[derive(Clone, Default)]
-pub(super) struct Envelope {
+pub(crate) struct Envelope {
     severity: Option<Severity>,
     size: u64,
     traits: BTreeSet<String>,
 }
 
 impl Judgement {
-    pub(super) fn is_by_analyst(&self) -> bool {
+    pub(crate) fn is_by_analyst(&self) -> bool {
         self.triage.by != Triage::BY_PRODUCT
     }
 
     /// A closed finding is open again once it holds anything that was not there to be judged.
-    pub(super) fn status_of(&self, finding: &Finding) -> Status {
+    pub(crate) fn status_of(&self, finding: &Finding) -> Status {
         match self.triage.status {
             Status::Closed if self.is_outgrown_by(finding) => Status::Open,
             status => status,
@@ -57,18 +57,18 @@ impl Judgement {
 }
 
 impl HarmlessCase {
-    pub(super) fn new(triage: &Triage) -> Self {
+    pub(crate) fn new(triage: &Triage) -> Self {
         Self { triage: triage.clone(), judged: Envelope::default(), credentials: BTreeSet::new() }
     }
 
-    pub(super) fn add(&mut self, triage: &Triage) {
+    pub(crate) fn add(&mut self, triage: &Triage) {
         self.triage = triage.clone();
         self.judged.add(triage.severity, triage.profile.as_ref());
         self.credentials.extend(triage.profile.iter().filter_map(|profile| profile.credential.clone()));
     }
 
     /// Whether a finding of the case is no worse than those that were judged. A critical finding is never covered.
-    pub(super) fn covers(&self, finding: &Finding) -> bool {
+    pub(crate) fn covers(&self, finding: &Finding) -> bool {
         let Some(profile) = &finding.profile else { return false };
         // Several different credentials show that each run gets its own.
         let is_expected = |credential| self.credentials.len() > 1 || self.credentials.contains(credential);
@@ -79,7 +79,7 @@ impl HarmlessCase {
 }
 
 impl Envelope {
-    pub(super) fn add(&mut self, severity: Severity, profile: Option<&Profile>) {
+    pub(crate) fn add(&mut self, severity: Severity, profile: Option<&Profile>) {
         self.severity = self.severity.max(Some(severity));
         if let Some(profile) = profile {
             self.size = self.size.max(profile.size.unwrap_or(0));
@@ -88,7 +88,7 @@ impl Envelope {
     }
 
     /// Whether a finding is more severe, much larger, or of another kind.
-    pub(super) fn is_exceeded_by(&self, finding: &Finding) -> bool {
+    pub(crate) fn is_exceeded_by(&self, finding: &Finding) -> bool {
         let is_beyond = |profile: &Profile| {
             profile.size > Some(self.size.saturating_mul(HARMLESS_GROWTH)) || !profile.traits.is_subset(&self.traits)
         };
