@@ -12,7 +12,6 @@ use tollbook_queries::detector::FIRST_NEW;
 use tollbook_schemas::Finding;
 use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, nanos};
 
-use super::plan::ScatteredRun;
 use crate::rule_rows::times;
 
 /// The ledger as a pass saw it.
@@ -26,6 +25,17 @@ pub(super) struct Seen {
     judgements: BTreeMap<String, String>,
     /// The runs that lasted over a day, or had misdated events.
     pub scattered_runs: BTreeMap<String, ScatteredRun>,
+}
+
+/// A long or misdated run as a pass saw it. A later run record can take events from it, however long ago it ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct ScatteredRun {
+    /// The earliest time of its rows in baselines.
+    pub rows_from: i64,
+    pub ended: i64,
+    /// The times of its first and last event, also if those are misdated.
+    pub times: (i64, i64),
+    pub events: i64,
 }
 
 /// What has changed since a pass.

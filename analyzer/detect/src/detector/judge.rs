@@ -11,8 +11,8 @@ use futures::{FutureExt, TryStreamExt};
 use tokio::task::JoinSet;
 use tollbook_engine::{Engine, Error, Materialized, Parameters, Result, sql_file};
 
+use super::actors::Actors;
 use super::kept::{self, KeptRows};
-use super::plan::Actors;
 use crate::grouping::{Grouping, Groups};
 use crate::rule::{Rule, Signal, blame};
 use crate::rule_rows::{RuleRows, texts};

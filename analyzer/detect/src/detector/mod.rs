@@ -5,6 +5,7 @@
 //! savepoint that nothing has since changed, so its findings are those of a pass from the start. The other signals run once,
 //! on the whole ledger and the views that were kept from each part.
 
+mod actors;
 mod blobs;
 mod cache;
 mod changes;
@@ -29,12 +30,13 @@ use crate::detected::Detected;
 use crate::grouping::{Grouping, Groups};
 use crate::rule::{Rule, Subject};
 use crate::rule_set::RuleSet;
+use actors::Actors;
 use blobs::Blobs;
 pub use cache::Cache;
 use changes::Seen;
 use judge::{Judged, Verdict, for_each_rule};
 use kept::KeptRows;
-use plan::{Actors, Plan, Stretch};
+use plan::{Plan, Stretch};
 use savepoints::Savepoint;
 
 /// A part has one event for this many bytes of `sql.memory`, so that the whole process stays within that.

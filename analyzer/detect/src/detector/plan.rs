@@ -9,13 +9,11 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringViewArray};
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use tollbook_engine::{Engine, Parameter, Parameters, Part, Result};
-use tollbook_functions::Remember;
+use tollbook_engine::{Engine, Parameter, Part, Result};
 use tollbook_queries::detector::EXTENTS;
 use tollbook_schemas::time::{from_nanos, nanos};
 
-use super::changes::Changes;
+use super::changes::{Changes, ScatteredRun};
 use crate::rule_rows::{flags, number, numbers, text, texts, times};
 
 const MINUTE: i64 = 60_000_000_000;
@@ -23,9 +21,9 @@ pub(super) const HOUR: i64 = 60 * MINUTE;
 /// A run that lasts longer takes its place among its peers this long before its end, as in `actor_spans`.
 pub(super) const DAY: i64 = 24 * HOUR;
 /// What a rule says of an actor may depend on what happened up to this long before or after it.
-const MARGIN: i64 = HOUR;
+pub(super) const MARGIN: i64 = HOUR;
 /// An event joins a session that has been idle for up to this long.
-const SESSION_GAP: i64 = 20 * MINUTE;
+pub(super) const SESSION_GAP: i64 = 20 * MINUTE;
 /// An event that is this late costs no more than one that is on time.
 const LATENESS: i64 = 20 * MINUTE;
 /// The newest savepoint is at a multiple of this, so that most passes make none.
@@ -45,17 +43,6 @@ pub(super) struct Plan {
     newest: i64,
     /// The earliest time at which a changed run has rows in baselines, or had.
     pub changed_from: i64,
-}
-
-/// A scattered run as a pass saw it. A later run record can take events from it, however long ago it ended.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct ScatteredRun {
-    /// The earliest time of its rows in baselines.
-    rows_from: i64,
-    ended: i64,
-    /// The times of its first and last event, also if those are misdated.
-    pub times: (i64, i64),
-    events: i64,
 }
 
 /// When some actors were active.
@@ -211,6 +198,11 @@ impl Plan {
         stretches
     }
 
+    /// Whether the stretch's part has all of a run's events. It can have some of a scattered run that belongs to another.
+    pub(super) fn has_whole_run(&self, stretch: &Stretch, id: &str, is_misdated: bool) -> bool {
+        self.scattered.get(id).map_or(!is_misdated, |(extent, _)| stretch.may_have(extent))
+    }
+
     /// The events that a stretch needs. `None` is all of them.
     pub(super) fn part(&self, stretch: &Stretch) -> Option<Part> {
         if (stretch.start, stretch.end) == (i64::MIN, i64::MAX) {
@@ -247,52 +239,4 @@ fn merged(mut spans: Vec<(i64, i64)>) -> Vec<(i64, i64)> {
     let bridged = gaps.iter().rev().nth(MAX_SPANS - 1).copied().unwrap_or(0);
     let joined = spans.chunk_by(|earlier, later| gap(earlier, later) <= bridged);
     joined.map(|spans| (spans[0].0, spans[spans.len() - 1].1)).collect()
-}
-
-/// The actors that a stretch has all the events of, each with the first and last time that its rows in baselines may have.
-pub(super) struct Actors {
-    pub bounds: Arc<HashMap<String, (i64, i64)>>,
-    pub stretch: Stretch,
-}
-
-impl Actors {
-    pub(super) async fn of(part: &Engine, plan: &Plan, stretch: &Stretch) -> Result<Self> {
-        let (mut batches, mut bounds) =
-            (part.query("SELECT * FROM actor_spans", &Parameters::new()).await?, HashMap::new());
-        while let Some(rows) = batches.try_next().await? {
-            let (actors, ids, is_misdated) =
-                (texts(&rows, "actor")?, texts(&rows, "run_id")?, flags(&rows, "misdated")?);
-            let (started, open_until) = (times(&rows, "started")?, times(&rows, "open_until")?);
-            for row in 0..rows.num_rows() {
-                // The part's range of time can also have some events of a scattered run that belongs to another stretch.
-                let is_whole = text(&ids, row).is_none_or(|id| {
-                    plan.scattered.get(id).map_or(!is_misdated.value(row), |(extent, _)| stretch.may_have(extent))
-                });
-                let (first, last) = (started.value(row) - MARGIN, open_until.value(row));
-                if is_whole && last >= stretch.start && first < stretch.end {
-                    bounds.insert(actors.value(row).to_owned(), (first, last));
-                }
-            }
-        }
-        Ok(Self { bounds: bounds.into(), stretch: *stretch })
-    }
-
-    /// Whether the actor ended in this stretch: before its savepoint if `is_settled`, and otherwise after.
-    pub(super) fn has(&self, actor: Option<&str>, is_settled: bool) -> bool {
-        let last = actor.and_then(|actor| self.bounds.get(actor)).map(|(_, last)| *last);
-        last.is_some_and(|last| last < self.stretch.end && (last < self.stretch.savepoint) == is_settled)
-    }
-
-    pub(super) fn remember(&self) -> Remember {
-        let before = self.stretch.savepoint;
-        let judged_again = self.bounds.values().filter(|(_, last)| *last >= before);
-        Remember { settled_before: judged_again.map(|(first, _)| *first).fold(before, i64::min), before }
-    }
-
-    /// The latest time at which a change could affect what the savepoint holds.
-    pub(super) fn reach(&self) -> i64 {
-        let held = self.bounds.values().filter(|(first, _)| *first < self.stretch.savepoint);
-        held.map(|(_, last)| last.saturating_add(SESSION_GAP))
-            .fold(self.stretch.savepoint.saturating_add(MARGIN), i64::max)
-    }
 }
