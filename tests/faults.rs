@@ -178,6 +178,7 @@ fn assert_index_is_restored(site: &Site) {
 /// As after an upgrade, the snapshot files stay and gain their rollups.
 fn inject_while_rollups_are_added(stride: usize) -> usize {
     let site = Site::new();
+    site.ingest(["r1", "r2"].map(|id| crate::support::run_start(0, id, json!({"task": format!("task of {id}")}))));
     site.pipe(&["ingest", "-"], squid_lines(0..20)).ok();
     site.keep_checkpoint("acknowledged");
     assert!(!has_all_rollups(&site));
