@@ -2,8 +2,8 @@
 #![no_main]
 
 use tollbook_formats::formats::Format;
-use tollbook_formats::files::capture::{Capture, Options};
-use tollbook_formats::files::Position;
+use tollbook_files::capture::{Capture, Options};
+use tollbook_files::Position;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (key, mut position) = ([7; 32], Position::default());

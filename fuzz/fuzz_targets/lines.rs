@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use tollbook_formats::formats::{self, Options, Year};
-use tollbook_formats::{ParserState, Labels, Reader, mask_text, files};
+use tollbook_formats::{ParserState, Labels, Reader, mask_text};
 use tollbook_secrets::{FingerprintKey, Formats, Scanner};
 
 static SCANNER: LazyLock<Scanner> =
@@ -18,7 +18,7 @@ static ONLY: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("FORMAT")
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let options = Options { year: Some(Year::Given(2026)), zone: Some(TimeZone::UTC), ..Options::default() };
     let mut lines = Vec::new();
-    let _ = files::decode(Box::new(Cursor::new(bytes.to_vec())))
+    let _ = tollbook_files::decode(Box::new(Cursor::new(bytes.to_vec())))
         .and_then(|(decoded, _)| decoded.take(1 << 20).read_to_end(&mut lines));
     if ONLY.is_some() {
         return read(&lines, &lines, &Options { format: ONLY.clone(), ..options });

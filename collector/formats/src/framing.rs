@@ -16,7 +16,7 @@ const FAR_TOO_LONG: &str = "the line is over 32 MiB";
 const UNFINISHED: &str = "the container runtime split this line, and its end is missing";
 
 /// A line as its program wrote it. If a container runtime carried it, it has CRI's prefix.
-pub(crate) struct Record<'a> {
+pub struct Record<'a> {
     /// Its index among all the lines of the text.
     pub index: u64,
     pub text: Cow<'a, str>,
@@ -33,11 +33,11 @@ struct Piece<'a> {
 }
 
 /// The lines that are not blank, trimmed, each with its index among all the lines.
-pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+pub fn lines(text: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
     (0..).zip(split(text).map(trim)).filter(|(_, line)| !line.is_empty())
 }
 
-pub(crate) fn records(text: &[u8]) -> impl Iterator<Item = Record<'_>> {
+pub fn records(text: &[u8]) -> impl Iterator<Item = Record<'_>> {
     // The pieces of the two streams can be interleaved.
     let (mut lines, mut open) = ((0..).zip(split(text)), [None::<(u64, Vec<u8>)>, None]);
     std::iter::from_fn(move || {
@@ -65,7 +65,7 @@ pub(crate) fn records(text: &[u8]) -> impl Iterator<Item = Record<'_>> {
 }
 
 /// Whether the last line of `text` is a partial line that the next one continues.
-pub(crate) fn ends_in_a_piece(text: &[u8]) -> bool {
+pub fn ends_in_a_piece(text: &[u8]) -> bool {
     let Some(text) = text.strip_suffix(b"\n") else { return false };
     let last = &text[memchr::memrchr(b'\n', text).map_or(0, |at| at + 1)..];
     Piece::from_cri(last).or_else(|| Piece::from_docker(trim(last))).is_some_and(|piece| !piece.is_last)
@@ -149,7 +149,7 @@ fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Copy-and-truncate rotation leaves zeros before a line.
-pub(crate) fn leading_zeros(text: &[u8]) -> usize {
+pub fn leading_zeros(text: &[u8]) -> usize {
     text.iter().take_while(|byte| **byte == 0).count()
 }
 

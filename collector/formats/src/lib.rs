@@ -1,20 +1,17 @@
 //! Turns logs into masked events.
 //!
-//! [`files`] brings chunks of lines. A [`Reader`] parses each line with one of the [`formats`], and masks its secrets.
-//! [`copies`] finds lines that were ingested before, and [`otlp`] turns OpenTelemetry requests into lines.
-//! Only [`files`] does I/O.
+//! A [`Reader`] splits text into lines by [`framing`], parses each with one of the [`formats`], and masks its secrets.
+//! [`otlp`] turns OpenTelemetry requests into lines. No I/O.
 
-pub mod copies;
-pub mod files;
 pub mod formats;
-mod framing;
+pub mod framing;
 mod header_identity;
 mod hook;
 mod masking;
 pub mod otlp;
 mod parser_state;
 mod reader;
-mod url;
+pub mod url;
 pub mod value_origins;
 
 pub use header_identity::identify_sender;

@@ -9,7 +9,6 @@ use tollbook_secrets::Scanner;
 use crate::ParserState;
 use crate::formats::{Format, Parsed, is_diagnostic, parse_line, unparsed};
 pub use crate::framing::MAX_LINE_BYTES;
-pub(crate) use crate::framing::lines;
 use crate::framing::{Record, records};
 use crate::masking::{CleanTextCache, mask_next_event, mask_text, normalize_address};
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use tollbook_schemas::Event;
 
 /// Fills `protocol`, `userinfo`, `host`, `dst_port`, `path` and `query`, as far as `url` gives them.
-pub(crate) fn set_url<'a>(event: &mut Event<'a>, url: &'a str) {
+pub fn set_url<'a>(event: &mut Event<'a>, url: &'a str) {
     let is_scheme = |scheme: &str| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
     let (scheme, rest) = match cut_at(url, b':').and_then(|(scheme, rest)| Some((scheme, rest.strip_prefix("//")?))) {
         Some((scheme, rest)) if is_scheme(scheme) => (Some(scheme), rest),

@@ -11,7 +11,7 @@ use tollbook_secrets::percent_decode;
 /// How much of one reply's body is read for values.
 pub const MAX_REPLY_BYTES: usize = 4 << 20;
 /// How the member starts that the HAR decoder adds to the end of an entry, if parts of its URL came from a reply.
-pub(crate) const HAR_MEMBER: &str = ",\"_fromReply\":";
+pub const HAR_MEMBER: &str = ",\"_fromReply\":";
 /// At least this many of the latest received values are remembered, and at most twice as many.
 const RECEIVED_VALUES: usize = 57_000;
 /// 512 KiB, in which 300,000 values make one false match in a hundred.

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use jiff::tz::TimeZone;
-use tollbook_formats::files::capture;
+use tollbook_files::capture;
 use tollbook_formats::{Labels, formats, mask_text};
 use tollbook_secrets::Scanner;
 

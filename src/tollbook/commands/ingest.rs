@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use tollbook_formats::files::capture;
+use tollbook_files::capture;
 use tollbook_formats::{Labels, formats};
 use tollbook_sources::{Counts, ReadOptions, guest_addresses};
 use tollbook_text::counted;

@@ -1,4 +1,4 @@
-//! The entries of an HTTP Archive, which [`decode`](crate::files::decode) has turned into one line each.
+//! The entries of an HTTP Archive, which `tollbook_files::decode` has turned into one line each.
 
 use jiff::tz::TimeZone;
 use tollbook_schemas::{Flag, Kind, Layer};

@@ -158,7 +158,7 @@ pub struct Options {
 }
 
 impl<'a> Parsed<'a> {
-    pub(crate) fn event(event: Event<'a>) -> Self {
+    pub fn event(event: Event<'a>) -> Self {
         Self::Event { event, scan_only: Vec::new() }
     }
 

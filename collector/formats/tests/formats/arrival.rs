@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tollbook_formats::files::{LogFile, Position, Step, Tail};
+use tollbook_files::{LogFile, Position, Step, Tail};
 
 use crate::support::{Log, credential, fixture, fixtures, gzip, in_2026, items, read, reader};
 

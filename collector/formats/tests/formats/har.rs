@@ -1,9 +1,9 @@
 //! A whole document becomes lines.
 
 use serde_json::{Value, json};
+use tollbook_files::copies::Digester;
+use tollbook_files::{LogFile, Position, Start, Stream};
 use tollbook_formats::Item;
-use tollbook_formats::copies::Digester;
-use tollbook_formats::files::{LogFile, Position, Start, Stream};
 use tollbook_schemas::{Event, Kind};
 
 use crate::support::{credential, decoded, fixture, read};

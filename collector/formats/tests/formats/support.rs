@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use tollbook_formats::formats::{self, Options, Year};
-use tollbook_formats::{Item, Labels, ParserState, Reader, files};
+use tollbook_formats::{Item, Labels, ParserState, Reader};
 use tollbook_secrets::{FingerprintKey, Formats, Scanner};
 
 static SCANNER: LazyLock<Scanner> =
@@ -55,7 +55,7 @@ pub(crate) fn try_read(bytes: impl AsRef<[u8]>, options: &Options) -> Result<Log
 
 pub(crate) fn decoded(bytes: impl AsRef<[u8]>) -> Result<Vec<u8>, String> {
     let mut text = Vec::new();
-    let opened = files::decode(Box::new(Cursor::new(bytes.as_ref().to_vec())));
+    let opened = tollbook_files::decode(Box::new(Cursor::new(bytes.as_ref().to_vec())));
     opened.and_then(|(mut lines, _)| lines.read_to_end(&mut text)).map_err(|cause| cause.to_string())?;
     Ok(text)
 }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use tollbook_formats::files::Position;
-use tollbook_formats::files::capture::{Capture, Options};
+use tollbook_files::Position;
+use tollbook_files::capture::{Capture, Options};
 
 use crate::wire::{ETHERNET_BYTES, GUEST, SERVER, at, hello, rows, tcp, udp};
 

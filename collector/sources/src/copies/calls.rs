@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Deserialize;
-use tollbook_formats::copies::Digest;
+use tollbook_files::copies::Digest;
 use tollbook_formats::mask_registered;
 use tollbook_harness::{CallReport, LONGEST_CALL};
 use tollbook_ledger::{Batch, Body, Class, Writer};

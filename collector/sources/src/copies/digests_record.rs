@@ -4,7 +4,7 @@ use anyhow::Result;
 use data_encoding::BASE64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tollbook_formats::copies::Digest;
+use tollbook_files::copies::Digest;
 use tollbook_ledger::control::RemovalTarget;
 use tollbook_ledger::{Body, Class, Ledger, Ranges, Writer};
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tollbook_formats::copies::Digest;
+use tollbook_files::copies::Digest;
 use tollbook_ledger::Writer;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_secrets::Scanner;

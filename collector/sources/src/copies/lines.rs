@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use tollbook_formats::copies::{Digester, Line, Window};
+use tollbook_files::copies::{Digester, Line, Window};
 use tollbook_formats::{Item, Labels, ParserState, Reader};
 use tollbook_ledger::Ranges;
 use tollbook_schemas::Event;

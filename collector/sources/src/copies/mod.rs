@@ -1,4 +1,4 @@
-//! Leaving out the lines that the ledger has already. [`tollbook_formats::copies`] says what counts as a copy.
+//! Leaving out the lines that the ledger has already. [`tollbook_files::copies`] says what counts as a copy.
 
 mod calls;
 mod digests_record;
@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tollbook_formats::copies::{SealedLog, Search, Window};
+use tollbook_files::copies::{SealedLog, Search, Window};
 use tollbook_ledger::{Ranges, Writer};
 use tollbook_secrets::Scanner;
 

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use tollbook_formats::copies::Line;
+use tollbook_files::copies::Line;
 
 /// Times that are closer than this are in one span.
 const MIN_GAP_MS: i64 = 60_000;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tollbook_formats::files::{Anchor, LogFile, Overlap, SAMPLE_BYTES, Start, Step, Tail};
+use tollbook_files::{Anchor, LogFile, Overlap, SAMPLE_BYTES, Start, Step, Tail};
 use tollbook_formats::{Reader, formats, mask_text};
 
 use super::discovery::FoundFile;

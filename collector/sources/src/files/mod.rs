@@ -18,8 +18,8 @@ use rustix::fs::{Mode, OFlags};
 use serde::Deserialize;
 use tokio::task::JoinSet;
 use tollbook_config::ConfigFile;
+use tollbook_files::Stream;
 use tollbook_formats::Labels;
-use tollbook_formats::files::Stream;
 use tollbook_secrets::Scanner;
 
 use crate::downtime::LossySource;

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tollbook_config::Scope;
 use tollbook_formats::otlp::{self, Encoding};
-use tollbook_formats::{Labels, ParserState, Reader, files, formats};
+use tollbook_formats::{Labels, ParserState, Reader, formats};
 use tollbook_listener::{Evicted, Share};
 use tollbook_schemas::RunKind;
 use tollbook_secrets::Scanner;
@@ -220,7 +220,7 @@ impl Request {
         let plain: std::io::Result<Box<dyn Read + Send>> = match self.content.otlp() {
             Some(_) if self.body.starts_with(&[0x1f, 0x8b]) => Ok(Box::new(flate2::read::MultiGzDecoder::new(stored))),
             Some(_) => Ok(stored),
-            None => files::decode(stored).map(|(text, _)| text),
+            None => tollbook_files::decode(stored).map(|(text, _)| text),
         };
         let mut text = Vec::with_capacity(self.body.len());
         let read = plain.and_then(|plain| plain.take(self.max_body as u64 + 1).read_to_end(&mut text));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Result, ensure};
-use tollbook_formats::files::{Chunk, Chunks, Comparison, LogFile, Overlap, Rereading, Start, Stream};
+use tollbook_files::{Chunk, Chunks, Comparison, LogFile, Overlap, Rereading, Start, Stream};
 use tollbook_formats::{Labels, ParserState, Reader};
 use tollbook_ledger::control::{Cursors, RemovalTarget};
 use tollbook_ledger::{Class, DataDir, Ledger, Ranges, Writer};

@@ -1,7 +1,7 @@
 //! Reading a file again, to replace an earlier reading.
 
 use anyhow::{Result, ensure};
-use tollbook_formats::files::{Overlap, Position, Rereading, Stream};
+use tollbook_files::{Overlap, Position, Rereading, Stream};
 use tollbook_ledger::{Ledger, Ranges};
 use tollbook_schemas::Supersession;
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tollbook_formats::files::Position;
+use tollbook_files::Position;
 use tollbook_formats::{Item, ParserState};
 use tollbook_sources::Counts;
 

@@ -11,7 +11,7 @@ use tollbook_packets::capture::{Replay, Survey, is_capture};
 use tollbook_schemas::Layer;
 
 use super::position::{Chunk, Position, Start, hash_so_far};
-use crate::formats::{Format, Parsed};
+use tollbook_formats::formats::{Format, Parsed};
 
 /// What `--input-format` and `source` call both kinds of file.
 pub const NAME: &str = "pcap";

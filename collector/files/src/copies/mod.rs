@@ -13,10 +13,10 @@ use jiff::Timestamp;
 use siphasher::sip::SipHasher13;
 use tollbook_schemas::Flag;
 
-use crate::Item;
-use crate::framing::{Record, records};
-use crate::value_origins::HAR_MEMBER;
 pub use search::{SealedLog, Search};
+use tollbook_formats::Item;
+use tollbook_formats::framing::{Record, records};
+use tollbook_formats::value_origins::HAR_MEMBER;
 pub use window::Window;
 
 /// Keyed, so that nobody can choose two lines with the same digest, or test a guess at an erased line.
@@ -32,7 +32,7 @@ pub struct Line {
     pub subject: u64,
 }
 
-/// Makes a [`Line`] for each line of a text, from the items that a [`crate::Reader`] gives for it.
+/// Makes a [`Line`] for each line of a text, from the items that a [`tollbook_formats::Reader`] gives for it.
 pub struct Digester<'t> {
     /// SipHash, since it is faster than BLAKE3 on input as short as a line.
     keyed: SipHasher13,
@@ -42,7 +42,7 @@ pub struct Digester<'t> {
 }
 
 impl<'t> Digester<'t> {
-    /// `text` must not have been through [`crate::Reader::normalize`], whose result depends on where a copy starts.
+    /// `text` must not have been through [`tollbook_formats::Reader::normalize`], whose result depends on where a copy starts.
     pub fn new(key: &[u8; 32], format: &str, text: &'t [u8]) -> Self {
         let mut by_index = Vec::new();
         for record in records(text) {

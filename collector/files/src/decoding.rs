@@ -9,10 +9,10 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tollbook_packets::capture::is_capture;
 
-use crate::framing::MAX_LINE_BYTES;
-use crate::value_origins::HAR_MEMBER;
+use tollbook_formats::framing::MAX_LINE_BYTES;
+use tollbook_formats::value_origins::HAR_MEMBER;
 
-pub(super) type Bytes = Box<dyn Read + Send>;
+pub(crate) type Bytes = Box<dyn Read + Send>;
 
 const SNIFFED_BYTES: u64 = 64 * 1024;
 /// How much of a JSON document, without its white space, identifies its kind.
@@ -30,7 +30,7 @@ pub fn decode(raw: Box<dyn Read + Send>) -> io::Result<(Box<dyn Read + Send>, bo
 }
 
 /// As [`decode`], but a packet capture is only decompressed.
-pub(super) fn decode_any(raw: Bytes) -> io::Result<(Bytes, bool)> {
+pub(crate) fn decode_any(raw: Bytes) -> io::Result<(Bytes, bool)> {
     decode_or(raw, Ok)
 }
 
@@ -71,24 +71,24 @@ fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Resu
 }
 
 /// The first `len` bytes, and a reader that still starts at the beginning.
-pub(super) fn peek(mut reader: Bytes, len: u64) -> io::Result<(Vec<u8>, Bytes)> {
+pub(crate) fn peek(mut reader: Bytes, len: u64) -> io::Result<(Vec<u8>, Bytes)> {
     let mut start = Vec::new();
     reader.by_ref().take(len).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(reader))))
 }
 
 /// The text with its line ends swapped: LF for CRLF, and CRLF for LF.
-pub(super) fn with_other_line_ends(text: Bytes) -> Bytes {
+pub(crate) fn with_other_line_ends(text: Bytes) -> Bytes {
     Converted::boxed(OtherLineEnds(BufReader::new(text)))
 }
 
 /// Whether decoded text starts with the entries of a HAR.
-pub(super) fn is_har(start: &[u8]) -> bool {
+pub(crate) fn is_har(start: &[u8]) -> bool {
     memchr::memmem::find(start, b"\"startedDateTime\"").is_some()
 }
 
 /// A HAR's entries without what the decoder has added to them from earlier replies.
-pub(super) fn without_har_members(text: Bytes) -> Bytes {
+pub(crate) fn without_har_members(text: Bytes) -> Bytes {
     Converted::boxed(WithoutHarMembers(BufReader::new(text)))
 }
 

@@ -1,6 +1,9 @@
 //! Reading log files: decompression, chunks of whole lines, and how far each file has been read.
+//!
+//! [`copies`] finds lines that were ingested before. [`tollbook_formats`] says what the lines mean.
 
 pub mod capture;
+pub mod copies;
 mod decoding;
 mod file;
 mod position;

@@ -14,8 +14,8 @@ use super::decoding::{Bytes, decode, decode_any, is_har, peek, with_other_line_e
 use super::position::{
     Chunk, Comparison, FirstLine, Overlap, Position, Start, Stream, Unfinished, compare, hash_so_far,
 };
-use crate::framing::{ends_in_a_piece, leading_zeros};
-use crate::reader::MAX_LINE_BYTES;
+use tollbook_formats::MAX_LINE_BYTES;
+use tollbook_formats::framing::{ends_in_a_piece, leading_zeros};
 
 /// Enough to get past one over-long line to the lines that identify the format.
 pub const SAMPLE_BYTES: u64 = 4 << 20;
@@ -299,12 +299,12 @@ impl Chunks {
     }
 
     /// How many bytes of the text have been returned in chunks.
-    pub(super) fn offset(&self) -> u64 {
+    pub(crate) fn offset(&self) -> u64 {
         self.hasher.count()
     }
 
     /// The chunks of `rest`, which is the text from [`Self::offset`] on.
-    pub(super) fn reading_on(&self, rest: Bytes) -> Self {
+    pub(crate) fn reading_on(&self, rest: Bytes) -> Self {
         Self {
             text: BufReader::new(rest),
             hasher: self.hasher.clone(),
@@ -363,10 +363,10 @@ impl<R: Read> Read for Counted<R> {
 }
 
 /// Reads at an offset of its own. Clones of a `File` share one offset.
-pub(super) struct OffsetReader(File, u64);
+pub(crate) struct OffsetReader(File, u64);
 
 impl OffsetReader {
-    pub(super) fn new(file: &File, offset: u64) -> io::Result<Self> {
+    pub(crate) fn new(file: &File, offset: u64) -> io::Result<Self> {
         Ok(Self(file.try_clone()?, offset))
     }
 }

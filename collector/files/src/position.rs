@@ -4,9 +4,9 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ParserState;
-use crate::framing::leading_zeros;
-use crate::reader::lines;
+use tollbook_formats::ParserState;
+use tollbook_formats::framing::leading_zeros;
+use tollbook_formats::framing::lines;
 
 /// How many of a stream's earlier ends are remembered, so that an older copy of a file is recognised too.
 const KEPT_POSITIONS: usize = 16;
@@ -96,7 +96,7 @@ pub struct Start {
 
 /// A file's first line when it was sampled. If the line has changed by the time of reading, the file was replaced.
 #[derive(Clone, Copy)]
-pub(super) struct FirstLine {
+pub(crate) struct FirstLine {
     len: usize,
     hash: blake3::Hash,
 }
@@ -121,7 +121,7 @@ pub enum Overlap {
 
 impl Stream {
     /// Whether the stream starts with the same lines, whatever their line ends.
-    pub(super) fn opens_like(&self, start: &Start) -> bool {
+    pub(crate) fn opens_like(&self, start: &Start) -> bool {
         !self.positions.is_empty() && self.opening.bytes().zip(start.opening.bytes()).all(|(a, b)| a == b)
     }
 
@@ -160,7 +160,7 @@ impl Position {
     }
 
     /// The same position in `text`, which has the same lines with other line ends.
-    pub(super) fn found_in(mut self, text: impl Read, key: &[u8; 32]) -> io::Result<Self> {
+    pub(crate) fn found_in(mut self, text: impl Read, key: &[u8; 32]) -> io::Result<Self> {
         let (mut text, mut hasher, mut lines) = (BufReader::new(text), blake3::Hasher::new_keyed(key), self.lines);
         while lines > 0 {
             let available = Some(text.fill_buf()?).filter(|bytes| !bytes.is_empty()).ok_or_else(replaced)?;
@@ -179,12 +179,12 @@ impl Position {
 }
 
 impl FirstLine {
-    pub(super) fn of(sample: &[u8]) -> Option<Self> {
+    pub(crate) fn of(sample: &[u8]) -> Option<Self> {
         first_line(sample).map(|line| Self { len: line.len(), hash: blake3::hash(line) })
     }
 
     /// `text` is the file's first chunk. Its first line may have been unfinished in the sample.
-    pub(super) fn check(self, text: &[u8]) -> io::Result<()> {
+    pub(crate) fn check(self, text: &[u8]) -> io::Result<()> {
         match first_line(text) {
             Some(line) if line.get(..self.len).map(blake3::hash) != Some(self.hash) => Err(replaced()),
             _ => Ok(()),
@@ -226,7 +226,7 @@ pub(crate) fn hash_so_far(hasher: &blake3::Hasher) -> String {
 }
 
 /// Compares `text` with all the streams in one pass.
-pub(super) fn compare(
+pub(crate) fn compare(
     mut text: impl Read,
     key: &[u8; 32],
     start: &Start,

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tollbook_schemas::{Event, Kind, time};
 
-use crate::url;
-use crate::value_origins::{MAX_REPLY_BYTES, ValueOrigins, Words, is_source_of_values};
+use tollbook_formats::url;
+use tollbook_formats::value_origins::{MAX_REPLY_BYTES, ValueOrigins, Words, is_source_of_values};
 
 const MAX_PENDING_BYTES: usize = 4 * MAX_REPLY_BYTES;
 const MAX_PENDING_RESPONSES: usize = 1024;

@@ -6,9 +6,9 @@ use std::io::{self, BufRead, BufReader};
 
 use super::{Bytes, Lines};
 
-use crate::framing::MAX_LINE_BYTES;
-use crate::value_origins::{HAR_MEMBER, MAX_REPLY_BYTES};
 use replies::Replies;
+use tollbook_formats::framing::MAX_LINE_BYTES;
+use tollbook_formats::value_origins::{HAR_MEMBER, MAX_REPLY_BYTES};
 
 /// How much of an entry's bodies, and of any other string, is kept, so that the entry fits on a line.
 const BODY_BYTES: usize = 640 * 1024;

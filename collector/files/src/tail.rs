@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use super::decode;
 use super::file::{Chunks, OffsetReader};
 use super::position::Chunk;
-use crate::framing::{MAX_LINE_BYTES, ends_in_a_piece};
+use tollbook_formats::framing::{MAX_LINE_BYTES, ends_in_a_piece};
 
 const ANCHOR_BYTES: u64 = 256;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
