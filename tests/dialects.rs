@@ -37,6 +37,16 @@ fn lists_are_imported_without_a_ledger_however_they_were_saved_and_can_be_applie
 }
 
 #[test]
+fn an_import_that_allows_more_than_its_source_is_refused_unless_that_is_asked_for() {
+    let site = Site::empty();
+    site.write("squid.conf", "acl odd url_regex secret\nhttp_access deny odd\nhttp_access allow all\n");
+    let refused = site.run(&["policy", "import", "squid.conf"]).exits(2).says("squid.conf:2: ").says("--allow-wider");
+    assert_eq!(refused.out, "");
+    let widened = site.run(&["policy", "import", "squid.conf", "--allow-wider"]).ok().says("wider: squid.conf:2: ");
+    assert_eq!(Policy::from_toml(&widened.out).unwrap().rules[0].to_string(), "allow *");
+}
+
+#[test]
 fn a_mistake_in_any_file_gives_its_place_and_prints_no_policy() {
     let site = Site::empty();
     site.write("good", ".a.test\n");

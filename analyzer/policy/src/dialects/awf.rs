@@ -90,7 +90,7 @@ fn read_domain(line: u64, text: &str, model: &Rule, importer: &mut Importer) -> 
     let lower = text.to_lowercase();
     let scheme = SCHEMES.iter().find_map(|(scheme, port)| Some((lower.strip_prefix(scheme)?, Some(*port))));
     let (host, port) = scheme.unwrap_or((&lower, None));
-    let target = importer.glob_across_dots(line, host.trim_end_matches('/').trim_start_matches('.'))?;
+    let target = importer.glob_across_dots(line, host.trim_end_matches('/').trim_start_matches('.'), model)?;
     let targets = match overlap::shape(&target) {
         Shape::Everything => return Err(Diagnostic::at(line, "the firewall rejects `*`; list the domains")),
         Shape::Address(address) if address.is_ipv4() && port.is_none() && model.effect == Effect::Allow => {

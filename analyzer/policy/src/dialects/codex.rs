@@ -4,13 +4,13 @@
 
 use std::collections::BTreeSet;
 
-use tollbook_schemas::policy::{Effect, Rule};
+use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::Diagnostic;
 use super::document::{self, Node};
 use super::grammar::{Grammar, Plan, Spelling, quoted, starred};
 use super::importer::{Importer, and_below, endpoint, model};
-use super::overlap::Shape;
+use super::overlap::{self, Shape};
 use super::plan::paired;
 
 pub(super) const GRAMMAR: Grammar = Grammar {
@@ -79,7 +79,8 @@ pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic
     for Profile { name, networks } in &profiles {
         let tasks = importer.tasks_for(name, profiles.len());
         if let Some(setting) = last_setting(networks, "enabled").filter(|it| it.text() == Ok("false")) {
-            importer.note(setting.line, "the profile's network is off; its list is imported as if it were on");
+            let text = "the profile's network is off; its list is imported as if it were on";
+            importer.widen(Diagnostic::at(setting.line, text));
         }
         read_layers(&[networks, feature_table.as_slice()].concat(), &tasks, importer)?;
     }
@@ -118,10 +119,8 @@ fn profiles_in_use<'a>(root: &'a Node, importer: &mut Importer) -> Result<Vec<Pr
                 return Err(child.error(format!("the profile {parent:?} extends itself")));
             }
             let Some(found) = permissions.get(parent) else {
-                importer.note(
-                    child.line,
-                    format!("what the profile {parent:?} allows is left out: it is not in this file"),
-                );
+                let text = format!("what the profile {parent:?} allows and denies is left out: it is not in this file");
+                importer.lose_deny(child.line, model(Effect::Deny), text);
                 break;
             };
             networks.extend(found.get("network"));
@@ -152,11 +151,12 @@ fn read_layers(layers: &[&Node], tasks: &[String], importer: &mut Importer) -> R
         allow.methods = LIMITED_METHODS.map(String::from).into();
         importer.note(mode.line, "limited mode reads or refuses each tunnel; the policy lets tunnels pass");
     }
-    for key in ["allow_local_binding", "unix_sockets", "allow_unix_sockets", "mitm", "mitm_hooks"] {
+    for key in ["allow_local_binding", "unix_sockets", "allow_unix_sockets", "mitm"] {
         if let Some(setting) = last_setting(layers, key).filter(|it| it.text() != Ok("false")) {
             importer.note(setting.line, format!("`{key}` is left out: a policy has no equivalent"));
         }
     }
+    layers.iter().for_each(|layer| importer.lose_conditions(layer, &["mitm_hooks"]));
     let mut overridden = BTreeSet::new();
     for layer in layers.iter().rev() {
         for (key, model) in [("allowed_domains", &allow), ("denied_domains", &deny)] {
@@ -187,14 +187,24 @@ fn read_pattern(line: u64, text: &str, model: &Rule, importer: &mut Importer) ->
         importer.note(line, format!("Codex ignores the port in {text}, and so does the policy"));
     }
     if host.contains(['?', '{', '%']) || (host.contains('[') && !host.contains(':')) {
-        importer.note(line, format!("{text} is left out: no pattern of a policy matches the same"));
+        let remark = format!("{text} is left out: no pattern of a policy matches the same");
+        match model.effect {
+            Effect::Allow => importer.note(line, remark),
+            Effect::Deny => importer.lose_deny(line, Rule { target: around(host), ..model.clone() }, remark),
+        }
         return Ok(());
     }
     let targets = match host.strip_prefix("**.") {
-        Some(name) => and_below(importer.glob_across_dots(line, name)?),
-        None => vec![importer.glob_across_dots(line, host)?],
+        Some(name) => and_below(importer.glob_across_dots(line, name, model)?),
+        None => vec![importer.glob_across_dots(line, host, model)?],
     };
     importer.add_each(line, model, targets)
+}
+
+/// The names below the labels that a pattern ends in, or every host.
+fn around(pattern: &str) -> Target {
+    let end = pattern.rsplit(['*', '?', '}', ']', '%']).next().unwrap_or_default();
+    end.split_once('.').and_then(|(_, suffix)| overlap::below(suffix)).unwrap_or_else(overlap::everything)
 }
 
 fn write(plan: &Plan) -> Result<String, String> {

@@ -111,7 +111,11 @@ fn note_other_inputs(inputs: &Node, importer: &mut Importer) -> Result<(), Diagn
                 importer
                     .note(value.line, format!("`egress-policy` is {mode:?}; the list is imported as if it blocked"));
             }
-            ("policy" | "use-policy-store" | "denied-endpoints", _) => {
+            ("denied-endpoints", list) if !list.trim().is_empty() => {
+                let text = "`denied-endpoints` is left out: only `allowed-endpoints` is read";
+                importer.lose_deny(value.line, model(Effect::Deny), text);
+            }
+            ("policy" | "use-policy-store", _) => {
                 importer.note(value.line, format!("`{key}` is left out: only `allowed-endpoints` is read"));
             }
             _ => {}
@@ -135,7 +139,7 @@ fn without_expressions(list: &Node, importer: &mut Importer) -> Result<String, D
 
 fn read_endpoint(line: u64, text: &str, model: &Rule, importer: &mut Importer) -> Result<(), Diagnostic> {
     let (host, port) = endpoint(line, text)?;
-    let target = importer.glob_across_dots(line, host)?;
+    let target = importer.glob_across_dots(line, host, model)?;
     if takes_firewall_down(overlap::shape(&target)) {
         importer
             .note(line, format!("{text} stops harden-runner from blocking: {UNRESOLVABLE}; imported as if it blocked"));

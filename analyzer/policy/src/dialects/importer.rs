@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::document::Node;
-use super::overlap::{self, Shape};
+use super::overlap::{self, Index, Shape};
 use super::{Diagnostic, Dialect, Imported};
 
 /// A few lines can multiply lists with each other. No policy that can be applied holds this many hosts, ports and tasks.
@@ -19,6 +19,9 @@ pub(super) const MAX_LISTED_PORTS: usize = 1024;
 pub(super) struct Importer {
     rules: Vec<Rule>,
     notes: BTreeSet<Diagnostic>,
+    wider: BTreeSet<Diagnostic>,
+    /// Denies that a policy cannot express, each as a rule that matches at least as much.
+    lost_denies: Vec<(Rule, Diagnostic)>,
     values: usize,
 }
 
@@ -62,6 +65,23 @@ impl Importer {
         self.notes.insert(remark);
     }
 
+    /// Records a place where the rules allow what the source refuses.
+    pub(super) fn widen(&mut self, place: Diagnostic) {
+        self.wider.insert(place);
+    }
+
+    /// Records a deny that is left out. That widens the policy only if an allow overlaps `reach`.
+    pub(super) fn lose_deny(&mut self, line: u64, reach: Rule, text: impl Into<String>) {
+        self.lost_denies.push((reach, Diagnostic::at(line, text)));
+    }
+
+    /// Records those of `keys` that `node` has. Each restricts an allow in a way that a policy cannot.
+    pub(super) fn lose_conditions(&mut self, node: &Node, keys: &[&str]) {
+        for (key, value) in keys.iter().filter_map(|key| Some((key, node.get(key)?))) {
+            self.widen(Diagnostic::at(value.line, format!("a policy cannot express the condition `{key}`")));
+        }
+    }
+
     pub(super) fn note_other_keys(&mut self, node: &Node, known: &[&str]) -> Result<(), Diagnostic> {
         for (key, value) in node.entries()?.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
             let hint = tollbook_schemas::closest(key, known.iter().copied());
@@ -82,17 +102,32 @@ impl Importer {
     }
 
     /// A pattern of a dialect whose `*` matches dots too.
-    pub(super) fn glob_across_dots(&mut self, line: u64, text: &str) -> Result<Target, Diagnostic> {
+    pub(super) fn glob_across_dots(&mut self, line: u64, text: &str, model: &Rule) -> Result<Target, Diagnostic> {
         let target = pattern(line, text)?;
-        if matches!(overlap::shape(&target), Shape::Glob(_)) {
-            self.note(line, format!("in {text} a wildcard also matches dots; in the policy it stays within its label"));
+        let Shape::Glob(glob) = overlap::shape(&target) else { return Ok(target) };
+        let remark = format!("in {text} a wildcard also matches dots; in the policy it stays within its label");
+        if model.effect == Effect::Allow {
+            self.note(line, remark);
+            return Ok(target);
         }
+        // The names that it misses have more labels than it has.
+        let suffix = glob.fixed_suffix();
+        let labels = glob.as_str().split('.').count() - suffix.split_terminator('.').count();
+        let deeper = format!("*.{}{suffix}", "+.".repeat(labels)).parse().map_or(overlap::everything(), Target::Host);
+        self.lose_deny(line, Rule { target: deeper, ..model.clone() }, remark);
         Ok(target)
     }
 
     pub(super) fn finish(mut self, dialect: Dialect) -> Imported {
         let rules = merged(std::mem::take(&mut self.rules), |rule| &mut rule.ports);
         let rules = merged(rules, |rule| &mut rule.tasks);
+        if !self.lost_denies.is_empty() {
+            let allows: Index = rules.iter().filter(|rule| rule.effect == Effect::Allow).cloned().collect();
+            for (reach, place) in self.lost_denies.drain(..) {
+                if allows.overlaps(&reach) { &mut self.wider } else { &mut self.notes }.insert(place);
+            }
+            self.notes.retain(|note| !self.wider.contains(note));
+        }
         if !rules.iter().any(|rule| rule.effect == Effect::Allow) {
             self.remark(Diagnostic::general("nothing in it allows a host"));
         }
@@ -101,7 +136,7 @@ impl Importer {
                 "in the policy, a rule for an address also holds for names that resolve to it",
             ));
         }
-        Imported { dialect, rules, notes: self.notes.into_iter().collect() }
+        Imported { dialect, rules, wider: self.wider.into_iter().collect(), notes: self.notes.into_iter().collect() }
     }
 }
 

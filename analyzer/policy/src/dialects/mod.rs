@@ -60,7 +60,9 @@ pub struct Diagnostic {
 pub struct Imported {
     pub dialect: Dialect,
     pub rules: Vec<Rule>,
-    /// Where the rules decide otherwise than the source, and what was left out.
+    /// Where the rules allow what the source refuses. They are not to be used unless the user accepts that.
+    pub wider: Vec<Diagnostic>,
+    /// The other places where the rules decide otherwise than the source, and what was left out.
     pub notes: Vec<Diagnostic>,
 }
 

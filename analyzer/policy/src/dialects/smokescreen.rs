@@ -122,8 +122,12 @@ impl Roles {
         }
         let tasks: Vec<_> = self.is_open.keys().filter(|tasks| !exempt.contains(tasks)).flatten().cloned().collect();
         if is_globally_allowed && self.is_open.len() > 1 {
-            importer
-                .note(line, format!("a role overrides the deny of {host}, so it holds only for the tasks it names"));
+            let text = format!("a role overrides the deny of {host}, so it holds only for the tasks it names");
+            // Beside a default role, the global allows hold for every task.
+            match global_allows.overlapping(deny).any(|allow| allow.tasks.is_empty()) {
+                true => importer.widen(Diagnostic::at(line, text)),
+                false => importer.note(line, text),
+            }
         }
         if tasks.is_empty() { Ok(()) } else { add(Rule { tasks, ..deny.clone() }, importer) }
     }

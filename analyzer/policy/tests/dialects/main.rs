@@ -6,6 +6,7 @@ mod import;
 mod round_trip;
 mod samples;
 mod squid;
+mod wider;
 
 use std::path::{Path, PathBuf};
 

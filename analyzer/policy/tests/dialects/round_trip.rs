@@ -124,6 +124,7 @@ fn check(dialect: Dialect) -> (u32, u32) {
         };
         prop_assert_eq!(is_exact, exported.wider.is_empty());
         let imported = try_import(&exported.text, None).map_err(|it| TestCaseError::fail(format!("{it:?}")))?;
+        prop_assert!(!is_exact || imported.wider.is_empty(), "{:?}\n{}", imported.wider, exported.text);
         let (before, after) = (Matcher::new(&policy), Matcher::new(&as_policy(&imported)));
         let mut allows_any = false;
         for request in requests(&options) {

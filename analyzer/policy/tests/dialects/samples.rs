@@ -75,6 +75,7 @@ fn every_real_list_is_known_by_its_content_and_decides_as_it_reads() {
         let text = std::fs::read_to_string(allowlists().join(file)).unwrap();
         let imported = try_import(&text, None).unwrap_or_else(|mistake| panic!("{}", mistake.placed_in(file)));
         assert_eq!(Some(imported.dialect.to_string().as_str()), file.split('/').next());
+        assert_eq!(imported.wider, [], "{file}");
         assert_eq!([allowed, denied].map(|host| allows(&imported, task, host)), [true, false], "{file}");
         let for_task = dialects::ExportOptions { task: Some(task), ..crate::exactly() };
         let again = dialects::export(&as_policy(&imported), imported.dialect, &for_task);

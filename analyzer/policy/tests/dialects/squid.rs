@@ -48,14 +48,13 @@ fn the_order_of_the_lines_is_kept_wherever_a_policy_can_say_it() {
 
 #[test]
 fn whatever_a_policy_cannot_say_is_noted_at_its_line() {
-    let cases: [(&[&str], u64, &str); 8] = [
+    let cases: [(&[&str], u64, &str); 7] = [
         (&["allow up", "deny site", "allow all"], 11, "an earlier allow can beat"),
         (&["allow office site"], 10, "holds for every run"),
         (&["allow localhost"], 10, "every host is left out"),
-        (&["deny odd", "allow site"], 10, "cannot express the ACL odd"),
+        (&["allow site", "deny odd"], 11, "cannot express the ACL odd"),
         (&["allow site read"], 10, "allows no tunnel"),
         (&["allow site !up"], 10, "they became denies"),
-        (&["allow site !tls"], 10, "cannot list all the ports"),
         (&["allow site private"], 10, "another ACL shares"),
     ];
     for (lines, line, text) in cases {

@@ -25,6 +25,9 @@ pub(crate) struct Import {
     /// squid, codex, claude-code, sandbox-runtime, cilium, smokescreen, awf or harden-runner [default: detected from each file]
     #[arg(long, value_name = "DIALECT")]
     from: Option<Dialect>,
+    /// Where a policy cannot express a restriction, allow more than the source does, and list what got wider
+    #[arg(long)]
+    allow_wider: bool,
 }
 
 /// Print a policy as another tool's allowlist
@@ -52,6 +55,7 @@ struct Disk;
 impl Import {
     pub(super) fn run(self, _: &Home) -> Result<u8> {
         let (mut sections, mut notes, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut wider = Vec::new();
         for file in &self.files {
             let name = file.display().to_string();
             let text = tollbook_text::read_user_file(
@@ -62,14 +66,20 @@ impl Import {
                 .map_err(|mistake| anyhow!("{}", printable(&mistake.placed_in(&name))))?;
             notes.push(format!("{name}: {}, {}", imported.dialect, counted(imported.rules.len() as u64, "rule")));
             notes.extend(imported.notes.iter().map(|note| format!("note: {}", note.placed_in(&name))));
+            wider.extend(imported.wider.iter().map(|place| printable(&place.placed_in(&name)).to_string()));
             if self.files.len() > 1 && imported.rules.iter().any(|rule| rule.effect == Effect::Deny) {
                 notes.push(format!("note: {name}: its denies also beat what the other files allow"));
             }
             sections.push(format!("# From {} ({}).\n", printable(&name), imported.dialect));
             sections.extend(imported.rules.iter().filter(|rule| seen.insert((*rule).clone())).map(|it| it.to_toml()));
         }
+        if !wider.is_empty() && !self.allow_wider {
+            let heading = "the policy would allow more than its source; --allow-wider imports it so";
+            bail!("nothing was imported\n{heading}:\n  {}", wider.join("\n  "));
+        }
         print::out(sections.join("\n"))?;
         notes.iter().for_each(print::note);
+        wider.iter().for_each(|place| print::note(format!("wider: {place}")));
         Ok(DONE)
     }
 }

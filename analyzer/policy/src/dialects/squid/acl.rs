@@ -1,6 +1,6 @@
-//! The `acl` and `http_access` lines of a squid.conf, with the files that it names.
+//! The `acl`, `http_access` and `ssl_bump` lines of a squid.conf, with the files that it names.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::path::Path;
 use std::rc::Rc;
@@ -8,8 +8,8 @@ use std::rc::Rc;
 use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
 use tollbook_schemas::policy::{Effect, Target};
 
-use super::DOT_SEGMENTS;
 use super::ports::Ports;
+use super::{DOT_SEGMENTS, bump};
 use crate::dialects::importer::{Importer, and_below, list_lines, pattern};
 use crate::dialects::{Diagnostic, Files, overlap, regex};
 
@@ -20,23 +20,16 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 const BUILT_IN: &str = "acl all src all\nacl localhost src 127.0.0.1\nacl CONNECT method CONNECT\n\
                         acl to_localhost dst 127.0.0.0/8 0.0.0.0 ::1\nacl to_linklocal dst 169.254.0.0/16 fe80::/10";
 
-/// ACL types that match the client or the time.
-const ABOUT_CLIENTS: [&str; 14] = [
-    "src",
-    "srcdomain",
-    "srcdom_regex",
-    "arp",
-    "eui64",
-    "localip",
-    "localport",
-    "myportname",
-    "proxy_auth",
-    "proxy_auth_regex",
-    "ident",
-    "browser",
-    "time",
-    "maxconn",
+/// ACL types that say which client it is.
+#[rustfmt::skip]
+const ABOUT_CLIENTS: [&str; 16] = [
+    "src", "srcdomain", "srcdom_regex", "arp", "eui64", "localip", "localport", "myip", "myport", "myportname",
+    "proxy_auth", "proxy_auth_regex", "ident", "ident_regex", "ext_user", "ext_user_regex",
 ];
+/// ACL types that match the moment, or what any client can choose to send.
+const ABOUT_CIRCUMSTANCES: [&str; 3] = ["browser", "time", "maxconn"];
+/// Directives that can refuse a request which `http_access` has allowed.
+const OTHER_FILTERS: [&str; 4] = ["adapted_http_access", "miss_access", "url_rewrite_program", "adaptation_access"];
 
 #[derive(Clone)]
 pub(super) struct Place {
@@ -53,13 +46,17 @@ pub(super) enum Acl {
     Methods(BTreeSet<String>),
     Paths(BTreeSet<String>),
     Clients,
+    Circumstances,
+    /// The steps of a TLS handshake, from 1, at which it matches.
+    Steps(BTreeSet<u8>),
     /// A condition on the request that a policy cannot express.
     Unknown,
 }
 
-pub(super) struct Access {
+/// A line of `http_access`, or with another `Action` of `ssl_bump`.
+pub(super) struct Access<Action = Effect> {
     pub place: Place,
-    pub effect: Effect,
+    pub effect: Action,
     /// Names of ACLs, each with whether it must match or must not.
     pub terms: Vec<(String, bool)>,
 }
@@ -68,7 +65,10 @@ pub(super) struct Access {
 pub(super) struct Configuration {
     /// By name in lower case, with the type that it was declared with.
     acls: HashMap<String, (String, Acl)>,
+    /// The ACLs, by the same names, that match more than the values that could be read.
+    partial: HashSet<String>,
     pub accesses: Vec<Access>,
+    pub bumps: Vec<Access<bump::Action>>,
 }
 
 struct Parser<'a> {
@@ -106,11 +106,16 @@ impl Configuration {
         let found = self.acls.get(&name.to_lowercase()).map(|(_, acl)| acl);
         found.ok_or_else(|| place.remark(format!("no `acl` line defines {name:?}")))
     }
+
+    pub(super) fn is_partial(&self, name: &str) -> bool {
+        self.partial.contains(&name.to_lowercase())
+    }
 }
 
 impl Parser<'_> {
     fn parse(&mut self, file: Option<Rc<Path>>, text: &str, depth: usize) -> Result<(), Diagnostic> {
         let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with('#'));
+        let mut open_ifs = 0usize;
         while let Some((line, start)) = lines.next() {
             let (place, mut whole) = (Place { file: file.clone(), line }, start.to_owned());
             while whole.ends_with('\\') {
@@ -118,19 +123,34 @@ impl Parser<'_> {
                 whole.extend(lines.next().map(|(_, more)| more));
             }
             let words: Vec<&str> = whole.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
+            if open_ifs > 0 && matches!(words[..], ["acl" | "http_access" | "ssl_bump" | "include", ..]) {
+                self.importer.widen(place.remark("this line is read whether or not its `if` holds"));
+            }
+            let terms = |names: &[&str]| {
+                names.iter().map(|it| (it.strip_prefix('!').unwrap_or(it).to_owned(), !it.starts_with('!'))).collect()
+            };
             match words[..] {
                 ["acl", name, kind, ref values @ ..] => self.define(&place, name, kind, values)?,
                 ["acl", ..] => return Err(place.remark("an `acl` line needs a name, a type and values")),
-                ["http_access", effect, ref terms @ ..] if !terms.is_empty() => {
+                ["http_access", effect, ref names @ ..] if !names.is_empty() => {
                     let effect = effect.parse().map_err(|cause| place.remark(format!("{cause}")))?;
-                    let term = |it: &&str| (it.strip_prefix('!').unwrap_or(it).to_owned(), !it.starts_with('!'));
-                    self.found.accesses.push(Access { place, effect, terms: terms.iter().map(term).collect() });
+                    self.found.accesses.push(Access { place, effect, terms: terms(names) });
+                }
+                ["ssl_bump", action, ref names @ ..] => {
+                    let effect = bump::Action::named(action).map_err(|cause| place.remark(cause))?;
+                    self.found.bumps.push(Access { place, effect, terms: terms(names) });
                 }
                 ["http_access", ..] => return Err(place.remark("`http_access` needs allow or deny, and an ACL")),
                 ["include", ref names @ ..] => names.iter().try_for_each(|name| self.include(&place, name, depth))?,
-                ["if", ..] => self.importer.remark(place.remark("both branches of this `if` are read")),
-                [other @ ("ssl_bump" | "adapted_http_access" | "http_reply_access" | "url_rewrite_program"), ..] => {
-                    self.importer.remark(place.remark(format!("`{other}` is left out: only `http_access` is read")));
+                ["if", ..] => open_ifs += 1,
+                ["endif", ..] => open_ifs = open_ifs.saturating_sub(1),
+                ["adapted_http_access" | "miss_access", "allow", "all"] | ["adaptation_access", _, "deny", ..] => {}
+                [other, ..] if OTHER_FILTERS.contains(&other) => {
+                    self.importer.widen(place.remark(format!("`{other}` is left out, and can refuse requests")));
+                }
+                ["http_reply_access", "deny", ..] => {
+                    self.importer
+                        .remark(place.remark("`http_reply_access` is left out: it acts once a request has left"));
                 }
                 _ => {}
             }
@@ -194,11 +214,15 @@ impl Parser<'_> {
             }
             Some((_, acl)) => acl,
             None => match kind {
-                "dstdomain" | "dstdom_regex" | "dst" | "any-of" => Acl::Hosts(Vec::new()),
+                "dstdomain" | "dstdom_regex" | "ssl::server_name" | "ssl::server_name_regex" | "dst" | "any-of" => {
+                    Acl::Hosts(Vec::new())
+                }
+                "at_step" => Acl::Steps(BTreeSet::new()),
                 "port" => Acl::Ports(Ports::default()),
                 "method" => Acl::Methods(BTreeSet::new()),
                 "urlpath_regex" => Acl::Paths(BTreeSet::new()),
                 _ if ABOUT_CLIENTS.contains(&kind) => Acl::Clients,
+                _ if ABOUT_CIRCUMSTANCES.contains(&kind) => Acl::Circumstances,
                 _ => Acl::Unknown,
             },
         };
@@ -207,64 +231,81 @@ impl Parser<'_> {
             let text = "without `-n`, Squid also matches an address by its reverse DNS name; the policy does not";
             self.importer.remark(Diagnostic::general(text));
         }
-        if kind == "urlpath_regex" && words.contains(&"-i") {
+        let mut is_whole = !(kind == "urlpath_regex" && words.contains(&"-i"));
+        if !is_whole {
             self.importer.remark(place.remark("these paths match in any case; a policy's match only as written"));
         }
         for word in &words[flags..] {
             let quoted = word.strip_prefix("parameters(").unwrap_or(word).strip_prefix(['"', '\'']);
             match quoted.map(|name| name.trim_end_matches(['"', '\'', ')'])) {
-                None => self.add_value(&mut acl, kind, place, word)?,
+                None => is_whole &= self.add_value(&mut acl, kind, place, word)?,
                 // Lists of users and the like are not needed, so they are not read.
-                Some(_) if matches!(acl, Acl::All | Acl::Manager | Acl::Clients | Acl::Unknown) => {}
+                Some(_)
+                    if matches!(acl, Acl::All | Acl::Manager | Acl::Clients | Acl::Circumstances | Acl::Unknown) => {}
                 Some(name) => {
                     let (file, text) = self.open(place, name)?;
                     for (line, value) in list_lines(&text) {
-                        self.add_value(&mut acl, kind, &Place { file: Some(file.clone()), line }, value)?;
+                        is_whole &= self.add_value(&mut acl, kind, &Place { file: Some(file.clone()), line }, value)?;
                     }
                 }
             }
         }
+        self.found.partial.extend((!is_whole).then(|| key.clone()));
         self.found.acls.insert(key, (kind.into(), acl));
         Ok(())
     }
 
-    fn add_value(&mut self, acl: &mut Acl, kind: &str, place: &Place, value: &str) -> Result<(), Diagnostic> {
+    /// Returns whether all that the value matches was added.
+    fn add_value(&mut self, acl: &mut Acl, kind: &str, place: &Place, value: &str) -> Result<bool, Diagnostic> {
         let is_not = |what: &str| place.remark(format!("{value:?} is not {what}"));
-        let too_rich =
-            || place.remark(format!("{value} is left out of its ACL: no pattern of a policy matches the same"));
+        let leave_out = |importer: &mut Importer| {
+            importer.remark(
+                place.remark(format!("{value} is left out of its ACL: no pattern of a policy matches the same")),
+            );
+            Ok(false)
+        };
         match (&mut *acl, kind) {
-            (Acl::Hosts(targets), "dstdomain") => targets.extend(domain(place, value, self.importer)?),
-            (Acl::Hosts(targets), "dstdom_regex") => match regex::to_hosts(value) {
+            // It matches a request that has no name.
+            (Acl::Hosts(_), "dstdomain" | "ssl::server_name") if value == "none" => return leave_out(self.importer),
+            (Acl::Hosts(targets), "dstdomain" | "ssl::server_name") => {
+                targets.extend(domain(place, value, self.importer)?)
+            }
+            (Acl::Hosts(targets), "dstdom_regex" | "ssl::server_name_regex") => match regex::to_hosts(value) {
                 Some(found) => targets.extend(found),
-                None => self.importer.remark(too_rich()),
+                None => return leave_out(self.importer),
             },
             (Acl::Hosts(targets), "dst") => match addresses(value) {
                 Some(found) => targets.extend(found),
-                None if value.starts_with(char::is_alphabetic) => self.importer.remark(too_rich()),
+                None if value.starts_with(char::is_alphabetic) => return leave_out(self.importer),
                 None => return Err(is_not("an address or a range of them")),
             },
             (Acl::Hosts(targets), _) => match self.found.acl(value.trim_start_matches('!'), place)? {
                 Acl::Hosts(more) if !value.starts_with('!') => {
                     self.importer.count(place.line, more.len())?;
                     targets.extend_from_slice(more);
+                    return Ok(!self.found.is_partial(value));
                 }
                 _ => *acl = Acl::Unknown,
             },
+            (Acl::Steps(steps), _) => {
+                let step = (1..=3).find(|step| value.eq_ignore_ascii_case(&format!("SslBump{step}")));
+                steps.extend(step);
+            }
             (Acl::Ports(ports), _) => ports.add(value).ok_or_else(|| is_not("a port or a range of them"))?,
             (Acl::Methods(methods), _) if value.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-') => {
                 methods.insert(value.to_ascii_uppercase());
             }
-            (Acl::Methods(_), _) => self.importer.remark(too_rich()),
+            (Acl::Methods(_), _) => return leave_out(self.importer),
             // A policy resolves these before it matches a path.
             (Acl::Paths(_), _) if value == DOT_SEGMENTS => {}
             (Acl::Paths(paths), _) => match regex::to_path(value) {
                 Some(path) => paths.extend([path]),
-                None => self.importer.remark(too_rich()),
+                None => return leave_out(self.importer),
             },
             (Acl::Clients, "src") if ["all", "0.0.0.0/0", "0.0.0.0/0.0.0.0"].contains(&value) => *acl = Acl::All,
             _ => {}
         }
-        Ok(())
+        Ok(true)
     }
 }
 

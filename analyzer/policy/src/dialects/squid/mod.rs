@@ -1,7 +1,9 @@
-//! Squid: `acl` and `http_access` lines, or a bare list of `dstdomain` values.
+//! Squid: `acl`, `http_access` and `ssl_bump` lines, or a bare list of `dstdomain` values.
 
 mod access;
 mod acl;
+mod bump;
+mod line;
 mod ports;
 mod write;
 

@@ -11,6 +11,11 @@ impl Ports {
         Self(vec![(1, u16::MAX)])
     }
 
+    pub(super) fn with(mut self, port: u16) -> Self {
+        self.0.push((port, port));
+        self
+    }
+
     /// `443` or `1025-65535`.
     pub(super) fn add(&mut self, text: &str) -> Option<()> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));

@@ -1,66 +1,33 @@
-//! Cilium's network policies. Its `*` stays within a label, `**.` in front reaches to any depth, and it denies no names.
+//! Reading the egress rules of Cilium's policies.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
-use super::document::{self, Node};
-use super::grammar::{Condition, Grammar, Plan, Spelling, quoted, starred, yaml_list};
-use super::importer::{Importer, MAX_LISTED_PORTS, model, pattern, size_of};
-use super::overlap::{self, Shape};
-use super::plan::grouped;
-use super::{Diagnostic, regex};
-
-pub(super) const GRAMMAR: Grammar = Grammar {
-    spelling: |effect, shape| match shape {
-        Shape::Everything | Shape::Address(_) | Shape::Range(_) => Spelling::Exact,
-        Shape::Name(_) | Shape::Below(_) | Shape::Glob(_) => Spelling::exact_if(effect == Effect::Allow),
-    },
-    // Its HTTP rules would break every TLS connection that it does not terminate.
-    can_express: |_, condition| condition == Condition::Ports,
-    resolves: |_| true,
-    needs_ports: false,
-    gaps: |_| Vec::new(),
-    caveats,
-    write,
-};
-
-/// The most ports that Cilium accepts in one list.
-const PORTS_PER_LIST: usize = 40;
-
-/// The DNS rule, from which Cilium learns the addresses of names. The names that may be looked up are appended to it.
-const PREAMBLE: &str = r#"apiVersion: cilium.io/v2
-kind: CiliumNetworkPolicy
-metadata:
-  name: tollbook
-spec:
-  endpointSelector: {}
-  egress:
-    - toEndpoints:
-        - matchLabels:
-            k8s:io.kubernetes.pod.namespace: kube-system
-            k8s:k8s-app: kube-dns
-      toPorts:
-        - ports:
-            - {port: "53", protocol: ANY}
-          rules:
-            dns:
-"#;
-
-/// The cluster's own names. A pod's search list also tries each outside name below this one first.
-const CLUSTER_NAMES: &str = "**.cluster.local";
+use crate::dialects::document::{self, Node};
+use crate::dialects::importer::{Importer, MAX_LISTED_PORTS, model, pattern, size_of};
+use crate::dialects::overlap::{self, Index};
+use crate::dialects::{Diagnostic, regex};
 
 const DESTINATIONS: [&str; 4] = ["toFQDNs", "toCIDR", "toCIDRSet", "toEntities"];
+/// Destinations whose addresses only the cluster knows.
+const SELECTORS: [&str; 4] = ["toEndpoints", "toServices", "toNodes", "toGroups"];
+/// What narrows an allow, and has no equivalent: in a rule, in its `rules`, and in one of its HTTP rules.
+const RULE_CONDITIONS: [&str; 2] = ["toRequires", "authentication"];
+const OTHER_PROTOCOLS: [&str; 4] = ["dns", "kafka", "l7", "l7proto"];
+const HTTP_CONDITIONS: [&str; 3] = ["host", "headers", "headerMatches"];
 
 /// One `spec`, and the pods that it is for: empty for all.
 struct Spec<'a> {
     name: &'a str,
     pods: String,
+    /// Whether it selects every pod of its namespace, and so those of other policies too.
+    selects_all: bool,
     node: &'a Node,
 }
 
-pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
+pub(in crate::dialects) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
     let (documents, mut specs) = (document::yaml_documents(text)?, Vec::new());
     documents.iter().try_for_each(|document| find_specs(document, &mut specs, importer))?;
     if specs.is_empty() {
@@ -73,14 +40,20 @@ pub(super) fn read(text: &str, importer: &mut Importer) -> Result<(), Diagnostic
         importer
             .remark(Diagnostic::general("its rules all select the same pods; in the policy they hold for every task"));
     }
-    for Spec { name, pods, node } in &specs {
+    let mut pods_by_name = BTreeMap::new();
+    for Spec { name, pods, selects_all, node } in &specs {
+        if !pods.is_empty() && *pods_by_name.entry(name).or_insert(pods) != pods {
+            let text = format!("these rules and others for different pods are all named {name:?}, so they are joined");
+            importer.widen(Diagnostic::at(node.line, text));
+        }
         let tasks = if pods.is_empty() { Vec::new() } else { importer.tasks_for(name, selections) };
         let lets_all_pass = node.get("enableDefaultDeny").and_then(|it| it.get("egress"));
         if let Some(setting) = lets_all_pass.filter(|it| it.text() == Ok("false")) {
             importer.note(setting.line, "here unlisted traffic passes; the policy denies it");
         }
         for (effect, key) in [(Effect::Allow, "egress"), (Effect::Deny, "egressDeny")] {
-            let model = Rule { tasks: tasks.clone(), ..model(effect) };
+            let tasks = if effect == Effect::Deny && *selects_all { Vec::new() } else { tasks.clone() };
+            let model = Rule { tasks, ..model(effect) };
             node.list_at(key)?.iter().try_for_each(|rule| read_rule(rule, &model, importer))?;
         }
     }
@@ -94,7 +67,9 @@ fn find_specs<'a>(object: &'a Node, specs: &mut Vec<Spec<'a>>, importer: &mut Im
             let (name, namespace) = (metadata("name")?.unwrap_or_default(), metadata("namespace")?.unwrap_or_default());
             for node in object.get("spec").into_iter().chain(object.list_at("specs")?) {
                 let selector = node.get("endpointSelector").or(node.get("nodeSelector")).map(Node::content);
-                specs.push(Spec { name, pods: format!("{namespace}{}", selector.unwrap_or_default()), node });
+                let selector = selector.unwrap_or_default();
+                let (pods, selects_all) = (format!("{namespace}{selector}"), selector.is_empty());
+                specs.push(Spec { name, pods, selects_all, node });
             }
         }
         Some(kind) if kind.ends_with("List") => {
@@ -113,26 +88,78 @@ fn read_rule(rule: &Node, model: &Rule, importer: &mut Importer) -> Result<(), D
         importer.note(rule.line, "the rule for the cluster's DNS is left out: a policy is about what lies outside");
         return Ok(());
     }
-    importer.note_other_keys(rule, &[DESTINATIONS.as_slice(), &["toPorts"]].concat())?;
-    let mut targets = destinations(rule, importer)?;
+    if rule.get("icmps").is_some() && port_rules.is_empty() {
+        importer.note(rule.line, "this rule for ICMP is left out: a policy cannot tell ICMP from other traffic");
+        return Ok(());
+    }
+    importer.note_other_keys(rule, &[DESTINATIONS.as_slice(), &SELECTORS, &RULE_CONDITIONS, &["toPorts"]].concat())?;
+    importer.lose_conditions(rule, &RULE_CONDITIONS);
+    for (key, value) in SELECTORS.iter().filter_map(|key| Some((key, rule.get(key)?))) {
+        leave_out_addresses(value.line, &format!("`{key}`"), model, importer);
+    }
+    let mut targets = destinations(rule, model, importer)?;
     // A rule with ports and no destination opens those ports on every host.
     if !port_rules.is_empty() && rule.entries()?.iter().all(|(key, _)| key == "toPorts" || !key.starts_with("to")) {
         targets.push((rule.line, overlap::everything()));
     }
     let mut models = if port_rules.is_empty() { vec![model.clone()] } else { Vec::new() };
-    for port_rule in port_rules {
-        importer.note_other_keys(port_rule, &["ports", "rules"])?;
-        if let Some(ports) = ports(port_rule, model.effect, importer)? {
-            models.extend(requests(port_rule, Rule { ports, ..model.clone() }, importer)?);
+    for port_rule in port_rules.iter().filter(|_| !targets.is_empty()) {
+        importer.note_other_keys(port_rule, &["ports", "rules", "serverNames"])?;
+        let Some(ports) = ports(port_rule, model, importer)? else { continue };
+        let narrowed = requests(port_rule, Rule { ports, ..model.clone() }, importer)?;
+        match port_rule.list_at("serverNames")? {
+            [] => models.extend(narrowed),
+            names => add_all(&server_names(names, &targets, importer)?, &narrowed, importer)?,
         }
     }
+    add_all(&targets, &models, importer)
+}
+
+fn add_all(targets: &[(u64, Target)], models: &[Rule], importer: &mut Importer) -> Result<(), Diagnostic> {
     for (line, target) in targets {
-        models.iter().try_for_each(|model| importer.add(line, Rule { target: target.clone(), ..model.clone() }))?;
+        models.iter().try_for_each(|model| importer.add(*line, Rule { target: target.clone(), ..model.clone() }))?;
     }
     Ok(())
 }
 
-fn destinations(rule: &Node, importer: &mut Importer) -> Result<Vec<(u64, Target)>, Diagnostic> {
+/// The hosts that are both among a rule's `targets` and among its TLS server names.
+fn server_names(
+    names: &[Node],
+    targets: &[(u64, Target)],
+    importer: &mut Importer,
+) -> Result<Vec<(u64, Target)>, Diagnostic> {
+    importer.count(names[0].line, targets.len())?;
+    let targets: Index = targets.iter().map(|(_, target)| Rule::new(Effect::Allow, target.clone())).collect();
+    let mut both = Vec::new();
+    for entry in names {
+        let name = Rule::new(Effect::Allow, name_pattern(entry.line, entry.text()?.trim())?);
+        if targets.covers(&name) {
+            both.push((entry.line, name.target));
+            continue;
+        }
+        let (inside, partly): (Vec<_>, Vec<_>) = targets.overlapping(&name).partition(|it| overlap::covers(&name, it));
+        importer.count(entry.line, inside.len())?;
+        if inside.is_empty() || !partly.is_empty() {
+            let text = format!("a policy cannot express the part of {} that the rule reaches", name.target);
+            importer.note(entry.line, text + ", so that is left out");
+        }
+        both.extend(inside.into_iter().map(|it| (entry.line, it.target.clone())));
+    }
+    Ok(both)
+}
+
+/// A deny of such addresses matters beside an allow of `*` or of addresses.
+fn leave_out_addresses(line: u64, what: &str, model: &Rule, importer: &mut Importer) {
+    let text = format!("{what} is left out: only the cluster knows its addresses");
+    if model.effect == Effect::Allow {
+        return importer.note(line, text);
+    }
+    for range in [IpNet::V4(Default::default()), IpNet::V6(Default::default())] {
+        importer.lose_deny(line, Rule { target: Target::Cidr(range), ..model.clone() }, &text);
+    }
+}
+
+fn destinations(rule: &Node, model: &Rule, importer: &mut Importer) -> Result<Vec<(u64, Target)>, Diagnostic> {
     let mut targets = Vec::new();
     for entry in rule.list_at("toFQDNs")? {
         let text = entry.text_at("matchName")?.or(entry.text_at("matchPattern")?);
@@ -143,6 +170,10 @@ fn destinations(rule: &Node, importer: &mut Importer) -> Result<Vec<(u64, Target
         targets.push((entry.line, Target::Cidr(range(entry)?)));
     }
     for entry in rule.list_at("toCIDRSet")? {
+        if entry.get("cidr").is_none() {
+            leave_out_addresses(entry.line, "this group of ranges", model, importer);
+            continue;
+        }
         importer.note_other_keys(entry, &["cidr", "except"])?;
         let holes: Vec<IpNet> = entry.list_at("except")?.iter().map(range).collect::<Result<_, _>>()?;
         let parts =
@@ -155,7 +186,7 @@ fn destinations(rule: &Node, importer: &mut Importer) -> Result<Vec<(u64, Target
             "world" | "all" => targets.push((entry.line, overlap::everything())),
             "world-ipv4" => targets.push((entry.line, Target::Cidr(IpNet::V4(Default::default())))),
             "world-ipv6" => targets.push((entry.line, Target::Cidr(IpNet::V6(Default::default())))),
-            other => importer.note(entry.line, format!("the entity {other:?} is left out: only the cluster knows it")),
+            other => leave_out_addresses(entry.line, &format!("the entity {other:?}"), model, importer),
         }
     }
     Ok(targets)
@@ -176,7 +207,7 @@ fn range(node: &Node) -> Result<IpNet, Diagnostic> {
 }
 
 /// The rule's ports. Empty means any, and `None` that a policy can express none of them.
-fn ports(port_rule: &Node, effect: Effect, importer: &mut Importer) -> Result<Option<Vec<u16>>, Diagnostic> {
+fn ports(port_rule: &Node, model: &Rule, importer: &mut Importer) -> Result<Option<Vec<u16>>, Diagnostic> {
     let entries = port_rule.list_at("ports")?;
     let (mut ports, mut protocols) = (BTreeSet::new(), BTreeSet::new());
     for entry in entries {
@@ -189,12 +220,19 @@ fn ports(port_rule: &Node, effect: Effect, importer: &mut Importer) -> Result<Op
                 ports.extend(first.max(1)..=last);
             }
             (Ok(first), Ok(last)) if first <= last => {
-                importer
-                    .note(entry.line, format!("ports {first}-{last} are too many to list, so the {effect} has any"));
+                let text = format!("ports {first}-{last} are too many to list, so the {} has any", model.effect);
+                match model.effect {
+                    Effect::Allow => importer.widen(Diagnostic::at(entry.line, text)),
+                    Effect::Deny => importer.note(entry.line, text),
+                }
                 return Ok(Some(Vec::new()));
             }
             _ if first.starts_with(char::is_alphabetic) => {
-                importer.note(entry.line, format!("the port {first:?} is left out: only the cluster knows its number"));
+                let text = format!("the port {first:?} is left out: only the cluster knows its number");
+                match model.effect {
+                    Effect::Allow => importer.note(entry.line, text),
+                    Effect::Deny => importer.lose_deny(entry.line, model.clone(), text),
+                }
             }
             _ => return Err(entry.error(format!("{first:?} is not a port, or the start of a range of them"))),
         }
@@ -208,11 +246,15 @@ fn ports(port_rule: &Node, effect: Effect, importer: &mut Importer) -> Result<Op
 /// `model`, narrowed by each of the HTTP rules.
 fn requests(port_rule: &Node, model: Rule, importer: &mut Importer) -> Result<Vec<Rule>, Diagnostic> {
     let Some(rules) = port_rule.get("rules") else { return Ok(vec![model]) };
-    importer.note_other_keys(rules, &["http"])?;
+    importer.note_other_keys(rules, &[OTHER_PROTOCOLS.as_slice(), &["http"]].concat())?;
+    let is_every_name = |it: &Node| it.text_at("matchPattern") == Ok(Some("*"));
+    let allows_all_lookups = rules.list_at("dns")?.iter().any(is_every_name);
+    importer.lose_conditions(rules, &OTHER_PROTOCOLS[usize::from(allows_all_lookups)..]);
     let mut narrowed = Vec::new();
     for http in rules.list_at("http")? {
         importer.count(http.line, size_of(&model))?;
-        importer.note_other_keys(http, &["method", "path"])?;
+        importer.note_other_keys(http, &[HTTP_CONDITIONS.as_slice(), &["method", "path"]].concat())?;
+        importer.lose_conditions(http, &HTTP_CONDITIONS);
         let methods = http.text_at("method")?.map_or(Some(Vec::new()), |regex| {
             let names: BTreeSet<_> = regex.trim_matches(['^', '$', '(', ')']).split('|').map(String::from).collect();
             let is_method = |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_uppercase());
@@ -232,61 +274,4 @@ fn requests(port_rule: &Node, model: Rule, importer: &mut Importer) -> Result<Ve
         importer.note(rules.line, "Cilium reads each request to these ports; the policy lets tunnels pass");
     }
     Ok(if rules.list_at("http")?.is_empty() { vec![model] } else { narrowed })
-}
-
-fn caveats(plan: &Plan) -> Vec<&'static str> {
-    let mut caveats = vec![
-        "it selects every pod of its namespace, and adds to what other policies allow them",
-        "an older Cilium reads `**.` as one label only",
-    ];
-    if plan.allows.iter().any(|rule| rule.target.range().is_some()) {
-        caveats.push("pods can look up only the allowed names, so other hosts in a range are reached by address");
-    }
-    caveats
-}
-
-fn write(plan: &Plan) -> Result<String, String> {
-    let section = |rules| grouped(rules).iter().map(|group| write_group(group)).collect::<String>();
-    let (lookups, allows, denies) = (write_lookups(&plan.allows), section(&plan.allows), section(&plan.denies));
-    Ok(format!("{}{PREAMBLE}{lookups}{allows}  egressDeny:\n{denies}", plan.header))
-}
-
-/// Only allowed names may be looked up, or data could leave in the lookup of any other.
-fn write_lookups(allows: &[Rule]) -> String {
-    let mut selectors: BTreeSet<String> = allows.iter().filter_map(|rule| name_selector(&rule.target)).collect();
-    selectors.insert(format!("matchPattern: {}", quoted(CLUSTER_NAMES)));
-    selectors.iter().map(|selector| format!("              - {selector}\n")).collect()
-}
-
-/// `None` for an address or a range.
-fn name_selector(target: &Target) -> Option<String> {
-    let (key, front) = match overlap::shape(target) {
-        Shape::Address(_) | Shape::Range(_) => return None,
-        Shape::Name(_) => ("matchName", ""),
-        _ if target.to_string().starts_with("*.") => ("matchPattern", "*"),
-        _ => ("matchPattern", ""),
-    };
-    Some(format!("{key}: {}", quoted(&format!("{front}{}", starred(target)))))
-}
-
-/// Each kind of destination needs a rule of its own.
-fn write_group(rules: &[Rule]) -> String {
-    let (mut names, mut ranges, mut entities) = (String::new(), Vec::new(), Vec::new());
-    for rule in rules {
-        match overlap::shape(&rule.target) {
-            Shape::Everything => entities.push("world".to_owned()),
-            Shape::Address(address) => ranges.push(IpNet::from(address).to_string()),
-            Shape::Range(range) => ranges.push(range.to_string()),
-            _ => names.extend(name_selector(&rule.target).map(|selector| format!("        - {selector}\n"))),
-        }
-    }
-    let mut ports = String::new();
-    for list in rules.iter().take(1).flat_map(|rule| rule.ports.chunks(PORTS_PER_LIST)) {
-        ports += if ports.is_empty() { "      toPorts:\n        - ports:\n" } else { "        - ports:\n" };
-        ports.extend(list.iter().map(|port| format!("            - {{port: \"{port}\", protocol: ANY}}\n")));
-    }
-    let list = |key, values: Vec<String>| (!values.is_empty()).then(|| yaml_list(6, key, values));
-    let names = (!names.is_empty()).then(|| format!("toFQDNs:\n{names}"));
-    let destinations = [names, list("toCIDR", ranges), list("toEntities", entities)];
-    destinations.iter().flatten().map(|it| format!("    - {}{ports}", it.trim_start())).collect()
 }
