@@ -24,7 +24,7 @@ fn squids_odd_lines_are_read_for_what_they_mean() {
     let expected = json!([
         ["2026-02-02T02:39:31.500Z", "api.example", "192.0.2.7", null, null, "allowed", null, null],
         ["2026-02-02T02:40:02Z", null, null, null, null, "error", null, null],
-        ["2026-02-02T08:00:04Z", "192.0.2.9", "192.0.2.9", null, null, "allowed", null, null],
+        ["2026-02-02T08:00:04Z", "192.0.2.9", "192.0.2.9", null, null, null, null, null],
         ["2026-02-02T02:40:03Z", "a.test", null, "/x", null, "denied", null, null],
         ["2026-02-02T02:40:04Z", "a.test", null, "/x", "", "allowed", "r2", null],
     ]);

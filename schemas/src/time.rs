@@ -12,9 +12,17 @@ pub const EARLIEST_PLAUSIBLE: i64 = 978_307_200_000_000_000;
 /// How far a source's clock may be ahead of the ledger's. It is less than the shortest silence that `collector_silent` reports.
 const MAX_SKEW: i64 = 15 * 60 * 1_000_000_000;
 
-/// Spellings that are not ISO 8601 and still leave no doubt of the day: slashes, the common log format, and `ctime`.
-const SPELLINGS: [&str; 4] =
-    ["%Y/%m/%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S%.f", "%a %b %e %H:%M:%S%.f %Y", "%b %e %Y %H:%M:%S%.f"];
+/// Spellings that are not ISO 8601 and still leave no doubt of the day: the year comes first, or the month has a name.
+const SPELLINGS: [&str; 8] = [
+    "%Y/%m/%d %H:%M:%S%.f",
+    "%d/%b/%Y:%H:%M:%S%.f",
+    "%a %b %e %H:%M:%S%.f %Y",
+    "%b %e %Y %H:%M:%S%.f",
+    "%b %e %H:%M:%S%.f %Y",
+    "%Y %b %e %H:%M:%S%.f",
+    "%e %b %Y %H:%M:%S%.f",
+    "%d-%b-%Y %H:%M:%S%.f",
+];
 
 /// The year of times that have none, as in old syslog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +48,9 @@ pub fn parse(text: &str, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
         Some(time) => time,
         None => match local(text) {
             Some(local) => in_zone(local, zone)?,
-            None => return Err(format!("the time {text:?} is ambiguous or malformed; use RFC 3339 or epoch seconds")),
+            None => with_abbreviation(text, zone).unwrap_or_else(|| {
+                Err(format!("the time {text:?} is ambiguous or malformed; use RFC 3339 or epoch seconds"))
+            })?,
         },
     })
 }
@@ -130,6 +140,18 @@ fn with_offset(text: &str) -> Option<Timestamp> {
         let local = local(&[&words[..at], year.as_slice()].concat().join(" "))?;
         format!("{local}{offset}").parse().ok()
     })
+}
+
+/// A zone's abbreviation, such as `CST`, stands for several zones, so it is read only in a given zone that uses it.
+fn with_abbreviation(text: &str, zone: Option<&TimeZone>) -> Option<Result<Timestamp, String>> {
+    let is_abbreviation = |word: &&str| word.len() > 2 && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    let (names, others): (Vec<&str>, Vec<&str>) = text.split(' ').partition(is_abbreviation);
+    let (&[name], Some(local)) = (&names[..], local(&others.join(" "))) else { return None };
+    let in_given_zone = zone.and_then(|zone| {
+        let both = [zone.to_ambiguous_timestamp(local).earlier(), zone.to_ambiguous_timestamp(local).later()];
+        both.into_iter().flatten().find(|time| zone.to_offset_info(*time).abbreviation() == name)
+    });
+    Some(in_given_zone.ok_or_else(|| format!("the time {text:?} needs a zone that uses {name}; pass --timezone")))
 }
 
 /// Parses an epoch time without a float, which would lose nanoseconds. Up to eight digits could be a date, and are refused.

@@ -18,6 +18,12 @@ pub struct ParserState {
     pub(crate) totals: BTreeMap<String, Totals>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) transcript: Option<Box<transcript::State>>,
+    /// Hashes of the requests that Pipelock has objected to and not yet logged as passed on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) audited_requests: Vec<String>,
+    /// Whether the latest Zeek header is that of a log of connections that are still open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) in_running_totals: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +35,6 @@ pub(crate) struct Totals {
 
 impl ParserState {
     pub fn is_empty(&self) -> bool {
-        self.columns.is_none() && self.totals.is_empty() && self.transcript.is_none()
+        *self == Self::default()
     }
 }

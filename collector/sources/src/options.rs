@@ -52,7 +52,8 @@ pub(crate) fn format_options(
     timezone: Option<&str>,
 ) -> Result<formats::Options, String> {
     let zone = timezone.map(|name| TimeZone::get(name).map_err(|_| format!("there is no time zone {name:?}")));
-    let options = formats::Options { format, logformat, zone: zone.transpose()?, year: "current".parse().ok() };
+    let (zone, year) = (zone.transpose()?, "current".parse().ok());
+    let options = formats::Options { format, logformat, zone, year, ..Default::default() };
     if options.format.is_some() || options.logformat.is_some() {
         formats::detect(b"", &options)?;
     }

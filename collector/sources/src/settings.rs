@@ -80,6 +80,8 @@ struct RawSourceTable {
     format: Option<String>,
     logformat: Option<String>,
     timezone: Option<String>,
+    #[serde(default)]
+    monitor_policies: Vec<String>,
     node: Option<String>,
     run: Option<String>,
     run_from_path: Option<String>,
@@ -190,8 +192,10 @@ impl TryFrom<RawSourceTable> for SourceTable {
                 "batches are read and labelled by their collectors, so this takes only `name` and `partitions`".into(),
             );
         }
+        let mut format = format_options(written.format, written.logformat, written.timezone.as_deref())?;
+        format.monitored_policies = written.monitor_policies;
         let options = ReadOptions {
-            format: format_options(written.format, written.logformat, written.timezone.as_deref())?,
+            format,
             labels: Labels { source: written.name.clone(), node: written.node, run_id: written.run },
             run_from_path: written.run_from_path,
             ..ReadOptions::default()

@@ -42,6 +42,10 @@ pub(super) struct Ingest {
     #[arg(long, value_name = "S")]
     logformat: Option<String>,
 
+    /// A Tetragon policy that runs in monitor mode, so that its actions are would_deny and not denied; `*` is all
+    #[arg(long, value_name = "NAME")]
+    monitor_policy: Vec<String>,
+
     /// The run for events that have no binding and no run id of their own
     #[arg(long, value_name = "ID")]
     run: Option<String>,
@@ -102,6 +106,7 @@ impl Ingest {
                 logformat: self.logformat,
                 zone: self.timezone,
                 year: self.year,
+                monitored_policies: self.monitor_policy,
             },
             capture: capture::Options { guests: self.guest, tap: self.tap },
             labels: Labels { source: self.source, node: self.node, run_id: self.run },

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::Value;
 use tollbook_schemas::{Kind, Layer, Verdict};
 
 use super::json::Fields;
@@ -63,23 +62,5 @@ fn attributes(line: &str) -> Result<Fields, String> {
         let mut fields = Fields::parse(line)?;
         return Ok(fields.object("fields").or_else(|| fields.object("attributes")).unwrap_or(fields));
     }
-    // `name=value` or `name="value"`, as Rust's tracing writes them.
-    let mut rest = &line[line.find("event.name=").ok_or("`event.name` is missing")?..];
-    let pairs = std::iter::from_fn(|| {
-        let (name, after) = rest.trim_start().split_once('=')?;
-        let mut escaped = false;
-        let closes = |(_, byte): &(usize, u8)| {
-            let closes = *byte == b'"' && !escaped;
-            escaped = *byte == b'\\' && !escaped;
-            closes
-        };
-        let end = match after.starts_with('"') {
-            true => after.bytes().enumerate().skip(1).find(closes)?.0 + 1,
-            false => after.find(' ').unwrap_or(after.len()),
-        };
-        let (value, unescaped) = (&after[..end], serde_json::from_str(&after[..end]));
-        rest = &after[end..];
-        Some((name, if let Ok(Value::String(text)) = unescaped { text } else { value.trim_matches('"').to_owned() }))
-    });
-    Ok(Fields::from_pairs(pairs))
+    Ok(Fields::from_logfmt(&line[line.find("event.name=").ok_or("`event.name` is missing")?..]))
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
+use tollbook_schemas::address::is_private;
 use tollbook_schemas::{Event, Flag, Kind, Layer, Text, time};
 
 use super::Parsed;
@@ -60,6 +61,32 @@ pub(super) fn endpoints(event: &mut Event, fields: &mut Fields, names: [&str; 4]
     (event.src_ip, event.src_port) = (fields.address(names[0])?, fields.nonzero(names[1])?);
     (event.dst_ip, event.dst_port) = (fields.address(names[2])?, fields.nonzero(names[3])?.or(event.dst_port));
     Ok(())
+}
+
+/// Whether a flow goes from a public address to a private one. `None` if both are of one kind, or one is unknown.
+pub(super) fn is_from_outside(event: &Event) -> Option<bool> {
+    let (source, destination) = (is_private_ip(&event.src_ip)?, is_private_ip(&event.dst_ip)?);
+    (source != destination).then_some(destination)
+}
+
+pub(super) fn is_private_ip(ip: &Text) -> Option<bool> {
+    ip.as_deref()?.parse().ok().map(is_private)
+}
+
+/// Makes the sandbox the source of a flow that was logged towards it. The sandbox made no attempt, so only bytes count.
+pub(super) fn reverse_inbound(event: &mut Event) {
+    event.kind = Kind::Counter;
+    std::mem::swap(&mut event.src_ip, &mut event.dst_ip);
+    std::mem::swap(&mut event.src_port, &mut event.dst_port);
+    std::mem::swap(&mut event.src_host, &mut event.host);
+    std::mem::swap(&mut event.bytes_out, &mut event.bytes_in);
+}
+
+/// The `Content-Length` among the lines that [`headers`] returned.
+pub(super) fn content_length(headers: &[(&'static str, Cow<'_, str>)]) -> Option<i64> {
+    let mut headers = headers.iter().filter_map(|(_, line)| line.split_once(": "));
+    let (_, length) = headers.find(|(name, _)| name.eq_ignore_ascii_case("content-length"))?;
+    length.trim().parse().ok().filter(|length| (0..1 << 50).contains(length))
 }
 
 /// A transport's name in lower case, from its name or its IP protocol number.

@@ -1,7 +1,7 @@
-//! Access logs of Envoy, Istio and Envoy Gateway, as text or JSON.
+//! Access logs of Envoy, Istio, Envoy Gateway and Contour, as text or JSON.
 
 use jiff::tz::TimeZone;
-use tollbook_schemas::{Kind, Layer, Verdict};
+use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys};
 use super::plain::{Plain, Read};
@@ -16,20 +16,18 @@ pub(super) static FORMAT: Plain = Plain {
         "the client's address, in Envoy's default text layout",
         "paths and queries inside TLS that it passes through, and connections that are still open",
     ],
-    claims: |line| is_text(line) || (has_keys(line, &["\"start_time\""]) && KEYS.iter().any(|key| line.contains(key))),
+    claims: |line| is_text(line) || is_json(line),
     is_diagnostic,
     read,
 };
 
-/// The operator chooses the JSON keys. Any of these, together with `start_time`, identifies a line as Envoy's.
-const KEYS: [&str; 6] = [
-    "\"response_flags\"",
-    "\"response_code",
-    "\"upstream_host\"",
-    "\"upstream_cluster\"",
-    "\"downstream_remote_address\"",
-    "authority\"",
-];
+/// The operator chooses the JSON keys. Any of these, together with a time, identifies a line as Envoy's.
+const OWN_KEYS: [&str; 4] =
+    ["\"response_flags\"", "\"upstream_host\"", "\"upstream_cluster\"", "\"downstream_remote_address\""];
+/// Other programs have these too, so they count only beside `start_time`.
+const COMMON_KEYS: [&str; 2] = ["\"response_code", "authority\""];
+/// Contour's is the second.
+const TIMES: [&str; 4] = ["start_time", "@timestamp", "timestamp", "time"];
 /// What Istio adds to the end of a line of text.
 const ISTIO_COLUMNS: [&str; 6] = [
     "upstream_cluster",
@@ -41,45 +39,58 @@ const ISTIO_COLUMNS: [&str; 6] = [
 ];
 /// Response flags for failures that happen after a request has been allowed.
 const UPSTREAM_FAILURES: [&str; 9] = ["UH", "UF", "UO", "URX", "UT", "UR", "UC", "UPE", "DF"];
+/// Response flags for a refusal, short and as `%RESPONSE_FLAGS_LONG%` spells them.
+const REFUSAL_FLAGS: [&str; 6] = ["UAEX", "NR", "RL", "UnauthorizedExternalService", "NoRouteFound", "RateLimited"];
+const REFUSAL_DETAILS: [&str; 5] =
+    ["rbac_access_denied", "ext_authz_denied", "jwt_authn_access_denied", "route_not_found", "filter_chain_not_found"];
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut fields = match line.starts_with('{') {
         true => Fields::parse(line)?,
         false => text_fields(line).ok_or("it fits neither Envoy's default layout nor Istio's")?,
     };
+    let logs_cluster = !line.starts_with('{') || fields.0.get("upstream_cluster").is_some();
+    let time_key = fields.spelling(TIMES);
+    if time_key != TIMES[0] && !OWN_KEYS.iter().any(|key| fields.0.get(key.trim_matches('"')).is_some()) {
+        return Err("Envoy's keys are not at the top of the object".into());
+    }
     // Old versions write `-` for null.
     fields.0.as_object_mut().into_iter().for_each(|object| object.retain(|_, value| value != "-"));
-    let time = fields.required_time("start_time", zone)?;
+    let time = fields.required_time(time_key, zone)?;
     let cluster = fields.text("upstream_cluster")?.unwrap_or_default();
     let method = fields.first_text(&["method", ":method"])?;
     let mut event =
         common_fields::event(Some(time), if method.is_some() { Kind::Http } else { Kind::Connection }, Layer::Proxy);
     event.method = method;
     common_fields::lasted(&mut event, fields.duration("duration", common_fields::MILLISECOND)?);
-
-    let authority = fields.first_text(&["authority", ":authority", "requested_server_name"])?;
-    let target = fields.first_text(&["path", ":path", "x-envoy-origin-path"])?;
-    url::set_owned_request(&mut event, authority.as_deref(), target.as_deref());
     (event.src_ip, event.src_port) = common_fields::socket(fields.text("downstream_remote_address")?.as_deref());
-    let upstream = fields.text("upstream_host")?;
-    let reached = common_fields::socket(upstream.as_deref().map(|address| address.trim_start_matches("tcp://")));
-    // For a sidecar this is where the client was going. For a forward proxy it is the proxy's own listener.
-    let local = common_fields::socket(fields.text("downstream_local_address")?.as_deref());
-    let is_sidecar = cluster.contains('|') || cluster.starts_with("BlackHole") || cluster.starts_with("Passthrough");
-    let (ip, port) = if reached.0.is_none() && is_sidecar { local } else { reached };
-    (event.dst_ip, event.dst_port) = (ip, event.dst_port.or(port));
+
+    let flags = fields.text("response_flags")?;
+    // Some versions of Istio name no cluster for a connection that they send to the black hole.
+    let is_black_hole = cluster.starts_with("BlackHole")
+        || (logs_cluster
+            && cluster.is_empty()
+            && event.kind == Kind::Connection
+            && flags.as_deref() == Some("UH")
+            && fields.has("downstream_local_address"));
+    let has_upstream = fields.has("upstream_host");
+    destination(&mut fields, &mut event, &cluster, is_black_hole)?;
 
     event.status = fields.nonzero("response_code")?;
     (event.bytes_out, event.bytes_in) = (fields.count("bytes_received")?, fields.count("bytes_sent")?);
     (event.user_agent, event.rule) = (fields.first_text(&["user_agent", "user-agent"])?, fields.text("route_name")?);
-    let flags = fields.text("response_flags")?;
-    let details = fields.first_text(&["response_code_details", "connection_termination_details"])?;
-    let blocked = cluster.starts_with("BlackHoleCluster") || event.rule.as_deref() == Some("block_all");
+    let termination = fields.text("connection_termination_details")?;
+    let details = match fields.text("response_code_details")? {
+        Some(details) if !termination.as_deref().is_some_and(is_refusal) => Some(details),
+        _ => termination,
+    };
+    let blocked = is_black_hole || event.rule.as_deref() == Some("block_all");
     let (flag_list, reason) = (flags.as_deref().unwrap_or_default(), details.as_deref().unwrap_or_default());
-    event.verdict = if blocked { Some(Verdict::Denied) } else { verdict(flag_list, reason, upstream.is_some()) };
+    event.verdict = if blocked { Some(Verdict::Denied) } else { verdict(flag_list, reason, has_upstream) };
     event.detail = details.or(flags);
 
-    if cluster.starts_with("inbound|") && event.verdict != Some(Verdict::Denied) {
+    let is_inbound = cluster.starts_with("inbound|") || cluster.starts_with("InboundPassthrough");
+    if is_inbound && event.verdict != Some(Verdict::Denied) {
         return Ok(Parsed::Skipped("requests as the receiving sidecar saw them"));
     }
     let scan_only =
@@ -87,16 +98,60 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     Ok(Parsed::Event { event, scan_only })
 }
 
+fn destination(fields: &mut Fields, event: &mut Event, cluster: &str, is_black_hole: bool) -> Result<(), String> {
+    let authority = fields.first_text(&["authority", ":authority", "requested_server_name"])?;
+    let target = fields.first_text(&["path", ":path", "x-envoy-origin-path"])?;
+    // Between its own proxies, Istio puts the cluster's name in the TLS server name.
+    let in_mesh = authority.as_deref().filter(|name| name.starts_with("outbound_."));
+    let in_mesh = in_mesh.filter(|_| event.kind == Kind::Connection).and_then(|name| name.splitn(4, "_.").nth(3));
+    url::set_owned_request(event, in_mesh.or(authority.as_deref()), target.as_deref());
+
+    // Istio's clusters are called `direction|port|subset|service`.
+    let service = cluster.splitn(4, '|').nth(3).map(|name| name.trim_end_matches(';')).filter(|name| !name.is_empty());
+    let is_via_gateway = service.is_some_and(|service| is_gateway(service, event.host.as_deref()));
+    if event.host.is_none() && !is_via_gateway {
+        event.host = service.filter(|name| !name.starts_with('*')).map(|name| name.to_owned().into());
+    }
+    // The address follows `tcp://`, or an internal listener's name as in `envoy://connect_originate/`.
+    let upstream = fields.text("upstream_host")?.filter(|_| !is_via_gateway);
+    let reached = common_fields::socket(upstream.as_deref().and_then(|address| address.rsplit('/').next()));
+    // For a sidecar this is where the client was going. For a forward proxy it is the proxy's own listener.
+    let local = fields.text("downstream_local_address")?;
+    let is_sidecar = cluster.contains('|') || is_black_hole || cluster.starts_with("Passthrough");
+    let (ip, port) = if reached.0.is_none() && is_sidecar { common_fields::socket(local.as_deref()) } else { reached };
+    (event.dst_ip, event.dst_port) = (ip, event.dst_port.or(port));
+    Ok(())
+}
+
+/// Whether a cluster's service is a proxy of the mesh, through which the request for another `host` was routed.
+fn is_gateway(service: &str, host: Option<&str>) -> bool {
+    let name = service.split('.').next().unwrap_or_default();
+    ["gateway", "egress", "waypoint"].iter().any(|word| name.contains(word))
+        && service.contains(".svc.")
+        && host.is_none_or(|host| host.split('.').next() != Some(name))
+}
+
 /// Envoy logs no decision, so the verdict is inferred. Routes act as an allowlist, so "no route" means denied.
 fn verdict(flags: &str, details: &str, has_upstream: bool) -> Option<Verdict> {
     let flagged = |wanted: &[&str]| flags.split(',').any(|flag| wanted.contains(&flag));
-    let refusals = ["rbac_access_denied", "ext_authz_denied", "route_not_found", "filter_chain_not_found"];
-    if flagged(&["UAEX", "NR"]) || refusals.iter().any(|refusal| details.starts_with(refusal)) {
+    if flagged(&REFUSAL_FLAGS) || is_refusal(details) {
         Some(Verdict::Denied)
     } else if has_upstream || details == "via_upstream" || flagged(&UPSTREAM_FAILURES) {
         Some(Verdict::Allowed)
     } else {
-        flagged(&["DPE", "IH"]).then_some(Verdict::Error)
+        flagged(&["DPE", "IH", "NC"]).then_some(Verdict::Error)
+    }
+}
+
+fn is_refusal(details: &str) -> bool {
+    REFUSAL_DETAILS.iter().any(|refusal| details.starts_with(refusal))
+}
+
+fn is_json(line: &str) -> bool {
+    let has_any = |keys: &[&str]| keys.iter().any(|key| line.contains(key));
+    match has_keys(line, &["\"start_time\""]) {
+        true => has_any(&OWN_KEYS) || has_any(&COMMON_KEYS),
+        false => line.starts_with('{') && has_any(&OWN_KEYS) && has_any(&["timestamp\"", "\"time\""]),
     }
 }
 

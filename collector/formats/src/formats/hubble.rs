@@ -13,7 +13,7 @@ pub(super) static FORMAT: Plain = Plain {
     name: "hubble",
     layer: Layer::Network,
     blind_spots: &[
-        "sizes, statuses and processes",
+        "statuses, processes, and sizes other than a request's Content-Length",
         "host names and URLs, unless a DNS or HTTP rule sends the traffic through Cilium's proxy",
         "how many connections there were: one packet can be seen at several points",
     ],
@@ -35,6 +35,7 @@ const TRANSPORTS: [(&str, &str); 5] =
     [("l4.TCP", "tcp"), ("l4.UDP", "udp"), ("l4.SCTP", "sctp"), ("l4.ICMPv4", "icmp"), ("l4.ICMPv6", "icmpv6")];
 /// The drop reasons that mean a policy's denial. Old versions give only the number.
 const POLICY_DROPS: [&str; 6] = ["POLICY_DENIED", "POLICY_DENY", "AUTH_REQUIRED", "133", "181", "189"];
+const POLICIES: [&str; 3] = ["egress_denied_by", "ingress_denied_by", "egress_allowed_by"];
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut fields = Fields::parse(line)?;
@@ -68,8 +69,13 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         return Ok(Parsed::Skipped(what));
     }
     event.detail = reason.or(verdict);
+    let is_ingress = flow.peek("traffic_direction") == Some("INGRESS");
     describe(&mut flow, &mut event)?;
+    if is_ingress && event.run_id.is_none() && common_fields::is_from_outside(&event) == Some(true) {
+        return Ok(Parsed::Skipped("attempts from outside the cluster"));
+    }
     let scan_only = common_fields::headers(&mut event, flow.items("l7.http.headers"));
+    event.bytes_out = common_fields::content_length(&scan_only);
     Ok(Parsed::Event { event, scan_only })
 }
 
@@ -88,8 +94,9 @@ fn repeats_another(flow: &mut Fields, passed: bool) -> Result<Option<&'static st
 }
 
 fn describe(flow: &mut Fields, event: &mut Event) -> Result<(), String> {
-    if let Some(mut name) = flow.items("destination_names").next() {
-        event.host = if let Value::String(name) = name.0.take() { Some(name.into()) } else { None };
+    // These are all the names that the pod looked up and got this address for, in alphabetical order. Several go to `extra`.
+    if flow.get("destination_names").and_then(Value::as_array).is_some_and(|names| names.len() < 2) {
+        event.host = flow.items("destination_names").next().and_then(|name| Some(name.0.as_str()?.to_owned().into()));
     }
     if let Some(query) = flow.text("l7.dns.query")? {
         (event.kind, event.host) = (Kind::Dns, Some(query));
@@ -107,8 +114,8 @@ fn describe(flow: &mut Fields, event: &mut Event) -> Result<(), String> {
     if let (Some(namespace), Some(pod)) = (flow.text("source.namespace")?, flow.text("source.pod_name")?) {
         event.run_id = Some(format!("{namespace}/{pod}").into());
     }
-    let mut policies = flow.items("egress_denied_by").chain(flow.items("egress_allowed_by"));
+    let mut policies = POLICIES.into_iter().flat_map(|key| flow.items(key));
     event.rule = policies.find_map(|mut policy| policy.text("name").ok()?);
-    event.extra = flow.extra(&["destination.namespace", "destination.pod_name"]);
+    event.extra = flow.extra(&["destination.namespace", "destination.pod_name", "destination_names"]);
     Ok(())
 }

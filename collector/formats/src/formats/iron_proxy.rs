@@ -29,13 +29,21 @@ pub(super) fn read(mut fields: Fields, started: Option<Timestamp>, zone: Option<
         if transform.peek("annotations.action") == Some("warn") {
             (only_warned, event.rule) = (true, event.rule.or(transform.text("name")?));
         }
-        let swapped = transform.items("annotations.swapped").find_map(|mut swap| swap.text("secret").ok()?);
-        event.credential = event.credential.or(swapped);
+        let mut secrets = transform.items("annotations.swapped").chain(transform.items("annotations.injected"));
+        event.credential = event.credential.or_else(|| secrets.find_map(|mut secret| secret.text("secret").ok()?));
+    }
+    // These run only once the server has answered.
+    let mut was_sent = false;
+    for mut transform in fields.items("response_transforms") {
+        was_sent = true;
+        if transform.peek("action") != Some("allow") {
+            event.rule = event.rule.or(transform.text("name")?);
+        }
     }
 
     let mut audit = fields.object("audit").unwrap_or(fields);
     let action = audit.text("action")?.ok_or("`action` is missing")?;
-    event.verdict = match &*action {
+    event.verdict = match if was_sent { "allow" } else { &*action } {
         "allow" if only_warned => Some(Verdict::WouldDeny),
         "allow" => Some(Verdict::Allowed),
         // The proxy itself answers a stub, so the request did not leave.
@@ -44,8 +52,9 @@ pub(super) fn read(mut fields: Fields, started: Option<Timestamp>, zone: Option<
         "client_cancel" => None,
         _ => return Err(format!("`action` is {action:?}, which is not one of iron-proxy's")),
     };
-    event.detail = error.or(Some(action));
-    (event.method, event.status) = (audit.text("method")?, audit.nonzero("status_code")?);
+    // A request that its client gave up on is logged with a 200 that nobody sent.
+    event.status = audit.nonzero("status_code")?.filter(|_| action != "client_cancel");
+    (event.method, event.detail) = (audit.text("method")?, error.or(Some(action)));
     let (authority, path) = (audit.first_text(&["host", "sni"])?.or(tunnel), audit.text("path")?);
     url::set_owned_request(&mut event, authority.as_deref(), path.as_deref());
     // The path is logged without its query.

@@ -41,6 +41,30 @@ impl Fields {
         Self(object.into())
     }
 
+    /// `name=value` or `name="value"`, as Go's logrus and Rust's tracing write them.
+    pub(super) fn from_logfmt(mut rest: &str) -> Self {
+        let pairs = std::iter::from_fn(|| {
+            let (name, after) = rest.trim_start().split_once('=')?;
+            let mut escaped = false;
+            let closes = |(_, byte): &(usize, u8)| {
+                let closes = *byte == b'"' && !escaped;
+                escaped = *byte == b'\\' && !escaped;
+                closes
+            };
+            let end = match after.starts_with('"') {
+                true => after.bytes().enumerate().skip(1).find(closes)?.0 + 1,
+                false => after.find(' ').unwrap_or(after.len()),
+            };
+            let (value, unescaped) = (&after[..end], serde_json::from_str(&after[..end]));
+            rest = &after[end..];
+            Some((
+                name,
+                if let Ok(Value::String(text)) = unescaped { text } else { value.trim_matches('"').to_owned() },
+            ))
+        });
+        Self::from_pairs(pairs)
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.get(name).is_some()
     }
@@ -150,7 +174,7 @@ impl Fields {
     }
 
     pub(super) fn address(&mut self, name: &str) -> Result<Text<'static>, String> {
-        let Some(text) = self.text(name)? else { return Ok(None) };
+        let Some(text) = self.text(name)?.filter(|text| text != "-") else { return Ok(None) };
         let bare = text.trim().trim_start_matches('[').trim_end_matches(']');
         match bare.parse::<IpAddr>() {
             Ok(_) => Ok(Some(bare.to_owned().into())),

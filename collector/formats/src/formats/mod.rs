@@ -55,14 +55,14 @@ const FORMATS: &[(&str, Variants)] = &[
     (transcript::name(Agent::ClaudeCode), |_, sample| transcript::variants(Agent::ClaudeCode, sample)),
     (transcript::name(Agent::Codex), |_, sample| transcript::variants(Agent::Codex, sample)),
     (transcript::name(Agent::GeminiCli), |_, sample| transcript::variants(Agent::GeminiCli, sample)),
-    ("tetragon", |_, _| Ok(vec![Box::new(tetragon::Tetragon)])),
+    ("tetragon", |options, _| Ok(vec![Box::new(tetragon::Tetragon { monitored: options.monitored_policies.clone() })])),
     ("firecracker", |_, _| Ok(vec![Box::new(firecracker::Firecracker)])),
     ("envoy", |options, _| envoy::FORMAT.variants(options)),
     ("smokescreen", |options, _| smokescreen::FORMAT.variants(options)),
     ("har", |options, _| har::FORMAT.variants(options)),
     ("codex", |options, _| codex::FORMAT.variants(options)),
     ("iron-proxy", |options, _| iron_proxy::FORMAT.variants(options)),
-    ("pipelock", |options, _| pipelock::FORMAT.variants(options)),
+    ("pipelock", |options, _| Ok(vec![Box::new(pipelock::Pipelock { zone: options.zone.clone() })])),
     ("ocsf", |options, _| ocsf::FORMAT.variants(options)),
     ("hubble", |options, _| hubble::FORMAT.variants(options)),
     ("cloud-hypervisor", |options, _| Ok(vec![Box::new(cloud_hypervisor::Counters { zone: options.zone.clone() })])),
@@ -155,6 +155,8 @@ pub struct Options {
     pub zone: Option<TimeZone>,
     /// For syslog times that have no year.
     pub year: Option<Year>,
+    /// The Tetragon policies that run in monitor mode, which its events do not say. `*` is all.
+    pub monitored_policies: Vec<String>,
 }
 
 impl<'a> Parsed<'a> {

@@ -1,4 +1,5 @@
-//! Stripe's Smokescreen: a line for each decision, and another with the sizes when a tunnel closes.
+//! Stripe's Smokescreen: a line for each decision, and another with the sizes when a tunnel closes. It is JSON
+//! or logrus's text.
 
 use jiff::tz::TimeZone;
 use tollbook_schemas::{Kind, Layer, Verdict};
@@ -12,13 +13,13 @@ pub(super) static FORMAT: Plain = Plain {
     name: "smokescreen",
     layer: Layer::Proxy,
     blind_spots: &["paths, queries and statuses", "the size of plain HTTP uploads, and of tunnels that are still open"],
-    claims: |line| has_keys(line, &["\"CANONICAL-PROXY-"]),
-    is_diagnostic: is_log_message,
+    claims: |line| has_keys(line, &["\"CANONICAL-PROXY-"]) || (is_text(line) && line.contains(" msg=CANONICAL-PROXY-")),
+    is_diagnostic: |line| is_log_message(line) || (is_text(line) && line.contains(" msg=")),
     read,
 };
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
-    let mut fields = Fields::parse(line)?;
+    let mut fields = if is_text(line) { Fields::from_logfmt(line) } else { Fields::parse(line)? };
     // The decision line already counted this request. The close line adds only its bytes.
     let kind = match fields.peek("msg") {
         Some("CANONICAL-PROXY-DECISION") => Kind::Http,
@@ -37,6 +38,11 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         Some("http") => event.protocol = Some("http".into()),
         _ => {}
     }
+    if let Some(target) = fields.text("mitm_req_url")?.filter(|_| kind == Kind::Counter) {
+        // With `detailed_http_logs`, the close of a tunnel that was decrypted names the first request in it.
+        event.method = fields.text("mitm_req_method")?;
+        url::set_owned_url(&mut event, &target);
+    }
     // The client sets the trace id in a request header. It can set the role too, unless it showed a certificate.
     event.claimed_run_id = fields.text("trace_id")?;
     if fields.has("inbound_remote_x509_cn") {
@@ -51,7 +57,12 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         event.rule = fields.text("decision_reason")?;
         // A length of -1 is unknown.
         event.bytes_in = fields.count("content_length").unwrap_or_default();
+        // `allow` is the list's decision. The dialer or a handler can still refuse, and of all errors only a refusal
+        // is logged below the level `error`.
+        let is_refusal = |error: &str| error.contains("denied by rule") || fields.peek("level") == Some("info");
+        let was_refused = event.detail.as_deref().is_some_and(is_refusal);
         event.verdict = Some(match (fields.truth("allow")?, fields.truth("enforce_would_deny")?) {
+            _ if was_refused => Verdict::Denied,
             (Some(true), Some(true)) => Verdict::WouldDeny,
             (Some(true), _) => Verdict::Allowed,
             (Some(false), _) => Verdict::Denied,
@@ -59,5 +70,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         });
     }
     event.extra = fields.extra(&["id", "role", "project"]);
-    Ok(Parsed::event(event))
+    Ok(Parsed::Event { event, scan_only: fields.scan_only("header", &["mitm_req_headers"]) })
+}
+
+fn is_text(line: &str) -> bool {
+    line.starts_with("time=") || line.starts_with("level=")
 }

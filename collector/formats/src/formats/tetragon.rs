@@ -1,20 +1,24 @@
 //! Tetragon's JSON export.
 
-use std::borrow::Cow;
-
 use serde_json::Value;
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
 use tollbook_text::shell_join;
 
 use super::json::Fields;
-use super::{Format, Parsed};
+use super::{Format, Parsed, common_fields};
 
 const HOOKS: [&str; 5] = ["process_kprobe", "process_tracepoint", "process_lsm", "process_uprobe", "process_usdt"];
 const ENFORCEMENTS: [&str; 4] = ["SIGKILL", "OVERRIDE", "SIGNAL", "NOTIFYENFORCER"];
+const NUMBERS: [&str; 4] = ["int_arg", "size_arg", "long_arg", "uint_arg"];
 /// `MAY_WRITE` in the mask that `security_file_permission` is given, and `PROT_WRITE` in `security_mmap_file`'s.
 const WRITE_BIT: u64 = 2;
+/// The attach type that `__cgroup_bpf_run_filter_skb` is given for a packet on its way out.
+const CGROUP_EGRESS: i64 = 1;
 
-pub(super) struct Tetragon;
+pub(super) struct Tetragon {
+    /// The policies in monitor mode, whose events name an action that was not carried out.
+    pub monitored: Vec<String>,
+}
 
 impl Format for Tetragon {
     fn name(&self) -> &'static str {
@@ -27,7 +31,8 @@ impl Format for Tetragon {
 
     fn blind_spots(&self) -> Vec<&'static str> {
         vec![
-            "host names, URLs and bytes received",
+            "host names and URLs, and bytes received unless a policy hooks recvmsg with its return value",
+            "whether a policy's action was carried out: name those in monitor mode with --monitor-policy",
             "UDP, and so DNS and QUIC, under the stock tcp-connect policy",
             "sockets inside a microVM or gVisor",
         ]
@@ -63,7 +68,9 @@ impl Format for Tetragon {
                     Some(format!("Tetragon throttled the cgroup {}", body.text("cgroup")?.unwrap_or_default()).into());
                 None
             }
-            name if HOOKS.contains(&name) => hook(&mut body, &mut event)?,
+            name if HOOKS.contains(&name) => hook(&mut body, &mut event, &self.monitored)?,
+            "process_connect" => socket_event(&mut body, &mut event, Kind::Connection)?,
+            "process_close" => socket_event(&mut body, &mut event, Kind::Counter)?,
             _ => Some("other kinds of Tetragon event"),
         };
         describe_process(&mut body, &mut event)?;
@@ -83,43 +90,87 @@ fn exec(body: &mut Fields, event: &mut Event<'_>) -> Result<Option<&'static str>
 }
 
 /// Arguments follow the operator's policy, so they are found by type and not by position.
-fn hook(body: &mut Fields, event: &mut Event<'_>) -> Result<Option<&'static str>, String> {
-    let function = body.text("function_name")?.unwrap_or_default();
-    let mut arguments: Vec<Fields> = match body.take("args") {
-        Some(Value::Array(arguments)) => arguments.into_iter().map(Fields).collect(),
-        _ => Vec::new(),
-    };
-    let mut number = None;
-    for (argument, name) in
-        (0..arguments.len()).flat_map(|at| ["int_arg", "size_arg", "long_arg", "uint_arg"].map(|name| (at, name)))
-    {
-        number = number.or(arguments[argument].count::<i64>(name).ok().flatten());
-    }
+fn hook(body: &mut Fields, event: &mut Event<'_>, monitored: &[String]) -> Result<Option<&'static str>, String> {
+    let function = body.first_text(&["function_name", "event"])?.unwrap_or_default();
+    let mut arguments: Vec<Fields> = body.items("args").chain(body.items("data")).collect();
+    // A system call's first number is a descriptor.
+    let types: &[&str] = if function.contains("sys_") { &["size_arg"] } else { &NUMBERS };
+    let number = arguments.iter_mut().find_map(|argument| first_number(argument, types));
     let mut object = |name| arguments.iter_mut().find_map(|argument| argument.object(name));
-    let (socket, file) = (object("sock_arg"), object("file_arg").or_else(|| object("path_arg")));
+    let (socket, address, packet) = (object("sock_arg"), object("sockaddr_arg"), object("skb_arg"));
+    let is_network = socket.is_some() || address.is_some() || packet.is_some();
+    let file = if is_network { None } else { object("file_arg").or_else(|| object("path_arg")) };
     let writes = number.is_some_and(|mask| mask as u64 & WRITE_BIT != 0);
+    let action = body.text("action")?.unwrap_or_default();
+    let is_enforced = ENFORCEMENTS.iter().any(|name| action.ends_with(name));
+    let is_named = |words: &[&str]| is_network && words.iter().any(|word| function.contains(word));
 
-    match (&*function, socket, file) {
-        ("tcp_close", ..) => return Ok(Some("socket closes, which carry no totals")),
-        (_, Some(mut socket), _) if function.contains("connect") || function.contains("sendmsg") => {
-            // A send's size is a delta, and is what the program asked to send rather than what was sent.
-            let sends = function.contains("sendmsg");
-            (event.kind, event.bytes_out) = if sends { (Kind::Counter, number) } else { (Kind::Connection, None) };
-            (event.src_ip, event.src_port) = (socket.address("saddr")?, socket.count("sport")?);
-            (event.dst_ip, event.dst_port) = (socket.address("daddr")?, socket.count("dport")?);
-            event.protocol =
-                socket.text("protocol")?.map(|name| name.trim_start_matches("IPPROTO_").to_ascii_lowercase().into());
-        }
-        (_, _, Some(mut file))
-            if function.ends_with("path_truncate") || (writes && !function.ends_with("file_open")) =>
+    match (packet, file) {
+        _ if function == "tcp_close" => return Ok(Some("socket closes, which carry no totals")),
+        (Some(mut packet), _)
+            if is_named(&["output", "xmit"]) || (is_named(&["run_filter_skb"]) && number == Some(CGROUP_EGRESS)) =>
         {
+            ends(&mut packet, event)?;
+            // A TCP connection has many packets, and one attempt.
+            let is_attempt = is_enforced || event.protocol.as_deref() != Some("tcp");
+            event.kind = if is_attempt { Kind::Connection } else { Kind::Counter };
+            event.bytes_out = packet.count("len")?;
+        }
+        _ if is_named(&["connect", "sendmsg", "sendto", "recvmsg"]) => {
+            socket.map(|mut socket| ends(&mut socket, event)).transpose()?;
+            // Before it is connected, a socket has no destination of its own.
+            if let Some(mut address) = address {
+                if address.peek("family").is_some_and(|family| !family.starts_with("AF_INET")) {
+                    return Ok(Some("sockets that are not IP"));
+                }
+                (event.dst_ip, event.dst_port) = (address.address("addr")?, address.nonzero("port")?);
+            }
+            // Sizes are deltas. Without the call's return value, a send's is what the program asked to send.
+            let returned = body.object("return").and_then(|mut value| first_number(&mut value, &NUMBERS));
+            match (function.contains("connect"), function.contains("recvmsg")) {
+                (true, _) => event.kind = Kind::Connection,
+                (_, true) if returned.is_none() => return Ok(Some("receives with no size")),
+                (_, true) => (event.kind, event.bytes_in) = (Kind::Counter, returned),
+                // An LSM hook returns 0 for a send that it lets through.
+                _ => (event.kind, event.bytes_out) = (Kind::Counter, returned.filter(|sent| *sent > 0).or(number)),
+            }
+        }
+        (_, Some(mut file)) if function.ends_with("path_truncate") || (writes && !function.ends_with("file_open")) => {
             (event.kind, event.file) = (Kind::FileWrite, file.text("path")?);
         }
         _ => return Ok(Some("hooks that are neither a connection nor a file write")),
     }
-    let action = body.text("action")?.unwrap_or_default();
-    event.verdict = ENFORCEMENTS.iter().any(|name| action.ends_with(name)).then_some(Verdict::Denied);
-    (event.rule, event.detail) = (body.text("policy_name")?, Some(Cow::Owned(function.into_owned())));
+    (event.rule, event.detail) = (body.text("policy_name")?, Some(function));
+    let is_monitored = monitored.iter().any(|name| name == "*" || event.rule.as_deref() == Some(name));
+    event.verdict = is_enforced.then_some(if is_monitored { Verdict::WouldDeny } else { Verdict::Denied });
+    Ok(None)
+}
+
+/// A negative number is an error code, and counts as none.
+fn first_number(argument: &mut Fields, types: &[&str]) -> Option<i64> {
+    types.iter().find_map(|name| argument.count(name).ok().flatten())
+}
+
+/// Both ends of a socket or a packet. An end that is not yet bound or connected is all zeros.
+fn ends(argument: &mut Fields, event: &mut Event<'_>) -> Result<(), String> {
+    common_fields::endpoints(event, argument, ["saddr", "sport", "daddr", "dport"])?;
+    for address in [&mut event.src_ip, &mut event.dst_ip] {
+        address.take_if(|address| matches!(&**address, "0.0.0.0" | "::"));
+    }
+    event.protocol = argument
+        .first_text(&["protocol", "proto"])?
+        .map(|name| common_fields::transport(name.trim_start_matches("IPPROTO_").to_owned().into()));
+    Ok(())
+}
+
+/// The socket events of Isovalent's edition.
+fn socket_event(body: &mut Fields, event: &mut Event<'_>, kind: Kind) -> Result<Option<&'static str>, String> {
+    if body.peek("socket_type").is_some_and(|origin| origin != "connect") {
+        return Ok(Some("sockets that the process did not connect"));
+    }
+    common_fields::endpoints(event, body, ["source_ip", "source_port", "destination_ip", "destination_port"])?;
+    (event.kind, event.protocol) = (kind, body.text("protocol")?.map(common_fields::transport));
+    (event.bytes_out, event.bytes_in) = (body.count("stats.bytes_sent")?, body.count("stats.bytes_received")?);
     Ok(None)
 }
 

@@ -1,4 +1,4 @@
-//! Zeek's conn, dns, http and ssl logs, as tab-separated text or JSON. A record's fields tell which log it is from.
+//! Zeek's conn, dns, http, ssl and capture_loss logs, as tab-separated text or JSON. A record's fields tell which log it is from.
 
 use jiff::tz::TimeZone;
 use tollbook_schemas::{Event, Kind, Layer};
@@ -7,7 +7,7 @@ use super::json::{Fields, has_keys};
 use super::plain::Read;
 use super::table::{Line, Table, without_columns};
 use super::{Format, Options, Parsed, common_fields, prefix};
-use crate::framing::records;
+use crate::framing::{records, rewrite};
 use crate::{ParserState, url};
 
 #[rustfmt::skip]
@@ -18,10 +18,16 @@ const COLUMNS: &[&str] = &[
     "trans_depth", "method", "host", "uri", "user_agent", "status_code", "request_body_len", "response_body_len",
     "referrer", "username", "password",
     "server_name", "established", "resumed",
+    "local_orig", "local_resp", "ts_delta", "peer", "gaps", "acks", "percent_lost",
 ];
 const PREAMBLE: [&str; 8] =
     ["#separator ", "#set_separator", "#empty_field", "#unset_field", "#path", "#open", "#types", "#close"];
 const HEADER: Parsed = Parsed::Skipped("headers");
+/// The logs in which packages repeat, every so often, the totals so far of connections that are still open.
+const RUNNING_LOGS: [&str; 4] = ["open_conn", "open_ssl", "open_http", "conn_long"];
+const RUNNING_TOTALS: Parsed = Parsed::Skipped("running totals of open connections, which Zeek logs again at the end");
+/// What `normalize` puts in place of a row of those logs. They have the same columns as the ordinary ones.
+const RUNNING_ROW: &str = "#open connection";
 
 pub(super) struct Zeek {
     table: Table,
@@ -51,7 +57,9 @@ impl Format for Zeek {
 
     fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
         let bare = without_columns(line);
-        out.push(if PREAMBLE.iter().any(|word| bare.starts_with(word)) {
+        out.push(if bare == RUNNING_ROW {
+            RUNNING_TOTALS
+        } else if PREAMBLE.iter().any(|word| bare.starts_with(word)) {
             HEADER
         } else if is_json(bare) {
             self.record(Fields::parse(bare)?)?
@@ -67,6 +75,7 @@ impl Format for Zeek {
     }
 
     fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
+        let text = without_running_totals(&mut carry.in_running_totals, text);
         self.table.normalize(carry, text)
     }
 }
@@ -85,7 +94,9 @@ impl Zeek {
         let mut scan_only = Vec::new();
         let has = |names: [&str; 2]| names.iter().any(|name| fields.has(name));
         // Only conn.log gives sizes. The other logs describe the same bytes, which a sum would count twice.
-        if fields.has("conn_state") {
+        if fields.peek("_path").is_some_and(|path| RUNNING_LOGS.contains(&path)) {
+            return Ok(RUNNING_TOTALS);
+        } else if fields.has("conn_state") {
             connection(&mut fields, &mut event)?;
         } else if has(["query", "qtype_name"]) || (fields.has("trans_id") && fields.has("proto")) {
             (event.kind, event.host, event.detail) = (Kind::Dns, fields.text("query")?, fields.text("rcode_name")?);
@@ -100,6 +111,8 @@ impl Zeek {
         } else if has(["server_name", "resumed"]) {
             (event.host, event.protocol) = (fields.text("server_name")?, Some("tls".into()));
             event.extra = fields.extra(&["uid", "established"]);
+        } else if fields.has("percent_lost") {
+            return capture_loss(fields, event);
         } else {
             return Ok(Parsed::Skipped("Zeek logs other than conn, dns, http and ssl"));
         }
@@ -122,6 +135,10 @@ impl Zeek {
         if event.protocol.as_deref() == Some("icmp") {
             (event.src_port, event.dst_port) = (None, None);
         }
+        let is_local = |end| fields.get(end).map(|value| value == "T" || *value == true);
+        if event.bytes_out.is_some() && is_local("local_orig") == Some(false) && is_local("local_resp") == Some(true) {
+            common_fields::reverse_inbound(&mut event);
+        }
         Ok(Parsed::Event { event, scan_only })
     }
 }
@@ -135,8 +152,36 @@ fn connection(fields: &mut Fields, event: &mut Event) -> Result<(), String> {
     Ok(())
 }
 
+/// A row is written at the end of the interval that it measures.
+fn capture_loss(mut fields: Fields, mut event: Event<'static>) -> Read {
+    let (Some(gaps @ 1..), acks) = (fields.count::<u64>("gaps")?, fields.count::<u64>("acks")?) else {
+        return Ok(Parsed::Skipped("intervals in which Zeek missed nothing"));
+    };
+    common_fields::ended_after(&mut event, fields.duration("ts_delta", common_fields::SECOND)?);
+    let of_all = acks.map(|acks| format!(" of {acks}")).unwrap_or_default();
+    event.detail = Some(format!("Zeek's capture missed the data of {gaps}{of_all} TCP acknowledgements").into());
+    (event.kind, event.extra) = (Kind::Gap, fields.extra(&["peer", "percent_lost"]));
+    Ok(Parsed::event(event))
+}
+
+fn without_running_totals(is_inside: &mut bool, text: Vec<u8>) -> Vec<u8> {
+    let paths = || memchr::memmem::find_iter(&text, b"#path").map(|at| &text[at..text.len().min(at + 20)]);
+    let is_running =
+        |start: &[u8]| RUNNING_LOGS.iter().any(|name| memchr::memmem::find(start, name.as_bytes()).is_some());
+    if !*is_inside && !paths().any(is_running) {
+        return text;
+    }
+    rewrite(text, crate::MAX_LINE_BYTES, |line| {
+        let line = prefix::message(line);
+        if let Some(path) = line.strip_prefix("#path\t") {
+            *is_inside = RUNNING_LOGS.contains(&path.trim());
+        }
+        (*is_inside && !line.starts_with(['#', '{'])).then(|| RUNNING_ROW.into())
+    })
+}
+
 fn is_json(line: &str) -> bool {
-    has_keys(line, &["\"ts\"", "orig_h\""])
+    has_keys(line, &["\"ts\"", "orig_h\""]) || has_keys(line, &["\"ts\"", "\"percent_lost\""])
 }
 
 fn header(line: &str) -> Option<Vec<String>> {

@@ -46,6 +46,16 @@ pub(crate) fn read(bytes: impl AsRef<[u8]>) -> Log {
     try_read(bytes, &in_2026()).unwrap()
 }
 
+/// Reads a line for each of `objects`, which has the members of `common` that it lacks.
+#[track_caller]
+pub(crate) fn read_objects(common: &Value, objects: impl IntoIterator<Item = Value>) -> Log {
+    let line = |object: Value| {
+        let members = [common, &object].into_iter().flat_map(|it| it.as_object().unwrap().clone());
+        format!("{}\n", Value::Object(members.collect()))
+    };
+    read(objects.into_iter().map(line).collect::<String>())
+}
+
 pub(crate) fn try_read(bytes: impl AsRef<[u8]>, options: &Options) -> Result<Log, String> {
     let text = decoded(bytes)?;
     let reader = reader(&text, options)?;

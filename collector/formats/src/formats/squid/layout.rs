@@ -5,46 +5,11 @@ use std::ops::Range;
 
 use tollbook_secrets::percent_decode;
 
+use super::code::Code;
+
 /// How many ends are tried for a value that may hold its own delimiter.
 const MAX_TRIES: usize = 32;
 const DEFAULT_TIME_FORMAT: &str = "%d/%b/%Y:%H:%M:%S %z";
-
-/// What a format code holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Code {
-    Seconds,
-    Subseconds,
-    StartSeconds,
-    LocalTime,
-    UtcTime,
-    Elapsed,
-    Client,
-    ClientPort,
-    User,
-    Outcome,
-    Status,
-    RequestBytes,
-    ReplyBytes,
-    Method,
-    /// The URL, whose query `strip_query_terms` removes.
-    Url,
-    ClientUrl,
-    Domain,
-    UrlPort,
-    UrlPath,
-    ServerName,
-    Hierarchy,
-    Server,
-    ServerPort,
-    ErrorPage,
-    UserAgent,
-    HostHeader,
-    /// Any other request header, or credentials: scanned and not kept.
-    Header,
-    RunNote,
-    /// Must stay last, since it gives the size of `Layout::places`.
-    Unused,
-}
 
 #[derive(Clone)]
 pub(super) struct Layout {
@@ -58,6 +23,8 @@ pub(super) struct Layout {
 #[derive(Clone)]
 pub(super) struct Field {
     code: Code,
+    /// What it is read as if no other field has that code.
+    fallback: Option<Code>,
     /// The code as it was written, for messages.
     written: String,
     encoding: Option<u8>,
@@ -107,11 +74,20 @@ impl Layout {
                 }
             }
         }
+        for (at, field) in layout.fields.iter_mut().enumerate() {
+            if let Some(code) = field.fallback.filter(|code| layout.places[*code as usize].is_empty()) {
+                (field.code, layout.places[code as usize]) = (code, at..at + 1);
+            }
+        }
         if ![Code::Seconds, Code::StartSeconds, Code::LocalTime, Code::UtcTime].into_iter().any(|code| layout.has(code))
         {
             return Err("it has no time; add %ts.%03tu".into());
         }
         Ok(layout)
+    }
+
+    pub(super) fn is_built_in(&self) -> bool {
+        self.built_in
     }
 
     pub(super) fn has(&self, code: Code) -> bool {
@@ -209,7 +185,11 @@ impl Field {
         }
         let foreign = ["icap::", "adapt::", "proxy_protocol::"].iter().any(|space| written.contains(space));
         let code = if foreign { Code::Unused } else { Code::named(name, argument.as_deref()) };
-        Ok((Self { code, written: written.into(), encoding, argument, max_width, after: String::new() }, written.len()))
+        let fallback = Code::approximated_by(name).filter(|_| !foreign);
+        Ok((
+            Self { code, fallback, written: written.into(), encoding, argument, max_width, after: String::new() },
+            written.len(),
+        ))
     }
 
     pub(super) fn time_format(&self) -> &str {
@@ -241,6 +221,9 @@ impl Field {
                     .filter(|at| *at == 0 || delimiter != b' ' || bytes[at - 1] != b' ')
                     .nth(own)
             }
+            // A quote inside the value is written the same as the `\"` that ends it.
+            (b'\\', _) if self.after == "\\\"" && rest.ends_with(&self.after) => rest.rfind(&self.after),
+            (b'\\', _) => rest.find(&self.after),
             (b'"', Some(b'"')) => closing_quote(bytes, 0),
             (_, Some(b'/')) if rest.starts_with('"') => closing_quote(bytes, 1).map(|at| at + 1),
             (b' ', _) => space_from(padding),
@@ -265,61 +248,6 @@ impl Field {
                 .and_then(|it| it.strip_suffix('"'))
                 .map_or(text.into(), |inner| unescape(inner).into()),
             _ => text.into(),
-        }
-    }
-}
-
-impl Code {
-    fn named(name: &str, argument: Option<&str>) -> Self {
-        let is = |wanted: &str| argument.is_some_and(|argument| argument.eq_ignore_ascii_case(wanted));
-        match name {
-            "ts" => Self::Seconds,
-            "tu" => Self::Subseconds,
-            "tS" => Self::StartSeconds,
-            "tl" => Self::LocalTime,
-            "tg" => Self::UtcTime,
-            "tr" => Self::Elapsed,
-            ">a" | ">A" => Self::Client,
-            ">p" => Self::ClientPort,
-            "un" | "ul" | "ue" | "us" => Self::User,
-            "Ss" => Self::Outcome,
-            ">Hs" | "Hs" => Self::Status,
-            ">st" => Self::RequestBytes,
-            "<st" => Self::ReplyBytes,
-            "rm" | ">rm" => Self::Method,
-            "ru" => Self::Url,
-            ">ru" => Self::ClientUrl,
-            ">rd" => Self::Domain,
-            ">rP" => Self::UrlPort,
-            "rp" | ">rp" => Self::UrlPath,
-            ">sni" => Self::ServerName,
-            "Sh" => Self::Hierarchy,
-            "<a" => Self::Server,
-            "<p" => Self::ServerPort,
-            "err_code" => Self::ErrorPage,
-            ">h" | ">ha" if is("User-Agent") => Self::UserAgent,
-            ">h" | ">ha" if is("Host") => Self::HostHeader,
-            ">h" | ">ha" | "credentials" => Self::Header,
-            "note" if is("run_id") => Self::RunNote,
-            _ => Self::Unused,
-        }
-    }
-
-    /// Whether `text` has this code's shape. The codes with a fixed shape tell one layout from another.
-    fn accepts(self, text: &str) -> bool {
-        let all = |good: fn(&u8) -> bool| !text.is_empty() && text.as_bytes().iter().all(good);
-        let is_dash = matches!(text.as_bytes(), [b'-']);
-        match self {
-            Self::Seconds | Self::Subseconds => all(u8::is_ascii_digit),
-            Self::StartSeconds | Self::Elapsed => all(|byte| byte.is_ascii_digit() || matches!(byte, b'.' | b'-')),
-            Self::ClientPort
-            | Self::ServerPort
-            | Self::UrlPort
-            | Self::Status
-            | Self::RequestBytes
-            | Self::ReplyBytes => is_dash || all(u8::is_ascii_digit),
-            Self::Outcome | Self::Hierarchy => is_dash || all(|byte| byte.is_ascii_uppercase() || *byte == b'_'),
-            _ => true,
         }
     }
 }

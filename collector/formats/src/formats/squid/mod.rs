@@ -1,5 +1,6 @@
 //! Squid's access log, in its built-in layouts or any `logformat`.
 
+mod code;
 mod layout;
 mod transaction;
 
@@ -7,7 +8,8 @@ use jiff::tz::TimeZone;
 use tollbook_schemas::{Flag, Layer, RECOMMENDED_SQUID_LOGFORMAT};
 
 use super::{Format, Options, Parsed};
-use layout::{Code, Layout};
+use code::Code;
+use layout::Layout;
 pub(super) use transaction::Outcome;
 
 /// The known layouts. Squid writes the last three with special code, which escapes less than a `logformat` would.
@@ -51,8 +53,14 @@ pub(super) fn variants(options: &Options) -> Result<Vec<Box<dyn Format>>, String
         .map_or(text, |(_, ours)| ours);
     Ok(vec![match KNOWN.iter().zip(known).find(|((variety, ..), _)| *variety == name) {
         Some(((variety, ..), layout)) => squid(variety, vec![layout]),
-        None => squid("custom", vec![Layout::compile(text, false).map_err(|cause| format!("--logformat: {cause}"))?]),
+        None => squid("custom", custom(text).map_err(|cause| format!("--logformat: {cause}"))?),
     }])
+}
+
+/// Squid copies `\"` to the log with its backslash. Someone who quoted the layout for a shell means the quote alone.
+fn custom(text: &str) -> Result<Vec<Layout>, String> {
+    let as_logged = text.contains("\\\"").then(|| text.replace("\\\"", "\\\\\""));
+    as_logged.as_deref().into_iter().chain([text]).map(|text| Layout::compile(text, false)).collect()
 }
 
 /// For a product that ships Squid with a `logformat` of its own.

@@ -6,13 +6,15 @@ use std::net::IpAddr;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use tollbook_schemas::{Event, Flag, Kind, Layer, Verdict, time};
+use tollbook_schemas::{Event, Flag, Kind, Layer, Text, Verdict, time};
 
-use super::layout::{Code, Layout, Values};
+use super::code::Code;
+use super::layout::{Layout, Values};
 use crate::formats::Parsed;
 use crate::url;
 
 const LOGIN_CHALLENGE: u16 = 407;
+const BUMP_MODES: [&str; 8] = ["splice", "bump", "peek", "stare", "terminate", "server-first", "client-first", "none"];
 
 /// What Squid logged of how a request ended.
 pub(in crate::formats) struct Outcome<'a> {
@@ -22,6 +24,13 @@ pub(in crate::formats) struct Outcome<'a> {
     pub reached_out: bool,
     /// Whether it answered with its "access denied" page.
     pub refused: bool,
+}
+
+/// What Squid learned of a TLS connection, and did with it.
+#[derive(Default)]
+struct Handshake<'a> {
+    server_name: Option<&'a str>,
+    bump_mode: Option<&'a str>,
 }
 
 pub(super) fn read<'a>(
@@ -41,6 +50,11 @@ pub(super) fn read<'a>(
     event.status = number(values, Code::Status, "status")?.filter(|status| *status > 0);
     event.bytes_out = number(values, Code::RequestBytes, "request size")?;
     event.bytes_in = number(values, Code::ReplyBytes, "reply size")?;
+    if let Some(total) = number::<i64>(values, Code::TotalBytes, "total size")? {
+        let rest = |part: Option<i64>| Some(total - part?).filter(|rest| *rest >= 0);
+        (event.bytes_out, event.bytes_in) =
+            (event.bytes_out.or(rest(event.bytes_in)), event.bytes_in.or(rest(event.bytes_out)));
+    }
     (event.method, event.user_agent) = (values.text(Code::Method), values.text(Code::UserAgent));
     event.run_id = values.text(Code::RunNote);
     // In a login challenge, the logged name is only the client's claim.
@@ -48,6 +62,13 @@ pub(super) fn read<'a>(
     *user = values.text(Code::User);
 
     let malformed = destination(layout, values, &mut event)?;
+    let handshake = match layout.is_built_in() {
+        true => handshake_in_user_column(values, &mut event),
+        false => Handshake { server_name: values.raw(Code::ServerName), bump_mode: values.raw(Code::BumpMode) },
+    };
+    if let Some(name) = handshake.server_name {
+        name_server(values, name, &mut event);
+    }
     let outcome = Outcome {
         tag: values.raw(Code::Outcome),
         malformed: malformed.is_some(),
@@ -55,11 +76,53 @@ pub(super) fn read<'a>(
             || values.raw(Code::Hierarchy).is_some_and(|it| !it.ends_with("NONE")),
         refused: values.raw(Code::ErrorPage).is_some_and(|code| code.ends_with("ACCESS_DENIED")),
     };
-    event.verdict = outcome.verdict(event.status);
+    event.verdict = match (handshake.bump_mode, outcome.verdict(event.status)) {
+        (Some("terminate"), _) => Some(Verdict::Denied),
+        (Some(_), None) => Some(Verdict::Allowed),
+        (_, verdict) => verdict,
+    };
+    event.rule = handshake.bump_mode.map(|mode| format!("ssl_bump {mode}").into());
     event.detail = malformed.or(values.raw(Code::ErrorPage)).or(values.raw(Code::Outcome)).map(Cow::Borrowed);
 
     let headers = values.texts(Code::Header).chain(values.mime_headers.map(Cow::Borrowed));
     Ok(Parsed::Event { event, scan_only: headers.map(|text| ("header", text)).collect() })
+}
+
+/// A common layout is the native one with `%ssl::>sni`, and often `%ssl::bump_mode`, in place of the user or beside it.
+/// A name is the server's if it repeats the URL's, or if the connection was intercepted and so had no login.
+fn handshake_in_user_column<'a>(values: &Values<'_, 'a>, event: &mut Event<'a>) -> Handshake<'a> {
+    let column = values.raw(Code::User).filter(|column| event.proxy_user.is_some() && column.contains(['.', ' ']));
+    let Some(column) = column else { return Handshake::default() };
+    let is_intercepted = values.raw(Code::Hierarchy).is_some_and(|hierarchy| hierarchy.contains("ORIGINAL_DST"))
+        || (values.raw(Code::Outcome).is_some_and(|tag| tag.contains("NONE")) && is_address(&event.host));
+    let is_server_name = |word: &&str| {
+        word.contains('.')
+            && !word.contains(['@', '\\', '%'])
+            && (is_intercepted || event.host.as_deref().is_some_and(|host| host.eq_ignore_ascii_case(word)))
+    };
+    let words = || column.split(' ').filter(|word| *word != "-");
+    let handshake =
+        Handshake { server_name: words().find(is_server_name), bump_mode: words().find(|it| BUMP_MODES.contains(it)) };
+    let taken = [handshake.server_name, handshake.bump_mode];
+    if taken != [None, None] || words().next().is_none() {
+        event.proxy_user = words().find(|word| !taken.contains(&Some(word))).map(Cow::Borrowed);
+    }
+    handshake
+}
+
+/// An intercepted connection is logged by its address, so the name in its handshake is the host. A client that asked the
+/// proxy for one destination and names another in its handshake did not go there, so that name is only noted.
+fn name_server<'a>(values: &Values<'_, 'a>, name: &'a str, event: &mut Event<'a>) {
+    if is_address(&event.host) && !values.raw(Code::Hierarchy).is_some_and(|it| it.contains("DIRECT")) {
+        let address = event.host.replace(name.into());
+        event.dst_ip = event.dst_ip.take().or(address);
+    } else if event.host.as_deref().is_some_and(|host| !host.eq_ignore_ascii_case(name)) {
+        event.extra = Some(serde_json::json!({"sni": name}).to_string().into());
+    }
+}
+
+fn is_address(host: &Text) -> bool {
+    host.as_deref().is_some_and(|host| host.parse::<IpAddr>().is_ok())
 }
 
 /// The start and end times. A start that is not logged is the end less the duration, or failing that the end itself.
@@ -162,7 +225,9 @@ impl Outcome<'_> {
             _ if self.refused => Verdict::Denied,
             None => return None,
             Some(_) => match status {
-                Some(200..=399 | 502..=504) => Verdict::Allowed,
+                // Squid accepts a tunnel before `ssl_bump` decides on it, and logs the same whether or not it is terminated.
+                Some(200) => return None,
+                Some(201..=399 | 502..=504) => Verdict::Allowed,
                 Some(403 | LOGIN_CHALLENGE) => Verdict::Denied,
                 _ => Verdict::Error,
             },

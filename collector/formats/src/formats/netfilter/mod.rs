@@ -1,5 +1,7 @@
 //! What the kernel prints for an iptables or nftables `log` rule.
 
+mod written_time;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tollbook_schemas::{Event, Kind, Layer, Verdict, time};
@@ -9,11 +11,15 @@ use super::{Format, Options, Parsed, Year, common_fields, prefix};
 use crate::framing::records;
 
 const FIRST_KEYS: [&str; 3] = ["IN=", "OUT=", "PHYSIN="];
+const USED_KEYS: [&str; 10] = ["IN", "PHYSIN", "SRC", "DST", "SPT", "DPT", "PROTO", "LEN", "UID", "MARK"];
 /// The first of these words that a rule's prefix contains gives the verdict.
 const VERDICT_WORDS: [(&[&str], Verdict); 3] = [
     (&["would", "wouldblock", "woulddeny", "woulddrop"], Verdict::WouldDeny),
-    (&["deny", "denied", "drop", "dropped", "block", "blocked", "reject", "rejected"], Verdict::Denied),
-    (&["allow", "allowed", "accept", "accepted", "pass"], Verdict::Allowed),
+    (
+        &["deny", "denied", "drop", "dropped", "dropping", "block", "blocked", "blocking", "reject", "rejected"],
+        Verdict::Denied,
+    ),
+    (&["allow", "allowed", "accept", "accepted", "pass", "permit", "permitted"], Verdict::Allowed),
 ];
 
 pub(super) struct Netfilter {
@@ -43,7 +49,7 @@ impl Format for Netfilter {
     fn claims(&self, line: &str) -> bool {
         // A proxy's client can put the same words in a URL or a header.
         [" SRC=", " OUT=", "PROTO=", " URGP="].iter().any(|key| line.contains(key))
-            && !prefix::message(line).contains('"')
+            && !has_foreign_quote(prefix::message(line))
             && !line.contains("://")
     }
 
@@ -70,7 +76,8 @@ impl Format for Netfilter {
         }
         // An ICMP error quotes another packet in brackets.
         let words = packet.split(' ').take_while(|word| !word.starts_with('['));
-        let mut fields = Fields::from_pairs(words.filter_map(|word| word.split_once('=')));
+        let pairs = words.filter_map(|word| word.split_once('='));
+        let mut fields = Fields::from_pairs(pairs.filter(|(key, _)| USED_KEYS.contains(key)));
         if packet.contains(" ARP ") {
             out.push(Parsed::Skipped("ARP"));
             return Ok(());
@@ -84,7 +91,7 @@ impl Format for Netfilter {
         // A guest's packets come in at its tap, which on a bridge is the physical side.
         (event.tap, event.protocol) =
             (fields.first_text(&["PHYSIN", "IN"])?, fields.text("PROTO")?.map(common_fields::transport));
-        event.extra = fields.extra(&["UID", "MARK"]);
+        event.extra = fields.extra(&["LEN", "UID", "MARK"]);
         read_label(&mut event, label);
         out.push(Parsed::event(event));
         Ok(())
@@ -93,32 +100,30 @@ impl Format for Netfilter {
 
 impl Netfilter {
     pub(super) fn new(options: &Options, sample: &[u8]) -> Self {
-        let first_time = records(sample).next().and_then(|first| Some(prefix::split_time(&first.text)?.0.to_owned()));
+        let first_time =
+            records(sample).next().and_then(|first| Some(written_time::find(&first.text)?.text.to_owned()));
         Self { zone: options.zone.clone(), year: options.year, first_time }
     }
 
     /// Parses the time and the rule's prefix from the text before the packet.
     fn split_front<'a>(&self, front: &'a str) -> Result<(Option<Timestamp>, &'a str), String> {
         let zone = self.zone.as_ref();
-        let Some((written, rest)) = prefix::split_time(front) else {
+        let Some(written) = written_time::find(front) else {
             let front = prefix::strip(front).unwrap_or(front);
-            return Ok(match split_bracketed(front) {
-                // `dmesg -T`
-                Some((date, label)) if date.contains(':') => (Some(time::parse(date, zone)?), label),
-                Some((_uptime, label)) => (None, label),
-                None => (None, front),
-            });
+            let label = front.split_once("kernel: ").map_or(front, |(_, label)| label);
+            return Ok((None, split_bracketed(label).map_or(label, |(_uptime, label)| label)));
         };
-        let is_yearless = prefix::starts_with_month(written) && written.split_ascii_whitespace().count() == 3;
+        let (is_yearless, rest) = (written.is_yearless(), written.after);
         let time = match is_yearless {
-            true => time::parse_yearless(written, self.first_time.as_deref(), self.year, zone)?,
-            false => time::parse(written, zone)?,
+            true => time::parse_yearless(written.text, self.first_time.as_deref(), self.year, zone)?,
+            false => time::parse(written.text, zone)?,
         };
         let label = match rest.split_once("kernel: ") {
             Some((_, label)) => label,
             None if front.starts_with('<') => prefix::strip(front).unwrap_or(rest),
             // ulogd's imitation of syslog has a host and no tag.
             None if is_yearless => rest.split_once(' ').map_or("", |(_, label)| label),
+            None if rest.is_empty() => written.before.trim_end_matches('['),
             None => rest,
         };
         Ok((Some(time), split_bracketed(label.trim_start()).map_or(label, |(_, label)| label)))
@@ -133,8 +138,25 @@ pub(super) fn read_label(event: &mut Event, label: &str) {
         runs.first().and_then(|word| word.get(4..)).filter(|id| !id.is_empty()).map(|id| id.to_owned().into());
     let words = || others.iter().flat_map(|word| word.split(|c: char| !c.is_ascii_alphabetic()));
     let is_used = |known: &[&str]| words().any(|word| known.iter().any(|known| known.eq_ignore_ascii_case(word)));
-    event.verdict = VERDICT_WORDS.iter().find(|(known, _)| is_used(known)).map(|(_, verdict)| *verdict);
+    event.verdict = lettered_verdict(label)
+        .or_else(|| VERDICT_WORDS.iter().find(|(known, _)| is_used(known)).map(|(_, verdict)| *verdict));
     event.rule = Some(others.join(" ")).filter(|rule| !rule.is_empty()).map(Into::into);
+}
+
+/// VyOS and EdgeOS write `[NAME-10-D]`, and UniFi `[NAME-D-10]`. The letter is the action, whatever the name says.
+fn lettered_verdict(label: &str) -> Option<Verdict> {
+    let mut parts = label.strip_prefix('[')?.split_once(']')?.0.rsplit('-');
+    let letter = parts.find(|part| part.parse::<u32>().is_err()).filter(|_| parts.next().is_some())?;
+    match letter {
+        "A" => Some(Verdict::Allowed),
+        "D" | "R" => Some(Verdict::Denied),
+        _ => None,
+    }
+}
+
+/// The only quotes in a kernel's line are those in which UniFi puts a rule's description.
+fn has_foreign_quote(message: &str) -> bool {
+    message.split_once('"').is_some_and(|(before, rest)| !before.ends_with("] DESCR=") || rest.matches('"').count() > 1)
 }
 
 /// The kernel's `[  12.345678]`, or the date that `dmesg -T` makes of it, and what follows. `[UFW BLOCK]` is neither.

@@ -1,5 +1,7 @@
 //! Events in the Open Cybersecurity Schema Framework, as NVIDIA's OpenShell and others write them.
 
+mod openshell;
+
 use jiff::tz::TimeZone;
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
@@ -25,6 +27,8 @@ const HTTP_ACTIVITY: u32 = 4002;
 const DNS_ACTIVITY: u32 = 4003;
 /// In the order of HTTP Activity's ids, from 1.
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
+const INBOUND: u8 = 1;
+const OUTBOUND: u8 = 2;
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut fields = Fields::parse(without_marker(line))?;
@@ -49,19 +53,28 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         _ if is_openshell || product.is_none() || kind == Kind::Http => Layer::Proxy,
         _ => Layer::Network,
     };
-    let mut event =
-        common_fields::event(fields.time(fields.spelling(["start_time", "time", "time_dt"]), zone)?, kind, layer);
-    event.end_time = fields.time("end_time", zone)?;
+    let is_one_way = product == Some("Amazon VPC");
+    let start = fields.spelling(["start_time", "start_time_dt", "time", "time_dt"]);
+    let mut event = common_fields::event(fields.time(start, zone)?, kind, layer);
+    event.end_time = fields.time(fields.spelling(["end_time", "end_time_dt"]), zone)?;
+    if event.end_time.is_none() {
+        common_fields::lasted(&mut event, fields.duration("duration", common_fields::MILLISECOND).unwrap_or_default());
+    }
     event.container = fields.text("container.uid")?;
     // An OpenShell container is one sandbox. `metadata.uid` used to name it too, but is now the event's id.
     event.run_id = event.container.clone().filter(|_| is_openshell);
-    event.verdict = match (fields.count::<u8>("action_id")?, fields.count::<u8>("disposition_id")?) {
-        (Some(2), _) | (None | Some(0 | 99), Some(2 | 6)) => Some(Verdict::Denied),
-        (Some(1), _) | (_, Some(1)) => Some(Verdict::Allowed),
-        _ => None,
-    };
-    event.rule = fields.text("firewall_rule.name")?.filter(|name| name != "-");
-    event.detail = fields.first_text(&["status_detail", "activity_name"])?;
+    event.verdict = verdict(&mut fields)?;
+    event.rule = fields.first_text(&["firewall_rule.name", "policy.name"])?.filter(|name| name != "-");
+    event.detail = fields.first_text(&["status_detail", "rcode", "activity_name"])?;
+    if is_openshell && let Some(what) = openshell::refine(&fields, &mut event) {
+        return Ok(Parsed::Skipped(what));
+    }
+    // Security Lake passes on a VPC flow log's status.
+    match fields.peek("status_code") {
+        Some("NODATA") => return Ok(Parsed::Skipped("windows with no traffic")),
+        Some("SKIPDATA") => (event.kind, event.detail) = (Kind::Gap, Some(super::vpc_flow::SKIPPED.into())),
+        _ => {}
+    }
 
     let process = if kind == Kind::Exec { "process" } else { "actor.process" };
     if let Some(mut process) = fields.object(process) {
@@ -74,20 +87,50 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     match kind {
         Kind::FileWrite => event.file = fields.first_text(&["file.path", "file.name"])?,
         Kind::Http => request(&mut fields, &mut event, activity)?,
-        Kind::Dns => event.host = fields.text("query.hostname")?,
-        _ => {}
+        Kind::Dns => {
+            (event.host, event.extra) = (fields.text("query.hostname")?, fields.extra(&["query.type", "answers"]));
+        }
+        _ => target(fields.object("url"), &mut event)?,
     }
-    flow(&mut fields, &mut event)?;
+    endpoints(&mut fields, &mut event, kind)?;
+    if event.kind != Kind::Gap {
+        traffic(&mut fields, &mut event, class, is_one_way)?;
+    }
     let mut scan_only = common_fields::headers(&mut event, fields.items("http_request.http_headers"));
     scan_only.extend(fields.scan_only("header", &["http_request.referrer"]));
     Ok(Parsed::Event { event, scan_only })
+}
+
+fn verdict(fields: &mut Fields) -> Result<Option<Verdict>, String> {
+    let (action, disposition) = (fields.count::<u8>("action_id")?, fields.count::<u8>("disposition_id")?);
+    Ok(match (action, disposition) {
+        (Some(2), _) => Some(Verdict::Denied),
+        // Allowed, or modified.
+        (Some(1 | 4), _) => Some(Verdict::Allowed),
+        // Blocked, quarantined, dropped, reset, rejected, unauthorized.
+        (None | Some(0 | 99), Some(2 | 3 | 6 | 21 | 25 | 26)) => Some(Verdict::Denied),
+        (_, Some(1)) => Some(Verdict::Allowed),
+        (_, Some(27)) => Some(Verdict::Error),
+        (None, None) => match fields.peek("action").or(fields.peek("disposition")) {
+            Some("Allowed") => Some(Verdict::Allowed),
+            Some("Denied" | "Blocked" | "Dropped" | "Rejected") => Some(Verdict::Denied),
+            _ => None,
+        },
+        _ => None,
+    })
 }
 
 fn request(fields: &mut Fields, event: &mut Event, activity: usize) -> Result<(), String> {
     let by_activity = METHODS.get(activity.wrapping_sub(1)).map(|method| (*method).into());
     event.method = fields.text("http_request.http_method")?.or(by_activity);
     (event.user_agent, event.status) = (fields.text("http_request.user_agent")?, fields.nonzero("http_response.code")?);
-    let Some(mut parts) = fields.object("http_request.url") else { return Ok(()) };
+    event.bytes_out = fields.count(fields.spelling(["http_request.length", "http_request.body_length"]))?;
+    event.bytes_in = fields.count(fields.spelling(["http_response.length", "http_response.body_length"]))?;
+    target(fields.object("http_request.url"), event)
+}
+
+fn target(url: Option<Fields>, event: &mut Event) -> Result<(), String> {
+    let Some(mut parts) = url else { return Ok(()) };
     let (whole, host) = (parts.text("url_string")?, parts.text("hostname")?);
     url::set_owned_request(event, host.as_deref(), whole.or(parts.text("path")?).as_deref());
     // OpenShell omits the query, so a missing query is unknown rather than empty.
@@ -96,21 +139,54 @@ fn request(fields: &mut Fields, event: &mut Event, activity: usize) -> Result<()
     Ok(())
 }
 
-fn flow(fields: &mut Fields, event: &mut Event) -> Result<(), String> {
+/// `logged_as` is the kind that the event's class gives.
+fn endpoints(fields: &mut Fields, event: &mut Event, logged_as: Kind) -> Result<(), String> {
     common_fields::endpoints(
         event,
         fields,
         ["src_endpoint.ip", "src_endpoint.port", "dst_endpoint.ip", "dst_endpoint.port"],
     )?;
-    if event.host.is_none() && event.kind != Kind::Dns {
-        event.host = fields.first_text(&["dst_endpoint.hostname", "dst_endpoint.domain"])?;
+    if event.host.is_none() && logged_as != Kind::Dns {
+        event.host = fields.first_text(&["tls.sni", "dst_endpoint.hostname", "dst_endpoint.domain"])?;
+    }
+    if event.src_ip.is_none() {
+        event.src_host = fields.text("src_endpoint.hostname")?;
     }
     let transport = fields.first_text(&["connection_info.protocol_name", "connection_info.protocol_num"])?;
     event.protocol = event.protocol.take().or(transport.map(common_fields::transport));
+    Ok(())
+}
+
+/// Fills in the sizes, and reverses a flow that came from outside. A source `is_one_way` if it logs each direction apart.
+fn traffic(fields: &mut Fields, event: &mut Event, class: u32, is_one_way: bool) -> Result<(), String> {
+    let direction = match (fields.count("connection_info.direction_id")?, fields.peek("connection_info.direction")) {
+        (None, Some("Inbound")) => Some(INBOUND),
+        (None, Some("Outbound")) => Some(OUTBOUND),
+        (id, _) => id,
+    };
     // A running total is counted only once, at the close.
     let totals = fields.object("cumulative_traffic").filter(|_| event.kind == Kind::Counter);
     if let Some(mut traffic) = fields.object("traffic").or(totals) {
-        (event.bytes_out, event.bytes_in) = (traffic.count("bytes_out")?, traffic.count("bytes_in")?);
+        let (sent, received) = (traffic.count::<i64>("bytes_out")?, traffic.count::<i64>("bytes_in")?);
+        let total = traffic.count::<i64>("bytes")?;
+        let rest = |part: Option<i64>| Some(total? - part?).filter(|rest| *rest >= 0);
+        (event.bytes_out, event.bytes_in) = match (sent, received) {
+            (None, None) if is_one_way || matches!(direction, Some(INBOUND | OUTBOUND)) => (total, event.bytes_in),
+            (None, None) => {
+                event.extra = event.extra.take().or(total.map(|total| format!("{{\"traffic.bytes\":{total}}}").into()));
+                (event.bytes_out, event.bytes_in)
+            }
+            _ => (sent.or(rest(received)), received.or(rest(sent))),
+        };
+    }
+    // A gateway calls the sandbox's own traffic inbound, so the addresses decide if they can.
+    let is_inbound = class == NETWORK_ACTIVITY
+        && direction != Some(OUTBOUND)
+        && common_fields::is_from_outside(event).unwrap_or(direction == Some(INBOUND) && event.src_ip.is_some());
+    let interface = if is_inbound { "dst_endpoint.interface_uid" } else { "src_endpoint.interface_uid" };
+    event.tap = fields.text(interface)?.filter(|id| id != "-");
+    if is_inbound {
+        common_fields::reverse_inbound(event);
     }
     Ok(())
 }

@@ -1,0 +1,94 @@
+//! Finding the time in the text before a packet. The kernel writes none, so each logger puts its own in its own place.
+
+const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+/// No machine has been up for as many seconds as this has digits.
+const EPOCH_DIGITS: usize = 10;
+
+/// A time as it is written, between the text before it and the text after it.
+pub(super) struct WrittenTime<'a> {
+    pub before: &'a str,
+    pub text: &'a str,
+    pub after: &'a str,
+}
+
+impl WrittenTime<'_> {
+    /// Whether it is syslog's `Feb  2 03:00:08`.
+    pub(super) fn is_yearless(&self) -> bool {
+        self.text.get(..3).is_some_and(|start| MONTHS.contains(&start))
+            && self.text.split_ascii_whitespace().count() == 3
+    }
+}
+
+/// The first time of day with the date and the zone around it, or else a leading epoch time.
+pub(super) fn find(front: &str) -> Option<WrittenTime<'_>> {
+    // A syslog priority runs straight into the time, and `dmesg` puts its time in brackets.
+    let mut words = front.split([' ', '\t', '[', ']', '>']).filter(|word| !word.is_empty());
+    let (mut seen, mut epoch) = (Vec::with_capacity(4), None);
+    let clock = words.by_ref().find(|word| {
+        epoch = epoch.or(Some(*word).filter(|word| seen.len() < 2 && is_epoch(word)));
+        seen.push(*word);
+        has_clock(word)
+    });
+    let span = clock.and_then(|clock| with_date_and_zone(&seen[..seen.len() - 1], clock, words));
+    let (first, last) = span.or(epoch.map(|word| (word, word)))?;
+    let offset = |word: &str| word.as_ptr().addr() - front.as_ptr().addr();
+    let (start, end) = (offset(first), offset(last) + last.trim_end_matches([':', ',']).len());
+    let after = front[end..].trim_start_matches([']', ':', ',']).trim_start();
+    Some(WrittenTime { before: &front[..start], text: &front[start..end], after })
+}
+
+/// The first and last words of the time. `None` if there is no date.
+fn with_date_and_zone<'a>(
+    before: &[&'a str],
+    clock: &'a str,
+    mut after: impl Iterator<Item = &'a str>,
+) -> Option<(&'a str, &'a str)> {
+    let is_month = |word: &str| MONTHS.contains(&word);
+    let date_words = match before {
+        _ if clock.find(':') > Some(2) => 0,
+        [.., date] if is_numeric_date(date) => 1,
+        [.., month, _, year] if is_month(month) && is_year(year) => 3,
+        [.., day, month, year] if is_month(month) && is_year(year) && day.parse::<u8>().is_ok() => 3,
+        [.., year, month, _] if is_month(month) && is_year(year) => 3,
+        [.., month, _] if is_month(month) => 2,
+        _ => return None,
+    };
+    let (earlier, date) = before.split_at(before.len() - date_words);
+    let weekday = earlier.last().filter(|word| WEEKDAYS.contains(&word.trim_end_matches(',')));
+    let lacks_year = date_words == 2;
+
+    let (mut last, mut next) = (clock, after.next());
+    // After a weekday, as `date` and `journalctl -o short-full` write it, a word in capitals is the zone's abbreviation.
+    let is_abbreviation = |word: &str| weekday.is_some() && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    if let Some(zone) = next.filter(|word| is_offset(word) || is_abbreviation(word)) {
+        (last, next) = (zone, after.next());
+    }
+    last = next.filter(|word| lacks_year && is_year(word)).unwrap_or(last);
+    // A weekday adds nothing, and only some spellings may have one.
+    Some((date.first().copied().unwrap_or(clock), last))
+}
+
+fn has_clock(word: &str) -> bool {
+    let is_clock =
+        |it: &[u8]| matches!(it, [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', b':', b'0'..=b'6', b'0'..=b'9']);
+    // A host may be given by its IPv6 address.
+    word.starts_with(|c: char| c.is_ascii_digit()) && word.as_bytes().windows(7).any(is_clock) && !word.contains("::")
+}
+
+fn is_numeric_date(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_ascii_digit()) && word.split(['-', '/', '.']).count() == 3
+}
+
+fn is_year(word: &str) -> bool {
+    word.len() == 4 && word.parse::<u16>().is_ok_and(|year| (1970..2200).contains(&year))
+}
+
+fn is_offset(word: &str) -> bool {
+    matches!(word.as_bytes(), b"UTC" | b"GMT" | [b'+' | b'-', b'0'..=b'9', b'0'..=b'9', ..])
+}
+
+fn is_epoch(word: &str) -> bool {
+    let whole = word.split('.').next().unwrap_or_default();
+    whole.len() >= EPOCH_DIGITS && word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+}

@@ -1,0 +1,218 @@
+//! The times, ends and sizes of firewalls', flow logs' and sensors' lines that are easy to misread.
+
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+use tollbook_formats::formats::Options;
+
+use crate::support::{fixture, in_2026, read, read_objects, try_read};
+
+const TIME: &str = "2026-02-02T03:00:07Z";
+const PACKET: &str = "IN=tap0 OUT=eth0 SRC=10.0.0.5 DST=192.0.2.11 LEN=60 PROTO=TCP SPT=40001 DPT=443";
+const ENDS: &str = "kind src_ip dst_ip dst_port bytes_out bytes_in";
+
+#[test]
+fn a_packets_time_is_read_however_and_wherever_its_logger_wrote_it() {
+    for front in [
+        "1770001207.000000 gw kernel: drop ",
+        "[1770001207.000000] drop ",
+        "Mon 2026-02-02 03:00:07 UTC gw kernel: drop ",
+        "2026-02-02 03:00:07 gw kernel: drop ",
+        "2026-02-02 04:00:07 +0100 gw kernel: [ 12.5] drop ",
+        "2026/02/02 03:00:07 drop ",
+        "2026-02-02T03:00:07,000000+00:00 drop ",
+        "101 6 tap101i0-OUT 02/Feb/2026:04:00:07 +0100 drop: ",
+        "Mon Feb  2 03:00:07 2026 kern.warn kernel: [  12.5] drop ",
+        "Mon, 02 Feb 2026 04:00:07 +0100 gw kernel: drop ",
+        "2026 Feb  2 03:00:07 gw kernel: drop ",
+        "<4>Feb  2 2026 03:00:07 gw kernel: drop ",
+        "kern  :warn  : [Mon Feb  2 03:00:07 2026] drop ",
+    ] {
+        assert_eq!(read(format!("{front}{PACKET}")).rows("time rule flags"), json!([[TIME, "drop", null]]), "{front}");
+    }
+}
+
+#[test]
+fn a_packets_time_that_is_in_doubt_is_an_error_and_an_uptime_is_no_time() {
+    let line = format!("Mon 2026-02-02 04:00:07 CET gw kernel: drop {PACKET}");
+    assert!(try_read(&line, &in_2026()).unwrap_err().ends_with("uses CET; pass --timezone"));
+    let zone = Some(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap());
+    assert_eq!(try_read(&line, &Options { zone, ..in_2026() }).unwrap().rows("time"), json!([[TIME]]));
+    assert!(try_read(format!("02/03/26 03:00:07 drop {PACKET}"), &in_2026()).unwrap_err().contains("ambiguous"));
+    let uptime = read(format!("[150028442.088484] gw kernel: drop {PACKET}"));
+    assert_eq!(uptime.rows("rule flags"), json!([["drop", ["time_estimated"]]]));
+}
+
+#[test]
+fn a_routers_letter_is_the_verdict_whatever_the_rule_is_called() {
+    for (label, verdict) in [
+        ("[lan-wan-default-D]", json!("denied")),
+        ("[BLOCK_LAN-20-A]", json!("allowed")),
+        ("[LAN_OUT-R-4001] DESCR=\"allow nothing\" ", json!("denied")),
+        ("[zone-A-out]", Value::Null),
+    ] {
+        assert_eq!(read(format!("{TIME} gw kernel: {label}{PACKET}")).rows("verdict"), json!([[verdict]]), "{label}");
+    }
+}
+
+#[test]
+fn an_ocsf_flow_has_the_sandbox_as_its_source_and_its_size_in_the_right_direction() {
+    let (inside, outside) = (json!({"ip": "10.0.0.5", "port": 40000}), json!({"ip": "192.0.2.7", "port": 443}));
+    let flow = |from: &Value, to: &Value, direction: u8, traffic: Value| json!({"src_endpoint": from, "dst_endpoint": to, "connection_info": {"direction_id": direction}, "traffic": traffic});
+    let lines = [
+        flow(&inside, &outside, 2, json!({"bytes": 900})),
+        flow(&outside, &inside, 1, json!({"bytes": 40})),
+        flow(&outside, &inside, 0, json!({"bytes_out": 40, "bytes_in": 7})),
+        flow(&inside, &outside, 1, json!({"bytes": 900, "bytes_in": 200})),
+        flow(&inside, &outside, 0, json!({"bytes": 900})),
+    ];
+    let row =
+        |kind, sent: Option<i64>, received: Option<i64>| json!([kind, "10.0.0.5", "192.0.2.7", 443, sent, received]);
+    let expected = [
+        row("connection", Some(900), None),
+        row("counter", None, Some(40)),
+        row("counter", Some(7), Some(40)),
+        row("connection", Some(700), Some(200)),
+        row("connection", None, None),
+    ];
+    assert_eq!(read_objects(&json!({"class_uid": 4001, "time": TIME}), lines).rows(ENDS), json!(expected));
+}
+
+#[test]
+fn ocsfs_other_spellings_of_a_name_a_size_and_a_verdict_are_read() {
+    let lines = [
+        json!({"tls": {"sni": "a.test"}, "disposition_id": 25, "duration": 2000}),
+        json!({"url": {"url_string": "https://b.test/x"}, "action": "Allowed"}),
+        json!({"class_uid": 4002, "http_request": {"body_length": 9}, "http_response": {"length": 70}, "action_id": 4}),
+    ];
+    assert_eq!(
+        read_objects(&json!({"class_uid": 4001, "time": TIME}), lines).rows("host verdict bytes_out bytes_in end_time"),
+        json!([
+            ["a.test", "denied", null, null, "2026-02-02T03:00:09Z"],
+            ["b.test", "allowed", null, null, null],
+            [null, "allowed", 9, 70, null]
+        ])
+    );
+}
+
+#[test]
+fn a_transit_gateways_flow_is_counted_once_with_the_sandbox_as_its_source() {
+    let row = |ends: &str, lost: u8, direction: &str| {
+        let attachments = "tgw-1 tgw-attach-1 1 1 vpc-1 vpc-2 subnet-1 subnet-2 eni-1 eni-2 az1 az1 tgw-attach-2";
+        format!(
+            "6 TransitGateway 1 {attachments} {ends} 6 4 900 1770000000 1770000060 OK IPv4 0 {lost} 0 0 2 r {direction} - -\n"
+        )
+    };
+    let (out, back) = ("10.0.0.5 192.0.2.7 40000 443", "192.0.2.7 10.0.0.5 443 40000");
+    let rows = [row(out, 0, "ingress"), row(out, 0, "egress"), row(back, 0, "ingress"), row(back, 0, "egress")];
+    assert_eq!(
+        read(rows.concat()).rows(ENDS),
+        json!([
+            ["connection", "10.0.0.5", "192.0.2.7", 443, 900, null],
+            ["counter", "10.0.0.5", "192.0.2.7", 443, null, 900]
+        ])
+    );
+    assert_eq!(read(row(out, 4, "ingress")).rows("verdict"), json!([["denied"]]));
+}
+
+#[test]
+fn a_vpc_row_reads_the_same_as_text_csv_or_json() {
+    let expected = read("2 1 eni-1 10.0.0.5 192.0.2.7 40000 443 6 4 900 1770000000 1770000060 REJECT OK").items;
+    let athena = r#"{"version":2,"account_id":"1","interface_id":"eni-1","srcaddr":"10.0.0.5","dstaddr":"192.0.2.7","srcport":40000,"dstport":443,"protocol":6,"bytes":900,"start":1770000000,"end":1770000060,"action":"REJECT","log_status":"OK","pkt_srcaddr":"-","flow_direction":null}"#;
+    let insights = athena.replace("addr", "Addr").replace("port", "Port").replace("_id", "Id");
+    for line in [athena, &athena.replace('_', "-"), &insights] {
+        assert_eq!(read(line).items, expected, "{line}");
+    }
+    let csv = "\"account_id\",interface_id,srcaddr,dstaddr,srcport,dstport,protocol,bytes,start,end,action,instance_id\n\
+               \"1\",eni-1,10.0.0.5,192.0.2.7,40000,443,6,900,1770000000,1770000060,REJECT,";
+    assert_eq!(read(csv).items[1..], expected);
+}
+
+#[test]
+fn zeeks_running_totals_are_not_added_to_the_final_ones() {
+    let log = |path: &str, bytes: u32| {
+        let fields = "#fields\tts\tid.orig_h\tid.resp_h\tconn_state\torig_ip_bytes";
+        format!("#separator \\x09\n#path\t{path}\n{fields}\n1770000000.5\t10.0.0.5\t192.0.2.7\tS1\t{bytes}\n")
+    };
+    let joined = [log("open_conn", 600), log("conn", 1000), log("conn_long", 800)].concat();
+    assert_eq!(read(joined).rows("bytes_out"), json!([[1000]]));
+    let first = fixture("zeek.jsonl").lines().next().unwrap().parse().unwrap();
+    assert_eq!(read_objects(&first, [json!({"_path": "open_conn"}), json!({"_path": "conn"})]).count("connection"), 1);
+}
+
+#[test]
+fn a_connection_that_zeek_saw_come_from_outside_is_reversed() {
+    let line = json!({
+        "ts": TIME, "id.orig_h": "192.0.2.7", "id.orig_p": 50000, "id.resp_h": "10.0.0.5", "id.resp_p": 22,
+        "conn_state": "SF", "orig_bytes": 5, "resp_bytes": 900, "local_orig": false, "local_resp": true,
+    });
+    assert_eq!(read(line.to_string()).rows(ENDS), json!([["counter", "10.0.0.5", "192.0.2.7", 50000, 900, 5]]));
+}
+
+#[test]
+fn an_interval_in_which_zeek_lost_packets_is_a_gap() {
+    let text = "#fields\tts\tts_delta\tpeer\tgaps\tacks\tpercent_lost\n\
+                1770000000.0\t900.0\tzeek\t0\t90\t0.0\n1770000900.0\t900.0\tzeek\t3\t100\t3.0\n";
+    let object = r#"{"ts":1770000900.0,"ts_delta":900.0,"peer":"zeek","gaps":3,"acks":100,"percent_lost":3.0}"#;
+    for log in [text, object] {
+        assert_eq!(
+            read(log).rows("kind time end_time"),
+            json!([["gap", "2026-02-02T02:40:00Z", "2026-02-02T02:55:00Z"]])
+        );
+    }
+}
+
+fn kprobe(function: &str, arguments: Value, rest: Value) -> String {
+    let mut body = rest;
+    (body["function_name"], body["args"]) = (function.into(), arguments);
+    format!("{}\n", json!({"process_kprobe": body, "time": TIME}))
+}
+
+#[test]
+fn tetragons_destination_is_found_in_an_address_a_packet_or_a_socket() {
+    let unbound = json!({"sock_arg": {"saddr": "0.0.0.0", "daddr": "0.0.0.0"}});
+    let address = json!({"sockaddr_arg": {"family": "AF_INET", "addr": "192.0.2.7", "port": 443}});
+    let ends = json!({"saddr": "10.0.0.5", "daddr": "192.0.2.7", "dport": 53, "proto": 17, "len": 71});
+    let returns = |size: i32| json!({"return": {"int_arg": size}});
+    let lines = [
+        kprobe("security_socket_connect", json!([unbound, address, {"int_arg": 16}]), json!({})),
+        kprobe("security_socket_connect", json!([{"sockaddr_arg": {"family": "AF_UNIX"}}]), json!({})),
+        kprobe("__x64_sys_sendto", json!([{"int_arg": 3}, {"size_arg": "500"}, address]), json!({})),
+        kprobe("ip_output", json!([{"skb_arg": ends}]), json!({})),
+        kprobe("tcp_sendmsg", json!([{"sock_arg": ends}, {"int_arg": 900}]), returns(400)),
+        kprobe("tcp_recvmsg", json!([{"sock_arg": ends}, {"int_arg": 900}]), returns(30)),
+    ];
+    let expected = json!([
+        ["connection", null, "192.0.2.7", 443, null, null],
+        ["counter", null, "192.0.2.7", 443, 500, null],
+        ["connection", "10.0.0.5", "192.0.2.7", 53, 71, null],
+        ["counter", "10.0.0.5", "192.0.2.7", 53, 400, null],
+        ["counter", "10.0.0.5", "192.0.2.7", 53, null, 30],
+    ]);
+    assert_eq!(read(lines.concat()).rows(ENDS), expected);
+}
+
+#[test]
+fn the_action_of_a_policy_in_monitor_mode_denies_nothing() {
+    let killed = |policy| {
+        let rest = json!({"action": "KPROBE_ACTION_SIGKILL", "policy_name": policy});
+        kprobe("tcp_connect", json!([{"sock_arg": {"daddr": "192.0.2.7"}}]), rest)
+    };
+    let options = Options { monitored_policies: vec!["trial".into()], ..in_2026() };
+    let log = try_read(killed("trial") + &killed("live"), &options).unwrap();
+    assert_eq!(log.rows("verdict"), json!([["would_deny"], ["denied"]]));
+}
+
+#[test]
+fn hubble_credits_none_of_several_names_and_takes_no_stranger_for_a_sandbox() {
+    let common = json!({"time": TIME, "verdict": "DROPPED", "IP": {"source": "10.0.0.5", "destination": "192.0.2.7"}});
+    let request = json!({"http": {"url": "http://b.test/", "headers": [{"key": "Content-Length", "value": "70"}]}});
+    let lines = [
+        json!({"destination_names": ["a.test", "b.test"]}),
+        json!({"l7": request, "ingress_denied_by": [{"name": "closed"}]}),
+        json!({"IP": {"source": "192.0.2.7", "destination": "10.0.0.5"}, "traffic_direction": "INGRESS"}),
+    ];
+    assert_eq!(
+        read_objects(&common, lines).rows("host extra bytes_out rule"),
+        json!([[null, r#"{"destination_names":["a.test","b.test"]}"#, null, null], ["b.test", null, 70, "closed"]])
+    );
+}
