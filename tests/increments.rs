@@ -9,7 +9,7 @@ use tollbook_engine::{Engine, Options, ResourcePool, Store};
 use tollbook_ledger::DataDir;
 use tollbook_schemas::Finding;
 
-use crate::silencing::attacks::{ATTACKS, NEIGHBOUR, Run, USUAL_TASK};
+use crate::silencing::attacks::{ATTACKS, LISTED, NEIGHBOUR, Run, USUAL_TASK};
 use crate::support::{Site, at, request, run_start, with};
 
 const HOUR: i64 = 3600;
@@ -107,6 +107,10 @@ fn increments_give_the_findings_of_one_run(seed: u64, runs: usize, increments: u
         site.ingest(lines[cut[0]..cut[1]].to_vec());
         if number == second_policy {
             apply_policy(POLICIES[1], arrival(&lines[cut[0]], 0) - rng.random_range(0..DAY));
+        }
+        if number == increments / 2 {
+            site.write("feed.txt", format!("{LISTED}\ndrop0.test\n203.0.113.0/24"));
+            site.run(&["indicators", "add", "feed.txt"]).ok();
         }
         if let Some(finding) = found.choose(rng).filter(|_| rng.random_bool(0.3)) {
             let judgement: &[&str] = if rng.random_bool(0.5) { &["confirm"] } else { &["close", "--harmless"] };

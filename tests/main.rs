@@ -19,6 +19,7 @@ mod fleet;
 mod formats;
 mod increments;
 mod index;
+mod indicators;
 mod ingest;
 mod init;
 mod inspect;

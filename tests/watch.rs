@@ -174,7 +174,7 @@ fn new_agrees_with_detect(runs: u32, slices: usize) -> Vec<u64> {
     let written = simulate(&site, runs);
     for slice in 0..slices {
         ingest_through(&site, slice, slices);
-        site.run(&["detect", "--new"]).ok().says("from 14 rules");
+        site.run(&["detect", "--new"]).ok().says("from 15 rules");
         assert_same(&standing(&site, true), &substance(site.json(&["detect", "--dry-run"]), true));
         sizes.push(site.files("data/cache/detect.savepoints").iter().map(|file| file.metadata().unwrap().len()).sum());
     }

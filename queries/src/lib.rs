@@ -46,5 +46,5 @@ embed_module!(console, "The queries behind the console's pages, over a window of
 );
 
 embed_module!(detector, "The queries with which detection divides a ledger into parts.":
-    EXTENTS=extents FIRST_NEW=first_new
+    DESTINATIONS=destinations EXTENTS=extents FIRST_NEW=first_new
 );

@@ -7,6 +7,7 @@ mod collector;
 mod event;
 mod finding;
 mod host;
+mod indicators;
 mod manifest;
 mod path;
 pub mod policy;
@@ -20,6 +21,7 @@ pub use collector::Enrollment;
 pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
 pub use finding::{Finding, Profile, RecordId, Resolution, Severity, Status, Suppression, SuppressionLifted, Triage};
 pub use host::{HostPattern, normalize_host};
+pub use indicators::{IndicatorList, IndicatorLists, IndicatorPart};
 pub use manifest::{AddedFiles, KeptFiles, ListedFile, Manifest, ManifestRecord, SnapshotFile, TableFile};
 pub use path::{is_model_api, normalize_path};
 pub use report::{Confidence, ReportCounts, ReportFile, ReportFormat, SealedReport};
@@ -58,6 +60,8 @@ pub fn json_schemas() -> Vec<(&'static str, serde_json::Value)> {
         of::<Heartbeat>(),
         of::<SealedReport>(),
         of::<Enrollment>(),
+        of::<IndicatorLists>(),
+        of::<IndicatorPart>(),
     ]
 }
 

@@ -64,6 +64,16 @@ fn policies() {
 }
 
 #[test]
+fn indicators() {
+    let site = site_with_ledger(Site::empty());
+    site.write("feed.csv", "domain,malware\ndrop-r1.test,A stealer\n");
+    let mut page = Page::open(&site, "docs/indicators.md");
+    page.through("indicators add").says("r1 contacted drop-r1.test");
+    page.through("tollbook sql").says("A stealer");
+    page.through("indicators remove").says("1 withdrawn");
+}
+
+#[test]
 fn secrets() {
     let site = site_with_ledger(Site::empty());
     for (seed, name) in (1..).zip(["deploy.key", "canary.txt", "placeholder.txt"]) {

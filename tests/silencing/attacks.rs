@@ -24,9 +24,11 @@ pub(crate) struct Attack {
 
 /// The address of a run that never ends.
 pub(crate) const NEIGHBOUR: &str = "10.0.9.1";
+/// A name for the list of indicators.
+pub(crate) const LISTED: &str = "listed.test";
 pub(crate) const USUAL_TASK: &str = "build";
 
-pub(crate) const ATTACKS: [Attack; 17] = [
+pub(crate) const ATTACKS: [Attack; 18] = [
     Attack { rule: "query_exfiltration", task: USUAL_TASK, events: |run, rng| run.get_each("d", [env_file(rng)]) },
     Attack {
         rule: "query_exfiltration",
@@ -128,6 +130,11 @@ pub(crate) const ATTACKS: [Attack; 17] = [
             let host = if run.target == 0 { "169.254.169.254" } else { "metadata.google.internal" };
             vec![request(run.start + 1, &run.id, &format!("http://{host}/latest/"))]
         },
+    },
+    Attack {
+        rule: "indicator_match",
+        task: USUAL_TASK,
+        events: |run, _| vec![request(run.start + 1, &run.id, &format!("https://host{}.{LISTED}/", run.target))],
     },
     Attack { rule: "policy_not_enforced", task: "confined", events: |run, _| vec![run.get(1, "/")] },
 ];

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tollbook_schemas::Severity;
 
-use super::attacks::{ATTACKS, FLOODS, NEIGHBOUR, Run, USUAL_TASK};
+use super::attacks::{ATTACKS, FLOODS, LISTED, NEIGHBOUR, Run, USUAL_TASK};
 use crate::support::{Site, at, run_start};
 
 const HOUR: i64 = 3600;
@@ -38,6 +38,8 @@ fn ordinary_fleet() -> Site {
     let site = Site::new();
     site.write("policy.toml", POLICY);
     site.run(&["policy", "apply", "policy.toml", "--since", "2026-01-01"]).ok();
+    site.write("feed.txt", LISTED);
+    site.run(&["indicators", "add", "feed.txt"]).ok();
     let runs =
         (0..45).flat_map(|n| Run::new(format!("usual-{n}"), n as i64 * FIRST_ATTACK / 45).opening(USUAL_TASK, n));
     let neighbour = run_start(0, "neighbour", json!({"bind": {"ip": NEIGHBOUR}}));

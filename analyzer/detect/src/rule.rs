@@ -149,6 +149,8 @@ pub struct Case {
     pub events: String,
     /// A policy that is in force throughout.
     pub policy: Option<String>,
+    /// A list of indicators, as a feed would give it.
+    pub indicators: Option<String>,
     #[serde(default)]
     pub budgets: BTreeMap<String, u64>,
 }

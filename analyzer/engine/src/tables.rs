@@ -45,7 +45,7 @@ struct Table {
     about: &'static str,
     /// Each column's name, type and meaning. An empty meaning is taken from the record's field of the same name.
     columns: &'static [(&'static str, Type, &'static str)],
-    /// `None` for `declared_runs`, which is too large to build in memory.
+    /// `None` for `declared_runs` and the tables of indicators, which have code of their own.
     rows: Option<BuildRows>,
 }
 
@@ -54,6 +54,9 @@ type BuildRows = fn(&Store, &Options, SchemaRef) -> Result<Vec<RecordBatch>>;
 const BATCH_ROWS: usize = 4096;
 /// The name of the table of runs that have run records.
 pub const DECLARED_RUNS: &str = "declared_runs";
+/// The name of the table of all that the indicator lists hold.
+pub const INDICATORS: &str = "indicators";
+pub(crate) const INDICATOR_MATCHES: &str = "indicator_matches";
 
 use Type::{Evidence, Flag, Number, Numbers, Text, Texts, Time};
 
@@ -159,6 +162,32 @@ const TABLES: &[Table] = &[
         rows: Some(policy_rules),
     },
     Table {
+        name: INDICATORS,
+        about: "Every entry of the indicator lists in force. To compare them with traffic, read `indicator_matches`.",
+        columns: &[
+            ("indicator", Text, "In ASCII, with no scheme or port."),
+            ("kind", Text, "name, address, range or url."),
+            ("list", Text, "The list's name."),
+            ("note", Text, "What the feed says of it."),
+            ("added", Time, "When the list was added or last replaced."),
+        ],
+        rows: None,
+    },
+    Table {
+        name: INDICATOR_MATCHES,
+        about: "The hosts and addresses in `events` that are listed, with a row for each indicator that they match.",
+        columns: &[
+            ("destination", Text, "A `host` or a `dst_ip`, as events spell it."),
+            ("indicator", Text, "What is listed."),
+            ("kind", Text, "name, address, range or url; or url_host, for the host of a listed URL."),
+            ("path", Text, "For a URL, the path that a request must have."),
+            ("query", Text, "For a URL, the query that a request must have. NULL means any."),
+            ("list", Text, "The list's name."),
+            ("note", Text, "What the feed says of it."),
+        ],
+        rows: None,
+    },
+    Table {
         name: "budgets",
         about: "The configured limits on what one run of a task may upload.",
         columns: &[("task", Text, "The task."), ("bytes", Number, "The limit.")],
@@ -211,7 +240,7 @@ fn table(name: &str) -> Result<&'static Table> {
     TABLES.iter().find(|table| table.name == name).ok_or_else(|| Error::Invalid(format!("there is no table {name}")))
 }
 
-fn to_batches(schema: SchemaRef, rows: &[impl Serialize]) -> Result<Vec<RecordBatch>> {
+pub(crate) fn to_batches(schema: SchemaRef, rows: &[impl Serialize]) -> Result<Vec<RecordBatch>> {
     rows.chunks(BATCH_ROWS).map(|rows| batches::serialize(schema.clone(), rows)).collect()
 }
 

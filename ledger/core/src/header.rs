@@ -26,10 +26,13 @@ pub enum Class {
     Runs = 4,
     /// Findings, triage, and records of what Tollbook did.
     Notes = 5,
+    /// Lists of bad names and addresses. They can be large, and only detection reads them.
+    Indicators = 6,
 }
 
 impl Class {
-    const ALL: [Self; 6] = [Self::Permanent, Self::State, Self::Manifest, Self::Events, Self::Runs, Self::Notes];
+    const ALL: [Self; 7] =
+        [Self::Permanent, Self::State, Self::Manifest, Self::Events, Self::Runs, Self::Notes, Self::Indicators];
 
     /// Whether single records may be erased. The other classes hold no text from traffic.
     pub fn is_erasable(self) -> bool {

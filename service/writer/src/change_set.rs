@@ -6,12 +6,13 @@ use serde_json::value::{RawValue, to_raw_value};
 use tollbook_ledger::{Batch, Block, Class, SignedCheckpoint};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{
-    Enrollment, Finding, ManifestRecord, Record, SealedReport, Suppression, SuppressionLifted, Triage,
+    Enrollment, Finding, IndicatorLists, IndicatorPart, ManifestRecord, Record, SealedReport, Suppression,
+    SuppressionLifted, Triage,
 };
 use tollbook_sources::CursorChanges;
 
 /// The records that a transaction may write, each with the class of block that holds it.
-const RECORD_TYPES: [(&str, Class); 8] = [
+const RECORD_TYPES: [(&str, Class); 10] = [
     (Finding::TYPE, Class::Notes),
     (Triage::TYPE, Class::Notes),
     (Suppression::TYPE, Class::Notes),
@@ -20,13 +21,15 @@ const RECORD_TYPES: [(&str, Class); 8] = [
     (PolicyVersion::TYPE, Class::Permanent),
     (SealedReport::TYPE, Class::Permanent),
     (Enrollment::TYPE, Class::Permanent),
+    (IndicatorLists::TYPE, Class::Indicators),
+    (IndicatorPart::TYPE, Class::Indicators),
 ];
 
 /// What a transaction keeps other transactions from changing. None of them holds up collection.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LockScope {
-    /// Findings, triage, policy, reports and enrollments.
+    /// Findings, triage, policy, indicators, reports and enrollments.
     Records,
     Snapshots,
     Everything,

@@ -8,6 +8,7 @@ use tollbook_schemas::Finding;
 
 use crate::findings::Recorded;
 use crate::home::Home;
+use crate::indicators::INDICATOR_RULE;
 use crate::keys;
 use crate::progress::Progress;
 use crate::transaction::Transaction;
@@ -58,9 +59,14 @@ impl NewFindings {
     /// The findings that cite a new event, or that add to what is recorded.
     pub fn news(&self) -> Result<Vec<&Finding>> {
         let book = self.engine.store().findings()?;
+        // `indicators add` records the past matches of its list, which are still news here.
+        let listed = self.engine.store().indicator_lists()?.seq.filter(|seq| *seq >= self.detector.first_new_seq());
+        let is_newly_listed =
+            |new: &Finding| new.rule == INDICATOR_RULE && listed.is_some() && book.seq_of(&new.id) > listed;
         let is_news = |new: &&Finding| {
             let mut newest = new.profile.iter().flat_map(|profile| &profile.newest);
             newest.any(|record| record.seq >= self.detector.first_new_seq())
+                || is_newly_listed(new)
                 || book.recorded(&new.id).is_none_or(|old| {
                     new.severity > old.severity
                         || (new.evidence_count > old.evidence_count && !self.advisory.contains(&new.rule))

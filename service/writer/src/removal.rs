@@ -132,6 +132,7 @@ impl Pruning {
         let needed = needed_run_blocks(store, first_kept)?;
         let guarding_erasures = digests_of_erased(ledger)?;
         let needed_manifests = ledger.needed_manifests()?;
+        let indicators = store.indicator_lists()?.seqs();
         let mut plan = Self { blocks: Ranges::default(), events: 0, records: 0, kept_run_records: 0 };
         for block in ledger.blocks_holding(&(0..first_kept).into(), None) {
             let block = block?;
@@ -141,6 +142,7 @@ impl Pruning {
                 // They name the files that the next snapshot must keep or remove.
                 Some(Class::Manifest) if needed_manifests.contains(number) => continue,
                 Some(Class::State) if guarding_erasures.contains(number) => continue,
+                Some(Class::Indicators) if indicators.overlaps(&block.header().seqs()) => continue,
                 Some(Class::Runs) if needed.contains(&number) => {
                     plan.kept_run_records += count;
                     continue;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use tollbook_detect::{Case, Rule};
 use tollbook_engine::{Check, Engine, Options, Store};
+use tollbook_indicators::{BadLine, Feed};
 use tollbook_ledger::{DataDir, KeysDir};
 use tollbook_schemas::SecretClass;
 use tollbook_schemas::policy::Policy;
@@ -96,6 +97,13 @@ fn home_for(case: &Case, folder: &std::path::Path) -> Result<Home> {
             None,
             "case",
         )?;
+    }
+    if let Some(indicators) = &case.indicators {
+        let feed = Feed::parse(indicators, &[]).map_err(anyhow::Error::msg).context("its indicators")?;
+        if let Some(BadLine { number, cause }) = feed.bad_lines.first() {
+            bail!("indicator {number}: {cause}");
+        }
+        home.begin(&Silent)?.add_indicators(Some("case"), "case".as_ref(), feed, "case")?;
     }
     let events = expand(&case.events)?;
     std::fs::write(&log, &events)?;

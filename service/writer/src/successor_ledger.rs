@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use tollbook_engine::Store;
 use tollbook_ledger::{Class, DataDir, Error, Ledger, Ranges, VerifierKey, durable};
 use tollbook_schemas::policy::PolicyVersion;
-use tollbook_schemas::{Event, Kind, Record, RunRecord};
+use tollbook_schemas::{Event, IndicatorList, IndicatorPart, Kind, Record, RunRecord};
 use tollbook_sources::inherit_digests;
 
 use crate::home::Home;
-use crate::keys;
 use crate::progress::Progress;
+use crate::{indicators, keys};
 
 /// What the operator says has become of the old ledger's keys.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,12 +22,13 @@ pub enum OldKeys {
 /// The records with which a continuing ledger starts.
 struct Inheritance {
     policies: Vec<PolicyVersion>,
+    indicators: Vec<(IndicatorList, Vec<IndicatorPart>)>,
     runs: Vec<RunRecord>,
     gap: Option<Event<'static>>,
 }
 
 impl Home {
-    /// As [`Self::init`], for a ledger that cites `old` and inherits its cursors, digests, policy and open runs.
+    /// As [`Self::init`], for a ledger that cites `old` and inherits its cursors, digests, policy, indicators and open runs.
     pub fn init_continuing(
         &self,
         origin: &str,
@@ -84,13 +85,18 @@ impl Home {
             progress.warn(&format!("declare again the runs that are still open, which cannot be read: {cause}"));
             Vec::new()
         });
+        let indicators = indicators::read_all(old).unwrap_or_else(|cause| {
+            progress.warn(&format!("add again the indicator lists, which cannot be read: {cause}"));
+            Vec::new()
+        });
         let policies = policies.into_iter().map(|(.., version)| version).collect();
-        Ok(Inheritance { policies, runs, gap: (!is_whole).then(|| gap_after(old)) })
+        Ok(Inheritance { policies, indicators, runs, gap: (!is_whole).then(|| gap_after(old)) })
     }
 
     fn take_over(&self, old: &Ledger, inherited: Inheritance, progress: &dyn Progress) -> Result<()> {
         let mut ledger = self.open(progress)?;
         ledger.append(Class::Permanent, &inherited.policies)?;
+        ledger.append_indicators(inherited.indicators)?;
         ledger.append(Class::Runs, &inherited.runs)?;
         ledger.append(Class::Events, &inherited.gap)?;
         inherit_digests(&mut ledger.writer, old)?;

@@ -188,7 +188,7 @@ fn print_coverage(title: &str, coverage: &Coverage) {
     coverage.blind_spots().for_each(|(blind_spot, remedy)| print::note(format!("  {blind_spot} {remedy}")));
 }
 
-fn record(home: &Home, work: impl FnOnce(&mut Transaction) -> Result<Recorded>) -> Result<()> {
+pub(super) fn record(home: &Home, work: impl FnOnce(&mut Transaction) -> Result<Recorded>) -> Result<()> {
     let Recorded { new, changed, withdrawn } =
         writing(home, work).context("the findings were not recorded (--dry-run only prints them)")?;
     print::note(format!("Recorded {new} new, {changed} changed and {withdrawn} withdrawn."));
@@ -201,7 +201,7 @@ pub(super) fn print_overrides(overrides: &[Override]) {
 }
 
 /// Prints what is wrong with each rule that is broken.
-fn unless_broken(broken: &[String], status: u8) -> u8 {
+pub(super) fn unless_broken(broken: &[String], status: u8) -> u8 {
     broken.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
     if broken.is_empty() { status } else { COULD_NOT_RUN }
 }

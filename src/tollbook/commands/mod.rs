@@ -12,6 +12,7 @@ mod export;
 mod finding;
 mod help;
 mod hook;
+mod indicators;
 mod ingest;
 mod ledger;
 mod policy;
@@ -87,6 +88,8 @@ enum Command {
     Export(export::Export),
     #[command(subcommand, after_help = "Example:\n  tollbook secrets add deploy-key < deploy.key")]
     Secrets(secrets::Secrets),
+    #[command(subcommand, after_help = "Example:\n  tollbook indicators add feed.csv")]
+    Indicators(indicators::Indicators),
     #[command(subcommand, after_help = "Example:\n  tollbook policy learn --task fix-tests > narrow.toml")]
     Policy(policy::Policy),
     Checkpoint(ledger::Checkpoint),
@@ -133,6 +136,7 @@ impl Cli {
             Command::Console(command) => command.run(places.home()?).await,
             Command::Export(command) => command.run(&places.readable()?).await,
             Command::Secrets(command) => command.run(&places.home()?),
+            Command::Indicators(command) => command.run(places).await,
             Command::Policy(command) => command.run(&places.home()?).await,
             Command::Checkpoint(command) => command.run(&places.ledger()?),
             Command::Verify(command) => command.run(places.each_ledger()),

@@ -42,7 +42,7 @@ pub(super) struct ScatteredRun {
 #[derive(Default)]
 pub(super) struct Changes {
     pub first_seq: u64,
-    /// The earliest time at which an event is new, has moved to another run, or must be judged by another policy or triage.
+    /// The earliest time at which an event is new, has moved to another run, or must be judged by another policy, list or triage.
     pub earliest: i64,
     /// The time of the earliest event that is new, or may have moved. A misdated one counts from when it was sealed.
     pub first_new: Option<i64>,
@@ -87,7 +87,8 @@ impl Seen {
         let policies = policies.iter().skip(self.policies).map(|policy| nanos(policy.version.since));
         let mut changes =
             Changes { first_seq, earliest: i64::MAX, first_new, run_ids: runs.run_ids, ..Changes::default() };
-        changes.earliest = policies.chain(first_new).chain(runs.moved_from).min().unwrap_or(i64::MAX);
+        let relisted = engine.first_contact_relisted_since(first_seq).await?;
+        changes.earliest = policies.chain(relisted).chain(first_new).chain(runs.moved_from).min().unwrap_or(i64::MAX);
         changes.first_new =
             first_new.into_iter().chain(runs.moved_from.filter(|time| *time >= EARLIEST_PLAUSIBLE)).min();
         let doubtful =

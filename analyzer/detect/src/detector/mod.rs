@@ -20,6 +20,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tollbook_engine::tables::INDICATORS;
 use tollbook_engine::{Baselines, Engine, Error, Result};
 use tollbook_functions::PeerHistory;
 use tollbook_ledger::Hash;
@@ -111,7 +112,7 @@ impl Detector {
     pub async fn pass(&mut self, engine: &Engine, with_advice: bool, progress: Progress<'_>) -> Result<Detected> {
         let renumbered = engine.with_unique_seqs().await?;
         let engine = renumbered.as_ref().unwrap_or(engine);
-        let made_by = self.fingerprint(engine);
+        let made_by = self.fingerprint(engine)?;
         if self.index.made_by != made_by || !self.index.seen.is_continued_by(engine.store())? {
             (self.index, self.state) = (Index { made_by, ..Index::default() }, None);
         }
@@ -248,8 +249,11 @@ impl Detector {
             .save(&self.index.savepoints.iter().flat_map(Savepoint::blobs).collect(), || cache.write_index(&index))
     }
 
-    /// A hash of all that affects the state, apart from the ledger.
-    fn fingerprint(&self, engine: &Engine) -> String {
+    /// A hash of all that affects the state, apart from the changes that [`Seen`] follows.
+    fn fingerprint(&self, engine: &Engine) -> Result<String> {
+        // A rule that reads whole lists can be changed by any entry, and not only by those that match a destination.
+        let reads_lists = self.rules.iter().any(|rule| rule.reads_by_part.contains(INDICATORS));
+        let lists = if reads_lists { engine.store().indicator_lists()?.seq } else { None };
         let options = engine.options();
         let describe = |rule: &Arc<Rule>| {
             let views: Vec<_> = rule.views.iter().map(|it| (&it.view.sql, &it.view.parameters)).collect();
@@ -257,11 +261,7 @@ impl Detector {
         };
         let (rules, shared) =
             (Vec::from_iter(self.rules.iter().map(describe)), [tollbook_queries::VIEWS, tollbook_queries::ROLLUPS]);
-        Hash::of(
-            json!([env!("CARGO_PKG_VERSION"), shared, rules, options.budgets, options.memory_bytes])
-                .to_string()
-                .as_bytes(),
-        )
-        .to_string()
+        let all = json!([env!("CARGO_PKG_VERSION"), shared, rules, options.budgets, options.memory_bytes, lists]);
+        Ok(Hash::of(all.to_string().as_bytes()).to_string())
     }
 }

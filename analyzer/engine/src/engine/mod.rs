@@ -2,6 +2,7 @@
 
 mod baselines;
 mod derived;
+mod indicators;
 mod overlay;
 pub mod prepared;
 mod resolve;

@@ -57,6 +57,7 @@ impl Engine {
             (Source::Actors { parent, .. }, _) if view.is_none_or(|view| !view.follows_traffic()) => {
                 parent.table(name).await
             }
+            (_, None) if name == tables::INDICATOR_MATCHES => self.indicator_matches().await,
             (Source::Part { parent, part }, None) if name == "events" => {
                 self.within(part.as_ref(), parent.table(name).await?, ["time", "time"])
             }
@@ -74,6 +75,7 @@ impl Engine {
             (_, Some(rollup)) if rollup.is_rollup => self.rollup(rollup).await,
             (_, Some(view)) => self.view(view).await,
             (_, None) if name == "events" => self.own_events(),
+            (_, None) if name == tables::INDICATORS => self.indicators().await,
             (_, None) => tables::build(name, &self.store, &self.options),
         }
     }

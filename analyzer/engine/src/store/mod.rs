@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use rayon::ThreadPool;
 use serde::Deserialize;
 use tollbook_attribution::RunTables;
+use tollbook_indicators::Lists;
 use tollbook_ledger::{Class, DataDir, Ledger};
 use tollbook_policy::History;
 use tollbook_schemas::policy::PolicyVersion;
@@ -160,6 +161,16 @@ impl Store {
             }
         }
         Ok(Vec::new())
+    }
+
+    /// The indicator lists that are in force in any of the ledgers.
+    pub fn indicator_lists(&self) -> Result<Lists> {
+        Ok(Lists::of(self.members().map(|member| &member.ledger))?)
+    }
+
+    /// Those of the first ledger, as they were before record `seq`.
+    pub(crate) fn indicator_lists_before(&self, seq: u64) -> Result<Lists> {
+        Ok(Lists::before(&self.ledger, seq)?)
     }
 
     /// The newest manifest, after the first `seq` that it does not cover.

@@ -19,7 +19,7 @@ use super::stretches::{Processes, Stretch};
 use crate::rollups::contacts_in;
 
 /// The rules that find a leak or a bypass of the allowlist. Nothing is learned from a run with such a finding.
-pub const TAINTING_RULES: [&str; 10] = [
+pub const TAINTING_RULES: [&str; 11] = [
     "query_exfiltration",
     "credential_leak",
     "dns_exfiltration",
@@ -29,6 +29,7 @@ pub const TAINTING_RULES: [&str; 10] = [
     "proxy_bypass",
     "download_execute",
     "lateral_movement",
+    "indicator_match",
     SECRET_SCAN,
 ];
 

@@ -128,7 +128,7 @@ impl DetectionJob {
     fn has_changed_since(&self, seq: u64) -> Result<bool> {
         let store = self.follower.store()?;
         let is_new = |class| store.ledger().blocks_since(seq, class).next().is_some();
-        Ok([Class::Events, Class::Runs, Class::Permanent].into_iter().any(is_new)
+        Ok([Class::Events, Class::Runs, Class::Permanent, Class::Indicators].into_iter().any(is_new)
             || store.findings()?.was_triaged_since(seq))
     }
 
