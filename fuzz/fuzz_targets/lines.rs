@@ -35,8 +35,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 });
 
 fn read(lines: &[u8], sample: &[u8], options: &Options) {
-    let Ok(format) = formats::detect(sample, options) else { return };
-    let reader = Reader::new(format, Labels::default(), sample);
+    let Ok(reader) = Reader::detect(sample, options, Labels::default()) else { return };
     let passed = reader.normalize(&mut ParserState::default(), lines.to_vec());
     assert_eq!(passed.split(|byte| *byte == b'\n').count(), lines.split(|byte| *byte == b'\n').count());
     reader.read(&SCANNER, &passed, |_, _| Ok::<_, ()>(())).unwrap();

@@ -151,7 +151,7 @@ fn a_start_of_a_log_that_has_no_digests_is_refused_once_some_of_that_log_is_eras
     ingest(&site, untimed(1000..1002), &[]).says("lines from 1 on are now there twice");
     erase(&site, "src_port = 1010");
     site.pipe(&["ingest", "-"], untimed(1000..1015)).exits(2).says("could bring their text back");
-    ingest(&site, untimed(1000..1021), &[]).says("1 event, 20 lines ingested before");
+    ingest(&site, untimed(1000..1021), &[]).says("1 event, 1 time estimated, 20 lines ingested before");
     assert_eq!(site.sql("SELECT count(*) FROM events WHERE src_port = 1010"), json!([[0]]));
 }
 

@@ -1,12 +1,15 @@
 //! Turning a file's bytes into UTF-8 lines. Compression, line ends and whole-file documents are detected by content.
 
+mod batches;
 mod gemini_chat;
 mod har;
 mod otlp;
+mod table;
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
 use tollbook_packets::capture::is_capture;
 
 use tollbook_formats::framing::MAX_LINE_BYTES;
@@ -14,6 +17,7 @@ use tollbook_formats::value_origins::HAR_MEMBER;
 
 pub(crate) type Bytes = Box<dyn Read + Send>;
 
+const GZIP: [u8; 2] = [0x1f, 0x8b];
 const SNIFFED_BYTES: u64 = 64 * 1024;
 /// How much of a JSON document, without its white space, identifies its kind.
 const OPENING_BYTES: usize = 32;
@@ -37,7 +41,7 @@ pub(crate) fn decode_any(raw: Bytes) -> io::Result<(Bytes, bool)> {
 fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Result<(Bytes, bool)> {
     let (start, raw) = peek(raw, 4)?;
     let (plain, compressed): (Bytes, bool) = match start[..] {
-        [0x1f, 0x8b, ..] => (Box::new(flate2::read::MultiGzDecoder::new(raw)), true),
+        _ if start.starts_with(&GZIP) => (gunzip(raw)?, true),
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => (Box::new(zstd::Decoder::new(raw)?), true),
         [b'B', b'Z', b'h', b'1'..=b'9'] | [0xfd, b'7', b'z', b'X'] | [b'P', b'K', 3, 4] => {
             return Err(io::Error::other("it is compressed with neither gzip nor zstd; unpack it first"));
@@ -64,10 +68,20 @@ fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Resu
         Converted::boxed(otlp::Requests::new(text, &start))
     } else if gemini_chat::Chat::recognises(&start) {
         Converted::boxed(gemini_chat::Chat(text))
+    } else if batches::Documents::recognises(&opening, &start) {
+        Converted::boxed(batches::Documents::new(text))
+    } else if let Some(delimiter) = table::Rows::delimiter(&start) {
+        Converted::boxed(table::Rows::new(text, delimiter))
     } else {
         text
     };
     Ok((text, compressed))
+}
+
+/// Firehose can compress CloudWatch's batches, which are compressed already.
+fn gunzip(packed: Bytes) -> io::Result<Bytes> {
+    let (start, once) = peek(Box::new(MultiGzDecoder::new(packed)), 2)?;
+    Ok(if start == GZIP { Box::new(MultiGzDecoder::new(once)) } else { once })
 }
 
 /// The first `len` bytes, and a reader that still starts at the beginning.

@@ -107,6 +107,10 @@ impl<'a> Record<'a> {
         }
     }
 
+    pub(crate) fn borrowed(&self) -> Record<'_> {
+        Record { index: self.index, text: Cow::Borrowed(&self.text), flaw: self.flaw }
+    }
+
     fn into_owned(self) -> Record<'static> {
         Record { index: self.index, text: self.text.into_owned().into(), flaw: self.flaw }
     }

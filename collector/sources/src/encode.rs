@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tollbook_formats::{Item, Labels, Reader, formats, mask_event, mask_text};
 use tollbook_harness::CallReport;
 use tollbook_ledger::{Batch, Block, Class};
-use tollbook_schemas::{Event, Kind, Layer, Record, RunRecord};
+use tollbook_schemas::{Event, Flag, Kind, Layer, Record, RunRecord};
 use tollbook_secrets::Scanner;
 
 const SHOWN_UNPARSED: usize = 5;
@@ -17,6 +17,8 @@ const SHOWN_UNPARSED: usize = 5;
 pub struct Counts {
     /// Excludes unparsed lines.
     pub events: u64,
+    /// How many of `events` have no time of their own.
+    pub estimated_times: u64,
     pub run_records: u64,
     pub unparsed: u64,
     /// The first few unparsed lines, each with its number and the cause.
@@ -136,6 +138,7 @@ impl Counts {
             Item::Event(event) => {
                 self.masked += event.secrets.len() as u64;
                 self.events += 1;
+                self.estimated_times += u64::from(event.flags.contains(&Flag::TimeEstimated));
             }
             Item::Run(_) => self.run_records += 1,
             Item::Skipped(what) => *self.skipped.entry((*what).into()).or_default() += 1,
@@ -146,6 +149,7 @@ impl Counts {
     /// Adds the counts of a later part.
     pub fn add(&mut self, later: Self) {
         self.events += later.events;
+        self.estimated_times += later.estimated_times;
         self.run_records += later.run_records;
         self.unparsed += later.unparsed;
         self.masked += later.masked;

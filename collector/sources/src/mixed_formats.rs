@@ -58,8 +58,8 @@ impl FormatSplitter {
             if found.is_none() && guesses < MAX_GUESSES && self.readers.len() < MAX_READERS {
                 // A header means nothing without the lines after it.
                 let samples = [line, rest].into_iter().take(if guesses == 0 { 2 } else { 1 });
-                let mut readers =
-                    samples.filter_map(|it| Some(self.reader(formats::detect(it, &self.options).ok()?, it)));
+                let detect = |sample| Reader::detect_in_stream(sample, &self.options, self.labels.clone()).ok();
+                let mut readers = samples.filter_map(detect).map(|reader| Arc::new(reader.live(self.is_trusted)));
                 if let Some(reader) = readers.find(|reader| reader.understands(line)) {
                     found = Some(self.readers.len());
                     self.readers.push((reader, ParserState::default()));
@@ -72,7 +72,8 @@ impl FormatSplitter {
             }
         }
         // A configured format can say what is wrong with a line.
-        let fallback = self.reader(formats::detect(b"", &self.options).unwrap_or_else(|_| Box::new(Unknown)), b"");
+        let fallback = formats::detect(b"", &self.options).unwrap_or_else(|_| Box::new(Unknown));
+        let fallback = Arc::new(Reader::new(fallback, self.labels.clone(), b"").live(self.is_trusted));
         let mut next_line = 1;
         let text = |(found, lines): (Option<usize>, Vec<u8>)| {
             let first_line = next_line;
@@ -83,10 +84,6 @@ impl FormatSplitter {
             })
         };
         SplitLines { texts: stretches.into_iter().map(text).collect(), reading: self.reading.clone() }
-    }
-
-    fn reader(&self, format: Box<dyn Format>, sample: &[u8]) -> Arc<Reader> {
-        Arc::new(Reader::new(format, self.labels.clone(), sample).live(self.is_trusted))
     }
 }
 

@@ -114,7 +114,9 @@ impl Ingest {
             supersede: self.supersede.then_some(self.reason),
         };
         if self.dry_run {
-            return show(&Prepared::for_preview(home, &self.paths, &options)?.preview()?, self.output);
+            let prepared = Prepared::for_preview(home, &self.paths, &options)?;
+            name_side_files(&prepared);
+            return show(&prepared.preview()?, self.output);
         }
         // Otherwise take the lock first, so that a second writer fails at once and consumes nothing from a pipe.
         let prepare = || Prepared::new(home, &self.paths, &options);
@@ -122,6 +124,7 @@ impl Ingest {
         let (passed_over, outcomes) = exclusively(home, |ledger| {
             let prepared = early.map_or_else(prepare, Ok)?;
             prepared.absent.iter().for_each(|folder| print::note(format!("{} does not exist.", folder.display())));
+            name_side_files(&prepared);
             let passed_over = prepared.passed_over;
             Ok((
                 passed_over,
@@ -143,6 +146,11 @@ impl Ingest {
         if outcomes.iter().any(|outcome| outcome.counts.unparsed > 0) {
             print::note("Unparsed lines are kept; `tollbook hunt unparsed` shows them.");
         }
+        if outcomes.iter().any(|outcome| outcome.counts.estimated_times > 0) {
+            print::note(
+                "A line with no time gets a neighbour's or the present, and the flag `time_estimated`. Export logs with their times.",
+            );
+        }
         for outcome in outcomes.iter().filter(|outcome| outcome.may_repeat && outcome.counts.events > 0) {
             let (file, unit, line) = (&outcome.file, outcome.unit(), outcome.counts.known + 1);
             print::note(format!(
@@ -157,6 +165,12 @@ impl Ingest {
             print::note(format!("{}:{line}: {what}; it is left for the next ingest", outcome.file));
         }
         Ok(DONE)
+    }
+}
+
+fn name_side_files(prepared: &Prepared) {
+    for file in &prepared.side_files {
+        print::note(format!("{file}: skipped, since no line of it is a known record; ingest it by name to see why"));
     }
 }
 
@@ -205,6 +219,7 @@ fn describe(name: &str, format: &str, outcome: &Outcome) -> String {
 fn parts(counts: &Counts) -> Vec<String> {
     let fixed = [
         Some(counted(counts.events, "event")),
+        some(counts.estimated_times, "time", " estimated"),
         some(counts.run_records, "run record", ""),
         some(counts.unparsed, "unparsed line", ""),
         some(counts.masked, "secret", " masked"),

@@ -40,6 +40,10 @@ impl Format for Firewall {
         has_keys(line, &["\"decision\"", "\"dest\"", "\"client\""])
     }
 
+    fn is_diagnostic(&self, line: &str) -> bool {
+        self.text.is_diagnostic(line)
+    }
+
     fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
         if !self.claims(line) {
             return self.text.parse(line, out);

@@ -17,7 +17,8 @@ pub(super) static FORMAT: Plain = Plain {
         "host names and URLs, unless a DNS or HTTP rule sends the traffic through Cilium's proxy",
         "how many connections there were: one packet can be seen at several points",
     ],
-    claims: |line| MARKS.iter().any(|keys| has_keys(line, keys)),
+    // Suricata's alerts have a `flow` and a `verdict` too.
+    claims: |line| MARKS.iter().any(|keys| has_keys(line, keys)) && !line.contains("\"flow_id\""),
     is_diagnostic: |_| false,
     read,
 };

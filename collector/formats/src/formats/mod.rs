@@ -1,6 +1,7 @@
 //! The log formats, one file each, and the [`Format`] trait that they implement.
 
 pub(crate) mod agent_hook;
+mod clock;
 mod cloud_hypervisor;
 mod codex;
 mod common_fields;
@@ -20,29 +21,34 @@ mod pipelock;
 mod plain;
 mod prefix;
 mod recognition;
+mod resolvers;
 mod smokescreen;
 mod squid;
+mod suricata;
 mod table;
 mod tetragon;
 mod transcript;
 mod ulogd;
 mod vpc_flow;
+mod wrappers;
+mod written_time;
 mod zeek;
 
 use std::borrow::Cow;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-pub use tollbook_harness::transcript::is_in_agent_folder;
-use tollbook_harness::transcript::is_private;
+pub use tollbook_harness::transcript::{is_in_agent_folder, is_private};
 use tollbook_harness::{Agent, Entry, ToolCall};
 pub use tollbook_schemas::time::Year;
 use tollbook_schemas::{Event, Flag, Kind, Layer, RunRecord};
 
 use crate::ParserState;
-pub use recognition::{detect, is_beside_transcripts};
+pub(crate) use recognition::{Search, recognise};
+pub use recognition::{Unreadable, detect, is_beside_transcripts};
 use table::without_columns;
 pub use transcript::is_transcript;
+pub(crate) use wrappers::{Line, Wrapper};
 
 /// Every format, with its name and the constructor of its variants. If two parse a log equally well, the earlier
 /// wins, so permissive ones come last.
@@ -69,6 +75,10 @@ const FORMATS: &[(&str, Variants)] = &[
     ("ulogd", |options, _| ulogd::FORMAT.variants(options)),
     ("zeek", |options, sample| Ok(vec![Box::new(zeek::Zeek::new(options, sample))])),
     ("aws-vpc-flow", |options, sample| Ok(vec![Box::new(vpc_flow::VpcFlow::new(options, sample)?)])),
+    ("suricata", |options, sample| Ok(vec![Box::new(suricata::Suricata::new(options, sample))])),
+    ("route53-resolver", |options, _| resolvers::route53::FORMAT.variants(options)),
+    ("coredns", |options, sample| resolvers::coredns::FORMAT.variants(options, sample)),
+    ("dnsmasq", |options, sample| resolvers::dnsmasq::FORMAT.variants(options, sample)),
     ("conntrack", |options, _| conntrack::FORMAT.variants(options)),
     ("netfilter", |options, sample| Ok(vec![Box::new(netfilter::Netfilter::new(options, sample))])),
 ];
@@ -211,7 +221,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// Reads a line, with or without the prefix that syslog or a container runtime put before it.
-pub(crate) fn parse_line<'a>(format: &dyn Format, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
+fn parse_line<'a>(format: &dyn Format, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
     if format.reads_prefix() {
         return format.parse(line, out);
     }
@@ -230,7 +240,7 @@ pub(crate) fn parse_line<'a>(format: &dyn Format, line: &'a str, out: &mut Vec<P
 }
 
 /// The event for a line that cannot be parsed. Agents' records hold prompts, so only their outline is kept.
-pub(crate) fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) -> Parsed<'a> {
+fn unparsed<'a>(format: &dyn Format, line: &'a str, cause: String) -> Parsed<'a> {
     let record = prefix::unwrapped(line).find(|message| otlp::is_otlp(message));
     match (format.name(), record) {
         ("otlp", _) => otlp::outline::unparsed(record.unwrap_or(line), cause),
@@ -257,7 +267,7 @@ fn misread_as(format: &str) -> String {
 }
 
 /// Whether a line that `format` cannot parse is one of the program's own messages.
-pub(crate) fn is_diagnostic(format: &dyn Format, line: &str) -> bool {
+fn is_diagnostic(format: &dyn Format, line: &str) -> bool {
     !claims(format, line) && prefix::unwrapped(line).any(|message| format.is_diagnostic(message))
 }
 

@@ -10,7 +10,12 @@ const MAX_HEADER_WORDS: usize = 6;
 /// The line with each prefix removed, innermost first. A program may add its own time inside its container's prefix.
 pub(super) fn unwrapped(line: &str) -> impl Iterator<Item = &str> {
     let once = strip(line);
-    [once.and_then(strip), once, Some(line)].into_iter().flatten()
+    // What was taken for a host and a tag may be the program's own words, as in `TIME [INFO] reload: done`.
+    let after_time = once.and_then(|once| {
+        let (_, rest) = line.split_once(' ').filter(|_| starts_with_date(line))?;
+        (rest.len() > once.len() && !rest.starts_with("std")).then_some(rest)
+    });
+    [once.and_then(strip), once, after_time, Some(line)].into_iter().flatten()
 }
 
 /// A line without any prefix.
@@ -59,7 +64,7 @@ pub(super) fn split_time(line: &str) -> Option<(&str, &str)> {
     Some((time, rest.trim_start()))
 }
 
-pub(super) fn starts_with_month(text: &str) -> bool {
+fn starts_with_month(text: &str) -> bool {
     text.get(..4).is_some_and(|start| MONTHS.contains(&start))
 }
 

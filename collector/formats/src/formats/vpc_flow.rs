@@ -157,7 +157,7 @@ fn was_unrouted(fields: &mut Fields) -> Result<bool, String> {
 }
 
 /// The addresses decide if they can, since a sandbox can choose its port.
-fn seems_inbound(event: &Event) -> bool {
+pub(super) fn seems_inbound(event: &Event) -> bool {
     common_fields::is_from_outside(event).unwrap_or_else(|| {
         event.src_port.zip(event.dst_port).is_some_and(|(from, to)| from < FIRST_CLIENT_PORT && to >= FIRST_CLIENT_PORT)
     })

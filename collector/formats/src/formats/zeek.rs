@@ -22,6 +22,7 @@ const COLUMNS: &[&str] = &[
 ];
 const PREAMBLE: [&str; 8] =
     ["#separator ", "#set_separator", "#empty_field", "#unset_field", "#path", "#open", "#types", "#close"];
+const OTHER_LOGS: Parsed = Parsed::Skipped("Zeek logs other than conn, dns, http and ssl");
 const HEADER: Parsed = Parsed::Skipped("headers");
 /// The logs in which packages repeat, every so often, the totals so far of connections that are still open.
 const RUNNING_LOGS: [&str; 4] = ["open_conn", "open_ssl", "open_http", "conn_long"];
@@ -68,6 +69,8 @@ impl Format for Zeek {
         } else {
             match self.table.read(line, unescape)? {
                 Line::Header => HEADER,
+                // Such as loaded_scripts.log, which has no column that is used.
+                Line::Row(fields) if fields.0.as_object().is_some_and(|it| it.is_empty()) => OTHER_LOGS,
                 Line::Row(fields) => self.record(fields)?,
             }
         });
@@ -114,7 +117,7 @@ impl Zeek {
         } else if fields.has("percent_lost") {
             return capture_loss(fields, event);
         } else {
-            return Ok(Parsed::Skipped("Zeek logs other than conn, dns, http and ssl"));
+            return Ok(OTHER_LOGS);
         }
         // A request for an absolute URL or a tunnel went to a proxy, whose address is not the destination.
         let named_port =

@@ -10,5 +10,7 @@ mod network_logs;
 mod odd_lines;
 mod otlp;
 mod proxy_logs;
+mod recognition;
 mod samples;
 mod support;
+mod wrappers;

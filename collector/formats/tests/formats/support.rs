@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
-use tollbook_formats::formats::{self, Options, Year};
+use tollbook_formats::formats::{Options, Year};
 use tollbook_formats::{Item, Labels, ParserState, Reader};
 use tollbook_secrets::{FingerprintKey, Formats, Scanner};
 
@@ -71,7 +71,7 @@ pub(crate) fn decoded(bytes: impl AsRef<[u8]>) -> Result<Vec<u8>, String> {
 }
 
 pub(crate) fn reader(sample: &[u8], options: &Options) -> Result<Reader, String> {
-    Ok(Reader::new(formats::detect(sample, options)?, Labels::default(), sample))
+    Reader::detect(sample, options, Labels::default()).map_err(|refusal| refusal.cause)
 }
 
 pub(crate) fn items(reader: &Reader, text: &[u8]) -> Vec<Value> {

@@ -235,8 +235,7 @@ impl Reading {
             return Ok(Opened::Unwanted);
         }
         known.compare_closely(&mut log, &key, &context.shared.data)?;
-        let format = formats::detect(&sample, &options.format).map_err(anyhow::Error::msg)?;
-        let reader = Arc::new(Reader::new(format, labels.clone(), &sample).live(context.source.trusted));
+        let reader = Arc::new(Reader::detect(&sample, &options.format, labels.clone())?.live(context.source.trusted));
         let name = mask_text(&scanner, &found.path.to_string_lossy());
         let resumption = Resumption {
             file_name: &name,

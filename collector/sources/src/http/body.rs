@@ -245,22 +245,23 @@ impl Request {
     /// Parses the body as a run record or as a log's lines.
     fn read(&self, text: Vec<u8>, has_key: bool, scanner: &Scanner) -> anyhow::Result<(Encoded, Option<Box<Lines>>)> {
         let labels = self.options.labels_for("".as_ref(), scanner)?;
-        let format = match &self.content {
+        let reader = match &self.content {
             Content::Run(kind, run_id) => {
                 return Ok((encode_run_record(&declaration(*kind, run_id, &text, labels)?, scanner)?, None));
             }
             _ if text.trim_ascii().is_empty() => return Ok(Default::default()),
             // Bad records are kept as unparsed, since an exporter would not resend them.
             Content::Otlp(_) | Content::Grpc => {
-                formats::detect(b"", &formats::Options { format: Some("otlp".into()), ..self.options.format.clone() })
+                let options = formats::Options { format: Some("otlp".into()), ..self.options.format.clone() };
+                Reader::detect(b"", &options, labels.clone())
             }
             Content::Lines => {
                 let end = memchr::memchr_iter(b'\n', &text).nth(SNIFFED_LINES).unwrap_or(text.len());
-                formats::detect(&text[..end], &self.options.format)
-                    .or_else(|_| formats::detect(&text, &self.options.format))
+                let detect = |sample| Reader::detect(sample, &self.options.format, labels.clone());
+                detect(&text[..end]).or_else(|_| detect(&text))
             }
         };
-        let reader = Reader::new(format.map_err(anyhow::Error::msg)?, labels.clone(), &text).live(self.is_trusted);
+        let reader = reader?.live(self.is_trusted);
         let kind = LogKind::Request { bytes: blake3::hash(&self.body), has_key };
         let logformat = self.options.format.logformat.as_deref();
         let provenance = Provenance { labels: &labels, logformat, is_trusted: self.is_trusted };

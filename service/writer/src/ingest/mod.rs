@@ -1,31 +1,28 @@
 //! Reading files into the ledger, each line once, on every core.
 
+mod prepared;
 mod preview;
 mod snapshots;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail};
 use crossbeam_channel::Receiver;
-use rayon::prelude::*;
 use tollbook_engine::snapshot::{EncodedEvents, NewEvents};
-use tollbook_files::capture::{self, Capture};
-use tollbook_files::{LogFile, Start};
-use tollbook_formats::{Item, Labels, Reader, formats, mask_text};
-use tollbook_ledger::{Class, Ledger, Ranges, durable};
+use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_schemas::Ingested;
 use tollbook_secrets::Scanner;
 use tollbook_sources::{
-    Advance, Counts, DigestIndex, KnownStreams, Lines, Provenance, ReadOptions, Resumption, position_key, stream_prefix,
+    Advance, Counts, DigestIndex, KnownStreams, Lines, Provenance, Resumption, position_key, stream_prefix,
 };
 
-use crate::home::Home;
 use crate::open_ledger::OpenLedger;
 use crate::progress::Unit;
+use prepared::Input;
+pub use prepared::Prepared;
 pub use preview::Preview;
 use snapshots::Rounds;
 
@@ -35,28 +32,6 @@ const COMMIT_EVERY: Duration = Duration::from_secs(1);
 const COMMIT_EVENTS: u64 = 500_000;
 /// Less input than this is snapshotted all at once, at the end, so the order of its files does not matter.
 const SMALL_INPUT_BYTES: u64 = 4 << 20;
-
-/// Files that have been opened and recognised. Nothing is written until all of them are.
-pub struct Prepared {
-    scanner: Arc<Scanner>,
-    inputs: Vec<Input>,
-    /// How many files were passed over because they lie beside transcripts.
-    pub passed_over: u64,
-    /// The folders of agents that were never run here.
-    pub absent: Vec<PathBuf>,
-    supersede: Option<String>,
-    logformat: Option<String>,
-}
-
-struct Input {
-    name: String,
-    file: LogFile,
-    labels: Labels,
-    capture: Option<Capture>,
-    /// `None` if it has no line, or no packet.
-    reader: Option<(Arc<Reader>, Start)>,
-    starts_with_run_record: bool,
-}
 
 /// The result of ingesting one file.
 #[derive(Clone, Debug, Default)]
@@ -105,89 +80,6 @@ struct Uncommitted {
     since: Instant,
     records: u64,
     notes: Vec<Ingested>,
-}
-
-impl Prepared {
-    /// Opens the files and detects their formats. A folder means all the files below it, or only the transcripts if it has any.
-    pub fn new(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
-        Self::masked_by(home.scanner()?, paths, options)
-    }
-
-    /// As [`Self::new`], but needs no ledger, and serves only for [`Self::preview`].
-    pub fn for_preview(home: &Home, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
-        Self::masked_by(home.scanner_for_preview()?, paths, options)
-    }
-
-    /// Reads the pipes to their ends, so that the ledger is not held while they are waited for.
-    pub fn spooled(mut self) -> Result<Self> {
-        self.inputs.iter_mut().try_for_each(|input| input.file.spool().with_context(|| input.name.clone()))?;
-        Ok(self)
-    }
-
-    fn masked_by(scanner: Scanner, paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
-        let (mut files, mut passed_over) = (Vec::new(), 0);
-        let is_agents_home =
-            |path: &Path| formats::is_in_agent_folder(path) && !path.parent().is_some_and(formats::is_in_agent_folder);
-        let is_absent = |path: &PathBuf| is_agents_home(path) && path.try_exists().is_ok_and(|exists| !exists);
-        let (absent, paths): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(is_absent);
-        for path in &paths {
-            let mut found = Vec::new();
-            expand(path, &mut found)?;
-            ensure!(
-                !found.is_empty() || formats::is_in_agent_folder(path),
-                "{}: the folder holds no files",
-                path.display()
-            );
-            if path.is_dir() {
-                passed_over += keep_only_transcripts(&mut found);
-            }
-            files.extend(found);
-        }
-        let input = |path: &PathBuf| {
-            let name = mask_text(&scanner, &path.to_string_lossy());
-            let opened = Input::open(path, name.clone(), options, &scanner);
-            opened.map_err(|cause| anyhow!("{name}: {}", mask_text(&scanner, &format!("{cause:#}"))))
-        };
-        let supersede = options.supersede.as_deref().map(|reason| mask_text(&scanner, reason));
-        let inputs = files.iter().map(input).collect::<Result<_>>()?;
-        Ok(Self {
-            inputs,
-            passed_over,
-            absent,
-            scanner: Arc::new(scanner),
-            supersede,
-            logformat: options.format.logformat.clone(),
-        })
-    }
-}
-
-impl Input {
-    fn open(path: &Path, name: String, options: &ReadOptions, scanner: &Scanner) -> Result<Self> {
-        let (labels, mut file) = (options.labels_for(path, scanner)?, LogFile::open(path)?);
-        let sample = file.sample()?;
-        let (key, named) = (position_key(scanner), options.format.format.as_deref());
-        if let Some((capture, start)) = Capture::recognise(&sample, &key, &options.capture)? {
-            ensure!(named.is_none_or(|name| name == capture::NAME), "it is a packet capture; leave out --input-format");
-            let reader =
-                start.map(|start| (Arc::new(Reader::new(Box::new(capture.clone()), labels.clone(), b"")), start));
-            let file = file.holding(capture.clone());
-            return Ok(Self { name, file, labels, capture: Some(capture), reader, starts_with_run_record: false });
-        }
-        let Some(start) = Start::of(&sample, &key) else {
-            return Ok(Self { name, file, labels, capture: None, reader: None, starts_with_run_record: false });
-        };
-        ensure!(named != Some(capture::NAME), "it is neither pcap nor pcapng");
-        let format = formats::detect(&sample, &options.format).map_err(anyhow::Error::msg)?;
-        let (reader, mut starts_with_run_record) = (Reader::new(format, labels.clone(), &sample), false);
-        if reader.format().name() == "native" {
-            let first_line = sample.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
-            reader.read(scanner, first_line, |_, item| {
-                starts_with_run_record |= matches!(item, Item::Run(_));
-                anyhow::Ok(())
-            })?;
-        }
-        Ok(Self { name, file, labels, capture: None, reader: Some((reader.into(), start)), starts_with_run_record })
-    }
 }
 
 impl OpenLedger<'_> {
@@ -254,7 +146,7 @@ impl OpenLedger<'_> {
             bytes_read: bytes_read.clone(),
         };
         let (mut cursor, mut chunks) = known.resume(input.file, scanner, resumption)?;
-        (outcome.format, outcome.counts.known) = (reader.format().description(), chunks.known_lines);
+        (outcome.format, outcome.counts.known) = (reader.description(), chunks.known_lines);
 
         let (mut in_flight, mut failure) = (VecDeque::new(), None);
         loop {
@@ -374,35 +266,4 @@ impl Uncommitted {
             None => self.notes.push(part),
         }
     }
-}
-
-/// Lists the files under `path`, skipping hidden files and links to folders.
-fn expand(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-    if !path.is_dir() {
-        files.push(path.to_owned());
-        return Ok(());
-    }
-    let is_hidden = |entry: &Path| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let entries = durable::list(path)?;
-    let mut wanted = entries
-        .iter()
-        .filter(|entry| !is_hidden(entry) && (entry.is_file() || (entry.is_dir() && !entry.is_symlink())));
-    wanted.try_for_each(|entry| expand(entry, files))
-}
-
-/// Removes the files that an agent keeps beside its transcripts, and returns how many.
-fn keep_only_transcripts(files: &mut Vec<PathBuf>) -> u64 {
-    let is_json = |path: &&PathBuf| path.extension().is_some_and(|it| it == "jsonl" || it == "json");
-    let sample = |path: &Path| LogFile::open(path).and_then(|mut file| file.sample());
-    let is_other = |path: &PathBuf| formats::is_beside_transcripts(path, sample(path).as_deref());
-    let has_transcript = files
-        .par_iter()
-        .filter(is_json)
-        .any(|path| sample(path).is_ok_and(|it| !formats::is_beside_transcripts(path, Ok(&it))));
-    let count = files.len();
-    *files = files
-        .par_drain(..)
-        .filter(|path| !((has_transcript || formats::is_in_agent_folder(path)) && is_other(path)))
-        .collect();
-    (count - files.len()) as u64
 }

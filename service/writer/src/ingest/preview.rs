@@ -29,7 +29,7 @@ impl Prepared {
         let preview = |mut input: super::Input| {
             let mut preview = Preview { file: input.name, format: "empty".into(), ..Preview::default() };
             let Some((reader, _)) = input.reader else { return Ok(preview) };
-            (preview.format, preview.blind_spots) = (reader.format().description(), reader.format().blind_spots());
+            (preview.format, preview.blind_spots) = (reader.description(), reader.format().blind_spots());
             let sample = input.file.sample()?;
             let text = match &input.capture {
                 Some(capture) => {

@@ -1,5 +1,6 @@
 //! Squid's access log, in its built-in layouts or any `logformat`.
 
+mod cache_log;
 mod code;
 mod layout;
 mod transaction;
@@ -89,6 +90,10 @@ impl Format for Squid {
             (true, "paths and queries inside TLS tunnels, and tunnels that are still open"),
         ];
         spots.into_iter().filter_map(|(blind, spot)| blind.then_some(spot)).collect()
+    }
+
+    fn is_diagnostic(&self, line: &str) -> bool {
+        cache_log::is_message(line)
     }
 
     fn prefers(&self, line: &str) -> bool {

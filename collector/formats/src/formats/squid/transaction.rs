@@ -42,8 +42,14 @@ pub(super) fn read<'a>(
     let mut event = Event::new(start, Kind::Http, Some(Layer::Proxy));
     event.end_time = end;
     for client in values.texts(Code::Client) {
-        let field = if client.parse::<IpAddr>().is_ok() { &mut event.src_ip } else { &mut event.src_host };
-        *field = Some(client);
+        if client.parse::<IpAddr>().is_ok() {
+            event.src_ip = Some(client);
+        } else if client.contains(':') && !client.contains(['[', '%']) {
+            // Such as the `access.log:10.0.0.5` that `grep` makes of a line.
+            return Err(format!("the client {client:?} is neither an address nor a name"));
+        } else {
+            event.src_host = Some(client);
+        }
     }
     event.src_port = number(values, Code::ClientPort, "client port")?;
     // Status 0 means that there was no reply.

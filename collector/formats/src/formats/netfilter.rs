@@ -1,14 +1,11 @@
 //! What the kernel prints for an iptables or nftables `log` rule.
 
-mod written_time;
-
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use tollbook_schemas::{Event, Kind, Layer, Verdict, time};
+use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
+use super::clock::Clock;
 use super::json::Fields;
-use super::{Format, Options, Parsed, Year, common_fields, prefix};
-use crate::framing::records;
+use super::{Format, Options, Parsed, common_fields, prefix, written_time};
 
 const FIRST_KEYS: [&str; 3] = ["IN=", "OUT=", "PHYSIN="];
 const USED_KEYS: [&str; 10] = ["IN", "PHYSIN", "SRC", "DST", "SPT", "DPT", "PROTO", "LEN", "UID", "MARK"];
@@ -23,10 +20,7 @@ const VERDICT_WORDS: [(&[&str], Verdict); 3] = [
 ];
 
 pub(super) struct Netfilter {
-    zone: Option<TimeZone>,
-    year: Option<Year>,
-    /// The log's first time, as it is written.
-    first_time: Option<String>,
+    clock: Clock,
 }
 
 impl Format for Netfilter {
@@ -100,29 +94,22 @@ impl Format for Netfilter {
 
 impl Netfilter {
     pub(super) fn new(options: &Options, sample: &[u8]) -> Self {
-        let first_time =
-            records(sample).next().and_then(|first| Some(written_time::find(&first.text)?.text.to_owned()));
-        Self { zone: options.zone.clone(), year: options.year, first_time }
+        Self { clock: Clock::of_log(options, sample) }
     }
 
     /// Parses the time and the rule's prefix from the text before the packet.
     fn split_front<'a>(&self, front: &'a str) -> Result<(Option<Timestamp>, &'a str), String> {
-        let zone = self.zone.as_ref();
         let Some(written) = written_time::find(front) else {
             let front = prefix::strip(front).unwrap_or(front);
             let label = front.split_once("kernel: ").map_or(front, |(_, label)| label);
             return Ok((None, split_bracketed(label).map_or(label, |(_uptime, label)| label)));
         };
-        let (is_yearless, rest) = (written.is_yearless(), written.after);
-        let time = match is_yearless {
-            true => time::parse_yearless(written.text, self.first_time.as_deref(), self.year, zone)?,
-            false => time::parse(written.text, zone)?,
-        };
+        let (time, rest) = (self.clock.read(written.text)?, written.after);
         let label = match rest.split_once("kernel: ") {
             Some((_, label)) => label,
             None if front.starts_with('<') => prefix::strip(front).unwrap_or(rest),
             // ulogd's imitation of syslog has a host and no tag.
-            None if is_yearless => rest.split_once(' ').map_or("", |(_, label)| label),
+            None if written_time::is_yearless(written.text) => rest.split_once(' ').map_or("", |(_, label)| label),
             None if rest.is_empty() => written.before.trim_end_matches('['),
             None => rest,
         };

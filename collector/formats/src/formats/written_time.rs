@@ -1,4 +1,4 @@
-//! Finding the time in the text before a packet. The kernel writes none, so each logger puts its own in its own place.
+//! Finding the time in the text before a message. Each logger puts its own in its own place.
 
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
@@ -13,11 +13,16 @@ pub(super) struct WrittenTime<'a> {
 }
 
 impl WrittenTime<'_> {
-    /// Whether it is syslog's `Feb  2 03:00:08`.
-    pub(super) fn is_yearless(&self) -> bool {
-        self.text.get(..3).is_some_and(|start| MONTHS.contains(&start))
-            && self.text.split_ascii_whitespace().count() == 3
+    /// Whether nothing comes before it but its weekday or a syslog priority.
+    pub(super) fn is_first(&self) -> bool {
+        let before = self.before.trim_end_matches([' ', ',']);
+        before.is_empty() || WEEKDAYS.contains(&before) || (before.starts_with('<') && !self.before.contains(' '))
     }
+}
+
+/// Whether a time is syslog's `Feb  2 03:00:08`.
+pub(super) fn is_yearless(time: &str) -> bool {
+    time.get(..3).is_some_and(|start| MONTHS.contains(&start)) && time.split_ascii_whitespace().count() == 3
 }
 
 /// The first time of day with the date and the zone around it, or else a leading epoch time.

@@ -1,0 +1,156 @@
+//! Suricata's EVE JSON, bare or as the `event` of AWS Network Firewall's logs.
+
+use jiff::tz::TimeZone;
+use tollbook_schemas::{Event, Kind, Layer, Verdict};
+
+use super::json::{Fields, has_keys};
+use super::{Format, Options, Parsed, common_fields, vpc_flow};
+use crate::framing::records;
+use crate::url;
+
+const TYPES: [&str; 8] = ["flow", "netflow", "dns", "http", "tls", "quic", "alert", "drop"];
+
+pub(super) struct Suricata {
+    zone: Option<TimeZone>,
+    /// Whether the log has `flow` records, whose bytes its `netflow` records repeat.
+    has_flows: bool,
+}
+
+impl Format for Suricata {
+    fn name(&self) -> &'static str {
+        "suricata"
+    }
+
+    fn layer(&self) -> Option<Layer> {
+        Some(Layer::Network)
+    }
+
+    fn blind_spots(&self) -> Vec<&'static str> {
+        vec![
+            "verdicts, except where a rule matched",
+            "paths and queries inside TLS",
+            "sizes, except in flow records once a connection has ended",
+            "packets that its capture dropped",
+        ]
+    }
+
+    fn claims(&self, line: &str) -> bool {
+        let is_eve = || ["\"flow_id\"", "\"dest_ip\"", "\"stats\""].iter().any(|key| line.contains(key));
+        (has_keys(line, &["\"event_type\"", "\"timestamp\""]) && is_eve())
+            || has_keys(line, &["\"firewall_name\"", "\"event_timestamp\""])
+    }
+
+    fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
+        if !self.claims(line) {
+            return Err("it does not look like one of Suricata's EVE records".into());
+        }
+        let mut fields = Fields::parse(line)?;
+        if let Some(firewall) = fields.take("firewall_name") {
+            fields = fields.object("event").ok_or("`event` is missing")?;
+            fields.0["firewall_name"] = firewall;
+            // The records of its TLS inspection are not Suricata's, and have no type.
+            if !fields.has("event_type") {
+                fields.0["event_type"] = "tls".into();
+            }
+        }
+        let kind = fields.text("event_type")?.ok_or("`event_type` is missing")?;
+        let skipped = match &*kind {
+            "netflow" if self.has_flows => "netflow records, which repeat flow records",
+            "dns" if matches!(fields.peek("dns.type"), Some("answer" | "response")) => "DNS answers",
+            kind if TYPES.contains(&kind) => return self.record(kind, fields, out),
+            _ => "Suricata's other types of record",
+        };
+        out.push(Parsed::Skipped(skipped));
+        Ok(())
+    }
+}
+
+impl Suricata {
+    pub(super) fn new(options: &Options, sample: &[u8]) -> Self {
+        let spellings = ["\"event_type\":\"flow\"", "\"event_type\": \"flow\""];
+        let has_flows = records(sample).any(|record| spellings.iter().any(|it| record.text.contains(it)));
+        Self { zone: options.zone.clone(), has_flows }
+    }
+
+    fn record(&self, kind: &str, mut fields: Fields, out: &mut Vec<Parsed>) -> Result<(), String> {
+        let zone = self.zone.as_ref();
+        let mut event = Event::new(fields.required_time("timestamp", zone)?, Kind::Connection, self.layer());
+        let scan_only = if fields.has("http") { request(&mut fields, &mut event)? } else { Vec::new() };
+        // An alert has the addresses of the packet that matched, which may be a reply.
+        let ends = match matches!(kind, "alert" | "drop") && fields.peek("direction") == Some("to_client") {
+            true => ["dest_ip", "dest_port", "src_ip", "src_port"],
+            false => ["src_ip", "src_port", "dest_ip", "dest_port"],
+        };
+        common_fields::endpoints(&mut event, &mut fields, ends)?;
+        if let Some(name) = fields.first_text(&["tls.sni", "quic.sni", "sni"])?.filter(|name| name != "-") {
+            event.host = event.host.or(Some(name));
+        }
+        let secured = ["tls", "quic"].into_iter().find(|name| kind == *name || fields.has(name)).map(Into::into);
+        event.protocol = event.protocol.or(secured).or(fields.text("proto")?.map(common_fields::transport));
+        (event.tap, event.verdict) = (fields.text("in_iface")?, verdict(kind, &fields));
+        event.rule = fields.first_text(&["alert.signature", "alert.signature_id"])?;
+        event.detail =
+            fields.first_text(&["drop.reason", "tls_error.error_message", "revocation_check.status", "flow.state"])?;
+        // Only these give sizes. The other records describe the same bytes, which a sum would count twice.
+        if let Some(mut flow) = matches!(kind, "flow" | "netflow").then(|| fields.object(kind)).flatten() {
+            (event.time, event.end_time) = (flow.time("start", zone)?.unwrap_or(event.time), flow.time("end", zone)?);
+            event.bytes_out = flow.count(flow.spelling(["bytes_toserver", "bytes"]))?;
+            event.bytes_in = flow.count("bytes_toclient")?;
+        }
+        let names = names_looked_up(&mut fields);
+        // A netflow record is one direction, and does not say which end is the client.
+        let is_reply = kind == "netflow" && vpc_flow::seems_inbound(&event);
+        // A sandbox with a public address may well ask a private resolver.
+        if is_reply || (names.is_empty() && common_fields::is_from_outside(&event) == Some(true)) {
+            // The name and the path are then the sandbox's own, and no destination.
+            (event.host, event.method, event.path, event.query) = (None, None, None, None);
+            common_fields::reverse_inbound(&mut event);
+        }
+        event.extra = fields.extra(&["flow_id", "app_proto", "alert.signature_id", "dns.rrtype", "firewall_name"]);
+        if names.is_empty() {
+            out.push(Parsed::Event { event, scan_only });
+            return Ok(());
+        }
+        event.kind = Kind::Dns;
+        out.extend(names.into_iter().map(|name| {
+            let mut lookup = event.clone();
+            lookup.host = Some(name.into());
+            Parsed::event(lookup)
+        }));
+        Ok(())
+    }
+}
+
+/// Returns the headers and the body, to be scanned for secrets.
+fn request(
+    fields: &mut Fields,
+    event: &mut Event,
+) -> Result<Vec<(&'static str, std::borrow::Cow<'static, str>)>, String> {
+    (event.kind, event.method) = (Kind::Http, fields.text("http.http_method")?.map(common_fields::method));
+    url::set_owned_request(event, fields.text("http.hostname")?.as_deref(), fields.text("http.url")?.as_deref());
+    (event.user_agent, event.status) = (fields.text("http.http_user_agent")?, fields.nonzero("http.status")?);
+    let mut scan_only = common_fields::headers(event, fields.items("http.request_headers"));
+    let headers = ["http.http_refer", "http.cookie", "http.authorization", "http.proxy_authorization"];
+    scan_only.extend(fields.scan_only("header", &headers));
+    scan_only.extend(fields.scan_only("body", &["http.http_request_body_printable"]));
+    Ok(scan_only)
+}
+
+/// Version 2 of the DNS log has one name, and version 3 a list. Before version 8, an alert's list is called `query`.
+fn names_looked_up(fields: &mut Fields) -> Vec<String> {
+    const MAX_NAMES: usize = 64;
+    let listed: Vec<Fields> = fields.items("dns.queries").chain(fields.items("dns.query")).take(MAX_NAMES).collect();
+    if let Some(qtype) = listed.first().and_then(|first| first.get("rrtype")) {
+        fields.0["dns.rrtype"] = qtype.clone();
+    }
+    let names = listed.iter().filter_map(|query| query.peek("rrname"));
+    names.chain(fields.peek("dns.rrname")).map(str::to_owned).collect()
+}
+
+/// An alert's own action is that of its rule. `verdict` is what became of the packet, after every rule.
+fn verdict(kind: &str, fields: &Fields) -> Option<Verdict> {
+    let names = ["verdict.action", "alert.action", "flow.action", "revocation_check.action"];
+    let actions = || names.into_iter().filter_map(|name| fields.peek(name));
+    let is_denied = kind == "drop" || actions().any(|it| matches!(it, "drop" | "blocked" | "DROP" | "REJECT"));
+    if is_denied { Some(Verdict::Denied) } else { actions().next().map(|_| Verdict::Allowed) }
+}

@@ -1,0 +1,85 @@
+//! Logs as people export them. The files are made up, in the shapes of public bug reports, and their rows are model-labelled.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::support::{Site, in_repository, squid_lines};
+
+const CACHE_LOG: &str = "2026/02/02 02:39:00 kid1| Starting Squid Cache version 6.10\n";
+
+#[derive(Deserialize)]
+struct Case {
+    file: String,
+    shape: String,
+    #[serde(default)]
+    args: Vec<String>,
+    /// Every row, with only the columns that matter. `*` in a text stands for anything.
+    want: Vec<Map<String, Value>>,
+}
+
+fn fits(value: &Value, wanted: &Value) -> bool {
+    let (Some(text), Some((start, later))) = (value.as_str(), wanted.as_str().and_then(|it| it.split_once('*'))) else {
+        return value == wanted;
+    };
+    let rest = text.strip_prefix(start);
+    rest.and_then(|rest| later.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}
+
+#[test]
+fn each_exported_log_gives_exactly_its_rows() {
+    let (site, folder) = (Site::new(), in_repository("tests/fixtures/exports"));
+    let cases: Vec<Case> = serde_json::from_slice(&std::fs::read(folder.join("cases.json")).unwrap()).unwrap();
+    for Case { file, args, .. } in &cases {
+        let path = folder.join(file);
+        // With a node of its own, no file is taken for a copy of another.
+        let mut command = vec!["ingest", path.to_str().unwrap(), "--no-snapshot", "--source", file, "--node", file];
+        command.extend(args.iter().map(String::as_str));
+        site.run(&command).ok();
+    }
+    let events = site.json(&["sql", "SELECT * FROM events ORDER BY seq"]);
+    let mut wrong = Vec::new();
+    for Case { file, shape, want, .. } in &cases {
+        let rows = Vec::from_iter(events.iter().filter(|event| event["source"] == **file));
+        let is_right = |(row, want): (&&Value, &Map<_, _>)| want.iter().all(|(name, it)| fits(&row[name], it));
+        if rows.len() != want.len() || !rows.iter().zip(want).all(is_right) {
+            wrong.push(format!("{file} ({shape}): {}", json!(rows)));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_folders_side_files_are_named_and_skipped() {
+    let site = Site::new();
+    site.write("squid/access.log", squid_lines(0..3));
+    site.write("squid/cache.log", CACHE_LOG);
+    site.write("squid/netdb.state", [0, 159, 146, 150, b'\n']);
+    site.run(&["ingest", "squid", "--dry-run"]).ok().says("squid/cache.log: skipped");
+    site.run(&["ingest", "squid"]).ok().says("squid/cache.log: skipped").says("squid/netdb.state: skipped");
+    assert_eq!(site.count(), 3);
+    site.run(&["ingest", "squid/access.log", "squid/cache.log"]).exits(2).says("cache.log: it is in no known format");
+}
+
+#[test]
+fn a_log_that_cannot_be_read_is_never_taken_for_a_side_file() {
+    let site = Site::new();
+    let (own_layout, yearless) =
+        ("a.test|200|1770000000\n", "Feb  2 03:00:01 dnsmasq[7]: query[A] a.test from 10.0.0.5\n");
+    for (folder, files, cause) in [
+        ("alone", [("access.log", own_layout), ("cache.log", CACHE_LOG)], "no known format"),
+        ("rotated", [("access.log", &squid_lines(0..3)), ("access.log.1", own_layout)], "no known format"),
+        ("undated", [("access.log", &squid_lines(0..3)), ("dns.log", yearless)], "pass --year"),
+    ] {
+        files.iter().for_each(|(name, text)| site.write(&format!("{folder}/{name}"), text));
+        site.run(&["ingest", folder]).exits(2).says(cause);
+    }
+    site.run(&["ingest", "alone", "--input-format", "squid"]).exits(2).says("no line can be read as squid");
+    assert_eq!(site.count(), 0);
+}
+
+#[test]
+fn the_summary_names_the_wrapper_and_counts_estimated_times() {
+    let line = json!({"MESSAGE": "drop IN=tap0 OUT= SRC=10.0.0.5 DST=192.0.2.1 PROTO=47"});
+    let ran = Site::new().pipe(&["ingest", "-"], format!("{line}\n{line}\n")).ok();
+    ran.says("netfilter in `MESSAGE`, 2 events, 2 times estimated").says("time_estimated");
+}
