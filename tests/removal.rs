@@ -64,6 +64,24 @@ fn erased_text_is_in_no_file_and_its_neighbours_can_still_be_proved() {
 }
 
 #[test]
+fn erasure_reaches_a_finding_that_quotes_an_event_without_citing_it() {
+    let header =
+        |id: &str| format!("/*\nid = '{id}'\nseverity = 'low'\nkey = []\ndescription = 'd'\nnext_steps = 'n'\n*/\n");
+    let kept = (0..150).map(|second| request(second, "r1", "https://kept.test/"));
+    let site = Site::with(kept.chain([request(200, "r2", "https://doomed.test/")]));
+    site.write("rules/none.sql", header("cites_none") + "SELECT min(time) AS time, min(host) AS summary FROM events");
+    // A finding cites only its first 100 events, and this one names no run.
+    site.write("rules/some.sql", header("cites_some") + "SELECT seq, time, min(host) OVER () AS summary FROM events");
+    let detect = ["detect", "--rules", "rules", "--rule", "cites_none", "--rule", "cites_some"];
+    site.run(&detect).ok().says("doomed.test").says("Recorded 2 new");
+
+    site.run(&["erase", "--where", "host = 'doomed.test'", "--reason", "asked", "--yes"]).ok();
+    assert!(!site.stores("doomed.test"));
+    site.run(&detect).ok();
+    assert_eq!(site.sql("SELECT summary FROM findings"), json!([["kept.test"], ["kept.test"]]));
+}
+
+#[test]
 fn the_ledgers_own_records_cannot_be_erased() {
     let site = before_removal();
     site.run(&["erase", "--seq", "0", "--reason", "x", "--yes"]).exits(2).says("cannot be erased");

@@ -24,6 +24,8 @@ use crate::snapshot::{self, Purpose};
 
 /// How many records a preview shows.
 const PREVIEWED: usize = 20;
+/// This rule cites no event because it quotes only the policy.
+const RULE_WITHOUT_EVENTS: &str = "stale_rule";
 
 /// What to erase: the union of these parts.
 #[derive(Default)]
@@ -94,13 +96,19 @@ impl Erasure {
         // Erase every version of a finding if any version could quote an erased record. `detect` recreates it.
         let findings = ledger.collect::<Finding>(Class::Notes, Finding::TYPE)?;
         let quotes = |finding: &Finding| {
-            let is_partial = finding.evidence_count > finding.evidence.len() as u64;
-            let in_its_time = |times: &BTreeSet<Timestamp>| {
-                times.range(finding.first_time..=finding.last_time.max(finding.first_time)).next().is_some()
+            let (actor, last_time) = (finding.run_or_session(), finding.last_time.max(finding.first_time));
+            let could_be_its_own = |(run, times): (&Option<String>, &BTreeSet<Timestamp>)| {
+                let is_of_its_run =
+                    actor.is_none() || finding.is_mixed("actor") || [&finding.run_id, &actor].contains(&run);
+                is_of_its_run && times.range(finding.first_time..=last_time).next().is_some()
             };
+            let cites_only_some = finding.evidence_count > finding.evidence.len() as u64;
+            // A rule that selects no `seq` may have taken its text from any event or run.
+            let cites_none = finding.evidence.is_empty() && finding.rule != RULE_WITHOUT_EVENTS;
             finding.evidence_in(ledger.origin()).any(|seq| chosen.contains(seq))
-                || finding.run_id.as_ref().is_some_and(|run| runs.contains(run))
-                || (is_partial && times.get(&finding.run_id).is_some_and(in_its_time))
+                || actor.as_ref().is_some_and(|run| runs.contains(run))
+                || (cites_only_some && times.iter().any(could_be_its_own))
+                || (cites_none && !(times.is_empty() && runs.is_empty()))
         };
         let quoting: Ranges = findings
             .iter()
