@@ -1,10 +1,13 @@
 //! Times the real binary on a simulated Squid log. `cargo bench --bench scale -- LINES` (2,000,000 unless given). It needs GNU time.
+//!
+//! After that, `hosts=N` spreads the pages that runs browse, a thirtieth of the lines, over N hosts. `keep=FOLDER` works in a new
+//! folder of that name, and leaves the ledger there in `data`, with its keys in `keys`.
 
 mod support;
 
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -38,7 +41,7 @@ impl Bench<'_> {
 
     fn measure(&self, arguments: &[&str]) -> String {
         let (printed, seconds, memory) = self.run(arguments);
-        let name: Vec<&str> = arguments.iter().take(2).copied().collect();
+        let name: Vec<&str> = arguments.iter().take(if arguments[0] == "policy" { 4 } else { 2 }).copied().collect();
         println!("| `{}` | {seconds:.3} | {:.0} | {memory} |", name.join(" "), self.lines as f64 / seconds);
         printed
     }
@@ -90,6 +93,25 @@ fn time_leaks(folder: &Path) {
     serve.kill().and_then(|()| serve.wait()).unwrap();
 }
 
+/// Gives each page that a run browses the next of so many hosts.
+fn spread_over_hosts(folder: &Path, hosts: u64) {
+    let (log, draft) = (folder.join("access.log"), folder.join("spread.log"));
+    let (mut spread, mut numbers) = (BufWriter::new(std::fs::File::create(&draft).unwrap()), (0..hosts).cycle());
+    for line in BufReader::new(std::fs::File::open(&log).unwrap()).lines().map(Result::unwrap) {
+        match line
+            .split_once(".docs.example/guide/")
+            .and_then(|(before, after)| Some((before.rsplit_once("//")?.0, after)))
+        {
+            Some((before, after)) => {
+                writeln!(spread, "{before}//site{}.docs.example/guide/{after}", numbers.next().unwrap())
+            }
+            None => writeln!(spread, "{line}"),
+        }
+        .unwrap();
+    }
+    spread.flush().and_then(|()| std::fs::rename(draft, log)).unwrap();
+}
+
 /// Moves the lines of each of the last hours to a file of its own, `HOUR.name`.
 fn hold_back(folder: &Path, name: &str, second_of: fn(&str) -> i64) {
     let mut file = std::fs::File::options().read(true).write(true).open(folder.join(name)).unwrap();
@@ -132,14 +154,19 @@ fn long_policy(folder: &Path) -> String {
 }
 
 fn main() {
-    let folder = tempfile::tempdir().unwrap();
-    let written = support::simulate(folder.path(), support::number_given().unwrap_or(2_000_000));
-    let bench = Bench { folder: folder.path(), lines: written.squid_lines };
+    let temporary = tempfile::tempdir().unwrap();
+    let kept = support::option_given("keep").map(PathBuf::from).inspect(|it| std::fs::create_dir(it).unwrap());
+    let folder = &kept.as_deref().unwrap_or(temporary.path()).canonicalize().unwrap();
+    let written = support::simulate(folder, support::number_given().unwrap_or(2_000_000));
+    if let Some(hosts) = support::option_given("hosts") {
+        spread_over_hosts(folder, hosts.parse().expect("hosts= takes a number"));
+    }
+    let bench = Bench { folder, lines: written.squid_lines };
     println!("{} lines of {} bytes\n", bench.lines, bench.bytes_for_a_line("access.log"));
     println!("{HEAD}");
 
-    hold_back(folder.path(), "access.log", |line| line.split('.').next().unwrap().parse().unwrap());
-    hold_back(folder.path(), "runs.jsonl", |line| {
+    hold_back(folder, "access.log", |line| line.split('.').next().unwrap().parse().unwrap());
+    hold_back(folder, "runs.jsonl", |line| {
         serde_json::from_str::<tollbook_schemas::RunRecord>(line).unwrap().time.as_second()
     });
     bench.run(&["init", "--origin", "bench.example"]);
@@ -155,18 +182,20 @@ fn main() {
     bench.measure(&["detect", "--new"]);
     time_hours(&bench);
     println!("\n{HEAD}");
+    bench.measure(&["policy", "learn"]);
+    bench.measure(&["policy", "learn", "--task", "fix-tests"]);
     let findings: Vec<serde_json::Value> = serde_json::from_str(&bench.measure(&["detect", "--format=json"])).unwrap();
     let single =
         findings.iter().find(|finding| finding["evidence_count"] == 1).expect("a planted incident of one event");
     if bench.lines < LARGE_LINES {
-        std::fs::write(folder.path().join("long.toml"), long_policy(folder.path())).unwrap();
+        std::fs::write(folder.join("long.toml"), long_policy(folder)).unwrap();
         bench.measure(&["policy", "replay", "long.toml"]);
     }
     bench.measure(&["evidence", "--finding", single["id"].as_str().unwrap(), "-o", "evidence.json"]);
     bench.measure(&["evidence", "--seq", &single["evidence"][0]["seq"].to_string(), "-o", "evidence.json"]);
 
     let evidence: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(folder.path().join("evidence.json")).unwrap()).unwrap();
+        serde_json::from_slice(&std::fs::read(folder.join("evidence.json")).unwrap()).unwrap();
     let mut block = evidence["blocks"][0].clone();
     block["records"][0]["record"].take();
     let proof_bytes = block.to_string().len() + evidence["checkpoint"].to_string().len();
@@ -177,7 +206,10 @@ fn main() {
         bench.bytes_for_a_line("data/snapshots"),
         bench.bytes_for_a_line("data/tables")
     );
+    let (hosts, ..) = bench.run(&["sql", "SELECT count(DISTINCT host) FROM contacts", "--format=csv"]);
+    println!("Hosts: {}.\n", hosts.lines().last().unwrap());
+    support::console::time_pages(&folder.join("data"));
     if bench.lines < LARGE_LINES {
-        time_leaks(folder.path());
+        time_leaks(folder);
     }
 }

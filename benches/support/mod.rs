@@ -1,6 +1,8 @@
 //! What the benchmarks share: a simulated log, and the release binary.
 #![allow(dead_code, reason = "each benchmark is a crate of its own, and uses only a part")]
 
+pub(crate) mod console;
+
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -15,6 +17,11 @@ const RUNS_IN_A_DAY: u64 = 5_000;
 /// The first argument that is a number.
 pub(crate) fn number_given() -> Option<u64> {
     std::env::args().find_map(|argument| argument.parse().ok())
+}
+
+/// The value of the argument `name=VALUE`.
+pub(crate) fn option_given(name: &str) -> Option<String> {
+    std::env::args().find_map(|argument| Some(argument.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }
 
 /// When the simulated log ends.
