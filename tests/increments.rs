@@ -79,7 +79,7 @@ fn arrivals(runs: usize, rng: &mut StdRng) -> Vec<Value> {
     timed.into_iter().map(|(_, line)| line).collect()
 }
 
-/// A full run in parts of about this many events, where an actor counts as 50.
+/// A full run in parts of about this many events, where an actor counts as 50, or else a row of `contacts` as 20.
 fn in_parts_of(site: &Site, events: usize) -> Vec<Finding> {
     let (store, rules) = (Store::open(&DataDir::new(site.path("data"))).unwrap(), RuleSet::shipped().unwrap());
     let options = Options { memory_bytes: events * 192, ..Options::default() };

@@ -8,21 +8,10 @@ seen AS MATERIALIZED (
         FROM window_contacts GROUP BY actor, run_id, layer
     )
     GROUP BY 1, 2
-),
--- Most runs are found by their start, so that all of `declared_runs` is seldom read.
-recent AS (
-    SELECT run_id, task, person, repo, started, part_of FROM declared_runs
-    WHERE started >= CAST($since AS TIMESTAMPTZ) - INTERVAL '1 day' AND started < $until
-),
-other_ids AS MATERIALIZED (SELECT seen.run_id FROM seen LEFT ANTI JOIN recent ON recent.run_id = seen.run_id WHERE seen.run_id IS NOT NULL),
-declared AS (
-    SELECT * FROM recent
-    UNION ALL
-    SELECT other_ids.run_id, task, person, repo, started, part_of FROM other_ids JOIN declared_runs ON declared_runs.run_id = other_ids.run_id
 )
 SELECT * FROM (
     SELECT coalesce(actor, declared.run_id) AS id, actor IS NOT NULL AND seen.run_id IS NULL AS is_session, task, person, repo,
            coalesce(started, first_time) AS started, coalesce(events, 0) AS events, coalesce(denied, 0) AS denied, bytes_out
-    FROM seen FULL JOIN declared ON declared.run_id = seen.run_id
+    FROM seen FULL JOIN declared_runs AS declared ON declared.run_id = seen.run_id
     WHERE actor IS NOT NULL OR (started >= $since AND part_of IS NULL)
 )

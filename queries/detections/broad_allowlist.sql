@@ -16,18 +16,15 @@ min_risk = { value = 10, about = "The least score of unused access that is a fin
 few_hosts = { value = 5, about = "A wildcard that served no more hosts than this could be replaced by their names." }
 */
 WITH
-used AS MATERIALIZED (SELECT * FROM rule_use WHERE task IS NOT NULL AND NOT is_suspect),
+used AS (SELECT * FROM rule_totals WHERE task IS NOT NULL AND NOT is_suspect),
 tasks AS (
-    SELECT totals.*, since
-    FROM (
-        SELECT task, count(DISTINCT run_id) AS runs, max(window_end) AS window_end,
-               count(DISTINCT host) FILTER (WHERE rule_id IS NOT NULL) AS hosts_used
-        FROM used GROUP BY task
-    ) AS totals
+    SELECT totals.task, runs, window_end, hosts_used, since
+    FROM (SELECT task, count(DISTINCT host) FILTER (WHERE rule_id IS NOT NULL) AS hosts_used FROM used GROUP BY task) AS totals
+    JOIN (SELECT task, count(*) AS runs FROM trusted_runs GROUP BY task) AS counts ON counts.task = totals.task
     JOIN (
-        SELECT task, since, row_number() OVER (PARTITION BY task ORDER BY since DESC) AS newest
-        FROM (SELECT task, min(first_time) AS since FROM used GROUP BY task, run_id)
+        SELECT task, first_time AS since, row_number() OVER (PARTITION BY task ORDER BY first_time DESC) AS newest FROM trusted_runs
     ) AS starts ON starts.task = totals.task AND newest = $min_runs
+    CROSS JOIN usage_window
 ),
 -- A rule can be said to be unused once it has been there for that many of the task's runs.
 granted AS (

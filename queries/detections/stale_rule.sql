@@ -13,10 +13,12 @@ min_days = { value = 7, about = "How many days of traffic, with no gap, must pas
 */
 WITH
 -- That a hostile run used a rule is no reason to keep it.
-trusted_use AS MATERIALIZED (SELECT rule_id, run_id FROM rule_use WHERE NOT is_suspect),
+trusted_use AS (SELECT rule_id FROM rule_totals WHERE NOT is_suspect),
 span AS (
     SELECT window_start, window_end, runs_seen, has_traffic
-    FROM usage_window CROSS JOIN (SELECT count(DISTINCT run_id) AS runs_seen, count(*) > 0 AS has_traffic FROM trusted_use)
+    FROM usage_window
+    CROSS JOIN (SELECT count(*) AS runs_seen FROM trusted_runs)
+    CROSS JOIN (SELECT count(*) > 0 AS has_traffic FROM trusted_use)
 ),
 present AS (
     SELECT *, (to_unixtime(window_end) - to_unixtime(greatest(window_start, added))) / 86400 AS days,

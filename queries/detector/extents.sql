@@ -5,10 +5,19 @@ wanted AS MATERIALIZED (
     UNION
     SELECT run_id FROM changed_runs
 ),
+-- Few of them have older rows, so only the ids of those rows are read unless one has.
+older AS MATERIALIZED (
+    SELECT DISTINCT presence.run_id FROM wanted RIGHT SEMI JOIN presence ON presence.run_id = wanted.run_id
+    WHERE NOT $all AND first_time < CAST($since AS TIMESTAMPTZ) - INTERVAL '1 day'
+),
 chosen AS (
     SELECT * FROM presence WHERE $all
     UNION ALL
-    SELECT presence.* FROM wanted RIGHT SEMI JOIN presence ON presence.run_id = wanted.run_id WHERE NOT $all
+    SELECT presence.* FROM wanted RIGHT SEMI JOIN presence ON presence.run_id = wanted.run_id
+    WHERE NOT $all AND first_time >= CAST($since AS TIMESTAMPTZ) - INTERVAL '1 day'
+    UNION ALL
+    SELECT presence.* FROM older RIGHT SEMI JOIN presence ON presence.run_id = older.run_id
+    WHERE first_time < CAST($since AS TIMESTAMPTZ) - INTERVAL '1 day'
     UNION ALL
     SELECT * FROM presence
     WHERE NOT $all AND run_id IS NULL AND (misdated OR last_time >= date_trunc('day', CAST($since AS TIMESTAMP)) - INTERVAL '1 day')

@@ -1,5 +1,6 @@
 /*
 about = "`event_secrets`, before sessions are known."
+by_run = true
 [columns]
 event_kind = "The event's kind."
 decoding = "The decoding steps that revealed it, such as `base64, gzip`. NULL if it was in the clear."
@@ -24,13 +25,11 @@ SELECT origin, seq, time AS first_time, time AS last_time, run_id, client, slot,
            WHEN 'command' THEN strpos(command, secret['fingerprint']) = 0 AND regexp_like(command, '\b(apply_patch|cat|tee)\b')
            ELSE secret['place'] IN ('tool_input', 'body') END AS in_content
 FROM (
-    SELECT origin, seq, time, run_id, kind, host, dst_ip, verdict, process, dst_port, mcp_server, auth_fingerprint, command,
-           CASE WHEN run_id IS NULL THEN coalesce(src_ip, src_host, container, tap, source, 'unknown') END AS client,
-           CASE WHEN run_id IS NULL THEN date_bin(INTERVAL '5 minutes', time) END AS slot,
+    SELECT origin, seq, time, run_id, kind, host, dst_ip, verdict, process, dst_port, mcp_server, auth_fingerprint, command, client, slot,
            coalesce(kind = 'http' AND call_id IS NULL AND is_model_api(path), false) AS is_model_request,
            url_host('http://' || regexp_match(command, '://([^\s/?#"'']+)')[1]) AS first_host,
            url_host('http://' || regexp_match(command, '(?s).*://([^\s/?#"'']+)')[1]) AS last_host,
            coalesce(command LIKE '%://%', false) AS has_url, unnest(secrets) AS secret
-    FROM events
+    FROM client_events
     WHERE secrets IS NOT NULL
 )

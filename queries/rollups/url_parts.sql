@@ -1,5 +1,6 @@
 /*
 about = "Each distinct value in a run's URLs that no protocol explains, as `url_values` finds them."
+by_run = true
 [columns]
 destination = "The host, or `*.` and its domain if the host carries data."
 place = "Where in the URL it was: the `slot` of `url_values`."
@@ -18,10 +19,8 @@ SELECT run_id, client, slot, part['destination'] AS destination, part['slot'] AS
        min(time) AS first_time, max(time) AS last_time, earliest(seq, time) AS first_seq,
        min(part['position']) AS position, min(part['counter']) AS counter, bool_or(has_left(verdict)) AS has_left
 FROM (
-    SELECT run_id, time, seq, verdict, unnest(url_values(method, coalesce(host, dst_ip), path, query, userinfo, bytes_in)) AS part,
-           CASE WHEN run_id IS NULL THEN coalesce(src_ip, src_host, container, tap, source, 'unknown') END AS client,
-           CASE WHEN run_id IS NULL THEN date_bin(INTERVAL '5 minutes', time) END AS slot
-    FROM events
+    SELECT run_id, time, seq, verdict, unnest(url_values(method, coalesce(host, dst_ip), path, query, userinfo, bytes_in)) AS part, client, slot
+    FROM client_events
     WHERE kind IN ('http', 'connection', 'tool_call')
 )
 GROUP BY 1, 2, 3, 4, 5, 6, 7

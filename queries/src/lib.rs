@@ -31,20 +31,21 @@ pub const VIEWS: &[(&str, &str)] = embed!("views");
 
 embed_module!(reports, "The queries behind a report. Their rollups have only its events, or else `$since`, `$until` and `$first_seq` choose them.":
     ACTIVITY=activity BROWSING_RUNS=browsing_runs COVERAGE=coverage DAYS=days DESTINATIONS=destinations GAPS=gaps
-    RUNS_BY_LAYER=runs_by_layer SILENT_SOURCES=silent_sources TASK_UPLOADS=task_uploads
+    RUNS_BY_LAYER=runs_by_layer RUNS_OF_PERIOD=runs_of_period SILENT_SOURCES=silent_sources TASK_UPLOADS=task_uploads
     RUN_DESTINATIONS=run_destinations TUNNELLED_HOSTS=tunnelled_hosts UNEXPECTED_HOSTS=unexpected_hosts UPLOAD_BASELINE=upload_baseline
 );
 
 embed_module!(allowlist, "The queries that compare a policy with past traffic.":
     DAYS=days DECIDED=decided FROM_EVENTS=from_events FROM_ROLLUPS=from_rollups NAMES=names REPLAY=replay REPLAY_BLOCKED=replay_blocked
-    REPLAY_TOTALS=replay_totals RULE_CONTACTS=rule_contacts RULE_USES=rule_uses SELECTED_ACTORS=selected_actors USAGE=usage
+    REPLAY_TOTALS=replay_totals TAINTED_ACTORS=tainted_actors USAGE=usage
 );
 
 embed_module!(console, "The queries behind the console's pages, over a window of days or over one actor's events.":
     ACTIVITY=activity ACTORS=actors CONTACTS=contacts HOSTS=hosts PEERS=peers RUN_COUNT=run_count RUNS=runs SPAN=span
-    TASKS=tasks TASK_HOSTS=task_hosts RUN_BYTES=run_bytes RUN_EVENTS=run_events RUN_HOSTS=run_hosts RUN_PROCESSES=run_processes
+    TASKS=tasks TASK_HOSTS=task_hosts TASK_RUNS=task_runs TASK_RUN_COUNT=task_run_count
+    RUN_BYTES=run_bytes RUN_EVENTS=run_events RUN_HOSTS=run_hosts RUN_PROCESSES=run_processes
 );
 
 embed_module!(detector, "The queries with which detection divides a ledger into parts.":
-    DESTINATIONS=destinations EXTENTS=extents FIRST_NEW=first_new
+    CONTACTS_BY_HOUR=contacts_by_hour DESTINATIONS=destinations EXTENTS=extents FIRST_NEW=first_new
 );

@@ -11,7 +11,4 @@ columns.misdated = "Whether they are misdated."
 */
 SELECT contacts.*, task
 FROM declared_runs AS runs RIGHT JOIN actor_contacts AS contacts ON runs.run_id = contacts.run_id
--- The same condition as in `requests`.
-WHERE (kind = 'http' OR (kind = 'connection' AND (verdict IS NOT NULL OR (host IS NOT NULL AND NOT (
-          coalesce(layer IN ('ebpf', 'vmm') AND dst_port NOT IN (22, 80, 443) AND is_private_ip(dst_ip), false))))))
-  AND coalesce(host, dst_ip) IS NOT NULL
+WHERE is_request(kind, layer, host, dst_ip, dst_port, verdict)

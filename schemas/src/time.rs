@@ -7,10 +7,16 @@ use jiff::{SignedDuration, Timestamp};
 /// Times are stored as 64 bits of nanoseconds, and SQL must be able to add a window to any of them.
 const LATEST_SECOND: i64 = 7_258_118_400;
 
+/// In nanoseconds, as are the next three.
+pub const SECOND: i64 = 1_000_000_000;
+pub const MINUTE: i64 = 60 * SECOND;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = 24 * HOUR;
+
 /// 2001-01-01, in nanoseconds. Clocks that lose their setting restart in 1970, 1980 or 2000.
 pub const EARLIEST_PLAUSIBLE: i64 = 978_307_200_000_000_000;
 /// How far a source's clock may be ahead of the ledger's. It is less than the shortest silence that `collector_silent` reports.
-const MAX_SKEW: i64 = 15 * 60 * 1_000_000_000;
+const MAX_SKEW: i64 = 15 * MINUTE;
 
 /// Spellings that are not ISO 8601 and still leave no doubt of the day: the year comes first, or the month has a name.
 const SPELLINGS: [&str; 8] = [
@@ -115,6 +121,11 @@ pub fn nanos(time: Timestamp) -> i64 {
 
 pub fn from_nanos(nanos: i64) -> Timestamp {
     Timestamp::new(nanos / 1_000_000_000, (nanos % 1_000_000_000) as i32).unwrap_or_default()
+}
+
+/// Rounds a time down to a multiple of `step`. Both are in nanoseconds.
+pub fn floor(time: i64, step: i64) -> i64 {
+    time.saturating_sub(time.rem_euclid(step))
 }
 
 fn local(text: &str) -> Option<DateTime> {

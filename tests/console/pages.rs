@@ -211,6 +211,29 @@ fn a_task_shows_its_unused_grants_and_proposes_nothing_that_a_leaking_run_did() 
 }
 
 #[test]
+fn a_task_counts_each_run_once_also_one_that_started_long_before_the_window() {
+    let (day, of_task) = (86_400, || json!({"task": "t"}));
+    let site = Site::with([
+        run_start(0, "long", of_task()),
+        request(1, "long", "https://a.test/"),
+        request(20 * day, "long", "https://a.test/"),
+        request(20 * day + 1, "long", "https://b.test/"),
+        run_start(2, "old", of_task()),
+        request(3, "old", "https://a.test/"),
+        run_start(20 * day, "new", of_task()),
+        request(20 * day + 2, "new", "https://a.test/"),
+        run_start(20 * day, "idle", of_task()),
+        run_start(20 * day, "other", json!({"task": "u"})),
+        request(20 * day + 3, "other", "https://a.test/"),
+    ]);
+    site.write("policy.toml", "allow = [{host = 'a.test'}]");
+    site.run(&["policy", "apply", "policy.toml", "--since", "2020-01-01"]).ok();
+    let console = Console::start(&site, &[]);
+    assert_shows(&console, "/task?name=t&days=7", &["allow a.test host 2 2 1 GET", "from 2 runs", "Hosts 2 3 runs in"]);
+    assert_shows(&console, "/task?name=t", &["allow a.test host 3 4 1 GET", "from 3 runs", "Hosts 2 4 runs in"]);
+}
+
+#[test]
 fn what_is_erased_leaves_the_pages_at_once_and_damage_is_shown_on_all_of_them() {
     let (site, _) = with_a_leak();
     site.keep_checkpoint("kept");

@@ -18,7 +18,7 @@ mod rule_set;
 mod triage;
 
 pub use detected::Detected;
-pub use detector::{Cache, Detector, detect, run};
+pub use detector::{Cache, Detector, detect, resume, run};
 pub use hunt::Hunt;
 pub use override_summary::{Override, OverrideKind};
 pub use rule::{Case, Need, Rule, RuleView, SECRET_SCAN, Signal, Subject};

@@ -21,9 +21,17 @@ const ROLLUP_COLUMNS: [(&str, &str); 8] = [
     ("max_seq", "The highest `seq`."),
 ];
 
+/// The table that a rollup by run reads: `events`, with the columns by which those that have no run are grouped.
+const CLIENT_EVENTS: &str = "WITH client_events AS (
+    SELECT *, CASE WHEN run_id IS NULL THEN coalesce(src_ip, src_host, container, tap, source, 'unknown') END AS client,
+           CASE WHEN run_id IS NULL THEN date_bin(INTERVAL '5 minutes', time) END AS slot
+    FROM events
+)";
+
 static SHIPPED: LazyLock<Result<Vec<Arc<View>>, String>> = LazyLock::new(|| {
     let parse = |(name, text): &(&str, &str), is_rollup| {
-        let (view, sql) = sql_file::split(text).map_err(|mistake| format!("{name}.sql:{mistake}"))?;
+        let (view, sql) = sql_file::split::<View>(text).map_err(|mistake| format!("{name}.sql:{mistake}"))?;
+        let sql = if view.by_run { format!("{CLIENT_EVENTS} SELECT * FROM ({}\n)", sql.trim()) } else { sql };
         Ok(Arc::new(View { name: name.to_string(), sql, is_rollup, ..view }))
     };
     let views = tollbook_queries::VIEWS.iter().map(|file| parse(file, false));
@@ -41,6 +49,9 @@ pub struct View {
     /// Whether it reads `events` alone, and the rows that it gives for separate sets of events can be put together.
     #[serde(skip)]
     pub is_rollup: bool,
+    /// Whether it is a rollup whose rows are each of one run, or of one client that has none. It then reads `client_events`.
+    #[serde(default)]
+    pub(crate) by_run: bool,
     /// The values of its `$name`s, if it is a rule's.
     #[serde(skip)]
     pub parameters: Parameters,
@@ -97,18 +108,27 @@ impl View {
         described.or(common.filter(|_| self.is_rollup || rollups().next().is_some()))
     }
 
-    /// Whether it is a rollup whose rows are each of one run, or of one client that has none.
-    pub(crate) fn is_by_run(&self) -> bool {
-        self.is_rollup && self.mentions("client") && self.mentions("slot")
-    }
-
     /// Whether each use of it reads `traffic` again, so that it gains from a narrower `traffic`.
     pub(crate) fn follows_traffic(&self) -> bool {
-        !self.materialize && ["traffic", "requests"].iter().any(|name| self.mentions(name))
+        !self.materialize && sql_file::tables_read(&self.sql).iter().any(|it| it == "traffic" || it == "requests")
     }
 
     /// Whether its query has this word.
     pub fn mentions(&self, name: &str) -> bool {
         sql_file::mentions(&self.sql, name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rollups::Rollup;
+
+    #[test]
+    fn exactly_the_rollups_that_have_a_run_say_that_they_are_by_run() {
+        for view in shipped().unwrap().iter().filter(|view| view.is_rollup) {
+            let has_run = Rollup::of(view).unwrap().layout.schema.index_of("run_id").is_ok();
+            assert_eq!(view.by_run, has_run, "{}", view.name);
+        }
     }
 }

@@ -12,9 +12,10 @@ use crate::scalar::{Function, FunctionDoc, TEXT, struct_of, time_type};
 
 const DOC: FunctionDoc = FunctionDoc {
     syntax: "policy_decision(time, host, dst_ip, dst_port, method, path, phase, task, run_id)",
-    about: "What the policy in force at `time` says, as `{version, allowed, rule_id, unchecked, by_path}`; all NULL if none was. `rule_id` \
+    about: "What the policy in force at `time` says, as `{version, allowed, rule_id, unchecked, by_path, forbidden}`; all NULL if none was. `rule_id` \
             is NULL where no rule decided. `unchecked` means that the answer could differ if more were known, as inside a tunnel. \
-            `by_path` means that a rule for this destination names paths.",
+            `by_path` means that a rule for this destination names paths, and `forbidden` that a deny rule or the ban on \
+            metadata addresses decided.",
 };
 
 pub(crate) fn function(history: Arc<History>) -> Function {
@@ -24,6 +25,7 @@ pub(crate) fn function(history: Arc<History>) -> Function {
         ("rule_id", TEXT),
         ("unchecked", DataType::Boolean),
         ("by_path", DataType::Boolean),
+        ("forbidden", DataType::Boolean),
     ]);
     let arguments = [time_type(), TEXT, TEXT, DataType::Int64, TEXT, TEXT, TEXT, TEXT, TEXT];
     let own = Some(history.clone());
@@ -52,6 +54,7 @@ pub(crate) fn function(history: Arc<History>) -> Function {
             Arc::new(each().map(|it| Some(it?.1.rule?.id.as_str())).collect::<StringViewArray>()),
             Arc::new(each().map(|it| Some(it?.1.unchecked)).collect::<BooleanArray>()),
             Arc::new(each().map(|it| Some(it?.2)).collect::<BooleanArray>()),
+            Arc::new(each().map(|it| Some(it?.1.is_forbidden())).collect::<BooleanArray>()),
         ];
         Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?))
     });

@@ -88,6 +88,13 @@ impl FromIterator<(Timestamp, u64, Policy)> for History {
     }
 }
 
+impl Decision<'_> {
+    /// Whether the request would be denied whatever allow rules were added.
+    pub fn is_forbidden(&self) -> bool {
+        self.always_denied || (!self.allowed && self.rule.is_some())
+    }
+}
+
 impl History {
     /// Oldest first.
     pub fn new(versions: impl IntoIterator<Item = PolicyVersion>) -> Self {

@@ -10,7 +10,7 @@ use tollbook_schemas::time::{EARLIEST_PLAUSIBLE, from_nanos};
 use tollbook_text::{counted, grouped};
 
 use crate::blind_spots::{BlindRules, TunnelledHost, remedy_for};
-use crate::rollups::{ACTIVITY, CONTACTS, HTTPS_HOSTS, count, may_reattribute};
+use crate::rollups::{ACTIVITY, CONTACTS, HTTPS_HOSTS, count, with_runs_of};
 use crate::scope::Scope;
 
 /// The summary names at most this many sources with a wrong clock.
@@ -137,7 +137,7 @@ impl Coverage {
         parameters.insert("earliest_plausible".into(), Parameter::time(from_nanos(EARLIEST_PLAUSIBLE)));
         let may_be_covered = "seq >= $first_seq AND (time >= $since OR time < $earliest_plausible)";
         // Stored rows know neither which events follow `first_seq`, nor the runs that connections give to requests.
-        let attributed = match scope.first_seq() > 0 || may_reattribute(engine).await? {
+        let attributed = match scope.first_seq() > 0 || engine.may_reattribute().await? {
             true => Some(engine.attributed_where(may_be_covered, &parameters).await?),
             false => None,
         };
@@ -276,6 +276,7 @@ fn misdated_run_times(engine: &Engine, period: Period) -> Result<Vec<Timestamp>>
 }
 
 async fn browsing_runs(engine: &Engine, period: Period) -> Result<u64> {
+    let engine = &with_runs_of(engine, period).await?;
     let (browsing, parameters) = (sql::BROWSING_RUNS, period.parameters());
     if count(engine, &format!("SELECT count(*) AS count FROM ({browsing} LIMIT 1)"), &parameters).await? == 0 {
         return Ok(0);

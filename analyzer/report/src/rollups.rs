@@ -1,12 +1,10 @@
 //! The rows of a rollup for exactly the events of a period: stored rows for its whole steps, and events for its edges.
 
 use jiff::Timestamp;
+use tollbook_engine::tables::DECLARED_RUNS;
 use tollbook_engine::{Engine, Error, Parameter, Parameters, Period, Result, views};
-use tollbook_schemas::time::{from_nanos, nanos};
-
-const SECOND: i64 = 1_000_000_000;
-/// In nanoseconds.
-pub(crate) const DAY: i64 = 86_400 * SECOND;
+use tollbook_queries::reports::RUNS_OF_PERIOD;
+use tollbook_schemas::time::{DAY, SECOND, floor, from_nanos, nanos};
 
 pub(crate) const ACTIVITY: Rollup = Rollup { name: "activity", step: 300 * SECOND, source: "events" };
 pub(crate) const CONTACTS: Rollup = Rollup { name: "contacts", step: DAY, source: "attributed_events" };
@@ -25,8 +23,9 @@ pub(crate) struct Rollup {
 impl Rollup {
     /// A query for its rows, as if there were only the events of `period` from `first_seq` on.
     pub(crate) fn rows_in(self, period: Period, first_seq: u64) -> Result<String> {
-        let since = period.since.map(|time| floor(nanos(time).saturating_add(self.step - 1), self.step));
-        let whole = Period { since, until: period.until.map(|time| floor(nanos(time), self.step)) };
+        let start_of_step = |time| from_nanos(floor(time, self.step));
+        let since = period.since.map(|time| start_of_step(nanos(time).saturating_add(self.step - 1)));
+        let whole = Period { since, until: period.until.map(|time| start_of_step(nanos(time))) };
         if first_seq > 0 || whole.since.zip(whole.until).is_some_and(|(since, until)| since >= until) {
             return self.computed(&format!("{} AND seq >= {first_seq}", is_in("time", period)));
         }
@@ -43,7 +42,10 @@ impl Rollup {
     pub(crate) fn computed(self, condition: &str) -> Result<String> {
         let rollup = views::shipped()?.iter().find(|view| view.name == self.name);
         let sql = &rollup.ok_or_else(|| Error::Invalid(format!("there is no rollup {}", self.name)))?.sql;
-        Ok(format!("SELECT * FROM (WITH events AS (SELECT * FROM {} WHERE {condition}) {sql}\n)", self.source))
+        Ok(format!(
+            "SELECT * FROM (WITH events AS (SELECT * FROM {} WHERE {condition}) SELECT * FROM ({sql}\n))",
+            self.source
+        ))
     }
 
     /// An engine in which this rollup has only [`Self::rows_in`].
@@ -65,16 +67,18 @@ pub(crate) async fn activity_for_bars(engine: &Engine, seconds: i64, period: Per
 /// An engine whose `contacts`, and the views on them, have only the events of `period`. Sessions keep their names.
 pub async fn contacts_in(engine: &Engine, period: Period) -> Result<Engine> {
     // A session ends with its day, so no other day's clients need be read.
-    let days = Period { since: period.since.map(|time| floor(nanos(time), DAY)), ..period };
+    let days = Period { since: period.since.map(|time| from_nanos(floor(nanos(time), DAY))), ..period };
     let presence = "SELECT * FROM presence WHERE last_time >= $since AND first_time < $until";
     let tables = [(CONTACTS.name, CONTACTS.rows_in(period, 0)?), ("presence", presence.into())];
     engine.with_tables(&tables, &days.parameters()).await
 }
 
-/// Whether `attributed_events` can differ from `events`. Rollups by run are then computed from all events, so a reader of
-/// a short period does better to start from [`Engine::attributed_where`].
-pub async fn may_reattribute(engine: &Engine) -> Result<bool> {
-    engine.has_rows("SELECT seq FROM events WHERE unbound_address IS NOT NULL LIMIT 1").await
+/// An engine whose `declared_runs` has the runs that start or have events in `period`, and few others.
+pub async fn with_runs_of(engine: &Engine, period: Period) -> Result<Engine> {
+    match period.since.or(period.until) {
+        Some(_) => engine.with_tables(&[(DECLARED_RUNS, RUNS_OF_PERIOD.into())], &period.parameters()).await,
+        None => Ok(engine.clone()),
+    }
 }
 
 /// The result of a query that has one row, and the column `count`.
@@ -91,8 +95,4 @@ pub(crate) fn is_in(column: &str, period: Period) -> String {
     let [since, until] =
         [period.since.unwrap_or(Timestamp::MIN), period.until.unwrap_or(Timestamp::MAX)].map(Parameter::time);
     format!("({column} >= '{since}' AND {column} < '{until}')")
-}
-
-fn floor(nanos: i64, step: i64) -> Timestamp {
-    from_nanos(nanos.saturating_sub(nanos.rem_euclid(step)))
 }

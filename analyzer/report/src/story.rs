@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use tollbook_engine::{Engine, Parameter, Parameters, Result};
+use tollbook_ledger::Ranges;
 use tollbook_queries::reports::RUN_DESTINATIONS;
 use tollbook_schemas::Finding;
 use tollbook_schemas::time::nanos;
@@ -19,6 +20,24 @@ pub struct HostTraffic {
 
 /// An engine with only the events of one run. `None` if it has none.
 pub async fn engine_of_run(engine: &Engine, run_id: &str) -> Result<Option<Engine>> {
+    let Some(times) = extent_of_run(engine, run_id).await? else { return Ok(None) };
+    engine.of_actor(run_id, times).await.map(Some)
+}
+
+/// The `seq`s of the events that [`engine_of_run`] has, without reading their other columns.
+pub async fn events_of_run(engine: &Engine, run_id: &str) -> Result<Ranges> {
+    #[derive(Deserialize)]
+    struct Event {
+        seq: u64,
+    }
+    let Some(times) = extent_of_run(engine, run_id).await? else { return Ok(Ranges::default()) };
+    let (around, run) = (engine.around(times).await?, [("run".into(), Parameter::Text(run_id.into()))].into());
+    let events: Vec<Event> = around.rows("SELECT seq FROM attributed_events WHERE run_id = $run", &run).await?;
+    Ok(events.into_iter().map(|event| event.seq).collect())
+}
+
+/// When a run's first event started and its last ended, in nanoseconds.
+async fn extent_of_run(engine: &Engine, run_id: &str) -> Result<Option<(i64, i64)>> {
     #[derive(Deserialize)]
     struct Extent {
         first: Option<Timestamp>,
@@ -27,8 +46,7 @@ pub async fn engine_of_run(engine: &Engine, run_id: &str) -> Result<Option<Engin
     // A source can name a run at any time, so the run's records do not bound its events.
     let sql = "SELECT min(time) AS first, max(greatest(time, end_time)) AS last FROM events WHERE run_id = $run";
     let extent = engine.rows::<Extent>(sql, &[("run".into(), Parameter::Text(run_id.into()))].into()).await?.pop();
-    let Some((first, last)) = extent.and_then(|it| it.first.zip(it.last)) else { return Ok(None) };
-    engine.of_actor(run_id, (nanos(first), nanos(last))).await.map(Some)
+    Ok(extent.and_then(|it| it.first.map(nanos).zip(it.last.map(nanos))))
 }
 
 /// The hosts that a run reached, the one that it sent most to first.

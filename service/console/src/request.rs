@@ -147,10 +147,10 @@ impl RequestContext {
             Ok(serde_json::to_value(answer)?)
         };
         let queries = self.app.queries.clone();
-        let work = async move { queries.run(answer).await };
         if window.is_short() {
-            return Cached::fresh(work).await;
+            return Cached::fresh(queries.run(answer)).await;
         }
+        let work = async move { queries.run_long(answer).await };
         self.app.caches.long_windows.get(link(&self.path, self.fields.clone()), context.version, work).await
     }
 

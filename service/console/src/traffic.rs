@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tollbook_engine::{Engine, Parameter, Parameters, Period};
 use tollbook_functions::quantile;
 use tollbook_queries::console as sql;
-use tollbook_report::rollups::count;
+use tollbook_report::rollups::{count, with_runs_of};
 
 use crate::request::Paging;
 use crate::window::bounded;
@@ -48,7 +48,8 @@ pub(crate) struct Host {
 impl Traffic {
     pub(crate) async fn of(engine: &Engine, period: Period) -> Result<Self> {
         let (contacts, parameters) = ([("window_contacts", sql::CONTACTS.into())], period.parameters());
-        let engine = bounded(engine, period).await?.with_tables(&contacts, &parameters).await?;
+        let engine = with_runs_of(&bounded(engine, period).await?, period).await?;
+        let engine = engine.with_tables(&contacts, &parameters).await?;
         Ok(Self { engine, parameters }.with_task(None))
     }
 

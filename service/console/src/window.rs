@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tollbook_engine::{Engine, Parameters, Period};
 use tollbook_queries::console as sql;
-use tollbook_report::rollups::{contacts_in, may_reattribute};
+use tollbook_report::rollups::contacts_in;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 /// A page waits for the sums over up to this many days. Longer ones are computed in the background.
@@ -57,7 +57,7 @@ pub(crate) fn days_of(period: Period) -> Value {
 
 /// An engine whose `contacts` and `sessions` cost only what `period` holds.
 pub(crate) async fn bounded(engine: &Engine, period: Period) -> Result<Engine> {
-    Ok(match may_reattribute(engine).await? {
+    Ok(match engine.may_reattribute().await? {
         true => engine.attributed_where("time >= $since AND time < $until", &period.parameters()).await?,
         false => contacts_in(engine, period).await?,
     })

@@ -21,6 +21,8 @@ const MAX_USER_QUERIES: usize = 4;
 const MEMORY_CHECK: Duration = Duration::from_millis(50);
 /// The process may grow by three times `sql.memory` plus this.
 const MEMORY_MARGIN: usize = 1 << 30;
+/// What a page fills in later may take this many times `sql.timeout`.
+const LONG_TIMEOUTS: u32 = 20;
 
 /// Runs the queries of the console and the SQL endpoint on low-priority threads.
 pub struct QueryService {
@@ -69,7 +71,16 @@ impl QueryService {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.run_in_slots(None, query).await
+        self.run_in_slots(None, 1, query).await
+    }
+
+    /// As [`Self::run`], for the many queries behind a sum over all of history, which no page waits for.
+    pub async fn run_long<T, F>(&self, query: impl FnOnce(Arc<Engine>) -> F + Send + 'static) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.run_in_slots(None, LONG_TIMEOUTS, query).await
     }
 
     /// As [`Self::run`], for SQL that a user wrote.
@@ -78,19 +89,21 @@ impl QueryService {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.run_in_slots(Some(self.user_slots.clone()), query).await
+        self.run_in_slots(Some(self.user_slots.clone()), 1, query).await
     }
 
     async fn run_in_slots<T, F>(
         &self,
         share: Option<Arc<Semaphore>>,
+        timeouts: u32,
         query: impl FnOnce(Arc<Engine>) -> F + Send + 'static,
     ) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let (options, timeout) = (self.home.settings.engine_options(Check::Size), self.home.settings.sql.timeout.0);
+        let options = self.home.settings.engine_options(Check::Size);
+        let timeout = self.home.settings.sql.timeout.0.saturating_mul(timeouts);
         let most_growth = options.memory_bytes.saturating_mul(3).saturating_add(MEMORY_MARGIN);
         let (follower, pool) = (self.follower.clone(), self.pool.clone());
         let answer = async {
@@ -115,9 +128,10 @@ impl QueryService {
             Ok(answer) => answer,
             Err(_) => {
                 let timeout = SignedDuration::try_from(timeout)?;
+                let multiple = if timeouts > 1 { format!("{timeouts} times ") } else { String::new() };
                 Err(anyhow!(Stopped(
                     Limit::Time,
-                    format!("the query was stopped after {timeout:#}, which is `sql.timeout`")
+                    format!("the query was stopped after {timeout:#}, which is {multiple}`sql.timeout`")
                 )))
             }
         }

@@ -51,7 +51,7 @@ pub use findings::{Changes, Pass, Recorded, SuppressionPreview, check_suppressio
 pub use home::Home;
 pub use indicators::{INDICATOR_RULE, ListChange};
 pub use keys::registered_secrets;
-pub use new_findings::NewFindings;
+pub use new_findings::{NewFindings, SERVE_SAVEPOINTS};
 pub use open_ledger::OpenLedger;
 pub use partition_handover::Handover;
 pub use permissions::close_folder;

@@ -1,7 +1,7 @@
 //! `detect --new`: going on from where the last one stopped, with savepoints that are kept in the data folder.
 
 use anyhow::{Context, Result, ensure};
-use tollbook_detect::{Cache, Detected, Detector, Rule, RuleSet, Subject};
+use tollbook_detect::{Cache, Detected, Detector, Rule, RuleSet, Subject, resume};
 use tollbook_engine::{Check, Engine, Period};
 use tollbook_report::Coverage;
 use tollbook_schemas::Finding;
@@ -14,6 +14,9 @@ use crate::progress::Progress;
 use crate::transaction::Transaction;
 
 const KEY_PURPOSE: &str = "tollbook 2026 history of detections";
+/// The names of the savepoints of `detect --new`, and of `serve`.
+const DETECT_SAVEPOINTS: &str = "detect";
+pub const SERVE_SAVEPOINTS: &str = "serve";
 
 /// The result of `detect --new`, before it is recorded.
 pub struct NewFindings {
@@ -28,20 +31,41 @@ pub struct NewFindings {
 impl Home {
     /// A detector that goes on from the savepoints of this name.
     pub fn detector(&self, name: &str, rules: Vec<Rule>, progress: &dyn Progress) -> Result<Detector> {
-        let key = keys::fingerprint_key(&self.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);
-        let cache = Cache::open(self.data.cache().join(name), key)?;
+        let cache = self.savepoints(name)?;
         if let Some(path) = cache.distrusted() {
             progress
                 .warn(&format!("{} was changed, or made with other keys, so all events are judged", path.display()));
         }
         Ok(Detector::new(rules, Some(cache)))
     }
+
+    /// What `rules` find in all the events, at the cost of what has changed since `detect --new` or `serve` last ran them.
+    /// `None` if neither has, or their savepoints cannot be read.
+    pub async fn resume_detection(
+        &self,
+        rules: &RuleSet,
+        progress: &dyn Progress,
+    ) -> Result<Option<(Engine, Detected)>> {
+        if !self.others.is_empty() || self.data.remote().is_some() {
+            return Ok(None);
+        }
+        let caches = [DETECT_SAVEPOINTS, SERVE_SAVEPOINTS].into_iter().filter_map(|name| self.savepoints(name).ok());
+        // Read these before opening the ledger, so that none is newer than it.
+        let (caches, engine) = (caches.collect(), self.engine(Check::Size)?);
+        let detected = resume(&engine, rules, caches, &|done, all| progress.show("detect", done, all)).await?;
+        Ok(detected.map(|detected| (engine, detected)))
+    }
+
+    fn savepoints(&self, name: &str) -> Result<Cache> {
+        let key = keys::fingerprint_key(&self.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);
+        Ok(Cache::open(self.data.cache().join(name), key)?)
+    }
 }
 
 impl NewFindings {
     /// Runs `rules` on what has changed since the last time.
     pub async fn of(home: &Home, rules: &RuleSet, progress: &dyn Progress) -> Result<Self> {
-        Self::since("detect", home, rules, progress).await
+        Self::since(DETECT_SAVEPOINTS, home, rules, progress).await
     }
 
     /// `savepoints` names those that say how far this caller has got.

@@ -4,14 +4,11 @@ use anyhow::Result;
 use serde::Deserialize;
 use tollbook_engine::{Engine, Parameters};
 use tollbook_ledger::Ranges;
-use tollbook_report::story::engine_of_run;
+use tollbook_report::story::events_of_run;
 
 /// A run's events and its run records, with those of the conversations that it held.
 pub async fn records_of_run(engine: &Engine, id: &str) -> Result<Ranges> {
-    let mut seqs = match engine_of_run(engine, id).await? {
-        Some(own) => events_where(&own, "true", &Parameters::new()).await?,
-        None => Ranges::default(),
-    };
+    let mut seqs = events_of_run(engine, id).await?;
     seqs.add_all(&engine.store().own_runs()?.seqs_with_conversations(id)?.into_iter().collect());
     Ok(seqs)
 }

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
-use tollbook_detect::{Override, RuleSet};
+use tollbook_detect::{Detected, Override, RuleSet};
 use tollbook_engine::findings::{Standing, by_case, lead_first, urgency};
-use tollbook_engine::races;
+use tollbook_engine::{Engine, races};
 use tollbook_ledger::verify;
 use tollbook_query::Analysis;
 use tollbook_report::Coverage;
@@ -154,9 +154,7 @@ impl Detect {
     async fn judge_what_is_new(&self, home: &Home) -> Result<u8> {
         let rules = self.rules.load(home)?;
         let mut found = races::retry_async(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
-        TERMINAL.clear();
-        print_overrides(&rules.overrides);
-        found.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
+        print_caveats(&rules, &found.engine);
         let book = found.engine.store().findings()?.clone();
         let findings = found.news()?.into_iter().map(|it| book.standing_of_fresh(it, Timestamp::now()));
         let status = self.print(findings.collect(), &rules, found.detected.ran.len())?;
@@ -226,10 +224,24 @@ impl Rules {
 /// Runs an [`Analysis`], and prints its progress and its warnings.
 pub(super) async fn analyse(home: &Home, rules: RuleSet, anchors: &[verify::Options]) -> Result<Analysis> {
     let analysis = Analysis::of(home, rules, anchors, &TERMINAL).await?;
-    TERMINAL.clear();
-    print_overrides(&analysis.rules.overrides);
-    analysis.engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
+    print_caveats(&analysis.rules, &analysis.engine);
     Ok(analysis)
+}
+
+/// As [`analyse`], but goes on from the savepoints of `detect --new` or `serve` if there are any.
+pub(super) async fn resume_or_analyse(home: &Home, rules: RuleSet) -> Result<(Engine, Detected)> {
+    let Some((engine, detected)) = races::retry_async(async || home.resume_detection(&rules, &TERMINAL).await).await?
+    else {
+        return analyse(home, rules, &[]).await.map(|analysis| (analysis.engine, analysis.detected));
+    };
+    print_caveats(&rules, &engine);
+    Ok((engine, detected))
+}
+
+fn print_caveats(rules: &RuleSet, engine: &Engine) {
+    TERMINAL.clear();
+    print_overrides(&rules.overrides);
+    engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
 }
 
 /// For people, the cases that need attention. For programs, every finding, with its status.

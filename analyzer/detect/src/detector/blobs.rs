@@ -1,7 +1,7 @@
 //! Blobs that are named by their hashes, in memory until they are saved to a folder.
 
 use std::collections::{HashMap, HashSet};
-use std::io::Read;
+use std::io::{BufWriter, Read};
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -32,14 +32,15 @@ impl Blobs {
 
     pub(super) fn add(&mut self, bytes: Vec<u8>) -> BlobName {
         let name = Hash::of(&bytes).0;
-        self.held.insert(name, bytes.into());
+        self.held.insert(name, bytes.into_boxed_slice().into());
         self.unsaved.insert(name);
         name
     }
 
     pub(super) fn add_value(&mut self, value: &impl Serialize) -> Result<BlobName> {
-        let plain = postcard::to_stdvec(value).map_err(unwritable)?;
-        Ok(self.add(zstd::encode_all(&plain[..], FASTEST_ZSTD).map_err(unwritable)?))
+        let encoder = BufWriter::new(zstd::Encoder::new(Vec::new(), FASTEST_ZSTD).map_err(unwritable)?);
+        let encoder = postcard::to_io(value, encoder).map_err(unwritable)?.into_inner().map_err(unwritable)?;
+        Ok(self.add(encoder.finish().map_err(unwritable)?))
     }
 
     /// `None` if it is missing or changed.

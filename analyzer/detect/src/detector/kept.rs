@@ -11,9 +11,10 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
 use tollbook_engine::views::{Keep, View};
 use tollbook_engine::{Engine, Error, Result};
+use tollbook_schemas::time::DAY;
 
 use super::blobs::{BlobName, Blobs};
-use super::plan::{DAY, Stretch};
+use super::plan::Stretch;
 use crate::rule::Rule;
 
 /// A file is merged with the next rows only while it is smaller than this, so that old rows can be dropped a file at a time.

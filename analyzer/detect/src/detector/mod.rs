@@ -61,13 +61,21 @@ pub struct Detector {
 /// What the last pass leaves to the next, apart from the blobs that it names.
 #[derive(Default, Serialize, Deserialize)]
 struct Index {
-    /// A hash of the rules, their settings and the views.
-    made_by: String,
+    made_by: Fingerprint,
     seen: Seen,
     /// Oldest first.
     savepoints: Vec<Savepoint>,
     /// The rules whose failure a pass has gone back to already.
     retried: Vec<String>,
+}
+
+/// Hashes of all that affects the state, apart from the ledger.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Fingerprint {
+    /// Of the program, the shared views and the engine's options.
+    shared: String,
+    /// Of each rule, its settings and its views, by its id.
+    rules: BTreeMap<String, String>,
 }
 
 /// What the actors before a savepoint leave to those after it.
@@ -91,6 +99,31 @@ pub async fn detect(engine: &Engine, rules: &RuleSet, progress: Progress<'_>) ->
     let mut detected = Detector::new(rules.rules.clone(), None).pass(engine, true, progress).await?;
     detected.broken.splice(0..0, rules.broken.iter().cloned());
     Ok(detected)
+}
+
+/// As [`detect`], but goes on from the newest savepoints in `caches` that were made with these rules, perhaps among others.
+/// It saves nothing. `None` if there are no such savepoints.
+pub async fn resume(
+    engine: &Engine,
+    rules: &RuleSet,
+    caches: Vec<Cache>,
+    progress: Progress<'_>,
+) -> Result<Option<Detected>> {
+    let mut detectors: Vec<_> = caches.into_iter().map(|it| Detector::new(rules.rules.clone(), Some(it))).collect();
+    detectors.sort_by_key(|detector| std::cmp::Reverse(detector.index.seen.records));
+    for mut detector in detectors {
+        let (own, saved) = (detector.fingerprint(engine), &detector.index.made_by);
+        let mut with_state = rules.rules.iter().filter(|rule| rule.runs_by_part());
+        let has_rules = with_state.all(|rule| own.rules.get(&rule.id) == saved.rules.get(&rule.id));
+        if own.shared == saved.shared && has_rules && detector.index.seen.is_continued_by(engine.store())? {
+            (detector.index.made_by, detector.cache) = (own, None);
+            detector.retry_failures();
+            let mut detected = detector.pass(engine, true, progress).await?;
+            detected.broken.splice(0..0, rules.broken.iter().cloned());
+            return Ok(Some(detected));
+        }
+    }
+    Ok(None)
 }
 
 /// Runs one rule over all the events. If it is broken, the error names its file and line.
@@ -169,7 +202,7 @@ impl Detector {
                 }
             }
         };
-        let stretches = plan.stretches((engine.options().memory_bytes / BYTES_FOR_EVENT) as u64);
+        let stretches = plan.stretches(engine, (engine.options().memory_bytes / BYTES_FOR_EVENT) as u64).await?;
         let (mut open, all) = (Open::default(), stretches.len() as u64);
         for (done, stretch) in (0..).zip(&stretches) {
             progress(done, all);
@@ -249,19 +282,19 @@ impl Detector {
             .save(&self.index.savepoints.iter().flat_map(Savepoint::blobs).collect(), || cache.write_index(&index))
     }
 
-    /// A hash of all that affects the state, apart from the changes that [`Seen`] follows.
-    fn fingerprint(&self, engine: &Engine) -> Result<String> {
+    fn fingerprint(&self, engine: &Engine) -> Result<Fingerprint> {
         // A rule that reads whole lists can be changed by any entry, and not only by those that match a destination.
         let reads_lists = self.rules.iter().any(|rule| rule.reads_by_part.contains(INDICATORS));
         let lists = if reads_lists { engine.store().indicator_lists()?.seq } else { None };
-        let options = engine.options();
+        let hash = |parts: serde_json::Value| Hash::of(parts.to_string().as_bytes()).to_string();
         let describe = |rule: &Arc<Rule>| {
             let views: Vec<_> = rule.views.iter().map(|it| (&it.view.sql, &it.view.parameters)).collect();
-            json!([rule.digest, rule.parameters, views])
+            (rule.id.clone(), hash(json!([rule.digest, rule.parameters, views])))
         };
-        let (rules, shared) =
-            (Vec::from_iter(self.rules.iter().map(describe)), [tollbook_queries::VIEWS, tollbook_queries::ROLLUPS]);
-        let all = json!([env!("CARGO_PKG_VERSION"), shared, rules, options.budgets, options.memory_bytes, lists]);
-        Ok(Hash::of(all.to_string().as_bytes()).to_string())
+        let (options, views) = (engine.options(), [tollbook_queries::VIEWS, tollbook_queries::ROLLUPS]);
+        Ok(Fingerprint {
+            shared: hash(json!([env!("CARGO_PKG_VERSION"), views, options.budgets, options.memory_bytes, lists])),
+            rules: self.rules.iter().map(describe).collect(),
+        })
     }
 }

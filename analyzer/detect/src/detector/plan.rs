@@ -9,17 +9,14 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringViewArray};
 use futures::TryStreamExt;
 use jiff::Timestamp;
+use serde::Deserialize;
 use tollbook_engine::{Engine, Parameter, Part, Result};
-use tollbook_queries::detector::EXTENTS;
-use tollbook_schemas::time::{from_nanos, nanos};
+use tollbook_queries::detector::{CONTACTS_BY_HOUR, EXTENTS};
+use tollbook_schemas::time::{DAY, HOUR, MINUTE, floor, from_nanos, nanos};
 
 use super::changes::{Changes, ScatteredRun};
 use crate::rule_rows::{flags, number, numbers, text, texts, times};
 
-const MINUTE: i64 = 60_000_000_000;
-pub(super) const HOUR: i64 = 60 * MINUTE;
-/// A run that lasts longer takes its place among its peers this long before its end, as in `actor_spans`.
-pub(super) const DAY: i64 = 24 * HOUR;
 /// What a rule says of an actor may depend on what happened up to this long before or after it.
 pub(super) const MARGIN: i64 = HOUR;
 /// An event joins a session that has been idle for up to this long.
@@ -30,6 +27,8 @@ const LATENESS: i64 = 20 * MINUTE;
 const SAVEPOINT_STEP: i64 = 15 * MINUTE;
 /// Judging an actor costs as much as this many events.
 const EVENTS_FOR_ACTOR: u64 = 50;
+/// The rules' tables take as much memory for a row of `contacts` as a part may for this many events.
+const EVENTS_FOR_CONTACT: u64 = 20;
 const MAX_SPANS: usize = 8;
 
 /// The actors that ended at or after a time.
@@ -67,10 +66,6 @@ pub(super) struct Stretch {
     pub newest: i64,
 }
 
-fn floor(time: i64, step: i64) -> i64 {
-    time.saturating_sub(time.rem_euclid(step))
-}
-
 impl Plan {
     /// `earlier` has the scattered runs as the last pass saw them.
     pub(super) async fn new(
@@ -105,6 +100,7 @@ impl Plan {
                 let (id, began, ended) = (text(&ids, row), began.value(row), ended.value(row));
                 let (is_long, has_misdated) =
                     (id.is_some() && ended.saturating_sub(began) > DAY, has_misdated.value(row));
+                // A long run takes its place among its peers a day before its end, as in `actor_spans`.
                 let started = if is_long { ended - DAY } else { began };
                 let (events, times) = (events.value(row), (first_time.value(row), last_time.value(row)));
                 let is_same = |id| earlier.get(id).is_some_and(|was| (was.events, was.times) == (events, times));
@@ -173,16 +169,39 @@ impl Plan {
         unchanged.chain(planned).map(|(id, run)| (id.clone(), *run)).collect()
     }
 
-    /// The stretches, in order. Each but the last has about `weight` events, counting actors as many.
-    pub(super) fn stretches(&self, weight: u64) -> Vec<Stretch> {
+    /// The weight of the actors that ended in each hour. Their contacts are counted if they could weigh over `limit`.
+    async fn weights(&self, engine: &Engine, limit: u64) -> Result<BTreeMap<i64, u64>> {
+        #[derive(Deserialize)]
+        struct Hour {
+            hour: Timestamp,
+            contacts: u64,
+        }
+        let mut by_hour = BTreeMap::<i64, u64>::new();
+        self.extents().for_each(|it| *by_hour.entry(floor(it.open_until, HOUR)).or_default() += it.weight);
+        if by_hour.values().sum::<u64>() > limit / EVENTS_FOR_CONTACT {
+            let since = [("since".into(), Parameter::time(from_nanos(self.start.max(0))))].into();
+            let mut by_contacts = BTreeMap::<i64, u64>::new();
+            for Hour { hour, contacts } in engine.unattributed().rows(CONTACTS_BY_HOUR, &since).await? {
+                if let Some((next_end, _)) = by_hour.range(nanos(hour)..).next() {
+                    *by_contacts.entry(*next_end).or_default() += contacts * EVENTS_FOR_CONTACT;
+                }
+            }
+            for (hour, weight) in by_contacts {
+                by_hour.entry(hour).and_modify(|known| *known = weight.max(*known));
+            }
+        }
+        Ok(by_hour)
+    }
+
+    /// The stretches, in order. Each but the last has about `weight` events, counting actors and contacts as many.
+    pub(super) async fn stretches(&self, engine: &Engine, weight: u64) -> Result<Vec<Stretch>> {
         // The last savepoint must hold when an event comes for any actor that is still active.
         let on_time = self.newest.saturating_sub(LATENESS);
         let active = self.extents().filter(|it| it.open_until >= on_time.saturating_sub(SESSION_GAP));
         let earliest = active.map(|it| it.started).fold(on_time, i64::min);
         let last_savepoint = floor(earliest.saturating_sub(MARGIN + 1), SAVEPOINT_STEP).max(self.start);
 
-        let mut by_hour = BTreeMap::<i64, u64>::new();
-        self.extents().for_each(|it| *by_hour.entry(floor(it.open_until, HOUR)).or_default() += it.weight);
+        let by_hour = self.weights(engine, weight).await?;
         // Stretches of equal size are fewer, or smaller, than full ones and a rest.
         let all: u64 = by_hour.values().sum();
         let weight = all.div_ceil(all.div_ceil(weight.max(1)).max(1));
@@ -195,7 +214,7 @@ impl Plan {
             sum += own;
         }
         stretches.push(Stretch { start, end: i64::MAX, savepoint: last_savepoint, newest: self.newest });
-        stretches
+        Ok(stretches)
     }
 
     /// Whether the stretch's part has all of a run's events. It can have some of a scattered run that belongs to another.

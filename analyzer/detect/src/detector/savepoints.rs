@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tollbook_schemas::time::HOUR;
 
 use super::blobs::{BlobName, Blobs};
 use super::kept::KeptParts;
-use super::plan::HOUR;
 
 /// All that is known of the actors that ended before a time.
 #[derive(Clone, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ const MAX_NAMED_SUSPECTS: usize = 64;
 /// Clears the column that makes `attributed_events` pair requests with connections, so that it is not done twice.
 const ALREADY_ATTRIBUTED: &str = "REPLACE (CAST(NULL AS BOOLEAN) AS unbound_address)";
 /// An hour on either side has the start of a session, and the connections and tool calls behind an actor's events.
-const ACTOR_MARGIN: i64 = 3_600_000_000_000;
+const ACTOR_MARGIN: i64 = tollbook_schemas::time::HOUR;
 
 /// Where an engine's tables come from.
 pub(super) enum Source {
@@ -155,13 +155,18 @@ impl Engine {
     }
 
     /// An engine with only one run's or session's events, which are between two times in nanoseconds.
-    pub async fn of_actor(&self, actor: &str, (first, last): (i64, i64)) -> Result<Self> {
-        let around = self.between(first.saturating_sub(ACTOR_MARGIN), last.saturating_add(ACTOR_MARGIN)).await?;
+    pub async fn of_actor(&self, actor: &str, times: (i64, i64)) -> Result<Self> {
+        let around = self.around(times).await?;
         let sql = format!("SELECT * {ALREADY_ATTRIBUTED} FROM traffic WHERE actor = $actor");
         around.define_from_query("traffic", &sql, &[("actor".into(), Parameter::Text(actor.into()))].into()).await?;
         let own = around.with_events("SELECT * EXCLUDE (actor) FROM traffic", &Parameters::new()).await?;
         own.set_table("traffic", around.table("traffic").await?);
         Ok(own)
+    }
+
+    /// An engine with the events that can bear on an actor's, which are between two times in nanoseconds.
+    pub async fn around(&self, (first, last): (i64, i64)) -> Result<Self> {
+        self.between(first.saturating_sub(ACTOR_MARGIN), last.saturating_add(ACTOR_MARGIN)).await
     }
 
     /// An engine with only the events between two times, in nanoseconds. Both ends are included.

@@ -47,37 +47,48 @@ impl Engine {
     }
 
     async fn build(&self, name: &str) -> Result<Table> {
-        let place = self.views.iter().rposition(|view| view.name == name);
-        let view = place.map(|place| &*self.views[place]);
-        match (&*self.source, view) {
-            (Source::Views { parent, .. }, _) if place < Some(parent.views.len()) => parent.table(name).await,
-            (Source::Actors { parent, actors }, _) if name == "traffic" => {
-                self.of_actors(parent.table(name).await?, actors)
-            }
-            (Source::Actors { parent, .. }, _) if view.is_none_or(|view| !view.follows_traffic()) => {
-                parent.table(name).await
-            }
-            (_, None) if name == tables::INDICATOR_MATCHES => self.indicator_matches().await,
-            (Source::Part { parent, part }, None) if name == "events" => {
-                self.within(part.as_ref(), parent.table(name).await?, ["time", "time"])
-            }
-            (Source::Part { parent, .. }, _) if view.is_none_or(|view| view.of_whole_ledger) => {
-                parent.table(name).await
-            }
-            (Source::Overlay { parent, has_same_events }, _)
-                if view.is_none_or(|view| view.is_rollup && *has_same_events) =>
-            {
-                parent.table(name).await
-            }
-            (Source::Part { parent, part }, Some(rollup)) if rollup.is_rollup && !rollup.is_by_run() => {
-                self.within(part.as_ref(), parent.table(name).await?, ["first_time", "last_time"])
-            }
-            (_, Some(rollup)) if rollup.is_rollup => self.rollup(rollup).await,
-            (_, Some(view)) => self.view(view).await,
-            (_, None) if name == "events" => self.own_events(),
-            (_, None) if name == tables::INDICATORS => self.indicators().await,
-            (_, None) => tables::build(name, &self.store, &self.options),
+        let view = self.views.iter().rfind(|view| view.name == name);
+        if let Some(inherited) = self.inherited(name, view).await? {
+            return Ok(inherited);
         }
+        match view {
+            Some(rollup) if rollup.is_rollup => self.rollup(rollup).await,
+            Some(view) => self.view(view).await,
+            None if name == "events" => self.own_events(),
+            None if name == tables::INDICATORS => self.indicators().await,
+            None if name == tables::INDICATOR_MATCHES => self.indicator_matches().await,
+            None => tables::build(name, &self.store, &self.options),
+        }
+    }
+
+    /// The parent's table, or the rows of it that this engine has. `None` if this engine must build its own.
+    async fn inherited(&self, name: &str, view: Option<&Arc<View>>) -> Result<Option<Table>> {
+        let (parent, is_same) = match &*self.source {
+            Source::Store => return Ok(None),
+            Source::Actors { parent, actors } if name == "traffic" => {
+                return self.of_actors(parent.table(name).await?, actors).map(Some);
+            }
+            Source::Part { parent, part } if name == "events" => {
+                return self.within(part.as_ref(), parent.table(name).await?, ["time", "time"]).map(Some);
+            }
+            Source::Actors { parent, .. } => (parent, view.is_none_or(|view| !view.follows_traffic())),
+            Source::Part { .. } | Source::Overlay { .. } if name == tables::INDICATOR_MATCHES => return Ok(None),
+            Source::Part { parent, .. } => (parent, view.is_none_or(|view| view.of_whole_ledger)),
+            Source::Views { parent, .. } => {
+                (parent, self.views[parent.views.len()..].iter().all(|own| own.name != name))
+            }
+            Source::Overlay { parent, has_same_events } => {
+                (parent, view.is_none_or(|view| view.is_rollup && *has_same_events))
+            }
+        };
+        if is_same { parent.table(name).await.map(Some) } else { Ok(None) }
+    }
+
+    /// Whether `attributed_events` could differ from `events`. Rollups by run are then computed from all events, so a reader
+    /// of a short period does better to start from [`Self::attributed_where`].
+    pub async fn may_reattribute(&self) -> Result<bool> {
+        let is_unbound = async || Ok::<_, crate::Error>(!self.is_dry_run && self.has_rows(UNBOUND_EVENT).await?);
+        self.may_reattribute.get_or_try_init(is_unbound).await.copied()
     }
 
     fn own_events(&self) -> Result<Table> {
@@ -113,10 +124,9 @@ impl Engine {
 
     /// A rollup by run is computed from `attributed_events` wherever that could differ from `events`.
     async fn rollup(&self, rollup: &View) -> Result<Table> {
-        let is_unbound = async || Ok::<_, crate::Error>(!self.is_dry_run && self.has_rows(UNBOUND_EVENT).await?);
-        let may_move = rollup.is_by_run() && *self.may_reattribute.get_or_try_init(is_unbound).await?;
-        if !may_move && let Some(stored) = self.stored_rollup(rollup).await? {
-            return Ok(stored);
+        let may_move = rollup.by_run && self.may_reattribute().await?;
+        if !may_move && let Some(existing) = self.existing_rollup(rollup).await? {
+            return Ok(existing);
         }
         let sql = match may_move {
             true => format!("WITH events AS (SELECT * FROM attributed_events) SELECT * FROM ({}\n)", rollup.sql),
@@ -125,7 +135,8 @@ impl Engine {
         self.materialize(self.keep_with_engine(self.frame(&sql, &Parameters::new()).await?)).await
     }
 
-    fn stored_rollup<'a>(&'a self, rollup: &'a View) -> BoxFuture<'a, Result<Option<Table>>> {
+    /// The rollup's rows for `events`, unless this engine must compute them.
+    fn existing_rollup<'a>(&'a self, rollup: &'a View) -> BoxFuture<'a, Result<Option<Table>>> {
         Box::pin(async move {
             match &*self.source {
                 Source::Store if !self.is_dry_run => {
@@ -134,8 +145,12 @@ impl Engine {
                     rollups::stored::table(rollup, &events)
                 }
                 Source::Part { parent, part } => {
-                    let stored = parent.stored_rollup(rollup).await?;
-                    stored.map(|table| self.within(part.as_ref(), table, ["first_time", "last_time"])).transpose()
+                    // Rows by run are as many as the runs, so a part computes only its own.
+                    let all = match rollup.by_run {
+                        true => parent.existing_rollup(rollup).await?,
+                        false => Some(parent.table(&rollup.name).await?),
+                    };
+                    all.map(|table| self.within(part.as_ref(), table, ["first_time", "last_time"])).transpose()
                 }
                 _ => Ok(None),
             }

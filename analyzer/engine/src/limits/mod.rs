@@ -10,11 +10,13 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::datasource::ViewTable;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool, TrackConsumersPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use parquet::arrow::ArrowWriter;
@@ -156,6 +158,11 @@ impl ResourcePool {
                 let first = futures::stream::iter(batches.into_iter().map(Ok));
                 return self.spill(schema, futures::StreamExt::chain(first, rows), keep_alive).await;
             }
+        }
+        // The optimizer drops every join that an empty relation decides. A plan for a cluster would lose its columns.
+        if batches.iter().all(|batch| batch.num_rows() == 0) && self.workload != Workload::ClusterClient {
+            let nothing = EmptyRelation { produce_one_row: false, schema: DFSchema::try_from(schema)?.into() };
+            return Ok(Arc::new(ViewTable::new(LogicalPlan::EmptyRelation(nothing), None)));
         }
         keep_alive.add(reservation);
         Ok(Arc::new(MemTable::try_new(schema, vec![batches])?))

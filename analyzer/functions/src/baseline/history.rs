@@ -3,16 +3,22 @@
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::compute::cast;
 use arrow::row::{RowConverter, SortField};
-use datafusion::common::Result;
-use serde::{Deserialize, Serialize};
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use siphasher::sip128::SipHasher13;
 
 use super::argument_types;
 use super::peers::{Arguments, Comparison, PackedPeers, Peer, Peers};
 
-/// The rows that one call of `baseline` has seen, by the hash of their partition.
-#[derive(Default, Serialize, Deserialize)]
-pub struct PeerHistory(foldhash::HashMap<(u64, u64), Partition>);
+/// The rows that one call of `baseline` has seen.
+///
+/// There can be a partition for every host that was ever contacted, so each stays encoded until a row needs it. These bytes
+/// are each partition's [`Key`] and encoded [`Partition`], in order of the keys.
+#[derive(Default)]
+pub struct PeerHistory(Vec<u8>);
+
+/// The hash of a partition's values.
+type Key = [u8; 16];
 
 #[derive(Default, Serialize, Deserialize)]
 struct Partition {
@@ -53,10 +59,13 @@ impl PeerHistory {
         }
         let mut results: Vec<_> = batches.iter().map(|batch| vec![Comparison::default(); batch.times.len()]).collect();
         let tie = |(_, batch, row): &(i64, u32, u32)| batches[*batch as usize].ties.value(*row as usize);
+        let mut partitions = Vec::from_iter(partitions);
+        partitions.sort_unstable_by_key(|(key, _)| *key);
+        let (mut unread, mut written) = (&self.0[..], Vec::with_capacity(self.0.len()));
         for (key, mut rows) in partitions {
             rows.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| tie(a).cmp(tie(b))));
-            let partition = self.0.entry(key).or_default();
-            let mut earlier = std::mem::take(&mut partition.recent).into_vec().into_iter().peekable();
+            let partition = advance_to(key, &mut unread, &mut written).map_err(unsound)?;
+            let mut earlier = partition.recent.into_vec().into_iter().peekable();
             let mut next =
                 NextPartition { peers: (&partition.settled).into(), settled: None, recent: Vec::new(), remember };
             for place @ (time, batch, row) in &rows {
@@ -72,11 +81,46 @@ impl PeerHistory {
                 next.add(*time, tie(place), peer);
             }
             earlier.for_each(|(time, tie, peer)| next.add(time, &tie, peer));
-            *partition =
-                Partition { settled: next.settled.unwrap_or_else(|| next.peers.packed()), recent: next.recent.into() };
+            let settled = next.settled.unwrap_or_else(|| next.peers.packed());
+            let encoded = postcard::to_stdvec(&Partition { settled, recent: next.recent.into() }).map_err(unsound)?;
+            written = postcard::to_extend(&(key, encoded), written).map_err(unsound)?;
         }
+        written.extend_from_slice(unread);
+        written.shrink_to_fit();
+        self.0 = written;
         Ok(results.into_iter().map(|rows| Comparison::array(&rows)).collect())
     }
+}
+
+/// As bytes, which are copied at once, where a derived implementation would visit each.
+impl Serialize for PeerHistory {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for PeerHistory {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(bytes.to_vec()))
+    }
+}
+
+/// Copies the entries before `key` from `unread` to `written`, and takes out that key's partition.
+fn advance_to(key: Key, unread: &mut &[u8], written: &mut Vec<u8>) -> postcard::Result<Partition> {
+    while let Some((own_key, rest)) = unread.split_first_chunk().filter(|(own_key, _)| **own_key <= key) {
+        let (encoded, rest): (&[u8], _) = postcard::take_from_bytes(rest)?;
+        let entry = &unread[..unread.len() - rest.len()];
+        *unread = rest;
+        if *own_key == key {
+            return postcard::from_bytes(encoded);
+        }
+        written.extend_from_slice(entry);
+    }
+    Ok(Partition::default())
+}
+
+fn unsound(cause: postcard::Error) -> DataFusionError {
+    internal_datafusion_err!("the history of a baseline is unsound: {cause}")
 }
 
 /// Walks through a partition's rows, and notes what is to be remembered of them.
@@ -98,13 +142,13 @@ impl NextPartition {
 }
 
 impl Placed {
-    fn keys(&self) -> Result<Vec<(u64, u64)>> {
+    fn keys(&self) -> Result<Vec<Key>> {
         if self.partition.is_empty() {
-            return Ok(vec![(0, 0); self.times.len()]);
+            return Ok(vec![Key::default(); self.times.len()]);
         }
         let fields = self.partition.iter().map(|column| SortField::new(column.data_type().clone()));
         let rows = RowConverter::new(fields.collect())?.convert_columns(&self.partition)?;
-        Ok(rows.iter().map(|row| SipHasher13::new().hash(row.data()).as_u64()).collect())
+        Ok(rows.iter().map(|row| SipHasher13::new().hash(row.data()).as_bytes()).collect())
     }
 }
 

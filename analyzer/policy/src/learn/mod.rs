@@ -6,7 +6,6 @@ mod wildcards;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use tollbook_schemas::policy::{Effect, Policy, Rule, Target};
 
 use crate::lint::covers;
@@ -18,7 +17,7 @@ const FEW_RUNS: usize = 5;
 const RARE_ONE_IN: usize = 50;
 
 /// One kind of request of a task, and the runs that made it.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Usage {
     pub task: Option<String>,
     pub phase: Option<String>,

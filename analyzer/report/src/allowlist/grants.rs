@@ -1,17 +1,19 @@
 //! Compares what a task is granted with what it used, and proposes narrower rules.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tollbook_engine::{Engine, Result};
 use tollbook_policy::learn::{Settings, learn};
 use tollbook_policy::{Breadth, changes, rule_id};
-use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy, Rule};
+use tollbook_schemas::time::from_nanos;
 
-use super::stretches::{Processes, Stretch};
-use super::{Selection, observe};
+use super::Selection;
+use super::stretches::Processes;
+use super::tally::Sum;
+use super::usage::{CleanTraffic, tally};
 
 /// By default, learning needs a host to be used by this many runs.
 pub const MIN_RUNS: u32 = 2;
@@ -42,13 +44,12 @@ pub struct Grant {
     used: Option<Use>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 struct Use {
-    rule_id: String,
     requests: u64,
-    runs: u64,
-    hosts: u64,
-    methods: Vec<String>,
+    runs: usize,
+    hosts: usize,
+    methods: BTreeSet<String>,
     last_use: Timestamp,
 }
 
@@ -58,9 +59,9 @@ impl Narrowing {
         let mut granted = Policy { rules: selection.rules_in_force(engine, Effect::Allow)? };
         let denies = selection.rules_in_force(engine, Effect::Deny)?;
         let in_force = Policy { rules: [granted.rules.as_slice(), &denies].concat() };
-        let uses = rule_uses(engine, in_force, selection).await?;
-        let uses: HashMap<&str, &Use> = uses.iter().map(|it| (it.rule_id.as_str(), it)).collect();
-        let use_of = |rule: &Rule| uses.get(rule_id(rule).as_str()).copied().cloned();
+        let tally = tally(engine, &[], in_force, selection, Processes::Newest).await?;
+        let uses = Use::by_rule(&tally.sums);
+        let use_of = |rule: &Rule| uses.get(&rule_id(rule)).cloned();
         granted.rules.sort_by_cached_key(|rule| (use_of(rule).is_some(), std::cmp::Reverse(Breadth::of(&rule.target))));
         let grants = granted.rules.iter().map(|rule| Grant {
             rule: rule.to_string(),
@@ -70,7 +71,7 @@ impl Narrowing {
         });
         let grants = grants.collect();
 
-        let observed = observe(engine, &[], &denies, selection, Processes::Newest).await?;
+        let observed = CleanTraffic::of(tally);
         let settings = Settings { min_runs: MIN_RUNS as usize, holdout: HOLDOUT, owner: None, expires: None, denies };
         let learned = learn(&observed.usage, &settings);
         let summary = learned.tasks.iter().flat_map(|task| task.summary()).collect();
@@ -87,11 +88,30 @@ impl Narrowing {
     }
 }
 
-async fn rule_uses(engine: &Engine, policy: Policy, selection: &Selection) -> Result<Vec<Use>> {
-    let engine = engine.with_policy(policy.clone())?;
-    let stretches = Stretch::all(&engine, selection, &policy, Processes::None).await?;
-    Stretch::gather(&stretches, &engine, selection, sql::RULE_CONTACTS, "rule_contacts").await?;
-    engine.rows(sql::RULE_USES, &selection.parameters()).await
+impl Use {
+    /// By the rule's id.
+    fn by_rule(sums: &[Sum]) -> HashMap<String, Self> {
+        let mut by_rule: HashMap<&str, Vec<&Sum>> = HashMap::new();
+        for (rule_id, sum) in sums.iter().filter_map(|sum| Some((sum.kind.rule_id.as_deref()?, sum))) {
+            by_rule.entry(rule_id).or_default().push(sum);
+        }
+        by_rule.into_iter().map(|(rule_id, sums)| (rule_id.into(), Self::of(&sums))).collect()
+    }
+
+    fn of(sums: &[&Sum]) -> Self {
+        let mut actors: Vec<u32> = sums.iter().flat_map(|sum| &sum.actors).copied().collect();
+        actors.sort_unstable();
+        actors.dedup();
+        // A misdated request is the last only if there are no others.
+        let last = sums.iter().map(|sum| (!sum.kind.misdated, sum.last_time)).max();
+        Self {
+            requests: sums.iter().map(|sum| sum.requests).sum(),
+            runs: actors.len(),
+            hosts: sums.iter().map(|sum| &sum.kind.host).collect::<HashSet<_>>().len(),
+            methods: sums.iter().map(|sum| sum.kind.method.as_deref().unwrap_or("hidden").to_owned()).collect(),
+            last_use: from_nanos(last.map_or(0, |(_, time)| time)),
+        }
+    }
 }
 
 impl Selection {

@@ -3,6 +3,7 @@
 mod grants;
 mod replay;
 mod stretches;
+mod tally;
 mod usage;
 
 use jiff::Timestamp;
@@ -13,7 +14,6 @@ use tollbook_schemas::policy::{Effect, Rule};
 
 pub use grants::{Grant, HOLDOUT, MIN_RUNS, Narrowing};
 pub use replay::{Replay, Totals};
-pub use stretches::Processes;
 pub use usage::{CleanTraffic, TAINTING_RULES, observe};
 
 /// The traffic to consider: a period, and optionally one task.

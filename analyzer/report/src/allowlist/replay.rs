@@ -53,8 +53,10 @@ impl Replay {
 
         let engine = engine.with_policy(policy.clone())?;
         engine.define("denies", batches::serialize(Arc::new(schema), &denies)?)?;
-        let stretches = Stretch::all(&engine, selection, &policy, Processes::All).await?;
-        Stretch::gather(&stretches, &engine, selection, sql::REPLAY, "replayed").await?;
+        for stretch in Stretch::all(&engine, selection, &policy, Processes::All).await? {
+            let query = stretch.query(&engine, selection, sql::REPLAY).await?;
+            engine.append("replayed", &query.engine, &query.sql, &query.parameters).await?;
+        }
         let selected = contacts_in(&engine, selection.period).await?;
         let totals = selected.rows(sql::REPLAY_TOTALS, &selection.parameters()).await?.remove(0);
         Ok(Self { engine, totals })

@@ -5,10 +5,10 @@ use serde::Deserialize;
 use tollbook_engine::{Engine, Parameters, Period, Result};
 use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::Policy;
-use tollbook_schemas::time::{from_nanos, nanos};
+use tollbook_schemas::time::{DAY, from_nanos, nanos};
 
 use super::Selection;
-use crate::rollups::{DAY, contacts_in, is_in};
+use crate::rollups::{contacts_in, is_in, with_runs_of};
 
 /// The most events in a stretch of several days that is read from events, and in one that is read from rollups.
 const MAX_FROM_EVENTS: u64 = 2_000_000;
@@ -19,11 +19,10 @@ const FEW_EVENTS: u64 = 100_000;
 
 /// For which requests the program that made them is wanted. Only events can tell.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Processes {
+pub(super) enum Processes {
     All,
     /// Those of the newest days that name any, up to 2 million events.
     Newest,
-    None,
 }
 
 /// Some consecutive days of the selected traffic.
@@ -74,7 +73,7 @@ impl Stretch {
             let events = format!("SELECT * FROM events WHERE {}", is_in("time", Period { since, until }));
             (engine.with_tables(&[("events", events)], &Parameters::new()).await?, sql::FROM_EVENTS)
         } else {
-            (contacts_in(engine, period).await?, sql::FROM_ROLLUPS)
+            (with_runs_of(&contacts_in(engine, period).await?, period).await?, sql::FROM_ROLLUPS)
         };
         let parameters = Selection { period, ..selection.clone() }.parameters();
         Ok(StretchQuery {
@@ -82,21 +81,6 @@ impl Stretch {
             sql: format!("WITH chosen AS ({source}), decided AS ({})\n{sql}", sql::DECIDED),
             parameters,
         })
-    }
-
-    /// Runs [`Self::query`] in each stretch, and gathers the rows in a table of `engine`.
-    pub(super) async fn gather(
-        all: &[Self],
-        engine: &Engine,
-        selection: &Selection,
-        sql: &str,
-        table: &str,
-    ) -> Result<()> {
-        for stretch in all {
-            let query = stretch.query(engine, selection, sql).await?;
-            engine.append(table, &query.engine, &query.sql, &query.parameters).await?;
-        }
-        Ok(())
     }
 }
 
@@ -110,8 +94,7 @@ fn divide(days: &[Day], period: Period, policy: &Policy, processes: Processes) -
     });
     let mut read_for_processes = 0;
     for day in selected.iter_mut().rev() {
-        day.needs_events &=
-            processes == Processes::All || processes == Processes::Newest && read_for_processes < MAX_FROM_EVENTS;
+        day.needs_events &= processes == Processes::All || read_for_processes < MAX_FROM_EVENTS;
         read_for_processes += if day.needs_events { day.events } else { 0 };
         let next_expiry = expiries.get(expiries.partition_point(|expiry| *expiry <= day.start));
         day.needs_events |= has_paths || next_expiry.is_some_and(|expiry| *expiry < day.end);
@@ -175,12 +158,12 @@ mod tests {
     #[test]
     fn events_are_read_only_near_a_process_on_the_day_of_an_expiry_and_for_paths() {
         let plain = "allow = [{host = 'a.test'}]";
-        assert_eq!(divided(plain, Processes::None), [(1, 11, false)]);
         assert_eq!(divided(plain, Processes::All), [(1, 3, false), (3, 5, true), (5, 7, true), (7, 11, false)]);
         assert_eq!(divided(plain, Processes::Newest), [(1, 5, false), (5, 7, true), (7, 11, false)]);
         let expiring = "allow = [{host = 'a.test', expires = 1970-01-03T12:00:00Z}]";
-        assert_eq!(divided(expiring, Processes::None), [(1, 2, false), (2, 3, true), (3, 11, false)]);
-        let by_path = divided("allow = [{host = 'a.test', paths = ['/v1/*']}]", Processes::None);
+        let stretches = [(1, 2, false), (2, 3, true), (3, 5, false), (5, 7, true), (7, 11, false)];
+        assert_eq!(divided(expiring, Processes::Newest), stretches);
+        let by_path = divided("allow = [{host = 'a.test', paths = ['/v1/*']}]", Processes::Newest);
         assert_eq!(by_path, [1, 3, 5, 7, 9].map(|start| (start, start + 2, true)));
     }
 }

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use tollbook_detect::SECRET_SCAN;
 use tollbook_engine::findings::Standing;
-use tollbook_engine::{Engine, Result, batches};
+use tollbook_engine::{Engine, Parameters, Result, batches};
 use tollbook_policy::learn::Usage;
 use tollbook_queries::allowlist as sql;
-use tollbook_schemas::policy::{Effect, Policy, Rule, Target};
+use tollbook_schemas::policy::{Policy, Rule};
+use tollbook_schemas::time::from_nanos;
 use tollbook_schemas::{Finding, Resolution, Severity};
 
 use super::Selection;
 use super::stretches::{Processes, Stretch};
-use crate::rollups::contacts_in;
+use super::tally::{Kind, Sum, Tally};
 
 /// The rules that find a leak or a bypass of the allowlist. Nothing is learned from a run with such a finding.
 pub const TAINTING_RULES: [&str; 11] = [
@@ -55,11 +57,56 @@ pub async fn observe(
     fresh: &[Finding],
     denies: &[Rule],
     selection: &Selection,
-    processes: Processes,
 ) -> Result<CleanTraffic> {
-    let anything = "*".parse().map(|host| Rule::new(Effect::Allow, Target::Host(host)));
-    let policy = Policy { rules: anything.into_iter().chain(denies.iter().cloned()).collect() };
+    let tally = tally(engine, fresh, Policy { rules: denies.to_vec() }, selection, Processes::All).await?;
+    Ok(CleanTraffic::of(tally))
+}
+
+/// Sums the selected requests, as `policy` decides them.
+pub(super) async fn tally(
+    engine: &Engine,
+    fresh: &[Finding],
+    policy: Policy,
+    selection: &Selection,
+    processes: Processes,
+) -> Result<Tally> {
     let engine = &engine.with_policy(policy.clone())?;
+    let mut tally = Tally::new(tainted_actors(engine, fresh).await?.into_iter().map(|it| it.actor));
+    engine.define_from_query("names", sql::NAMES, &selection.parameters()).await?;
+    for stretch in Stretch::all(engine, selection, &policy, processes).await? {
+        let query = stretch.query(engine, selection, sql::USAGE).await?;
+        let mut batches = query.engine.query(&query.sql, &query.parameters).await?;
+        while let Some(rows) = batches.try_next().await? {
+            tally.add(&rows)?;
+        }
+    }
+    Ok(tally)
+}
+
+impl CleanTraffic {
+    pub(super) fn of(tally: Tally) -> Self {
+        // Misdated requests are learned from only if there are no others.
+        let misdated = tally.sums.iter().all(|sum| sum.kind.misdated);
+        let (mut numbers, mut tainted) = (vec![0; tally.actor_count()], Vec::new());
+        for (number, (name, place)) in (0..).zip(tally.actors_in_order(misdated)) {
+            numbers[place as usize] = number;
+            tainted.extend(tally.is_tainted(place).then(|| name.to_owned()));
+        }
+        tainted.sort_unstable();
+        let usage = |Sum { kind, last_time, actors, .. }| {
+            let mut runs: Vec<u32> = actors.into_iter().map(|place| numbers[place as usize]).collect();
+            runs.sort_unstable();
+            runs.dedup();
+            let Kind { task, phase, host, name, port, method, process, denied, forbidden, .. } = kind;
+            let (host, last_use) = (name.unwrap_or(host), from_nanos(last_time));
+            Usage { task, phase, host, port, method, process, denied, forbidden, runs, last_use }
+        };
+        let clean = tally.sums.into_iter().filter(|sum| !sum.is_tainted && sum.kind.misdated == misdated);
+        Self { usage: clean.map(usage).collect(), tainted }
+    }
+}
+
+async fn tainted_actors(engine: &Engine, fresh: &[Finding]) -> Result<Vec<Actor>> {
     let (recorded, now) = (engine.store().findings()?, Timestamp::now());
     let taints = |Standing { finding, status, resolution, .. }: &Standing| match recorded.was_confirmed(&finding.id) {
         true => !BLAMELESS_RULES.contains(&finding.rule.as_str()),
@@ -83,15 +130,5 @@ pub async fn observe(
     let schema =
         Schema::new(vec![Field::new("actor", DataType::Utf8View, true), Field::new("seq", DataType::Int64, true)]);
     engine.define("tainting", batches::serialize(Arc::new(schema), &tainting.collect::<Vec<_>>())?)?;
-    let parameters = selection.parameters();
-    engine.append("selected", &contacts_in(engine, selection.period).await?, sql::SELECTED_ACTORS, &parameters).await?;
-    engine.define_from_query("names", sql::NAMES, &parameters).await?;
-
-    let mut usage = Vec::new();
-    for stretch in Stretch::all(engine, selection, &policy, processes).await? {
-        let query = stretch.query(engine, selection, sql::USAGE).await?;
-        query.engine.each_row(&query.sql, &query.parameters, |row| usage.push(row)).await?;
-    }
-    let tainted: Vec<Actor> = engine.rows("SELECT actor FROM selected WHERE tainted ORDER BY 1", &parameters).await?;
-    Ok(CleanTraffic { usage, tainted: tainted.into_iter().map(|it| it.actor).collect() })
+    engine.rows(sql::TAINTED_ACTORS, &Parameters::new()).await
 }

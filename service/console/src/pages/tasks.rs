@@ -123,9 +123,9 @@ async fn task_list(cases: Arc<Cases>, page: usize, engine: Arc<Engine>, period: 
 
 async fn task_hosts(task: String, engine: Arc<Engine>, period: Period) -> Result<TaskHosts> {
     let traffic = Traffic::of(&engine, period).await?.with_task(Some(&task));
-    traffic.define("task_runs", "SELECT run_id AS id FROM declared_runs WHERE task = $task").await?;
+    traffic.define("task_runs", sql::TASK_RUNS).await?;
+    let runs = traffic.count(sql::TASK_RUN_COUNT).await?;
     let traffic = traffic.of_actors("SELECT id FROM task_runs").await?;
-    let runs = traffic.count(sql::RUN_COUNT).await?;
     let hosts = traffic.hosts(TopHosts { most_contacted: SHOWN, ..TopHosts::default() }, runs).await?;
     Ok(TaskHosts { days: days_of(period), runs, host_count: hosts.first().map_or(0, |it| it.total), hosts })
 }
@@ -172,7 +172,7 @@ async fn narrowing(request: &RequestContext, context: &PageContext, name: String
             let period = if window == Window::ALL { Period::default() } else { window.period(&engine).await? };
             Ok(Narrowing::of(&engine, &Selection { period, task }).await?)
         };
-        queries.run(question).await
+        queries.run_long(question).await
     };
     request.app.caches.narrowings.get((name, window), context.version, work).await
 }

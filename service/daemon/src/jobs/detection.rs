@@ -14,7 +14,7 @@ use tollbook_ledger::Class;
 use tollbook_query::Background;
 use tollbook_schemas::Finding;
 use tollbook_text::printable;
-use tollbook_writer::{Changes, LockScope, Log, Pass, Transaction};
+use tollbook_writer::{Changes, LockScope, Log, Pass, SERVE_SAVEPOINTS, Transaction};
 
 use super::rule_failures::RuleFailures;
 use crate::daemon::Daemon;
@@ -59,7 +59,7 @@ pub(super) fn start(daemon: &Arc<Daemon>, jobs: &mut JoinSet<()>) -> Result<()> 
     failures.note_unreadable(&broken);
     let (by_part, whole): (Vec<Rule>, Vec<Rule>) = rules.into_iter().partition(Rule::runs_by_part);
     for (name, detector, rest) in [
-        ("detect", daemon.home.detector("serve", by_part, &Log)?, 0),
+        ("detect", daemon.home.detector(SERVE_SAVEPOINTS, by_part, &Log)?, 0),
         ("own rules", Detector::new(whole, None), REST_OF_WHOLE_LEDGER),
     ] {
         let pool = ResourcePool::for_detections(config.engine_options(Check::Size).memory_bytes)?;

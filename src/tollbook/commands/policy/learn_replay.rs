@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tollbook_engine::{Check, Engine, Parameters};
 use tollbook_policy::learn::{Settings, learn};
-use tollbook_query::Analysis;
-use tollbook_report::allowlist::{self, HOLDOUT, MIN_RUNS, Processes, Selection, TAINTING_RULES};
+use tollbook_report::allowlist::{self, HOLDOUT, MIN_RUNS, Selection, TAINTING_RULES};
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, grouped};
@@ -16,7 +15,7 @@ use tollbook_writer::{Home, Progress};
 
 use super::file;
 use crate::arguments::{Between, time_ahead};
-use crate::commands::detect::analyse;
+use crate::commands::detect::resume_or_analyse;
 use crate::rows::Output;
 use crate::shared::print;
 use crate::terminal::TERMINAL;
@@ -82,7 +81,7 @@ impl Learn {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
         let (selection, mut rules) = (self.traffic.selection()?, home.settings.rules(&[])?);
         rules.rules.retain(|rule| TAINTING_RULES.contains(&rule.id.as_str()));
-        let Analysis { engine, detected, .. } = analyse(home, rules, &[]).await?;
+        let (engine, detected) = resume_or_analyse(home, rules).await?;
         if let Some(cause) = detected.broken.first() {
             bail!("cannot tell which runs leaked, and so which to learn from: {cause}");
         }
@@ -93,8 +92,7 @@ impl Learn {
             expires: self.expires.map(file::whole_seconds),
             denies: selection.rules_in_force(&engine, Effect::Deny)?,
         };
-        let observed =
-            allowlist::observe(&engine, &detected.findings, &settings.denies, &selection, Processes::All).await?;
+        let observed = allowlist::observe(&engine, &detected.findings, &settings.denies, &selection).await?;
         let tainted = (!observed.tainted.is_empty()).then(|| {
             let runs = counted(observed.tainted.len() as u64, "run");
             format!("Left out {runs} with a leak or bypass finding: {}.", listed(&observed.tainted))
