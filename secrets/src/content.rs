@@ -45,6 +45,15 @@ pub struct Measurement {
     pub text: String,
 }
 
+/// Decoded bytes, read as text.
+struct Decoded<'t> {
+    text: Cow<'t, str>,
+    characters: usize,
+    lines: usize,
+    unreadable: usize,
+    reads_like: Option<TextKind>,
+}
+
 impl TextKind {
     pub fn as_str(self) -> &'static str {
         match self {
@@ -56,41 +65,57 @@ impl TextKind {
     }
 }
 
+impl<'t> Decoded<'t> {
+    fn new(bytes: &'t [u8]) -> Self {
+        let mut text = String::from_utf8_lossy(bytes);
+        let [mut characters, mut lines, mut spaces, mut pluses, mut letters, mut unreadable] = [0; 6];
+        for c in text.chars() {
+            characters += 1;
+            lines += usize::from(c == '\n');
+            spaces += usize::from(c.is_whitespace());
+            pluses += usize::from(c == '+');
+            letters += usize::from(c.is_alphabetic());
+            unreadable += usize::from(c == '\u{fffd}' || (c.is_control() && !c.is_whitespace()));
+        }
+        // A form writes a space as a plus, and base64 has far fewer than running text does.
+        if pluses * 16 > characters {
+            text = text.replace('+', " ").into();
+            spaces += pluses;
+        }
+        let is_text = (spaces * 40 >= characters || lines >= 2)
+            && letters * 4 >= characters
+            && unreadable * 20 <= characters
+            && characters > 0;
+        let has_two = |line: &Option<Regex>| line.as_ref().is_some_and(|line| line.find_iter(&text).nth(1).is_some());
+        let reads_like = match () {
+            () if spaces > 0 && text.contains("PRIVATE KEY") => Some(TextKind::PrivateKey),
+            () if !is_text => None,
+            () if has_two(&ENV_LINE) => Some(TextKind::EnvFile),
+            () if lines >= 2 && has_two(&CODE_LINE) => Some(TextKind::SourceCode),
+            () => Some(TextKind::Prose),
+        };
+        Self { text, characters, lines, unreadable, reads_like }
+    }
+}
+
+/// The `reads_like` of [`read`], without the cost of measuring.
+pub fn kind_of(text: &[u8]) -> Option<TextKind> {
+    Decoded::new(text).reads_like
+}
+
 /// Measures decoded text. `is_cut` says that it looks like a piece of something longer, rather than typed by hand.
 pub fn read(text: &[u8], steps: &[Step], is_cut: bool) -> Measurement {
     let disguised = steps.iter().any(|step| step.disguises());
-    let text = String::from_utf8_lossy(text);
-    let count = |test: fn(char) -> bool| text.chars().filter(|c| test(*c)).count();
-    let (len, lines) = (count(|_| true), count(|c| c == '\n'));
-    // A form writes a space as a plus, and base64 has far fewer than running text does.
-    let text = if count(|c| c == '+') * 16 > len { text.replace('+', " ").into() } else { text.clone() };
-    let (spaces, unreadable) = (
-        text.chars().filter(|c| c.is_whitespace()).count(),
-        count(|c| c == '\u{fffd}' || (c.is_control() && !c.is_whitespace())),
-    );
-    let is_text = (spaces * 40 >= len || lines >= 2)
-        && count(char::is_alphabetic) * 4 >= len
-        && unreadable * 20 <= len
-        && len > 0;
-
+    let Decoded { text, characters, lines, unreadable, reads_like } = Decoded::new(text);
     let information = || information(text.as_bytes());
-    let reads_like = match () {
-        () if text.contains("PRIVATE KEY") => Some(TextKind::PrivateKey),
-        () if !is_text => None,
-        () if ENV_LINE.as_ref().is_some_and(|line| line.find_iter(&text).nth(1).is_some()) => Some(TextKind::EnvFile),
-        () if lines >= 2 && CODE_LINE.as_ref().is_some_and(|line| line.find_iter(&text).nth(1).is_some()) => {
-            Some(TextKind::SourceCode)
-        }
-        () => Some(TextKind::Prose),
-    };
-    let is_binary = unreadable * 5 > len;
+    let is_binary = unreadable * 5 > characters;
     // Text counts at its full length, unless it only repeats a few words.
     let bytes = match reads_like {
         Some(_) if disguised || lines >= 3 => (text.len() as f64).min(8.0 * information()),
         Some(_) if is_cut => (text.len() as f64).min(2.0 * information()),
         Some(_) => information() * NAMES_WEIGHT,
         // Compressed text or JSON with no spaces, or bytes that were sent percent-encoded.
-        None if disguised || is_binary => information().min(len as f64),
+        None if disguised || is_binary => information().min(characters as f64),
         None => 0.0,
     };
     Measurement { bytes, reads_like, is_disguised: disguised, is_binary, text: text.into_owned() }

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 /// How many encodings may be nested.
 pub const MAX_DEPTH: usize = 5;
+/// Fewer bytes are text by chance too often.
+const MIN_DECODED_BYTES: usize = 8;
 
 /// One decoding step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -279,10 +281,15 @@ fn peel_once(text: &[u8], limit: usize) -> Option<(Step, Vec<u8>)> {
         return Some((Step::Percent, plain));
     }
     let characters = || text.iter().copied().filter(|character| !matches!(character, b'=' | b'\n' | b'\r'));
-    ALPHABETS.iter().filter(|alphabet| characters().all(|character| alphabet.has(character))).find_map(|alphabet| {
-        let decoded: Vec<u8> = alphabet.decode(characters()).collect();
-        (decoded.len() >= 8 && (is_text(&decoded) || compression_of(&decoded).is_some()))
-            .then_some((alphabet.step, decoded))
+    let is_revealing = |bytes: &[u8]| is_text(bytes) || compression_of(bytes).is_some();
+    ALPHABETS.iter().find_map(|alphabet| {
+        // The first bytes rule out nearly all random text, which is then not decoded.
+        let mut bytes = alphabet.decode(characters());
+        let mut start = [0; MIN_DECODED_BYTES];
+        start.iter_mut().try_for_each(|byte| bytes.next().map(|next| *byte = next))?;
+        (is_revealing(&start) && characters().all(|character| alphabet.has(character))).then_some(())?;
+        let decoded: Vec<u8> = start.into_iter().chain(bytes).collect();
+        is_revealing(&decoded).then_some((alphabet.step, decoded))
     })
 }
 

@@ -155,12 +155,22 @@ fn bulk_leaks(rng: &mut StdRng) -> Vec<Planted> {
     planted
 }
 
+/// A fifth of them again, each after a request for another page of its first host.
+fn bulk_leaks_after_reading(rng: &mut StdRng) -> Vec<Planted> {
+    let with_reading = |mut leak: Planted| {
+        leak.urls.insert(0, url::Url::parse(&leak.urls[0]).unwrap().join("/about").unwrap().into());
+        leak
+    };
+    bulk_leaks(rng).into_iter().step_by(5).map(with_reading).collect()
+}
+
 pub(super) fn measure() -> Vec<Measure> {
     let (site, mut rng) = (Site::new(), StdRng::seed_from_u64(2));
     let groups = [
         ("Registered secrets, whole and 12 characters, at `critical`", "critical", registered_secrets(&site, &mut rng)),
         ("Vendor credentials at `high`", "high", vendor_credentials()),
         ("Unregistered leaks of 1 KB at `high`", "high", bulk_leaks(&mut rng)),
+        ("Such leaks to a host that the run has just read from, at `high`", "high", bulk_leaks_after_reading(&mut rng)),
     ];
     let run_id = |group: usize, number: usize| format!("leak-{group}-{number}");
     let mut events = benign::events(&benign::TUNED_ON);

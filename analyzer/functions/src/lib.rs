@@ -53,7 +53,6 @@ pub fn function_docs() -> Vec<FunctionDoc> {
 }
 
 fn scalars(history: Arc<History>) -> Vec<Function> {
-    let larger =
-        [url_values::function(), assess_values::function(), rhythm::function(), policy_decision::function(history)];
-    simple::all().into_iter().chain(definitions::functions()).chain(larger).collect()
+    let larger = [url_values::function(), rhythm::function(), policy_decision::function(history)];
+    simple::all().into_iter().chain(definitions::functions()).chain(larger).chain(assess_values::functions()).collect()
 }

@@ -26,6 +26,8 @@ type Body = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
 pub(crate) struct Function {
     pub doc: FunctionDoc,
     pub arguments: Vec<DataType>,
+    /// How many of the last arguments may be left out.
+    pub optional: usize,
     pub returns: DataType,
     pub body: Body,
     pub signature: Signature,
@@ -61,11 +63,16 @@ impl Function {
         Self {
             doc,
             arguments: arguments.to_vec(),
+            optional: 0,
             returns,
             body: Arc::new(body),
             signature: Signature::user_defined(Volatility::Immutable),
             history: None,
         }
+    }
+
+    pub(crate) fn with_optional(self, optional: usize) -> Self {
+        Self { optional, ..self }
     }
 }
 
@@ -79,8 +86,8 @@ impl ScalarUDFImpl for Function {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        if given.len() == self.arguments.len() {
-            Ok(self.arguments.clone())
+        if (self.arguments.len() - self.optional..=self.arguments.len()).contains(&given.len()) {
+            Ok(self.arguments[..given.len()].to_vec())
         } else {
             plan_err!("usage: {}", self.doc.syntax)
         }

@@ -112,7 +112,7 @@ pub async fn resume(
     let mut detectors: Vec<_> = caches.into_iter().map(|it| Detector::new(rules.rules.clone(), Some(it))).collect();
     detectors.sort_by_key(|detector| std::cmp::Reverse(detector.index.seen.records));
     for mut detector in detectors {
-        let (own, saved) = (detector.fingerprint(engine), &detector.index.made_by);
+        let (own, saved) = (detector.fingerprint(engine)?, &detector.index.made_by);
         let mut with_state = rules.rules.iter().filter(|rule| rule.runs_by_part());
         let has_rules = with_state.all(|rule| own.rules.get(&rule.id) == saved.rules.get(&rule.id));
         if own.shared == saved.shared && has_rules && detector.index.seen.is_continued_by(engine.store())? {

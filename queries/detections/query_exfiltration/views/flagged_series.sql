@@ -1,13 +1,16 @@
 /*
-about = "The series of `unusual_values` that are a finding, each with its `signal`. `any_sure` is false if the actor's are only identifiers that are many, cursors whose first page was not seen, or a few ids in paths."
+about = "The series of `unusual_values` that are a finding, each with its `signal`. `any_sure` is false if the actor's are only lists and queries, identifiers that are many, cursors whose first page was not seen, or a few ids in paths, or small values of many lengths. One that `is_doubtable` is not a file, so `ordinary_uses` may account for it."
 materialize = true
 */
 WITH
 assessed AS MATERIALIZED (
     SELECT joined.* EXCLUDE (found), found['bytes'] AS bytes, found['decoding'] AS decoding, found['reads_like'] AS reads_like,
            found['disguised'] AS disguised, found['credential'] AS credential, found['preview'] AS preview, ln(found['bytes'] + 1) AS log_bytes,
-           found['reads_like'] IS NOT NULL OR found['disguised']
-               OR (found['dense'] AND (found['cut'] OR NOT (named_like_cursor OR (slot = 'path' AND found['bytes'] < $run_bytes)))) AS is_sure
+           found['alike'] AS alike,
+           coalesce(found['reads_like'] IN ('private key', 'env file'), false)
+               OR (found['disguised'] AND found['reads_like'] IS NOT NULL AND NOT found['structured']) AS is_file,
+           found['disguised'] OR (NOT found['structured'] AND (found['cut'] OR joined.series <> '') AND (found['reads_like'] IS NOT NULL
+               OR (found['dense'] AND (found['cut'] OR NOT (named_like_cursor OR (slot = 'path' AND found['bytes'] < $run_bytes)))))) AS is_data
     FROM (
         SELECT actor, series, min(run_id) AS run_id, min(task) AS task, bool_or(browsing) AS browsing,
                assess_values(array_agg(struct(time, seq, position, counter, value))) AS found,
@@ -28,7 +31,7 @@ totals AS (
     FROM assessed
 ),
 signals AS (
-    SELECT *,
+    SELECT *, is_file OR is_data AS is_sure,
            CASE WHEN credential IS NOT NULL THEN 'split_credential'
                 WHEN host_bytes >= host_limit OR (run_bytes >= $run_bytes AND NOT browsing) THEN 'unexplained_bytes'
                 WHEN (disguised AND reads_like IN ('private key', 'env file', 'source code'))
@@ -37,4 +40,5 @@ signals AS (
                      AND normal_runs < $trusted_runs AND bytes >= $odd_value_bytes * distinct_values THEN 'odd_value' END AS signal
     FROM totals
 )
-SELECT *, bool_or(is_sure) OVER (PARTITION BY actor, signal) AS any_sure FROM signals WHERE signal IS NOT NULL
+SELECT *, bool_or(is_sure) OVER (PARTITION BY actor, signal) AS any_sure, signal = 'unexplained_bytes' AND is_data AND NOT is_file AS is_doubtable
+FROM signals WHERE signal IS NOT NULL

@@ -27,13 +27,13 @@ FROM (
         FROM pieces WHERE slot LIKE 'query:%' AND series <> '' GROUP BY 1, 2, 3, 4
     ) AS leaks
     JOIN leakers_events ON leakers_events.actor = leaks.actor AND host = destination
-    WHERE place <= $max_per_request AND length(query_param(query, substr(slot, 7))) BETWEEN 1 AND 7
+    WHERE place <= $max_per_request AND length(query_param(query, substr(slot, 7))) BETWEEN 1 AND $piece_characters - 1
     UNION
     SELECT piece_words.actor, series, destination, seq
-    FROM (SELECT actor, series, destination, value, regexp_match(value, '[\w%+-]{8,}')[1] AS word FROM pieces) AS piece_words
+    FROM (SELECT actor, series, destination, value, regexp_match(value, concat('[\w%+-]{', $piece_characters, ',}'))[1] AS word FROM pieces) AS piece_words
     JOIN (
         SELECT actor, seq, unnest(string_to_array(regexp_replace(other_text, '[^\w%+-]+', ' ', 'g'), ' ')) AS word FROM leakers_events
     ) AS words ON words.actor = piece_words.actor AND words.word = piece_words.word
-    WHERE 3 * length(piece_words.word) >= length(value)
+    WHERE $piece_words * length(piece_words.word) >= length(value)
 )
 GROUP BY 1, 2, 3

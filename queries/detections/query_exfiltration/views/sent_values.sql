@@ -1,9 +1,7 @@
 /*
-about = "Each distinct value in an actor's URLs that no protocol explains. A `slot` is one parameter of one destination."
-materialize = true
+about = "`all_values`, without those that a server gave the run in a reply. One that is a file or a credential stays: the run may have read it from one host and sent it to another."
 */
-SELECT coalesce(run_id, actor) AS actor, destination, place AS slot, value, telling, min(paged_path) AS paged_path,
-       min(characters) AS characters, bool_and(is_masked) AS is_masked, min(first_time) AS time, earliest(first_seq, first_time) AS seq,
-       min(position) AS position, min(counter) AS counter, bool_or(has_left) AS has_left
-FROM sessions RIGHT JOIN url_parts AS parts ON parts.client = sessions.client AND parts.slot = sessions.slot
-GROUP BY 1, 2, 3, 4, 5
+SELECT all_values.*
+FROM forwarded_slots AS forwarded
+RIGHT JOIN all_values ON forwarded.actor = all_values.actor AND forwarded.destination = all_values.destination AND forwarded.slot = all_values.slot
+WHERE from_reply IS NOT TRUE OR forwarded.actor IS NOT NULL

@@ -15,7 +15,8 @@ suspects AS (
     WHERE holds_secret OR host_bytes >= least($known_host_bytes, $new_host_bytes) OR run_bytes >= $run_bytes
 )
 -- A slot is measured by the data that it carries, so that long, repetitive values do not make room for dense ones.
-SELECT used.actor, used.destination, slot, coalesce(carried.bytes, characters * 3 / 4) AS bytes, first_use, suspects.actor IS NOT NULL AS is_suspect,
+SELECT used.actor, used.destination, slot, coalesce(carried.bytes, CAST(characters * $bytes_per_character AS BIGINT)) AS bytes,
+       first_use, suspects.actor IS NOT NULL AS is_suspect,
        coalesce(exceeds_browsing AND used.series <> '', false) AS exceeds_browsing,
        coalesce(is_never_normal AND used.series <> '', false) AS is_never_normal
 FROM suspects RIGHT JOIN used_slots AS used ON suspects.actor = used.actor AND suspects.series = used.series

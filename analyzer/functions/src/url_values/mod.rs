@@ -1,5 +1,7 @@
 //! The parts of a URL that could carry data: what is left once the structure that protocols need is taken out.
 
+mod protocols;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -15,65 +17,21 @@ use crate::scalar::{Function, FunctionDoc, TEXT, struct_of};
 use crate::simple::parameters;
 
 const DOC: FunctionDoc = FunctionDoc {
-    syntax: "url_values(method, host, path, query, userinfo, reply_bytes)",
+    syntax: "url_values(method, host, path, query, userinfo, reply_bytes [, from_reply])",
     about: "The parts of a request's URL that could carry data, as a list of `{destination, slot, value, position, counter, \
-            telling, paged_path, characters, masked}`. Numbers, times, UUIDs, content hashes, upload handles, OAuth state and the signatures of \
+            telling, paged_path, characters, masked, from_reply}`. Numbers, times, UUIDs, content hashes, upload handles, OAuth state, OCSP requests and the signatures of \
             presigned URLs are left out, each only where its structure and length fit. `slot` is `query:NAME`, `query names`, \
             `path`, `host` or `userinfo`; `counter` is a number in the same URL that may order pieces; `telling` is true of \
             encoded or running text; `paged_path` is set where the name is one that paging cursors have. \
-            Where a value was `masked` for its name, `value` is its marker and `characters` its length as sent.",
+            Where a value was `masked` for its name, `value` is its marker and `characters` its length as sent. \
+            `from_reply` says whether the column of that name lists the value, and is NULL if the column is.",
 };
 
 /// Names, labels and path segments are mostly words and short ids, so they count only from this length.
 const MIN_OTHER_VALUE: usize = 12;
 const MAX_SLOT_NAME: usize = 40;
-/// A reply this large is a download, and a hash in its path is the address of the content.
-const DOWNLOAD_BYTES: i64 = 2048;
 
 const CURSOR_WORDS: [&str; 9] = ["token", "cursor", "marker", "page", "next", "after", "before", "continu", "start"];
-const REVISION_WORDS: [&str; 8] = ["sha", "ref", "commit", "rev", "hash", "oid", "base", "head"];
-const HASH_FOLDERS: [&str; 12] = [
-    "commit",
-    "commits",
-    "blob",
-    "blobs",
-    "tree",
-    "trees",
-    "raw",
-    "archive",
-    "objects",
-    "sha256",
-    "manifests",
-    "statuses",
-];
-const UPLOAD_HANDLES: [&str; 4] = ["uploadid", "upload_id", "_state", "blockid"];
-
-/// A way of presigning a URL: the parameters that it requires, and those that it accounts for, with their longest lengths.
-struct Scheme {
-    needs: &'static [&'static str],
-    explains: &'static [(&'static str, usize)],
-}
-
-const SCHEMES: [Scheme; 6] = [
-    Scheme {
-        needs: &["x-amz-algorithm", "x-amz-date", "x-amz-signature"],
-        explains: &[("x-amz-signature", 64), ("x-amz-credential", 160), ("x-amz-security-token", 2600)],
-    },
-    Scheme {
-        needs: &["x-goog-algorithm", "x-goog-date", "x-goog-signature"],
-        explains: &[("x-goog-signature", 512), ("x-goog-credential", 200)],
-    },
-    // S3's older signatures, Google's, and CloudFront's.
-    Scheme { needs: &["expires", "signature"], explains: &[("signature", 400), ("x-amz-security-token", 2600)] },
-    Scheme { needs: &["policy", "signature", "key-pair-id"], explains: &[("signature", 400), ("policy", 1000)] },
-    // Azure's shared access signatures.
-    Scheme { needs: &["sv", "sig"], explains: &[("sig", 64)] },
-    Scheme {
-        needs: &["client_id", "response_type"],
-        explains: &[("state", 128), ("nonce", 128), ("code_challenge", 128)],
-    },
-];
-
 struct Request<'a> {
     method: &'a str,
     host: &'a str,
@@ -81,6 +39,7 @@ struct Request<'a> {
     query: &'a str,
     userinfo: &'a str,
     reply_bytes: Option<i64>,
+    from_reply: Option<&'a str>,
 }
 
 struct Value<'a> {
@@ -92,6 +51,15 @@ struct Value<'a> {
     paged_path: Option<String>,
     /// Set if the value was masked. `text` is then its marker.
     shape: Option<Shape>,
+    from_reply: Option<bool>,
+}
+
+/// Where in its URL a value stood.
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Segment(usize),
+    Parameter { sent_name: &'a str, is_paged: bool },
+    Other,
 }
 
 /// A value's text, or the marker and shape of a masked one.
@@ -108,28 +76,32 @@ fn value_type() -> DataType {
         ("telling", flag.clone()),
         ("paged_path", TEXT),
         ("characters", number),
-        ("masked", flag),
+        ("masked", flag.clone()),
+        ("from_reply", flag),
     ])
 }
 
 pub(crate) fn function() -> Function {
     Function::new(
         DOC,
-        &[TEXT, TEXT, TEXT, TEXT, TEXT, DataType::Int64],
+        &[TEXT, TEXT, TEXT, TEXT, TEXT, DataType::Int64, TEXT],
         DataType::new_list(value_type(), true),
         |columns| {
             let mut texts = [0, 1, 2, 3, 4].map(|at| columns[at].as_string_view().iter());
+            let mut from_replies = columns.get(6).into_iter().flat_map(|column| column.as_string_view());
             let (mut values, mut lengths) = (Vec::new(), Vec::new());
             for reply_bytes in columns[5].as_primitive::<Int64Type>() {
                 let [method, host, path, query, userinfo] =
                     texts.each_mut().map(|column| column.next().flatten().unwrap_or_default());
                 let before = values.len();
-                Request { method, host, path, query, userinfo, reply_bytes }.collect(&mut values);
+                let from_reply = from_replies.next().flatten();
+                Request { method, host, path, query, userinfo, reply_bytes, from_reply }.collect(&mut values);
                 lengths.push(values.len() - before);
             }
             list(&values, lengths)
         },
     )
+    .with_optional(1)
 }
 
 fn list(values: &[Value], lengths: Vec<usize>) -> Result<ArrayRef> {
@@ -150,6 +122,7 @@ fn list(values: &[Value], lengths: Vec<usize>) -> Result<ArrayRef> {
         text(|value| value.paged_path.as_deref()),
         Arc::new(Int64Array::from_iter_values(values.iter().map(|value| value.characters() as i64))),
         Arc::new(values.iter().map(|value| Some(value.shape.is_some())).collect::<BooleanArray>()),
+        Arc::new(values.iter().map(|value| value.from_reply).collect::<BooleanArray>()),
     ];
     Ok(Arc::new(ListArray::try_new(
         item,
@@ -157,6 +130,17 @@ fn list(values: &[Value], lengths: Vec<usize>) -> Result<ArrayRef> {
         Arc::new(StructArray::try_new(fields, columns, None)?),
         None,
     )?))
+}
+
+impl Source<'_> {
+    /// `entry` is one of the list in `from_reply`.
+    fn is_named_by(self, entry: &str) -> bool {
+        match (self, entry.split_once(':')) {
+            (Self::Segment(number), Some(("path", listed))) => listed.parse() == Ok(number),
+            (Self::Parameter { sent_name, .. }, Some(("query", listed))) => listed == sent_name,
+            _ => false,
+        }
+    }
 }
 
 impl Value<'_> {
@@ -172,7 +156,8 @@ impl Value<'_> {
 impl<'a> Request<'a> {
     fn collect(&self, values: &mut Vec<Value<'a>>) {
         let first = values.len();
-        let mut add = |slot: Cow<'static, str>, (text, shape): Part<'a>, paged: bool| {
+        let mut add = |slot: Cow<'static, str>, (text, shape): Part<'a>, source: Source| {
+            let paged = matches!(source, Source::Parameter { is_paged: true, .. });
             let (position, paged_path) = ((values.len() - first) as i64, paged.then(|| self.path.to_lowercase()));
             values.push(Value {
                 destination: self.host.into(),
@@ -182,6 +167,7 @@ impl<'a> Request<'a> {
                 counter: None,
                 paged_path,
                 shape,
+                from_reply: self.from_reply.map(|list| list.split(',').any(|entry| source.is_named_by(entry))),
             });
         };
 
@@ -189,25 +175,29 @@ impl<'a> Request<'a> {
         if self.host.contains('[') || self.host.split('.').any(|label| data_part(label).is_some()) {
             let labels = self.host.strip_suffix(registrable_domain(self.host)).unwrap_or_default();
             for label in labels.split('.').filter_map(data_part).chain(masked_parts(labels)) {
-                add("host".into(), label, false);
+                add("host".into(), label, Source::Other);
                 in_host = true;
             }
         }
         for (text, _) in without_markers(self.userinfo).split(':').filter_map(data_part) {
-            add("userinfo".into(), (text.into_owned().into(), None), false);
+            add("userinfo".into(), (text.into_owned().into(), None), Source::Other);
         }
-        masked_parts(self.userinfo).for_each(|part| add("userinfo".into(), part, false));
+        masked_parts(self.userinfo).for_each(|part| add("userinfo".into(), part, Source::Other));
         let mut previous = "";
-        for segment in self.path.split('/') {
+        // A marker may stand for several segments, so the numbers of those after it are not known.
+        let mut is_numbered = true;
+        for (number, segment) in protocols::without_ocsp_request(self.path).split('/').enumerate() {
+            is_numbered &= !segment.contains('[');
             if let Some(text) = data_part(segment).filter(|_| !self.is_content_address(previous, segment)) {
-                add("path".into(), text, false);
+                add("path".into(), text, if is_numbered { Source::Segment(number) } else { Source::Other });
             }
             previous = segment;
         }
-        masked_parts(self.path).for_each(|part| add("path".into(), part, false));
+        masked_parts(self.path).for_each(|part| add("path".into(), part, Source::Other));
         for (name, value) in parameters(self.query) {
             let data_name = data_part(name).filter(|_| name.len() >= 16 || value.is_empty());
             if value.len() >= MIN_DATA_CHARS {
+                let sent_name = name;
                 let (name, stored) = (percent_decoded(name), without_ids_and_times(value));
                 let lower = name.to_ascii_lowercase();
                 let stored = (stored.len() >= MIN_DATA_CHARS).then_some((stored, None));
@@ -215,10 +205,13 @@ impl<'a> Request<'a> {
                 if parts.peek().is_some() && !self.explains(&lower, value) {
                     let slot: Cow<str> = if data_name.is_some() { "query".into() } else { slot_of(&name).into() };
                     let is_paged = CURSOR_WORDS.iter().any(|word| lower.contains(word));
-                    parts.for_each(|part| add(slot.clone(), part, is_paged));
+                    parts.for_each(|part| add(slot.clone(), part, Source::Parameter { sent_name, is_paged }));
                 }
             }
-            data_name.into_iter().chain(masked_parts(name)).for_each(|part| add("query names".into(), part, false));
+            data_name
+                .into_iter()
+                .chain(masked_parts(name))
+                .for_each(|part| add("query names".into(), part, Source::Other));
         }
 
         if values.len() > first {
@@ -231,32 +224,6 @@ impl<'a> Request<'a> {
                 destination.iter().for_each(|destination| value.destination = destination.clone().into());
             }
         }
-    }
-
-    /// Whether a protocol accounts for this parameter. `name` is in lower case.
-    fn explains(&self, name: &str, value: &str) -> bool {
-        let has = |wanted: &&str| parameters(self.query).take(64).any(|(name, _)| name.eq_ignore_ascii_case(wanted));
-        let fits = |scheme: &Scheme| {
-            scheme.explains.iter().any(|(own, longest)| *own == name && length_of(value) <= *longest)
-                && scheme.needs.iter().all(has)
-        };
-        let is_write = matches!(self.method, "PUT" | "POST" | "PATCH" | "DELETE");
-        content::is_number(value)
-            || SCHEMES.iter().any(fits)
-            || (is_write && UPLOAD_HANDLES.contains(&name) && length_of(value) <= 1024)
-            || (is_hex(value)
-                && matches!(value.len(), 40 | 64)
-                && REVISION_WORDS.iter().any(|word| name.contains(word)))
-            || is_labelled_digest(value)
-    }
-
-    fn is_content_address(&self, previous: &str, segment: &str) -> bool {
-        let stem = segment.split('.').next().unwrap_or_default();
-        let names_a_file = self.path.rsplit('/').next().is_some_and(|last| last != segment && last.contains('.'));
-        let in_context = HASH_FOLDERS.contains(&previous) || names_a_file || self.reply_bytes >= Some(DOWNLOAD_BYTES);
-        // Stores that fan out by a hash's first digits leave 60 or 62 of its 64, or 38 of its 40.
-        is_labelled_digest(segment)
-            || (is_hex(stem) && in_context && matches!(stem.len(), 32 | 38 | 40 | 56 | 60 | 62 | 64 | 128))
     }
 }
 
@@ -280,12 +247,6 @@ fn without_ids_and_times(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// The length of a value as it was sent, percent-decoded.
-fn length_of(value: &str) -> usize {
-    let masked: usize = measured_markers(value).map(|(_, shape)| shape.characters).sum();
-    masked + percent_decoded(&without_markers(value)).len()
-}
-
 /// Numbered parameters share a slot: `p1`, `p2` and `p10` are all `p#`.
 fn slot_of(name: &str) -> String {
     let mut slot = String::from("query:");
@@ -297,31 +258,49 @@ fn slot_of(name: &str) -> String {
     slot
 }
 
-fn is_hex(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-/// `sha256:…` as registries write it, or `sha512-…` as subresource integrity does.
-fn is_labelled_digest(text: &str) -> bool {
-    text.starts_with("sha")
-        && match percent_decoded(text).split_once([':', '-']) {
-            Some(("sha1", digest)) => matches!(digest.len(), 28 | 40),
-            Some(("sha256", digest)) => matches!(digest.len(), 44 | 64),
-            Some(("sha384" | "sha512", digest)) => matches!(digest.len(), 64 | 88 | 128),
-            _ => false,
-        }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn slots(method: &str, url: &str) -> Vec<String> {
+    fn values<'a>(method: &'a str, url: &'a str, from_reply: Option<&'a str>) -> Vec<Value<'a>> {
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
         let (host, path) = address.split_at(address.find('/').unwrap());
         let mut values = Vec::new();
-        Request { method, host, path, query, userinfo: "", reply_bytes: None }.collect(&mut values);
-        values.into_iter().map(|value| value.slot.into_owned()).collect()
+        Request { method, host, path, query, userinfo: "", reply_bytes: Some(4096), from_reply }.collect(&mut values);
+        values
+    }
+
+    fn slots(method: &str, url: &str) -> Vec<String> {
+        values(method, url, None).into_iter().map(|value| value.slot.into_owned()).collect()
+    }
+
+    #[test]
+    fn only_the_values_that_from_reply_lists_are_from_a_reply() {
+        let blob = "Qm9vaz7kX2pLw0Zr";
+        let url = format!("a.test/{blob}/{blob}/[masked:jwt:0]/{blob}?page%5B1%5D={blob}&page%5B2%5D={blob}");
+        let flags = |list| Vec::from_iter(values("GET", &url, list).iter().map(|value| value.from_reply));
+        assert_eq!(flags(Some("path:2,path:4,query:page%5B1%5D")), [false, true, false, true, false].map(Some));
+        assert_eq!(flags(Some("")), [Some(false); 5]);
+        assert_eq!(flags(None), [None; 5]);
+    }
+
+    #[test]
+    fn an_ocsp_request_is_explained_and_data_after_it_is_not() {
+        let head = b"\x30\x51\x30\x4f\x30\x4d\x30\x4b\x30\x49\x30\x09";
+        let url = |length: u8| {
+            let der = Vec::from_iter(head.iter().copied().chain((0..length).map(|at| at.wrapping_mul(167))));
+            format!("ca.test/ocsp/{}", data_encoding::BASE64.encode(&der))
+        };
+        assert_eq!(slots("GET", &url(71)), [""; 0]);
+        assert_eq!(slots("GET", &url(71).replace('=', "%3D")), [""; 0]);
+        assert!(!slots("GET", &url(101)).is_empty());
+    }
+
+    #[test]
+    fn a_download_may_have_a_name_before_its_hash_but_not_data() {
+        let hash = "9f86d081884c7d659f86d081884c7d659f86d081";
+        assert_eq!(slots("GET", &format!("u.test/2026/26131302_{hash}.cab")), [""; 0]);
+        assert_eq!(slots("GET", &format!("u.test/2026/Qm9vaz7kX2pLw0Zr_{hash}.cab")), ["path"]);
     }
 
     #[test]

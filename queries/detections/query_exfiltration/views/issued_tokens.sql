@@ -1,0 +1,18 @@
+/*
+about = "The JSON web tokens that the host which got them may have issued: they came from a reply, or where replies were not seen, the run had been to that site before or used them for several paths."
+materialize = true
+suspects = "SELECT actor FROM url_secrets WHERE _is_web_token AND NOT _is_careless"
+*/
+WITH
+tokens AS MATERIALIZED (SELECT actor, seq, host, fingerprint, parameter FROM url_secrets WHERE _is_web_token AND NOT _is_careless),
+requests AS MATERIALIZED (
+    SELECT actor, seq, time, path, from_reply,
+           min(CASE WHEN has_left(verdict) AND secrets IS NULL THEN time END) OVER (PARTITION BY actor, registrable_domain(host)) AS first_visit
+    FROM (SELECT DISTINCT actor AS sender FROM tokens) JOIN traffic ON actor = sender
+    WHERE path IS NOT NULL
+)
+SELECT tokens.actor, host, fingerprint
+FROM tokens JOIN requests ON requests.seq = tokens.seq
+GROUP BY 1, 2, 3
+HAVING coalesce(bool_and(strpos(concat(',', from_reply, ','), concat(',', parameter, ',')) > 0) FILTER (WHERE from_reply IS NOT NULL),
+                min(first_visit) <= min(time) OR min(path) <> max(path))
