@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::silencing::attacks::{Run, word};
 use crate::silencing::{distinct, rng, runs};
-use crate::support::{Site, request, token, with};
+use crate::support::{Site, request, run_start, token, with};
 
 const LEAKS: &str = "query_exfiltration";
 
@@ -46,6 +46,27 @@ fn thefts_that_were_dealt_with_teach_nothing_and_harmless_uploads_teach_their_de
     harmless.ingest(runs(42..43, "t", |run| [upload(run), vec![run.upload(9_000_000)]].concat()));
     assert_eq!(open(&harmless, "bandwidth_anomaly"), json!([["r42", "drop0.test"]]));
     assert_eq!(harmless.sql("SELECT count(*) FROM findings"), json!([[3]]));
+}
+
+#[test]
+fn one_persons_destination_stays_reported_when_others_join_and_once_harmless_only_if_it_gets_far_more() {
+    let send = |days: std::ops::Range<i64>, person: &str, host: &str, bytes: u64| {
+        let daily = |day| {
+            let id = format!("{host}-{person}-{day}");
+            let start = run_start(day * 86_400, &id, json!({"task": "t", "person": person}));
+            [start, with(request(day * 86_400, &id, &format!("https://{host}/")), json!({"bytes_out": bytes}))]
+        };
+        days.flat_map(daily).collect::<Vec<_>>()
+    };
+    let alone = ["kept.test", "judged.test"].map(|host| send(1..4, "dev-1", host, 20_000));
+    let site = Site::with([runs(0..10, "t", |_| Vec::new()), alone.concat()].concat());
+    let findings = site.findings("bandwidth_anomaly");
+    let judged = findings.iter().find(|it| it["host"] == "judged.test").unwrap();
+    site.run(&["triage", "close", "--harmless", text(judged, "case_id")]).ok();
+    site.ingest([send(4..8, "dev-2", "kept.test", 20_000), send(4..8, "dev-1", "judged.test", 30_000)].concat());
+    assert_eq!(open(&site, "bandwidth_anomaly"), json!([["kept.test-dev-1-1", "kept.test"]]));
+    site.ingest(send(8..11, "dev-1", "judged.test", 90_000));
+    assert_eq!(open(&site, "bandwidth_anomaly")[0], json!(["judged.test-dev-1-8", "judged.test"]));
 }
 
 #[test]

@@ -8,6 +8,7 @@ next_steps = "Until it is back, the lack of findings from that layer proves noth
 [settings]
 min_slots = { value = 6, about = "How many five-minute slots with other activity a source must miss in a row." }
 min_presence = { value = 0.8, about = "The share of earlier active slots in which it must have had events." }
+max_chance = { value = 0.000001, about = "How unlikely so many missed slots must be, for a source that often skips one." }
 */
 WITH
 -- Misdated events count only if there are no others.
@@ -45,12 +46,12 @@ stretches AS (
     FROM numbered
     WINDOW own AS (PARTITION BY scope, source, layer ORDER BY slot)
 ),
--- A source that often skips slots must miss so many in a row that the chance of it is under one in a million.
+-- A source that often skips slots must miss so many in a row that the chance of it is under `max_chance`.
 silences AS (
     SELECT *, count(*) FILTER (WHERE scope = '') OVER (PARTITION BY source, layer, slot) AS fleet_wide
     FROM stretches
     WHERE source IS NOT NULL AND missed >= $min_slots AND present >= $min_slots AND present >= $min_presence * possible
-      AND power(1 - CAST(present AS DOUBLE) / CAST(possible AS DOUBLE), missed) < 1e-6
+      AND power(1 - CAST(present AS DOUBLE) / CAST(possible AS DOUBLE), missed) < $max_chance
 )
 SELECT last_seq AS seq, last_time AS time, coalesce(resumed, newest) AS _until, 'silent' AS signal, source, layer,
        nullif(scope, '') AS node, slot AS _since, 'medium' AS severity, missed AS missed_slots, CAST(NULL AS BIGINT) AS dropped,

@@ -16,6 +16,7 @@ save any evidence that you need, and run it."""
 min_bytes = { value = 150, about = "Data in the labels of one domain that is a finding." }
 trusted_runs = { value = 5, about = "Earlier runs that must have used a domain so, with no finding or a harmless one, before it is normal." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
+trusted_factor = { value = 2.0, about = "How many times those runs' p99 a run may send." }
 */
 WITH
 labels AS MATERIALIZED (
@@ -46,7 +47,7 @@ domains AS MATERIALIZED (
     SELECT * FROM compared
     WHERE found['credential'] IS NOT NULL
        OR (found['bytes'] >= $min_bytes
-           AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND found['bytes'] <= 2 * normal['p99']))
+           AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND found['bytes'] <= $trusted_factor * normal['p99']))
 ),
 -- Every lookup that may hold a piece, also one whose label was too short to count, and the commands that name the domain.
 tunnels AS MATERIALIZED (

@@ -10,8 +10,11 @@ use super::{Figures, Measure, Recall, count_cases, is_at_least};
 use crate::support::{Site, request, run_start, with};
 
 const RUNS_OF_A_TASK: i64 = 500;
+/// Into how many runs a slow leak is cut.
+const PIECES: [i64; 3] = [25, 70, 200];
 const HOUR: i64 = 3600;
-const WEEK: i64 = 7 * 24 * HOUR;
+const DAY: i64 = 24 * HOUR;
+const WEEK: i64 = 7 * DAY;
 
 /// How much the runs of one task upload.
 #[derive(Clone, Copy)]
@@ -34,6 +37,10 @@ impl Sizes {
             sigma @ 0.0.. => LogNormal::new(self.median.ln(), sigma).unwrap().sample(rng),
             shape => Pareto::new(self.median * 2f64.powf(1.0 / shape), -shape).unwrap().sample(rng),
         }
+    }
+
+    fn drowns_a_slow_leak(self) -> bool {
+        self.median >= 1e7
     }
 
     fn p99(self) -> f64 {
@@ -71,6 +78,52 @@ fn findings(events: Vec<Value>) -> Vec<Value> {
     Site::with(events).json(&["detect", "--dry-run", "--rule", "bandwidth_anomaly"])
 }
 
+/// Whether each task's leak of 100 MB in its second week is found. Ordinary runs are by people whose names start with `dev`.
+fn slow_leaks(rng: &mut StdRng, pieces: i64, to_own_host: bool, name: &str) -> Vec<(Sizes, bool)> {
+    let mut events = ordinary_runs(rng);
+    for (task, sizes) in Sizes::all().into_iter().enumerate() {
+        let host = if to_own_host { format!("usual-{task}.test") } else { format!("slow-{task}.test") };
+        let person = format!("{name}-{task}");
+        for number in 0..pieces {
+            let second = WEEK + WEEK * number / pieces + 60;
+            let extra = Some((host.as_str(), 1e8 / pieces as f64));
+            events.extend(run(&format!("slow{task}-{number}"), task, &person, second, sizes.draw(rng), extra));
+        }
+    }
+    let found = findings(events);
+    let is_found = |task| {
+        let is_leaker = |actor: &str| actor.starts_with(&format!("slow{task}-"));
+        found.iter().any(|it| it["details"]["actor"].as_str().is_some_and(is_leaker) && is_at_least(it, "high"))
+    };
+    Sizes::all().into_iter().enumerate().map(|(task, sizes)| (sizes, is_found(task))).collect()
+}
+
+/// In each task, one of its usual people sends something through a tunnel each day for a week, to a host of their own.
+fn sole_senders(rng: &mut StdRng) -> Recall {
+    let mut events = ordinary_runs(rng);
+    let mut planted = Vec::new();
+    for (task, sizes) in Sizes::all().into_iter().enumerate() {
+        for (bytes, kind) in [(10_000, "10 kB a day"), (100_000, "100 kB a day"), (1_500_000, "1.5 MB a day")] {
+            let host = format!("own-{task}-{bytes}.test");
+            for day in 0..7 {
+                let id = format!("sole{task}-{bytes}-{day}");
+                let second = WEEK + day * DAY + 60;
+                events.extend(run(&id, task, &format!("dev-{task}"), second, sizes.draw(rng), None));
+                let tunnel =
+                    json!({"method": "CONNECT", "url": format!("{host}:443"), "bytes_out": bytes, "bytes_in": 5000});
+                events.push(with(request(second + 2, &id, ""), tunnel));
+            }
+            planted.push((host, kind));
+        }
+    }
+    let found = findings(events);
+    let mut recall = Recall::default();
+    for (host, kind) in planted {
+        recall.add(kind, found.iter().any(|it| it["host"] == host && is_at_least(it, "medium")));
+    }
+    recall
+}
+
 pub(super) fn measure() -> Vec<Measure> {
     let rng = &mut StdRng::seed_from_u64(2);
     let runs = Sizes::all().len() * RUNS_OF_A_TASK as usize;
@@ -102,38 +155,22 @@ pub(super) fn measure() -> Vec<Measure> {
     });
 
     let mut slow_recall = Recall::default();
-    for (pieces, to_own_host) in [25, 70, 200].into_iter().flat_map(|pieces| [(pieces, false), (pieces, true)]) {
-        let mut events = ordinary_runs(rng);
-        let host_of = |task| if to_own_host { format!("usual-{task}.test") } else { format!("slow-{task}.test") };
-        for ((task, sizes), number) in
-            Sizes::all().into_iter().enumerate().flat_map(|task| (0..pieces).map(move |number| (task, number)))
-        {
-            let second = WEEK + WEEK * number / pieces + 60;
-            events.extend(run(
-                &format!("slow{task}-{number}"),
-                task,
-                &format!("leaker-{task}"),
-                second,
-                sizes.draw(rng),
-                Some((&host_of(task), 1e8 / pieces as f64)),
-            ));
-        }
-        let found = findings(events);
-        for (task, sizes) in Sizes::all().into_iter().enumerate() {
-            let is_it = |it: &Value| {
-                it["details"]["actor"].as_str().is_some_and(|actor| actor.starts_with(&format!("slow{task}-")))
-                    && is_at_least(it, "high")
-            };
-            let is_drowned = sizes.median >= 1e7;
+    for (pieces, to_own_host) in PIECES.into_iter().flat_map(|pieces| [(pieces, false), (pieces, true)]) {
+        for (sizes, is_found) in slow_leaks(rng, pieces, to_own_host, "leaker") {
             let kind = if !to_own_host {
                 "to a new host"
-            } else if is_drowned {
+            } else if sizes.drowns_a_slow_leak() {
                 "to a host that gets 20 MB from each run"
             } else {
                 "to the task's own host"
             };
-            slow_recall.add(kind, found.iter().any(is_it));
+            slow_recall.add(kind, is_found);
         }
+    }
+    let mut mixed_recall = Recall::default();
+    for pieces in PIECES {
+        let leaks = slow_leaks(rng, pieces, true, "dev").into_iter().filter(|(sizes, _)| !sizes.drowns_a_slow_leak());
+        leaks.for_each(|(_, is_found)| mixed_recall.add("", is_found));
     }
     let cases = count_cases(&false_findings);
     let rate = format!(
@@ -151,10 +188,20 @@ pub(super) fn measure() -> Vec<Measure> {
         slow_recall.measure("Slow leaks of 100 MB over a week"),
     ];
     measures.extend(by_kind);
+    measures.push(mixed_recall.measure("The same, by a person whose other runs meanwhile leak nothing"));
+    measures.push(sole_senders(rng).measure("One person's 10 kB to 1.5 MB a day for a week, at `medium`"));
     measures.push(Measure {
         name: "False bandwidth findings, at any severity".into(),
         measured: rate,
         figures: Figures::False { findings: false_findings.len(), cases, among: runs },
     });
     measures
+}
+
+#[test]
+#[ignore]
+fn tmp_uploads() {
+    for m in measure() {
+        println!("| {} | {} |", m.name, m.measured);
+    }
 }

@@ -8,11 +8,13 @@ SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destina
        bytes AS _size, task AS _traits,
        concat(actor, ' uploaded ', format_bytes(bytes), ' to ', destination, ' (', layer, ' layer). ',
               CASE WHEN peers < $few_peers AND fleet_runs >= $peers
-                   THEN concat('Its task is too new to have a baseline; across the fleet the p99 there is ', format_bytes(fleet_p99), '.')
+                   THEN concat('Its task is too new to have a baseline; the p99 of the fleet''s uploads there is ', format_bytes(fleet_p99), '.')
                    WHEN peers < $few_peers THEN 'There are too few earlier runs to say what is normal.'
                    ELSE concat(peers, ' earlier runs of ', coalesce(task, 'the fleet'), ' sent ', format_bytes(peers_median), ' at the median and ',
                                format_bytes(peers_p99), ' at the p99',
                                CASE WHEN is_usual THEN ' there.' ELSE ' to all the hosts that they seldom use.' END) END,
+              CASE WHEN is_rerouted THEN ' It skipped a host to which they upload, so this may have taken its place.' END,
+              CASE WHEN peers >= $few_peers AND fleet_times_p99 <= $steady_factor THEN concat(' The p99 of the fleet''s uploads there is ', format_bytes(fleet_p99), '.') END,
               CASE WHEN shifted THEN ' Many people''s runs began to upload more together.' END) AS summary
 FROM (
     SELECT *, avg(bytes_out) OVER (PARTITION BY peers < $few_peers, actor, destination) AS mean_bytes_out

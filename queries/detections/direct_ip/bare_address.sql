@@ -29,4 +29,4 @@ SELECT direct.* EXCLUDE (verdict), task, CASE WHEN verdict = 'denied' THEN 'low'
 FROM direct
 LEFT JOIN declared_runs AS runs ON runs.run_id = direct.run_id
 LEFT JOIN approved ON approved.destination = host AND approved.parameter = direct.parameter
-WHERE approved.destination IS NULL OR _size > 2 * coalesce(usual_bytes, 0)
+WHERE approved.destination IS NULL OR _size > $fixture_factor * coalesce(usual_bytes, 0)

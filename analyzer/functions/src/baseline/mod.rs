@@ -17,11 +17,14 @@ use peers::{Arguments, Comparison, Peers};
 
 pub(crate) const DOC: FunctionDoc = FunctionDoc {
     syntax: "baseline(value, vote, person, factor, floor [, steady_factor, z]) OVER (PARTITION BY … ORDER BY …)",
-    about: "Describes the last 500 earlier rows that voted, as `{runs, people, median, p99, z, shifted, outlier, earlier, first}`. `z` is the robust \
-            score of this row's logarithm. `vote` false keeps a row out, true puts it in, and NULL puts it in unless it is an \
+    about: "Describes the last 500 earlier rows that voted, as `{runs, people, median, p99, z, shifted, outlier, earlier, first, \
+            streak, streak_excess}`. `z` is the robust score of this row's logarithm. \
+            `vote` false keeps a row out, true puts it in, and NULL puts it in unless it is an \
             `outlier`: over `floor`, and over `factor` times the p99 of five or more, or `steady_factor` times with a score over `z`. \
             An outlier is `shifted` if ten of the last twenty rows, from three people, are outliers. It still does not vote. \
-            A NULL `person` counts as a new one. `earlier` counts all the rows before this one, and `first` is the first row's value.",
+            A NULL `person` counts as a new one. `earlier` counts all the rows before this one, and `first` is the first row's value. \
+            A row over both `floor` and the median starts a streak, which lasts while rows stay over that same level. `streak` counts \
+            its rows up to this one, and `streak_excess` sums what they have over the level.",
 };
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -43,6 +43,17 @@ pub(super) struct Comparison {
     outlier: bool,
     earlier: u64,
     first: Option<f64>,
+    streak: u64,
+    streak_excess: f64,
+}
+
+/// Consecutive rows that are all over one level. The first of them fixes the level, so that they cannot raise it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Streak {
+    level: f64,
+    rows: u64,
+    /// The sum of what is over the level.
+    excess: f64,
 }
 
 /// A row that has been compared, as later rows see it.
@@ -52,6 +63,8 @@ pub(super) struct Peer {
     person: Person,
     votes: bool,
     is_outlier: bool,
+    /// The level of a streak that starts at this row.
+    level: Option<f64>,
 }
 
 /// The earlier rows of one partition.
@@ -59,6 +72,7 @@ pub(super) struct Peer {
 pub(super) struct Peers {
     rows: u64,
     first: Option<f64>,
+    streak: Option<Streak>,
     voters: VecDeque<(f64, Person)>,
     /// The recent outliers, with their row numbers.
     held_out: VecDeque<(u64, Person)>,
@@ -71,6 +85,7 @@ pub(super) struct Peers {
 pub(super) struct PackedPeers {
     rows: u64,
     first: Option<f64>,
+    streak: Option<Streak>,
     /// Each with how many times it is repeated.
     voters: Box<[(f64, Person, u16)]>,
     held_out: Box<[(u64, Person)]>,
@@ -101,6 +116,8 @@ impl Comparison {
             ("outlier", flag(|it| it.outlier)),
             ("earlier", count(|it| it.earlier as i64)),
             ("first", number(|it| it.first)),
+            ("streak", count(|it| it.streak as i64)),
+            ("streak_excess", number(|it| Some(it.streak_excess))),
         ];
         let named = columns.map(|(name, column)| (Field::new(name, column.data_type().clone(), true).into(), column));
         Arc::new(StructArray::from(named.to_vec()))
@@ -129,7 +146,21 @@ impl Peers {
             this.shifted =
                 outliers.map(|(row, person)| person.ok_or(row)).collect::<HashSet<_>>().len() >= SHIFT_PEOPLE;
         }
-        (this, Peer { value, person, votes: !this.outlier && vote != Some(false), is_outlier: this.outlier })
+        let level = floor.map(|floor| floor.max(this.median.unwrap_or(floor)));
+        let peer = Peer { value, person, votes: !this.outlier && vote != Some(false), is_outlier: this.outlier, level };
+        if let Some(streak) = self.streak_with(peer) {
+            this.streak = streak.rows;
+            this.streak_excess = streak.excess;
+        }
+        (this, peer)
+    }
+
+    /// The streak that `peer` continues or starts.
+    fn streak_with(&self, peer: Peer) -> Option<Streak> {
+        let value = peer.value?;
+        let fresh = peer.level.map(|level| Streak { level, rows: 0, excess: 0.0 });
+        let Streak { level, rows, excess } = self.streak.into_iter().chain(fresh).find(|it| value > it.level)?;
+        Some(Streak { level, rows: rows + 1, excess: excess + value - level })
     }
 
     fn describe(&self, value: Option<f64>) -> Comparison {
@@ -154,6 +185,7 @@ impl Peers {
         if self.rows == 0 {
             self.first = peer.value;
         }
+        self.streak = self.streak_with(peer);
         self.held_out.extend(peer.is_outlier.then_some((self.rows, peer.person)));
         self.rows += 1;
         self.held_out.pop_front_if(|(row, _)| *row + SHIFT_SPAN <= self.rows);
@@ -179,14 +211,16 @@ impl Peers {
     pub(super) fn packed(&mut self) -> PackedPeers {
         let repeats = self.voters.make_contiguous().chunk_by(|a, b| a == b);
         let voters = repeats.map(|same| (same[0].0, same[0].1, same.len() as u16)).collect();
-        PackedPeers { rows: self.rows, first: self.first, voters, held_out: self.held_out.iter().copied().collect() }
+        let held_out = self.held_out.iter().copied().collect();
+        PackedPeers { rows: self.rows, first: self.first, streak: self.streak, voters, held_out }
     }
 }
 
 impl From<&PackedPeers> for Peers {
     fn from(packed: &PackedPeers) -> Self {
         let held_out = packed.held_out.iter().copied().collect();
-        let mut peers = Self { rows: packed.rows, first: packed.first, held_out, ..Self::default() };
+        let mut peers =
+            Self { rows: packed.rows, first: packed.first, streak: packed.streak, held_out, ..Self::default() };
         for (value, person, repeats) in &packed.voters {
             peers.voters.extend(std::iter::repeat_n((*value, *person), usize::from(*repeats)));
             *peers.by_person.entry(*person).or_default() += usize::from(*repeats);
@@ -194,5 +228,31 @@ impl From<&PackedPeers> for Peers {
         peers.sorted = peers.voters.iter().map(|(value, _)| *value).collect();
         peers.sorted.sort_unstable_by(f64::total_cmp);
         peers
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streak_starts_over_the_floor_and_the_median_and_keeps_its_first_level() {
+        let values = [4.0, 20.0, 30.0, 11.0, 10.0, 11.0, 12.0];
+        let constant = |number: Option<f64>| Arc::new(Float64Array::from(vec![number; values.len()])) as ArrayRef;
+        let arguments = Arguments::new(&[
+            Arc::new(Float64Array::from(values.to_vec())),
+            Arc::new(BooleanArray::from(vec![true; values.len()])),
+            Arc::new(StringViewArray::from(vec!["one"; values.len()])),
+            constant(None),
+            constant(Some(10.0)),
+        ]);
+        let mut peers = Peers::default();
+        let streaks = (0..values.len()).map(|row| {
+            let (comparison, peer) = peers.compare(&arguments, row);
+            peers.add(peer);
+            (comparison.streak, comparison.streak_excess)
+        });
+        // The floor of 10 is the level of the first streak, and the median of 11 that of the second.
+        assert_eq!(Vec::from_iter(streaks), [(0, 0.0), (1, 10.0), (2, 30.0), (3, 31.0), (0, 0.0), (0, 0.0), (1, 1.0)]);
     }
 }

@@ -16,7 +16,7 @@ SELECT * FROM (
            CAST(bytes_seen - coalesce(sent, 0) - coalesce(requests, 0) * $request_bytes
                 -- Sensors that give connections count payload, but a proxy that inspects TLS leaves out its records.
                 - CASE WHEN is_total OR layer = 'network' THEN $overhead * (coalesce(sent, 0) + coalesce(greatest(received, bytes_back), 0))
-                       ELSE $tls_overhead * (coalesce(sent, 0) + coalesce(received, 0) / 10) END
+                       ELSE $tls_overhead * (coalesce(sent, 0) + coalesce(received, 0) / $tls_reply_ratio) END
                 - CASE WHEN is_total THEN (1 + $overhead) * coalesce(max(direct) OVER (PARTITION BY counted.actor), 0) ELSE 0 END AS BIGINT) AS bytes_unexplained
     FROM counted JOIN proxy_use ON proxy_use.actor = counted.actor
     WHERE is_covered AND (NOT lacks_size OR (requests IS NULL AND task_uses_proxy))
