@@ -1,5 +1,5 @@
 /*
-about = "Many uploads to one destination that are each unusual and too small to report, by one person, one credential or the fleet."
+about = "Many uploads to one destination that are each unusual and too small to report, by one person, one credential or the fleet. It is `medium` if it takes rerouted uploads to reach the limit."
 subject = "fleet"
 suspects = "SELECT actor FROM slow_uploads"
 */
@@ -7,7 +7,10 @@ WITH
 candidates AS MATERIALIZED (
     SELECT subject_order, subject, destination, actor, runs_so_far, visits_so_far, excess, CASE WHEN is_rerouted THEN 0 ELSE excess END AS added,
            to_unixtime(started) AS second
-    FROM (SELECT subject AS sender, destination AS host FROM slow_uploads GROUP BY 1, 2 HAVING sum(excess) >= $slow_bytes * least($slow_day_factor, 1, $slow_month_factor))
+    FROM (
+        SELECT subject AS sender, destination AS host FROM slow_uploads
+        GROUP BY 1, 2 HAVING sum(excess) >= $slow_bytes * least($slow_day_factor, 1, $slow_month_factor)
+    )
     JOIN slow_uploads ON subject = sender AND destination = host
 ),
 -- A window ends at an unusual run, so nothing that comes later can dilute it.
@@ -38,8 +41,7 @@ leaks AS MATERIALIZED (
 )
 SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host,
        CASE WHEN is_added THEN 'high' ELSE 'medium' END AS severity, 'slow_leak' AS signal, subject, actor, layer, nullif(phase, '') AS phase,
-       CAST(excess AS BIGINT) AS bytes_out,
-       bytes AS _size, task AS _traits,
+       CAST(excess AS BIGINT) AS bytes_out, bytes AS _size, task AS _traits,
        concat('Runs of ', subject, ' uploaded ', format_bytes(excess), ' more than is normal to ', destination,
               ' within ', counted(days, 'day'), ', in ', odd_runs, ' uploads that were each too small to report.',
               CASE WHEN NOT is_added THEN ' Some of them skipped a host to which their peers upload, so this may have taken its place.' END) AS summary

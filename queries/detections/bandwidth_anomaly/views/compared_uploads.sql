@@ -1,5 +1,5 @@
 /*
-about = "The uploads that are large enough to matter, each with its peers' figures. What a run sends to destinations that its task seldom uses is compared, in `total`, with what its peers send to such. `run_times_p99` compares all that the run sent. An upload `is_rerouted` if its run sent an ordinary amount in all, and skipped a destination to which most of its peers upload."
+about = "The uploads that are large enough to matter, each with its peers' figures. What a run sends to destinations that its task seldom uses is compared, in `total`, with what its peers send to such. `run_times_p99` compares all that the run sent. One to a new or seldom used destination `is_rerouted` if its run sent an ordinary amount in all, and skipped a destination to which most of its peers upload."
 materialize = true
 */
 WITH
@@ -12,7 +12,8 @@ totals AS MATERIALIZED (
                OVER (PARTITION BY peer_group, layer ORDER BY started, actor) AS of_run,
            baseline(regular_uploads, coalesce(run_vote, true), NULL, NULL, NULL) OVER (PARTITION BY peer_group, layer ORDER BY started, actor) AS of_regular
     FROM (
-        SELECT layers.*, coalesce(unusual_bytes, 0) AS unusual_bytes, coalesce(run_bytes, 0) AS run_bytes, coalesce(regular_uploads, 0) AS regular_uploads,
+        SELECT layers.*, coalesce(unusual_bytes, 0) AS unusual_bytes, coalesce(run_bytes, 0) AS run_bytes,
+               coalesce(regular_uploads, 0) AS regular_uploads,
                coalesce(vote, CASE WHEN whole_runs.actor IS NOT NULL THEN true WHEN unusual_bytes >= $extreme_bytes THEN false END) AS run_vote
         FROM (
             SELECT actor, layer, sum(CASE WHEN is_usual THEN 0 ELSE bytes END) AS unusual_bytes, sum(bytes) AS run_bytes,
@@ -23,7 +24,7 @@ totals AS MATERIALIZED (
         LEFT JOIN (SELECT DISTINCT actor FROM harmless WHERE rule = 'bandwidth_anomaly' AND destination IS NULL) AS whole_runs ON whole_runs.actor = layers.actor
     )
 )
-SELECT * EXCLUDE (normal, skips_regular), skips_regular AND NOT is_usual AND coalesce(run_times_p99 <= $factor, false) AS is_rerouted,
+SELECT * EXCLUDE (normal, skips_regular), skips_regular AND (is_newcomer OR NOT is_usual) AND coalesce(run_times_p99 <= $factor, false) AS is_rerouted,
        normal['runs'] AS peers, normal['median'] AS peers_median, normal['p99'] AS peers_p99,
        normal['z'] AS z, normal['shifted'] AS shifted, normal['outlier'] AS is_outlier, total / greatest(normal['p99'], $least_p99) AS times_p99
 FROM (
