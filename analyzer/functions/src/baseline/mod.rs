@@ -23,8 +23,9 @@ pub(crate) const DOC: FunctionDoc = FunctionDoc {
             `outlier`: over `floor`, and over `factor` times the p99 of five or more, or `steady_factor` times with a score over `z`. \
             An outlier is `shifted` if ten of the last twenty rows, from three people, are outliers. It still does not vote. \
             A NULL `person` counts as a new one. `earlier` counts all the rows before this one, and `first` is the first row's value. \
-            A row over both `floor` and the median starts a streak, which lasts while rows stay over that same level. `streak` counts \
-            its rows up to this one, and `streak_excess` sums what they have over the level.",
+            A row over both `floor` and the median starts a streak at that level. Its score gains 1 for a row over the level and \
+            loses 5 for any other, and it ends at 0, or at 15 under its best. For a row over the level, `streak` is that score, and \
+            `streak_excess` is the sum of the streak's differences from the level.",
 };
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -16,6 +16,10 @@ const MIN_RUNS_TO_HOLD_OUT: usize = 5;
 const SHIFT_SPAN: u64 = 20;
 const SHIFT_RUNS: usize = 10;
 const SHIFT_PEOPLE: usize = 3;
+/// What a row at or under a streak's level takes off its score. Half of ordinary rows are, so chance seldom gets far.
+const STREAK_MISS: i64 = 5;
+/// A streak ends when its score has fallen this far from its best.
+const MAX_STREAK_FALL: i64 = 3 * STREAK_MISS;
 /// Peers that all send the same would otherwise make any difference infinitely surprising.
 const MIN_LOG_SPREAD: f64 = 0.1;
 /// The interquartile range of a normal distribution, in standard deviations.
@@ -43,16 +47,17 @@ pub(super) struct Comparison {
     outlier: bool,
     earlier: u64,
     first: Option<f64>,
-    streak: u64,
+    streak: i64,
     streak_excess: f64,
 }
 
-/// Consecutive rows that are all over one level. The first of them fixes the level, so that they cannot raise it.
+/// Consecutive rows that are nearly all over one level. The first of them fixes the level, so that they cannot raise it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Streak {
     level: f64,
-    rows: u64,
-    /// The sum of what is over the level.
+    score: i64,
+    best_score: i64,
+    /// The sum of the rows' differences from the level.
     excess: f64,
 }
 
@@ -101,6 +106,16 @@ impl Arguments {
     }
 }
 
+impl Streak {
+    /// `None` if `value` ends it.
+    fn with(self, value: f64) -> Option<Self> {
+        let score = self.score + if value > self.level { 1 } else { -STREAK_MISS };
+        let best_score = self.best_score.max(score);
+        let excess = self.excess + value - self.level;
+        (score > 0 && best_score - score < MAX_STREAK_FALL).then_some(Self { score, best_score, excess, ..self })
+    }
+}
+
 impl Comparison {
     pub(super) fn array(rows: &[Self]) -> ArrayRef {
         let count = |get: fn(&Self) -> i64| Arc::new(Int64Array::from_iter_values(rows.iter().map(get))) as ArrayRef;
@@ -116,7 +131,7 @@ impl Comparison {
             ("outlier", flag(|it| it.outlier)),
             ("earlier", count(|it| it.earlier as i64)),
             ("first", number(|it| it.first)),
-            ("streak", count(|it| it.streak as i64)),
+            ("streak", count(|it| it.streak)),
             ("streak_excess", number(|it| Some(it.streak_excess))),
         ];
         let named = columns.map(|(name, column)| (Field::new(name, column.data_type().clone(), true).into(), column));
@@ -148,8 +163,8 @@ impl Peers {
         }
         let level = floor.map(|floor| floor.max(this.median.unwrap_or(floor)));
         let peer = Peer { value, person, votes: !this.outlier && vote != Some(false), is_outlier: this.outlier, level };
-        if let Some(streak) = self.streak_with(peer) {
-            this.streak = streak.rows;
+        if let Some(streak) = self.streak_with(peer).filter(|it| value > Some(it.level)) {
+            this.streak = streak.score;
             this.streak_excess = streak.excess;
         }
         (this, peer)
@@ -158,9 +173,8 @@ impl Peers {
     /// The streak that `peer` continues or starts.
     fn streak_with(&self, peer: Peer) -> Option<Streak> {
         let value = peer.value?;
-        let fresh = peer.level.map(|level| Streak { level, rows: 0, excess: 0.0 });
-        let Streak { level, rows, excess } = self.streak.into_iter().chain(fresh).find(|it| value > it.level)?;
-        Some(Streak { level, rows: rows + 1, excess: excess + value - level })
+        let fresh = peer.level.map(|level| Streak { level, score: 0, best_score: 0, excess: 0.0 });
+        self.streak.into_iter().chain(fresh).find_map(|streak| streak.with(value))
     }
 
     fn describe(&self, value: Option<f64>) -> Comparison {
@@ -235,9 +249,8 @@ impl From<&PackedPeers> for Peers {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_streak_starts_over_the_floor_and_the_median_and_keeps_its_first_level() {
-        let values = [4.0, 20.0, 30.0, 11.0, 10.0, 11.0, 12.0];
+    /// Each value's score and excess, with a floor of 10.
+    fn streaks(values: &[f64]) -> Vec<(i64, f64)> {
         let constant = |number: Option<f64>| Arc::new(Float64Array::from(vec![number; values.len()])) as ArrayRef;
         let arguments = Arguments::new(&[
             Arc::new(Float64Array::from(values.to_vec())),
@@ -247,12 +260,26 @@ mod tests {
             constant(Some(10.0)),
         ]);
         let mut peers = Peers::default();
-        let streaks = (0..values.len()).map(|row| {
+        let compare = |row| {
             let (comparison, peer) = peers.compare(&arguments, row);
             peers.add(peer);
             (comparison.streak, comparison.streak_excess)
-        });
+        };
+        (0..values.len()).map(compare).collect()
+    }
+
+    #[test]
+    fn a_streak_starts_over_the_floor_and_the_median_and_keeps_its_first_level() {
         // The floor of 10 is the level of the first streak, and the median of 11 that of the second.
-        assert_eq!(Vec::from_iter(streaks), [(0, 0.0), (1, 10.0), (2, 30.0), (3, 31.0), (0, 0.0), (0, 0.0), (1, 1.0)]);
+        assert_eq!(
+            streaks(&[4.0, 20.0, 30.0, 11.0, 10.0, 11.0, 12.0]),
+            [(0, 0.0), (1, 10.0), (2, 30.0), (3, 31.0), (0, 0.0), (0, 0.0), (1, 1.0)]
+        );
+    }
+
+    #[test]
+    fn a_long_streak_outlasts_two_small_rows_and_ends_at_three() {
+        let after = |small_rows| streaks(&[vec![20.0; 30], vec![9.0; small_rows], vec![20.0]].concat()).pop();
+        assert_eq!([after(2), after(3)], [Some((21, 308.0)), Some((0, 0.0))]);
     }
 }

@@ -1,5 +1,5 @@
 /*
-about = "The uploads that continue a long streak: each of one person's runs of a task sends more to a usual destination than the median, both the peers' and that person's own."
+about = "The uploads that continue a long streak: nearly each of one person's runs of a task sends more to a usual destination than the median, both the peers' and that person's own."
 materialize = true
 */
 -- Chance and a person's habits make runs large on average. Something that is added to every run leaves none small.
