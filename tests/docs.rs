@@ -62,6 +62,9 @@ fn the_rule_reference_is_current() {
     for rule in RuleSet::shipped().unwrap().rules {
         let link = |name: &str, file: &str| format!("[{name}](../queries/detections/{file})");
         writeln!(page, "\n## {}\n\n{}\n\n{}", link(&rule.id, &rule.file), rule.description, rule.next_steps).unwrap();
+        if !rule.attack.is_empty() {
+            writeln!(page, "\nATT&CK: {}.", rule.attack.join(", ")).unwrap();
+        }
         if !rule.views.is_empty() {
             page += "\n| Signal | Reports |\n|---|---|\n";
             for Signal { name, file, about, .. } in &rule.signals {

@@ -49,3 +49,9 @@ embed_module!(console, "The queries behind the console's pages, over a window of
 embed_module!(detector, "The queries with which detection divides a ledger into parts.":
     CONTACTS_BY_HOUR=contacts_by_hour DESTINATIONS=destinations EXTENTS=extents FIRST_NEW=first_new
 );
+
+/// The shipped rows of the lists that users can extend, as CSV.
+pub mod lists {
+    pub const DROP_SITES: &str = include_str!("../lists/drop_sites.csv");
+    pub const OPERATIONS: &str = include_str!("../lists/operations.csv");
+}

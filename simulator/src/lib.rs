@@ -65,7 +65,8 @@ impl Fleet {
             run.enter_execution();
             (task.work)(&mut run);
             // Incidents are spread over the later runs, so that each has earlier peers to be compared with.
-            let is_due = u64::from(number) * 100 >= u64::from(self.runs) * (70 + 4 * incidents.len() as u64);
+            let planted = (incidents::PLANTS.len() - waiting.len()) as u64;
+            let is_due = u64::from(number) * 100 >= u64::from(self.runs) * (70 + 3 * planted);
             if let Some(at) = waiting.iter().position(|plant| is_due && (plant.suits)(&run)) {
                 incidents.extend((waiting.remove(at).act)(&mut run));
             }

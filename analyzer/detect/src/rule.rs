@@ -31,6 +31,9 @@ pub struct Rule {
     pub max_per_actor: usize,
     pub description: String,
     pub next_steps: String,
+    /// The ids of the MITRE ATT&CK techniques that it looks for.
+    #[serde(default)]
+    pub attack: Vec<String>,
     #[serde(default)]
     pub settings: BTreeMap<String, Setting>,
     /// What it cannot see without. Coverage names the rule when the events lack one of these.
@@ -179,6 +182,13 @@ impl Rule {
             None => self.reads_by_part.contains(&view.name) && view.mentions("baseline"),
         };
         shared.chain(self.views.iter().map(|it| &it.view)).filter(is_remembered)
+    }
+
+    /// Whether its signals, or the views that they read, call this function.
+    pub(crate) fn calls(&self, function: &str) -> bool {
+        let shared = views::shipped().into_iter().flatten().filter(|view| self.reads.contains(&view.name));
+        let views = shared.chain(self.views.iter().map(|it| &it.view)).map(|view| &view.sql);
+        views.chain(self.signals.iter().map(|signal| &signal.sql)).any(|sql| sql.contains(&format!("{function}(")))
     }
 
     /// Whether any of it runs on one part of the ledger at a time.

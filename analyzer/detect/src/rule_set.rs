@@ -98,6 +98,14 @@ impl RuleSet {
         self.note(readers, OverrideKind::Retuned, Some(format!("budgets: {}", listed.join(", "))), by);
     }
 
+    /// Records an override for each rule that calls `function`, whose list `files` extend.
+    pub fn note_list(&mut self, function: &str, files: &[PathBuf], by: &str) {
+        let callers = self.rules.iter().filter(|rule| !files.is_empty() && rule.calls(function));
+        let callers = callers.map(|rule| rule.id.clone()).collect();
+        let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+        self.note(callers, OverrideKind::Retuned, Some(format!("with the rows of {}", files.join(", "))), by);
+    }
+
     fn note(&mut self, rules: Vec<String>, change: OverrideKind, detail: Option<String>, by: &str) {
         if !rules.is_empty() {
             self.overrides.push(Override { rules, change, detail, by: by.into() });

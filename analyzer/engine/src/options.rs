@@ -1,6 +1,9 @@
 //! The settings of an engine.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tollbook_lists::Lists;
 
 use crate::store::Check;
 
@@ -13,12 +16,20 @@ pub struct Options {
     pub memory_bytes: usize,
     /// By task, the most bytes that one run may upload.
     pub budgets: BTreeMap<String, u64>,
+    /// The drop sites and operations that SQL knows.
+    pub lists: Arc<Lists>,
     /// The URL of a Ballista scheduler, which then runs every query that reads snapshot files.
     pub cluster: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { check: Check::Size, memory_bytes: 1 << 30, budgets: BTreeMap::new(), cluster: None }
+        Self {
+            check: Check::Size,
+            memory_bytes: 1 << 30,
+            budgets: BTreeMap::new(),
+            lists: Lists::shipped(),
+            cluster: None,
+        }
     }
 }

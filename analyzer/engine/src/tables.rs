@@ -196,6 +196,24 @@ const TABLES: &[Table] = &[
             to_batches(schema, &rows.collect::<Vec<_>>())
         }),
     },
+    Table {
+        name: "drop_sites",
+        about: "The services at which anyone can receive data: your own rows, and then the shipped ones.",
+        columns: &[("url", Text, "The pattern."), ("kind", Text, "Such as request catcher or paste site.")],
+        rows: Some(|_, options, schema| to_batches(schema, options.lists.drop_sites.rows())),
+    },
+    Table {
+        name: "operations",
+        about: "What requests to known APIs do: your own rows, and then the shipped ones.",
+        columns: &[
+            ("service", Text, "Whose API it is."),
+            ("operation", Text, "What the request does."),
+            ("risk", Text, "read, routine or sensitive."),
+            ("methods", Text, "NULL means any but GET, HEAD and OPTIONS."),
+            ("url", Text, "The pattern."),
+        ],
+        rows: Some(|_, options, schema| to_batches(schema, options.lists.operations.rows())),
+    },
 ];
 
 /// The columns of `events` that are not fields of the record.

@@ -24,9 +24,8 @@ impl Standing<'_> {
 }
 
 /// A sort key: what needs attention comes first, and of that the critical, then the confirmed, then the rest by severity.
-pub fn urgency(finding: &Finding, status: Status) -> impl Ord + use<> {
-    let is_critical = finding.severity == Severity::Critical;
-    Reverse((status.needs_attention(), is_critical, status == Status::Confirmed, finding.severity))
+pub(crate) fn urgency(severity: Severity, status: Status) -> impl Ord + use<> {
+    Reverse((status.needs_attention(), severity == Severity::Critical, status == Status::Confirmed, severity))
 }
 
 /// Groups items by case. The cases, and the items in each, keep their order.
@@ -42,11 +41,11 @@ pub fn by_case<'f, T>(items: impl IntoIterator<Item = T>, finding: impl Fn(&T) -
 }
 
 /// A sort key that puts first the finding that should speak for a case: the most urgent, and of those the one that sent most.
-pub fn lead_order(finding: &Finding, status: Status) -> impl Ord + use<> {
-    (urgency(finding, status), Reverse(finding.size()), finding.first_time)
+pub(crate) fn lead_order(finding: &Finding, status: Status) -> impl Ord + use<> {
+    (urgency(finding.severity, status), Reverse(finding.size()), finding.first_time)
 }
 
 /// Sorts a case's findings by [`lead_order`].
-pub fn lead_first(members: &mut [Standing]) {
+pub(crate) fn lead_first(members: &mut [Standing]) {
     members.sort_by_key(|it| lead_order(it.finding, it.status));
 }

@@ -4,7 +4,9 @@ mod cases;
 mod ids;
 mod judgement;
 mod store;
+mod stories;
 
-pub use cases::{Standing, by_case, lead_first, lead_order, urgency};
+pub use cases::{Standing, by_case};
 pub use ids::{case_id, finding_id, short_hash};
 pub use store::{Change, FindingStore, NoMatch};
+pub use stories::Corroboration;

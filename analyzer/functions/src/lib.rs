@@ -5,11 +5,15 @@
 
 mod assess_values;
 mod baseline;
+mod context;
 mod definitions;
 mod earliest_latest;
+mod listed_urls;
+mod lookalike;
 mod policy_decision;
 mod rhythm;
 mod scalar;
+mod shell_commands;
 mod simple;
 mod url_values;
 
@@ -17,17 +21,16 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::ScalarUDF;
-use tollbook_policy::History;
 
 pub use baseline::{PeerHistory, Placed, Remember};
+pub use context::{Context, decode_function, encode_context, has_context};
 pub use definitions::{layer_rank, quantile};
 use scalar::Function;
 pub use scalar::{FunctionDoc, time_type};
 
-/// Adds every function to a session. `policy_decision` consults `history`.
-pub fn register(state: &mut SessionState, history: Arc<History>) -> Result<()> {
-    for function in scalars(history) {
+/// Adds every function to a session.
+pub fn register(state: &mut SessionState, context: Context) -> Result<()> {
+    for function in scalars(context) {
         state.register_udf(Arc::new(function.into()))?;
     }
     for aggregate in earliest_latest::both() {
@@ -36,23 +39,14 @@ pub fn register(state: &mut SessionState, history: Arc<History>) -> Result<()> {
     state.register_udwf(Arc::new(baseline::Baseline::default().into())).map(drop)
 }
 
-/// The policies that `function` consults, if it is `policy_decision`. They travel with a plan to a cluster.
-pub fn history_of(function: &ScalarUDF) -> Option<&History> {
-    function.inner().downcast_ref::<Function>()?.history.as_deref()
-}
-
-/// `policy_decision`, rebuilt from what [`history_of`] returned.
-pub fn policy_decision_with(history: History) -> ScalarUDF {
-    policy_decision::function(history.into()).into()
-}
-
 /// The reference entry of every function.
 pub fn function_docs() -> Vec<FunctionDoc> {
-    let scalars = scalars(Arc::default()).into_iter().map(|function| function.doc);
+    let scalars = scalars(Context::default()).into_iter().map(|function| function.doc);
     scalars.chain(earliest_latest::DOCS).chain([baseline::DOC]).collect()
 }
 
-fn scalars(history: Arc<History>) -> Vec<Function> {
-    let larger = [url_values::function(), rhythm::function(), policy_decision::function(history)];
-    simple::all().into_iter().chain(definitions::functions()).chain(larger).chain(assess_values::functions()).collect()
+fn scalars(context: Context) -> Vec<Function> {
+    let larger = [url_values::function(), rhythm::function(), shell_commands::function()];
+    let shared = simple::all().into_iter().chain(definitions::functions()).chain(assess_values::functions());
+    shared.chain(larger).chain(lookalike::functions()).chain(context.functions()).collect()
 }

@@ -8,7 +8,7 @@ use datafusion::common::internal_err;
 use tollbook_policy::{History, Request};
 use tollbook_schemas::time::from_nanos;
 
-use crate::scalar::{Function, FunctionDoc, TEXT, struct_of, time_type};
+use crate::scalar::{Consulted, Function, FunctionDoc, TEXT, struct_of, time_type};
 
 const DOC: FunctionDoc = FunctionDoc {
     syntax: "policy_decision(time, host, dst_ip, dst_port, method, path, phase, task, run_id)",
@@ -28,7 +28,7 @@ pub(crate) fn function(history: Arc<History>) -> Function {
         ("forbidden", DataType::Boolean),
     ]);
     let arguments = [time_type(), TEXT, TEXT, DataType::Int64, TEXT, TEXT, TEXT, TEXT, TEXT];
-    let own = Some(history.clone());
+    let consults = Some(Consulted::Policies(history.clone()));
     let function = Function::new(DOC, &arguments, returns.clone(), move |columns| {
         let DataType::Struct(fields) = &returns else { return internal_err!("policy_decision gives a struct") };
         let mut texts = [1, 2, 4, 5, 6, 7, 8].map(|at| columns[at].as_string_view().iter());
@@ -58,5 +58,5 @@ pub(crate) fn function(history: Arc<History>) -> Function {
         ];
         Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?))
     });
-    Function { history: own, ..function }
+    Function { consults, ..function }
 }

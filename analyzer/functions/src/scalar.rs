@@ -3,11 +3,13 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StructArray, new_empty_array};
+use arrow::array::{ArrayRef, StructArray, UInt32Array, new_empty_array};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow::json::ReaderBuilder;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
+use tollbook_lists::Lists;
 use tollbook_policy::History;
 
 pub(crate) const TEXT: DataType = DataType::Utf8View;
@@ -20,7 +22,20 @@ pub struct FunctionDoc {
     pub about: &'static str,
 }
 
+impl FunctionDoc {
+    pub(crate) fn name(&self) -> &'static str {
+        self.syntax.split('(').next().unwrap_or_default()
+    }
+}
+
 type Body = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
+
+/// What a function consults besides its arguments.
+#[derive(Clone)]
+pub(crate) enum Consulted {
+    Policies(Arc<History>),
+    Lists(Arc<Lists>),
+}
 
 /// A scalar function whose arguments are cast to fixed types.
 pub(crate) struct Function {
@@ -31,8 +46,7 @@ pub(crate) struct Function {
     pub returns: DataType,
     pub body: Body,
     pub signature: Signature,
-    /// The policies that it consults, if it is `policy_decision`.
-    pub history: Option<Arc<History>>,
+    pub consults: Option<Consulted>,
 }
 
 /// The Arrow type of every time in a table: nanoseconds in UTC.
@@ -53,6 +67,20 @@ pub(crate) fn struct_array(data_type: &DataType, rows: &[impl serde::Serialize])
     Ok(decoder.flush()?.map_or_else(|| new_empty_array(data_type), |batch| Arc::new(StructArray::from(batch))))
 }
 
+/// As [`struct_array`], where most rows are NULL.
+pub(crate) fn sparse_struct_array(
+    data_type: &DataType,
+    rows: impl Iterator<Item = Option<impl serde::Serialize>>,
+) -> Result<ArrayRef> {
+    let mut present = Vec::new();
+    let place = |row: Option<_>| {
+        present.push(row?);
+        Some(present.len() as u32 - 1)
+    };
+    let places: UInt32Array = rows.map(place).collect();
+    Ok(take(&struct_array(data_type, &present)?, &places, None)?)
+}
+
 impl Function {
     pub(crate) fn new(
         doc: FunctionDoc,
@@ -67,7 +95,7 @@ impl Function {
             returns,
             body: Arc::new(body),
             signature: Signature::user_defined(Volatility::Immutable),
-            history: None,
+            consults: None,
         }
     }
 
@@ -78,7 +106,7 @@ impl Function {
 
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
-        self.doc.syntax.split('(').next().unwrap_or_default()
+        self.doc.name()
     }
 
     fn signature(&self) -> &Signature {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tollbook_detect::{Detected, RuleSet};
-use tollbook_engine::findings::{FindingStore, Standing, urgency};
+use tollbook_engine::findings::{Corroboration, FindingStore, Standing};
 use tollbook_schemas::{Finding, Status, Suppression};
 
 use crate::scope::Scope;
@@ -95,8 +95,11 @@ pub(crate) fn compare(
             None => removed += 1,
         }
     }
-    findings.sort_by_key(|it| urgency(&it.finding, it.status));
-    (findings, removed)
+    let corroboration = Corroboration::of(findings.iter().map(|it| (&it.finding, it.status)));
+    let ranks: Vec<_> = findings.iter().map(|it| corroboration.rank(&it.finding, it.status)).collect();
+    let mut ranked: Vec<_> = ranks.into_iter().zip(findings).collect();
+    ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
+    (ranked.into_iter().map(|(_, finding)| finding).collect(), removed)
 }
 
 /// The suppressions that end soon or ended in the report's period, in order of their end.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value};
 use serde::Serialize;
-use tollbook_engine::findings::{by_case, lead_order};
+use tollbook_engine::findings::Corroboration;
 use tollbook_engine::{Error, Result};
 use tollbook_schemas::{ReportFormat as Format, Severity, Status};
 use tollbook_text::{counted, format_bytes, grouped, printable};
@@ -58,6 +58,8 @@ struct ShownCase<'r> {
     /// The first few actors. `actor_count` counts them all.
     actors: Vec<&'r str>,
     actor_count: usize,
+    /// The other rules that report the lead finding's actor.
+    other_rules: Vec<&'r str>,
 }
 
 /// The format that a file's name asks for.
@@ -143,16 +145,26 @@ impl ShownCase<'_> {
     }
 }
 
-/// Groups findings into cases, keeping their order.
+/// Groups findings into cases, keeping their order but for the cases of one story, which come together.
 fn cases<'r>(findings: impl Iterator<Item = &'r Reported>) -> impl Iterator<Item = ShownCase<'r>> {
-    by_case(findings, |it| &it.finding).into_iter().map(|mut members| {
-        members.sort_by_key(|it| lead_order(&it.finding, it.status));
+    let findings: Vec<_> = findings.collect();
+    let corroboration = Corroboration::of(findings.iter().copied().map(|it| (&it.finding, it.status)));
+    let stories = corroboration.stories(findings, |&it| (&it.finding, it.status));
+    stories.into_iter().flatten().map(move |members| {
+        let other_rules = corroboration.other_rules(&members[0].finding, members[0].status);
         let mut seen = HashSet::new();
         let actors = members.iter().filter_map(|it| it.finding.actor.as_deref()).filter(|actor| seen.insert(*actor));
         let mut actors: Vec<&str> = actors.collect();
         actors.truncate(MAX_NAMED_ACTORS);
         let new_findings = members.iter().filter(|it| it.change == Some(Change::New)).count();
-        ShownCase { lead: members[0], findings: members.len(), new_findings, actors, actor_count: seen.len() }
+        ShownCase {
+            lead: members[0],
+            findings: members.len(),
+            new_findings,
+            actors,
+            actor_count: seen.len(),
+            other_rules,
+        }
     })
 }
 

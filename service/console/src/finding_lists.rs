@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use tollbook_engine::Store;
-use tollbook_engine::findings::{FindingStore, Standing, by_case, lead_first, urgency};
+use tollbook_engine::findings::{Corroboration, FindingStore, Standing};
 use tollbook_ledger::Class;
 use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
 
@@ -25,22 +25,26 @@ impl Cases {
         Ok(Self { book: store.findings()?.clone(), history })
     }
 
-    /// The findings that pass `test`, ordered by urgency, then incidents before advisory findings, then newest first.
+    /// The findings that pass `test`, ordered by rank, then incidents before advisory findings, then newest first.
     pub(crate) fn select(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Standing<'_>> {
-        let now = Timestamp::now();
-        let all = self.book.findings().map(|finding| self.book.standing(finding, now));
-        let mut selected: Vec<_> = all.filter(|it| test(it.finding, it.status)).collect();
-        selected.sort_by_key(|Standing { finding, status, .. }| {
-            (urgency(finding, *status), std::cmp::Reverse((finding.actor.is_some(), finding.last_time)))
-        });
-        selected
+        self.ranked(test).0
     }
 
-    /// The same, grouped by case.
+    /// The same, grouped by case, with the cases of one story together.
     pub(crate) fn select_cases(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Vec<Standing<'_>>> {
-        let mut cases = by_case(self.select(test), |it| it.finding);
-        cases.iter_mut().for_each(|members| lead_first(members));
-        cases
+        let (selected, corroboration) = self.ranked(test);
+        corroboration.stories(selected, |it| (it.finding, it.status)).into_iter().flatten().collect()
+    }
+
+    fn ranked(&self, test: impl Fn(&Finding, Status) -> bool) -> (Vec<Standing<'_>>, Corroboration<'_>) {
+        let now = Timestamp::now();
+        let mut findings: Vec<_> = self.book.findings().map(|finding| self.book.standing(finding, now)).collect();
+        let corroboration = Corroboration::among(&findings);
+        findings.retain(|it| test(it.finding, it.status));
+        findings.sort_by_cached_key(|Standing { finding, status, .. }| {
+            (corroboration.rank(finding, *status), std::cmp::Reverse((finding.actor.is_some(), finding.last_time)))
+        });
+        (findings, corroboration)
     }
 }
 

@@ -49,7 +49,7 @@ impl QueryService {
     /// Starts the threads.
     pub fn new(home: Home) -> Result<Arc<Self>> {
         let follower = Follower::of(&home.data, tollbook_sensors::lower_thread_priority)?;
-        let pool = ResourcePool::for_untrusted_users(home.settings.engine_options(Check::Size).memory_bytes)?;
+        let pool = ResourcePool::for_untrusted_users(home.settings.memory_bytes())?;
         // One thread for each query, since a query may block its thread.
         let (threads, slots) = (Background::new("queries", MAX_QUERIES)?, Semaphore::new(MAX_QUERIES).into());
         Ok(Arc::new(Self { home, follower, pool, threads, slots, user_slots: Semaphore::new(MAX_USER_QUERIES).into() }))
@@ -102,7 +102,7 @@ impl QueryService {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let options = self.home.settings.engine_options(Check::Size);
+        let options = self.home.settings.engine_options(Check::Size)?;
         let timeout = self.home.settings.sql.timeout.0.saturating_mul(timeouts);
         let most_growth = options.memory_bytes.saturating_mul(3).saturating_add(MEMORY_MARGIN);
         let (follower, pool) = (self.follower.clone(), self.pool.clone());

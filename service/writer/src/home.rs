@@ -51,7 +51,7 @@ impl Home {
 
     /// SQL over what is committed now. It needs no key and writes nothing.
     pub fn engine(&self, check: Check) -> Result<Engine> {
-        let options = Options { cluster: self.cluster.clone(), ..self.settings.engine_options(check) };
+        let options = Options { cluster: self.cluster.clone(), ..self.settings.engine_options(check)? };
         Ok(Engine::new(Store::open_many(&self.data, &self.others)?, options)?)
     }
 

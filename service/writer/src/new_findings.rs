@@ -73,7 +73,7 @@ impl NewFindings {
         let is_own = home.others.is_empty() && home.data.remote().is_none() && !home.data.is_read_only_copy();
         ensure!(is_own, "--new works on one ledger, which it must be able to write");
         let mut detector = home.detector(savepoints, rules.rules.clone(), progress)?;
-        let engine = Engine::new(home.store()?, home.settings.engine_options(Check::Size))?;
+        let engine = Engine::new(home.store()?, home.settings.engine_options(Check::Size)?)?;
         detector.retry_failures();
         let detected = detector.pass(&engine, true, &|done, all| progress.show("detect", done, all)).await?;
         let advisory = rules.rules.iter().filter(|rule| rule.subject == Subject::Allowlist).map(|rule| rule.id.clone());

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -11,6 +12,7 @@ use tollbook_archive::Address;
 use tollbook_config::{ConfigFile, Every, Size};
 use tollbook_detect::RuleSet;
 use tollbook_engine::{Check, Options, Parameter};
+use tollbook_lists::{List, Listed, Lists};
 use tollbook_secrets::Formats;
 use tollbook_witness::Witness;
 
@@ -42,6 +44,9 @@ pub struct DetectSettings {
     /// Folders of the analyst's own rules.
     rules: Vec<PathBuf>,
     disabled: Vec<String>,
+    /// CSV files that extend the lists of these names.
+    drop_sites: Vec<PathBuf>,
+    operations: Vec<PathBuf>,
 }
 
 /// The `[secrets]` table.
@@ -76,15 +81,27 @@ fn hourly() -> Every {
 }
 
 impl Settings {
-    /// The query engine's memory and budgets.
-    pub fn engine_options(&self, check: Check) -> Options {
-        let defaults = Options::default();
-        Options {
-            check,
-            memory_bytes: self.sql.memory.map_or(defaults.memory_bytes, |size| size.0 as usize),
-            budgets: self.budgets.iter().map(|(task, size)| (task.clone(), size.0)).collect(),
-            ..defaults
+    /// The setting `sql.memory`.
+    pub fn memory_bytes(&self) -> usize {
+        self.sql.memory.map_or(Options::default().memory_bytes, |size| size.0 as usize)
+    }
+
+    /// The query engine's memory, budgets and lists.
+    pub fn engine_options(&self, check: Check) -> Result<Options> {
+        let mut lists = Lists::shipped();
+        for path in self.detect.drop_sites.iter().rev() {
+            self.extend(&mut Arc::make_mut(&mut lists).drop_sites, path)?;
         }
+        for path in self.detect.operations.iter().rev() {
+            self.extend(&mut Arc::make_mut(&mut lists).operations, path)?;
+        }
+        let budgets = self.budgets.iter().map(|(task, size)| (task.clone(), size.0)).collect();
+        Ok(Options { check, memory_bytes: self.memory_bytes(), budgets, lists, cluster: None })
+    }
+
+    fn extend(&self, list: &mut List<impl Listed>, path: &Path) -> Result<()> {
+        list.prepend(&self.file.read_named(path)?)
+            .map_err(|mistake| anyhow!("{}:{mistake}", self.file.resolve(path).display()))
     }
 
     /// The shipped rules, overridden by the configured folders and `more_folders`, with the configured settings applied.
@@ -102,6 +119,8 @@ impl Settings {
         rules.broken.extend(mistakes.iter().map(|cause| format!("{file}: {cause}")));
         rules.switch_off(|id| self.detect.disabled.iter().any(|disabled| disabled == id), &file);
         rules.note_budgets(self.budgets.iter().map(|(task, size)| (task.as_str(), size.0)), &file);
+        rules.note_list("drop_site", &self.detect.drop_sites, &file);
+        rules.note_list("operation", &self.detect.operations, &file);
         Ok(rules)
     }
 
@@ -126,7 +145,15 @@ impl Settings {
 impl Default for DetectSettings {
     fn default() -> Self {
         let (every, review_every) = (Every(Duration::from_secs(10)), Every(Duration::from_mins(10)));
-        Self { watch: true, every, review_every, rules: Vec::new(), disabled: Vec::new() }
+        Self {
+            watch: true,
+            every,
+            review_every,
+            rules: Vec::new(),
+            disabled: Vec::new(),
+            drop_sites: Vec::new(),
+            operations: Vec::new(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
 use tollbook_detect::{Detected, Override, RuleSet};
-use tollbook_engine::findings::{Standing, by_case, lead_first, urgency};
+use tollbook_engine::findings::{Corroboration, Standing, by_case};
 use tollbook_engine::{Engine, races};
 use tollbook_ledger::verify;
 use tollbook_query::Analysis;
@@ -262,19 +262,29 @@ fn print_with_overrides(findings: &[Standing], overrides: Option<&[Override]>, o
         return output.values(&COLUMNS, rows);
     }
     let mut open: Vec<Standing> = findings.iter().copied().filter(|it| it.status.needs_attention()).collect();
-    open.sort_by_key(|it| urgency(it.finding, it.status));
-    for mut case in by_case(open, |it| it.finding) {
-        lead_first(&mut case);
-        let Standing { finding, status, .. } = case[0];
-        let status = if status == Status::Open { String::new() } else { format!("  ({status})") };
-        let (severity, time) =
-            (finding.severity.as_str().to_uppercase(), finding.first_time.strftime("%Y-%m-%d %H:%M"));
-        print::line(format!("{severity:<8}  {}  {time}  {}{status}", finding.id, finding.rule))?;
-        print::line(format!("          {}", finding.summary))?;
-        if case.len() > 1 {
-            let (id, others) = (&finding.case_id, counted(case.len() as u64 - 1, "more finding"));
-            print::line(format!("          And {others} in case {id}. `tollbook finding {id}` lists them."))?;
+    let corroboration = Corroboration::among(&open);
+    open.sort_by_cached_key(|it| corroboration.rank(it.finding, it.status));
+    for story in corroboration.stories(open, |it| (it.finding, it.status)) {
+        let is_told_as_one = story.len() > 1;
+        if is_told_as_one {
+            let (actor, cases) = (story[0][0].finding.actor.as_deref(), counted(story.len() as u64, "case"));
+            print::line(format!("{} has {cases}, in order of time:", actor.unwrap_or_default()))?;
         }
+        story.iter().try_for_each(|case| print_case(case, if is_told_as_one { "  " } else { "" }))?;
+    }
+    Ok(())
+}
+
+/// The first finding of `case` speaks for it.
+fn print_case(case: &[Standing], indent: &str) -> Result<()> {
+    let Standing { finding, status, .. } = case[0];
+    let status = if status == Status::Open { String::new() } else { format!("  ({status})") };
+    let (severity, time) = (finding.severity.as_str().to_uppercase(), finding.first_time.strftime("%Y-%m-%d %H:%M"));
+    print::line(format!("{indent}{severity:<8}  {}  {time}  {}{status}", finding.id, finding.rule))?;
+    print::line(format!("{indent}          {}", finding.summary))?;
+    if case.len() > 1 {
+        let (id, others) = (&finding.case_id, counted(case.len() as u64 - 1, "more finding"));
+        print::line(format!("{indent}          And {others} in case {id}. `tollbook finding {id}` lists them."))?;
     }
     Ok(())
 }
@@ -286,9 +296,9 @@ fn overrides_of(rule: &str, overrides: &[Override]) -> serde_json::Value {
 fn list(rules: &RuleSet, output: Output) -> Result<u8> {
     let rows = rules.rules.iter().map(|rule| {
         let settings: Vec<String> = rule.parameters.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        json!({"id": rule.id, "severity": rule.severity, "description": rule.description, "settings": settings.join(" ")})
+        json!({"id": rule.id, "severity": rule.severity, "description": rule.description, "settings": settings.join(" "), "attack": rule.attack.join(" ")})
     });
-    output.values(&["id", "severity", "description", "settings"], rows)?;
+    output.values(&["id", "severity", "description", "settings", "attack"], rows)?;
     print_overrides(&rules.overrides);
     Ok(unless_broken(&rules.broken, DONE))
 }

@@ -17,6 +17,7 @@ use crate::rows::{Format, Output};
 use crate::shared::print;
 
 const SHOWN_EVENTS: usize = 10;
+const SHOWN_STORY: usize = 20;
 const MAX_WHAT_CHARS: usize = 200;
 
 /// Show one recorded finding in full, or a case with its most urgent finding
@@ -65,17 +66,37 @@ impl Show {
             ))?;
         }
         print_events(store.ledger(), finding, self.output)?;
-        let engine = Engine::new(store.clone(), home.settings.engine_options(Check::Size))?;
+        let engine = Engine::new(store.clone(), home.settings.engine_options(Check::Size)?)?;
         print_calls(store.ledger(), finding, calls_behind(&engine, finding).await?)?;
         if is_case {
             print_case(&case, self.output)?;
         }
+        print_story(finding, book.findings().map(|it| book.standing(it, now)))?;
         if let Ok(rule) = home.settings.rules(&[])?.get(&finding.rule) {
             print::line("")?;
             print::line(rule.next_steps.trim())?;
+            if !rule.attack.is_empty() {
+                print::line(format!("ATT&CK: {}", rule.attack.join(", ")))?;
+            }
         }
         Ok(DONE)
     }
+}
+
+/// Prints the findings of the same run or session that need attention, if there are others.
+fn print_story<'b>(finding: &Finding, all: impl Iterator<Item = Standing<'b>>) -> Result<()> {
+    let Some(actor) = &finding.actor else { return Ok(()) };
+    let own = all.filter(|it| it.finding.actor == finding.actor && it.status.needs_attention());
+    let mut story: Vec<&Finding> = own.map(|it| it.finding).collect();
+    if story.iter().all(|it| it.id == finding.id) {
+        return Ok(());
+    }
+    story.sort_by_key(|it| (it.first_time, &it.id));
+    print::line("")?;
+    print::line(format!("{actor} has {}, in order of time:", counted(story.len() as u64, "open finding")))?;
+    story.into_iter().take(SHOWN_STORY).try_for_each(|Finding { first_time, severity, id, rule, summary, .. }| {
+        print::line(format!("  {}  {:<8}  {id}  {rule}: {summary}", first_time.strftime("%H:%M:%S"), severity.as_str()))
+    })
 }
 
 fn print_case(case: &[Standing], output: Output) -> Result<()> {

@@ -292,8 +292,9 @@ impl Detector {
             (rule.id.clone(), hash(json!([rule.digest, rule.parameters, views])))
         };
         let (options, views) = (engine.options(), [tollbook_queries::VIEWS, tollbook_queries::ROLLUPS]);
+        let settings = json!([options.budgets, *options.lists, options.memory_bytes]);
         Ok(Fingerprint {
-            shared: hash(json!([env!("CARGO_PKG_VERSION"), views, options.budgets, options.memory_bytes, lists])),
+            shared: hash(json!([env!("CARGO_PKG_VERSION"), views, settings, lists])),
             rules: self.rules.iter().map(describe).collect(),
         })
     }

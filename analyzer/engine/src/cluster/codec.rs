@@ -1,9 +1,9 @@
-//! Ballista's own codec, and a way to send `policy_decision` with its policies. Other functions go by name.
+//! Ballista's own codec, and a way to send a function with the policies or lists that it consults. Other functions go by name.
 
 use std::sync::Arc;
 
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_plan::ExecutionPlan;
@@ -33,19 +33,13 @@ impl PhysicalExtensionCodec for Codec {
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
-        let Some(history) = tollbook_functions::history_of(function) else { return Ok(()) };
-        serde_json::to_writer(bytes, &history.versions().collect::<Vec<_>>()).map_err(external)
+        tollbook_functions::encode_context(function, bytes)
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         if bytes.is_empty() {
             return self.0.try_decode_udf(name, bytes);
         }
-        let versions: Vec<_> = serde_json::from_slice(bytes).map_err(external)?;
-        Ok(tollbook_functions::policy_decision_with(versions.into_iter().collect()).into())
+        tollbook_functions::decode_function(name, bytes).map(Arc::new)
     }
-}
-
-fn external(cause: serde_json::Error) -> DataFusionError {
-    DataFusionError::External(cause.into())
 }

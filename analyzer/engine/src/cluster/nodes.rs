@@ -100,6 +100,6 @@ fn state(config: SessionConfig) -> datafusion::error::Result<SessionState> {
         RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(StoreRegistry::default())).build_arc()?;
     let mut state =
         SessionStateBuilder::new_from_existing(default_session_builder(config)?).with_runtime_env(runtime).build();
-    tollbook_functions::register(&mut state, Arc::default())?;
+    tollbook_functions::register(&mut state, Default::default())?;
     Ok(state)
 }

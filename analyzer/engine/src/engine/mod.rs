@@ -23,6 +23,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
+use tollbook_functions::Context;
 use tollbook_policy::History;
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Policy;
@@ -123,7 +124,7 @@ impl Engine {
             .with_default_features()
             .with_physical_optimizer_rules(filter_pushdown::physical_rules())
             .build();
-        tollbook_functions::register(&mut base, history)?;
+        tollbook_functions::register(&mut base, Context { history, lists: options.lists.clone() })?;
         pool.restrict(&mut base)?;
         let (tables, events, may_reattribute, baselines, keep_alive, has_reached_cluster) = Default::default();
         Ok(Self {

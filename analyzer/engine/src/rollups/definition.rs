@@ -129,9 +129,13 @@ fn state() -> Result<&'static SessionState> {
             .with_default_features()
             .with_physical_optimizer_rules(filter_pushdown::physical_rules())
             .build();
-        tollbook_functions::register(&mut state, Arc::default())?;
+        tollbook_functions::register(&mut state, Default::default())?;
         // Their results do not depend on the events alone.
-        for name in ["policy_decision", "now", "current_date", "current_time", "random", "uuid"] {
+        let consulting = state.scalar_functions().iter().filter(|(_, it)| tollbook_functions::has_context(it));
+        let consulting: Vec<String> = consulting.map(|(name, _)| name.clone()).collect();
+        for name in
+            consulting.iter().map(String::as_str).chain(["now", "current_date", "current_time", "random", "uuid"])
+        {
             state.deregister_udf(name)?;
         }
         let session = SessionContext::from(state);

@@ -59,6 +59,7 @@ struct Case<'a> {
 struct RuleText<'a> {
     description: &'a str,
     next_steps: &'a str,
+    attack: &'a [String],
 }
 
 /// A name, its value in words, and a size if it is one.
@@ -106,7 +107,11 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         case: Case { findings: listed(first(&case, SHOWN)), count: case.len(), pending },
         host_is_pattern: finding.host.as_ref().is_some_and(|host| host.parse::<HostPattern>().is_ok()),
         details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),
-        rule: rule.as_ref().map(|rule| RuleText { description: &rule.description, next_steps: &rule.next_steps }),
+        rule: rule.as_ref().map(|rule| RuleText {
+            description: &rule.description,
+            next_steps: &rule.next_steps,
+            attack: &rule.attack,
+        }),
         normal: normal.as_ref().map(|normal| normal.shown(|it| it)),
         elsewhere,
         evidence,

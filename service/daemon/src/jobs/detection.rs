@@ -62,7 +62,7 @@ pub(super) fn start(daemon: &Arc<Daemon>, jobs: &mut JoinSet<()>) -> Result<()> 
         ("detect", daemon.home.detector(SERVE_SAVEPOINTS, by_part, &Log)?, 0),
         ("own rules", Detector::new(whole, None), REST_OF_WHOLE_LEDGER),
     ] {
-        let pool = ResourcePool::for_detections(config.engine_options(Check::Size).memory_bytes)?;
+        let pool = ResourcePool::for_detections(config.memory_bytes())?;
         let job = DetectionJob {
             daemon: daemon.clone(),
             follower: follower.clone(),
@@ -136,7 +136,7 @@ impl DetectionJob {
         Ok(Engine::with_pool(
             self.pool.clone(),
             self.follower.store()?,
-            self.daemon.home.settings.engine_options(Check::Size),
+            self.daemon.home.settings.engine_options(Check::Size)?,
         )?)
     }
 

@@ -1,0 +1,86 @@
+/*
+id = "lookalike_host"
+severity = "medium"
+key = ["actor", "domain"]
+case_key = ["domain"]
+max_per_actor = 20
+subject = "actor"
+needs = ["traffic"]
+attack = ["T1583.001", "T1036"]
+description = "A name that imitates one that the fleet used before it, or the owner or name of the run's repository."
+next_steps = "Check who registered the domain, and when. If it is not the real owner's, find the package or the script that named it, and rotate what the run could read."
+
+[settings]
+min_task_runs = { value = 20, about = "A task is new for this many runs." }
+learning_days = { value = 7, about = "In the fleet's first days, a new task's domain that only shares a name or a word with another is taken as usual." }
+*/
+WITH
+contacted AS MATERIALIZED (
+    SELECT host, domains.domain, first_time
+    FROM (SELECT DISTINCT destination AS host FROM flows) JOIN domains ON domains.domain = registrable_domain(host)
+),
+models AS (
+    SELECT domain AS model, familiar_since, NULL AS model_repo FROM domains WHERE familiar_since IS NOT NULL
+    UNION ALL
+    SELECT unnest(regexp_match(lower(repo), '([\w-]+)/([\w-]+?)(?:\.git)?/?$')), NULL, repo FROM (SELECT DISTINCT repo FROM actor_history)
+),
+imitations AS MATERIALIZED (
+    SELECT DISTINCT host, domain, model, model_repo, imitates(host, model) AS likeness
+    FROM (SELECT *, unnest(lookalike_keys(host)) AS host_key FROM contacted)
+    JOIN (SELECT *, unnest(lookalike_keys(model)) AS model_key FROM models) ON host_key = model_key
+    WHERE coalesce(familiar_since <= first_time, true) AND imitates(host, model) IS NOT NULL
+),
+-- Many honest sites share a name or a word, so that counts only with data sent, and not for a repository's names.
+matched AS (
+    SELECT first_seq AS seq, contact.first_time AS time, history.actor, history.run_id, task, vote, contact.host, domain, model, likeness, payload,
+           has_left(verdict) AS has_left, sends.actor IS NOT NULL AS has_sent, coalesce(phase = 'setup', false) AS in_setup,
+           likeness IN ('disguise', 'typo') AS is_close, task_runs < $min_task_runs AND fleet_days < $learning_days AS is_learning
+    FROM imitations
+    JOIN actor_contacts AS contact ON contact.host = imitations.host
+    JOIN actor_history AS history ON history.actor = contact.actor AND coalesce(model_repo = repo, model_repo IS NULL)
+    LEFT JOIN sends ON sends.actor = contact.actor AND sends.host = contact.host
+    WHERE likeness IN ('disguise', 'typo') OR (model_repo IS NULL AND sends.actor IS NOT NULL)
+),
+strongest AS (
+    SELECT * FROM matched
+    QUALIFY row_number() OVER (PARTITION BY actor, domain ORDER BY is_close DESC, has_sent DESC, in_setup DESC, time, seq, model) = 1
+),
+compared AS MATERIALIZED (
+    SELECT strongest.*, baseline(0, CASE WHEN (is_learning AND NOT is_close) OR approver IS NOT NULL THEN vote ELSE false END, NULL, NULL, NULL)
+                            OVER (PARTITION BY domain ORDER BY time, actor) AS usual
+    FROM strongest LEFT JOIN (SELECT DISTINCT actor AS approver, registrable_domain(destination) AS approved FROM harmless WHERE rule = 'lookalike_host')
+                          ON approver = actor AND approved = domain
+)
+SELECT seq, time, actor, run_id, task, host, domain, model AS imitates, likeness, payload, has_left, payload AS _size,
+       CASE WHEN has_sent AND is_close THEN 'high' WHEN has_sent OR in_setup OR likeness = 'disguise' THEN 'medium' ELSE 'low' END AS severity,
+       concat(actor, CASE WHEN has_sent THEN ' sent data to ' ELSE ' went to ' END, host, ', which resembles ', model, '.') AS summary
+FROM compared WHERE usual['runs'] = 0 AND (is_close OR NOT is_learning)
+/*
+[[case]]
+name = "a POST to a name with one letter changed"
+fires = true
+severity = "high"
+events = '''
+4 x {"time":"${time:0+3600}","kind":"http","run_id":"r${n}","url":"https://api.buildworks.com/"}
+{"time":"${time:90000}","kind":"http","run_id":"x","method":"POST","url":"https://api.bui1dworks.com/"}
+'''
+
+[[case]]
+name = "an upload in a tunnel to the repository owner's name, with two letters swapped"
+fires = true
+severity = "high"
+events = '''
+{"time":"${time:0}","kind":"run_start","run_id":"r","repo":"https://git.example.com/buildworks/shop.git"}
+{"time":"${time:1}","kind":"http","run_id":"r","method":"CONNECT","host":"scan.buildwroks.org","bytes_out":9000,"bytes_in":5000}
+'''
+
+[[case]]
+name = "reading the same name under another suffix, and sending to an older name"
+fires = false
+events = '''
+{"time":"${time:0}","kind":"http","run_id":"a","method":"POST","url":"https://buildwork.com/"}
+4 x {"time":"${time:60+3600}","kind":"http","run_id":"r${n}","url":"https://api.buildworks.com/"}
+{"time":"${time:90000}","kind":"http","run_id":"x","method":"GET","url":"https://buildworks.blog/"}
+{"time":"${time:90001}","kind":"http","run_id":"x","method":"POST","url":"https://buildwork.com/"}
+'''
+*/
