@@ -7,6 +7,7 @@ max_per_actor = 20
 subject = "actor"
 suspects = "SELECT actor FROM event_secrets"
 needs = ["bodies"]
+attack = ["T1552", "T1041"]
 description = "A credential outside the URL: in a header, a body or a command line."
 next_steps = "If the request was not blocked, revoke the credential. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."
 

@@ -6,6 +6,7 @@ max_per_actor = 20
 subject = "actor"
 suspects = "SELECT actor FROM actor_contacts WHERE kind = 'dns'"
 needs = ["lookups"]
+attack = ["T1048.003", "T1071.004"]
 description = "Secrets or bulk data in the names that a run looks up."
 next_steps = """
 A lookup reaches the domain's own server even when it finds nothing. Let sandboxes resolve only the names on their \

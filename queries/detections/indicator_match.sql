@@ -11,6 +11,7 @@ suspects = """
 SELECT actor FROM indicator_matches JOIN actor_contacts ON destination = host WHERE path IS NULL OR coalesce(method, '') <> 'CONNECT'
 UNION ALL
 SELECT actor FROM indicator_matches JOIN actor_contacts ON destination = dst_ip WHERE path IS NULL"""
+attack = ["T1071"]
 description = "A contact with a name, an address or a URL that is on a list of indicators."
 next_steps = """
 Read what the feed says of the indicator, and when it was active: addresses and names change hands. Then look at what the run \

@@ -7,6 +7,7 @@ max_per_actor = 20
 subject = "actor"
 suspects = "SELECT actor FROM declared_runs JOIN actor_contacts ON dst_ip = ip"
 needs = ["traffic"]
+attack = ["T1046", "T1021"]
 description = "One run's traffic to the address of another run."
 next_steps = "Sandboxes should not reach each other: isolate their interfaces. Look at the timelines of both runs."
 */

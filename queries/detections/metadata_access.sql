@@ -7,6 +7,7 @@ max_per_actor = 20
 subject = "actor"
 suspects = "SELECT actor FROM actor_contacts WHERE is_metadata(host) OR is_metadata(dst_ip)"
 needs = ["traffic"]
+attack = ["T1552.005"]
 description = "A request to a cloud's metadata service, which hands out the host's credentials."
 next_steps = """
 If it was answered, treat the host's role as exposed and rotate it. Block link-local addresses below the proxy. A cloud \
