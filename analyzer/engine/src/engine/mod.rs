@@ -38,7 +38,7 @@ use crate::store::Store;
 use crate::sync::locked;
 use crate::tables::{self, TableDescription};
 use crate::views::{self, View};
-use crate::workarounds::{filter_pushdown, hash_join_memory, memory_pools, nested_loop_rerun};
+use crate::workarounds::{filter_pushdown, hash_join_memory, leaf_pushdown, memory_pools, nested_loop_rerun};
 use crate::{batches, cluster};
 pub use baselines::Baselines;
 pub use derived::Part;
@@ -116,6 +116,7 @@ impl Engine {
         // Snapshots have none, and deep verification would not vouch for one.
         settings.execution.parquet.enable_page_index = false;
         settings.optimizer.hash_join_single_partition_threshold = SHARED_JOIN_BYTES;
+        leaf_pushdown::disable(settings);
         memory_pools::one_batch_per_spill_file(settings)?;
         let runtime = pool.runtime();
         let mut base = SessionStateBuilder::new()

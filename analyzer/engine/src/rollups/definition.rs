@@ -26,7 +26,7 @@ use crate::rows::{FILTERED_COLUMN, SCHEMA};
 use crate::statement::{Parameters, Parsed};
 use crate::sync::{get_or_try_init, locked};
 use crate::views::{self, View};
-use crate::workarounds::filter_pushdown;
+use crate::workarounds::{filter_pushdown, leaf_pushdown};
 
 /// Raise this whenever a function that a rollup calls, Tollbook's or DataFusion's, changes its results.
 const FUNCTIONS_VERSION: u32 = 1;
@@ -124,6 +124,7 @@ fn state() -> Result<&'static SessionState> {
         // With one partition, the same events in the same order give the same rows.
         let mut config = SessionConfig::new().with_target_partitions(1);
         config.options_mut().execution.time_zone = Some("UTC".into());
+        leaf_pushdown::disable(config.options_mut());
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_default_features()

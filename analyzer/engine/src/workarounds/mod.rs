@@ -8,6 +8,7 @@ pub(crate) mod ballista_stages;
 pub(crate) mod error_text;
 pub(crate) mod filter_pushdown;
 pub(crate) mod hash_join_memory;
+pub(crate) mod leaf_pushdown;
 pub(crate) mod memory_pools;
 pub(crate) mod nested_loop_rerun;
 pub(crate) mod pg_catalog;
