@@ -83,3 +83,25 @@ fn the_summary_names_the_wrapper_and_counts_estimated_times() {
     let ran = Site::new().pipe(&["ingest", "-"], format!("{line}\n{line}\n")).ok();
     ran.says("netfilter in `MESSAGE`, 2 events, 2 times estimated").says("time_estimated");
 }
+
+#[test]
+fn zeeks_running_totals_in_json_are_known_by_their_files_name() {
+    let site = Site::new();
+    for (file, bytes) in [("conn.log", 1000), ("open_conn.02:00:00-03:00:00.log", 600)] {
+        let line = json!({"ts": 1_770_000_000, "id.orig_h": "10.0.0.5", "conn_state": "S1", "orig_ip_bytes": bytes});
+        site.write(&format!("zeek/{file}"), format!("{line}\n"));
+    }
+    site.run(&["ingest", "zeek"]).ok().says("running totals");
+    assert_eq!(site.sql("SELECT bytes_out FROM events"), json!([[1000]]));
+}
+
+#[test]
+fn a_named_format_is_refused_for_another_programs_messages_but_not_for_its_own() {
+    let site = Site::new();
+    site.write("other.log", format!("{}\n", json!({"level": "info", "msg": "handled request", "uri": "/x"})));
+    for format in ["smokescreen", "iron-proxy", "coredns"] {
+        site.run(&["ingest", "other.log", "--input-format", format]).exits(2).says("only a program's messages");
+    }
+    site.write("kern.log", "2026-02-02T03:00:07Z gw kernel: tap0: entered promiscuous mode\n");
+    site.run(&["ingest", "kern.log", "--input-format", "netfilter"]).ok().says("1 line skipped");
+}

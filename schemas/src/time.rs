@@ -19,7 +19,7 @@ pub const EARLIEST_PLAUSIBLE: i64 = 978_307_200_000_000_000;
 const MAX_SKEW: i64 = 15 * MINUTE;
 
 /// Spellings that are not ISO 8601 and still leave no doubt of the day: the year comes first, or the month has a name.
-const SPELLINGS: [&str; 8] = [
+const SPELLINGS: [&str; 11] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%d/%b/%Y:%H:%M:%S%.f",
     "%a %b %e %H:%M:%S%.f %Y",
@@ -28,6 +28,9 @@ const SPELLINGS: [&str; 8] = [
     "%Y %b %e %H:%M:%S%.f",
     "%e %b %Y %H:%M:%S%.f",
     "%d-%b-%Y %H:%M:%S%.f",
+    "%b %e, %Y @ %H:%M:%S%.f",
+    "%Y-%m-%d %I:%M:%S%.f %p",
+    "%b %e %Y %I:%M:%S%.f %p",
 ];
 
 /// The year of times that have none, as in old syslog.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 /// A longer line is recorded as unparsed, and cut short.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
@@ -29,6 +30,8 @@ struct Piece<'a> {
     time: &'a [u8],
     stream: usize,
     is_last: bool,
+    /// Whether a log shipper has added the container to Docker's members.
+    names_container: bool,
     text: Cow<'a, [u8]>,
 }
 
@@ -51,6 +54,10 @@ pub fn records(text: &[u8]) -> impl Iterator<Item = Record<'_>> {
             };
             if piece.is_last && open[piece.stream].is_none() && piece.text.trim_ascii().is_empty() {
                 continue;
+            }
+            // That makes it a wrapper, whose container is kept.
+            if piece.is_last && open[piece.stream].is_none() && piece.names_container {
+                return Some(Record::new(index, line));
             }
             let prefix = || (index, [piece.time, b" ", STREAMS[piece.stream].as_bytes(), b" F "].concat());
             let (_, joined) = open[piece.stream].get_or_insert_with(prefix);
@@ -126,7 +133,7 @@ impl<'a> Piece<'a> {
         let (time, stream, tag) = (words.next()?, words.next()?, words.next()?);
         let stream = STREAMS.iter().position(|name| name.as_bytes() == stream)?;
         let text = words.next().unwrap_or_default().into();
-        matches!(tag, b"F" | b"P").then(|| Self { time, stream, is_last: tag == b"F", text })
+        matches!(tag, b"F" | b"P").then(|| Self { time, stream, is_last: tag == b"F", names_container: false, text })
     }
 
     /// Docker's `json-file` driver. A log shipper may have removed the newlines, so only a full-size piece is partial.
@@ -136,12 +143,16 @@ impl<'a> Piece<'a> {
             log: String,
             stream: &'a str,
             time: &'a str,
+            kubernetes: Option<IgnoredAny>,
+            container_id: Option<IgnoredAny>,
         }
         let starts_with_text = line.strip_prefix(b"{\"log\":")?.trim_ascii_start().starts_with(b"\"");
-        let Wrapped { log, stream, time } = starts_with_text.then(|| serde_json::from_slice(line).ok())??;
+        let Wrapped { log, stream, time, kubernetes, container_id } =
+            starts_with_text.then(|| serde_json::from_slice(line).ok())??;
         let stream = STREAMS.iter().position(|name| *name == stream)?;
         let is_last = log.ends_with('\n') || log.len() < DOCKER_PIECE_BYTES;
-        Some(Self { time: time.as_bytes(), stream, is_last, text: log.into_bytes().into() })
+        let names_container = kubernetes.or(container_id).is_some();
+        Some(Self { time: time.as_bytes(), stream, is_last, names_container, text: log.into_bytes().into() })
     }
 }
 

@@ -24,6 +24,9 @@ pub struct ParserState {
     /// Whether the latest Zeek header is that of a log of connections that are still open.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) in_running_totals: bool,
+    /// Suricata's latest total of the packets that its capture dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) dropped_packets: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -32,6 +32,7 @@ pub struct Reader {
     format: Box<dyn Format>,
     wrapper: Wrapper,
     has_records: bool,
+    is_confirmed: bool,
     labels: Labels,
     is_trusted: bool,
     /// The time given to lines that have none and precede the first line that has one.
@@ -68,6 +69,7 @@ impl Reader {
         let reading = recognise(sample, options, search)?;
         Ok(Self {
             has_records: reading.has_records(),
+            is_confirmed: reading.is_confirmed,
             ..Self::wrapped(reading.format, reading.wrapper, labels, sample)
         })
     }
@@ -75,7 +77,7 @@ impl Reader {
     fn wrapped(format: Box<dyn Format>, wrapper: Wrapper, labels: Labels, sample: &[u8]) -> Self {
         let first_time = records(sample)
             .find_map(|record| parse(&*format, &wrapper.open(record)).ok()?.iter().find_map(Parsed::time));
-        Self { format, wrapper, has_records: true, labels, is_trusted: true, first_time }
+        Self { format, wrapper, has_records: true, is_confirmed: true, labels, is_trusted: true, first_time }
     }
 
     /// For a live source: a line with no time, and no earlier line to take one from, gets the time of reading.
@@ -96,6 +98,11 @@ impl Reader {
     /// False if detection saw only headers, a program's own messages and other lines that are skipped.
     pub fn has_records(&self) -> bool {
         self.has_records
+    }
+
+    /// False if the format was named, and detection saw only messages that any program could have written.
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
     }
 
     /// Whether a line parses as a record of this format. A program's own messages do not count, since any log has such lines.

@@ -26,6 +26,14 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
+    /// How to read the lines of the file at `path`.
+    pub fn format_for(&self, path: &Path) -> formats::Options {
+        formats::Options {
+            file_name: path.file_name().map(|name| name.to_string_lossy().into()),
+            ..self.format.clone()
+        }
+    }
+
     /// The labels of a file's events, masked.
     pub fn labels_for(&self, path: &Path, scanner: &Scanner) -> Result<Labels> {
         let mut labels = self.labels.clone();

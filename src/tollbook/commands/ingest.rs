@@ -107,6 +107,7 @@ impl Ingest {
                 zone: self.timezone,
                 year: self.year,
                 monitored_policies: self.monitor_policy,
+                file_name: None,
             },
             capture: capture::Options { guests: self.guest, tap: self.tap },
             labels: Labels { source: self.source, node: self.node, run_id: self.run },

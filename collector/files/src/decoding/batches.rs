@@ -17,20 +17,21 @@ const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
 const MAX_EXPANDED_BYTES: usize = 128 << 20;
 const MAX_CONTAINER_BYTES: usize = 256;
 /// How a batch starts, without its white space, and a key that its first line must have too.
-const BATCHES: [(&str, &str); 10] = [
+const BATCHES: [(&str, &str); 7] = [
     ("[{", ""),
     ("[[", ""),
-    ("{\"events\":[", ""),
-    ("{\"results\":[", ""),
-    ("{\"records\":[", ""),
-    ("{\"streams\":[", ""),
+    ("[\"", ""),
+    ("{\"awslogs\":", ""),
     ("{\"status\":\"success\"", "\"resultType\""),
     ("{\"took\":", "\"hits\""),
-    ("{\"requestId\":", "\"records\""),
     ("{", "\"logEvents\""),
 ];
 /// The lists of records in a batch, and the objects that lead to them.
-const LISTS: [&str; 8] = ["logEvents", "events", "results", "streams", "records", "data", "result", "hits"];
+#[rustfmt::skip]
+const LISTS: [&str; 12] =
+    ["logEvents", "events", "results", "streams", "records", "Records", "entries", "logs", "messages", "data", "result", "hits"];
+/// The paths to a record's base64 in the batches of Firehose and Kinesis.
+const ENCODED: [&[&str]; 3] = [&["data"], &["Data"], &["kinesis", "data"]];
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -46,14 +47,13 @@ impl Documents {
         let (first_line, rest) = text.trim().split_once('\n').unwrap_or((text.trim(), ""));
         let is_batch =
             |(begins, key): &(&str, &str)| opening.starts_with(begins.as_bytes()) && first_line.contains(key);
-        let are_joined = || {
-            let mut values = serde_json::Deserializer::from_str(first_line).into_iter::<IgnoredAny>();
-            rest.is_empty()
-                && values.next().is_some_and(|it| it.is_ok())
-                && first_line[values.byte_offset()..].starts_with('{')
-        };
+        let are_joined =
+            || rest.is_empty() && next_value::<IgnoredAny>(first_line).is_some_and(|(_, next)| next.starts_with('{'));
         // Agents keep their prompts in such documents too.
-        (matches!(first_line.trim_end(), "{" | "[") || BATCHES.iter().any(is_batch) || are_joined())
+        (matches!(first_line.trim_end(), "{" | "[")
+            || BATCHES.iter().any(is_batch)
+            || has_list(first_line)
+            || are_joined())
             && !is_private(&text)
     }
 
@@ -87,6 +87,10 @@ fn write_document(document: &RawValue, may_decode: bool, out: &mut Vec<u8>) -> i
     if batch.get("messageType").is_some_and(|it| it.get() == "\"CONTROL_MESSAGE\"") {
         return Ok(());
     }
+    if let Some(data) = at_path(document, &["awslogs", "data"]).filter(|_| may_decode).and_then(decoded) {
+        return write_delivery(&data?, out);
+    }
+    let is_encoded = may_decode && (batch.contains_key("records") || batch.contains_key("Records"));
     let Some(records) = list_in(document, 0) else { return write_line(document.get(), out) };
     for record in records {
         let members = parsed::<Object>(record).unwrap_or_default();
@@ -97,7 +101,7 @@ fn write_document(document: &RawValue, may_decode: bool, out: &mut Vec<u8>) -> i
             // The streams of Loki's first API.
             entries.into_iter().try_for_each(|entry| write_line(entry.get(), out))?;
         } else if let Some(data) =
-            member("data").filter(|_| may_decode && batch.contains_key("records")).and_then(decoded)
+            ENCODED.iter().filter(|_| is_encoded).find_map(|path| decoded(at_path(record, path)?))
         {
             write_delivery(&data?, out)?;
         } else {
@@ -105,6 +109,33 @@ fn write_document(document: &RawValue, may_decode: bool, out: &mut Vec<u8>) -> i
         }
     }
     Ok(())
+}
+
+/// Whether an object, which may be cut short, has one of [`LISTS`] as a member of its own, with records in it.
+fn has_list(object: &str) -> bool {
+    let find = || {
+        let mut rest = object.strip_prefix('{')?;
+        loop {
+            let (name, after) = next_value::<String>(rest)?;
+            let value = after.strip_prefix(':')?.trim_start();
+            let has_records = value.strip_prefix('[').is_some_and(|it| it.trim_start().starts_with(['{', '[', ']']));
+            if name == "kind" || (has_records && LISTS.contains(&&*name)) {
+                return Some(name != "kind");
+            }
+            rest = next_value::<IgnoredAny>(value)?.1.strip_prefix(',')?;
+        }
+    };
+    find() == Some(true)
+}
+
+/// The value that `text` starts with, and the rest.
+fn next_value<'a, T: Deserialize<'a>>(text: &'a str) -> Option<(T, &'a str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    Some((values.next()?.ok()?, text[values.byte_offset()..].trim_start()))
+}
+
+fn at_path<'a>(value: &'a RawValue, path: &[&str]) -> Option<&'a RawValue> {
+    path.iter().try_fold(value, |value, name| parsed::<Object>(value)?.remove(*name))
 }
 
 /// The records of an array, or of a batch. An object with its own `kind` is an event, whatever lists it has.
@@ -141,7 +172,7 @@ fn insights_row(row: &RawValue) -> Option<String> {
     Some(Value::from(parsed::<Vec<Cell>>(row)?.into_iter().map(member).collect::<Map<_, _>>()).to_string())
 }
 
-/// The bytes of a record that Firehose sends to an HTTP endpoint. `None` if it is not base64.
+/// The bytes of a record that AWS has encoded. `None` if it is not base64.
 fn decoded(data: &RawValue) -> Option<io::Result<Vec<u8>>> {
     let bytes = BASE64.decode(parsed::<String>(data)?.as_bytes()).ok()?;
     if !bytes.starts_with(&super::GZIP) {

@@ -9,7 +9,8 @@ use super::{Bytes, Lines};
 const MAX_ROW_BYTES: u64 = 4 << 20;
 const MAX_HEADER_BYTES: usize = 4096;
 /// What consoles call the column of lines, in lower case.
-const LINE_COLUMNS: [&str; 6] = ["message", "@message", "line", "log", "_raw", "textpayload"];
+const LINE_COLUMNS: [&str; 10] =
+    ["message", "@message", "line", "log", "_raw", "textpayload", "content", "body", "logmessage", "logentry"];
 
 pub(super) struct Rows {
     reader: csv::Reader<Take<Bytes>>,
@@ -26,7 +27,7 @@ impl Rows {
             let is_name = |name: &str| {
                 name.starts_with(|c: char| c.is_alphabetic() || "@_".contains(c)) && !name.contains(['"', ':', '='])
             };
-            names().count() > 1 && names().all(is_name) && names().any(|name| LINE_COLUMNS.contains(&name))
+            names().all(is_name) && names().any(|name| LINE_COLUMNS.contains(&name))
         })
     }
 

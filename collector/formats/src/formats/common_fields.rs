@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use tollbook_schemas::address::is_private;
+use tollbook_schemas::address::{is_link_local, is_private};
 use tollbook_schemas::{Event, Flag, Kind, Layer, Text, time};
 
 use super::Parsed;
@@ -14,7 +14,7 @@ use crate::url::split_port;
 pub(super) const SECOND: SignedDuration = SignedDuration::from_secs(1);
 pub(super) const MILLISECOND: SignedDuration = SignedDuration::from_millis(1);
 
-const PROTOCOLS: [(&str, &str); 8] = [
+const PROTOCOLS: [(&str, &str); 9] = [
     ("1", "icmp"),
     ("2", "igmp"),
     ("6", "tcp"),
@@ -22,6 +22,7 @@ const PROTOCOLS: [(&str, &str); 8] = [
     ("47", "gre"),
     ("50", "esp"),
     ("58", "icmpv6"),
+    ("IPv6-ICMP", "icmpv6"),
     ("132", "sctp"),
 ];
 
@@ -63,19 +64,35 @@ pub(super) fn endpoints(event: &mut Event, fields: &mut Fields, names: [&str; 4]
     Ok(())
 }
 
-/// Whether a flow goes from a public address to a private one. `None` if both are of one kind, or one is unknown.
-pub(super) fn is_from_outside(event: &Event) -> Option<bool> {
-    let (source, destination) = (is_private_ip(&event.src_ip)?, is_private_ip(&event.dst_ip)?);
-    (source != destination).then_some(destination)
+/// As [`endpoints`], for a request seen on the wire. One that names another port in an absolute URL or a tunnel went to a
+/// proxy, whose address is not the destination.
+pub(super) fn request_endpoints(event: &mut Event, fields: &mut Fields, names: [&str; 4]) -> Result<(), String> {
+    let named_port = event.dst_port.filter(|_| event.protocol.is_some() || event.method.as_deref() == Some("CONNECT"));
+    endpoints(event, fields, names)?;
+    if named_port.is_some_and(|port| event.dst_port != Some(port)) {
+        (event.dst_ip, event.dst_port) = (None, named_port);
+    }
+    Ok(())
 }
 
-pub(super) fn is_private_ip(ip: &Text) -> Option<bool> {
-    ip.as_deref()?.parse().ok().map(is_private)
+/// Whether a flow goes from a public address to a private one. `None` if the addresses do not tell.
+pub(super) fn is_from_outside(event: &Event) -> Option<bool> {
+    let address = |ip: &Text| ip.as_deref()?.parse::<IpAddr>().ok();
+    let (source, destination) = (address(&event.src_ip)?, address(&event.dst_ip)?);
+    // No stranger can reach the metadata service or a multicast group, so a public address beside one is the sandbox's own.
+    let is_on_link = |ip: IpAddr| is_link_local(ip) || ip.is_multicast();
+    match (is_private(source), is_private(destination)) {
+        (false, true) => Some(!is_on_link(destination)),
+        (true, false) if !is_on_link(source) => Some(false),
+        _ => None,
+    }
 }
 
 /// Makes the sandbox the source of a flow that was logged towards it. The sandbox made no attempt, so only bytes count.
 pub(super) fn reverse_inbound(event: &mut Event) {
     event.kind = Kind::Counter;
+    // What the stranger asked for is no destination of the sandbox's.
+    (event.method, event.path, event.query) = (None, None, None);
     std::mem::swap(&mut event.src_ip, &mut event.dst_ip);
     std::mem::swap(&mut event.src_port, &mut event.dst_port);
     std::mem::swap(&mut event.src_host, &mut event.host);

@@ -28,6 +28,8 @@ const OWN_KEYS: [&str; 4] =
 const COMMON_KEYS: [&str; 2] = ["\"response_code", "authority\""];
 /// Contour's is the second.
 const TIMES: [&str; 4] = ["start_time", "@timestamp", "timestamp", "time"];
+const CLIENTS: [&str; 3] =
+    ["downstream_remote_address", "downstream_direct_remote_address", "downstream_remote_address_without_port"];
 /// What Istio adds to the end of a line of text.
 const ISTIO_COLUMNS: [&str; 6] = [
     "upstream_cluster",
@@ -37,6 +39,8 @@ const ISTIO_COLUMNS: [&str; 6] = [
     "requested_server_name",
     "route_name",
 ];
+/// Where Istio's tunnels end, at a waypoint or at the gateway of another network.
+const MESH_PORTS: [u16; 2] = [15008, 15443];
 /// Response flags for failures that happen after a request has been allowed.
 const UPSTREAM_FAILURES: [&str; 9] = ["UH", "UF", "UO", "URX", "UT", "UR", "UC", "UPE", "DF"];
 /// Response flags for a refusal, short and as `%RESPONSE_FLAGS_LONG%` spells them.
@@ -63,7 +67,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         common_fields::event(Some(time), if method.is_some() { Kind::Http } else { Kind::Connection }, Layer::Proxy);
     event.method = method;
     common_fields::lasted(&mut event, fields.duration("duration", common_fields::MILLISECOND)?);
-    (event.src_ip, event.src_port) = common_fields::socket(fields.text("downstream_remote_address")?.as_deref());
+    (event.src_ip, event.src_port) = common_fields::socket(fields.first_text(&CLIENTS)?.as_deref());
 
     let flags = fields.text("response_flags")?;
     // Some versions of Istio name no cluster for a connection that they send to the black hole.
@@ -115,6 +119,8 @@ fn destination(fields: &mut Fields, event: &mut Event, cluster: &str, is_black_h
     // The address follows `tcp://`, or an internal listener's name as in `envoy://connect_originate/`.
     let upstream = fields.text("upstream_host")?.filter(|_| !is_via_gateway);
     let reached = common_fields::socket(upstream.as_deref().and_then(|address| address.rsplit('/').next()));
+    let is_tunnel_end = cluster.contains('|') && reached.1.is_some_and(|port| MESH_PORTS.contains(&port));
+    let reached = if is_tunnel_end { (None, None) } else { reached };
     // For a sidecar this is where the client was going. For a forward proxy it is the proxy's own listener.
     let local = fields.text("downstream_local_address")?;
     let is_sidecar = cluster.contains('|') || is_black_hole || cluster.starts_with("Passthrough");

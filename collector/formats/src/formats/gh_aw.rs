@@ -44,6 +44,10 @@ impl Format for Firewall {
         self.text.is_diagnostic(line)
     }
 
+    fn has_distinct_diagnostics(&self) -> bool {
+        true
+    }
+
     fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
         if !self.claims(line) {
             return self.text.parse(line, out);

@@ -37,14 +37,16 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         return Ok(Parsed::Skipped("URLs that a browser answers itself"));
     }
     url::set_owned_url(&mut event, &target);
-    event.dst_ip = common_fields::socket(entry.text("serverIPAddress")?.as_deref()).0;
+    event.dst_ip = common_fields::socket(entry.first_text(&["serverIPAddress", "_ip_addr"])?.as_deref()).0;
     // Recorders write -1, or null, for what they do not know.
     event.status = entry.nonzero("response.status").unwrap_or_default();
     event.detail = entry.first_text(&["response._error", "response._failureText"])?;
     // The decoder empties a body once it has read it. An archive that has none cannot show where values came from.
     let has_replies = entry.get("response.content.text").is_some_and(|text| text == "");
     event.from_reply = entry.text("_fromReply")?.or(has_replies.then_some("".into()));
-    if event.detail.as_deref().is_some_and(|error| BLOCKED.iter().any(|name| error.contains(name))) {
+    // Playwright marks a request that one of its routes stopped or answered.
+    let was_routed = ["_wasAborted", "_wasFulfilled"].iter().any(|name| entry.get(name).is_some_and(|it| *it == true));
+    if was_routed || event.detail.as_deref().is_some_and(|error| BLOCKED.iter().any(|name| error.contains(name))) {
         event.verdict = Some(Verdict::Denied);
     }
 
@@ -83,6 +85,8 @@ fn sizes(entry: &mut Fields, event: &mut Event, shown_bytes: Option<i64>) {
     let is_cached = event.status == Some(NOT_MODIFIED) || (headers == Some(0) && event.bytes_out.is_none());
     let body = if is_cached { Some(0) } else { body };
     event.bytes_in = size("response._transferSize").filter(|size| *size > 0).or(total(headers, body));
+    // WebPageTest has its own.
+    (event.bytes_out, event.bytes_in) = (event.bytes_out.or(size("_bytesOut")), event.bytes_in.or(size("_bytesIn")));
 }
 
 /// The size of a WebSocket message, whose data is in Base64 if it is binary.

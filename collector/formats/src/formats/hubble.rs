@@ -24,11 +24,12 @@ pub(super) static FORMAT: Plain = Plain {
 };
 
 /// The keys that identify a line: a flow, a bare flow from an old `hubble observe`, and the notices.
-const MARKS: [&[&str]; 6] = [
+const MARKS: [&[&str]; 7] = [
     &["\"flow\"", "\"verdict\""],
     &["\"flow\"", "\"IP\""],
     &["\"IP\"", "\"verdict\""],
     &["\"lost_events\""],
+    &["\"lostEvents\""],
     &["\"node_status\""],
     &["\"agent_event\""],
 ];
@@ -40,6 +41,9 @@ const POLICIES: [&str; 3] = ["egress_denied_by", "ingress_denied_by", "egress_al
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     let mut fields = Fields::parse(line)?;
+    if ["nodeName", "flow.nodeName", "flow.eventType", "lostEvents"].iter().any(|name| fields.has(name)) {
+        Fields::snake_case(&mut fields.0);
+    }
     let time = fields.time(fields.spelling(["flow.time", "time"]), zone)?;
     let mut event = common_fields::event(time, Kind::Connection, Layer::Network);
     // The name starts with the cluster's, which other sources leave out.
@@ -96,9 +100,7 @@ fn repeats_another(flow: &mut Fields, passed: bool) -> Result<Option<&'static st
 
 fn describe(flow: &mut Fields, event: &mut Event) -> Result<(), String> {
     // These are all the names that the pod looked up and got this address for, in alphabetical order. Several go to `extra`.
-    if flow.get("destination_names").and_then(Value::as_array).is_some_and(|names| names.len() < 2) {
-        event.host = flow.items("destination_names").next().and_then(|name| Some(name.0.as_str()?.to_owned().into()));
-    }
+    event.host = flow.sole_item("destination_names");
     if let Some(query) = flow.text("l7.dns.query")? {
         (event.kind, event.host) = (Kind::Dns, Some(query));
     } else if flow.has("l7.http") {
@@ -117,6 +119,7 @@ fn describe(flow: &mut Fields, event: &mut Event) -> Result<(), String> {
     }
     let mut policies = POLICIES.into_iter().flat_map(|key| flow.items(key));
     event.rule = policies.find_map(|mut policy| policy.text("name").ok()?);
-    event.extra = flow.extra(&["destination.namespace", "destination.pod_name", "destination_names"]);
+    event.extra =
+        flow.extra(&["destination.namespace", "destination.pod_name", "destination_service", "destination_names"]);
     Ok(())
 }

@@ -65,6 +65,25 @@ impl Fields {
         Self::from_pairs(pairs)
     }
 
+    /// Renames `nodeName` to `node_name` throughout. Protobuf's JSON has both spellings, and `grpcurl` prints the first.
+    pub(super) fn snake_case(value: &mut Value) {
+        let rename = |name: String| match name.starts_with(|c: char| c.is_ascii_lowercase()) {
+            true => name
+                .chars()
+                .flat_map(|c| c.is_ascii_uppercase().then_some('_').into_iter().chain([c.to_ascii_lowercase()]))
+                .collect(),
+            false => name,
+        };
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(Self::snake_case),
+            Value::Object(members) => {
+                members.values_mut().for_each(Self::snake_case);
+                *members = std::mem::take(members).into_iter().map(|(name, value)| (rename(name), value)).collect();
+            }
+            _ => {}
+        }
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.get(name).is_some()
     }
@@ -143,6 +162,12 @@ impl Fields {
     pub(super) fn items(&mut self, name: &str) -> impl Iterator<Item = Self> + use<> {
         let items = if let Some(Value::Array(items)) = self.take(name) { items } else { Vec::new() };
         items.into_iter().map(Self)
+    }
+
+    /// Takes the text in a list that has no other. A longer list is left in place.
+    pub(super) fn sole_item(&mut self, name: &str) -> Text<'static> {
+        self.get(name)?.as_array().filter(|items| items.len() < 2)?;
+        Some(self.items(name).next()?.0.as_str()?.to_owned().into())
     }
 
     /// The fields among `names` that are present, as a JSON object for `extra`.

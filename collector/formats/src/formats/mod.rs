@@ -69,7 +69,7 @@ const FORMATS: &[(&str, Variants)] = &[
     ("codex", |options, _| codex::FORMAT.variants(options)),
     ("iron-proxy", |options, _| iron_proxy::FORMAT.variants(options)),
     ("pipelock", |options, _| Ok(vec![Box::new(pipelock::Pipelock { zone: options.zone.clone() })])),
-    ("ocsf", |options, _| ocsf::FORMAT.variants(options)),
+    ("ocsf", |options, sample| Ok(vec![Box::new(ocsf::Ocsf::new(options, sample))])),
     ("hubble", |options, _| hubble::FORMAT.variants(options)),
     ("cloud-hypervisor", |options, _| Ok(vec![Box::new(cloud_hypervisor::Counters { zone: options.zone.clone() })])),
     ("ulogd", |options, _| ulogd::FORMAT.variants(options)),
@@ -111,6 +111,11 @@ pub trait Format: Send + Sync {
 
     /// Whether a line that is neither parsed nor claimed is one of the program's own messages, which share the log.
     fn is_diagnostic(&self, _line: &str) -> bool {
+        false
+    }
+
+    /// Whether no other program writes such messages, so that they alone show a log to be in this format.
+    fn has_distinct_diagnostics(&self) -> bool {
         false
     }
 
@@ -167,6 +172,8 @@ pub struct Options {
     pub year: Option<Year>,
     /// The Tetragon policies that run in monitor mode, which its events do not say. `*` is all.
     pub monitored_policies: Vec<String>,
+    /// Without its folder. `None` if the log is not a file.
+    pub file_name: Option<String>,
 }
 
 impl<'a> Parsed<'a> {

@@ -1,5 +1,7 @@
 //! What the kernel prints for an iptables or nftables `log` rule.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
@@ -10,13 +12,15 @@ use super::{Format, Options, Parsed, common_fields, prefix, written_time};
 const FIRST_KEYS: [&str; 3] = ["IN=", "OUT=", "PHYSIN="];
 const USED_KEYS: [&str; 10] = ["IN", "PHYSIN", "SRC", "DST", "SPT", "DPT", "PROTO", "LEN", "UID", "MARK"];
 /// The first of these words that a rule's prefix contains gives the verdict.
+#[rustfmt::skip]
 const VERDICT_WORDS: [(&[&str], Verdict); 3] = [
     (&["would", "wouldblock", "woulddeny", "woulddrop"], Verdict::WouldDeny),
     (
-        &["deny", "denied", "drop", "dropped", "dropping", "block", "blocked", "blocking", "reject", "rejected"],
+        &["deny", "denied", "denying", "drop", "dropped", "dropping", "block", "blocked", "blocking",
+          "reject", "rejected", "rejecting", "refused", "discard", "discarded", "disallowed"],
         Verdict::Denied,
     ),
-    (&["allow", "allowed", "accept", "accepted", "pass", "permit", "permitted"], Verdict::Allowed),
+    (&["allow", "allowed", "allowing", "accept", "accepted", "accepting", "pass", "passed", "permit", "permitted"], Verdict::Allowed),
 ];
 
 pub(super) struct Netfilter {
@@ -52,6 +56,10 @@ impl Format for Netfilter {
         let is_tag = |word: &str| matches!(word, "kernel" | "kernel:");
         let is_kernels = |(_, rest): (&str, &str)| rest.split(' ').take(2).any(is_tag);
         prefix::split_time(line).is_some_and(is_kernels) || split_bracketed(line).is_some()
+    }
+
+    fn has_distinct_diagnostics(&self) -> bool {
+        true
     }
 
     fn reads_prefix(&self) -> bool {
@@ -109,7 +117,10 @@ impl Netfilter {
             Some((_, label)) => label,
             None if front.starts_with('<') => prefix::strip(front).unwrap_or(rest),
             // ulogd's imitation of syslog has a host and no tag.
-            None if written_time::is_yearless(written.text) => rest.split_once(' ').map_or("", |(_, label)| label),
+            None if written_time::is_yearless(written.text) => match rest.split_once(' ') {
+                Some((host, label)) if !host.contains([':', '[']) || host.parse::<IpAddr>().is_ok() => label,
+                _ => rest,
+            },
             None if rest.is_empty() => written.before.trim_end_matches('['),
             None => rest,
         };
@@ -123,11 +134,25 @@ pub(super) fn read_label(event: &mut Event, label: &str) {
     let (runs, others): (Vec<&str>, Vec<&str>) = label.split(' ').partition(|word| word.starts_with("run="));
     event.run_id =
         runs.first().and_then(|word| word.get(4..)).filter(|id| !id.is_empty()).map(|id| id.to_owned().into());
-    let words = || others.iter().flat_map(|word| word.split(|c: char| !c.is_ascii_alphabetic()));
-    let is_used = |known: &[&str]| words().any(|word| known.iter().any(|known| known.eq_ignore_ascii_case(word)));
-    event.verdict = lettered_verdict(label)
-        .or_else(|| VERDICT_WORDS.iter().find(|(known, _)| is_used(known)).map(|(_, verdict)| *verdict));
+    event.verdict = lettered_verdict(label).or_else(|| worded_verdict(&others));
     event.rule = Some(others.join(" ")).filter(|rule| !rule.is_empty()).map(Into::into);
+}
+
+fn worded_verdict(parts: &[&str]) -> Option<Verdict> {
+    // A word ends at what is no letter, and before the capital in `InputDrop`.
+    let is_one_word = |a: &u8, b: &u8| {
+        a.is_ascii_alphabetic() && (b.is_ascii_lowercase() || (a.is_ascii_uppercase() && b.is_ascii_uppercase()))
+    };
+    let words = parts.iter().flat_map(|part| part.as_bytes().chunk_by(is_one_word));
+    let (mut first, mut is_negated) = (VERDICT_WORDS.len(), false);
+    for word in words.filter(|word| word[0].is_ascii_alphabetic()) {
+        let is = |known: &&str| known.as_bytes().eq_ignore_ascii_case(word);
+        let found = VERDICT_WORDS.iter().position(|(known, _)| known.iter().any(is));
+        // `not allowed` is a denial, and `not blocked` the opposite.
+        first = found.map_or(first, |at| first.min(if is_negated { [0, 2, 1][at] } else { at }));
+        is_negated = is(&"not");
+    }
+    VERDICT_WORDS.get(first).map(|(_, verdict)| *verdict)
 }
 
 /// VyOS and EdgeOS write `[NAME-10-D]`, and UniFi `[NAME-D-10]`. The letter is the action, whatever the name says.

@@ -38,6 +38,8 @@ pub(crate) enum Search {
 pub(crate) struct Reading {
     pub format: Box<dyn Format>,
     pub wrapper: Wrapper,
+    /// False if the sample has only messages that any program could have written.
+    pub is_confirmed: bool,
     score: Score,
     /// How many lines are not the program's own messages.
     judged: usize,
@@ -105,15 +107,27 @@ fn best_reading(sample: &[u8], options: &Options, search: Search) -> Result<Read
             return Err(format!("it is in the format {name}, and cannot be read as {other}"));
         }
         let (format, score) = (transcript::variants(agent, sample)?.remove(0), Score { kept: 1, ..Score::default() });
-        return Ok(Reading { format, wrapper: Wrapper::default(), score, judged: 0, refusal: None });
+        return Ok(Reading {
+            format,
+            wrapper: Wrapper::default(),
+            is_confirmed: true,
+            score,
+            judged: 0,
+            refusal: None,
+        });
     }
     let first = |count| Vec::from_iter(records(sample).filter(|record| record.flaw.is_none()).take(count));
     let head = first(if wanted.is_some() { usize::MAX } else { SAMPLE_LINES });
     let mut best = Reading::of(&head, Some(sample), Wrapper::default(), options)?;
+    // Such as one of Zeek's other logs. A line of JSON that is skipped may still be a wrapper.
+    let is_all_skipped = best.score.kept == 0
+        && best.score.read == head.len().min(SAMPLE_LINES)
+        && head.first().is_some_and(|first| !first.text.contains('{'));
     // A prompt can quote a log.
     if search == Search::Bare
         || head.is_empty()
         || best.is_convincing()
+        || (is_all_skipped && wanted.is_none())
         || head.iter().take(SAMPLE_LINES).any(|it| is_private(&it.text))
     {
         return Ok(best);
@@ -195,8 +209,9 @@ impl Reading {
             }
             (false, _) => Some(unknown(lines.first())),
         };
+        let is_confirmed = score.read > 0 || lines.is_empty() || format.has_distinct_diagnostics();
         drop(lines);
-        Ok(Self { format, wrapper, score, judged, refusal })
+        Ok(Self { format, wrapper, is_confirmed, score, judged, refusal })
     }
 
     /// Whether no wrapper could do much better.

@@ -1,6 +1,8 @@
 //! Stripe's Smokescreen: a line for each decision, and another with the sizes when a tunnel closes. It is JSON
 //! or logrus's text.
 
+use std::borrow::Cow;
+
 use jiff::tz::TimeZone;
 use tollbook_schemas::{Kind, Layer, Verdict};
 
@@ -13,13 +15,16 @@ pub(super) static FORMAT: Plain = Plain {
     name: "smokescreen",
     layer: Layer::Proxy,
     blind_spots: &["paths, queries and statuses", "the size of plain HTTP uploads, and of tunnels that are still open"],
-    claims: |line| has_keys(line, &["\"CANONICAL-PROXY-"]) || (is_text(line) && line.contains(" msg=CANONICAL-PROXY-")),
-    is_diagnostic: |line| is_log_message(line) || (is_text(line) && line.contains(" msg=")),
+    claims: |line| {
+        has_keys(line, &["\"CANONICAL-PROXY-"])
+            || as_text(line).is_some_and(|text| text.contains(" msg=CANONICAL-PROXY-"))
+    },
+    is_diagnostic: |line| is_log_message(line) || as_text(line).is_some_and(|text| text.contains(" msg=")),
     read,
 };
 
 fn read(line: &str, zone: Option<&TimeZone>) -> Read {
-    let mut fields = if is_text(line) { Fields::from_logfmt(line) } else { Fields::parse(line)? };
+    let mut fields = as_text(line).map_or_else(|| Fields::parse(line), |text| Ok(Fields::from_logfmt(&text)))?;
     // The decision line already counted this request. The close line adds only its bytes.
     let kind = match fields.peek("msg") {
         Some("CANONICAL-PROXY-DECISION") => Kind::Http,
@@ -73,6 +78,14 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     Ok(Parsed::Event { event, scan_only: fields.scan_only("header", &["mitm_req_headers"]) })
 }
 
-fn is_text(line: &str) -> bool {
-    line.starts_with("time=") || line.starts_with("level=")
+/// The line as `key=value` text. On a terminal, logrus writes `INFO[0003] MESSAGE key=value`, in colour.
+fn as_text(line: &str) -> Option<Cow<'_, str>> {
+    if line.starts_with("time=") || line.starts_with("level=") {
+        return Some(line.into());
+    }
+    let pieces = Some(line).filter(|line| line.starts_with(['\u{1b}', 'I', 'W', 'E']))?.split("\u{1b}[").enumerate();
+    let plain: String =
+        pieces.map(|(at, piece)| piece.split_once('m').filter(|_| at > 0).map_or(piece, |it| it.1)).collect();
+    let (level, rest) = plain.split_once('[').filter(|(level, _)| matches!(*level, "INFO" | "WARN" | "ERRO"))?;
+    Some(format!("level={} msg={}", level.to_ascii_lowercase(), rest.split_once("] ")?.1).into())
 }

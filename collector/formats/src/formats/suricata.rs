@@ -1,14 +1,17 @@
 //! Suricata's EVE JSON, bare or as the `event` of AWS Network Firewall's logs.
 
 use jiff::tz::TimeZone;
+use tollbook_schemas::address::is_private;
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys};
-use super::{Format, Options, Parsed, common_fields, vpc_flow};
-use crate::framing::records;
-use crate::url;
+use super::{Format, Options, Parsed, common_fields, prefix, vpc_flow};
+use crate::framing::{records, rewrite};
+use crate::{ParserState, url};
 
 const TYPES: [&str; 8] = ["flow", "netflow", "dns", "http", "tls", "quic", "alert", "drop"];
+/// The member that `normalize` adds to a `stats` record: the packets dropped since the one before.
+const NEWLY_DROPPED: &str = "_newly_dropped";
 
 pub(super) struct Suricata {
     zone: Option<TimeZone>,
@@ -30,7 +33,7 @@ impl Format for Suricata {
             "verdicts, except where a rule matched",
             "paths and queries inside TLS",
             "sizes, except in flow records once a connection has ended",
-            "packets that its capture dropped",
+            "packets that its capture dropped, unless stats records are logged",
         ]
     }
 
@@ -57,11 +60,34 @@ impl Format for Suricata {
         let skipped = match &*kind {
             "netflow" if self.has_flows => "netflow records, which repeat flow records",
             "dns" if matches!(fields.peek("dns.type"), Some("answer" | "response")) => "DNS answers",
+            "stats" if fields.has(NEWLY_DROPPED) => {
+                let mut gap =
+                    Event::new(fields.required_time("timestamp", self.zone.as_ref())?, Kind::Gap, self.layer());
+                gap.detail = fields
+                    .text(NEWLY_DROPPED)?
+                    .map(|count| format!("Suricata's capture dropped {count} packets").into());
+                out.push(Parsed::event(gap));
+                return Ok(());
+            }
             kind if TYPES.contains(&kind) => return self.record(kind, fields, out),
             _ => "Suricata's other types of record",
         };
         out.push(Parsed::Skipped(skipped));
         Ok(())
+    }
+
+    /// The count of dropped packets is a total. A log's first is no loss, since an earlier file may have counted it.
+    fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
+        if memchr::memmem::find(&text, b"\"kernel_drops\"").is_none() {
+            return text;
+        }
+        rewrite(text, crate::MAX_LINE_BYTES, |line| {
+            let line = Some(prefix::message(line)).filter(|line| line.contains("\"kernel_drops\""))?;
+            let total = Fields::parse(line).ok()?.count::<u64>("stats.capture.kernel_drops").ok()??;
+            // A total that falls means a restart.
+            let dropped = total.checked_sub(carry.dropped_packets.replace(total)?).unwrap_or(total);
+            (dropped > 0).then(|| format!("{{\"{NEWLY_DROPPED}\":{dropped},{}", &line[1..]))
+        })
     }
 }
 
@@ -76,12 +102,12 @@ impl Suricata {
         let zone = self.zone.as_ref();
         let mut event = Event::new(fields.required_time("timestamp", zone)?, Kind::Connection, self.layer());
         let scan_only = if fields.has("http") { request(&mut fields, &mut event)? } else { Vec::new() };
-        // An alert has the addresses of the packet that matched, which may be a reply.
-        let ends = match matches!(kind, "alert" | "drop") && fields.peek("direction") == Some("to_client") {
+        let is_about_reply = matches!(kind, "alert" | "drop") && is_to_client(&fields);
+        let ends = match is_about_reply {
             true => ["dest_ip", "dest_port", "src_ip", "src_port"],
             false => ["src_ip", "src_port", "dest_ip", "dest_port"],
         };
-        common_fields::endpoints(&mut event, &mut fields, ends)?;
+        common_fields::request_endpoints(&mut event, &mut fields, ends)?;
         if let Some(name) = fields.first_text(&["tls.sni", "quic.sni", "sni"])?.filter(|name| name != "-") {
             event.host = event.host.or(Some(name));
         }
@@ -98,12 +124,16 @@ impl Suricata {
             event.bytes_in = flow.count("bytes_toclient")?;
         }
         let names = names_looked_up(&mut fields);
+        if is_about_reply && (event.kind == Kind::Http || !names.is_empty()) {
+            // The request had left by the time its reply was dropped.
+            event.verdict = Some(Verdict::Allowed);
+        }
         // A netflow record is one direction, and does not say which end is the client.
         let is_reply = kind == "netflow" && vpc_flow::seems_inbound(&event);
         // A sandbox with a public address may well ask a private resolver.
         if is_reply || (names.is_empty() && common_fields::is_from_outside(&event) == Some(true)) {
-            // The name and the path are then the sandbox's own, and no destination.
-            (event.host, event.method, event.path, event.query) = (None, None, None, None);
+            // The name is then the sandbox's own.
+            event.host = None;
             common_fields::reverse_inbound(&mut event);
         }
         event.extra = fields.extra(&["flow_id", "app_proto", "alert.signature_id", "dns.rrtype", "firewall_name"]);
@@ -119,6 +149,14 @@ impl Suricata {
         }));
         Ok(())
     }
+}
+
+/// An alert has the addresses of the packet that matched, which may be a reply. Before version 7 only the ports say so.
+fn is_to_client(fields: &Fields) -> bool {
+    let port = |name| u16::try_from(fields.get(name)?.as_u64()?).ok();
+    let is_inside = |name| fields.peek(name).and_then(|ip| ip.parse().ok()).is_some_and(is_private);
+    let by_ports = || is_inside("dest_ip") && vpc_flow::are_ports_of_reply(port("src_port"), port("dest_port"));
+    fields.peek("direction").map_or_else(by_ports, |direction| direction == "to_client")
 }
 
 /// Returns the headers and the body, to be scanned for secrets.

@@ -11,7 +11,9 @@ const HOOKS: [&str; 5] = ["process_kprobe", "process_tracepoint", "process_lsm",
 const ENFORCEMENTS: [&str; 4] = ["SIGKILL", "OVERRIDE", "SIGNAL", "NOTIFYENFORCER"];
 const NUMBERS: [&str; 4] = ["int_arg", "size_arg", "long_arg", "uint_arg"];
 /// `MAY_WRITE` in the mask that `security_file_permission` is given, and `PROT_WRITE` in `security_mmap_file`'s.
-const WRITE_BIT: u64 = 2;
+const WRITE_BIT: i64 = 2;
+/// Without it in its flags, a write to a mapping never reaches the file.
+const MAP_SHARED: i64 = 1;
 /// The attach type that `__cgroup_bpf_run_filter_skb` is given for a packet on its way out.
 const CGROUP_EGRESS: i64 = 1;
 
@@ -39,11 +41,15 @@ impl Format for Tetragon {
     }
 
     fn claims(&self, line: &str) -> bool {
-        line.starts_with("{\"process_")
+        line.strip_prefix("{\"process")
+            .is_some_and(|rest| rest.starts_with(|c: char| c == '_' || c.is_ascii_uppercase()))
     }
 
     fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
         let mut fields = Fields::parse(line)?;
+        if fields.has("nodeName") || (self.claims(line) && !line.starts_with("{\"process_")) {
+            Fields::snake_case(&mut fields.0);
+        }
         let is_kind =
             |key: &&String| (key.starts_with("process_") || *key == "rate_limit_info") && fields.0[*key].is_object();
         let name = fields.0.as_object().and_then(|object| object.keys().find(is_kind)).cloned();
@@ -74,6 +80,11 @@ impl Format for Tetragon {
             _ => Some("other kinds of Tetragon event"),
         };
         describe_process(&mut body, &mut event)?;
+        if name == "process_exec" {
+            let arguments = body.text("process.arguments")?.unwrap_or_default();
+            let words = event.process.as_deref().into_iter().chain(split_arguments(&arguments));
+            event.command = Some(shell_join(words).into());
+        }
         out.push(skipped.map_or(Parsed::event(event), Parsed::Skipped));
         Ok(())
     }
@@ -95,18 +106,26 @@ fn hook(body: &mut Fields, event: &mut Event<'_>, monitored: &[String]) -> Resul
     let mut arguments: Vec<Fields> = body.items("args").chain(body.items("data")).collect();
     // A system call's first number is a descriptor.
     let types: &[&str] = if function.contains("sys_") { &["size_arg"] } else { &NUMBERS };
-    let number = arguments.iter_mut().find_map(|argument| first_number(argument, types));
+    let mut numbers = arguments.iter_mut().filter_map(|argument| first_number(argument, types));
+    let (number, second_number) = (numbers.next(), numbers.next());
     let mut object = |name| arguments.iter_mut().find_map(|argument| argument.object(name));
     let (socket, address, packet) = (object("sock_arg"), object("sockaddr_arg"), object("skb_arg"));
     let is_network = socket.is_some() || address.is_some() || packet.is_some();
     let file = if is_network { None } else { object("file_arg").or_else(|| object("path_arg")) };
-    let writes = number.is_some_and(|mask| mask as u64 & WRITE_BIT != 0);
-    let action = body.text("action")?.unwrap_or_default();
-    let is_enforced = ENFORCEMENTS.iter().any(|name| action.ends_with(name));
+    let program = object("linux_binprm_arg");
+    let mut actions = ["action", "return_action"].into_iter().filter_map(|name| body.peek(name));
+    let is_enforced = actions.any(|action| ENFORCEMENTS.iter().any(|name| action.ends_with(name)));
     let is_named = |words: &[&str]| is_network && words.iter().any(|word| function.contains(word));
+    if let Some(mut program) = program.filter(|_| is_enforced) {
+        (event.kind, event.file) = (Kind::Exec, program.text("path")?);
+    }
 
     match (packet, file) {
-        _ if function == "tcp_close" => return Ok(Some("socket closes, which carry no totals")),
+        // A launch that was stopped has no `process_exec`.
+        _ if event.kind == Kind::Exec => {}
+        _ if function == "tcp_close" || function.ends_with("disconnect") => {
+            return Ok(Some("socket closes, which carry no totals"));
+        }
         (Some(mut packet), _)
             if is_named(&["output", "xmit"]) || (is_named(&["run_filter_skb"]) && number == Some(CGROUP_EGRESS)) =>
         {
@@ -135,7 +154,7 @@ fn hook(body: &mut Fields, event: &mut Event<'_>, monitored: &[String]) -> Resul
                 _ => (event.kind, event.bytes_out) = (Kind::Counter, returned.filter(|sent| *sent > 0).or(number)),
             }
         }
-        (_, Some(mut file)) if function.ends_with("path_truncate") || (writes && !function.ends_with("file_open")) => {
+        (_, Some(mut file)) if is_write(&function, number, second_number) => {
             (event.kind, event.file) = (Kind::FileWrite, file.text("path")?);
         }
         _ => return Ok(Some("hooks that are neither a connection nor a file write")),
@@ -144,6 +163,16 @@ fn hook(body: &mut Fields, event: &mut Event<'_>, monitored: &[String]) -> Resul
     let is_monitored = monitored.iter().any(|name| name == "*" || event.rule.as_deref() == Some(name));
     event.verdict = is_enforced.then_some(if is_monitored { Verdict::WouldDeny } else { Verdict::Denied });
     Ok(None)
+}
+
+/// Only these hooks have a mask. Another's number may be a descriptor or a size.
+fn is_write(function: &str, mask: Option<i64>, flags: Option<i64>) -> bool {
+    let has_write_bit = mask.is_some_and(|mask| mask & WRITE_BIT != 0);
+    match function {
+        _ if function.ends_with("_permission") => has_write_bit,
+        _ if function.ends_with("mmap_file") => has_write_bit && flags.is_none_or(|flags| flags & MAP_SHARED != 0),
+        _ => function.contains("write") || function.contains("truncate"),
+    }
 }
 
 /// A negative number is an error code, and counts as none.
@@ -170,6 +199,7 @@ fn socket_event(body: &mut Fields, event: &mut Event<'_>, kind: Kind) -> Result<
     }
     common_fields::endpoints(event, body, ["source_ip", "source_port", "destination_ip", "destination_port"])?;
     (event.kind, event.protocol) = (kind, body.text("protocol")?.map(common_fields::transport));
+    event.host = body.sole_item("destination_names");
     (event.bytes_out, event.bytes_in) = (body.count("stats.bytes_sent")?, body.count("stats.bytes_received")?);
     Ok(None)
 }
@@ -180,11 +210,6 @@ fn describe_process(body: &mut Fields, event: &mut Event<'_>) -> Result<(), Stri
     let id =
         body.text("process.pod.container.id")?.map(|id| id.rsplit("://").next().unwrap_or_default().to_owned().into());
     event.container = id.or(body.text("process.docker")?);
-    if event.kind == Kind::Exec {
-        let arguments = body.text("process.arguments")?.unwrap_or_default();
-        event.command =
-            Some(shell_join(event.process.as_deref().into_iter().chain(split_arguments(&arguments))).into());
-    }
     Ok(())
 }
 

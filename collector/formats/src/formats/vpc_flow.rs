@@ -1,6 +1,7 @@
 //! AWS VPC flow logs and Transit Gateway flow logs, as text, CSV or JSON. A row is one direction of a flow, over one
 //! window of time.
 
+use jiff::tz::TimeZone;
 use serde_json::Value;
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
@@ -34,6 +35,7 @@ pub(super) struct VpcFlow {
     table: Table,
     /// Whether the default layout is assumed, because no header or option named the columns.
     is_assumed: bool,
+    zone: Option<TimeZone>,
 }
 
 impl Format for VpcFlow {
@@ -60,7 +62,7 @@ impl Format for VpcFlow {
 
     fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
         if is_json(super::without_columns(line)) {
-            out.push(row(from_json(super::without_columns(line))?)?);
+            out.push(row(from_json(super::without_columns(line))?, self.zone.as_ref())?);
             return Ok(());
         }
         let is_assumed = self.is_assumed && super::without_columns(line) == line;
@@ -68,7 +70,7 @@ impl Format for VpcFlow {
             Line::Header => Ok(Parsed::Skipped("headers")),
             // Another layout can have just as many columns.
             Line::Row(fields) if is_assumed && !is_default(&fields) => Err("it is not version 2".into()),
-            Line::Row(fields) => row(fields),
+            Line::Row(fields) => row(fields, self.zone.as_ref()),
         });
         out.push(read.map_err(|cause| match is_assumed {
             true => format!(
@@ -97,13 +99,13 @@ impl VpcFlow {
         let named = header(first).or(given.transpose()?).or(header(GATEWAY_HEADER).filter(|_| is_gateway));
         let is_assumed = named.is_none();
         let names = named.unwrap_or_else(|| COLUMNS[..DEFAULT_COLUMNS].iter().map(|name| (*name).to_owned()).collect());
-        Ok(Self { table: Table::new(COLUMNS, cells, header, &names), is_assumed })
+        Ok(Self { table: Table::new(COLUMNS, cells, header, &names), is_assumed, zone: options.zone.clone() })
     }
 }
 
-fn row(mut fields: Fields) -> Read {
-    let end = fields.time("end", None)?;
-    let start = fields.time("start", None)?.or(end).ok_or("`start` is missing")?;
+fn row(mut fields: Fields, zone: Option<&TimeZone>) -> Read {
+    let end = fields.time("end", zone)?;
+    let start = fields.time("start", zone)?.or(end).ok_or("`start` is missing")?;
     let mut event = Event::new(start, Kind::Connection, Some(Layer::Network));
     (event.end_time, event.tap) = (end, fields.text("interface-id")?);
     let is_gateway = event.tap.is_none()
@@ -158,9 +160,11 @@ fn was_unrouted(fields: &mut Fields) -> Result<bool, String> {
 
 /// The addresses decide if they can, since a sandbox can choose its port.
 pub(super) fn seems_inbound(event: &Event) -> bool {
-    common_fields::is_from_outside(event).unwrap_or_else(|| {
-        event.src_port.zip(event.dst_port).is_some_and(|(from, to)| from < FIRST_CLIENT_PORT && to >= FIRST_CLIENT_PORT)
-    })
+    common_fields::is_from_outside(event).unwrap_or_else(|| are_ports_of_reply(event.src_port, event.dst_port))
+}
+
+pub(super) fn are_ports_of_reply(source: Option<u16>, destination: Option<u16>) -> bool {
+    source.zip(destination).is_some_and(|(from, to)| from < FIRST_CLIENT_PORT && to >= FIRST_CLIENT_PORT)
 }
 
 fn is_json(line: &str) -> bool {

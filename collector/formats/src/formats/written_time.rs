@@ -2,6 +2,12 @@
 
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+/// Any other word in capitals after a time may be a host's name or a rule's.
+#[rustfmt::skip]
+const ZONES: [&str; 24] = [
+    "WET", "WEST", "BST", "CET", "CEST", "EET", "EEST", "MSK", "IST", "HKT", "JST", "KST", "AEST", "AEDT", "NZST", "NZDT",
+    "EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT",
+];
 /// No machine has been up for as many seconds as this has digits.
 const EPOCH_DIGITS: usize = 10;
 
@@ -64,8 +70,14 @@ fn with_date_and_zone<'a>(
     let lacks_year = date_words == 2;
 
     let (mut last, mut next) = (clock, after.next());
+    if let Some(half) = next.filter(|word| matches!(*word, "AM" | "PM")) {
+        (last, next) = (half, after.next());
+    }
     // After a weekday, as `date` and `journalctl -o short-full` write it, a word in capitals is the zone's abbreviation.
-    let is_abbreviation = |word: &str| weekday.is_some() && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    let is_abbreviation = |word: &str| {
+        (weekday.is_some() && word.bytes().all(|byte| byte.is_ascii_uppercase()))
+            || (!lacks_year && ZONES.contains(&word))
+    };
     if let Some(zone) = next.filter(|word| is_offset(word) || is_abbreviation(word)) {
         (last, next) = (zone, after.next());
     }

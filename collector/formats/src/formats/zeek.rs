@@ -18,7 +18,7 @@ const COLUMNS: &[&str] = &[
     "trans_depth", "method", "host", "uri", "user_agent", "status_code", "request_body_len", "response_body_len",
     "referrer", "username", "password",
     "server_name", "established", "resumed",
-    "local_orig", "local_resp", "ts_delta", "peer", "gaps", "acks", "percent_lost",
+    "local_orig", "local_resp", "ts_delta", "peer", "gaps", "acks", "percent_lost", "call_id",
 ];
 const PREAMBLE: [&str; 8] =
     ["#separator ", "#set_separator", "#empty_field", "#unset_field", "#path", "#open", "#types", "#close"];
@@ -33,6 +33,8 @@ const RUNNING_ROW: &str = "#open connection";
 pub(super) struct Zeek {
     table: Table,
     zone: Option<TimeZone>,
+    /// Whether the file is named as one of [`RUNNING_LOGS`]. Zeek's JSON has nothing else to tell those by.
+    is_running_log: bool,
 }
 
 impl Format for Zeek {
@@ -88,7 +90,8 @@ impl Zeek {
         let messages = records(sample).map(|record| prefix::message(&record.text).to_owned());
         let first = messages.take_while(|line| line.starts_with('#')).find_map(|line| header(&line));
         let table = Table::new(COLUMNS, |row| row.split('\t').collect(), header, &first.unwrap_or_default());
-        Self { table, zone: options.zone.clone() }
+        let log = options.file_name.as_deref().and_then(|name| name.split('.').next()).unwrap_or_default();
+        Self { table, zone: options.zone.clone(), is_running_log: RUNNING_LOGS.contains(&log) }
     }
 
     fn record(&self, mut fields: Fields) -> Read {
@@ -97,7 +100,7 @@ impl Zeek {
         let mut scan_only = Vec::new();
         let has = |names: [&str; 2]| names.iter().any(|name| fields.has(name));
         // Only conn.log gives sizes. The other logs describe the same bytes, which a sum would count twice.
-        if fields.peek("_path").is_some_and(|path| RUNNING_LOGS.contains(&path)) {
+        if fields.peek("_path").map_or(self.is_running_log, |path| RUNNING_LOGS.contains(&path)) {
             return Ok(RUNNING_TOTALS);
         } else if fields.has("conn_state") {
             connection(&mut fields, &mut event)?;
@@ -105,6 +108,9 @@ impl Zeek {
             (event.kind, event.host, event.detail) = (Kind::Dns, fields.text("query")?, fields.text("rcode_name")?);
             common_fields::lasted(&mut event, fields.duration("rtt", common_fields::SECOND)?);
             event.extra = fields.extra(&["uid", "qtype_name", "answers"]);
+        } else if fields.has("call_id") {
+            // sip.log has most of http.log's fields.
+            return Ok(OTHER_LOGS);
         } else if fields.has("request_body_len") || (fields.has("trans_depth") && has(["host", "status_code"])) {
             (event.kind, event.method) = (Kind::Http, fields.text("method")?);
             url::set_owned_request(&mut event, fields.text("host")?.as_deref(), fields.text("uri")?.as_deref());
@@ -119,9 +125,6 @@ impl Zeek {
         } else {
             return Ok(OTHER_LOGS);
         }
-        // A request for an absolute URL or a tunnel went to a proxy, whose address is not the destination.
-        let named_port =
-            event.dst_port.filter(|_| event.protocol.is_some() || event.method.as_deref() == Some("CONNECT"));
         let names = [
             ["id.orig_h", "id_orig_h"],
             ["id.orig_p", "id_orig_p"],
@@ -129,10 +132,7 @@ impl Zeek {
             ["id.resp_p", "id_resp_p"],
         ];
         let names = names.map(|names| fields.spelling(names));
-        common_fields::endpoints(&mut event, &mut fields, names)?;
-        if named_port.is_some_and(|port| event.dst_port != Some(port)) {
-            (event.dst_ip, event.dst_port) = (None, named_port);
-        }
+        common_fields::request_endpoints(&mut event, &mut fields, names)?;
         event.protocol = event.protocol.or(fields.text("proto")?);
         // For ICMP, Zeek puts the type and the code where the ports go.
         if event.protocol.as_deref() == Some("icmp") {

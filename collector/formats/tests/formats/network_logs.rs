@@ -25,6 +25,8 @@ fn a_packets_time_is_read_however_and_wherever_its_logger_wrote_it() {
         "Mon, 02 Feb 2026 04:00:07 +0100 gw kernel: drop ",
         "2026 Feb  2 03:00:07 gw kernel: drop ",
         "<4>Feb  2 2026 03:00:07 gw kernel: drop ",
+        "2026-02-02 03:00:07 AM gw kernel: drop ",
+        "Feb  2 03:00:07 drop: ",
         "kern  :warn  : [Mon Feb  2 03:00:07 2026] drop ",
     ] {
         assert_eq!(read(format!("{front}{PACKET}")).rows("time rule flags"), json!([[TIME, "drop", null]]), "{front}");
@@ -37,6 +39,8 @@ fn a_packets_time_that_is_in_doubt_is_an_error_and_an_uptime_is_no_time() {
     assert!(try_read(&line, &in_2026()).unwrap_err().ends_with("uses CET; pass --timezone"));
     let zone = Some(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap());
     assert_eq!(try_read(&line, &Options { zone, ..in_2026() }).unwrap().rows("time"), json!([[TIME]]));
+    assert!(try_read(line.replace("Mon ", ""), &in_2026()).unwrap_err().ends_with("uses CET; pass --timezone"));
+    assert_eq!(read(format!("2026-02-02 03:00:07 PM drop {PACKET}")).rows("time"), json!([["2026-02-02T15:00:07Z"]]));
     assert!(try_read(format!("02/03/26 03:00:07 drop {PACKET}"), &in_2026()).unwrap_err().contains("ambiguous"));
     let uptime = read(format!("[150028442.088484] gw kernel: drop {PACKET}"));
     assert_eq!(uptime.rows("rule flags"), json!([["drop", ["time_estimated"]]]));
@@ -52,6 +56,119 @@ fn a_routers_letter_is_the_verdict_whatever_the_rule_is_called() {
     ] {
         assert_eq!(read(format!("{TIME} gw kernel: {label}{PACKET}")).rows("verdict"), json!([[verdict]]), "{label}");
     }
+}
+
+#[test]
+fn a_prefixs_verdict_is_found_in_joined_words_and_after_a_negation() {
+    for (label, verdict) in [
+        ("InputDrop ", json!("denied")),
+        ("egress not allowed: ", json!("denied")),
+        ("NOT-BLOCKED ", json!("allowed")),
+        ("refused connection: ", json!("denied")),
+        ("WouldDrop ", json!("would_deny")),
+        ("Dropbox-bypass ", Value::Null),
+    ] {
+        assert_eq!(read(format!("{TIME} gw kernel: {label}{PACKET}")).rows("verdict"), json!([[verdict]]), "{label}");
+    }
+}
+
+#[test]
+fn an_ocsf_response_is_the_lookup_unless_queries_are_logged_too() {
+    let common = json!({"class_uid": 4003, "time": TIME, "query": {"hostname": "a.test."}, "activity_id": 2});
+    let (client, resolver) = (json!({"ip": "10.0.0.5", "port": 40000}), json!({"ip": "10.0.0.2", "port": 53}));
+    let responses = [json!({"src_endpoint": client}), json!({"src_endpoint": resolver, "dst_endpoint": client})];
+    let lookup = json!(["dns", "10.0.0.5", "a.test"]);
+    assert_eq!(read_objects(&common, responses.clone()).rows("kind src_ip host"), json!([lookup, lookup]));
+    let query = json!({"activity_id": 1, "src_endpoint": client});
+    assert_eq!(read_objects(&common, responses.into_iter().chain([query])).rows("kind src_ip host"), json!([lookup]));
+}
+
+#[test]
+fn an_ocsf_request_has_its_older_fields_and_one_from_outside_names_no_destination() {
+    let request = json!({"url": {"hostname": "a.test", "path": "/x"}, "args": "q=1"});
+    let common = json!({"class_uid": 4002, "time": TIME, "http_request": request, "http_status": 403});
+    let lines = [
+        json!({"action_id": 99, "action": "block", "firewall_rule": {"uid": "r-1"}}),
+        json!({"src_endpoint": {"ip": "192.0.2.7"}, "dst_endpoint": {"ip": "10.0.0.5"}, "connection_info": {"direction_id": 1}}),
+    ];
+    assert_eq!(
+        read_objects(&common, lines).rows("kind src_ip host query status verdict rule"),
+        json!([
+            ["http", null, "a.test", "q=1", 403, "denied", "r-1"],
+            ["counter", "10.0.0.5", null, null, 403, null, null]
+        ])
+    );
+}
+
+#[test]
+fn a_sandbox_with_a_public_address_that_tries_a_link_local_one_is_no_stranger() {
+    let row = |ends| format!("2 1 eni-1 {ends} 6 4 900 1770000000 1770000060 ACCEPT OK\n");
+    assert_eq!(
+        read(row("192.0.2.5 169.254.7.7 40000 80") + &row("169.254.7.7 192.0.2.5 80 40000")).rows(ENDS),
+        json!([
+            ["connection", "192.0.2.5", "169.254.7.7", 80, 900, null],
+            ["counter", "192.0.2.5", "169.254.7.7", 80, null, 900]
+        ])
+    );
+}
+
+#[test]
+fn a_vpc_rows_time_with_no_offset_is_read_in_the_given_zone() {
+    let line = r#"{"srcaddr":"10.0.0.5","dstaddr":"192.0.2.7","start":"2026-02-02 03:00:07.000"}"#;
+    assert!(try_read(line, &Options::default()).unwrap_err().ends_with("pass --timezone"));
+    assert_eq!(read(line).rows("time"), json!([[TIME]]));
+}
+
+#[test]
+fn zeeks_sip_log_is_not_taken_for_http() {
+    let line = json!({"ts": TIME, "id.orig_h": "10.0.0.5", "method": "INVITE", "request_body_len": 0, "call_id": "1"});
+    assert_eq!(read(line.to_string()).count("Zeek logs other than conn, dns, http and ssl"), 1);
+}
+
+#[test]
+fn suricatas_alert_on_a_reply_names_the_server_and_denies_no_request() {
+    let common = json!({
+        "timestamp": TIME, "event_type": "alert", "alert": {"action": "blocked"},
+        "src_ip": "192.0.2.7", "src_port": 443, "dest_ip": "10.0.0.5", "dest_port": 40000,
+    });
+    let lines = [
+        json!({"tls": {"sni": "a.test"}}),
+        json!({"http": {"hostname": "a.test", "url": "/"}, "direction": "to_client"}),
+        json!({"src_ip": "10.0.0.5", "dest_ip": "192.0.2.7"}),
+    ];
+    assert_eq!(
+        read_objects(&common, lines).rows("kind src_ip host dst_port verdict"),
+        json!([
+            ["connection", "10.0.0.5", "a.test", 443, "denied"],
+            ["http", "10.0.0.5", "a.test", 443, "allowed"],
+            ["connection", "10.0.0.5", null, 40000, "denied"]
+        ])
+    );
+}
+
+#[test]
+fn the_proxy_of_a_tunnel_that_suricata_saw_is_not_its_destination() {
+    let line = json!({
+        "timestamp": TIME, "event_type": "http", "src_ip": "10.0.0.5", "dest_ip": "10.0.0.1", "dest_port": 3128,
+        "http": {"hostname": "a.test", "url": "a.test:443", "http_method": "CONNECT"},
+    });
+    assert_eq!(read(line.to_string()).rows("host dst_ip dst_port"), json!([["a.test", null, 443]]));
+}
+
+#[test]
+fn a_rise_in_the_packets_that_suricata_dropped_is_a_gap() {
+    let totals = [70, 70, 75, 0, 2].map(|total| json!({"stats": {"capture": {"kernel_drops": total}}}));
+    assert_eq!(
+        read_objects(&json!({"timestamp": TIME, "event_type": "stats"}), totals).rows("kind detail"),
+        json!([["gap", "Suricata's capture dropped 5 packets"], ["gap", "Suricata's capture dropped 2 packets"]])
+    );
+}
+
+#[test]
+fn corednss_early_layout_and_a_link_local_client_are_read() {
+    let line =
+        r#"[fe80::5%eth0]:40001 - [02/Feb/2026:03:00:07 +0000] 7 "A IN a.test. udp 41 false 512" NOERROR qr 68 1s"#;
+    assert_eq!(read(line).rows("time src_ip host flags"), json!([[TIME, "fe80::5", "a.test", null]]));
 }
 
 #[test]
@@ -189,6 +306,46 @@ fn tetragons_destination_is_found_in_an_address_a_packet_or_a_socket() {
         ["counter", "10.0.0.5", "192.0.2.7", 53, null, 30],
     ]);
     assert_eq!(read(lines.concat()).rows(ENDS), expected);
+}
+
+#[test]
+fn only_a_mask_or_the_hook_itself_makes_a_file_write() {
+    let hook = |function, numbers: &[u8]| {
+        let numbers = numbers.iter().map(|number| json!({"size_arg": number}));
+        kprobe(function, [json!({"file_arg": {"path": "/a"}})].into_iter().chain(numbers).collect(), json!({}))
+    };
+    let lines = [
+        hook("fd_install", &[3]),
+        hook("__x64_sys_read", &[2]),
+        hook("security_file_permission", &[4]),
+        hook("security_mmap_file", &[3, 2]),
+        hook("security_mmap_file", &[3, 1]),
+        hook("security_file_permission", &[2]),
+        hook("__x64_sys_write", &[4]),
+    ];
+    assert_eq!(
+        read(lines.concat()).rows("detail"),
+        json!([["security_mmap_file"], ["security_file_permission"], ["__x64_sys_write"]])
+    );
+}
+
+#[test]
+fn a_launch_that_tetragon_stopped_is_a_denied_exec() {
+    let launch = |rest| kprobe("security_bprm_check", json!([{"linux_binprm_arg": {"path": "/bin/nc"}}]), rest);
+    let lines = launch(json!({"action": "KPROBE_ACTION_POST"})) + &launch(json!({"action": "KPROBE_ACTION_OVERRIDE"}));
+    assert_eq!(read(lines).rows("kind file verdict command"), json!([["exec", "/bin/nc", "denied", null]]));
+}
+
+#[test]
+fn protobufs_other_spelling_of_names_reads_the_same() {
+    let body = json!({"functionName": "tcp_connect", "args": [{"sockArg": {"daddr": "192.0.2.7"}}]});
+    assert_eq!(read(json!({"processKprobe": body, "time": TIME}).to_string()).rows("dst_ip"), json!([["192.0.2.7"]]));
+    let flow = |is_reply| {
+        let flow = json!({"verdict": "FORWARDED", "IP": {"source": "10.0.0.5"}, "destinationNames": ["a.test"], "isReply": is_reply});
+        json!({"flow": flow})
+    };
+    let log = read_objects(&json!({"time": TIME, "nodeName": "n1"}), [flow(false), flow(true)]);
+    assert_eq!(log.rows("node src_ip host"), json!([["n1", "10.0.0.5", "a.test"]]));
 }
 
 #[test]

@@ -101,6 +101,16 @@ fn smokescreens_text_is_read_and_a_quoted_value_forges_no_field() {
 }
 
 #[test]
+fn smokescreens_text_for_a_terminal_is_read() {
+    let line = "\u{1b}[33mWARN\u{1b}[0m[0005] CANONICAL-PROXY-DECISION     \u{1b}[33mallow\u{1b}[0m=false \
+                \u{1b}[33mrequested_host\u{1b}[0m=\"a.test:443\" start_time=\"2026-02-02 03:00:06 +0000 UTC\"";
+    assert_eq!(
+        read(format!("INFO[0000] starting\n{line}")).rows("time host verdict"),
+        json!([[TIME, "a.test", "denied"]])
+    );
+}
+
+#[test]
 fn openshells_messages_tell_audits_lookups_and_its_own_connections_apart() {
     let common = json!({
         "class_uid": 4001, "time": TIME, "metadata": {"product": {"name": "OpenShell Sandbox Supervisor"}},
@@ -138,6 +148,7 @@ fn istios_destination_is_never_one_of_its_own_proxies() {
         json!({"method": "GET", "authority": "istio-egressgateway.istio-system", "upstream_cluster": gateway}),
         json!({"upstream_host": "envoy://connect_originate/192.0.2.8:81", "upstream_cluster": "outbound|81||b.test"}),
         json!({"upstream_host": "192.0.2.9:443", "requested_server_name": "outbound_.443_._.c.test"}),
+        json!({"upstream_host": "198.51.100.1:15443", "upstream_cluster": "outbound|80||d.test"}),
         json!({"upstream_cluster": "InboundPassthroughClusterIpv4"}),
     ];
     let expected = json!([
@@ -146,6 +157,7 @@ fn istios_destination_is_never_one_of_its_own_proxies() {
         ["istio-egressgateway.istio-system", "10.0.4.1", 8080],
         ["b.test", "192.0.2.8", 81],
         ["c.test", "192.0.2.9", 443],
+        ["d.test", "192.0.2.7", 80],
     ]);
     assert_eq!(read_objects(&common, lines).rows("host dst_ip dst_port"), expected);
 }
@@ -181,6 +193,8 @@ fn an_archives_sizes_come_from_wherever_its_recorder_put_them() {
         json!({"request": request(json!({"bodySize": -1, "headers": length}))}),
         json!({"request": request(json!({"bodySize": 0, "postData": {"text": "abc"}}))}),
         json!({"request": request(json!({})), "response": {"_error": "net::ERR_BLOCKED_BY_CLIENT"}}),
+        json!({"request": request(json!({})), "_wasAborted": true}),
+        json!({"request": request(json!({})), "_bytesOut": 8, "_bytesIn": 9}),
         json!({"request": request(json!({})), "_fromCache": "memory"}),
     ];
     let expected = json!([
@@ -189,7 +203,9 @@ fn an_archives_sizes_come_from_wherever_its_recorder_put_them() {
         [109, 3, null],
         [70, null, null],
         [3, null, null],
-        [null, null, "denied"]
+        [null, null, "denied"],
+        [null, null, "denied"],
+        [8, 9, null]
     ]);
     assert_eq!(read_objects(&json!({"startedDateTime": TIME}), lines).rows("bytes_out bytes_in verdict"), expected);
 }
@@ -226,6 +242,12 @@ fn a_server_name_in_the_native_layouts_user_column_is_no_user() {
         ("TCP_TUNNEL/200 9 CONNECT 192.0.2.7:443 a.test ORIGINAL_DST/192.0.2.7", json!(["a.test", null, "allowed"])),
         ("TCP_TUNNEL/200 9 CONNECT a.test:443 a.test HIER_DIRECT/192.0.2.7", json!(["a.test", null, "allowed"])),
         ("NONE_NONE/200 0 CONNECT 192.0.2.7:443 a.test terminate - HIER_NONE/-", json!(["a.test", null, "denied"])),
+        ("TCP_DENIED/200 0 CONNECT 192.0.2.7:443 a.test HIER_NONE/-", json!(["a.test", null, "denied"])),
+        (
+            "TCP_TUNNEL/200 9 CONNECT 192.0.2.7:443 example.com HIER_DIRECT/192.0.2.7",
+            json!(["192.0.2.7", null, "allowed"]),
+        ),
+        ("NONE_NONE/200 0 CONNECT 192.0.2.7:443 a.test peek - HIER_NONE/-", json!(["a.test", null, null])),
         ("TCP_TUNNEL/200 9 CONNECT a.test:443 run.7 HIER_DIRECT/192.0.2.7", json!(["a.test", "run.7", "allowed"])),
     ] {
         let log = read(format!("1770000000.000 1 10.0.0.5 {middle} -"));
@@ -250,4 +272,19 @@ fn what_squid_sent_on_and_its_total_size_stand_in_for_the_usual_codes() {
         squid("%ts.%03tu %<rm %<ru %<Hs %>Hs %st %<st", line, "method host status bytes_out bytes_in"),
         json!([["POST", "a.test", 200, 700, 300]])
     );
+}
+
+#[test]
+fn a_layout_with_no_url_and_no_request_size_has_them_in_parts() {
+    let lines = "1770000000.000 https a.test /x 70\n1770000000.000 https a.test /x many";
+    assert_eq!(
+        squid("%ts.%03tu %>rs %<A %rp %{Content-Length}>h", lines, "protocol host path bytes_out"),
+        json!([["https", "a.test", "/x", 70], ["https", "a.test", "/x", null]])
+    );
+}
+
+#[test]
+fn a_request_that_a_url_filter_redirected_did_not_leave() {
+    let line = "1770000000.000 0 10.0.0.5 TCP_REDIRECT/302 300 GET http://no.test/ - HIER_NONE/- -";
+    assert_eq!(read(line).rows("verdict"), json!([["denied"]]));
 }

@@ -29,12 +29,17 @@ fn cloudwatch(lines: &[&str]) -> String {
 
 /// Each way to export lines that were logged at [`STAMP`], with the container that it names.
 #[rustfmt::skip]
-const EXPORTS: [(&str, Option<&str>, Export); 20] = [
+const EXPORTS: [(&str, Option<&str>, Export); 25] = [
     ("journald", Some("ab12"), |lines| each(lines, |line| json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "CONTAINER_ID": "ab12", "MESSAGE": line}).to_string())),
     ("journald's bytes", None, |lines| each(lines, |line| json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "MESSAGE": line.as_bytes()}).to_string())),
     ("indented journald", None, |lines| each(lines, |line| format!("{:#}", json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "MESSAGE": line})))),
     ("Filebeat", Some("ab12"), |lines| each(lines, |line| json!({"@timestamp": STAMP, "log": {"offset": 1}, "container": {"id": "ab12"}, "message": line}).to_string())),
     ("Fluent Bit", Some("ab12"), |lines| each(lines, |line| json!({"date": MILLIS / 1000, "log": format!("{line}\n"), "kubernetes": {"docker_id": "ab12"}}).to_string())),
+    ("Docker's members and a shipper's", Some("ab12"), |lines| each(lines, |line| json!({"log": line, "stream": "stdout", "time": STAMP, "kubernetes": {"docker_id": "ab12"}}).to_string())),
+    ("Lambda", None, |lines| json!({"awslogs": {"data": BASE64.encode(&gzip(cloudwatch(lines)))}}).to_string()),
+    ("Kinesis", None, |lines| json!({"Records": [{"kinesis": {"data": BASE64.encode(&gzip(cloudwatch(lines)))}}]}).to_string()),
+    ("an API's page", None, |lines| json!({"meta": {"page": [1]}, "data": list(lines, |line| json!({"attributes": {"timestamp": STAMP, "message": line}}))}).to_string()),
+    ("Kibana's CSV", None, |lines| format!("@timestamp,message\n{}", each(lines, |line| format!("\"Feb 2, 2026 @ 03:00:09.000\",\"{}\"", line.replace('"', "\"\""))))),
     ("Fluentd's file", Some("web"), |lines| each(lines, |line| format!("{STAMP}\tdocker.web\t{}", json!({"container_name": "/web", "log": line})))),
     ("Grafana", Some("web"), |lines| list(lines, |line| json!({"line": line, "timestamp": format!("{MILLIS}000000"), "fields": {"container": "web"}})).to_string()),
     ("Loki", Some("web"), |lines| json!({"status": "success", "data": {"resultType": "streams", "result": [{"stream": {"container": "web"}, "values": list(lines, |line| json!([format!("{MILLIS}000000"), line]))}]}}).to_string()),
@@ -84,6 +89,14 @@ fn a_line_with_no_time_gets_its_wrappers_time_and_container() {
         }
     }
     assert_eq!(read(gzip(gzip(cloudwatch(&[LOOKUP])))).rows("time"), json!([[STAMP]]));
+}
+
+#[test]
+fn lines_that_are_only_quoted_are_read() {
+    let csv = format!("message\n\"{}\"\n", LOOKUP.replace('"', "\"\""));
+    for text in [json!(LOOKUP).to_string(), json!([LOOKUP]).to_string(), format!("{:#}", json!([LOOKUP])), csv] {
+        assert_eq!(read(&text).rows("host"), json!([["a.example"]]), "{text}");
+    }
 }
 
 #[test]

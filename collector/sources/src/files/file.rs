@@ -235,7 +235,9 @@ impl Reading {
             return Ok(Opened::Unwanted);
         }
         known.compare_closely(&mut log, &key, &context.shared.data)?;
-        let reader = Arc::new(Reader::detect(&sample, &options.format, labels.clone())?.live(context.source.trusted));
+        let reader = Arc::new(
+            Reader::detect(&sample, &options.format_for(&found.path), labels.clone())?.live(context.source.trusted),
+        );
         let name = mask_text(&scanner, &found.path.to_string_lossy());
         let resumption = Resumption {
             file_name: &name,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use tollbook_files::capture::{self, Capture};
-use tollbook_files::{LogFile, Start};
+use tollbook_files::{LogFile, SAMPLE_BYTES, Start};
 use tollbook_formats::formats::{self, Unreadable};
 use tollbook_formats::{Item, Labels, Reader, mask_text};
 use tollbook_ledger::durable;
@@ -131,7 +131,12 @@ impl Input {
             return Ok(Self { name, file, labels, capture: None, reader: None, starts_with_run_record: false });
         };
         ensure!(named != Some(capture::NAME), "it is neither pcap nor pcapng");
-        let reader = Reader::detect(&sample, &options.format, labels.clone())?;
+        let reader = Reader::detect(&sample, &options.format_for(path), labels.clone())?;
+        // In a longer file, the records may come after the sample.
+        if !reader.is_confirmed() && (sample.len() as u64) < SAMPLE_BYTES / 2 {
+            let cause = format!("no line can be read as {}: it has only a program's messages", reader.description());
+            bail!(Unreadable { cause, is_foreign: true });
+        }
         let mut starts_with_run_record = false;
         if reader.format().name() == "native" {
             let first_line = sample.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();

@@ -6,19 +6,10 @@ use jiff::tz::TimeZone;
 use tollbook_schemas::{Event, Kind, Layer, Verdict};
 
 use super::json::{Fields, has_keys};
-use super::plain::{Plain, Read};
-use super::{Parsed, common_fields};
+use super::plain::Read;
+use super::{Format, Options, Parsed, common_fields, prefix, vpc_flow};
+use crate::framing::records;
 use crate::url;
-
-pub(super) static FORMAT: Plain = Plain {
-    name: "ocsf",
-    layer: Layer::Proxy,
-    blind_spots: &["sizes and query strings, from OpenShell", "what OpenShell drops when its queue is full"],
-    claims: |line| has_keys(without_marker(line), &["\"class_uid\""]),
-    // On its console, OpenShell repeats each event in readable form, among its other messages.
-    is_diagnostic: |line| ["OCSF ", "INFO ", "WARN ", "ERROR ", "DEBUG "].iter().any(|word| line.starts_with(word)),
-    read,
-};
 
 const FILE_ACTIVITY: u32 = 1001;
 const PROCESS_ACTIVITY: u32 = 1007;
@@ -29,8 +20,62 @@ const DNS_ACTIVITY: u32 = 4003;
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
 const INBOUND: u8 = 1;
 const OUTBOUND: u8 = 2;
+const DNS_PORT: u16 = 53;
+/// How many of a log's first DNS events are searched for a query.
+const SAMPLED_LOOKUPS: usize = 200;
 
-fn read(line: &str, zone: Option<&TimeZone>) -> Read {
+pub(super) struct Ocsf {
+    zone: Option<TimeZone>,
+    /// Whether the log has DNS queries, which its responses repeat. Some sources log only the response.
+    has_queries: bool,
+}
+
+impl Ocsf {
+    pub(super) fn new(options: &Options, sample: &[u8]) -> Self {
+        let is_query = |line: &str| {
+            let mut fields = Fields::parse(without_marker(prefix::message(line))).ok()?;
+            Some(
+                fields.count("class_uid").ok()? == Some(DNS_ACTIVITY) && fields.count("activity_id").ok()? == Some(1u8),
+            )
+        };
+        let lookups = records(sample).filter(|record| record.text.contains("\"query\""));
+        let has_queries = lookups.take(SAMPLED_LOOKUPS).any(|record| is_query(&record.text) == Some(true));
+        Self { zone: options.zone.clone(), has_queries }
+    }
+}
+
+impl Format for Ocsf {
+    fn name(&self) -> &'static str {
+        "ocsf"
+    }
+
+    fn layer(&self) -> Option<Layer> {
+        Some(Layer::Proxy)
+    }
+
+    fn blind_spots(&self) -> Vec<&'static str> {
+        vec!["sizes and query strings, from OpenShell", "what OpenShell drops when its queue is full"]
+    }
+
+    fn claims(&self, line: &str) -> bool {
+        has_keys(without_marker(line), &["\"class_uid\""])
+    }
+
+    /// On its console, OpenShell repeats each event in readable form, among its other messages.
+    fn is_diagnostic(&self, line: &str) -> bool {
+        ["OCSF ", "INFO ", "WARN ", "ERROR ", "DEBUG "].iter().any(|word| line.starts_with(word))
+    }
+
+    fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
+        if !self.claims(line) {
+            return Err("it does not look like a record in the ocsf format".into());
+        }
+        out.push(read(line, self.zone.as_ref(), self.has_queries)?);
+        Ok(())
+    }
+}
+
+fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
     let mut fields = Fields::parse(without_marker(line))?;
     let class = fields.count("class_uid")?.ok_or("`class_uid` is missing")?;
     let activity: usize = fields.count("activity_id")?.unwrap_or(0);
@@ -40,7 +85,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         (NETWORK_ACTIVITY, 7) => return Ok(Parsed::Skipped("listening sockets")),
         (NETWORK_ACTIVITY, _) => Kind::Connection,
         (HTTP_ACTIVITY, _) => Kind::Http,
-        (DNS_ACTIVITY, 2) => return Ok(Parsed::Skipped("replies")),
+        (DNS_ACTIVITY, 2) if has_queries => return Ok(Parsed::Skipped("replies")),
         (DNS_ACTIVITY, _) => Kind::Dns,
         (PROCESS_ACTIVITY, 1) => Kind::Exec,
         (FILE_ACTIVITY, 1 | 3) => Kind::FileWrite,
@@ -60,11 +105,13 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     if event.end_time.is_none() {
         common_fields::lasted(&mut event, fields.duration("duration", common_fields::MILLISECOND).unwrap_or_default());
     }
-    event.container = fields.text("container.uid")?;
+    event.container =
+        fields.first_text(&["container.uid", "actor.process.container.uid", "src_endpoint.container.uid"])?;
     // An OpenShell container is one sandbox. `metadata.uid` used to name it too, but is now the event's id.
     event.run_id = event.container.clone().filter(|_| is_openshell);
     event.verdict = verdict(&mut fields)?;
-    event.rule = fields.first_text(&["firewall_rule.name", "policy.name"])?.filter(|name| name != "-");
+    event.rule =
+        fields.first_text(&["firewall_rule.name", "policy.name", "firewall_rule.uid"])?.filter(|name| name != "-");
     event.detail = fields.first_text(&["status_detail", "rcode", "activity_name"])?;
     if is_openshell && let Some(what) = openshell::refine(&fields, &mut event) {
         return Ok(Parsed::Skipped(what));
@@ -72,7 +119,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     // Security Lake passes on a VPC flow log's status.
     match fields.peek("status_code") {
         Some("NODATA") => return Ok(Parsed::Skipped("windows with no traffic")),
-        Some("SKIPDATA") => (event.kind, event.detail) = (Kind::Gap, Some(super::vpc_flow::SKIPPED.into())),
+        Some("SKIPDATA") => (event.kind, event.detail) = (Kind::Gap, Some(vpc_flow::SKIPPED.into())),
         _ => {}
     }
 
@@ -111,11 +158,16 @@ fn verdict(fields: &mut Fields) -> Result<Option<Verdict>, String> {
         (None | Some(0 | 99), Some(2 | 3 | 6 | 21 | 25 | 26)) => Some(Verdict::Denied),
         (_, Some(1)) => Some(Verdict::Allowed),
         (_, Some(27)) => Some(Verdict::Error),
-        (None, None) => match fields.peek("action").or(fields.peek("disposition")) {
-            Some("Allowed") => Some(Verdict::Allowed),
-            Some("Denied" | "Blocked" | "Dropped" | "Rejected") => Some(Verdict::Denied),
-            _ => None,
-        },
+        // An id of "unknown" or "other" leaves it to the source's own word.
+        (None | Some(0 | 99), None | Some(0 | 99)) => {
+            ["action", "disposition"].into_iter().find_map(|name| match &*fields.peek(name)?.to_ascii_lowercase() {
+                "allowed" | "allow" | "accept" => Some(Verdict::Allowed),
+                "denied" | "deny" | "blocked" | "block" | "dropped" | "drop" | "rejected" | "reject" => {
+                    Some(Verdict::Denied)
+                }
+                _ => None,
+            })
+        }
         _ => None,
     })
 }
@@ -123,10 +175,13 @@ fn verdict(fields: &mut Fields) -> Result<Option<Verdict>, String> {
 fn request(fields: &mut Fields, event: &mut Event, activity: usize) -> Result<(), String> {
     let by_activity = METHODS.get(activity.wrapping_sub(1)).map(|method| (*method).into());
     event.method = fields.text("http_request.http_method")?.or(by_activity);
-    (event.user_agent, event.status) = (fields.text("http_request.user_agent")?, fields.nonzero("http_response.code")?);
+    event.user_agent = fields.text("http_request.user_agent")?;
+    event.status = fields.nonzero(fields.spelling(["http_response.code", "http_status"]))?;
     event.bytes_out = fields.count(fields.spelling(["http_request.length", "http_request.body_length"]))?;
     event.bytes_in = fields.count(fields.spelling(["http_response.length", "http_response.body_length"]))?;
-    target(fields.object("http_request.url"), event)
+    target(fields.object("http_request.url"), event)?;
+    event.query = event.query.take().or(fields.text("http_request.args")?);
+    Ok(())
 }
 
 fn target(url: Option<Fields>, event: &mut Event) -> Result<(), String> {
@@ -146,8 +201,13 @@ fn endpoints(fields: &mut Fields, event: &mut Event, logged_as: Kind) -> Result<
         fields,
         ["src_endpoint.ip", "src_endpoint.port", "dst_endpoint.ip", "dst_endpoint.port"],
     )?;
-    if event.host.is_none() && logged_as != Kind::Dns {
-        event.host = fields.first_text(&["tls.sni", "dst_endpoint.hostname", "dst_endpoint.domain"])?;
+    if logged_as != Kind::Dns {
+        let named = fields.first_text(&["tls.sni", "dst_endpoint.hostname", "dst_endpoint.domain"])?;
+        event.host = event.host.take().or(named.filter(|name| name != "-"));
+    } else if event.src_port == Some(DNS_PORT) && event.dst_port.is_some_and(|port| port != DNS_PORT) {
+        // A response may have the resolver as its source.
+        std::mem::swap(&mut event.src_ip, &mut event.dst_ip);
+        std::mem::swap(&mut event.src_port, &mut event.dst_port);
     }
     if event.src_ip.is_none() {
         event.src_host = fields.text("src_endpoint.hostname")?;
@@ -180,9 +240,13 @@ fn traffic(fields: &mut Fields, event: &mut Event, class: u32, is_one_way: bool)
         };
     }
     // A gateway calls the sandbox's own traffic inbound, so the addresses decide if they can.
-    let is_inbound = class == NETWORK_ACTIVITY
-        && direction != Some(OUTBOUND)
-        && common_fields::is_from_outside(event).unwrap_or(direction == Some(INBOUND) && event.src_ip.is_some());
+    let is_inbound = match (class, direction) {
+        (NETWORK_ACTIVITY, Some(OUTBOUND)) => false,
+        (NETWORK_ACTIVITY, Some(INBOUND)) => common_fields::is_from_outside(event).unwrap_or(event.src_ip.is_some()),
+        (NETWORK_ACTIVITY, _) if is_one_way => vpc_flow::seems_inbound(event),
+        (NETWORK_ACTIVITY, _) | (HTTP_ACTIVITY, Some(INBOUND)) => common_fields::is_from_outside(event) == Some(true),
+        _ => false,
+    };
     let interface = if is_inbound { "dst_endpoint.interface_uid" } else { "src_endpoint.interface_uid" };
     event.tap = fields.text(interface)?.filter(|id| id != "-");
     if is_inbound {

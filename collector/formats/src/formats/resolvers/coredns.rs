@@ -1,5 +1,7 @@
 //! CoreDNS's `log` plugin, in its common and combined layouts or as JSON.
 
+use std::net::IpAddr;
+
 use tollbook_schemas::{Kind, Layer};
 
 use super::{OTHER_RESOLVERS, Resolver};
@@ -13,6 +15,7 @@ pub(in crate::formats) static FORMAT: Resolver = Resolver {
     blind_spots: &[OTHER_RESOLVERS, "whether a lookup was blocked", "the time, unless a prefix or JSON gives it"],
     claims: |line| is_json(line) || split_request(line).is_some(),
     is_diagnostic,
+    has_distinct_diagnostics: false,
     read,
 };
 
@@ -32,24 +35,37 @@ fn is_json(line: &str) -> bool {
     has_keys(line, &["\"qname\"", "\"client_ip\"", "\"plugin\""])
 }
 
-/// `[INFO] CLIENT - ID "REQUEST…`: the client, and all after the quotation mark.
-fn split_request(line: &str) -> Option<(&str, &str)> {
+/// The parts of `[INFO] CLIENT - ID "REQUEST…`. Early versions have `[TIME]` before the id.
+struct Parts<'a> {
+    ip: &'a str,
+    port: u16,
+    time: &'a str,
+    /// All after the quotation mark.
+    request: &'a str,
+}
+
+fn split_request(line: &str) -> Option<Parts<'_>> {
     let (client, rest) = line.strip_prefix("[INFO] ").unwrap_or(line).split_once(' ')?;
-    let (id, request) = rest.strip_prefix("- ")?.split_once(" \"")?;
-    (id.parse::<u16>().is_ok() && common_fields::socket(Some(client)).0.is_some()).then_some((client, request))
+    let rest = rest.strip_prefix("- ")?;
+    let (time, rest) = rest.strip_prefix('[').and_then(|rest| rest.split_once("] ")).unwrap_or(("", rest));
+    let (id, request) = rest.split_once(" \"")?;
+    let (ip, port) = split_port(client);
+    // A link-local address ends in its interface.
+    let ip = ip.split('%').next()?;
+    (id.parse::<u16>().is_ok() && ip.parse::<IpAddr>().is_ok()).then_some(Parts { ip, port: port?, time, request })
 }
 
 fn text_fields(line: &str) -> Option<Fields> {
-    let (client, request) = split_request(line)?;
+    let Parts { ip, port, time, request } = split_request(line)?;
     let (qtype, rest) = request.split_once(' ')?;
     let (_class, rest) = rest.split_once(' ')?;
     // A name ends in a dot, and any space within it is escaped.
     let (name, rest) = rest.split_at(rest.find(". ")? + 1);
     let (request, reply) = rest.trim_start().split_once("\" ")?;
-    let (ip, port) = split_port(client);
     Some(Fields::from_pairs([
+        ("time", time),
         ("client_ip", ip),
-        ("client_port", &port?.to_string()),
+        ("client_port", &port.to_string()),
         ("qtype", qtype),
         ("qname", name),
         ("protocol", request.split(' ').next()?),

@@ -16,6 +16,7 @@ pub(in crate::formats) static FORMAT: Resolver = Resolver {
     ],
     claims: |line| split_extra(without_tag(line)).1.starts_with("query["),
     is_diagnostic,
+    has_distinct_diagnostics: true,
     read,
 };
 

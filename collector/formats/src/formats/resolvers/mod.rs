@@ -19,6 +19,7 @@ pub(super) struct Resolver {
     /// Whether a message, without its prefix, records a lookup.
     claims: fn(&str) -> bool,
     is_diagnostic: fn(&str) -> bool,
+    has_distinct_diagnostics: bool,
     read: fn(&str) -> Read,
 }
 
@@ -60,6 +61,10 @@ impl Format for Dated {
 
     fn is_diagnostic(&self, line: &str) -> bool {
         (self.resolver.is_diagnostic)(line)
+    }
+
+    fn has_distinct_diagnostics(&self) -> bool {
+        self.resolver.has_distinct_diagnostics
     }
 
     fn reads_prefix(&self) -> bool {

@@ -30,7 +30,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         Some("BLOCK") => Some(Verdict::Denied),
         Some(other) => return Err(format!("`firewall_rule_action` is {other:?}, which is not ALLOW, ALERT or BLOCK")),
     };
-    event.rule = fields.first_text(&["firewall_domain_list_id", "firewall_rule_group_id"])?;
+    event.rule = fields.first_text(&["firewall_domain_list_id", "firewall_protection", "firewall_rule_group_id"])?;
     event.extra = fields.extra(&["query_type", "answers", "account_id", "vpc_id", "srcids"]);
     Ok(Parsed::event(event))
 }

@@ -45,7 +45,8 @@ pub(super) struct Values<'l, 'a> {
 
 impl Layout {
     pub(super) fn compile(text: &str, built_in: bool) -> Result<Self, String> {
-        let mut layout = Self { lead: String::new(), fields: Vec::new(), places: Default::default(), built_in };
+        let mut layout =
+            Self { lead: String::new(), fields: Vec::new(), places: std::array::from_fn(|_| 0..0), built_in };
         let (mut rest, mut in_quotes) = (text, false);
         while let Some(first) = rest.chars().next() {
             let literal = layout.fields.last_mut().map_or(&mut layout.lead, |field| &mut field.after);

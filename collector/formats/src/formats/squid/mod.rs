@@ -96,6 +96,10 @@ impl Format for Squid {
         cache_log::is_message(line)
     }
 
+    fn has_distinct_diagnostics(&self) -> bool {
+        true
+    }
+
     fn prefers(&self, line: &str) -> bool {
         self.layouts[0].split(line, false).is_ok()
     }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use tollbook_schemas::address::has_public_suffix;
 use tollbook_schemas::{Event, Flag, Kind, Layer, Text, Verdict, time};
 
 use super::code::Code;
@@ -61,6 +62,8 @@ pub(super) fn read<'a>(
         (event.bytes_out, event.bytes_in) =
             (event.bytes_out.or(rest(event.bytes_in)), event.bytes_in.or(rest(event.bytes_out)));
     }
+    // The client chooses this header, so one that is no number spoils nothing else.
+    event.bytes_out = event.bytes_out.or_else(|| number(values, Code::ContentLength, "").ok()?);
     (event.method, event.user_agent) = (values.text(Code::Method), values.text(Code::UserAgent));
     event.run_id = values.text(Code::RunNote);
     // In a login challenge, the logged name is only the client's claim.
@@ -84,27 +87,37 @@ pub(super) fn read<'a>(
     };
     event.verdict = match (handshake.bump_mode, outcome.verdict(event.status)) {
         (Some("terminate"), _) => Some(Verdict::Denied),
+        // After these, a later step decides.
+        (Some("peek" | "stare"), None) => None,
         (Some(_), None) => Some(Verdict::Allowed),
         (_, verdict) => verdict,
     };
     event.rule = handshake.bump_mode.map(|mode| format!("ssl_bump {mode}").into());
     event.detail = malformed.or(values.raw(Code::ErrorPage)).or(values.raw(Code::Outcome)).map(Cow::Borrowed);
 
-    let headers = values.texts(Code::Header).chain(values.mime_headers.map(Cow::Borrowed));
+    let headers = values
+        .texts(Code::Header)
+        .chain(values.texts(Code::ContentLength))
+        .chain(values.mime_headers.map(Cow::Borrowed));
     Ok(Parsed::Event { event, scan_only: headers.map(|text| ("header", text)).collect() })
 }
 
 /// A common layout is the native one with `%ssl::>sni`, and often `%ssl::bump_mode`, in place of the user or beside it.
-/// A name is the server's if it repeats the URL's, or if the connection was intercepted and so had no login.
+/// A name is the server's if it repeats the URL's, if the connection was intercepted and so had no login, or if it is a
+/// public name and the URL has only an address.
 fn handshake_in_user_column<'a>(values: &Values<'_, 'a>, event: &mut Event<'a>) -> Handshake<'a> {
     let column = values.raw(Code::User).filter(|column| event.proxy_user.is_some() && column.contains(['.', ' ']));
     let Some(column) = column else { return Handshake::default() };
     let is_intercepted = values.raw(Code::Hierarchy).is_some_and(|hierarchy| hierarchy.contains("ORIGINAL_DST"))
-        || (values.raw(Code::Outcome).is_some_and(|tag| tag.contains("NONE")) && is_address(&event.host));
+        || (values.raw(Code::Outcome).is_some_and(|tag| tag.contains("NONE")) && is_address(&event.host))
+        // Squid accepts an intercepted connection before it denies it.
+        || (values.raw(Code::Outcome) == Some("TCP_DENIED") && event.status == Some(200) && is_address(&event.host));
     let is_server_name = |word: &&str| {
         word.contains('.')
             && !word.contains(['@', '\\', '%'])
-            && (is_intercepted || event.host.as_deref().is_some_and(|host| host.eq_ignore_ascii_case(word)))
+            && (is_intercepted
+                || (is_address(&event.host) && has_public_suffix(word))
+                || event.host.as_deref().is_some_and(|host| host.eq_ignore_ascii_case(word)))
     };
     let words = || column.split(' ').filter(|word| *word != "-");
     let handshake =
@@ -211,6 +224,10 @@ fn destination<'a>(layout: &Layout, values: &Values<'_, 'a>, event: &mut Event<'
     let via_peer = values.raw(Code::Hierarchy).is_some_and(|hierarchy| {
         !hierarchy.contains("DIRECT") && !hierarchy.contains("ORIGINAL_DST") && !hierarchy.contains("PINNED")
     });
+    if event.host.is_none() && !via_peer {
+        event.host = values.raw(Code::ServerHost).map(Cow::Borrowed);
+    }
+    event.protocol = event.protocol.take().or_else(|| values.raw(Code::Scheme).map(Cow::Borrowed));
     event.dst_ip =
         values.raw(Code::Server).filter(|server| !via_peer && server.parse::<IpAddr>().is_ok()).map(Cow::Borrowed);
     event.dst_port = event.dst_port.or(number(values, Code::UrlPort, "port")?);
@@ -225,7 +242,8 @@ impl Outcome<'_> {
             _ if self.malformed => Verdict::Error,
             // Only the response was blocked. The request was sent.
             Some(outcome) if outcome.contains("DENIED_REPLY") => Verdict::Allowed,
-            Some(outcome) if outcome.contains("DENIED") => Verdict::Denied,
+            // A URL filter has Squid itself answer with a redirect, so the request does not leave.
+            Some(outcome) if outcome.contains("DENIED") || outcome.starts_with("TCP_REDIRECT") => Verdict::Denied,
             Some(outcome) if !outcome.contains("NONE") => Verdict::Allowed,
             _ if self.reached_out => Verdict::Allowed,
             _ if self.refused => Verdict::Denied,

@@ -20,11 +20,12 @@ const TIMES: [&str; 15] = [
 ];
 /// Ids come before names.
 #[rustfmt::skip]
-const CONTAINERS: [&str; 18] = [
+const CONTAINERS: [&str; 22] = [
     "CONTAINER_ID_FULL", "CONTAINER_ID", "container_id", "container.id", "ContainerId", "kubernetes.container_id",
-    "kubernetes.docker_id", "docker.container_id",
+    "kubernetes.docker_id", "docker.container_id", "_container_id", "ContainerID",
     "CONTAINER_NAME", "container_name", "container.name", "kubernetes.container_name", "kubernetes.container.name",
     "resource.labels.container_name", "labels.container", "labels.container_name", "fields.container", "container",
+    "_container_name", "ContainerName",
 ];
 
 /// The members of these lines that may hold another line. Case, and a leading `@` or `_`, make no difference.
@@ -57,6 +58,10 @@ pub(super) fn member(line: &str, name: &str) -> Option<Unwrapped> {
 }
 
 fn object(line: &str) -> Option<Fields> {
+    // `jq` without `-r` prints a line as a JSON string, and a document may be an array of those.
+    if line.starts_with('"') {
+        return Some(Fields(serde_json::json!({"line": serde_json::from_str::<String>(line).ok()?})));
+    }
     Fields::parse(prefix::unwrapped(line).find(|message| message.starts_with('{'))?).ok()
 }
 
