@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use tollbook_formats::otlp::{Encoding, to_lines};
+use tollbook_otlp::{Encoding, to_lines};
 use tollbook_formats::{Labels, Reader, formats};
 use tollbook_secrets::{FingerprintKey, Formats, Scanner};
 

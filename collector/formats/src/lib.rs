@@ -1,14 +1,13 @@
 //! Turns logs into masked events.
 //!
 //! A [`Reader`] splits text into lines by [`framing`], parses each with one of the [`formats`], and masks its secrets.
-//! [`otlp`] turns OpenTelemetry requests into lines. No I/O.
+//! No I/O.
 
 pub mod formats;
 pub mod framing;
 mod header_identity;
 mod hook;
 mod masking;
-pub mod otlp;
 mod parser_state;
 mod reader;
 pub mod url;

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use super::{Bytes, Lines};
 use tollbook_formats::MAX_LINE_BYTES;
-use tollbook_formats::otlp::{Encoding, to_lines};
+use tollbook_otlp::{Encoding, to_lines};
 
 const MAX_REQUEST_BYTES: u64 = 32 << 20;
 const MAX_EXPANDED_BYTES: usize = 128 << 20;

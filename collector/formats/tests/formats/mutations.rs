@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::json;
-use tollbook_formats::otlp::{Encoding, to_lines};
 use tollbook_formats::{ParserState, formats};
+use tollbook_otlp::{Encoding, to_lines};
 
 use crate::otlp::protobuf;
 use crate::support::{decoded, fixture, fixtures, items, named, reader};

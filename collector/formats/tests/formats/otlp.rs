@@ -2,7 +2,7 @@
 
 use prost::Message;
 use serde_json::{Value, json};
-use tollbook_formats::otlp::{Encoding, Error, to_lines};
+use tollbook_otlp::{Encoding, Error, to_lines};
 
 use crate::support::{Log, credential, fixture, in_2026, items, named, read, reader, try_read};
 

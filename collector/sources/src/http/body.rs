@@ -11,9 +11,9 @@ use hyper::body::Body as _;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tollbook_config::Scope;
-use tollbook_formats::otlp::{self, Encoding};
 use tollbook_formats::{Labels, ParserState, Reader, formats};
 use tollbook_listener::{Evicted, Share};
+use tollbook_otlp::{self as otlp, Encoding};
 use tollbook_schemas::RunKind;
 use tollbook_secrets::Scanner;
 

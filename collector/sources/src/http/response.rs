@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use data_encoding::BASE64;
 use prost::Message;
 use serde_json::{Value, json};
-use tollbook_formats::otlp::Encoding;
+use tollbook_otlp::Encoding;
 
 use crate::encode::Counts;
 use crate::sink::{Receipt, Refusal};

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use serde_json::json;
 use tollbook_config::Scope;
-use tollbook_formats::otlp::Encoding;
+use tollbook_otlp::Encoding;
 use tollbook_schemas::RunKind;
 
 use super::body::{self, Content};

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tollbook_harness::{Entry, telemetry};
+use tollbook_otlp::{Encoding, LINE_START, to_lines};
 use tollbook_schemas::{Bind, Kind, Layer, RunKind};
 
 use super::json::{Fields, has_keys};
@@ -15,7 +16,6 @@ use super::native::Native;
 use super::plain::Read;
 use super::{FORMATS, Format, Options, Parsed, claims, codex, common_fields, iron_proxy, parse_line};
 use crate::framing::{Record, records};
-use crate::otlp::{Encoding, LINE_START, to_lines};
 
 /// The most that one request may expand to, once its resource's attributes are copied to every record.
 const MAX_EXPANDED_BYTES: usize = 16 << 20;

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use tollbook_otlp::LINE_START;
 use tollbook_schemas::{Event, Flag, Kind, time};
 
 use crate::formats::Parsed;
-use crate::otlp::LINE_START;
 
 const MAX_NAME_BYTES: usize = 128;
 /// Replaces a name that is so long or so odd that it is probably data.

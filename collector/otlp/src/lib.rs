@@ -7,7 +7,7 @@ mod json;
 mod protobuf;
 
 /// How a line starts.
-pub(crate) const LINE_START: &str = "{\"timeUnixNano\":";
+pub const LINE_START: &str = "{\"timeUnixNano\":";
 /// Keeps a line within the JSON reader's limit on nesting.
 const MAX_DEPTH: usize = 48;
 
