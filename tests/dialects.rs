@@ -6,7 +6,7 @@ use tollbook_policy::{Matcher, Request};
 use tollbook_schemas::policy::Policy;
 
 use crate::squid::Squid;
-use crate::support::{Site, test_data};
+use crate::support::{Ran, Site, in_repository, test_data};
 
 const POLICY: &str = r#"[[allow]]
 host = "pypi.test"
@@ -44,6 +44,45 @@ fn an_import_that_allows_more_than_its_source_is_refused_unless_that_is_asked_fo
     assert_eq!(refused.out, "");
     let widened = site.run(&["policy", "import", "squid.conf", "--allow-wider"]).ok().says("wider: squid.conf:2: ");
     assert_eq!(Policy::from_toml(&widened.out).unwrap().rules[0].to_string(), "allow *");
+}
+
+/// Runs `policy VERB` on one of the made-up files in `fixtures/allowlists`.
+fn convert(verb: &str, file: &str, more: &[&str]) -> Ran {
+    let path = in_repository("tests/fixtures/allowlists").join(file);
+    Site::empty().run(&[&["policy", verb, path.to_str().unwrap()], more].concat())
+}
+
+#[test]
+fn each_tools_file_imports_as_what_it_allows() {
+    let by_server_name =
+        ["allow example.com", "allow *.example.com", "allow example.org ports 443", "allow *.example.org ports 443"];
+    for (file, rules) in [
+        ("policy-squid-sni.conf", &by_server_name[..]),
+        ("awf-address.yaml", &["allow pkg.example.org", "allow *.pkg.example.org", "allow 203.0.113.9"]),
+        ("codex-both-tables.config.toml", &["allow *", "allow pkg.example.org"]),
+        ("codex-feature-table.config.toml", &["allow pkg.example.org"]),
+        ("codex-no-proxy.config.toml", &["allow pkg.example.org"]),
+    ] {
+        let imported = convert("import", file, &[]).ok();
+        let found = Vec::from_iter(Policy::from_toml(&imported.out).unwrap().rules.iter().map(ToString::to_string));
+        assert_eq!(found, rules, "{file}");
+        assert_eq!(imported.err.contains("`features.network_proxy` is not on"), file.contains("no-proxy"), "{file}");
+    }
+}
+
+#[test]
+fn each_policy_exports_as_the_tool_enforces_it_or_is_refused() {
+    let export = |name: &str, dialect| convert("export", &format!("{name}.policy.toml"), &["--to", dialect]);
+    let network = |name| {
+        let settings: serde_json::Value = serde_json::from_str(&export(name, "claude-code").ok().out).unwrap();
+        let network = &settings["sandbox"]["network"];
+        serde_json::json!([network["strictAllowlist"], network["allowedDomains"]])
+    };
+    assert_eq!(network("port-443"), serde_json::json!([true, ["pkg.example.org:443"]]));
+    assert_eq!(network("deny-everything"), serde_json::json!([true, []]));
+    export("one-host", "codex").ok().says("network_proxy = true").says("\"pkg.example.org\" = \"allow\"");
+    export("harden-address", "harden-runner").exits(2).says("203.0.113.9").says("mirror.corp.internal");
+    export("range-only", "vercel").exits(2).says("through DNS");
 }
 
 #[test]

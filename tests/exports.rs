@@ -54,6 +54,7 @@ fn a_folders_side_files_are_named_and_skipped() {
     site.write("squid/access.log", squid_lines(0..3));
     site.write("squid/cache.log", CACHE_LOG);
     site.write("squid/netdb.state", [0, 159, 146, 150, b'\n']);
+    site.write("squid/backup.zip", b"PK\x03\x04");
     site.run(&["ingest", "squid", "--dry-run"]).ok().says("squid/cache.log: skipped");
     site.run(&["ingest", "squid"]).ok().says("squid/cache.log: skipped").says("squid/netdb.state: skipped");
     assert_eq!(site.count(), 3);
@@ -68,6 +69,7 @@ fn a_log_that_cannot_be_read_is_never_taken_for_a_side_file() {
     for (folder, files, cause) in [
         ("alone", [("access.log", own_layout), ("cache.log", CACHE_LOG)], "no known format"),
         ("rotated", [("access.log", &squid_lines(0..3)), ("access.log.1", own_layout)], "no known format"),
+        ("packed", [("access.log", &squid_lines(0..3)), ("access.log.2.bz2", "BZh9")], "unpack it first"),
         ("undated", [("access.log", &squid_lines(0..3)), ("dns.log", yearless)], "pass --year"),
     ] {
         files.iter().for_each(|(name, text)| site.write(&format!("{folder}/{name}"), text));
@@ -104,4 +106,16 @@ fn a_named_format_is_refused_for_another_programs_messages_but_not_for_its_own()
     }
     site.write("kern.log", "2026-02-02T03:00:07Z gw kernel: tap0: entered promiscuous mode\n");
     site.run(&["ingest", "kern.log", "--input-format", "netfilter"]).ok().says("1 line skipped");
+}
+
+#[test]
+fn a_file_that_holds_logs_in_another_form_is_refused_with_the_way_to_convert_it() {
+    let site = Site::new();
+    site.write("access.log", squid_lines(0..3));
+    site.run_program("tar", &["czf", "logs.tgz", "access.log"]).ok();
+    site.write("system.journal", "LPKSHHRH");
+    site.write("flows.parquet", "PAR1\x15");
+    for (file, advice) in [("logs.tgz", "unpack it"), ("system.journal", "journalctl"), ("flows.parquet", "duckdb")] {
+        site.run(&["ingest", file]).exits(2).says(advice);
+    }
 }

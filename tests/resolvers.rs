@@ -1,4 +1,4 @@
-//! Data in looked-up names is found in the log of each resolver. dnsmasq is real, and the other lines are made up.
+//! Data in looked-up names is found in the log of each resolver. dnsmasq and CoreDNS are also run.
 
 use std::net::UdpSocket;
 
@@ -17,6 +17,20 @@ fn assert_tunnel_found(site: &Site, source: &str) {
     let found = Vec::from_iter(site.findings("dns_exfiltration").iter().map(|it| json!([it["run_id"], it["host"]])));
     assert_eq!(found, [json!(["r1", "example.com"])], "{source}");
     assert_eq!(site.sql("SELECT source, kind, count(*) FROM events GROUP BY 1, 2"), json!([[source, "dns", 13]]));
+}
+
+fn free_port() -> String {
+    UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
+}
+
+/// Waits until the resolver's `log` has the text `ready`, and then until it has each name.
+fn look_up_names(site: &Site, port: &str, log: &str, ready: &str) {
+    let has_logged = |text: &str| std::fs::read_to_string(site.path(log)).ok().filter(|it| it.contains(text));
+    eventually("the resolver to start", || has_logged(ready));
+    for (_, name) in names() {
+        site.run_program("dig", &["-r", "@127.0.0.1", "-p", port, "+tries=1", &name]).ok();
+        eventually("the lookup to be logged", || has_logged(&name));
+    }
 }
 
 #[test]
@@ -47,7 +61,7 @@ fn a_tunnel_is_found_in_the_logs_of_coredns_route_53_and_suricata() {
 fn a_tunnel_is_found_in_the_log_of_a_real_dnsmasq() {
     for logging in ["--log-queries", "--log-queries=extra"] {
         let site = Site::new();
-        let port = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let port = free_port();
         let mut command = site.command("dnsmasq");
         // It has no upstream, so no lookup leaves this machine.
         command.args([
@@ -60,13 +74,7 @@ fn a_tunnel_is_found_in_the_log_of_a_real_dnsmasq() {
         command.args(["--listen-address=127.0.0.1", "--bind-interfaces", "--port", &port, logging]);
         command.arg(format!("--log-facility={}", site.path("dnsmasq.log").display())).env("TZ", "UTC");
         let _dnsmasq = Running(command.stderr(std::process::Stdio::null()).spawn().expect("dnsmasq"));
-        let has_logged =
-            |text: &str| std::fs::read_to_string(site.path("dnsmasq.log")).ok().filter(|it| it.contains(text));
-        eventually("dnsmasq to start", || has_logged("started"));
-        for (_, name) in names() {
-            site.run_program("dig", &["-r", "@127.0.0.1", "-p", &port, "+tries=1", &name]).ok();
-            eventually("the lookup to be logged", || has_logged(&name));
-        }
+        look_up_names(&site, &port, "dnsmasq.log", "started");
 
         site.run(&["ingest", "dnsmasq.log"]).exits(2).says("pass --year and --timezone");
         site.run(&["ingest", "dnsmasq.log", "--year", "current", "--timezone", "UTC", "--run", "r1"]).ok();
@@ -74,4 +82,18 @@ fn a_tunnel_is_found_in_the_log_of_a_real_dnsmasq() {
         let clients = site.sql("SELECT DISTINCT src_ip, src_port IS NOT NULL, flags FROM events");
         assert_eq!(clients, json!([["127.0.0.1", logging.ends_with("extra"), null]]));
     }
+}
+
+#[test]
+#[ignore = "needs coredns and dig"]
+fn a_tunnel_is_found_in_the_output_of_a_real_coredns() {
+    let (site, port) = (Site::new(), free_port());
+    // `whoami` answers every lookup, so none leaves this machine.
+    site.write("Corefile", format!(".:{port} {{\n  bind 127.0.0.1\n  log\n  whoami\n}}\n"));
+    let log = std::fs::File::create(site.path("coredns.log")).unwrap();
+    let _coredns = Running(site.command("coredns").stdout(log).spawn().expect("coredns"));
+    look_up_names(&site, &port, "coredns.log", "CoreDNS-");
+
+    site.run(&["ingest", "coredns.log", "--run", "r1"]).ok().says("13 events, 13 times estimated");
+    assert_tunnel_found(&site, "coredns");
 }

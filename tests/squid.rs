@@ -166,3 +166,39 @@ fn a_real_squids_log_matches_what_was_sent_and_the_token_in_it_is_found_and_neve
     plain.run(&["ingest", site.path("squid/plain.log").to_str().unwrap()]).ok().says("squid (native), 5 events");
     assert_eq!(plain.sql("SELECT count(query), count(bytes_out) FROM events"), json!([[2, 0]]));
 }
+
+#[test]
+#[ignore = "needs squid"]
+fn a_real_squids_logs_in_other_layouts_agree_with_its_recommended_one() {
+    let layouts = [
+        "%tg %>a %Ss/%03>Hs %rm %ru",
+        "%{%c}tg %>a %Ss %>Hs %rm %ru",
+        "%{%x %r %Z}tg|%>a|%Ss|%>Hs|%rm|%ru",
+        "[%tl] %>a:%>p [%ru] %{User-Agent}>h %rm %>Hs %Ss",
+        "time=%{%s}tg src=%>a url=\"%ru\" action=%Ss status=%03Hs method=%rm",
+        r#"{"time":"%{%FT%T%z}tl","client":"%>a","status":%>Hs,"method":"%rm","url":"%ru","ua":"%{User-Agent}>h","result":"%Ss"}"#,
+    ];
+    let site = Site::new();
+    let log_in = |(at, layout)| {
+        format!(
+            "logformat own{at} {layout}\naccess_log stdio:{} own{at}\n",
+            site.path(&format!("squid/{at}.log")).display()
+        )
+    };
+    let logs: String = layouts.iter().enumerate().map(log_in).collect();
+    let squid =
+        Squid::start(&site, &(logs + "acl ok dstdomain origin.test\nhttp_access allow ok\nhttp_access deny all"), None);
+    squid.request("GET", "origin.test", "/x", 0);
+    squid.tunnel("blocked.test", 0);
+    Squid::wait_for_lines(&site, 2);
+
+    site.run(&["ingest", "squid/access.log", "--no-snapshot"]).ok().says("2 events");
+    for (at, layout) in layouts.into_iter().enumerate() {
+        let file = format!("squid/{at}.log");
+        site.run(&["ingest", &file, "--logformat", layout, "--node", &file, "--no-snapshot"]).ok().says("2 events");
+    }
+    let agreeing = "SELECT host, verdict, count(*) FROM events
+        GROUP BY date_trunc('second', end_time), src_ip, method, host, dst_port, path, status, verdict ORDER BY host";
+    let all = layouts.len() + 1;
+    assert_eq!(site.sql(agreeing), json!([["blocked.test", "denied", all], ["origin.test", "allowed", all]]));
+}

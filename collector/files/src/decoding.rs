@@ -18,6 +18,16 @@ use tollbook_formats::value_origins::HAR_MEMBER;
 pub(crate) type Bytes = Box<dyn Read + Send>;
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
+const TAR: &str = "it is a tar archive; unpack it, and ingest its folder";
+/// Files that hold logs in another form than text: where their signature stands, the signature, and the way out.
+const NOT_TEXT: [(usize, &[u8], &str); 4] = [
+    (257, b"ustar\0", TAR),
+    (257, b"ustar  \0", TAR),
+    (0, b"LPKSHHRH", "it is a journal file; `journalctl --file FILE -o json` converts it"),
+    (0, b"PAR1\x15", "it is Parquet; `duckdb -json -c \"FROM 'FILE'\"` converts it"),
+];
+/// Enough for any of those.
+const SIGNATURE_BYTES: u64 = 265;
 const SNIFFED_BYTES: u64 = 64 * 1024;
 /// How much of a JSON document, without its white space, identifies its kind.
 const OPENING_BYTES: usize = 32;
@@ -44,14 +54,18 @@ fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Resu
         _ if start.starts_with(&GZIP) => (gunzip(raw)?, true),
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => (Box::new(zstd::Decoder::new(raw)?), true),
         [b'B', b'Z', b'h', b'1'..=b'9'] | [0xfd, b'7', b'z', b'X'] | [b'P', b'K', 3, 4] => {
-            return Err(io::Error::other("it is compressed with neither gzip nor zstd; unpack it first"));
+            return Err(unsupported("it is compressed with neither gzip nor zstd; unpack it first"));
         }
         _ => (raw, false),
     };
 
-    let (start, plain) = peek(plain, 4)?;
+    let (start, plain) = peek(plain, SIGNATURE_BYTES)?;
     if is_capture(&start) {
         return Ok((if_capture(plain)?, compressed));
+    }
+    let has_signature = |at: usize, signature| start.get(at..).is_some_and(|rest| rest.starts_with(signature));
+    if let Some((.., cause)) = NOT_TEXT.iter().find(|(at, signature, _)| has_signature(*at, signature)) {
+        return Err(unsupported(cause));
     }
     // A byte order mark selects the encoding. Without one, the bytes pass through unchanged.
     let text = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain));
@@ -76,6 +90,11 @@ fn decode_or(raw: Bytes, if_capture: fn(Bytes) -> io::Result<Bytes>) -> io::Resu
         text
     };
     Ok((text, compressed))
+}
+
+/// An error of the kind `Unsupported` says that the file is of another type, as opposed to damaged.
+fn unsupported(cause: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, cause)
 }
 
 /// Firehose can compress CloudWatch's batches, which are compressed already.

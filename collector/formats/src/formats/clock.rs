@@ -28,9 +28,18 @@ impl Clock {
 
     /// The error names the option that the time needs.
     pub(super) fn read(&self, written: &str) -> Result<Timestamp, String> {
+        self.read_in(written, self.zone())
+    }
+
+    /// As [`Self::read`], for a time whose zone may be known to be another than the log's.
+    pub(super) fn read_in(&self, written: &str, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
         match written_time::is_yearless(written) {
-            true => time::parse_yearless(written, self.first.as_deref(), self.year, self.zone.as_ref()),
-            false => time::parse(written, self.zone.as_ref()),
+            true => time::parse_yearless(written, self.first.as_deref(), self.year, zone),
+            false => time::parse(written, zone),
         }
+    }
+
+    pub(super) fn zone(&self) -> Option<&TimeZone> {
+        self.zone.as_ref()
     }
 }

@@ -30,6 +30,7 @@ const COMMON_KEYS: [&str; 2] = ["\"response_code", "authority\""];
 const TIMES: [&str; 4] = ["start_time", "@timestamp", "timestamp", "time"];
 const CLIENTS: [&str; 3] =
     ["downstream_remote_address", "downstream_direct_remote_address", "downstream_remote_address_without_port"];
+const UPSTREAMS: [&str; 2] = ["upstream_host", "upstream_remote_address"];
 /// What Istio adds to the end of a line of text.
 const ISTIO_COLUMNS: [&str; 6] = [
     "upstream_cluster",
@@ -41,9 +42,15 @@ const ISTIO_COLUMNS: [&str; 6] = [
 ];
 /// Where Istio's tunnels end, at a waypoint or at the gateway of another network.
 const MESH_PORTS: [u16; 2] = [15008, 15443];
-/// Response flags for failures that happen after a request has been allowed.
-const UPSTREAM_FAILURES: [&str; 9] = ["UH", "UF", "UO", "URX", "UT", "UR", "UC", "UPE", "DF"];
-/// Response flags for a refusal, short and as `%RESPONSE_FLAGS_LONG%` spells them.
+/// Response flags for failures that happen after a request has been allowed, short and as `%RESPONSE_FLAGS_LONG%` spells them.
+#[rustfmt::skip]
+const UPSTREAM_FAILURES: [&str; 18] = [
+    "UH", "UF", "UO", "URX", "UT", "UR", "UC", "UPE", "DF",
+    "NoHealthyUpstream", "UpstreamConnectionFailure", "UpstreamOverflow", "UpstreamRetryLimitExceeded", "UpstreamRequestTimeout",
+    "UpstreamRemoteReset", "UpstreamConnectionTermination", "UpstreamProtocolError", "DnsResolutionFailed",
+];
+const ERROR_FLAGS: [&str; 6] =
+    ["DPE", "IH", "NC", "DownstreamProtocolError", "InvalidEnvoyRequestHeaders", "NoClusterFound"];
 const REFUSAL_FLAGS: [&str; 6] = ["UAEX", "NR", "RL", "UnauthorizedExternalService", "NoRouteFound", "RateLimited"];
 const REFUSAL_DETAILS: [&str; 5] =
     ["rbac_access_denied", "ext_authz_denied", "jwt_authn_access_denied", "route_not_found", "filter_chain_not_found"];
@@ -75,9 +82,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         || (logs_cluster
             && cluster.is_empty()
             && event.kind == Kind::Connection
-            && flags.as_deref() == Some("UH")
+            && matches!(flags.as_deref(), Some("UH" | "NoHealthyUpstream"))
             && fields.has("downstream_local_address"));
-    let has_upstream = fields.has("upstream_host");
+    let has_upstream = UPSTREAMS.iter().any(|name| fields.has(name));
     destination(&mut fields, &mut event, &cluster, is_black_hole)?;
 
     event.status = fields.nonzero("response_code")?;
@@ -117,7 +124,7 @@ fn destination(fields: &mut Fields, event: &mut Event, cluster: &str, is_black_h
         event.host = service.filter(|name| !name.starts_with('*')).map(|name| name.to_owned().into());
     }
     // The address follows `tcp://`, or an internal listener's name as in `envoy://connect_originate/`.
-    let upstream = fields.text("upstream_host")?.filter(|_| !is_via_gateway);
+    let upstream = fields.first_text(&UPSTREAMS)?.filter(|_| !is_via_gateway);
     let reached = common_fields::socket(upstream.as_deref().and_then(|address| address.rsplit('/').next()));
     let is_tunnel_end = cluster.contains('|') && reached.1.is_some_and(|port| MESH_PORTS.contains(&port));
     let reached = if is_tunnel_end { (None, None) } else { reached };
@@ -145,7 +152,7 @@ fn verdict(flags: &str, details: &str, has_upstream: bool) -> Option<Verdict> {
     } else if has_upstream || details == "via_upstream" || flagged(&UPSTREAM_FAILURES) {
         Some(Verdict::Allowed)
     } else {
-        flagged(&["DPE", "IH", "NC"]).then_some(Verdict::Error)
+        flagged(&ERROR_FLAGS).then_some(Verdict::Error)
     }
 }
 

@@ -33,8 +33,11 @@ const MARKS: [&[&str]; 7] = [
     &["\"node_status\""],
     &["\"agent_event\""],
 ];
-const TRANSPORTS: [(&str, &str); 5] =
-    [("l4.TCP", "tcp"), ("l4.UDP", "udp"), ("l4.SCTP", "sctp"), ("l4.ICMPv4", "icmp"), ("l4.ICMPv6", "icmpv6")];
+#[rustfmt::skip]
+const TRANSPORTS: [(&str, &str); 7] = [
+    ("l4.TCP", "tcp"), ("l4.UDP", "udp"), ("l4.SCTP", "sctp"), ("l4.ICMPv4", "icmp"), ("l4.ICMPv6", "icmpv6"),
+    ("l4.IGMP", "igmp"), ("l4.VRRP", "vrrp"),
+];
 /// The drop reasons that mean a policy's denial. Old versions give only the number.
 const POLICY_DROPS: [&str; 6] = ["POLICY_DENIED", "POLICY_DENY", "AUTH_REQUIRED", "133", "181", "189"];
 const POLICIES: [&str; 3] = ["egress_denied_by", "ingress_denied_by", "egress_allowed_by"];
@@ -51,6 +54,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     event.node = node.and_then(|name| Some(name.rsplit('/').next()?.to_owned().into()));
     if let Some(mut lost) = fields.object("lost_events") {
         (event.kind, event.dropped) = (Kind::Gap, lost.count("num_events_lost")?);
+        if let Some(first) = lost.time("first", zone)? {
+            (event.time, event.end_time) = (first, lost.time("last", zone)?);
+        }
         event.detail = Some(format!("Hubble lost events: {}", lost.text("source")?.unwrap_or_default()).into());
         return Ok(Parsed::event(event));
     }

@@ -54,7 +54,7 @@ pub(crate) use wrappers::{Line, Wrapper};
 /// wins, so permissive ones come last.
 const FORMATS: &[(&str, Variants)] = &[
     ("native", |options, _| Ok(vec![Box::new(native::Native { zone: options.zone.clone() })])),
-    ("squid", |options, _| squid::variants(options)),
+    ("squid", squid::variants),
     ("gh-aw-firewall", |options, _| gh_aw::variants(options)),
     ("otlp", |options, _| otlp::variants(options)),
     (agent_hook::NAME, |_, _| Ok(vec![Box::new(agent_hook::AgentHook)])),

@@ -165,12 +165,17 @@ fn request(
     event: &mut Event,
 ) -> Result<Vec<(&'static str, std::borrow::Cow<'static, str>)>, String> {
     (event.kind, event.method) = (Kind::Http, fields.text("http.http_method")?.map(common_fields::method));
-    url::set_owned_request(event, fields.text("http.hostname")?.as_deref(), fields.text("http.url")?.as_deref());
+    let headers = Vec::from_iter(fields.items("http.request_headers"));
+    // HTTP/2 has no `Host` header, from which `hostname` is taken.
+    let authority = headers.iter().find(|it| it.peek("name") == Some(":authority")).and_then(|it| it.peek("value"));
+    let (host, target) = (fields.text("http.hostname")?, fields.text("http.url")?);
+    url::set_owned_request(event, host.as_deref().or(authority), target.as_deref());
     (event.user_agent, event.status) = (fields.text("http.http_user_agent")?, fields.nonzero("http.status")?);
-    let mut scan_only = common_fields::headers(event, fields.items("http.request_headers"));
+    let mut scan_only = common_fields::headers(event, headers.into_iter());
     let headers = ["http.http_refer", "http.cookie", "http.authorization", "http.proxy_authorization"];
     scan_only.extend(fields.scan_only("header", &headers));
-    scan_only.extend(fields.scan_only("body", &["http.http_request_body_printable"]));
+    let body = fields.spelling(["http.http_request_body_printable", "http.http_request_body"]);
+    scan_only.extend(fields.scan_only("body", &[body]));
     Ok(scan_only)
 }
 

@@ -31,18 +31,18 @@ pub(super) fn is_yearless(time: &str) -> bool {
     time.get(..3).is_some_and(|start| MONTHS.contains(&start)) && time.split_ascii_whitespace().count() == 3
 }
 
-/// The first time of day with the date and the zone around it, or else a leading epoch time.
+/// The first time of day with the date and the zone around it, or else a leading time that is all one number.
 pub(super) fn find(front: &str) -> Option<WrittenTime<'_>> {
     // A syslog priority runs straight into the time, and `dmesg` puts its time in brackets.
     let mut words = front.split([' ', '\t', '[', ']', '>']).filter(|word| !word.is_empty());
-    let (mut seen, mut epoch) = (Vec::with_capacity(4), None);
+    let (mut seen, mut number) = (Vec::with_capacity(4), None);
     let clock = words.by_ref().find(|word| {
-        epoch = epoch.or(Some(*word).filter(|word| seen.len() < 2 && is_epoch(word)));
+        number = number.or(Some(*word).filter(|word| seen.len() < 2 && (is_epoch(word) || is_compact(word))));
         seen.push(*word);
         has_clock(word)
     });
     let span = clock.and_then(|clock| with_date_and_zone(&seen[..seen.len() - 1], clock, words));
-    let (first, last) = span.or(epoch.map(|word| (word, word)))?;
+    let (first, last) = span.or(number.map(|word| (word, word)))?;
     let offset = |word: &str| word.as_ptr().addr() - front.as_ptr().addr();
     let (start, end) = (offset(first), offset(last) + last.trim_end_matches([':', ',']).len());
     let after = front[end..].trim_start_matches([']', ':', ',']).trim_start();
@@ -103,6 +103,12 @@ fn is_year(word: &str) -> bool {
 
 fn is_offset(word: &str) -> bool {
     matches!(word.as_bytes(), b"UTC" | b"GMT" | [b'+' | b'-', b'0'..=b'9', b'0'..=b'9', ..])
+}
+
+/// ISO 8601 without separators, as in `20260202T030007Z`.
+fn is_compact(word: &str) -> bool {
+    let digits = |range| word.get(range).is_some_and(|part: &str| part.bytes().all(|byte| byte.is_ascii_digit()));
+    word.get(8..9) == Some("T") && digits(0..8) && digits(9..15)
 }
 
 fn is_epoch(word: &str) -> bool {

@@ -184,7 +184,7 @@ fn without_running_totals(is_inside: &mut bool, text: Vec<u8>) -> Vec<u8> {
 }
 
 fn is_json(line: &str) -> bool {
-    has_keys(line, &["\"ts\"", "orig_h\""]) || has_keys(line, &["\"ts\"", "\"percent_lost\""])
+    has_keys(line, &["\"ts\""]) && ["orig_h\"", "\"percent_lost\"", "\"_path\""].iter().any(|key| line.contains(key))
 }
 
 fn header(line: &str) -> Option<Vec<String>> {

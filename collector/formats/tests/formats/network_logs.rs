@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use tollbook_formats::formats::Options;
 
-use crate::support::{fixture, in_2026, read, read_objects, try_read};
+use crate::support::{credential, fixture, in_2026, read, read_objects, try_read};
 
 const TIME: &str = "2026-02-02T03:00:07Z";
 const PACKET: &str = "IN=tap0 OUT=eth0 SRC=10.0.0.5 DST=192.0.2.11 LEN=60 PROTO=TCP SPT=40001 DPT=443";
@@ -27,6 +27,7 @@ fn a_packets_time_is_read_however_and_wherever_its_logger_wrote_it() {
         "<4>Feb  2 2026 03:00:07 gw kernel: drop ",
         "2026-02-02 03:00:07 AM gw kernel: drop ",
         "Feb  2 03:00:07 drop: ",
+        "20260202T030007Z gw kernel: drop ",
         "kern  :warn  : [Mon Feb  2 03:00:07 2026] drop ",
     ] {
         assert_eq!(read(format!("{front}{PACKET}")).rows("time rule flags"), json!([[TIME, "drop", null]]), "{front}");
@@ -371,5 +372,41 @@ fn hubble_credits_none_of_several_names_and_takes_no_stranger_for_a_sandbox() {
     assert_eq!(
         read_objects(&common, lines).rows("host extra bytes_out rule"),
         json!([[null, r#"{"destination_names":["a.test","b.test"]}"#, null, null], ["b.test", null, 70, "closed"]])
+    );
+}
+
+#[test]
+fn ocsf_has_connections_in_other_classes_and_in_zeeks_closes_and_audits_in_route_53s_alerts() {
+    let from = |name, class, activity| json!({"metadata": {"product": {"name": name}}, "class_uid": class, "activity_id": activity});
+    let common = json!({"time": TIME, "src_endpoint": {"ip": "10.0.0.5"}, "action_id": 1, "disposition": "Alert"});
+    let lines = [from("Zeek", 4001, 2), from("Sensor", 4007, 2), from("OpenShell", 4007, 1), from("Route 53", 4003, 6)];
+    assert_eq!(
+        read_objects(&common, lines).rows("kind protocol verdict"),
+        json!([["connection", null, "allowed"], ["connection", "ssh", "allowed"], ["dns", null, "would_deny"]])
+    );
+}
+
+#[test]
+fn suricatas_http2_request_has_its_host_and_its_body_is_scanned() {
+    let body = data_encoding::BASE64.encode(credential().as_bytes());
+    let http =
+        json!({"url": "/x", "request_headers": [{"name": ":authority", "value": "a.test"}], "http_request_body": body});
+    let log = read(json!({"timestamp": TIME, "event_type": "http", "flow_id": 1, "http": http}).to_string());
+    assert_eq!(log.rows("host path"), json!([["a.test", "/x"]]));
+    assert_eq!(log.items[0]["secrets"].as_array().map(Vec::len), Some(1));
+}
+
+#[test]
+fn zeeks_other_logs_in_one_stream_are_skipped() {
+    let lines = [json!({"_path": "conn", "id.orig_h": "10.0.0.5", "conn_state": "SF"}), json!({"_path": "x509"})];
+    assert_eq!(read_objects(&json!({"ts": TIME}), lines).rows("kind"), json!([["connection"]]));
+}
+
+#[test]
+fn hubbles_lost_events_last_from_the_first_to_the_last() {
+    let lost = json!({"num_events_lost": "7", "first": "2026-02-02T03:00:01Z", "last": "2026-02-02T03:00:05Z"});
+    assert_eq!(
+        read(json!({"lost_events": lost, "time": TIME}).to_string()).rows("kind time end_time dropped"),
+        json!([["gap", "2026-02-02T03:00:01Z", "2026-02-02T03:00:05Z", 7]])
     );
 }

@@ -288,3 +288,39 @@ fn a_request_that_a_url_filter_redirected_did_not_leave() {
     let line = "1770000000.000 0 10.0.0.5 TCP_REDIRECT/302 300 GET http://no.test/ - HIER_NONE/- -";
     assert_eq!(read(line).rows("verdict"), json!([["denied"]]));
 }
+
+#[test]
+fn a_layouts_time_is_read_in_any_spelling_that_strftime_has() {
+    for (code, written) in [
+        ("%tg", "02/Feb/2026:03:00:06"),
+        ("%{%c}tl", "Mon Feb  2 03:00:06 2026"),
+        ("%{%x %X}tl", "02/02/26 03:00:06"),
+        ("%{%F %r}tl", "2026-02-02 03:00:06 AM"),
+        ("%{%b %d %T}tl", "Feb 02 03:00:06"),
+        ("%{%d.%m.%Y %T %Z}tl", "02.02.2026 03:00:06 UTC"),
+    ] {
+        let rows = squid(&format!("{code} %>a %ru"), &format!("{written} 10.0.0.5 http://a.test/"), "time host");
+        assert_eq!(rows, json!([[TIME, "a.test"]]), "{code}");
+    }
+}
+
+#[test]
+fn columns_after_a_built_in_layouts_last_are_pointed_out() {
+    let native = "1770000000.000 4 10.0.0.5 NONE_NONE/200 0 CONNECT a.test:443 - HIER_NONE/- -";
+    let described = |more| reader(format!("{native}{more}").as_bytes(), &in_2026()).unwrap().description();
+    assert_eq!([described(""), described(" [Host: a.test] []")], ["squid (native)"; 2]);
+    assert!(described(" a.test terminate").contains("--logformat") && described(" - -").contains("--logformat"));
+}
+
+#[test]
+fn envoys_long_flags_and_its_other_name_for_the_upstream_are_read() {
+    let lines = [
+        json!({"response_flags": "DnsResolutionFailed"}),
+        json!({"response_flags": "NoClusterFound"}),
+        json!({"response_flags": "-", "upstream_remote_address": "192.0.2.7:443"}),
+    ];
+    assert_eq!(
+        read_objects(&json!({"start_time": TIME}), lines).rows("verdict dst_ip"),
+        json!([["allowed", null], ["error", null], ["allowed", "192.0.2.7"]])
+    );
+}

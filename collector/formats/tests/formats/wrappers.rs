@@ -181,3 +181,11 @@ fn a_message_that_syslog_says_was_repeated_counts_that_often_up_to_a_limit() {
     let flood = read(repeated("squid[7]", 1_000_000, DENIAL));
     assert_eq!((flood.count("http"), &flood.items[1000]["dropped"]), (1000, &json!(999_000)));
 }
+
+#[test]
+fn the_notes_of_the_tool_that_printed_a_log_are_skipped() {
+    let notes = "-- Boot 0f3a --\n==> access.log <==\n--\nAttaching to web-1\n";
+    for prefix in ["", "web-1 | "] {
+        assert_eq!(read(format!("{notes}{prefix}{DENIAL}\n")).rows("kind"), json!([["http"]]), "{prefix}");
+    }
+}

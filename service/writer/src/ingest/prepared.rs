@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -89,11 +90,7 @@ impl Prepared {
                 let is_beside_logs = !logs.is_empty() && file.file_prefix().is_none_or(|name| !logs.contains(name));
                 match opened {
                     Ok(input) => inputs.push(input),
-                    Err(cause)
-                        if is_beside_logs && cause.downcast_ref().is_some_and(|it: &Unreadable| it.is_foreign) =>
-                    {
-                        side_files.push(name_of(file));
-                    }
+                    Err(cause) if is_beside_logs && is_no_log(&cause) => side_files.push(name_of(file)),
                     Err(cause) => bail!("{}: {}", name_of(file), mask_text(&scanner, &format!("{cause:#}"))),
                 }
             }
@@ -147,6 +144,12 @@ impl Input {
         }
         Ok(Self { name, file, labels, capture: None, reader: Some((reader.into(), start)), starts_with_run_record })
     }
+}
+
+/// Whether a file was refused because it is something else, rather than a log that cannot be read.
+fn is_no_log(cause: &anyhow::Error) -> bool {
+    cause.downcast_ref().is_some_and(|it: &Unreadable| it.is_foreign)
+        || cause.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::Unsupported)
 }
 
 /// Lists the files under `path`, skipping hidden files and links to folders.

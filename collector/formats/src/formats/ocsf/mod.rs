@@ -16,6 +16,8 @@ const PROCESS_ACTIVITY: u32 = 1007;
 const NETWORK_ACTIVITY: u32 = 4001;
 const HTTP_ACTIVITY: u32 = 4002;
 const DNS_ACTIVITY: u32 = 4003;
+/// The classes of other protocols' sessions.
+const SESSIONS: [(u32, &str); 4] = [(4005, "rdp"), (4006, "smb"), (4007, "ssh"), (4008, "ftp")];
 /// In the order of HTTP Activity's ids, from 1.
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
 const INBOUND: u8 = 1;
@@ -79,7 +81,14 @@ fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
     let mut fields = Fields::parse(without_marker(line))?;
     let class = fields.count("class_uid")?.ok_or("`class_uid` is missing")?;
     let activity: usize = fields.count("activity_id")?.unwrap_or(0);
+    let product = fields.peek("metadata.product.name");
+    let is_openshell = product.is_some_and(|name| name.starts_with("OpenShell"));
+    // OpenShell's sessions are its user's, into the sandbox.
+    let session = SESSIONS.iter().find(|(uid, _)| *uid == class && !is_openshell).map(|(_, protocol)| *protocol);
+    let class = if session.is_some() { NETWORK_ACTIVITY } else { class };
     let kind = match (class, activity) {
+        // Zeek logs a connection only once, when it has closed.
+        (NETWORK_ACTIVITY, _) if session.is_some() || product == Some("Zeek") => Kind::Connection,
         // Close, listen; response; launch; create and update.
         (NETWORK_ACTIVITY, 2) => Kind::Counter,
         (NETWORK_ACTIVITY, 7) => return Ok(Parsed::Skipped("listening sockets")),
@@ -91,14 +100,14 @@ fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
         (FILE_ACTIVITY, 1 | 3) => Kind::FileWrite,
         _ => return Ok(Parsed::Skipped("OCSF events that are not traffic, a launch or a write")),
     };
-    let product = fields.peek("metadata.product.name");
-    let is_openshell = product.is_some_and(|name| name.starts_with("OpenShell"));
     let layer = match kind {
         Kind::Exec | Kind::FileWrite => Layer::Harness,
         _ if is_openshell || product.is_none() || kind == Kind::Http => Layer::Proxy,
         _ => Layer::Network,
     };
     let is_one_way = product == Some("Amazon VPC");
+    // As in Route 53's own log, an alert of its DNS Firewall is a rule on trial.
+    let is_audited = product == Some("Route 53") && fields.peek("disposition") == Some("Alert");
     let start = fields.spelling(["start_time", "start_time_dt", "time", "time_dt"]);
     let mut event = common_fields::event(fields.time(start, zone)?, kind, layer);
     event.end_time = fields.time(fields.spelling(["end_time", "end_time_dt"]), zone)?;
@@ -109,7 +118,8 @@ fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
         fields.first_text(&["container.uid", "actor.process.container.uid", "src_endpoint.container.uid"])?;
     // An OpenShell container is one sandbox. `metadata.uid` used to name it too, but is now the event's id.
     event.run_id = event.container.clone().filter(|_| is_openshell);
-    event.verdict = verdict(&mut fields)?;
+    event.protocol = session.map(Into::into);
+    event.verdict = if is_audited { Some(Verdict::WouldDeny) } else { verdict(&mut fields)? };
     event.rule =
         fields.first_text(&["firewall_rule.name", "policy.name", "firewall_rule.uid"])?.filter(|name| name != "-");
     event.detail = fields.first_text(&["status_detail", "rcode", "activity_name"])?;
@@ -144,7 +154,7 @@ fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
         traffic(&mut fields, &mut event, class, is_one_way)?;
     }
     let mut scan_only = common_fields::headers(&mut event, fields.items("http_request.http_headers"));
-    scan_only.extend(fields.scan_only("header", &["http_request.referrer"]));
+    scan_only.extend(fields.scan_only("header", &["http_request.referrer", "http_cookies"]));
     Ok(Parsed::Event { event, scan_only })
 }
 

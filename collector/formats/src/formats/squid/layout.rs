@@ -9,7 +9,17 @@ use super::code::Code;
 
 /// How many ends are tried for a value that may hold its own delimiter.
 const MAX_TRIES: usize = 32;
-const DEFAULT_TIME_FORMAT: &str = "%d/%b/%Y:%H:%M:%S %z";
+/// The `strftime` codes that stand for several others, in the C locale that Squid runs in.
+const TIME_SHORTHANDS: [(&str, &str); 8] = [
+    ("%c", "%a %b %e %T %Y"),
+    ("%x", "%D"),
+    ("%X", "%T"),
+    ("%D", "%m/%d/%y"),
+    ("%F", "%Y-%m-%d"),
+    ("%r", "%I:%M:%S %p"),
+    ("%R", "%H:%M"),
+    ("%T", "%H:%M:%S"),
+];
 
 #[derive(Clone)]
 pub(super) struct Layout {
@@ -28,8 +38,8 @@ pub(super) struct Field {
     /// The code as it was written, for messages.
     written: String,
     encoding: Option<u8>,
-    /// The `strftime` format of a time.
-    pub argument: Option<String>,
+    /// The `strftime` format of a time, without shorthands. For any other code it is empty.
+    pub time_format: String,
     pub max_width: Option<usize>,
     /// The literal text that follows.
     after: String,
@@ -111,6 +121,13 @@ impl Layout {
         Err(format!("it stops fitting Squid's layout at {}", self.fields[furthest].written))
     }
 
+    /// Whether a line fits, and goes on after the last code. Only a built-in layout allows that.
+    pub(super) fn leaves_columns_of(&self, line: &str) -> bool {
+        let end = |text: &str| text.as_bytes().as_ptr_range().end;
+        let last = self.split(line, false).ok().and_then(|values| values.texts.last().copied());
+        self.built_in && last.is_some_and(|last| end(last) != end(without_mime_headers(line).0))
+    }
+
     fn split_rest<'a>(&self, mut rest: &'a str, is_cut: bool, texts: &mut Vec<&'a str>, furthest: &mut usize) -> bool {
         while let Some(field) = self.fields.get(texts.len()) {
             let at = texts.len();
@@ -187,14 +204,16 @@ impl Field {
         let foreign = ["icap::", "adapt::", "proxy_protocol::"].iter().any(|space| written.contains(space));
         let code = if foreign { Code::Unused } else { Code::named(name, argument.as_deref()) };
         let fallback = Code::approximated_by(name).filter(|_| !foreign);
+        let time_format = match code {
+            Code::LocalTime => argument.unwrap_or_else(|| "%d/%b/%Y:%H:%M:%S %z".into()),
+            Code::UtcTime => argument.unwrap_or_else(|| "%d/%b/%Y:%H:%M:%S".into()),
+            _ => String::new(),
+        };
+        let time_format = TIME_SHORTHANDS.iter().fold(time_format, |format, (short, long)| format.replace(short, long));
         Ok((
-            Self { code, fallback, written: written.into(), encoding, argument, max_width, after: String::new() },
+            Self { code, fallback, written: written.into(), encoding, time_format, max_width, after: String::new() },
             written.len(),
         ))
-    }
-
-    pub(super) fn time_format(&self) -> &str {
-        self.argument.as_deref().unwrap_or(DEFAULT_TIME_FORMAT)
     }
 
     /// Where this field's value ends in `rest`, which starts with it.
@@ -216,8 +235,7 @@ impl Field {
         match (delimiter, self.encoding) {
             _ if is_time => {
                 // A time can contain its own delimiter, as many times as its format does.
-                let spelled = self.time_format().replace("%T", "::").replace("%R", ":").replace("%F", "--");
-                let own = spelled.bytes().filter(|byte| *byte == delimiter).count();
+                let own = self.time_format.bytes().filter(|byte| *byte == delimiter).count();
                 memchr::memchr_iter(delimiter, bytes)
                     .filter(|at| *at == 0 || delimiter != b' ' || bytes[at - 1] != b' ')
                     .nth(own)

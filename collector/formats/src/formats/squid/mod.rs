@@ -5,10 +5,11 @@ mod code;
 mod layout;
 mod transaction;
 
-use jiff::tz::TimeZone;
 use tollbook_schemas::{Flag, Layer, RECOMMENDED_SQUID_LOGFORMAT};
 
-use super::{Format, Options, Parsed};
+use super::clock::Clock;
+use super::{Format, Options, Parsed, prefix};
+use crate::framing::records;
 use code::Code;
 use layout::Layout;
 pub(super) use transaction::Outcome;
@@ -24,16 +25,24 @@ const KNOWN: [(&str, &str, bool); 4] = [
 
 /// Before version 6, Squid cuts a record at this many bytes.
 pub(super) const CUT_AT: usize = 8191;
+/// How many of a log's first lines are searched for columns that its layout lacks.
+const SAMPLED_LINES: usize = 50;
 
 struct Squid {
     variety: &'static str,
     /// The likeliest first. The others parse a log whose layout changed part way through.
     layouts: Vec<Layout>,
-    zone: Option<TimeZone>,
+    /// Whether the log has columns after the layout's last. Only the operator knows what they hold.
+    has_more_columns: bool,
+    clock: Clock,
 }
 
-pub(super) fn variants(options: &Options) -> Result<Vec<Box<dyn Format>>, String> {
-    let squid = |variety, layouts| Box::new(Squid { variety, layouts, zone: options.zone.clone() }) as Box<dyn Format>;
+pub(super) fn variants(options: &Options, sample: &[u8]) -> Result<Vec<Box<dyn Format>>, String> {
+    let squid = |variety, layouts: Vec<Layout>| -> Box<dyn Format> {
+        let has_more_columns =
+            records(sample).take(SAMPLED_LINES).any(|it| layouts[0].leaves_columns_of(prefix::message(&it.text)));
+        Box::new(Squid { variety, layouts, has_more_columns, clock: Clock::of_log(options, sample) })
+    };
     let known =
         KNOWN.iter().map(|(_, text, built_in)| Layout::compile(text, *built_in)).collect::<Result<Vec<_>, _>>()?;
     let Some(text) = options.logformat.as_deref().map(str::trim) else {
@@ -66,7 +75,8 @@ fn custom(text: &str) -> Result<Vec<Layout>, String> {
 
 /// For a product that ships Squid with a `logformat` of its own.
 pub(super) fn with_logformat(text: &str) -> Result<Box<dyn Format>, String> {
-    Ok(Box::new(Squid { variety: "custom", layouts: vec![Layout::compile(text, false)?], zone: None }))
+    let layouts = vec![Layout::compile(text, false)?];
+    Ok(Box::new(Squid { variety: "custom", layouts, has_more_columns: false, clock: Clock::default() }))
 }
 
 impl Format for Squid {
@@ -75,7 +85,8 @@ impl Format for Squid {
     }
 
     fn description(&self) -> String {
-        format!("squid ({})", self.variety)
+        let more = if self.has_more_columns { ", with more columns that are read only with --logformat" } else { "" };
+        format!("squid ({}{more})", self.variety)
     }
 
     fn layer(&self) -> Option<Layer> {
@@ -142,7 +153,7 @@ impl Format for Squid {
 
 impl Squid {
     fn record<'a>(&self, line: &'a str, is_cut: bool) -> Result<Parsed<'a>, String> {
-        let read = |layout: &Layout| transaction::read(layout, &layout.split(line, is_cut)?, self.zone.as_ref());
+        let read = |layout: &Layout| transaction::read(layout, &layout.split(line, is_cut)?, &self.clock);
         read(&self.layouts[0])
             .or_else(|cause| self.layouts[1..].iter().find_map(|layout| read(layout).ok()).ok_or(cause))
     }

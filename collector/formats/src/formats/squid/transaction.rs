@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use jiff::civil::DateTime;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -11,7 +12,8 @@ use tollbook_schemas::{Event, Flag, Kind, Layer, Text, Verdict, time};
 
 use super::code::Code;
 use super::layout::{Layout, Values};
-use crate::formats::Parsed;
+use crate::formats::clock::Clock;
+use crate::formats::{Parsed, written_time};
 use crate::url;
 
 const LOGIN_CHALLENGE: u16 = 407;
@@ -34,12 +36,8 @@ struct Handshake<'a> {
     bump_mode: Option<&'a str>,
 }
 
-pub(super) fn read<'a>(
-    layout: &Layout,
-    values: &Values<'_, 'a>,
-    zone: Option<&TimeZone>,
-) -> Result<Parsed<'a>, String> {
-    let (start, end) = times(layout, values, zone)?;
+pub(super) fn read<'a>(layout: &Layout, values: &Values<'_, 'a>, clock: &Clock) -> Result<Parsed<'a>, String> {
+    let (start, end) = times(layout, values, clock)?;
     let mut event = Event::new(start, Kind::Http, Some(Layer::Proxy));
     event.end_time = end;
     for client in values.texts(Code::Client) {
@@ -145,12 +143,15 @@ fn is_address(host: &Text) -> bool {
 }
 
 /// The start and end times. A start that is not logged is the end less the duration, or failing that the end itself.
-fn times(layout: &Layout, values: &Values, zone: Option<&TimeZone>) -> Result<(Timestamp, Option<Timestamp>), String> {
+fn times(layout: &Layout, values: &Values, clock: &Clock) -> Result<(Timestamp, Option<Timestamp>), String> {
     let utc = TimeZone::UTC;
-    let written = |code, zone| Some(spelled_time(layout.field(code)?.time_format(), values.raw(code)?, zone));
+    let written = |code, zone| {
+        let (format, text) = (&layout.field(code)?.time_format, values.raw(code)?);
+        Some(if written_time::is_yearless(text) { clock.read_in(text, zone) } else { spelled_time(format, text, zone) })
+    };
     let end = match values.raw(Code::Seconds) {
         Some(seconds) => Some(time::parse(seconds, None)?),
-        None => written(Code::LocalTime, zone).or_else(|| written(Code::UtcTime, Some(&utc))).transpose()?,
+        None => written(Code::LocalTime, clock.zone()).or_else(|| written(Code::UtcTime, Some(&utc))).transpose()?,
     };
     // `%tu` is milliseconds, unless its width asks for more digits.
     let fraction = values
@@ -172,6 +173,10 @@ fn times(layout: &Layout, values: &Values, zone: Option<&TimeZone>) -> Result<(T
 
 fn spelled_time(format: &str, text: &str, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
     let malformed = |_| format!("the time {text:?} is not in the form {format}");
+    if let Some((format, (local, abbreviation))) = format.strip_suffix(" %Z").zip(text.rsplit_once(' ')) {
+        let local = DateTime::strptime(format, local).map_err(malformed)?;
+        return time::parse(&format!("{local} {abbreviation}"), zone);
+    }
     let parts = BrokenDownTime::parse(format, text).map_err(malformed)?;
     time::in_range(match parts.to_timestamp() {
         Ok(time) => time,

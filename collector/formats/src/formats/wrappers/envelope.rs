@@ -8,10 +8,10 @@ use crate::formats::prefix;
 
 /// The members that may hold a line, likeliest first. Others are not tried, since a client may have chosen their text.
 #[rustfmt::skip]
-const LINES: [&str; 23] = [
+const LINES: [&str; 26] = [
     "message", "log", "line", "msg", "textpayload", "jsonpayload", "raw", "original", "short_message", "logmessage", "logentry",
     "body", "content", "text", "event", "data", "payload", "record", "entry", "source", "result", "attributes",
-    "properties",
+    "properties", "json", "log_processed", "full_log",
 ];
 #[rustfmt::skip]
 const TIMES: [&str; 15] = [

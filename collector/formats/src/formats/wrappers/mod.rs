@@ -156,7 +156,7 @@ impl Line<'_> {
     }
 
     pub(crate) fn is_diagnostic(&self, format: &dyn Format) -> bool {
-        is_diagnostic(format, self.text())
+        is_diagnostic(format, self.text()) || leading::is_tool_note(&self.record.text)
     }
 
     /// The event for a line that cannot be parsed.
