@@ -37,6 +37,15 @@ impl From<tollbook_findings::NoMatch> for Error {
     }
 }
 
+impl From<tollbook_statement::Error> for Error {
+    fn from(error: tollbook_statement::Error) -> Self {
+        match error {
+            tollbook_statement::Error::Syntax(cause) => cause.into(),
+            tollbook_statement::Error::Invalid(cause) => Self::Invalid(cause),
+        }
+    }
+}
+
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let damage = || Self::changed_snapshot_in(&parquet_message(&error)?);
@@ -71,11 +80,6 @@ fn described(error: &DataFusionError) -> String {
 }
 
 impl Error {
-    /// `excess` names the limit, such as "64 tables".
-    pub(crate) fn query_has_over(excess: String) -> Self {
-        Self::Invalid(format!("the query has over {excess}"))
-    }
-
     /// Recovers the error for a file that failed its hash from the message of an error that quotes it.
     pub(crate) fn changed_snapshot_in(message: &str) -> Option<Self> {
         changed_file_in(message).map(Into::into)

@@ -23,13 +23,13 @@ mod rollups;
 mod rows;
 pub mod snapshot;
 pub mod sql_file;
-mod statement;
 mod store;
 pub mod tables;
 pub mod views;
 mod workarounds;
 
 use tollbook_parquet::{held_open_files, sync};
+use tollbook_statement as statement;
 
 pub use batches::Rows;
 pub use declared_runs::RunChanges;

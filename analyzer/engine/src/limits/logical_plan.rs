@@ -6,8 +6,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ScalarValue, resources_err};
 use datafusion::logical_expr::{Cast, Expr, LogicalPlan, TryCast};
 
-use super::syntax_tree::MAX_STEPS;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::statement::{Error, MAX_STEPS};
 
 /// Counted with each column replaced by the expression that computes it. In untrusted SQL a string counts by its length.
 const MAX_EXPRESSION: usize = 200_000;
@@ -28,7 +28,7 @@ pub(super) fn check_plan(plan: &LogicalPlan, is_untrusted: bool) -> Result<()> {
         (windows, MAX_WINDOWS, "different windows"),
     ] {
         if count > limit {
-            return Err(Error::query_has_over(format!("{limit} {what}")));
+            return Err(Error::query_has_over(format!("{limit} {what}")).into());
         }
     }
     let mut sizes = HashMap::<String, usize>::new();
@@ -37,7 +37,7 @@ pub(super) fn check_plan(plan: &LogicalPlan, is_untrusted: bool) -> Result<()> {
         if size > MAX_EXPRESSION {
             let excess =
                 format!("{MAX_EXPRESSION} terms in one expression, once the columns that it uses are written out");
-            return Err(Error::query_has_over(excess));
+            return Err(Error::query_has_over(excess).into());
         }
         sizes.entry(expression.qualified_name().1).and_modify(|known| *known = size.max(*known)).or_insert(size);
     }

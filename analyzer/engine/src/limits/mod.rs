@@ -3,7 +3,6 @@
 mod batch_guard;
 mod function_output;
 mod logical_plan;
-mod syntax_tree;
 
 use std::any::Any;
 use std::num::NonZeroUsize;
@@ -32,7 +31,7 @@ use crate::options::Options;
 use crate::sync::locked;
 use crate::workarounds::memory_pools::SplitPool;
 pub(crate) use function_output::reset_output_estimate;
-pub(crate) use syntax_tree::check_statement;
+pub(crate) use tollbook_statement::check_statement;
 
 /// The most that one operator of an untrusted query may produce from one batch.
 const MAX_OPERATOR_BYTES: usize = 256 << 20;

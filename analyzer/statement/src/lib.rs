@@ -1,7 +1,11 @@
 //! From SQL text to a statement: parameters bound as literals, and `MATERIALIZED` noted.
+//!
+//! Neither the parser nor the planner can be interrupted, so `nesting` and `size` refuse a query that would keep them busy.
 
+mod error;
 mod nesting;
-pub(crate) mod syntax;
+mod size;
+pub mod syntax;
 
 use std::collections::BTreeMap;
 
@@ -12,8 +16,10 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-pub(crate) use nesting::{Dialect, check_nesting};
+pub use error::Error;
+use error::Result;
+pub use nesting::{Dialect, check_nesting};
+pub use size::{MAX_STEPS, check_statement};
 
 /// A longer query could have a chain of operators that overflows the planner's stack.
 const MAX_TOKENS: usize = 20_000;
@@ -31,14 +37,14 @@ pub enum Parameter {
     Text(String),
 }
 
-pub(crate) struct Parsed {
+pub struct Parsed {
     pub statement: Statement,
     /// The names in `WITH name AS MATERIALIZED`, a syntax that DataFusion's parser lacks.
     pub materialized: Vec<String>,
 }
 
 /// One `WITH name AS MATERIALIZED (query)`, to be run once however often it is used.
-pub(crate) struct Stage {
+pub struct Stage {
     pub name: String,
     pub statement: Statement,
 }
@@ -91,12 +97,12 @@ impl std::fmt::Display for Parameter {
 }
 
 impl Parsed {
-    pub(crate) fn new(sql: &str, parameters: &Parameters) -> Result<Self> {
+    pub fn new(sql: &str, parameters: &Parameters) -> Result<Self> {
         Self::read(sql, Some(parameters))
     }
 
     /// Parses `sql`, and leaves its placeholders unbound.
-    pub(crate) fn unbound(sql: &str) -> Result<Self> {
+    pub fn unbound(sql: &str) -> Result<Self> {
         Self::read(sql, None)
     }
 
@@ -129,7 +135,7 @@ impl Parsed {
     }
 
     /// Takes the materialized parts out of the statement, in order. Each keeps the plain parts that came before it.
-    pub(crate) fn take_stages(&mut self) -> Vec<Stage> {
+    pub fn take_stages(&mut self) -> Vec<Stage> {
         let Statement::Statement(statement) = &mut self.statement else { return Vec::new() };
         let ast::Statement::Query(query) = &mut **statement else { return Vec::new() };
         let Some(mut with) = query.with.take_if(|with| !with.recursive) else { return Vec::new() };
@@ -151,11 +157,11 @@ impl Parsed {
     }
 }
 
-pub(crate) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|cause| Error::Invalid(cause.to_string()))
 }
 
-pub(crate) fn check_length(tokens: usize) -> Result<()> {
+pub fn check_length(tokens: usize) -> Result<()> {
     if tokens > MAX_TOKENS {
         return Err(Error::query_has_over(format!("{MAX_TOKENS} tokens")));
     }

@@ -19,7 +19,7 @@ const MAX_COLUMNS: usize = 2000;
 const MAX_JOINED: usize = 64;
 /// Each doubles the number of groupings.
 const MAX_CUBED: usize = 8;
-pub(super) const MAX_STEPS: usize = 4000;
+pub const MAX_STEPS: usize = 4000;
 const MAX_TERMS: usize = 100_000;
 /// The planner turns an `IN` of up to this many values into as many comparisons.
 const INLINED_LIST: usize = 3;
@@ -60,7 +60,7 @@ struct Measure<'m> {
 }
 
 /// Checks every limit. The parts named in `materialized` are planned separately, so a mention of one counts as one table.
-pub(crate) fn check_statement(statement: &Statement, materialized: &[String]) -> Result<()> {
+pub fn check_statement(statement: &Statement, materialized: &[String]) -> Result<()> {
     match statement {
         Statement::Explain(explain) => check_statement(&explain.statement, materialized),
         Statement::Statement(statement) => match statement.visit(&mut Measure { materialized, ..Measure::default() }) {

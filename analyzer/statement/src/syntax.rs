@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Value};
 
-pub(crate) fn name_of(mut expr: &Expr) -> String {
+pub fn name_of(mut expr: &Expr) -> String {
     while let Expr::Cast { expr: operand, .. } | Expr::Nested(operand) = expr {
         expr = operand;
     }
@@ -16,7 +16,7 @@ pub(crate) fn name_of(mut expr: &Expr) -> String {
 }
 
 /// The name and the arguments of a call, with or without `pg_catalog.` before it.
-pub(crate) fn called(expr: &Expr) -> Option<(String, Vec<&Expr>)> {
+pub fn called(expr: &Expr) -> Option<(String, Vec<&Expr>)> {
     let Expr::Function(function) = expr else { return None };
     let arguments = match &function.args {
         FunctionArguments::List(list) => &list.args[..],
@@ -29,6 +29,6 @@ pub(crate) fn called(expr: &Expr) -> Option<(String, Vec<&Expr>)> {
     Some((name_of(expr), arguments.collect::<Option<_>>()?))
 }
 
-pub(crate) fn text(text: impl Into<String>) -> Expr {
+pub fn text(text: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(text.into()))
 }

@@ -34,7 +34,7 @@ const READ_TWICE: [Keyword; 19] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Dialect {
+pub enum Dialect {
     Generic,
     /// Its parser also reads each argument of a function twice.
     PostgreSql,
@@ -48,7 +48,7 @@ struct Group {
 }
 
 /// `tokens` has no white space.
-pub(crate) fn check_nesting(tokens: &[TokenWithSpan], dialect: Dialect) -> Result<()> {
+pub fn check_nesting(tokens: &[TokenWithSpan], dialect: Dialect) -> Result<()> {
     let keyword_at = |at: usize| match tokens.get(at).map(|it| &it.token) {
         Some(Token::Word(word)) => Some(word.keyword),
         _ => None,
