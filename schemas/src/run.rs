@@ -24,6 +24,9 @@ pub struct RunRecord {
     /// The phase that starts now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
+    /// Who ran `tollbook run`, or the name of the token or the source that sent it. A line cannot set this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_by: Option<String>,
     #[serde(flatten)]
     pub attributes: RunAttributes,
 }
@@ -113,7 +116,19 @@ impl RunRecord {
             bind,
             extra,
         } = &mut self.attributes;
-        let single = [&mut self.phase, task, person, repo, trigger, harness, model, isolation, node, extra];
+        let single = [
+            &mut self.phase,
+            &mut self.declared_by,
+            task,
+            person,
+            repo,
+            trigger,
+            harness,
+            model,
+            isolation,
+            node,
+            extra,
+        ];
         let bound = bind.iter_mut().flat_map(|Bind { ip, tap, container, proxy_user, conversation }| {
             [ip, tap, container, proxy_user, conversation]
         });

@@ -25,6 +25,9 @@ pub struct Ingested {
     /// How many of the lines were copies of sealed ones, and were not sealed again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub known: Option<u64>,
+    /// Who ran `ingest`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 /// Takes records out of the tables because their lines were read again. They stay in the ledger.
@@ -34,6 +37,9 @@ pub struct Supersession {
     pub seqs: Vec<[u64; 2]>,
     pub file: String,
     pub reason: String,
+    /// Who ran `ingest --supersede`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 /// Takes reports of tool calls out of the tables because each was merged into a later record. They stay in the ledger.

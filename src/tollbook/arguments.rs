@@ -49,7 +49,7 @@ pub(crate) struct Cluster {
     pub cluster: Option<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(crate) struct By {
     /// Who is doing this, for the record [default: your login name]
     #[arg(long, env = "TOLLBOOK_USER", value_name = "NAME")]
@@ -169,9 +169,13 @@ impl Between {
 }
 
 impl By {
+    /// The name that was given, or else the login name, or else the account's name or number.
     pub(crate) fn name(&self) -> String {
-        let login = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-        self.by.clone().or(login).filter(|name| !name.is_empty()).unwrap_or_else(|| "unknown".into())
+        let logins = ["SUDO_USER", "USER", "LOGNAME"].into_iter().filter_map(|name| std::env::var(name).ok());
+        self.by.clone().into_iter().chain(logins).find(|name| !name.trim().is_empty()).unwrap_or_else(|| {
+            let uid = nix::unistd::getuid();
+            nix::unistd::User::from_uid(uid).ok().flatten().map_or(format!("uid {uid}"), |account| account.name)
+        })
     }
 }
 

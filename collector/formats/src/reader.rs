@@ -156,6 +156,7 @@ impl Reader {
                     Parsed::Conversation(_) if !self.is_trusted => emit(index, Item::Skipped(UNTRUSTED_RUN))?,
                     Parsed::Run(run) | Parsed::Conversation(run) => {
                         run.texts_mut().for_each(|text| *text = mask_text(scanner, text));
+                        run.declared_by = self.labels.source.clone();
                         run.attributes.node = run.attributes.node.take().or_else(|| self.labels.node.clone());
                         if let Some(bind) = &mut run.attributes.bind {
                             let mut address = bind.ip.take().map(Cow::Owned);

@@ -65,7 +65,7 @@ impl Conversation {
             person,
             ..RunAttributes::default()
         };
-        RunRecord { time, kind, run_id: id, phase: None, attributes }
+        RunRecord { time, kind, run_id: id, phase: None, declared_by: None, attributes }
     }
 }
 

@@ -203,9 +203,10 @@ pub fn encode_events(events: &[Event], scanner: &Scanner) -> Result<Encoded> {
 
 /// `line` is one native run record. A mistake in it is an error, not an unparsed event, since the sender is waiting for an
 /// answer.
-pub fn encode_run_record(line: &str, scanner: &Scanner) -> Result<Encoded> {
+pub fn encode_run_record(line: &str, declared_by: Option<String>, scanner: &Scanner) -> Result<Encoded> {
     let native = formats::detect(b"", &formats::Options { format: Some("native".into()), ..Default::default() });
-    let reader = Reader::new(native.map_err(anyhow::Error::msg)?, Labels::default(), b"");
+    let labels = Labels { source: declared_by, ..Labels::default() };
+    let reader = Reader::new(native.map_err(anyhow::Error::msg)?, labels, b"");
     let sealed = Encoded::of(line.as_bytes(), 1, &reader, scanner)?;
     match sealed.counts.unparsed_lines.first() {
         Some((_, cause)) => bail!("{cause}"),

@@ -18,9 +18,10 @@ const PAUSE: Duration = Duration::from_millis(20);
 impl Home {
     /// Seals a run record. Returns its `seq` once it is durable.
     pub fn declare_run(&self, record: &RunRecord, progress: &dyn Progress) -> Result<u64> {
-        let line = serde_json::to_string(record)?;
+        let line = serde_json::to_string(&RunRecord { declared_by: None, ..record.clone() })?;
+        let request = Request::Declare { line: line.clone(), by: record.declared_by.clone() };
         let seq =
-            self.submit(&Request::Declare(line.clone()), |scanner| encode_run_record(&line, scanner), progress)?;
+            self.submit(&request, |scanner| encode_run_record(&line, record.declared_by.clone(), scanner), progress)?;
         if !self.is_served()? {
             self.cosign(progress);
         }

@@ -25,7 +25,10 @@ pub(crate) enum Request {
     /// Where `serve` keeps its keys and secrets, for `run exec` to hide them.
     Private,
     /// Seals a run record, given as a native line.
-    Declare(String),
+    Declare {
+        line: String,
+        by: Option<String>,
+    },
     /// Seals a sensor's events, each given as its record before masking.
     Observe(Vec<String>),
 }

@@ -63,7 +63,7 @@ async fn answer_connection(stream: UnixStream, server: Arc<SocketServer>) -> Res
     let answer = match serde_json::from_str(&line)? {
         Request::Status => Ok(json!(server.collection.status.read())),
         Request::Private => server.home.private().map(|it| json!(it)),
-        Request::Declare(line) => seal(&server, |scanner| encode_run_record(&line, scanner)).await,
+        Request::Declare { line, by } => seal(&server, |scanner| encode_run_record(&line, by.clone(), scanner)).await,
         Request::Observe(events) => seal(&server, |scanner| runs::seal_observations(&events, scanner)).await,
         Request::Begin(scope) => match block_in_place(|| server.queue.begin(scope)) {
             Some(turn) => return transact(stream, &turn, &server).await,

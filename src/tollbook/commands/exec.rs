@@ -16,9 +16,9 @@ use tollbook_text::{counted, shell_quote};
 use tollbook_writer::exec::{Execution, become_owner, find_user};
 use tollbook_writer::{Home, RunSummary};
 
-use super::run_description::Description;
+use super::run_description::{Description, Subject};
 use super::run_summary;
-use crate::arguments::Places;
+use crate::arguments::{By, Places};
 use crate::shared::print;
 use crate::terminal::TERMINAL;
 use crate::{CHECK_FAILED, COULD_NOT_RUN, DONE};
@@ -74,7 +74,7 @@ impl Exec {
                 format!("{}-{random:04x}", Timestamp::now().strftime("%Y%m%d-%H%M%S"))
             }
         };
-        let start = self.description.start(run_id.clone(), None);
+        let start = self.description.start(Subject { run_id: run_id.clone(), time: None, by: By::default() });
         let is_bound = start.attributes.bind.as_ref().is_some_and(|bind| bind.container.is_some());
         ensure!(!is_bound, "the run's container is its new cgroup, so `run exec` takes no --container");
         let agent = self.command.iter().find_map(|word| Agent::of_program(word.to_str()?.rsplit('/').next()?));

@@ -14,6 +14,7 @@ use tollbook_writer::ingest::{Outcome, Prepared, Preview};
 
 use super::exclusively;
 use crate::DONE;
+use crate::arguments::By;
 use crate::rows::{Format, Output};
 use crate::shared::print;
 
@@ -95,6 +96,9 @@ pub(super) struct Ingest {
     reason: String,
 
     #[command(flatten)]
+    by: By,
+
+    #[command(flatten)]
     output: Output,
 }
 
@@ -123,7 +127,8 @@ impl Ingest {
         let prepare = || Prepared::new(home, &self.paths, &options);
         let early = home.is_served()?.then(|| prepare()?.spooled()).transpose()?;
         let (passed_over, outcomes) = exclusively(home, |ledger| {
-            let prepared = early.map_or_else(prepare, Ok)?;
+            let mut prepared = early.map_or_else(prepare, Ok)?;
+            prepared.by = Some(self.by.name());
             prepared.absent.iter().for_each(|folder| print::note(format!("{} does not exist.", folder.display())));
             name_side_files(&prepared);
             let passed_over = prepared.passed_over;

@@ -50,7 +50,7 @@ impl Run {
         let record = match self {
             Self::Exec(exec) => return exec.run(places).await,
             Self::Proxy(command) => return command.run(&places.home_or_spool()?),
-            Self::Start { subject, description } => description.start(subject.run_id, subject.time),
+            Self::Start { subject, description } => description.start(subject),
             Self::Phase { subject, phase } => subject.record(RunKind::Phase, Some(phase), RunAttributes::default()),
             Self::End(subject) => subject.record(RunKind::End, None, RunAttributes::default()),
         };

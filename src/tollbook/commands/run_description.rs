@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use tollbook_schemas::{Bind, RunAttributes, RunKind, RunRecord};
 
-use crate::arguments::time_ago;
+use crate::arguments::{By, time_ago};
 
 #[derive(clap::Args)]
 pub(super) struct Subject {
@@ -16,11 +16,15 @@ pub(super) struct Subject {
     /// When, if not now
     #[arg(long, value_name = "T", value_parser = time_ago)]
     pub time: Option<Timestamp>,
+
+    #[command(flatten)]
+    pub by: By,
 }
 
 impl Subject {
     pub(super) fn record(self, kind: RunKind, phase: Option<String>, attributes: RunAttributes) -> RunRecord {
-        RunRecord { time: self.time.unwrap_or_else(Timestamp::now), kind, run_id: self.run_id, phase, attributes }
+        let (time, declared_by) = (self.time.unwrap_or_else(Timestamp::now), Some(self.by.name()));
+        RunRecord { time, kind, run_id: self.run_id, phase, declared_by, attributes }
     }
 }
 
@@ -80,7 +84,7 @@ pub(super) struct Description {
 }
 
 impl Description {
-    pub(super) fn start(self, run_id: String, time: Option<Timestamp>) -> RunRecord {
+    pub(super) fn start(self, subject: Subject) -> RunRecord {
         let Self { task, person, repo, trigger, harness, model, isolation, node, tap, container, proxy_user, .. } =
             self;
         let bind = Bind { ip: self.ip.map(|ip| ip.to_string()), tap, container, proxy_user, conversation: None };
@@ -101,6 +105,6 @@ impl Description {
             bind: (bind != Bind::default()).then_some(bind),
             extra: None,
         };
-        Subject { run_id, time }.record(RunKind::Start, self.phase, attributes)
+        subject.record(RunKind::Start, self.phase, attributes)
     }
 }

@@ -136,7 +136,7 @@ fn run(mut fields: Fields, time: Timestamp, kind: RunKind) -> Result<RunRecord, 
         bind,
         extra: fields.rest(),
     };
-    Ok(RunRecord { time, kind, run_id, phase, attributes })
+    Ok(RunRecord { time, kind, run_id, phase, declared_by: None, attributes })
 }
 
 fn binding(mut fields: Fields) -> Result<Bind, String> {

@@ -247,7 +247,8 @@ impl Request {
         let labels = self.options.labels_for("".as_ref(), scanner)?;
         let reader = match &self.content {
             Content::Run(kind, run_id) => {
-                return Ok((encode_run_record(&declaration(*kind, run_id, &text, labels)?, scanner)?, None));
+                let sender = labels.source.clone();
+                return Ok((encode_run_record(&declaration(*kind, run_id, &text, labels)?, sender, scanner)?, None));
             }
             _ if text.trim_ascii().is_empty() => return Ok(Default::default()),
             // Bad records are kept as unparsed, since an exporter would not resend them.

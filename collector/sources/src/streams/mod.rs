@@ -190,7 +190,7 @@ impl KnownStreams {
         let repeats_last_line = outgrown.is_some();
         let replaced = replaced.or(outgrown.map(|line| {
             let reason = "its last line was unfinished, and was read again once it had grown".into();
-            let supersession = Supersession { seqs: line.seqs, file: file_name.into(), reason };
+            let supersession = Supersession { seqs: line.seqs, file: file_name.into(), reason, by: None };
             Replaced { supersession, streams: Vec::new(), rereading: None }
         }));
         let Stream { opening, owner, node, .. } = self.new_stream;

@@ -36,7 +36,7 @@ impl KnownStreams {
             !is_any_erased(ledger, &seqs),
             "some of its records were erased, and to read it again would bring their text back"
         );
-        let supersession = Supersession { seqs: seqs.into(), file: file.into(), reason: reason.into() };
+        let supersession = Supersession { seqs: seqs.into(), file: file.into(), reason: reason.into(), by: None };
         Ok(Replaced { supersession, streams, rereading: Some(Rereading { last_line, copied: copied.into() }) })
     }
 }

@@ -67,6 +67,7 @@ struct Parsed {
 /// What the files of one command share.
 struct Ingestion {
     scanner: Arc<Scanner>,
+    by: Option<String>,
     supersede: Option<String>,
     logformat: Option<String>,
     index: DigestIndex,
@@ -94,7 +95,7 @@ impl OpenLedger<'_> {
     }
 
     fn ingest_in(&mut self, rounds: Option<Rounds>, prepared: Prepared) -> Result<Vec<Outcome>> {
-        let Prepared { scanner, inputs, supersede, logformat, .. } = prepared;
+        let Prepared { scanner, inputs, by, supersede, logformat, .. } = prepared;
         let bytes: Option<u64> = inputs.iter().map(|input| input.file.stored_len()).sum();
         self.progress.start("ingest", bytes, Unit::Bytes);
         let mut inputs = Vec::from_iter(inputs.into_iter().enumerate());
@@ -104,7 +105,7 @@ impl OpenLedger<'_> {
         }
         let (index, uncommitted) =
             (DigestIndex::for_ingest(), Uncommitted { since: Instant::now(), records: 0, notes: Vec::new() });
-        let mut ingestion = Ingestion { scanner, supersede, logformat, index, uncommitted, rounds };
+        let mut ingestion = Ingestion { scanner, by, supersede, logformat, index, uncommitted, rounds };
         let read = inputs.into_iter().map(|(place, input)| {
             let name = input.name.clone();
             Ok((place, self.ingest_file(input, &mut ingestion).context(name)?))
@@ -117,7 +118,7 @@ impl OpenLedger<'_> {
     }
 
     fn ingest_file(&mut self, mut input: Input, ingestion: &mut Ingestion) -> Result<Outcome> {
-        let Ingestion { scanner, supersede, logformat, index, uncommitted, rounds } = ingestion;
+        let Ingestion { scanner, by, supersede, logformat, index, uncommitted, rounds } = ingestion;
         let mut outcome = Outcome {
             file: input.name,
             format: "empty".into(),
@@ -133,7 +134,8 @@ impl OpenLedger<'_> {
         let mut replaced = None;
         if let Some(reason) = supersede {
             self.commit_ingested(uncommitted)?;
-            let earlier = known.earlier_reading(&Ledger::open(&self.home.data)?, &outcome.file, reason)?;
+            let mut earlier = known.earlier_reading(&Ledger::open(&self.home.data)?, &outcome.file, reason)?;
+            earlier.supersession.by = by.clone();
             outcome.superseded = Ranges::from(earlier.supersession.seqs.clone()).count();
             replaced = Some(earlier);
         }
@@ -201,6 +203,7 @@ impl OpenLedger<'_> {
                 known: Some(counts.known).filter(|known| *known > 0),
                 seqs: seqs.into(),
                 skipped: counts.skipped.clone(),
+                by: by.clone(),
             });
             outcome.counts.add(counts);
             let due = rounds.as_mut().filter(|rounds| rounds.is_due());

@@ -28,6 +28,8 @@ pub struct Prepared {
     pub side_files: Vec<String>,
     /// The folders of agents that were never run here.
     pub absent: Vec<PathBuf>,
+    /// Who ingests them, for the record.
+    pub by: Option<String>,
     pub(super) supersede: Option<String>,
     pub(super) logformat: Option<String>,
 }
@@ -102,6 +104,7 @@ impl Prepared {
             side_files,
             absent,
             scanner: Arc::new(scanner),
+            by: None,
             supersede,
             logformat: options.format.logformat.clone(),
         })
