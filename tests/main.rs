@@ -3,8 +3,10 @@
 //! Tests that need a real component or public data are ignored unless asked for; `.ci/run` installs what they need.
 //! Those named `long_…` are for `.ci/full`.
 
+mod access_log;
 mod agents;
 mod alerts;
+mod as_of;
 mod clocks;
 mod compatibility;
 mod console;

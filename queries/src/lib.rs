@@ -50,6 +50,10 @@ embed_module!(detector, "The queries with which detection divides a ledger into 
     CONTACTS_BY_HOUR=contacts_by_hour DESTINATIONS=destinations EXTENTS=extents FIRST_NEW=first_new
 );
 
+embed_module!(changes, "The queries that compare the tables as of a checkpoint with the present ones.":
+    HOURS=hours MOVED=moved
+);
+
 /// The shipped rows of the lists that users can extend, as CSV.
 pub mod lists {
     pub const DROP_SITES: &str = include_str!("../lists/drop_sites.csv");

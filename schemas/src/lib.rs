@@ -2,6 +2,7 @@
 //!
 //! Doc comments on fields are published: they become the JSON Schemas and the descriptions of SQL columns.
 
+mod access;
 pub mod address;
 mod collector;
 mod event;
@@ -17,6 +18,7 @@ mod stream;
 pub mod time;
 mod word_enum;
 
+pub use access::{Access, AccessKind, Interface};
 pub use collector::Enrollment;
 pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
 pub use finding::{Finding, Profile, RecordId, Resolution, Severity, Status, Suppression, SuppressionLifted, Triage};
@@ -62,6 +64,7 @@ pub fn json_schemas() -> Vec<(&'static str, serde_json::Value)> {
         of::<Enrollment>(),
         of::<IndicatorLists>(),
         of::<IndicatorPart>(),
+        of::<Access>(),
     ]
 }
 

@@ -2,3 +2,4 @@
 
 pub(crate) mod print;
 pub(crate) mod verify_args;
+pub(crate) mod with_changes;

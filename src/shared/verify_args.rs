@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tollbook_changes::LaterChanges;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::verify::{self, Options, Report, TrustAnchors, Verdict};
 use tollbook_ledger::{DataDir, KeyRole, VerifierKey, WitnessPolicy};
 
 use super::print;
+use super::with_changes::WithChanges;
 
 #[derive(clap::Args)]
 pub(crate) struct VerifyArgs {
@@ -89,14 +91,18 @@ impl VerifyArgs {
     }
 
     /// Prints the verdict on a folder, remembers its checkpoint if it passed, and gives the exit status.
-    pub(crate) fn conclude(&self, data: &DataDir, report: &Report) -> Result<u8> {
+    pub(crate) fn conclude(&self, data: &DataDir, report: &Report, later_changes: &[LaterChanges]) -> Result<u8> {
         let lines = |text: String| text.lines().map(str::to_owned).collect();
         let verdict = match &self.report {
             Some(path) => {
                 let checked = verify::check_report(data, report.clone(), path)?;
-                self.print(&checked, || lines(checked.to_string())).map(|()| checked.verdict)?
+                let whole = WithChanges { verdict: &checked, later_changes };
+                self.print(&whole, || lines(whole.to_string())).map(|()| checked.verdict)?
             }
-            None => self.print(report, || lines(report.to_string())).map(|()| report.verdict)?,
+            None => {
+                let whole = WithChanges { verdict: report, later_changes };
+                self.print(&whole, || lines(whole.to_string())).map(|()| report.verdict)?
+            }
         };
         self.remember.iter().try_for_each(|path| remember(path, report))?;
         Ok(verdict.exit_code())

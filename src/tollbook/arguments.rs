@@ -9,7 +9,7 @@ use tollbook_archive::{Address, Versions};
 use tollbook_config::ConfigFile;
 use tollbook_daemon::Config;
 use tollbook_engine::Period;
-use tollbook_ledger::{DataDir, KeysDir, Ranges};
+use tollbook_ledger::{DataDir, KeysDir, Ranges, SignedCheckpoint};
 use tollbook_writer::Home;
 
 const DEFAULT_DIR: &str = "tollbook-data";
@@ -47,6 +47,13 @@ pub(crate) struct Cluster {
     /// Run on this Ballista scheduler, such as http://127.0.0.1:50050
     #[arg(long, env = "TOLLBOOK_CLUSTER", value_name = "URL")]
     pub cluster: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct AsOf {
+    /// Read only the records that this checkpoint covers, as if nothing had been sealed since. One for each ledger
+    #[arg(long = "as-of", id = "as_of", value_name = "CHECKPOINT_FILE")]
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Default, clap::Args)]
@@ -165,6 +172,16 @@ impl Between {
             "--since must be before --until"
         );
         Ok(Period { since: self.since, until: self.until })
+    }
+}
+
+impl AsOf {
+    /// `home` as of these checkpoints, if any were given.
+    pub(crate) fn apply(&self, home: Home) -> Result<Home> {
+        let as_of = self.files.iter().map(|path| SignedCheckpoint::read_user_file(path));
+        let as_of = as_of.collect::<Result<Vec<_>, _>>()?;
+        ensure!(as_of.is_empty() || as_of.len() == home.ledgers().count(), "give --as-of once for each --dir");
+        Ok(Home { as_of, ..home })
     }
 }
 

@@ -7,10 +7,12 @@ mod timeline;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use shared::print;
 use shared::verify_args::VerifyArgs;
+use shared::with_changes::{NOT_COMPARED, to_compare};
+use tollbook_changes::records;
 use tollbook_ledger::verify::Verdict;
 use tollbook_ledger::{DataDir, evidence, verify};
 
@@ -56,7 +58,8 @@ fn run(Arguments { path, args }: &Arguments) -> Result<u8> {
         if options.deep && report.snapshot_files > 0 {
             report.notices.push("snapshot files were hashed; only `tollbook verify --deep` compares their rows".into());
         }
-        return args.conclude(&data, &report);
+        let changes = records::list(&data, to_compare(&report, &options)).context(NOT_COMPARED)?;
+        return args.conclude(&data, &report, &changes);
     }
     ensure!(args.report.is_none(), "--report is checked against a data folder, not an evidence file");
     let text = match tollbook_text::read_user_file(path, MAX_EVIDENCE_BYTES) {

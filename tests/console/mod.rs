@@ -49,12 +49,18 @@ impl Console {
         Self { address: link.split('/').nth(2).unwrap().into(), link, credential, process: None }
     }
 
+    pub(crate) fn stop(self) {
+        let mut process = self.process.unwrap();
+        assert!(Command::new("sh").args(["-c", &format!("kill {}", process.0.id())]).status().unwrap().success());
+        assert_eq!(process.0.wait().unwrap().code(), Some(0));
+    }
+
     fn send(&self, method: &str, target: &str, headers: &str, body: &str) -> Reply {
         exchange(TcpStream::connect(&self.address).unwrap(), &message(method, target, headers, body.as_bytes()))
             .unwrap()
     }
 
-    fn get(&self, target: &str) -> Reply {
+    pub(crate) fn get(&self, target: &str) -> Reply {
         self.send("GET", target, &self.credential, "")
     }
 

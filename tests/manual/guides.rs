@@ -2,9 +2,11 @@
 
 use serde_json::json;
 
+use super::page::shell;
 use super::{FINDING, Page, SQUID_LOG, a_finding, blocks, site_with_logs};
+use crate::as_of;
 use crate::fleet::port;
-use crate::support::{Site, at, copy_tree, eventually, lines, squid_lines, token};
+use crate::support::{Ran, Site, at, copy_tree, eventually, lines, squid_lines, token};
 
 #[test]
 fn the_readme_goes_from_a_log_to_an_intact_ledger() {
@@ -66,6 +68,34 @@ fn an_analyst_confirms_a_finding_and_a_reviewer_checks_what_they_hand_over() {
     assert!(!reviewer.through("incident.json").says("PROVED").out.contains("did not make up"));
     reviewer.through("--remember").says("INTACT");
     assert_eq!(desk.read("last.checkpoint"), desk.read("march.checkpoint"));
+}
+
+#[test]
+fn the_reviewers_guide_exposes_each_way_of_changing_what_a_checkpoint_means() {
+    let site = as_of::reviewed();
+    as_of::backdate_a_run(&site);
+    as_of::backdate_a_policy(&site);
+    let review = || {
+        let desk = Site::empty();
+        copy_tree(&site.path("data"), &desk.path("copy"));
+        desk.write("ledger.vkey", site.read("vkey"));
+        desk.write("march.checkpoint", site.read("kept"));
+        move |command: &str| {
+            let block = blocks("docs/guide-reviewer.md", "sh").into_iter().find(|block| block.contains(command));
+            Ran::from(shell(&desk, &block.unwrap()).output().unwrap()).ok()
+        }
+    };
+    let typed = review();
+    typed("tollbook-verify copy").says(r#"run "decoy" has records dated back"#).says("policy version 2 is backdated");
+    typed("tollbook verify").says(r#"run "guilty" loses 2 events"#).says("mallory");
+    assert!(!typed("--as-of").says("guilty").says("24000000").out.contains("decoy"));
+
+    as_of::supersede(&site);
+    let typed = review();
+    for verifier in ["tollbook-verify copy", "tollbook verify"] {
+        typed(verifier).says("but CHANGED").says("a supersession takes 4 events");
+    }
+    typed("--as-of").says("guilty").says("24000000");
 }
 
 #[test]

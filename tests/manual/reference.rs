@@ -44,6 +44,7 @@ fn the_ledger_and_the_console() {
     let mut page = Page::open(&site, "docs/ledger.md");
     page.with("0.0.0.0:7380", "127.0.0.1:0").through("tollbook-verify").says("PROVED");
     page.through("--continues");
+    Page::open(&site, "docs/later-changes.md").through("--as-of").says("drop-r1.test");
 
     let mut page = Page::open(&site, "docs/console.md");
     page.run("tollbook serve --listen 0");

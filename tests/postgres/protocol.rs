@@ -3,8 +3,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use serde_json::json;
+
 use super::{ENDLESS, Endpoint, password, site};
-use crate::support::eventually;
+use crate::support::{eventually, token};
 
 const STARTUP: &[u8] = b"\0\x03\0\0user\0anyone\0\0";
 
@@ -147,6 +149,27 @@ fn a_portal_gives_its_rows_in_parts_and_a_broken_message_is_an_error() {
     assert_eq!(client.send("C", "Ss\0").send("B", bind).sync(), "3[26000]");
     assert_eq!(client.send("?", "").reply(), "[08P01]");
     assert!(client.receive().is_none() && !endpoint.site.read("serve.log").contains("panicked"));
+}
+
+#[test]
+fn each_query_is_sealed_under_its_tokens_name_with_its_parameters_masked() {
+    let endpoint = Endpoint::start(site(), "");
+    let (mut client, secret) = (Client::sign_in(&endpoint), token(2));
+    assert_eq!(client.query("SELECT 1; SELECT nothing"), "TDC[42703]");
+    client.send("P", "\0SELECT host FROM events WHERE query = $1\0\0\0");
+    client.send("B", format!("\0\0\0\0\0\x01\0\0\0{}{secret}\0\0", char::from(secret.len() as u8)));
+    assert_eq!(client.send("E", "\0\0\0\0\0").sync(), "12C");
+    let Endpoint { server, site, .. } = endpoint;
+    server.stop();
+    assert_eq!(
+        site.sql("SELECT accessed_by, interface, request, left(parameters[1], 3) FROM access_log ORDER BY seq"),
+        json!([
+            ["dev-17", "postgres", "SELECT 1", null],
+            ["dev-17", "postgres", "SELECT nothing", null],
+            ["dev-17", "postgres", "SELECT host FROM events WHERE query = $1", "$1="],
+        ])
+    );
+    assert!(!site.stores(&secret));
 }
 
 #[test]

@@ -8,6 +8,7 @@
 //! read, and `tables` builds the other tables.
 //! `workarounds` holds every patch on DataFusion and Ballista.
 
+mod access_log;
 pub mod batches;
 #[cfg_attr(not(feature = "ballista"), path = "cluster/disabled.rs")]
 pub mod cluster;

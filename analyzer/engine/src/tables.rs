@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::findings::Standing;
 use crate::options::Options;
 use crate::store::Store;
-use crate::{batches, rows, views};
+use crate::{access_log, batches, rows, views};
 
 /// A table's entry in the SQL reference.
 pub struct TableDescription {
@@ -51,7 +51,7 @@ struct Table {
 
 type BuildRows = fn(&Store, &Options, SchemaRef) -> Result<Vec<RecordBatch>>;
 
-const BATCH_ROWS: usize = 4096;
+pub(crate) const BATCH_ROWS: usize = 4096;
 /// The name of the table of runs that have run records.
 pub const DECLARED_RUNS: &str = "declared_runs";
 /// The name of the table of all that the indicator lists hold.
@@ -188,6 +188,22 @@ const TABLES: &[Table] = &[
         rows: None,
     },
     Table {
+        name: "access_log",
+        about: "The queries and downloads that people asked the console or the SQL endpoint for.",
+        columns: &[
+            ("origin", Text, "The ledger's name."),
+            ("seq", Number, "The record's number, as `erase --seq` takes it."),
+            ("time", Time, ""),
+            ("received", Time, "When it was sealed."),
+            ("accessed_by", Text, ""),
+            ("interface", Text, ""),
+            ("kind", Text, ""),
+            ("request", Text, ""),
+            ("parameters", Texts, ""),
+        ],
+        rows: Some(access_log::rows),
+    },
+    Table {
         name: "budgets",
         about: "The configured limits on what one run of a task may upload.",
         columns: &[("task", Text, "The task."), ("bytes", Number, "The limit.")],
@@ -302,7 +318,12 @@ pub(crate) fn describe(table: &str, columns: Vec<(String, String)>) -> Result<Ta
             _ => {
                 let columns = TABLES.iter().find(|known| known.name == table)?.columns;
                 let (_, _, about) = columns.iter().find(|(name, ..)| *name == column)?;
-                (if table == "findings" { "finding" } else { "run" }, Some(*about).filter(|about| !about.is_empty()))
+                let record = match table {
+                    "findings" => "finding",
+                    "access_log" => "access",
+                    _ => "run",
+                };
+                (record, Some(*about).filter(|about| !about.is_empty()))
             }
         };
         own.map(str::to_owned).or_else(|| of_record(record, format!("/properties/{column}")))

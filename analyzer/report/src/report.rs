@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use tollbook_changes::LaterChanges;
 use tollbook_detect::{Detected, Override, RuleSet};
 use tollbook_engine::{Engine, Period, Result};
 use tollbook_ledger::verify;
@@ -26,10 +27,14 @@ pub struct Report {
     /// It covers the records from `first_seq` up to, but not including, `next_seq`.
     pub first_seq: u64,
     pub next_seq: u64,
+    /// With `--as-of`, when the last block of the first ledger's checkpoint was sealed.
+    pub as_of: Option<Timestamp>,
     pub trust: Trust,
     pub integrity: verify::Report,
     /// As `integrity`, for the ledgers that were read with the first.
     pub other_ledgers: Vec<verify::Report>,
+    /// What has changed since each checkpoint that was given.
+    pub later_changes: Vec<LaterChanges>,
     /// Lines that were read again, and whose earlier rows are left out.
     pub supersessions: Vec<Supersession>,
     pub coverage: Coverage,
@@ -80,9 +85,11 @@ impl Report {
             period: scope.period(),
             first_seq: scope.first_seq(),
             next_seq: store.ledger().record_count(),
+            as_of: store.is_as_of().then(|| store.ledger().last_block().header().time()),
             trust: Trust::assess(engine, scope, &verified, &coverage, detected, &rules.overrides).await?,
             integrity: verified.integrity,
             other_ledgers: verified.others,
+            later_changes: verified.later_changes,
             supersessions: runs.iter().flat_map(|it| it.supersessions()).map(|(_, it)| it.clone()).collect(),
             traffic: Traffic::of(engine, scope, &coverage).await?,
             coverage,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use tollbook_changes::LaterChanges;
 use tollbook_detect::{Detected, Override};
 use tollbook_engine::{Engine, Parameter, Period, Result};
 use tollbook_ledger::verify::{self, Verdict};
@@ -31,6 +32,8 @@ pub struct Verified {
     /// The results for the other ledgers, in their order.
     pub others: Vec<verify::Report>,
     pub witnesses: Vec<String>,
+    /// What has changed since each checkpoint that a ledger was verified against.
+    pub later_changes: Vec<LaterChanges>,
 }
 
 /// Whether a report's data can be relied on.
@@ -82,6 +85,8 @@ impl Trust {
                 .for_each(|it| it.name += &format!(" of {}", ledger.origin()));
             checks.extend(own);
         }
+        let changed = verified.later_changes.iter().filter(|since| !since.changes.is_empty());
+        checks.extend(changed.map(|since| later_changes(since, engine.store().is_as_of())));
         checks.extend([
             collectors(engine, scope, coverage, detected).await?,
             gaps(engine, scope, coverage).await?,
@@ -129,6 +134,15 @@ fn verification(integrity: &verify::Report, scope: &Scope) -> TrustCheck {
     rest.orders.retain(|order| order.seq >= scope.first_seq());
     let remarks = integrity.damage.iter().map(ToString::to_string).chain(rest.remarks());
     check("Verification", confidence, summary, remarks.map(|remark| format!("Note: {remark}.")).collect())
+}
+
+fn later_changes(since: &LaterChanges, is_as_of: bool) -> TrustCheck {
+    let advice = match is_as_of {
+        true => "This report leaves out whatever was sealed after its own checkpoint",
+        false => "This report has them; make it with --as-of to leave them out",
+    };
+    let details = since.changes.iter().map(|change| format!("Changed: {}.", change.summary)).collect();
+    check("Later changes", Limited, format!("{}. {advice}.", since.headline()), details)
 }
 
 fn witnesses(integrity: &verify::Report, names: &[String], ledger: &Ledger) -> TrustCheck {

@@ -43,6 +43,13 @@ impl KeysDir {
         self.folder_of(&ledger.last_block().header().ledger_id).is_dir()
     }
 
+    /// Whether `ledger` is in the folder that these keys last wrote, and so is no copy.
+    pub fn last_wrote(&self, ledger: &Ledger) -> bool {
+        let note = read_note(&self.folder_of(&ledger.last_block().header().ledger_id));
+        let written = note.trim_end().split_once('\n').map(|(_, data)| Path::new(data));
+        resolved(ledger.dir().root()).is_ok_and(|own| Some(own.as_path()) == written)
+    }
+
     /// Finds the ledger with this origin, from the last signed checkpoints, which every release has stored.
     pub(crate) fn ledger_named(&self, origin: &str) -> Result<Option<KnownLedger>> {
         for folder in durable::list(&self.0.join("ledgers"))?.into_iter().filter(|path| path.is_dir()) {

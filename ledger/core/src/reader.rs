@@ -1,5 +1,6 @@
 //! Reading a ledger that is expected to be intact. Damage to what is read is an error; [`crate::verify`] finds all of it.
 
+mod as_of;
 mod headers;
 mod tree;
 
@@ -10,7 +11,6 @@ use jiff::Timestamp;
 
 use crate::control::{self, ControlState, Cursors, Predecessor, RemovalOrder, RemovalTarget};
 use crate::error::{Error, Result};
-use crate::index::read_summaries;
 use crate::segment::{Form, Frame, Listing, Segment};
 use crate::summary::Summary;
 use crate::{Body, Class, DataDir, Hash, Header, KeyHistory, Ranges, SignedCheckpoint};
@@ -29,6 +29,8 @@ pub struct Ledger {
     keys: KeyHistory,
     pub(crate) headers: Headers,
     permanent: ControlState,
+    /// How many blocks `permanent` was read from. As of an earlier checkpoint, that is more than its size.
+    blocks_searched: u64,
     /// The first `seq` of each permanent block and of the block after it. Most runs of pruned blocks start and end there.
     first_seqs: BTreeMap<u64, u64>,
 }
@@ -70,16 +72,14 @@ impl Ledger {
 
     /// Opens the ledger at an earlier checkpoint. Reading records that have been removed since is an error.
     pub fn open_at(dir: &DataDir, checkpoint: SignedCheckpoint) -> Result<Self> {
-        let listed = Some(read_summaries(dir, checkpoint.size)).filter(|listed| !listed.is_empty());
-        let indexed = listed.and_then(|listed| Headers::read(dir, listed, &checkpoint).ok());
-        let headers = indexed.map_or_else(|| Headers::read(dir, Vec::new(), &checkpoint), Ok)?;
+        let headers = Headers::read_up_to(dir, &checkpoint)?;
         Self::with_permanent_from(0, checkpoint, headers, ControlState::default(), BTreeMap::new())
     }
 
     /// Reads only the blocks that have been committed since. `None` if anything else has changed, as after a removal:
     /// the caller must then open the ledger again, and discard all that it read from it.
     pub fn caught_up(self) -> Option<Self> {
-        let Self { checkpoint: known, keys, mut headers, mut permanent, first_seqs } = self;
+        let Self { checkpoint: known, keys, mut headers, mut permanent, first_seqs, .. } = self;
         let checkpoint = headers.dir.read_checkpoint().ok().filter(|newest| newest.size >= known.size)?;
         headers.extend_to(&checkpoint).ok()?;
         let orders = permanent.orders.len();
@@ -114,7 +114,7 @@ impl Ledger {
         }
         let keys = permanent.keys.take().ok_or_else(|| Error::Damaged("the ledger has no genesis record".into()))?;
         keys.check(&checkpoint).map_err(|cause| Error::Damaged(format!("the ledger's checkpoint {cause}")))?;
-        let ledger = Self { checkpoint, keys, headers, permanent, first_seqs };
+        let ledger = Self { blocks_searched: checkpoint.size, checkpoint, keys, headers, permanent, first_seqs };
         let mut new = ledger.headers.newest.iter().rev().take_while(|block| block.header().number >= first_block);
         new.try_for_each(|block| ledger.check_form(&block.frame))?;
         Ok(ledger)
@@ -370,7 +370,7 @@ impl Ledger {
     /// The order may have been committed, and carried out, since this ledger's checkpoint.
     fn unordered_removal(&self, frame: &Frame) -> Error {
         match self.dir().read_checkpoint() {
-            Ok(newest) if newest.size > self.checkpoint.size => Error::Changed,
+            Ok(newest) if newest.size > self.blocks_searched => Error::Changed,
             _ => frame.damaged(UNORDERED),
         }
     }

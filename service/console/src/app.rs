@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
+use tollbook_changes::LaterChanges;
 use tollbook_config::Address;
 use tollbook_engine::{Engine, Period};
 use tollbook_ledger::Class;
@@ -58,6 +59,7 @@ pub(crate) struct Caches {
     /// What pages show of long windows, by their URLs.
     pub long_windows: BackgroundCache<String, Value>,
     pub verification: BackgroundCache<(), Report>,
+    pub later_changes: BackgroundCache<(), Vec<LaterChanges>>,
     pub narrowings: BackgroundCache<(String, Window), Narrowing>,
     pub schema: BackgroundCache<(), Schema>,
 }

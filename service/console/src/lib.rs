@@ -8,6 +8,7 @@ mod app;
 mod cache;
 mod finding_lists;
 mod guard;
+mod later_changes;
 mod pages;
 mod render;
 mod request;

@@ -10,11 +10,13 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
+use jiff::Timestamp;
 use minijinja::value::Serde;
 use serde::Serialize;
 use serde_json::Value;
 use tollbook_engine::{Engine, Period};
 use tollbook_query::{Person, Role};
+use tollbook_schemas::{Access, AccessKind, Interface};
 use tollbook_writer::{LockScope, Log, Transaction};
 
 use crate::app::{App, PageContext};
@@ -58,6 +60,8 @@ struct Layout<'a, P> {
     path: &'a str,
     me: Option<Me<'a>>,
     is_damaged: bool,
+    /// With `--as-of`, the size of the checkpoint.
+    checkpoint_blocks: Option<u64>,
     #[serde(flatten)]
     page: P,
 }
@@ -162,6 +166,26 @@ impl RequestContext {
         self.app.options.writes && self.person.as_ref().is_some_and(|person| person.role == Role::Analyst)
     }
 
+    /// Adds this request to the access log. That must succeed before it is answered.
+    pub(crate) fn log_access(&self, kind: AccessKind, request: &str, parameters: Vec<String>) -> Result<(), Problem> {
+        let person = self.person.as_ref().ok_or(Problem::new(StatusCode::UNAUTHORIZED, "You are not signed in."))?;
+        let logged = self.app.queries.log_access(Access {
+            time: Timestamp::now(),
+            accessed_by: person.name.clone(),
+            interface: Interface::Console,
+            kind,
+            request: request.into(),
+            parameters,
+        });
+        logged.map_err(|cause| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}")))
+    }
+
+    /// Logs the download of a file that the query's fields choose.
+    pub(crate) fn log_download(&self, file: &str) -> Result<(), Problem> {
+        let fields = self.fields.iter().map(|(name, value)| format!("{name}={value}"));
+        self.log_access(AccessKind::Download, file, fields.collect())
+    }
+
     /// Runs one transaction, which is given the analyst's name.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
@@ -190,6 +214,7 @@ impl RequestContext {
             path: &self.path,
             me: self.person.as_ref().map(|person| Me { name: &person.name, may_write: self.may_write(), read_only }),
             is_damaged: self.person.is_some() && self.app.caches.has_seen_damage(),
+            checkpoint_blocks: self.app.home().as_of.first().map(|checkpoint| checkpoint.size),
             page,
         };
         Ok(Html(self.app.templates.get_template(template)?.render(Serde(&values))?).into_response())

@@ -4,13 +4,13 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::task::JoinSet;
 use tollbook_config::Address;
 use tollbook_console::{Console, Options};
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{Ledger, verify};
-use tollbook_query::{Accounts, QueryService};
+use tollbook_query::{AccessLog, Accounts, QueryService};
 use tollbook_writer::{Home, Silent};
 
 use crate::config::Config;
@@ -29,13 +29,16 @@ pub struct ConsoleOptions {
 /// A console that runs without `serve`.
 pub struct OpenConsole {
     pub link: String,
+    /// `None` if it cannot write to the ledger.
+    pub access_log: Option<Arc<AccessLog>>,
     tasks: JoinSet<()>,
 }
 
 /// Opens the console and the SQL endpoint of `serve`. The tasks that it adds never end.
-pub(crate) fn start(daemon: &Daemon, tasks: &mut JoinSet<()>) -> Result<()> {
+pub(crate) fn start(daemon: &Daemon, access_log: &Arc<AccessLog>, tasks: &mut JoinSet<()>) -> Result<()> {
     let (home, config) = (&daemon.home, &daemon.config);
-    let (queries, file) = (QueryService::new(home.clone())?, &home.settings.file);
+    let (queries, file) = (QueryService::new(home.clone(), Some(access_log.clone()))?, &home.settings.file);
+    tasks.spawn(access_log.clone().keep_sealing());
     // An earlier `serve`'s link no longer works.
     drop(durable::remove(&link_file(home)));
     let accounts = Accounts::new(file, &config.tokens)?;
@@ -72,17 +75,21 @@ pub async fn open_console(home: Home, options: ConsoleOptions) -> Result<OpenCon
     }
     if writes {
         tokio::task::block_in_place(|| home.begin(&Silent).map(drop)).context("--triage must be able to write")?;
+    } else if !home.as_of.is_empty() {
+        home.store()?;
     } else if let Err(cause) = Ledger::open(&home.data) {
         // A damaged ledger is allowed, since the pages show the damage.
         ensure!(matches!(cause, tollbook_ledger::Error::Damaged(_)), cause);
     }
     let accounts = Accounts::new(&home.settings.file, &config.tokens)?;
-    let (queries, mut tasks): (Arc<QueryService>, _) = (QueryService::new(home)?, JoinSet::new());
+    let access_log = (writes || home.is_writable_original()).then(|| AccessLog::new(&home, None));
+    let queries = QueryService::new(home, access_log.clone())?;
+    let mut tasks: JoinSet<()> = access_log.iter().map(|log| log.clone().keep_sealing()).collect();
     let options = Options { listen, writes, name, anchors, queue: None, notify: config.notify() };
     let console = Console::start(&config.console, options, accounts, queries.clone(), &mut tasks)?;
     tollbook_postgres::start(&config.postgres, &queries, &console.accounts, &mut tasks)?;
     console.warm_up();
-    Ok(OpenConsole { link: console.link, tasks })
+    Ok(OpenConsole { link: console.link, access_log, tasks })
 }
 
 /// The sign-in link of the `serve` that is running.
@@ -95,9 +102,16 @@ pub fn console_link(home: &Home) -> Result<String> {
 }
 
 impl OpenConsole {
-    /// Returns only if the console fails.
-    pub async fn wait(mut self) -> Result<()> {
-        bail!("the console stopped: {:?}", self.tasks.join_next().await)
+    /// Serves until `stop`, or until the console fails. Then it seals the rest of the access log.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let outcome = tokio::select! {
+            () = stop => Ok(()),
+            ended = self.tasks.join_next() => Err(anyhow!("the console stopped: {ended:?}")),
+        };
+        if let Some(log) = &self.access_log {
+            log.close().await?;
+        }
+        outcome
     }
 }
 

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tollbook_config::Address;
 use tollbook_ledger::durable;
+use tollbook_query::AccessLog;
 use tollbook_sources::kafka::Publisher;
 use tollbook_writer::{Home, Log, Queue, SealerLimits, SocketServer, collector_key, run_sealer, service_paths};
 
@@ -62,8 +63,9 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
     let daemon = Arc::new(Daemon { home, config, queue, collection, prunings: 0.into() });
 
     let mut jobs = JoinSet::new();
+    let access_log = AccessLog::new(&daemon.home, Some(daemon.queue.clone()));
     if !is_collector {
-        console::start(&daemon, &mut jobs)?;
+        console::start(&daemon, &access_log, &mut jobs)?;
     }
 
     let ((opened, is_open), own) = (oneshot::channel(), daemon.clone());
@@ -94,11 +96,13 @@ pub async fn serve(mut home: Home, listen: Option<Address>, stop: impl Future<Ou
     tracing::info!("stopping");
     daemon.collection.stopping.send_replace(true);
     let drained = tokio::time::timeout(DRAIN_TIME, async { while sources.join_next().await.is_some() {} }).await;
+    let logged = tokio::time::timeout(DRAIN_TIME, access_log.close()).await;
     daemon.queue.stop(drained.is_ok());
     let sealed = tokio::time::timeout(DRAIN_TIME, sealer).await.context("another command still holds the ledger");
     socket.abort();
     durable::remove(&daemon.home.data.root().join(service_paths::SOCKET))?;
     sealed???;
+    logged.context("another command kept the access log from being sealed")??;
     if let Some(is_finishing) = is_finishing {
         is_finishing.store(true, std::sync::atomic::Ordering::Relaxed);
         let _the_spool_keeps_the_rest = tokio::time::timeout(DRAIN_TIME, jobs.join_next()).await;

@@ -29,6 +29,8 @@ pub(crate) struct Cancels(Mutex<HashMap<CancelKey, watch::Sender<()>>>);
 /// A session's slot among the connections.
 pub(crate) struct Slot {
     pub endpoint: Arc<Endpoint>,
+    /// The name of the token that it signed in with.
+    pub token_name: String,
     /// Changes at each request to cancel.
     pub cancelled: watch::Receiver<()>,
     pub key: CancelKey,
@@ -36,7 +38,7 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    pub(crate) async fn take(endpoint: &Arc<Endpoint>) -> Result<Self> {
+    pub(crate) async fn take(endpoint: &Arc<Endpoint>, token_name: &str) -> Result<Self> {
         let share = endpoint.slots.join();
         if !share.take(1).await {
             return Err(Failure::fatal("53300", "too many connections: see `max_connections` under [postgres]"));
@@ -44,7 +46,7 @@ impl Slot {
         let random = getrandom::u64().map_err(|cause| Failure::fatal(INTERNAL, cause.to_string()))?;
         let (key, (cancel, cancelled)) = (((random >> 33) as i32, random as i32), watch::channel(()));
         endpoint.cancels.all().insert(key, cancel);
-        Ok(Self { endpoint: endpoint.clone(), cancelled, key, share })
+        Ok(Self { endpoint: endpoint.clone(), token_name: token_name.into(), cancelled, key, share })
     }
 }
 

@@ -95,7 +95,7 @@ async fn sign_in(
         tracing::warn!(%peer, "a SQL client gave a wrong token");
         return Err(Failure::fatal("28P01", "the password is not a token with the scope reader or analyst"));
     };
-    let slot = Slot::take(endpoint).await?;
+    let slot = Slot::take(endpoint, &person.name).await?;
     wire.share = Some(slot.share.clone());
     tracing::info!(%peer, token = person.name, "a SQL client signed in");
     wire.put(Authentication::Ok)?;

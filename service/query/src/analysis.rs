@@ -1,10 +1,11 @@
 //! Verifying ledgers, and then running the rules on them.
 
 use anyhow::Result;
+use tollbook_changes::LaterChanges;
 use tollbook_detect::{Detected, RuleSet, detect};
 use tollbook_engine::{Check, Engine, Period, races};
 use tollbook_ledger::{DataDir, verify};
-use tollbook_report::{Report, Scope, Verified};
+use tollbook_report::{Report, Scope, Verified, later_changes};
 use tollbook_writer::{Home, Progress};
 
 /// Verified data, and what the rules found in it.
@@ -14,6 +15,8 @@ pub struct Analysis {
     pub detected: Detected,
     /// The verification report of each ledger.
     pub integrity: Vec<verify::Report>,
+    /// What has changed since the checkpoints among the anchors.
+    pub later_changes: Vec<LaterChanges>,
 }
 
 impl Analysis {
@@ -30,14 +33,18 @@ impl Analysis {
             anyhow::Ok((engine, detected))
         })
         .await?;
-        Ok(Self { engine, rules, detected, integrity })
+        let mut changes = Vec::new();
+        for (data, anchors) in home.ledgers().zip(anchors) {
+            changes.extend(later_changes(data, &anchors.checkpoints, engine.options()).await?);
+        }
+        Ok(Self { engine, rules, detected, integrity, later_changes: changes })
     }
 
     /// A report on `period` that belongs to no series.
     pub async fn into_report(self, home: &Home, period: Period) -> Result<Report> {
-        let (Self { engine, rules, detected, mut integrity }, settings) = (self, &home.settings);
+        let (Self { engine, rules, detected, mut integrity, later_changes }, settings) = (self, &home.settings);
         let witnesses = settings.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
-        let verified = Verified { integrity: integrity.remove(0), others: integrity, witnesses };
+        let verified = Verified { integrity: integrity.remove(0), others: integrity, witnesses, later_changes };
         let mut report = Report::new(&engine, &rules, &detected, verified, &Scope::Period(period)).await?;
         if home.ledgers().any(|data| settings.file.is_inside(data.root())) {
             report.trust.distrust_witnesses_named_in(&settings.file.path);

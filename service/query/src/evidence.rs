@@ -25,7 +25,7 @@ pub async fn prove(home: &Home, subject: Subject, mut held: Vec<SignedCheckpoint
     let cosigned = verify::read_cosigned(&home.data);
     let engine = home.engine(Check::Size)?;
     let ledger = engine.store().ledger();
-    held.extend(cosigned.into_iter().filter(|it| ledger.keys().check(it).is_ok()));
+    held.extend(cosigned.into_iter().filter(|it| home.reaches(it) && ledger.keys().check(it).is_ok()));
     let (subject, seqs) = select_evidence(&engine, subject).await?;
     let mut file = Vec::new();
     let cited = if let Subject::Finding(id) = &subject { engine.store().findings()?.recorded(id) } else { None };

@@ -10,8 +10,10 @@ use anyhow::{Result, anyhow};
 use jiff::SignedDuration;
 use tokio::sync::Semaphore;
 use tollbook_engine::{Check, Engine, Follower, ResourcePool};
+use tollbook_schemas::Access;
 use tollbook_writer::Home;
 
+use crate::access_log::AccessLog;
 use crate::background::Background;
 
 const MAX_QUERIES: usize = 6;
@@ -32,6 +34,7 @@ pub struct QueryService {
     threads: Background,
     slots: Arc<Semaphore>,
     user_slots: Arc<Semaphore>,
+    access_log: Option<Arc<AccessLog>>,
 }
 
 /// The limit that a valid query ran into.
@@ -46,13 +49,22 @@ pub enum Limit {
 struct Stopped(Limit, String);
 
 impl QueryService {
-    /// Starts the threads.
-    pub fn new(home: Home) -> Result<Arc<Self>> {
-        let follower = Follower::of(&home.data, tollbook_sensors::lower_thread_priority)?;
+    /// Starts the threads. `access_log` is given wherever the process can write to the ledger.
+    pub fn new(home: Home, access_log: Option<Arc<AccessLog>>) -> Result<Arc<Self>> {
+        let follower = match &home.as_of[..] {
+            [] => Follower::of(&home.data, tollbook_sensors::lower_thread_priority)?,
+            as_of => Follower::private(&home.data, as_of, tollbook_sensors::lower_thread_priority)?,
+        };
         let pool = ResourcePool::for_untrusted_users(home.settings.memory_bytes())?;
         // One thread for each query, since a query may block its thread.
         let (threads, slots) = (Background::new("queries", MAX_QUERIES)?, Semaphore::new(MAX_QUERIES).into());
-        Ok(Arc::new(Self { home, follower, pool, threads, slots, user_slots: Semaphore::new(MAX_USER_QUERIES).into() }))
+        let user_slots = Semaphore::new(MAX_USER_QUERIES).into();
+        Ok(Arc::new(Self { home, follower, pool, threads, slots, user_slots, access_log }))
+    }
+
+    /// Adds a request to the access log, if there is one. On an error the request must not be answered.
+    pub fn log_access(&self, access: Access) -> Result<()> {
+        self.access_log.as_ref().map_or(Ok(()), |log| log.add(access))
     }
 
     /// The ledger that it queries.

@@ -6,17 +6,18 @@ use serde_json::value::{RawValue, to_raw_value};
 use tollbook_ledger::{Batch, Block, Class, SignedCheckpoint};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{
-    Enrollment, Finding, IndicatorLists, IndicatorPart, ManifestRecord, Record, SealedReport, Suppression,
+    Access, Enrollment, Finding, IndicatorLists, IndicatorPart, ManifestRecord, Record, SealedReport, Suppression,
     SuppressionLifted, Triage,
 };
 use tollbook_sources::CursorChanges;
 
 /// The records that a transaction may write, each with the class of block that holds it.
-const RECORD_TYPES: [(&str, Class); 10] = [
+const RECORD_TYPES: [(&str, Class); 11] = [
     (Finding::TYPE, Class::Notes),
     (Triage::TYPE, Class::Notes),
     (Suppression::TYPE, Class::Notes),
     (SuppressionLifted::TYPE, Class::Notes),
+    (Access::TYPE, Class::Notes),
     (ManifestRecord::TYPE, Class::Manifest),
     (PolicyVersion::TYPE, Class::Permanent),
     (SealedReport::TYPE, Class::Permanent),
@@ -29,6 +30,8 @@ const RECORD_TYPES: [(&str, Class); 10] = [
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LockScope {
+    /// For records that depend on nothing in the ledger, so that they wait for no other transaction.
+    Nothing,
     /// Findings, triage, policy, indicators, reports and enrollments.
     Records,
     Snapshots,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use tollbook_engine::{Check, Engine, Options, Store};
-use tollbook_ledger::{DataDir, KeysDir, Ledger, VerifierKey, Writer};
+use tollbook_ledger::{DataDir, KeysDir, Ledger, SignedCheckpoint, VerifierKey, Writer};
 use tollbook_secrets::Scanner;
 use tollbook_sources::Status;
 
@@ -20,12 +20,14 @@ pub struct Home {
     pub others: Vec<DataDir>,
     /// The URL of a Ballista scheduler for queries to run on.
     pub cluster: Option<String>,
+    /// If not empty, a checkpoint of each ledger. Only their records are read, and nothing can be written.
+    pub as_of: Vec<SignedCheckpoint>,
 }
 
 impl Home {
     /// A home with no other ledgers and no cluster.
     pub fn new(data: DataDir, keys: KeysDir, settings: Settings) -> Self {
-        Self { data, keys, settings, others: Vec::new(), cluster: None }
+        Self { data, keys, settings, others: Vec::new(), cluster: None, as_of: Vec::new() }
     }
 
     /// Creates a ledger. Returns the key that verifies it for ever.
@@ -44,15 +46,20 @@ impl Home {
         [&self.data].into_iter().chain(&self.others)
     }
 
-    /// What is committed now. In a server this reads only what is new.
-    pub fn store(&self) -> Result<Store> {
-        Ok(Store::latest(&self.data)?)
+    /// Whether what it reads goes as far as this checkpoint. Only `as_of` can stop it short.
+    pub fn reaches(&self, checkpoint: &SignedCheckpoint) -> bool {
+        self.as_of.iter().all(|own| own.origin != checkpoint.origin || own.size >= checkpoint.size)
     }
 
-    /// SQL over what is committed now. It needs no key and writes nothing.
+    /// What is committed now, or was as of the checkpoint. In a server this reads only what is new.
+    pub fn store(&self) -> Result<Store> {
+        Ok(Store::latest(&self.data)?.as_of_own(&self.as_of)?)
+    }
+
+    /// SQL over that, with the other ledgers. It needs no key and writes nothing.
     pub fn engine(&self, check: Check) -> Result<Engine> {
         let options = Options { cluster: self.cluster.clone(), ..self.settings.engine_options(check)? };
-        Ok(Engine::new(Store::open_many(&self.data, &self.others)?, options)?)
+        Ok(Engine::new(Store::open_many(&self.data, &self.others, &self.as_of)?, options)?)
     }
 
     /// Finds and masks credentials, the registered secrets among them.

@@ -10,6 +10,7 @@
 //!
 //! With no `serve`, a command opens the ledger itself and applies the same writes.
 
+mod accesses;
 mod archive;
 mod change_set;
 mod collectors;

@@ -57,6 +57,7 @@ impl Home {
     }
 
     fn savepoints(&self, name: &str) -> Result<Cache> {
+        ensure!(self.as_of.is_empty(), "savepoints are of the ledger as it is now, not as of a checkpoint");
         let key = keys::fingerprint_key(&self.keys).context(keys::NEEDED)?.derive(KEY_PURPOSE);
         Ok(Cache::open(self.data.cache().join(name), key)?)
     }

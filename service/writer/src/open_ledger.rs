@@ -1,8 +1,10 @@
 //! The ledger, opened for writing. One thread on the machine has it at a time: `serve`'s writer, or a command.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use tollbook_ledger::{Batch, Class, Ranges, VerifierKey, Writer, durable};
+use tollbook_ledger::{Batch, Class, Error, ExternalCheckpoint, Ranges, VerifierKey, Writer, durable};
 use tollbook_schemas::Record;
 use tollbook_text::counted;
 
@@ -11,6 +13,9 @@ use crate::home::Home;
 use crate::progress::Progress;
 use crate::socket_client::{self, Request};
 use crate::{permissions, snapshot};
+
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+const LOCK_POLL: Duration = Duration::from_millis(20);
 
 /// Exclusive access to the ledger's files. Opening finishes whatever an earlier writer left half done.
 ///
@@ -41,12 +46,12 @@ impl Home {
         blocks: &Ranges,
         progress: &'a dyn Progress,
     ) -> Result<OpenLedger<'a>> {
-        self.check_is_local()?;
+        self.check_is_writable()?;
         let external =
             tollbook_witness::external_checkpoints(&self.data, &self.settings.witnesses, |text| progress.warn(text))?;
         let lease = take_lease()?;
         let had_snapshots = durable::exists(&self.data.snapshots())?;
-        let writer = Writer::open_to_prune(&self.data, &self.keys, &external, blocks)?;
+        let writer = self.open_writer(&external, blocks)?;
         if let Err(cause) = permissions::close_data_folder(&self.data) {
             progress.warn(&format!("{cause:#}"));
         }
@@ -56,7 +61,19 @@ impl Home {
         if blocks.is_empty() { ledger.finish_interrupted() } else { ledger.finish_recovery() }.map(|()| ledger)
     }
 
-    pub(crate) fn check_is_local(&self) -> Result<()> {
+    /// Waits a moment for a writer that seals one batch, such as a console, or an orchestrator that declares a run.
+    fn open_writer(&self, external: &[ExternalCheckpoint], blocks: &Ranges) -> Result<Writer> {
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            match Writer::open_to_prune(&self.data, &self.keys, external, blocks) {
+                Err(Error::Locked(_)) if Instant::now() < deadline => std::thread::sleep(LOCK_POLL),
+                opened => return Ok(opened?),
+            }
+        }
+    }
+
+    pub(crate) fn check_is_writable(&self) -> Result<()> {
+        ensure!(self.as_of.is_empty(), "nothing can be written with --as-of");
         ensure!(self.data.remote().is_none(), "{} is an archive, and can only be read", self.data.root().display());
         Ok(())
     }

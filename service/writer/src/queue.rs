@@ -117,8 +117,9 @@ impl Queue {
     }
 
     fn lock(&self, scope: LockScope) -> Turn {
-        let snapshots = (scope != LockScope::Records).then(|| self.snapshots.clone().blocking_lock_owned());
-        let records = (scope != LockScope::Snapshots).then(|| self.records.clone().blocking_lock_owned());
+        let includes = |part| scope == part || scope == LockScope::Everything;
+        let snapshots = includes(LockScope::Snapshots).then(|| self.snapshots.clone().blocking_lock_owned());
+        let records = includes(LockScope::Records).then(|| self.records.clone().blocking_lock_owned());
         Turn { queue: self.clone(), _locks: [snapshots, records] }
     }
 

@@ -1,7 +1,5 @@
 //! Sealing a few records at a time, with or without `serve`: a run's start, phases and end, and what `run exec` sees.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use tollbook_schemas::{Event, RunRecord};
 use tollbook_secrets::Scanner;
@@ -12,8 +10,7 @@ use crate::progress::Progress;
 use crate::socket_client::{self, Request};
 
 /// An orchestrator starts many runs at once, and with no `serve` they take turns at the lock.
-const ATTEMPTS: usize = 500;
-const PAUSE: Duration = Duration::from_millis(20);
+const ATTEMPTS: usize = 5;
 
 impl Home {
     /// Seals a run record. Returns its `seq` once it is durable.
@@ -51,7 +48,6 @@ impl Home {
                     if matches!(error.downcast_ref(), Some(tollbook_ledger::Error::Locked(_)))
                         && attempts.next().is_some() =>
                 {
-                    std::thread::sleep(PAUSE);
                     continue;
                 }
                 opened => opened?,

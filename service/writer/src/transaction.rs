@@ -54,7 +54,7 @@ impl Home {
 impl<'a> Transaction<'a> {
     /// Waits for earlier transactions of the same scope. `queue` is given inside `serve`.
     pub fn begin(home: &'a Home, queue: Option<&Queue>, scope: LockScope, progress: &'a dyn Progress) -> Result<Self> {
-        home.check_is_local()?;
+        home.check_is_writable()?;
         let route = match queue {
             Some(queue) => match queue.begin(scope) {
                 Some(turn) => Route::Queue(turn),

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use tollbook_detect::{Detected, Override, RuleSet};
@@ -14,7 +14,7 @@ use tollbook_text::counted;
 use tollbook_writer::{Home, NewFindings, Progress, Recorded, Transaction, rule_cases};
 
 use super::writing;
-use crate::arguments::{Between, Cluster, Places, assignment};
+use crate::arguments::{AsOf, Between, Cluster, Places, assignment};
 use crate::rows::{Format, Output};
 use crate::shared::print;
 use crate::terminal::TERMINAL;
@@ -69,6 +69,9 @@ pub(super) struct Detect {
     dry_run: bool,
 
     #[command(flatten)]
+    as_of: AsOf,
+
+    #[command(flatten)]
     cluster: Cluster,
 
     #[command(flatten)]
@@ -117,7 +120,11 @@ pub(super) struct Rules {
 
 impl Detect {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
-        let home = &places.together(&self.cluster)?;
+        ensure!(
+            self.dry_run || self.as_of.files.is_empty(),
+            "--as-of needs --dry-run: findings of the past are not recorded"
+        );
+        let home = &self.as_of.apply(places.together(&self.cluster)?)?;
         match self.action {
             Some(Action::Test { rules, cluster }) => return test(&rules.load(home)?, cluster.cluster.as_deref()).await,
             Some(Action::List { rules, output }) => return list(&rules.load(home)?, output),

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tollbook_ledger::evidence::Subject;
 use tollbook_ledger::{Ranges, SignedCheckpoint};
 use tollbook_query::prove;
@@ -9,7 +9,7 @@ use tollbook_writer::Home;
 
 use super::save;
 use crate::DONE;
-use crate::arguments::seqs;
+use crate::arguments::{AsOf, seqs};
 use crate::shared::print;
 
 /// Write a run's or a finding's records, with proofs, to one file that `tollbook-verify` checks offline
@@ -35,12 +35,20 @@ pub(super) struct Evidence {
     /// A checkpoint that the reviewer holds, to link the evidence to; may be repeated
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
+
+    #[command(flatten)]
+    as_of: AsOf,
 }
 
 impl Evidence {
-    pub(super) async fn run(self, home: &Home) -> Result<u8> {
+    pub(super) async fn run(self, home: Home) -> Result<u8> {
+        let home = &self.as_of.apply(home)?;
         let held = self.checkpoint.iter().map(|path| SignedCheckpoint::read_user_file(path));
-        let held = held.collect::<Result<_, _>>()?;
+        let held: Vec<_> = held.collect::<Result<_, _>>()?;
+        ensure!(
+            held.iter().all(|it| home.reaches(it)),
+            "evidence cannot be linked to a --checkpoint that is later than --as-of"
+        );
         let subject = self.run.map(Subject::Run).or(self.finding.map(Subject::Finding));
         let subject = subject.unwrap_or_else(|| Subject::Seq(self.seq.unwrap_or_default()));
         let proved = prove(home, subject, held).await?;

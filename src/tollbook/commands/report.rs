@@ -13,7 +13,7 @@ use tollbook_writer::Home;
 
 use super::detect::{Rules, analyse, print_overrides};
 use super::save;
-use crate::arguments::{Between, Cluster, Places};
+use crate::arguments::{AsOf, Between, Cluster, Places};
 use crate::shared::print;
 use crate::shared::verify_args::verifier_key;
 use crate::terminal::TERMINAL;
@@ -31,7 +31,7 @@ pub(super) struct Report {
     output: Option<PathBuf>,
 
     /// Cover all that was sealed since the last sealed report, seal this one's hash, and deliver it
-    #[arg(long, conflicts_with_all = ["since", "until", "Rules"])]
+    #[arg(long, conflicts_with_all = ["since", "until", "Rules", "as_of"])]
     seal: bool,
 
     /// The series of reports to add to [default: the only one configured, or else "default"]
@@ -39,11 +39,11 @@ pub(super) struct Report {
     name: Option<String>,
 
     /// Send a test message to this destination, or to all, and make no report
-    #[arg(long, value_name = "DESTINATION", conflicts_with_all = ["output", "seal", "redeliver"])]
+    #[arg(long, value_name = "DESTINATION", conflicts_with_all = ["output", "seal", "redeliver", "as_of"])]
     test_delivery: Option<Option<String>>,
 
     /// Send all that waits for this destination, or for all, also what was refused or given up, and make no report
-    #[arg(long, value_name = "DESTINATION", conflicts_with_all = ["output", "seal"])]
+    #[arg(long, value_name = "DESTINATION", conflicts_with_all = ["output", "seal", "as_of"])]
     redeliver: Option<Option<String>>,
 
     #[command(flatten)]
@@ -58,6 +58,9 @@ pub(super) struct Report {
     checkpoint: Vec<PathBuf>,
 
     #[command(flatten)]
+    as_of: AsOf,
+
+    #[command(flatten)]
     cluster: Cluster,
 
     #[command(flatten)]
@@ -66,7 +69,7 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
-        let home = &places.together(&self.cluster)?;
+        let home = &self.as_of.apply(places.together(&self.cluster)?)?;
         let writes = self.seal || self.test_delivery.is_some() || self.redeliver.is_some();
         ensure!(
             !writes || (home.others.is_empty() && home.data.remote().is_none() && self.key.len() <= 1),
@@ -85,7 +88,8 @@ impl Report {
     async fn write_unsealed(&self, home: &Home, output: &Path) -> Result<bool> {
         let period = self.between.period()?;
         let witnesses = WitnessPolicy::optional(home.settings.witnesses.iter().map(|witness| witness.key.clone()));
-        let anchors = TrustAnchors { keys: self.key.clone(), checkpoint_files: self.checkpoint.clone(), witnesses };
+        let checkpoint_files = [&self.as_of.files[..], &self.checkpoint].concat();
+        let anchors = TrustAnchors { keys: self.key.clone(), checkpoint_files, witnesses };
         let matched = anchors.for_each(&home.ledgers().cloned().collect::<Vec<_>>())?;
         ensure!(matched.unmatched.is_empty(), matched.unmatched.join("; "));
         let attempt =
@@ -143,6 +147,8 @@ fn save_as(home: &Home, report: &tollbook_report::Report, path: &Path) -> Result
 fn print_summary(done: &str, report: &tollbook_report::Report) -> bool {
     let counts: Vec<String> = report.counts().iter().map(|(severity, count)| format!("{count} {severity}")).collect();
     print::note(format!("{done}: {}.", counts.join(", ")));
+    let changed = report.later_changes.iter().filter(|since| !since.changes.is_empty());
+    changed.for_each(|since| print::note(format!("It lists {}.", since.headline())));
     report.broken_rules.iter().for_each(|cause| print::error(&anyhow::Error::msg(cause.clone())));
     report.broken_rules.is_empty()
 }

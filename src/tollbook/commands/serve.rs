@@ -81,17 +81,21 @@ impl Serve {
             LogFormat::Text => log.init(),
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         // Ignore SIGHUP: log rotation often sends it, and there is nothing to reopen.
         let _ignored = signal(SignalKind::hangup())?;
-        let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        };
-        tollbook_daemon::serve(home, self.listen, stop).await.map(|()| DONE)
+        tollbook_daemon::serve(home, self.listen, stop_signal()?).await.map(|()| DONE)
     }
+}
+
+/// Completes at the first SIGTERM or Ctrl-C from now on.
+pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 impl Collect {

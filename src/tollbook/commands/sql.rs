@@ -7,7 +7,7 @@ use tollbook_engine::Check;
 
 use super::print_rows::{print_query, print_rows};
 use crate::DONE;
-use crate::arguments::{Cluster, Places, assignment};
+use crate::arguments::{AsOf, Cluster, Places, assignment};
 use crate::rows::Output;
 use crate::shared::print;
 
@@ -30,6 +30,9 @@ pub(super) struct Sql {
     /// First hash every snapshot file whole. The bytes that a query reads are always checked
     #[arg(long)]
     verify: bool,
+
+    #[command(flatten)]
+    as_of: AsOf,
 
     #[command(flatten)]
     cluster: Cluster,
@@ -55,6 +58,9 @@ pub(super) struct Hunt {
     show: bool,
 
     #[command(flatten)]
+    as_of: AsOf,
+
+    #[command(flatten)]
     cluster: Cluster,
 
     #[command(flatten)]
@@ -63,7 +69,7 @@ pub(super) struct Hunt {
 
 impl Sql {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
-        let home = &places.together(&self.cluster)?;
+        let home = &self.as_of.apply(places.together(&self.cluster)?)?;
         let check = if self.verify { Check::Hash } else { Check::Size };
         let query = match (self.query, self.file) {
             (Some(dash), _) if dash == "-" => {
@@ -85,7 +91,7 @@ impl Sql {
 
 impl Hunt {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
-        let home = &places.together(&self.cluster)?;
+        let home = &self.as_of.apply(places.together(&self.cluster)?)?;
         if self.name == "list" {
             let rows = tollbook_detect::Hunt::all()?.into_iter().map(|hunt| {
                 let parameters = hunt

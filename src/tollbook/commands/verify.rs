@@ -1,14 +1,17 @@
 //! `verify`, on one ledger or several.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use tollbook_changes::LaterChanges;
 use tollbook_ledger::DataDir;
 use tollbook_ledger::verify::{CheckpointFolder, MatchedAnchors, Options, Report, Verdict};
+use tollbook_report::later_changes;
 
 use crate::shared::print;
 use crate::shared::verify_args::{Format, VerifyArgs, remember};
+use crate::shared::with_changes::{NOT_COMPARED, WithChanges, to_compare};
 use crate::terminal::TERMINAL;
 
-/// Check every stored byte of the ledger and its snapshots
+/// Check every stored byte of the ledger and its snapshots, and list what later records have changed of a checkpoint's events
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tollbook verify --key ledger.vkey --checkpoint 2026-03-02.checkpoint
@@ -22,17 +25,16 @@ pub(super) struct Verify {
 }
 
 impl Verify {
-    pub(super) fn run(self, mut opened: Vec<Result<DataDir>>) -> Result<u8> {
+    pub(super) async fn run(self, mut opened: Vec<Result<DataDir>>) -> Result<u8> {
         if opened.len() > 1 {
-            return self.run_on_several(opened);
+            return self.run_on_several(opened).await;
         }
         let data = opened.remove(0)?;
-        let report = tollbook_writer::verify(&data, &self.args.options()?, &TERMINAL)?;
-        TERMINAL.clear();
-        self.args.conclude(&data, &report)
+        let (report, changes) = verify(&data, &self.args.options()?).await?;
+        self.args.conclude(&data, &report, &changes)
     }
 
-    fn run_on_several(self, opened: Vec<Result<DataDir>>) -> Result<u8> {
+    async fn run_on_several(self, opened: Vec<Result<DataDir>>) -> Result<u8> {
         let (args, mut ledgers, mut unopened) = (&self.args, Vec::new(), Vec::new());
         opened.into_iter().for_each(|it| it.map_or_else(|cause| unopened.push(cause), |data| ledgers.push(data)));
         ensure!(args.report.is_none(), "a report is sealed in one ledger; give only that --dir");
@@ -42,17 +44,21 @@ impl Verify {
             anchors.checkpoint_files.extend(folder.open_for(&ledgers)?);
         }
         let MatchedAnchors { options, unmatched } = anchors.by_origin(&ledgers)?;
-        let verify =
-            |(data, options)| tollbook_writer::verify(data, &Options { deep: args.deep, ..options }, &TERMINAL);
-        let reports: Vec<Report> = ledgers.iter().zip(options).map(verify).collect::<Result<_>>()?;
-        TERMINAL.clear();
+        let (mut reports, mut changes) = (Vec::new(), Vec::new());
+        for (data, options) in ledgers.iter().zip(options) {
+            let (report, own_changes) = verify(data, &Options { deep: args.deep, ..options }).await?;
+            reports.push(report);
+            changes.push(own_changes);
+        }
 
-        let lines = |(data, report): (&DataDir, &Report)| {
+        let whole = reports.iter().zip(&changes).map(|(verdict, later_changes)| WithChanges { verdict, later_changes });
+        let whole = Vec::from_iter(whole);
+        let lines = |(data, report): (&DataDir, &WithChanges<Report>)| {
             format!("{}: {report}", data.root().display()).lines().map(str::to_owned).collect::<Vec<_>>()
         };
         match args.format {
-            Format::Jsonl => reports.iter().try_for_each(|report| print::json(report, false))?,
-            _ => args.print(&reports, || ledgers.iter().zip(&reports).flat_map(lines).collect())?,
+            Format::Jsonl => whole.iter().try_for_each(|report| print::json(report, false))?,
+            _ => args.print(&whole, || ledgers.iter().zip(&whole).flat_map(lines).collect())?,
         }
         for report in &reports {
             if let (Some(folder), Some(checkpoint)) = (&remembered, &report.checkpoint) {
@@ -74,4 +80,11 @@ impl Verify {
             .find(|it| verdicts.contains(it));
         Ok(worst.unwrap_or(Verdict::Intact).exit_code())
     }
+}
+
+async fn verify(data: &DataDir, options: &Options) -> Result<(Report, Vec<LaterChanges>)> {
+    let report = tollbook_writer::verify(data, options, &TERMINAL)?;
+    TERMINAL.clear();
+    let changes = later_changes(data, to_compare(&report, options), &Default::default()).await;
+    Ok((report, changes.context(NOT_COMPARED)?))
 }

@@ -103,6 +103,11 @@ impl Engine {
         Self::with_history(store.history()?.clone(), pool, store.into(), options)
     }
 
+    /// An engine over another store, with this one's options and resource pool.
+    pub fn with_store(&self, store: Store) -> Result<Self> {
+        Self::with_pool(self.pool.clone(), store, self.options.clone())
+    }
+
     /// An engine over the same data, in which `policy_decision` uses `policy` instead of the ledger's policies.
     pub fn with_policy(&self, policy: Policy) -> Result<Self> {
         Self::with_history(History::only(policy).into(), self.pool.clone(), self.store.clone(), self.options.clone())

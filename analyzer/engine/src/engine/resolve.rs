@@ -95,7 +95,7 @@ impl Engine {
         let read = |store: &Store| EventsTable::new(store, &self.options, &self.session());
         let events = Arc::new(match read(&self.store) {
             Err(error) if error.is_race() && self.store.members().count() == 1 => {
-                races::retry(|_| read(&Store::latest(self.store.ledger().dir())?))?
+                races::retry(|_| read(&self.store.reopened()?))?
             }
             events => events?,
         });

@@ -45,7 +45,7 @@ pub(crate) struct LedgerEvents {
 pub(crate) struct EventFile {
     pub manifest: SnapshotFile,
     pub checked: Arc<CheckedFile>,
-    /// If set, the rows from this `seq` on are stale, and are in the tail instead.
+    /// If set, the rows from this `seq` on are stale and are in the tail instead, or are past the checkpoint.
     pub end: Option<i64>,
 }
 
@@ -62,6 +62,7 @@ impl Parts {
     fn add(&mut self, store: &Store, options: &Options, session: &SessionContext) -> Result<()> {
         let (dir, is_sent) = (store.ledger().dir(), options.cluster.is_some());
         self.warnings.extend(dir.remote().and_then(|remote| remote.rollback()));
+        self.warnings.extend(store.removed_since_checkpoint()?);
         for file in store.run_files().iter().filter(|file| file.opened.is_none()) {
             self.warnings.extend(store.report_unusable(&Sealed::table(dir, &file.listed)?, options.check)?);
         }
@@ -79,7 +80,8 @@ impl Parts {
             let blocks = file.first_block..stale.as_ref().map_or(file.last_block + 1, |it| it.header().number());
             if !blocks.is_empty() {
                 covered.insert(blocks);
-                let end = stale.map(|block| block.header().seqs().start as i64);
+                let end = stale.map(|block| block.header().seqs().start).or(store.checkpoint_within(file));
+                let end = end.map(|seq| seq as i64);
                 files.push(Arc::new(EventFile { manifest: file.clone(), checked, end }));
             }
         }
@@ -173,8 +175,7 @@ fn first_stale_block(store: &Store, file: &SnapshotFile, checked: &Arc<CheckedFi
     let is_old = tollbook_schemas::time::nanos(file.min_time) < unaffected;
     let seq = is_old.then(|| first_seq_from(checked, unaffected)).flatten();
     let blocks: Vec<_> = store.blocks_in(file).collect::<Result<_>>()?;
-    let holding = seq.and_then(|seq| blocks.iter().position(|block| block.header().seqs().contains(&seq)));
-    let stale = &blocks[holding.unwrap_or(0)..];
+    let stale = &blocks[seq.map_or(0, |seq| blocks.partition_point(|block| block.header().seqs().end <= seq))..];
     let is_many = records_in(stale.iter()) > MAX_ROWS_REREAD;
     Ok(if is_many && store.attribution_hash_matches(file)? { None } else { stale.first().cloned() })
 }

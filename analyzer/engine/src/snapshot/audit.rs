@@ -102,9 +102,10 @@ fn check_file(
         from_ledger.update(&batch);
         Ok(())
     };
-    builder.each_block(store.blocks_in(file).map(|block| Ok(block?)), |_| None, check_block)?;
+    let attribution_hash = builder.each_block(store.blocks_in(file).map(|block| Ok(block?)), |_| None, check_block)?;
     let expected = from_ledger.finish();
-    if expected != (file.rows, file.rows_hash.clone()) {
+    // With a false attribution hash, the file would pass for up to date under other run records than its own.
+    if expected != (file.rows, file.rows_hash.clone()) || attribution_hash != file.attribution_hash {
         return Err("its manifest describes other rows than the ledger gives".into());
     }
     // Ordinary verification reports a missing file, and queries do not read its rollups.

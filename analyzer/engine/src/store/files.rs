@@ -176,9 +176,10 @@ impl Store {
         let Some((as_of, manifest)) = self.manifest().filter(|(_, it)| it.rows_version == ROWS_VERSION) else {
             return Ok(Default::default());
         };
-        let (mut changed, replaced) = (self.ledger.removed_since(*as_of)?, self.blocks_replaced_since(*as_of)?);
+        let (mut changed, is_later) = (self.ledger.removed_since(*as_of)?, self.has_later_manifest());
+        let replaced = if is_later { self.blocks_left_out_later()? } else { self.blocks_replaced_since(*as_of)? };
         let files = manifest.files.iter().filter(|file| !replaced.overlaps(&(file.first_block..file.last_block + 1)));
-        if changed.is_empty() && self.ledger.blocks_since(*as_of, Class::Runs).next().is_none() {
+        if !is_later && changed.is_empty() && self.ledger.blocks_since(*as_of, Class::Runs).next().is_none() {
             return Ok((files.collect(), Vec::new()));
         }
         for (_, supersession) in self.own_runs()?.supersessions().iter().filter(|(seq, _)| seq >= as_of) {
@@ -199,10 +200,13 @@ impl Store {
         Ok((those(true).collect(), those(false).filter(|_| !compares_hashes).collect()))
     }
 
-    /// The earliest time within the file's range that the run records since its manifest may have affected.
+    /// The earliest time within the file's range that the run records between its manifest and this store may have affected.
     pub(crate) fn first_change_in(&self, file: &SnapshotFile) -> Result<Option<i64>> {
-        let as_of = self.manifest().map_or(0, |(as_of, _)| *as_of);
-        Ok(self.own_runs()?.first_change(as_of, (nanos(file.min_time), nanos(file.max_time))))
+        let times = (nanos(file.min_time), nanos(file.max_time));
+        if self.has_later_manifest() {
+            return self.first_later_change(times);
+        }
+        Ok(self.own_runs()?.first_change(self.manifest().map_or(0, |(as_of, _)| *as_of), times))
     }
 
     /// Whether this ledger's runs still give the file's events the runs and phases that it has.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tollbook_ledger::DataDir;
+use tollbook_ledger::{DataDir, SignedCheckpoint};
 
 use super::{Caches, Store};
 use crate::error::{Error, Result};
@@ -17,6 +17,8 @@ static FOLLOWERS: Mutex<Vec<Weak<Follower>>> = Mutex::new(Vec::new());
 pub struct Follower {
     dir: DataDir,
     threads: Arc<ThreadPool>,
+    /// Empty, or the checkpoint at which its stores stay.
+    as_of: Vec<SignedCheckpoint>,
     newest: Mutex<Option<Store>>,
 }
 
@@ -26,11 +28,16 @@ impl Follower {
         if let Some(follower) = Self::existing(dir) {
             return Ok(follower);
         }
-        let threads = ThreadPoolBuilder::new().start_handler(move |_| prepare_thread()).build();
-        let threads = threads.map_err(|cause| Error::Invalid(format!("cannot start a thread: {cause}")))?;
-        let follower = Arc::new(Self { dir: dir.clone(), threads: threads.into(), newest: Mutex::default() });
+        let follower = Self::private(dir, &[], prepare_thread)?;
         locked(&FOLLOWERS).push(Arc::downgrade(&follower));
         Ok(follower)
+    }
+
+    /// A follower that no other part of the process uses. If `as_of` has a checkpoint, it follows only snapshots and removals.
+    pub fn private(dir: &DataDir, as_of: &[SignedCheckpoint], prepare_thread: fn()) -> Result<Arc<Self>> {
+        let threads = ThreadPoolBuilder::new().start_handler(move |_| prepare_thread()).build();
+        let threads = threads.map_err(|cause| Error::Invalid(format!("cannot start a thread: {cause}")))?;
+        Ok(Arc::new(Self { dir: dir.clone(), threads: threads.into(), as_of: as_of.into(), newest: Mutex::default() }))
     }
 
     pub(super) fn existing(dir: &DataDir) -> Option<Arc<Self>> {
@@ -47,7 +54,8 @@ impl Follower {
     fn read(&self, earlier: Option<Store>) -> Result<Store> {
         let store = match earlier.map(Store::caught_up).transpose()?.flatten() {
             Some(store) => store,
-            None => Store::open_with(&self.dir, Caches { threads: Some(self.threads.clone()), ..Caches::default() })?,
+            None => Store::open_with(&self.dir, Caches { threads: Some(self.threads.clone()), ..Caches::default() })?
+                .as_of_own(&self.as_of)?,
         };
         store.own_runs()?;
         store.findings()?;

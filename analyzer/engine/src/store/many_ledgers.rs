@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use tollbook_attribution::RunTables;
-use tollbook_ledger::{Class, DataDir};
+use tollbook_ledger::{Class, DataDir, SignedCheckpoint};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{Record, SnapshotFile};
 
@@ -17,13 +17,16 @@ pub const LEDGER_SPAN: u64 = 1 << 48;
 const MAX_LEDGERS: usize = (i64::MAX as u64 / LEDGER_SPAN) as usize;
 
 impl Store {
-    /// Opens several ledgers as one. Where their findings or triage differ, the earlier ledger wins.
-    pub fn open_many(first: &DataDir, others: &[DataDir]) -> Result<Self> {
+    /// Opens several ledgers as one. Where their findings or triage differ, the earlier ledger wins. `as_of` is empty, or has
+    /// a checkpoint of each.
+    pub fn open_many(first: &DataDir, others: &[DataDir], as_of: &[SignedCheckpoint]) -> Result<Self> {
         if others.is_empty() {
-            return Self::latest(first);
+            return Self::latest(first)?.as_of_own(as_of);
         }
         let dirs: Vec<&DataDir> = [first].into_iter().chain(others).collect();
-        let open = |dir: &&DataDir| Self::open(dir).and_then(|store| store.own_runs().map(drop).map(|()| store));
+        let open = |dir: &&DataDir| {
+            Self::open(dir)?.as_of_own(as_of).and_then(|store| store.own_runs().map(drop).map(|()| store))
+        };
         let mut members: Vec<Self> = dirs.par_iter().map(open).collect::<Result<_>>()?;
         let mut origins = BTreeSet::new();
         if let Some(duplicate) =
@@ -83,6 +86,7 @@ impl Store {
     /// Advice for when events had to be read from the ledger instead of from snapshot files.
     pub(crate) fn speed_hint(&self) -> &'static str {
         match self.joint {
+            _ if self.is_as_of() => "no snapshot file has them as they were at that checkpoint",
             Some(_) => {
                 "`tollbook snapshot` makes queries faster, and so does keeping a run's records in the ledger of its events"
             }

@@ -1,5 +1,6 @@
 //! A ledger as the analyzer sees it: its runs, findings, policies, newest manifest and valid snapshot files.
 
+mod as_of;
 mod event_rows;
 mod files;
 mod follower;
@@ -48,6 +49,8 @@ pub struct Store {
     others: Vec<Self>,
     /// The runs of all the ledgers that are read together, if those are not just this ledger's.
     joint: Option<Arc<RunTables>>,
+    /// Set if it is as of a checkpoint that someone gave.
+    later: Option<Arc<as_of::Later>>,
 }
 
 /// Caches that a store hands on to its successors, until records are removed or superseded.
@@ -89,25 +92,35 @@ impl Store {
     }
 
     fn open_with(dir: &DataDir, caches: Caches) -> Result<Self> {
-        let ledger = Ledger::open(dir)?;
-        let (manifest, run_files, runs, findings, history) = Default::default();
-        let (ledger, caches, others) = (ledger.into(), caches.into(), Vec::new());
-        let mut store = Self { ledger, manifest, run_files, runs, findings, history, caches, others, joint: None };
+        let mut store = Self::unread(Ledger::open(dir)?, caches);
         store.read_manifest().map(|()| store)
+    }
+
+    fn unread(ledger: Ledger, caches: Caches) -> Self {
+        let (manifest, run_files, runs, findings, history, others, joint, later) = Default::default();
+        let (ledger, caches) = (ledger.into(), caches.into());
+        Self { ledger, manifest, run_files, runs, findings, history, caches, others, joint, later }
     }
 
     fn read_manifest(&mut self) -> Result<()> {
         (self.manifest, self.run_files, self.runs) =
             (newest_manifest(&self.ledger)?.map(Arc::new), OnceLock::new(), OnceLock::new());
-        // The next snapshot replaces the newest files of the run tables, so hold them open from now on.
+        self.hold_run_files();
+        Ok(())
+    }
+
+    /// The next snapshot replaces the newest files of the run tables, so they are held open from now on.
+    fn hold_run_files(&self) {
         if self.ledger.dir().remote().is_none() {
             self.run_files();
         }
-        Ok(())
     }
 
     /// Adds the newly committed records. `None` if records were also removed or superseded.
     fn caught_up(mut self) -> Result<Option<Self>> {
+        if let Some(later) = &self.later {
+            return Ok((!later.has_new_files()).then_some(self));
+        }
         if self.ledger.is_current() {
             return Ok(Some(self));
         }

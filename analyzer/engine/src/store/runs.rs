@@ -42,7 +42,8 @@ impl Store {
     /// The runs and supersessions of this ledger alone.
     pub fn own_runs(&self) -> Result<&Arc<RunTables>> {
         get_or_try_init(&self.runs, || {
-            let (as_of, ledger) = (self.manifest().map_or(0, |(as_of, _)| *as_of), self.ledger());
+            let ledger = self.ledger();
+            let as_of = self.manifest().map_or(0, |(as_of, _)| *as_of).min(ledger.record_count());
             let from_tables = || {
                 let files = self.run_files().iter().map(|file| Some((file.id(), file.opened.clone()?)));
                 let files = files.collect::<Option<Vec<_>>>().filter(|files| !files.is_empty())?;
@@ -73,9 +74,7 @@ impl Store {
     pub fn ask_runs<T>(&self, ask: impl Fn(&RunTables) -> tollbook_ledger::Result<T>) -> Result<T> {
         let of = |store: &Self| -> Result<T> { Ok(ask(store.runs()?)?) };
         match of(self) {
-            Err(error) if error.is_race() && self.others.is_empty() => {
-                races::retry(|_| of(&Self::latest(self.ledger.dir())?))
-            }
+            Err(error) if error.is_race() && self.others.is_empty() => races::retry(|_| of(&self.reopened()?)),
             answer => answer,
         }
     }

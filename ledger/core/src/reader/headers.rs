@@ -52,8 +52,15 @@ pub(super) enum Unit {
 }
 
 impl Headers {
+    /// Reads and checks the headers that `checkpoint` covers, skipping those that the index can stand for.
+    pub(super) fn read_up_to(dir: &DataDir, checkpoint: &Checkpoint) -> Result<Self> {
+        let listed = Some(index::read_summaries(dir, checkpoint.size)).filter(|listed| !listed.is_empty());
+        let indexed = listed.and_then(|listed| Self::read(dir, listed, checkpoint).ok());
+        indexed.map_or_else(|| Self::read(dir, Vec::new(), checkpoint), Ok)
+    }
+
     /// Reads and checks the headers that follow the segments of `listed`, and checks that the ledger seals `listed`.
-    pub(super) fn read(dir: &DataDir, listed: Vec<Summary>, checkpoint: &Checkpoint) -> Result<Self> {
+    fn read(dir: &DataDir, listed: Vec<Summary>, checkpoint: &Checkpoint) -> Result<Self> {
         let closed: Vec<_> = listed.into_iter().map(|summary| ClosedSegment { summary, unsaved_index: None }).collect();
         let mut headers = Self {
             dir: dir.clone(),

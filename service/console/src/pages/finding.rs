@@ -15,6 +15,7 @@ use super::records::{self, ShownEvent};
 use super::{first, peers};
 use crate::cache::Shown;
 use crate::finding_lists::{Row, listed};
+use crate::later_changes::ShownChanges;
 use crate::request::{Page, Paging, Problem, RequestContext};
 use crate::window::Window;
 
@@ -31,6 +32,7 @@ struct FindingPage<'a> {
     /// The judgement of another finding that closed this one too.
     closed_with_case: Option<&'a Triage>,
     as_of: u64,
+    later_changes: Option<Shown<'a, ShownChanges<'a>>>,
     case: Case<'a>,
     host_is_pattern: bool,
     details: Vec<Detail<'a>>,
@@ -89,7 +91,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         let question = |engine, period| peers::compare(compared, engine, period);
         request.over_window(&context, Window::WEEK.ending(finding.first_time), question)
     });
-    let (evidence, normal) = tokio::join!(evidence, OptionFuture::from(normal));
+    let (evidence, normal, changes) = tokio::join!(evidence, OptionFuture::from(normal), app.later_changes(&context));
     let (evidence, calls) = evidence?;
 
     let is_alike =
@@ -104,6 +106,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         actor,
         closed_with_case: standing.triage.filter(|it| it.finding != finding.id),
         as_of: book.as_of(),
+        later_changes: changes.as_ref().zip(actor).map(|(changes, actor)| changes.shown_for(Some(actor))),
         case: Case { findings: listed(first(&case, SHOWN)), count: case.len(), pending },
         host_is_pattern: finding.host.as_ref().is_some_and(|host| host.parse::<HostPattern>().is_ok()),
         details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),

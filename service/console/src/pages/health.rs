@@ -20,6 +20,7 @@ use tollbook_writer::Settings;
 use super::first;
 use crate::app::App;
 use crate::cache::Shown;
+use crate::later_changes::ShownChanges;
 use crate::request::{Page, RequestContext};
 use crate::window::{Window, days_of};
 
@@ -29,6 +30,7 @@ const STATUS_TIMEOUT: Duration = Duration::from_millis(300);
 #[derive(Serialize)]
 struct HealthPage<'a> {
     verification: Shown<'a, Verification>,
+    later_changes: Option<Shown<'a, ShownChanges<'a>>>,
     serve: Option<Status>,
     deliveries: Vec<DeliveryStatus>,
     rules: Rules,
@@ -110,12 +112,16 @@ pub(super) async fn show(request: RequestContext) -> Page {
         let question = move |engine: Arc<Engine>, period| async move {
             Ok(Traffic { days: days_of(period), coverage: app.coverage(&engine, period).await? })
         };
-        anyhow::Ok((ledger, request.over_window(&context, window, question).await))
+        let (traffic, changes) =
+            tokio::join!(request.over_window(&context, window, question), request.app.later_changes(&context));
+        anyhow::Ok((ledger, traffic, changes))
     };
     let (contents, verification, serve) = tokio::join!(contents, app.verification(), serve_status(app));
-    let (ledger, traffic) = contents.as_ref().ok().map(|(ledger, traffic)| (ledger, traffic)).unzip();
+    let (ledger, traffic) = contents.as_ref().ok().map(|(ledger, traffic, _)| (ledger, traffic)).unzip();
+    let changes = contents.as_ref().ok().and_then(|(.., changes)| changes.as_ref());
     let values = HealthPage {
         verification: verification.shown(verdict),
+        later_changes: changes.map(|changes| changes.shown_for(None)),
         rules: rule_facts(&app.home().settings, serve.is_some()),
         serve,
         deliveries: app.options.notify.delivery_statuses(&app.home().data),
@@ -128,6 +134,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
 
 pub(super) async fn verify_again(request: RequestContext) -> Page {
     request.app.caches.verification.forget();
+    request.app.caches.later_changes.forget();
     Ok(Redirect::to("/health").into_response())
 }
 

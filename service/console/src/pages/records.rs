@@ -79,6 +79,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
 
 pub(super) async fn evidence(request: RequestContext) -> Page {
     request.refuse_foreign()?;
+    request.log_download("evidence")?;
     let app = &request.app;
     let (name, subject) = if let Some(id) = request.field("finding") {
         let cases = app.page_context().await?.cases;
@@ -98,7 +99,8 @@ pub(super) async fn evidence(request: RequestContext) -> Page {
         let id: String = request.required("run")?;
         (id.clone(), Subject::Run(id))
     };
-    let (home, held) = (app.home().clone(), app.options.anchors.checkpoints.iter().map(|(_, it)| it.clone()).collect());
+    let (home, held) = (app.home().clone(), app.options.anchors.checkpoints.iter().map(|(_, it)| it.clone()));
+    let held = held.filter(|checkpoint| home.reaches(checkpoint)).collect();
     let proved = app.queries.run(move |_| async move { prove(&home, subject, held).await }).await;
     let proved = proved.map_err(|cause| Problem::bad(format!("{cause:#}")))?;
     Ok(download(&name, "evidence.json", "application/json", proved.file))

@@ -14,7 +14,9 @@ use tollbook_report::story::engine_of_run;
 use tollbook_schemas::time::nanos;
 
 use super::first;
+use crate::cache::Shown;
 use crate::finding_lists::{Row, listed};
+use crate::later_changes::ShownChanges;
 use crate::request::{Page, Paging, Problem, RequestContext};
 
 const PAGE_EVENTS: usize = 100;
@@ -51,11 +53,12 @@ struct RunPage<'a> {
     id: &'a str,
     is_session: bool,
     findings: Vec<Row<'a>>,
+    later_changes: Option<Shown<'a, ShownChanges<'a>>>,
     #[serde(flatten)]
     run: Run,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Run {
     /// Its row in `declared_runs`.
     declared: Option<Value>,
@@ -121,14 +124,20 @@ pub(super) async fn show(request: RequestContext) -> Page {
         return Err(Problem::bad("A session's name is like 10.0.0.5@2026-03-02T09:05Z."));
     }
     let run = request.app.queries.run(move |engine| async move { query.answer(&engine).await }).await?;
+    let context = request.app.page_context().await?;
+    let (changes, cases) = (request.app.later_changes(&context).await, &context.cases);
+    let run = run.or_else(|| changes.as_ref().filter(|changes| changes.may_name(&id)).map(|_| Run::default()));
     let mut run = run.ok_or_else(|| Problem::missing(format!("No event or run record belongs to {id}.")))?;
 
-    let cases = request.app.page_context().await?.cases;
     let findings = cases.select(|finding, _| finding.actor.as_ref() == Some(&id));
     let checkpoint = request.app.home().data.read_checkpoint().map_err(anyhow::Error::from)?;
     let cited: HashSet<u64> = findings.iter().flat_map(|it| it.finding.evidence_in(&checkpoint.origin)).collect();
     run.activity.iter_mut().flat_map(|it| &mut it.timeline).for_each(|row| row.is_cited = cited.contains(&row.seq));
-    request.render("run.html", RunPage { id: &id, is_session, findings: listed(first(&findings, SHOWN)), run })
+    let later_changes = changes.as_ref().map(|changes| changes.shown_for(Some(&id)));
+    request.render(
+        "run.html",
+        RunPage { id: &id, is_session, findings: listed(first(&findings, SHOWN)), later_changes, run },
+    )
 }
 
 impl RunQuery {

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tollbook_detect::Hunt;
 use tollbook_engine::{Engine, Error, Parameter, Parameters};
 use tollbook_query::cells::{csv_line, each_row, is_number, text_of};
+use tollbook_schemas::AccessKind;
 use tollbook_text::grouped;
 
 use crate::cache::{Shown, Version};
@@ -83,7 +84,8 @@ pub(super) async fn editor(request: RequestContext) -> Page {
         if !is_asked || request.is_foreign {
             return Ok(None);
         }
-        let ((sql, parameters), most) = (query(&request)?, app.queries.max_rows().min(SHOWN_ROWS));
+        let ((sql, parameters), most) =
+            (logged_query(&request, AccessKind::Query)?, app.queries.max_rows().min(SHOWN_ROWS));
         let table =
             app.queries.run_untrusted(move |engine| async move { table(&engine, &sql, &parameters, most).await }).await;
         table.map(Some).map_err(|cause| Problem::bad(format!("{cause:#}")))
@@ -106,7 +108,7 @@ pub(super) async fn editor(request: RequestContext) -> Page {
 
 pub(super) async fn csv(request: RequestContext) -> Page {
     request.refuse_foreign()?;
-    let ((sql, parameters), most) = (query(&request)?, request.app.queries.max_rows());
+    let ((sql, parameters), most) = (logged_query(&request, AccessKind::Download)?, request.app.queries.max_rows());
     let file = request.app.queries.run_untrusted(move |engine| async move {
         let mut batches = engine.query(&sql, &parameters).await?;
         let header: Vec<String> =
@@ -137,6 +139,14 @@ fn shown_hunt(hunt: &Hunt) -> ShownHunt<'_> {
         HuntParameter { name, field: format!("{PARAMETER}{name}"), about: &it.about, usual }
     });
     ShownHunt { name: hunt.name, about: &hunt.about, sql: hunt.sql.trim(), parameters: parameters.collect() }
+}
+
+/// As [`query`], for one that is about to run.
+fn logged_query(request: &RequestContext, kind: AccessKind) -> Result<(String, Parameters), Problem> {
+    let (sql, parameters) = query(request)?;
+    let hunt = request.field("hunt").map(|name| format!("hunt {name}"));
+    let values = parameters.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    request.log_access(kind, hunt.as_ref().unwrap_or(&sql), values).map(|()| (sql, parameters))
 }
 
 fn query(request: &RequestContext) -> Result<(String, Parameters), Problem> {

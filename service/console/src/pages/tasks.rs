@@ -157,6 +157,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
 
 pub(super) async fn proposal(request: RequestContext) -> Page {
     request.refuse_foreign()?;
+    request.log_download("proposed policy")?;
     let (context, name) = (request.app.page_context().await?, request.required::<String>("name")?);
     let narrowing = narrowing(&request, &context, name.clone(), request.window(Window::ALL)?).await;
     let toml = narrowing.value().and_then(|it| it.toml.clone());

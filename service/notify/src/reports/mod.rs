@@ -12,7 +12,7 @@ use tollbook_engine::{Check, Engine, Period, Store, races};
 use tollbook_formats::mask_text;
 use tollbook_ledger::verify::{Options, TrustAnchors};
 use tollbook_ledger::{Class, DataDir, Hash, Ledger, WitnessPolicy, durable};
-use tollbook_report::{Previous, Report, Scope, Verified};
+use tollbook_report::{Previous, Report, Scope, Verified, later_changes};
 use tollbook_schemas::{Record, ReportFile, ReportFormat, SealedReport};
 use tollbook_writer::service_paths::{SCHEDULES, wait_for_lock};
 use tollbook_writer::{Home, LockScope, Progress, Queue, Transaction};
@@ -133,7 +133,8 @@ impl Series {
 }
 
 async fn draft(home: &Home, series: &Series, progress: &dyn Progress) -> Result<Draft> {
-    let integrity = tollbook_writer::verify(&home.data, &series.verify_options(home, progress)?, progress)?;
+    let anchors = series.verify_options(home, progress)?;
+    let integrity = tollbook_writer::verify(&home.data, &anchors, progress)?;
     if let Some(damage) = integrity.damage.first() {
         return Err(tollbook_ledger::Error::Damaged(format!("the ledger fails verification: {damage}")).into());
     }
@@ -144,8 +145,9 @@ async fn draft(home: &Home, series: &Series, progress: &dyn Progress) -> Result<
     let detected = detect(&engine, &rules, &|done, all| progress.show("detect", done, all)).await?;
     let witnesses = home.settings.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
     let scope = Scope::Series { name: series.name.clone(), until, previous };
-    let report =
-        Report::new(&engine, &rules, &detected, Verified { integrity, others: Vec::new(), witnesses }, &scope).await?;
+    let later_changes = later_changes(&home.data, &anchors.checkpoints, engine.options()).await?;
+    let verified = Verified { integrity, others: Vec::new(), witnesses, later_changes };
+    let report = Report::new(&engine, &rules, &detected, verified, &scope).await?;
     let files = ReportFormat::ALL.iter().map(|format| Ok((*format, report.render(*format)?)));
     Ok(Draft { files: files.collect::<Result<_>>()?, report, detected })
 }

@@ -118,7 +118,8 @@ impl Session {
             None => self.wire.put(EmptyQueryResponse::new())?,
             Some(Command::Query(statement)) => {
                 let start = || self.ask(statement, std::mem::take(&mut portal.arguments), portal.columns.clone());
-                let answer = portal.answer.get_or_insert_with(start);
+                let answer = portal.answer.take().map_or_else(start, Ok)?;
+                let answer = portal.answer.insert(answer);
                 if !self.send_rows(answer, limit, false).await? {
                     self.wire.put(PortalSuspended::new())?;
                 }

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use jiff::Timestamp;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use tokio::time::Instant;
 use tollbook_engine::prepared::{Argument, ClientQuery, ClientStatement};
+use tollbook_schemas::{Access, AccessKind, Interface};
 
 use crate::columns::Columns;
 use crate::endpoint::Slot;
@@ -114,7 +116,7 @@ impl Session {
             self.start_clock();
             match command? {
                 Command::Query(statement) => {
-                    let mut answer = self.ask(&statement, Vec::new(), None);
+                    let mut answer = self.ask(&statement, Vec::new(), None)?;
                     self.send_rows(&mut answer, usize::MAX, true).await?;
                 }
                 Command::Show(name) => {
@@ -137,11 +139,17 @@ impl Session {
         statement: &Arc<ClientStatement>,
         arguments: Vec<Argument>,
         columns: Option<Columns>,
-    ) -> RunningQuery {
-        RunningQuery::start(
-            self.slot.endpoint.queries.clone(),
-            Request { query: self.query(statement), arguments, columns },
-        )
+    ) -> Result<RunningQuery> {
+        let queries = &self.slot.endpoint.queries;
+        queries.log_access(Access {
+            time: Timestamp::now(),
+            accessed_by: self.slot.token_name.clone(),
+            interface: Interface::Postgres,
+            kind: AccessKind::Query,
+            request: statement.text.trim().into(),
+            parameters: (1..).zip(&arguments).map(|(number, it)| format!("${number}={}", it.value)).collect(),
+        })?;
+        Ok(RunningQuery::start(queries.clone(), Request { query: self.query(statement), arguments, columns }))
     }
 
     /// Gives up on `work` if the client cancels it or goes away, or its time runs out.

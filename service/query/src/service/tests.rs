@@ -20,7 +20,7 @@ impl Fixture {
         let config = Settings { sql: toml::from_str(sql_table).unwrap(), ..Settings::default() };
         let home = Home::new(DataDir::new(path("data")), KeysDir::new(path("keys")), config);
         home.init("test.example/log").unwrap();
-        Self { queries: QueryService::new(home).unwrap(), folder }
+        Self { queries: QueryService::new(home, None).unwrap(), folder }
     }
 
     fn ingest(&self, name: &str, lines: &[Value]) {

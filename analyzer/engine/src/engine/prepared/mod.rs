@@ -6,6 +6,7 @@ mod script;
 mod sql_state;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -43,6 +44,18 @@ pub enum ArgumentValue {
     Null,
     One(String),
     Many(Vec<Option<String>>),
+}
+
+impl fmt::Display for ArgumentValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::One(text) => f.write_str(text),
+            Self::Many(items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(|it| it.as_deref().unwrap_or("NULL"))).join(", "))
+            }
+        }
+    }
 }
 
 impl Engine {
