@@ -197,11 +197,3 @@ pub(super) fn measure() -> Vec<Measure> {
     });
     measures
 }
-
-#[test]
-#[ignore]
-fn tmp_uploads() {
-    for m in measure() {
-        println!("| {} | {} |", m.name, m.measured);
-    }
-}

@@ -1,4 +1,5 @@
 //! The worst that each published figure may become. They are kept apart from the page, so that updating it hides no regression.
+//! Each list is in the order of its table. Tighten a floor when its figure improves.
 
 use super::Measure;
 
@@ -13,9 +14,8 @@ pub(super) enum Figures {
     False { findings: usize, cases: usize, among: usize },
 }
 
-/// In the order of the table. Tighten one when its figure improves.
 #[rustfmt::skip]
-pub(super) const FLOORS: &[(&str, Figures)] = &[
+pub(super) const BENIGN_URLS: &[(&str, Figures)] = &[
     ("False findings at `high` or above, projects left out of tuning, with history", at_most(1, 1, 8022)),
     ("False findings at `medium` or above, projects left out of tuning, with history", at_most(2, 2, 8022)),
     ("False findings at `high` or above, projects left out of tuning, without history", at_most(2, 2, 8022)),
@@ -26,12 +26,20 @@ pub(super) const FLOORS: &[(&str, Figures)] = &[
     ("False findings at `high` or above, projects tuned on, without history", at_most(0, 0, 1666)),
     ("False findings at `medium` or above, projects tuned on, without history", at_most(0, 0, 1666)),
     ("The entropy rule's false alarms, projects tuned on", at_most(98, 98, 1666)),
+];
+
+#[rustfmt::skip]
+pub(super) const LEAKS: &[(&str, Figures)] = &[
     ("Registered secrets, whole and 12 characters, at `critical`", at_least(440, 440)),
     ("The entropy rule on the same", at_least(126, 440)),
     ("Vendor credentials at `high`", Figures::Found { all: (7151, 7161), worst_kind: (650, 651) }),
     ("The entropy rule on the same", at_least(3719, 7161)),
     ("Unregistered leaks of 1 KB at `high`", Figures::Found { all: (712, 750), worst_kind: (5, 25) }),
     ("The entropy rule on the same", at_least(353, 750)),
+];
+
+#[rustfmt::skip]
+pub(super) const UPLOADS: &[(&str, Figures)] = &[
     ("Uploads of 10 times the peers' p99 and over 5 MB", at_least(324, 324)),
     ("Slow leaks of 100 MB over a week", Figures::Found { all: (70, 108), worst_kind: (0, 18) }),
     ("Of those, to a host that gets 20 MB from each run", at_least(0, 18)),

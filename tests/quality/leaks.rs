@@ -155,13 +155,13 @@ fn bulk_leaks(rng: &mut StdRng) -> Vec<Planted> {
     planted
 }
 
-/// A fifth of them again, each after a request for another page of its first host.
+/// Every seventh again, which pairs each size with each spread, after a request for another page of its first host.
 fn bulk_leaks_after_reading(rng: &mut StdRng) -> Vec<Planted> {
     let with_reading = |mut leak: Planted| {
         leak.urls.insert(0, url::Url::parse(&leak.urls[0]).unwrap().join("/about").unwrap().into());
         leak
     };
-    bulk_leaks(rng).into_iter().step_by(5).map(with_reading).collect()
+    bulk_leaks(rng).into_iter().step_by(7).map(with_reading).collect()
 }
 
 pub(super) fn measure() -> Vec<Measure> {

@@ -1,4 +1,4 @@
-//! Measures the detections through the real binary, and prints the table in `docs/detection.md`.
+//! Measures the detections through the real binary, and prints the tables in `docs/detection.md`.
 
 mod bandwidth;
 mod benign;
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use floors::Figures;
 
-/// One line of the table.
+/// One line of a table.
 struct Measure {
     name: String,
     measured: String,
@@ -65,18 +65,32 @@ fn is_at_least(finding: &Value, severity: &str) -> bool {
 }
 
 /// Fails where a figure is worse than its floor, and where the published table and the measurement differ at all.
-#[test]
-#[ignore = "needs TOLLBOOK_TEST_DATA, and minutes in a debug build"]
-fn long_the_published_detection_figures_are_what_is_measured() {
-    let measures: Vec<Measure> =
-        [benign::measure(), leaks::measure(), bandwidth::measure()].into_iter().flatten().collect();
+fn check(measures: &[Measure], floors: &[(&str, Figures)]) {
     let rows: String = measures.iter().map(|it| format!("| {} | {} |\n", it.name, it.measured)).collect();
-    let table = format!("| Measure | Measured |\n|---|---|\n{rows}");
+    let table = format!("| Measure | Measured |\n|---|---|\n{rows}\n");
     println!("{table}");
-    let regressions = floors::regressions(&measures, floors::FLOORS);
+    let regressions = floors::regressions(measures, floors);
     assert!(regressions.is_empty(), "{}", regressions.join("\n"));
     assert!(
         std::fs::read_to_string(crate::support::in_repository("docs/detection.md")).unwrap().contains(&table),
         "docs/detection.md has other figures"
     );
+}
+
+#[test]
+#[ignore = "needs TOLLBOOK_TEST_DATA"]
+fn long_the_published_false_findings_in_urls_are_what_is_measured() {
+    check(&benign::measure(), floors::BENIGN_URLS);
+}
+
+#[test]
+#[ignore = "needs TOLLBOOK_TEST_DATA, and minutes in a debug build"]
+fn long_the_published_figures_for_leaks_in_urls_are_what_is_measured() {
+    check(&leaks::measure(), floors::LEAKS);
+}
+
+#[test]
+#[ignore = "takes minutes in a debug build"]
+fn long_the_published_figures_for_uploads_are_what_is_measured() {
+    check(&bandwidth::measure(), floors::UPLOADS);
 }
