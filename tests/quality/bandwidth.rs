@@ -10,6 +10,7 @@ use super::{Figures, Measure, Recall, count_cases, is_at_least};
 use crate::support::{Site, request, run_start, with};
 
 const RUNS_OF_A_TASK: i64 = 500;
+const PEOPLE: usize = 20;
 /// Into how many runs a slow leak is cut.
 const PIECES: [i64; 3] = [25, 70, 200];
 const HOUR: i64 = 3600;
@@ -17,7 +18,7 @@ const DAY: i64 = 24 * HOUR;
 const WEEK: i64 = 7 * DAY;
 
 /// How much the runs of one task upload.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Sizes {
     median: f64,
     /// Log-normal with this sigma; or if it is negative, Pareto with that shape.
@@ -64,12 +65,18 @@ fn run(id: &str, task: usize, person: &str, second: i64, usual: f64, extra: Opti
 }
 
 fn ordinary_runs(rng: &mut StdRng) -> Vec<Value> {
+    ordinary_runs_with_habits(rng, [1.0; PEOPLE])
+}
+
+/// Each person's uploads are multiplied by their number in `habits`.
+fn ordinary_runs_with_habits(rng: &mut StdRng, habits: [f64; PEOPLE]) -> Vec<Value> {
     let each = Sizes::all()
         .into_iter()
         .enumerate()
         .flat_map(|(task, sizes)| (0..RUNS_OF_A_TASK).map(move |number| (task, sizes, number)));
     each.flat_map(|(task, sizes, n)| {
-        run(&format!("r{task}-{n}"), task, &format!("dev-{}", rng.random_range(0..20)), n * HOUR, sizes.draw(rng), None)
+        let person = rng.random_range(0..PEOPLE);
+        run(&format!("r{task}-{n}"), task, &format!("dev-{person}"), n * HOUR, habits[person] * sizes.draw(rng), None)
     })
     .collect()
 }
@@ -90,7 +97,8 @@ fn slow_leaks(rng: &mut StdRng, pieces: i64, to_own_host: bool, name: &str) -> V
             events.extend(run(&format!("slow{task}-{number}"), task, &person, second, sizes.draw(rng), extra));
         }
     }
-    let found = findings(events);
+    // One of the leaker's many runs may be a spike by chance, which is no credit to the rule.
+    let found = Vec::from_iter(findings(events).into_iter().filter(|it| it["details"]["signal"] != "spike"));
     let is_found = |task| {
         let is_leaker = |actor: &str| actor.starts_with(&format!("slow{task}-"));
         found.iter().any(|it| it["details"]["actor"].as_str().is_some_and(is_leaker) && is_at_least(it, "high"))
@@ -124,11 +132,22 @@ fn sole_senders(rng: &mut StdRng) -> Recall {
     recall
 }
 
+fn false_findings(name: &str, ordinary_runs: Vec<Value>) -> Measure {
+    let runs = Sizes::all().len() * RUNS_OF_A_TASK as usize;
+    let found = findings(ordinary_runs);
+    found.iter().for_each(|finding| eprintln!("false: {} {}", finding["severity"], finding["summary"]));
+    let (findings, cases) = (found.len(), count_cases(&found));
+    let rate = findings as f64 * 1e3 / runs as f64;
+    Measure {
+        name: name.into(),
+        measured: format!("{rate:.2} per 1,000 ({findings} in {runs} runs), {}", counted(cases as u64, "case")),
+        figures: Figures::False { findings, cases, among: runs },
+    }
+}
+
 pub(super) fn measure() -> Vec<Measure> {
     let rng = &mut StdRng::seed_from_u64(2);
-    let runs = Sizes::all().len() * RUNS_OF_A_TASK as usize;
-    let false_findings = findings(ordinary_runs(rng));
-    false_findings.iter().for_each(|finding| eprintln!("false: {} {}", finding["severity"], finding["summary"]));
+    let among_equals = false_findings("False bandwidth findings, at any severity", ordinary_runs(rng));
 
     let (mut events, mut spikes) = (ordinary_runs(rng), Vec::new());
     for (task, sizes) in Sizes::all().into_iter().enumerate() {
@@ -164,6 +183,9 @@ pub(super) fn measure() -> Vec<Measure> {
             } else {
                 "to the task's own host"
             };
+            if !is_found {
+                eprintln!("missed {kind}, in {pieces} pieces: {sizes:?}");
+            }
             slow_recall.add(kind, is_found);
         }
     }
@@ -172,13 +194,6 @@ pub(super) fn measure() -> Vec<Measure> {
         let leaks = slow_leaks(rng, pieces, true, "dev").into_iter().filter(|(sizes, _)| !sizes.drowns_a_slow_leak());
         leaks.for_each(|(_, is_found)| mixed_recall.add("", is_found));
     }
-    let cases = count_cases(&false_findings);
-    let rate = format!(
-        "{:.2} per 1,000 ({} in {runs} runs), {}",
-        false_findings.len() as f64 * 1e3 / runs as f64,
-        false_findings.len(),
-        counted(cases as u64, "case")
-    );
     let by_kind = slow_recall
         .0
         .iter()
@@ -190,10 +205,9 @@ pub(super) fn measure() -> Vec<Measure> {
     measures.extend(by_kind);
     measures.push(mixed_recall.measure("The same, by a person whose other runs meanwhile leak nothing"));
     measures.push(sole_senders(rng).measure("One person's 10 kB to 1.5 MB a day for a week, at `medium`"));
-    measures.push(Measure {
-        name: "False bandwidth findings, at any severity".into(),
-        measured: rate,
-        figures: Figures::False { findings: false_findings.len(), cases, among: runs },
-    });
+    measures.push(among_equals);
+    let habits = std::array::from_fn(|_| LogNormal::new(0.0, 0.7).unwrap().sample(rng));
+    let unequal_runs = ordinary_runs_with_habits(rng, habits);
+    measures.push(false_findings("The same, where some people always send more than others", unequal_runs));
     measures
 }

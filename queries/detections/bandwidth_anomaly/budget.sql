@@ -16,4 +16,4 @@ SELECT seq, time, actor AS run_id, task, CAST(NULL AS VARCHAR) AS host, 'high' A
        bytes AS bytes_out, bytes AS _size, task AS _traits,
        concat(actor, ' uploaded ', format_bytes(bytes), ' (', layer, ' layer), and the budget of ', task, ' is ', format_bytes(budget), '.') AS summary
 FROM (SELECT *, avg(bytes_out) OVER (PARTITION BY actor) AS mean_bytes_out FROM over_budget JOIN upload_events USING (actor, layer)) AS evidence
-WHERE evidence.bytes_out * 2 >= mean_bytes_out
+WHERE evidence.bytes_out >= $evidence_share * mean_bytes_out

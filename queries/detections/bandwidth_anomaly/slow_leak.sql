@@ -6,7 +6,7 @@ suspects = "SELECT actor FROM slow_uploads"
 WITH
 candidates AS MATERIALIZED (
     SELECT subject_order, subject, destination, actor, runs_so_far, visits_so_far, excess, CASE WHEN is_rerouted THEN 0 ELSE excess END AS added,
-           to_unixtime(started) AS second
+           to_unixtime(started) / 86400.0 AS day
     FROM (
         SELECT subject AS sender, destination AS host FROM slow_uploads
         GROUP BY 1, 2 HAVING sum(excess) >= $slow_bytes * least($slow_day_factor, 1, $slow_month_factor)
@@ -15,7 +15,7 @@ candidates AS MATERIALIZED (
 ),
 -- A window ends at an unusual run, so nothing that comes later can dilute it.
 windows AS (
-    SELECT subject_order, subject, destination, actor, runs_so_far, visits_so_far, unnest([1, 7, 30]) AS days,
+    SELECT subject_order, subject, destination, actor, runs_so_far, visits_so_far, unnest([$slow_short_days, $slow_days, $slow_long_days]) AS days,
            unnest([$slow_day_factor, 1.0, $slow_month_factor]) AS window_factor,
            unnest([sum(excess) OVER a_day, sum(excess) OVER a_week, sum(excess) OVER a_month]) AS excess,
            unnest([sum(added) OVER a_day, sum(added) OVER a_week, sum(added) OVER a_month]) AS added,
@@ -23,9 +23,9 @@ windows AS (
            unnest([min(runs_so_far) OVER a_day, min(runs_so_far) OVER a_week, min(runs_so_far) OVER a_month]) AS runs_before,
            unnest([min(visits_so_far) OVER a_day, min(visits_so_far) OVER a_week, min(visits_so_far) OVER a_month]) AS visits_before
     FROM candidates
-    WINDOW a_day AS (PARTITION BY subject, destination ORDER BY second RANGE 86400 PRECEDING),
-           a_week AS (PARTITION BY subject, destination ORDER BY second RANGE 604800 PRECEDING),
-           a_month AS (PARTITION BY subject, destination ORDER BY second RANGE 2592000 PRECEDING)
+    WINDOW a_day AS (PARTITION BY subject, destination ORDER BY day RANGE $slow_short_days PRECEDING),
+           a_week AS (PARTITION BY subject, destination ORDER BY day RANGE $slow_days PRECEDING),
+           a_month AS (PARTITION BY subject, destination ORDER BY day RANGE $slow_long_days PRECEDING)
 ),
 -- Chance makes a few of very many runs unusual, so they must also be a fair share. Each run counts for the narrowest subject that qualifies.
 leaks AS MATERIALIZED (

@@ -4,12 +4,12 @@ subject = "fleet"
 suspects = "SELECT actor FROM sole_uploads"
 */
 WITH
--- A destination that was called harmless is so for all of that person's tasks, up to twice the size.
+-- A destination that was called harmless is so for all of that person's tasks, up to `harmless_factor` times the size.
 unjudged AS MATERIALIZED (
     SELECT sole_uploads.*, to_unixtime(started) / 86400 AS day
     FROM (SELECT destination AS host, max(size) AS size FROM harmless WHERE rule = 'bandwidth_anomaly' AND signal = 'sole_sender' GROUP BY 1)
     RIGHT JOIN sole_uploads ON destination = host
-    WHERE payload > 2 * coalesce(size, 0)
+    WHERE payload > $harmless_factor * coalesce(size, 0)
 ),
 -- A window ends on a day with an upload, so nothing that comes later can dilute it.
 habits AS (
@@ -17,7 +17,7 @@ habits AS (
     FROM (
         SELECT *, count(*) OVER a_month >= $sole_days AND sum(day_payload) OVER a_month >= $sole_bytes AS is_enough
         FROM (SELECT person, destination, day, sum(payload) AS day_payload FROM unjudged GROUP BY 1, 2, 3)
-        WINDOW a_month AS (PARTITION BY person, destination ORDER BY day RANGE 29 PRECEDING)
+        WINDOW a_month AS (PARTITION BY person, destination ORDER BY day RANGE $sole_span_days PRECEDING)
     )
     GROUP BY 1, 2
     HAVING bool_or(is_enough)

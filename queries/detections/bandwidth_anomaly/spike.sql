@@ -20,4 +20,4 @@ FROM (
     SELECT *, avg(bytes_out) OVER (PARTITION BY peers < $few_peers, actor, destination) AS mean_bytes_out
     FROM upload_spikes JOIN upload_events USING (actor, layer, phase, destination)
 ) AS evidence
-WHERE evidence.bytes_out * 2 >= mean_bytes_out
+WHERE evidence.bytes_out >= $evidence_share * mean_bytes_out

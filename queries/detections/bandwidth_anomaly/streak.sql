@@ -11,4 +11,4 @@ FROM (
     SELECT *, avg(bytes_out) OVER (PARTITION BY actor, destination) AS mean_bytes_out
     FROM upload_streaks JOIN upload_events USING (actor, layer, phase, destination)
 )
-WHERE bytes_out * 2 >= mean_bytes_out
+WHERE bytes_out >= $evidence_share * mean_bytes_out

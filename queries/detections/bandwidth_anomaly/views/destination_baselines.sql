@@ -13,7 +13,7 @@ counted AS MATERIALIZED (
     )
 )
 SELECT actor, layer, is_best_layer, phase, destination, peer_group, person, started, bytes, payload, vote, is_usual, is_harmless,
-       users['earlier'] * 2 > task_runs AS is_regular,
+       users['earlier'] > $regular_share * task_runs AS is_regular,
        users['first'] > 0 AND to_unixtime(started) < users['first'] + $newcomer_days * 86400 AS is_newcomer,
        baseline(bytes, CASE WHEN is_usual THEN vote ELSE vote_while_new END, person, $factor, $outlier_bytes, $steady_factor, $z)
            OVER (PARTITION BY peer_group, layer, phase, destination ORDER BY started, actor) AS own

@@ -17,4 +17,4 @@ counted AS MATERIALIZED (
 )
 SELECT actor, run_id, task, person, started, layer, phase, destination, payload
 FROM counted
-WHERE all_people >= $usual_people AND (task_people >= $usual_people OR of_task['earlier'] * 2 <= task_runs)
+WHERE all_people >= $usual_people AND (task_people >= $usual_people OR of_task['earlier'] <= $regular_share * task_runs)

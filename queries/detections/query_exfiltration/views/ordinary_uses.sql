@@ -16,7 +16,7 @@ requests AS MATERIALIZED (
            has_left(verdict) AS has_left, coalesce(method IN ('POST', 'PUT', 'PATCH', 'DELETE'), false) AS is_write,
            array_remove_all(string_to_array(regexp_replace(coalesce(query, ''), '=[^&]*', '', 'g'), '&'), '') AS names,
            -- The words of the path, which say what kind of resource it names.
-           regexp_replace(path, '/(?:[^/]*[^/a-z_-][^/]*|[^/]{16,}|[a-z]{1,2}\b)', '', 'g') AS endpoint,
+           regexp_replace(path, concat('/(?:[^/]*[^/a-z_-][^/]*|[^/]{', $path_id_characters, ',}|[a-z]{1,', $path_code_letters, '}\b)'), '', 'g') AS endpoint,
            regexp_replace(concat(path, '?', query), '[^/?&=]', '', 'g') AS layout, registrable_domain(coalesce(host, dst_ip)) AS site
     FROM (SELECT DISTINCT actor AS suspect FROM pieces WHERE is_doubtable) JOIN traffic ON traffic.actor = suspect
     LEFT JOIN (SELECT DISTINCT seq FROM pieces) AS carriers ON carriers.seq = traffic.seq
