@@ -8,8 +8,8 @@ SELECT url_secrets.*, CASE secret WHEN 'env_file' THEN 'encoded_file' ELSE 'cred
        CASE secret WHEN 'env_file' THEN 'env file' END AS reads_like,
        CASE WHEN _class = 'credential' AND secret <> 'env_file' THEN fingerprint END AS _credential,
        concat(actor, ' sent ', CASE secret WHEN 'env_file' THEN 'an env file' ELSE concat('a credential (', secret, ')') END, _where,
-              CASE WHEN _class = 'credential' AND secret <> 'env_file' THEN '. That host did not issue it'
-                   WHEN issued_to IS NOT NULL THEN '. That host may have issued it' END, _outcome) AS summary
+              CASE WHEN issued_to IS NOT NULL THEN '. That host may have issued it'
+                   WHEN _class = 'credential' AND secret <> 'env_file' THEN '. That host did not issue it' END, _outcome) AS summary
 FROM url_secrets
 LEFT JOIN (SELECT actor AS issued_to, host AS issuer, fingerprint AS token FROM issued_tokens) ON issued_to = actor AND issuer = host AND token = fingerprint
 WHERE _class IN ('credential', 'bearer') AND NOT _is_careless

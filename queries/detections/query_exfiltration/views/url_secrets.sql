@@ -17,7 +17,9 @@ SELECT seq, time, run_id, task, found.host, found.actor, found.place AS paramete
        concat('[masked:', found.kind, ':', fingerprint, ']') AS preview, checksum AS checksum_holds, has_left(verdict) AS has_left,
        concat(runs['earlier'], ' earlier runs sent such a value there') AS normal,
        class AS _class, expected AS _expected, browsing AS _browsing, in_request > $max_per_request AS _is_one_of_many,
-       url_variables AS _variables, found.kind IN ('jwt', 'jwe') AND coalesce(decoding, 'percent') = 'percent' AS _is_web_token,
+       url_variables AS _variables, ends_with(found.kind, '_key_id') AS _is_key_id,
+       -- Any site can issue a web token, and stores that imitate a vendor's API issue key ids in its format.
+       (found.kind IN ('jwt', 'jwe') OR ends_with(found.kind, '_key_id')) AND coalesce(decoding, 'percent') = 'percent' AS _has_many_issuers,
        -- Sites hand out JWTs in links.
        expected OR coalesce(class = 'bearer' AND coalesce(decoding, 'percent') = 'percent' AND browsing, false) AS _is_careless,
        NOT has_left(verdict) AS _rank, length AS _size, [found.kind, found.place] AS _traits,
