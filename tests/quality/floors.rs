@@ -16,9 +16,9 @@ pub(super) enum Figures {
 
 #[rustfmt::skip]
 pub(super) const BENIGN_URLS: &[(&str, Figures)] = &[
-    ("False findings at `high` or above, projects left out of tuning, with history", at_most(1, 1, 8022)),
+    ("False findings at `high` or above, projects left out of tuning, with history", at_most(0, 0, 8022)),
     ("False findings at `medium` or above, projects left out of tuning, with history", at_most(2, 2, 8022)),
-    ("False findings at `high` or above, projects left out of tuning, without history", at_most(2, 2, 8022)),
+    ("False findings at `high` or above, projects left out of tuning, without history", at_most(1, 1, 8022)),
     ("False findings at `medium` or above, projects left out of tuning, without history", at_most(4, 3, 8022)),
     ("The entropy rule's false alarms, projects left out of tuning", at_most(904, 904, 8022)),
     ("False findings at `high` or above, projects tuned on, with history", at_most(0, 0, 1666)),
@@ -36,16 +36,21 @@ pub(super) const LEAKS: &[(&str, Figures)] = &[
     ("The entropy rule on the same", at_least(3719, 7161)),
     ("Unregistered leaks of 1 KB at `high`", Figures::Found { all: (712, 750), worst_kind: (5, 25) }),
     ("The entropy rule on the same", at_least(353, 750)),
+    ("Such leaks to a host that the run has just read from, at `high`", Figures::Found { all: (94, 108), worst_kind: (1, 4) }),
+    ("The entropy rule on the same", at_least(48, 108)),
 ];
 
 #[rustfmt::skip]
 pub(super) const UPLOADS: &[(&str, Figures)] = &[
     ("Uploads of 10 times the peers' p99 and over 5 MB", at_least(324, 324)),
-    ("Slow leaks of 100 MB over a week", Figures::Found { all: (70, 108), worst_kind: (0, 18) }),
-    ("Of those, to a host that gets 20 MB from each run", at_least(0, 18)),
+    ("Slow leaks of 100 MB over a week", Figures::Found { all: (91, 108), worst_kind: (1, 18) }),
+    ("Of those, to a host that gets 20 MB from each run", at_least(1, 18)),
     ("Of those, to a new host", at_least(54, 54)),
-    ("Of those, to the task's own host", at_least(16, 36)),
-    ("False bandwidth findings, at any severity", at_most(41, 10, 9000)),
+    ("Of those, to the task's own host", at_least(36, 36)),
+    ("The same, by a person whose other runs meanwhile leak nothing", at_least(14, 36)),
+    ("One person's 10 kB to 1.5 MB a day for a week, at `medium`", at_least(54, 54)),
+    ("False bandwidth findings, at any severity", at_most(41, 8, 9000)),
+    ("The same, where some people always send more than others", at_most(27, 6, 9000)),
 ];
 
 /// A line for each measure that is worse than its floor or has none, and for each floor that was not measured.
