@@ -162,8 +162,9 @@ fn a_ledger_that_only_grew_has_no_changes() {
     site.write("policy.toml", LAX_POLICY);
     site.run(&["policy", "apply", "policy.toml"]).ok();
     assert_eq!(changes(&site, &["summary"]), json!([]));
-    assert!(verify(&site).out.starts_with("INTACT and anchored\n"));
-    assert!(!verify_alone(&site).out.contains("policy"));
+    for verdict in [verify(&site), verify_alone(&site)] {
+        assert!(verdict.out.starts_with("INTACT and anchored\n"), "{}", verdict.out);
+    }
 }
 
 #[test]

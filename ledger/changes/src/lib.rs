@@ -80,7 +80,7 @@ pub enum Effect {
     Phase { run: Option<String>, from: Option<String>, to: Option<String> },
     /// Their run has other attributes. Each is given as it was and as it is.
     Attributes { run: String, changed: BTreeMap<String, [Value; 2]> },
-    /// A run has records that are dated before the checkpoint, and so may take or lose events.
+    /// A run has records that are dated before the checkpoint's last event, and so may take or lose events.
     BackdatedRun { run: String, dated: Timestamp, bind: Option<Value> },
 }
 

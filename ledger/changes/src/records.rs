@@ -11,6 +11,14 @@ use tollbook_ledger::{Class, DataDir, Ledger, Ranges, Result, SignedCheckpoint};
 
 use crate::{Change, Effect, LaterChanges, LeftOut};
 
+/// To find the time of a checkpoint's last event, about this many are read at most.
+const MAX_EVENTS_READ: u64 = 1_000_000;
+
+#[derive(Deserialize)]
+struct Event {
+    time: Timestamp,
+}
+
 #[derive(Deserialize)]
 struct Policy {
     version: u64,
@@ -47,7 +55,7 @@ struct Ingested {
 }
 
 /// For each of the named checkpoints that is not the ledger's newest: the supersessions, replacements and erased runs among its records, and the
-/// policies and run records that are dated no later than its last block was sealed.
+/// policies and run records that are dated no later than its last event.
 pub fn list(data: &DataDir, checkpoints: &[(String, SignedCheckpoint)]) -> Result<Vec<LaterChanges>> {
     let mut all = Vec::new();
     for (name, checkpoint) in distinct(checkpoints) {
@@ -69,15 +77,15 @@ pub fn distinct(checkpoints: &[(String, SignedCheckpoint)]) -> Vec<&(String, Sig
 
 fn since(ledger: &Ledger, name: &str, checkpoint: &SignedCheckpoint) -> Result<LaterChanges> {
     let covered = ledger.as_of(checkpoint)?;
-    let (next_seq, sealed) = (covered.record_count(), covered.last_block().header().time());
+    let (next_seq, last_event) = (covered.record_count(), last_event_time(&covered)?);
     let mut changes = policies(ledger, next_seq)?;
-    changes.retain(|change| matches!(change.effect, Effect::Policy { since, .. } if since <= sealed));
+    changes.retain(|change| matches!(change.effect, Effect::Policy { since, .. } if since <= last_event));
     changes.extend(left_out(ledger, next_seq)?);
     changes.extend(erased_run_records(ledger, next_seq)?);
 
     let (mut runs, mut unexamined_run_records) = (BTreeMap::<String, (Timestamp, Option<Value>, Ranges)>::new(), 0);
     each_since(ledger, next_seq, Class::Runs, "run", |seq, record: Run| {
-        if record.time > sealed {
+        if record.time > last_event {
             return unexamined_run_records += 1;
         }
         let (dated, bind, seqs) = runs.entry(record.run_id).or_insert((record.time, None, Ranges::default()));
@@ -89,6 +97,23 @@ fn since(ledger: &Ledger, name: &str, checkpoint: &SignedCheckpoint) -> Result<L
         changes.push(Change::new(Effect::BackdatedRun { run, dated, bind }, None, seqs));
     }
     Ok(LaterChanges { unexamined_run_records, ..LaterChanges::new(ledger, name, next_seq, changes)? })
+}
+
+/// No event is dated after this, unless it is dated after its own sealing.
+fn last_event_time(ledger: &Ledger) -> Result<Timestamp> {
+    let (mut last, mut events_read) = (Timestamp::MIN, 0);
+    for block in ledger.blocks_of(Class::Events).rev() {
+        let block = block?;
+        let sealed = block.header().time();
+        if sealed <= last || events_read >= MAX_EVENTS_READ {
+            return Ok(last.max(sealed));
+        }
+        for record in ledger.read(&block)?.records() {
+            last = record.parse::<Event>("event")?.map_or(last, |event| last.max(event.time.min(sealed)));
+            events_read += 1;
+        }
+    }
+    Ok(last)
 }
 
 /// Every policy version from `next_seq` on, whenever it came into force.

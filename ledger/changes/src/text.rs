@@ -45,7 +45,7 @@ impl fmt::Display for LaterChanges {
         if self.unexamined_run_records > 0 {
             let records = counted(self.unexamined_run_records, "run record");
             let text = format!(
-                "only `tollbook verify` can tell whether the {records} dated after {} moved any of its events",
+                "only `tollbook verify` can tell whether the {records} dated after the events of {} moved any of them",
                 self.checkpoint
             );
             line("note", &text)?;
