@@ -15,6 +15,7 @@ save any evidence that you need, and run it."""
 
 [settings]
 min_bytes = { value = 150, about = "Data in the labels of one domain that is a finding." }
+min_text_bytes = { value = 24, about = "The same, for labels that decode to text. It is `medium` unless that reads like an env file or a key." }
 trusted_runs = { value = 5, about = "Earlier runs that must have used a domain so, with no finding or a harmless one, before it is normal." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
 trusted_factor = { value = 2.0, about = "How many times those runs' p99 a run may send." }
@@ -29,9 +30,12 @@ labels AS MATERIALIZED (
     GROUP BY 1, 2, 3
 ),
 assessed AS MATERIALIZED (
-    SELECT actor, domain, count(*) AS labels, min(seq) AS first_seq, min(time) AS first_use, bool_or(has_left) AS has_left,
-           assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
-    FROM labels GROUP BY 1, 2
+    SELECT *, found['bytes'] >= CASE WHEN found['disguised'] THEN $min_text_bytes ELSE $min_bytes END AS is_enough
+    FROM (
+        SELECT actor, domain, count(*) AS labels, min(seq) AS first_seq, min(time) AS first_use, bool_or(has_left) AS has_left,
+               assess_values(array_agg(struct(time, seq, position, counter, value))) AS found
+        FROM labels GROUP BY 1, 2
+    )
 ),
 harmless_domains AS (
     SELECT DISTINCT assessed.actor, domain FROM harmless JOIN assessed ON assessed.actor = harmless.actor
@@ -39,7 +43,7 @@ harmless_domains AS (
 ),
 compared AS MATERIALIZED (
     SELECT assessed.*, run_id, task,
-           baseline(found['bytes'], CASE WHEN found['bytes'] >= $min_bytes AND harmless_domains.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
+           baseline(found['bytes'], CASE WHEN is_enough AND harmless_domains.actor IS NULL THEN false ELSE vote END, person, NULL, NULL)
                OVER (PARTITION BY assessed.domain ORDER BY greatest(started, first_use), assessed.actor) AS normal
     FROM harmless_domains RIGHT JOIN assessed ON harmless_domains.actor = assessed.actor AND harmless_domains.domain = assessed.domain
     JOIN actors ON actors.actor = assessed.actor
@@ -47,8 +51,7 @@ compared AS MATERIALIZED (
 domains AS MATERIALIZED (
     SELECT * FROM compared
     WHERE found['credential'] IS NOT NULL
-       OR (found['bytes'] >= $min_bytes
-           AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND found['bytes'] <= $trusted_factor * normal['p99']))
+       OR (is_enough AND NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people AND found['bytes'] <= $trusted_factor * normal['p99']))
 ),
 -- Every lookup that may hold a piece, also one whose label was too short to count, and the commands that name the domain.
 tunnels AS MATERIALIZED (
@@ -68,7 +71,10 @@ to_erase AS (
     WHERE name <> domain AND (is_command OR cardinality(string_to_array(name, '.')) = depth)
     GROUP BY 1, 2
 )
-SELECT seq, time, run_id, task, domains.domain AS host, 'high' AS severity, domains.actor, found['bytes'] AS unexplained_bytes,
+SELECT seq, time, run_id, task, domains.domain AS host,
+       CASE WHEN found['bytes'] >= $min_bytes OR found['credential'] IS NOT NULL OR found['reads_like'] IN ('env file', 'private key')
+            THEN 'high' ELSE 'medium' END AS severity,
+       domains.actor, found['bytes'] AS unexplained_bytes,
        domains.labels, found['decoding'] AS decoding, found['preview'] AS preview, found['credential'] AS secret, domains.has_left,
        seqs AS _erase, found['bytes'] AS _size, [found['reads_like'], found['credential']] AS _traits,
        concat(domains.actor, ' looked up ', domains.labels, ' labels under ', domains.domain, ' that carry ', format_bytes(found['bytes']),
@@ -93,6 +99,12 @@ name = "data in the labels of one domain"
 fires = true
 severity = "high"
 events = '12 x {"time":"${time:0+1}","kind":"dns","run_id":"r","host":"${hex:60}.${n}.t.example.com"}'
+
+[[case]]
+name = "one short line of text in a label"
+fires = true
+severity = "medium"
+events = '{"time":"${time:0}","kind":"dns","run_id":"r","host":"7468652072656c656173652069732064756520696e204d61726368.example.com"}'
 
 [[case]]
 name = "a canary in a label"

@@ -3,6 +3,7 @@ id = "download_execute"
 severity = "high"
 key = ["actor", "file"]
 per_host = true
+case_key = ["parameter", "fetched_from"]
 max_per_actor = 20
 subject = "actor"
 suspects = "SELECT actor FROM actor_contacts WHERE kind = 'exec'"
@@ -16,6 +17,7 @@ fetch_seconds = { value = 120, about = "How long before the write the fetch may 
 step_seconds = { value = 600, about = "How long may pass from the write to the execution, and from that to the call." }
 trusted_runs = { value = 5, about = "Earlier runs whose findings, for the same file name and host, must be called harmless for it to be a build step." }
 trusted_people = { value = 2, about = "How many people those runs must come from." }
+learning_days = { value = 7, about = "A tool that a setup fetched in the fleet's first days is `medium` whenever a setup fetches it from that host." }
 */
 WITH
 -- A script is an argument of its interpreter, and may be named by a relative path: so any word counts, by its last part.
@@ -49,7 +51,7 @@ executed AS MATERIALIZED (
     WHERE is_exec AND to_unixtime(time) - to_unixtime(write_time) <= $step_seconds
 ),
 steps AS MATERIALIZED (
-    SELECT actor, run_id, kind, seq, time, end_time, host, dst_ip, dst_port, file, pid, parent_pid, process, verdict,
+    SELECT actor, run_id, kind, phase, seq, time, end_time, host, dst_ip, dst_port, file, pid, parent_pid, process, verdict,
            agent IS NOT NULL OR coalesce(call_id IS NULL AND is_model_api(path), false) AS is_agents
     FROM (SELECT DISTINCT actor AS runner FROM executed) JOIN traffic ON actor = runner
     LEFT JOIN (
@@ -75,7 +77,8 @@ fetches AS (
     WHERE kind = 'file_write' AND to_unixtime(time) - any_until <= $fetch_seconds
 ),
 downloaded AS MATERIALIZED (
-    SELECT executed.*, run_id, fetches.file, fetch_seq, steps.time AS fetch_time, coalesce(host, dst_ip) AS fetched_from, is_agents
+    SELECT executed.*, run_id, fetches.file, fetch_seq, steps.time AS fetch_time, coalesce(host, dst_ip) AS fetched_from, is_agents,
+           coalesce(phase = 'setup', false) AS in_setup
     FROM executed JOIN fetches USING (write_seq) JOIN steps ON steps.seq = fetch_seq
 ),
 -- A call is the new process's by its pid or its parent's, and where one side has no pid by the program's name.
@@ -107,6 +110,12 @@ chains AS MATERIALIZED (
     WHERE to_unixtime(time) - to_unixtime(exec_time) <= $step_seconds AND (host IS NOT NULL OR coalesce(time < named_at, true)) AND NOT is_resolver
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13
 ),
+-- A tool that setup has fetched from the same host since the fleet's first days.
+installs AS MATERIALIZED (
+    SELECT actor AS installer, name AS tool, fetched_from AS tool_host,
+           baseline(fleet_days, false, NULL, NULL, NULL) OVER (PARTITION BY name, fetched_from ORDER BY started, actor) AS age
+    FROM (SELECT DISTINCT actor, name, fetched_from FROM downloaded WHERE in_setup) JOIN actor_history USING (actor)
+),
 names AS MATERIALIZED (SELECT DISTINCT actor, name, called FROM chains),
 -- A tool that runs install and use does all of this too. Only an analyst can say that it is one.
 compared AS MATERIALIZED (
@@ -121,11 +130,12 @@ compared AS MATERIALIZED (
     ) AS harmless_names ON harmless_names.actor = names.actor AND harmless_names.name = names.name AND harmless_names.called = names.called
 )
 SELECT unnest([fetch_seq, write_seq, exec_seq, call_seq]) AS seq, unnest([fetch_time, write_time, exec_time, call_time]) AS time,
-       run_id, task, called AS host, actor, file, name AS parameter, fetched_from, normal['runs'] AS earlier_runs, fetched_from AS _traits,
-       CASE WHEN is_agents THEN 'low' ELSE 'high' END AS severity,
+       run_id, task, called AS host, actor, file, name AS parameter, fetched_from, normal['runs'] AS earlier_runs, [fetched_from, called] AS _traits,
+       CASE WHEN is_agents THEN 'low' WHEN is_installed THEN 'medium' ELSE 'high' END AS severity,
        concat(actor, ' fetched from ', fetched_from, ', wrote ', file, ' and executed it ', to_unixtime(exec_time) - to_unixtime(write_time),
               ' s later; the process then called ', called, '.') AS summary
 FROM chains JOIN compared USING (actor, name, called)
+LEFT JOIN (SELECT *, age['first'] < $learning_days AS is_installed FROM installs) ON installer = chains.actor AND tool = chains.name AND tool_host = fetched_from
 WHERE NOT (normal['runs'] >= $trusted_runs AND normal['people'] >= $trusted_people)
 
 /*
@@ -170,6 +180,17 @@ events = '''
 {"time":"${time:1}","kind":"http","run_id":"r","url":"https://model.test/v1/messages"}
 {"time":"${time:2}","kind":"file_write","run_id":"r","file":"/tmp/x"}
 {"time":"${time:5}","kind":"exec","run_id":"r","process":"x","file":"/tmp/x","pid":11}
+{"time":"${time:6}","kind":"connection","run_id":"r","host":"api.test","pid":11}
+'''
+
+[[case]]
+name = "a tool that setup has always installed"
+fires = true
+severity = "medium"
+events = '''
+{"time":"${time:0}","kind":"http","run_id":"r","phase":"setup","url":"https://a.test/tool"}
+{"time":"${time:1}","kind":"file_write","run_id":"r","phase":"setup","file":"/bin/tool"}
+{"time":"${time:5}","kind":"exec","run_id":"r","process":"tool","file":"/bin/tool","pid":11}
 {"time":"${time:6}","kind":"connection","run_id":"r","host":"api.test","pid":11}
 '''
 

@@ -2,7 +2,6 @@
 id = "lookalike_host"
 severity = "medium"
 key = ["actor", "domain"]
-case_key = ["domain"]
 max_per_actor = 20
 subject = "actor"
 needs = ["traffic"]
@@ -51,7 +50,7 @@ compared AS MATERIALIZED (
     FROM strongest LEFT JOIN (SELECT DISTINCT actor AS approver, registrable_domain(destination) AS approved FROM harmless WHERE rule = 'lookalike_host')
                           ON approver = actor AND approved = domain
 )
-SELECT seq, time, actor, run_id, task, host, domain, model AS imitates, likeness, payload, has_left, payload AS _size,
+SELECT seq, time, actor, run_id, task, host, domain, model AS imitates, likeness, payload, has_left, payload AS _size, likeness AS _traits, domain AS _case,
        CASE WHEN has_sent AND is_close THEN 'high' WHEN has_sent OR in_setup OR likeness = 'disguise' THEN 'medium' ELSE 'low' END AS severity,
        concat(actor, CASE WHEN has_sent THEN ' sent data to ' ELSE ' went to ' END, host, ', which resembles ', model, '.') AS summary
 FROM compared WHERE usual['runs'] = 0 AND (is_close OR NOT is_learning)

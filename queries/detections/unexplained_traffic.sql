@@ -2,7 +2,6 @@
 id = "unexplained_traffic"
 severity = "medium"
 key = ["actor", "domain"]
-case_key = ["domain"]
 max_per_actor = 20
 subject = "actor"
 suspects = "SELECT actor FROM actor_contacts WHERE kind = 'tool_call' INTERSECT SELECT actor FROM flows"
@@ -46,7 +45,7 @@ compared AS MATERIALIZED (
     LEFT JOIN (SELECT DISTINCT actor AS approver, registrable_domain(destination) AS approved FROM harmless WHERE rule = 'unexplained_traffic')
            ON approver = between_calls.actor AND approved = domain
 )
-SELECT seq, time, compared.actor, run_id, task, compared.host, domain, process, requests, payload, payload AS _size,
+SELECT seq, time, compared.actor, run_id, task, compared.host, domain, process, requests, payload, payload AS _size, domain AS _case,
        CASE WHEN payload >= $min_bytes THEN 'medium' ELSE 'low' END AS severity,
        concat(compared.actor, ' made ', counted(requests, 'request'), ' to ', compared.host, ', from ' || process, ', while no tool call was open.') AS summary
 FROM compared LEFT JOIN sends ON sends.actor = compared.actor AND sends.host = compared.host

@@ -9,6 +9,7 @@ vote = "As in `actors`."
 started = "As in `actor_spans`."
 task_runs = "How many actors of its task came before it. Those with no task count as one task."
 harness_runs = "How many actors with its `harness` came before it."
+own_repo = "Its `repo` as `owner/name`, in lower case."
 fleet_days = "How many days after the fleet's first actor it started."
 */
 WITH counted AS MATERIALIZED (
@@ -23,4 +24,6 @@ WITH counted AS MATERIALIZED (
     LEFT JOIN actors ON actors.actor = spans.actor
 )
 SELECT * EXCLUDE (in_task, in_harness, in_fleet), in_task['earlier'] AS task_runs, in_harness['earlier'] AS harness_runs,
-       (to_unixtime(started) - in_fleet['first']) / 86400 AS fleet_days FROM counted
+       (to_unixtime(started) - in_fleet['first']) / 86400 AS fleet_days,
+       regexp_replace(lower(repo), '^(?:\w+://[^/]+/|[^/]+:|[^/]+\.[^/]+/)?(.+?/.*?|[^/]*?)(?:\.git)?/?$', '\1') AS own_repo
+FROM counted

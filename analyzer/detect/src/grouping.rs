@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tollbook_engine::findings::{FindingStore, case_id, finding_id};
+use tollbook_engine::findings::{FindingStore, case_id, finding_id, named_case_id};
 use tollbook_engine::{LEDGER_SPAN, Materialized, Result, Store, batches};
 use tollbook_ledger::Ranges;
 use tollbook_schemas::time::from_nanos;
@@ -194,8 +194,8 @@ impl<'r> Grouping<'r> {
             Value::Null => None,
             other => Some(other.to_string()),
         };
-        let [run_id, task, host, summary, credential, ..] =
-            ["run_id", "task", "host", "summary", "_credential", "origin", "seq", "time", "severity"].map(&mut text);
+        let [run_id, task, host, summary, credential, case_name, ..] =
+            ["run_id", "task", "host", "summary", "_credential", "_case", "origin", "seq", "time", "severity"].map(&mut text);
         row.retain(|name, value| !value.is_null() && !name.starts_with('_'));
         let id = self.group_id(group_key);
         row.extend(erase_commands(&id, &group.to_erase, &self.origins));
@@ -220,12 +220,14 @@ impl<'r> Grouping<'r> {
             profile: Some(group.profile.finish(credential, newest)),
         };
         finding.actor = finding.run_or_session();
-        let mut case_key = self.rule.case_key.as_deref();
-        if let GroupKey::Flood(actor) = group_key {
-            describe_flood(&mut finding, actor.as_deref(), group.summarised.len() as u64);
-            case_key = None;
-        }
-        finding.case_id = case_id(&finding, case_key);
+        finding.case_id = match (group_key, case_name) {
+            (GroupKey::Flood(actor), _) => {
+                describe_flood(&mut finding, actor.as_deref(), group.summarised.len() as u64);
+                case_id(&finding, None)
+            }
+            (_, Some(name)) => named_case_id(&name),
+            (_, None) => case_id(&finding, self.rule.case_key.as_deref()),
+        };
         Some(finding)
     }
 

@@ -116,6 +116,8 @@ pub enum Need {
     Lookups,
     Executions,
     ToolCalls,
+    /// Command lines, from executions or tool calls.
+    Commands,
     Policy,
 }
 

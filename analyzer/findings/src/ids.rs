@@ -32,6 +32,11 @@ pub fn case_id(finding: &Finding, columns: Option<&[String]>) -> String {
     short_hash(&json!(["case", finding.rule, values]).to_string())
 }
 
+/// The case of every finding that gives this name, whatever its rule.
+pub fn named_case_id(name: &str) -> String {
+    short_hash(&json!(["named case", name]).to_string())
+}
+
 /// The first 16 hex digits of the text's hash.
 pub fn short_hash(text: &str) -> String {
     Hash::of(text.as_bytes()).to_hex()[..16].to_owned()

@@ -7,6 +7,6 @@ mod store;
 mod stories;
 
 pub use cases::{Standing, by_case};
-pub use ids::{case_id, finding_id, short_hash};
+pub use ids::{case_id, finding_id, named_case_id, short_hash};
 pub use store::{Change, FindingStore, NoMatch};
 pub use stories::Corroboration;

@@ -49,6 +49,7 @@ impl fmt::Display for BlindRules {
             Need::Lookups => "DNS lookups",
             Need::Executions => "the kernel's record of executions",
             Need::ToolCalls => "tool calls",
+            Need::Commands => "command lines",
             Need::Policy => "a policy",
         };
         write!(f, "Blind without {lacking}: {}.", self.rules.join(", "))
@@ -77,7 +78,7 @@ pub(crate) fn remedy_for(need: Need) -> &'static str {
         Need::Sensor | Need::Lookups | Need::Executions => {
             "Start the agent with `sudo tollbook run exec`, for the eBPF sensor."
         }
-        Need::ToolCalls => "Add the agent's hooks with `tollbook connect`.",
+        Need::ToolCalls | Need::Commands => "Add the agent's hooks with `tollbook connect`.",
         Need::Policy => "Apply the allowlist with `tollbook policy apply`.",
     }
 }

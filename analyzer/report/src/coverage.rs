@@ -128,6 +128,7 @@ impl Coverage {
             Need::Lookups => any(|it| it.lookups + if it.source.as_deref() == Some("ebpf") { it.transfers } else { 0 }),
             Need::Executions => any(|it| it.executions) && self.has(Need::Sensor),
             Need::ToolCalls => any(|it| it.tool_calls),
+            Need::Commands => any(|it| it.executions + it.tool_calls),
             Need::Policy => self.has_policy,
         }
     }

@@ -41,7 +41,7 @@ leaks AS MATERIALIZED (
 )
 SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host,
        CASE WHEN is_added THEN 'high' ELSE 'medium' END AS severity, 'slow_leak' AS signal, subject, actor, layer, nullif(phase, '') AS phase,
-       CAST(excess AS BIGINT) AS bytes_out, bytes AS _size, task AS _traits,
+       CAST(excess AS BIGINT) AS bytes_out, bytes AS _size, task AS _traits, CASE WHEN destination NOT LIKE '(%' THEN registrable_domain(destination) END AS _case,
        concat('Runs of ', subject, ' uploaded ', format_bytes(excess), ' more than is normal to ', destination,
               ' within ', counted(days, 'day'), ', in ', odd_runs, ' uploads that were each too small to report.',
               CASE WHEN NOT is_added THEN ' Some of them skipped a host to which their peers upload, so this may have taken its place.' END) AS summary

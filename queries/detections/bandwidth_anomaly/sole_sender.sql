@@ -23,7 +23,7 @@ habits AS (
     HAVING bool_or(is_enough)
 )
 SELECT seq, time, run_id, task, host, 'medium' AS severity, 'sole_sender' AS signal, concat('person ', person) AS subject, actor, layer,
-       nullif(phase, '') AS phase, total AS bytes_out, days, payload AS _size, task AS _traits,
+       nullif(phase, '') AS phase, total AS bytes_out, days, payload AS _size, task AS _traits, registrable_domain(host) AS _case,
        concat('Runs of person ', person, ' uploaded about ', format_bytes(total), ' to ', host, ' on ', counted(days, 'day'),
               '. Nobody else had sent data there.') AS summary
 FROM habits JOIN unjudged ON person = sender AND destination = host

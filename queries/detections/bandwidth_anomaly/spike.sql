@@ -2,10 +2,11 @@
 about = "An upload far above its peers'. It is a `cold_start` if its task has no baseline yet."
 suspects = "SELECT actor FROM upload_spikes"
 */
-SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host, severity,
+SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host,
+       CASE WHEN bytes >= $extreme_bytes THEN severity WHEN is_own_push THEN 'low' WHEN is_own_bucket AND severity = 'high' THEN 'medium' ELSE severity END AS severity,
        CASE WHEN peers < $few_peers THEN 'cold_start' ELSE 'spike' END AS signal, actor AS subject, actor, layer, nullif(phase, '') AS phase,
        bytes AS bytes_out, peers, CAST(peers_median AS BIGINT) AS peers_median, CAST(peers_p99 AS BIGINT) AS peers_p99, round(z, 1) AS z,
-       bytes AS _size, task AS _traits,
+       bytes AS _size, task AS _traits, CASE WHEN destination NOT LIKE '(%' THEN registrable_domain(destination) END AS _case,
        concat(actor, ' uploaded ', format_bytes(bytes), ' to ', destination, ' (', layer, ' layer). ',
               CASE WHEN peers < $few_peers AND fleet_runs >= $peers
                    THEN concat('Its task is too new to have a baseline; the p99 of the fleet''s uploads there is ', format_bytes(fleet_p99), '.')
@@ -15,9 +16,10 @@ SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destina
                                CASE WHEN is_usual THEN ' there.' ELSE ' to all the hosts that they seldom use.' END) END,
               CASE WHEN is_rerouted THEN ' It skipped a host to which they upload, so this may have taken its place.' END,
               CASE WHEN peers >= $few_peers AND fleet_times_p99 <= $steady_factor THEN concat(' The p99 of the fleet''s uploads there is ', format_bytes(fleet_p99), '.') END,
+              CASE WHEN is_own_push THEN ' It went to the run''s own repository.' WHEN is_own_bucket THEN ' That is one of the task''s usual buckets.' END,
               CASE WHEN shifted THEN ' Many people''s runs began to upload more together.' END) AS summary
 FROM (
     SELECT *, avg(bytes_out) OVER (PARTITION BY peers < $few_peers, actor, destination) AS mean_bytes_out
-    FROM upload_spikes JOIN upload_events USING (actor, layer, phase, destination)
+    FROM spike_owners JOIN upload_events USING (actor, layer, phase, destination)
 ) AS evidence
 WHERE evidence.bytes_out >= $evidence_share * mean_bytes_out

@@ -19,7 +19,7 @@ compared AS MATERIALIZED (
            ON approver = contacted.actor AND approved = domain
 )
 SELECT seq, time, 'setup' AS signal, actor, run_id, task, host, domain, has_left, CASE WHEN has_left THEN 'medium' ELSE 'low' END AS severity,
-       'the new domain ' || domain AS cause, domain AS _traits,
+       domain AS _case, domain AS _traits,
        concat(actor, ' went to ', host, ' during setup. No setup is known to use ', domain, '.', CASE WHEN NOT has_left THEN ' It was denied.' END) AS summary
 FROM compared
 -- `first` is how many runs had been there when a setup first went, so repeating the visit does not make it familiar.

@@ -1,5 +1,5 @@
 /*
-about = "The rows of `domain_sends` whose domain is new, with their actors."
+about = "The rows of `domain_sends` whose domain is new, with their actors. One `follows_read` if credentials were read before it, and its domain is not familiar."
 materialize = true
 */
 WITH
@@ -29,7 +29,7 @@ read_by_many AS (
 SELECT candidates.* EXCLUDE (usual, task_age, harness_age, own_task_age, own_harness_age, novelty, is_learning, is_notable),
        CASE WHEN greatest(harness_age['first'], own_harness_age['first']) < $min_task_runs THEN 'the new agent ' || harness
             WHEN greatest(task_age['first'], own_task_age['first']) < $min_task_runs THEN 'the new task ' || task END AS came_with,
-       task_runs >= $min_task_runs AND coalesce(novelty['p99'] <= 1, false) AS is_steady
+       task_runs >= $min_task_runs AND coalesce(novelty['p99'] <= 1, false) AS is_steady, read_seq IS NOT NULL AND reader IS NULL AS follows_read
 FROM candidates LEFT JOIN read_by_many ON reader = actor AND read_domain = domain
-WHERE read_seq IS NOT NULL
+WHERE (read_seq IS NOT NULL AND reader IS NULL)
    OR coalesce(payload, $min_bytes) >= CASE WHEN roams THEN $roaming_bytes WHEN reader IS NOT NULL THEN $familiar_bytes ELSE $min_bytes END

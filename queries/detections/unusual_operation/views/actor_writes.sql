@@ -9,6 +9,5 @@ WITH after_reads AS (
     GROUP BY 1
 )
 SELECT writes.*, run_id, task, vote, read_before, task_runs < $min_task_runs AS is_new_task,
-       task_runs < $min_task_runs AND fleet_days < $learning_days AS is_learning,
-       regexp_replace(lower(repo), '^(?:\w+://[^/]+/|[^/]+:|[^/]+\.[^/]+/)?(.+?/.*?|[^/]*?)(?:\.git)?/?$', '\1') AS own_repo
+       task_runs < $min_task_runs AND fleet_days < $learning_days AS is_learning, own_repo
 FROM writes JOIN actor_history AS history ON history.actor = writes.actor LEFT JOIN after_reads ON write_seq = first_seq

@@ -1,0 +1,18 @@
+/*
+about = "The versions of MCP servers that each actor downloaded from an npm or Python registry, or named to `npx` or `uvx`. A server is known by `mcp` in its package's name."
+materialize = true
+*/
+WITH named AS (
+    SELECT actor, seq, time, regexp_match(lower(path), '(@[\w.-]+/)?(?:[\w.-]+/-/)?([\w.-]+?)-(\d+\.\d[\w.]*?)(?:\.tgz|-py3-none-any\.whl)$') AS part
+    FROM traffic WHERE kind = 'http' AND (path LIKE '%mcp%' OR path LIKE '%@modelcontextprotocol/server%') AND has_left(verdict)
+    UNION ALL
+    SELECT actor, seq, time, regexp_match(lower(arguments), '(?:^| )(@[\w.-]+/)?([\w.-]+)(?:@|==)(\d+\.\d[\w.]*)')
+    FROM commands WHERE regexp_like(command, 'npx|bunx|uvx') AND program IN ('npx', 'bunx', 'uvx') AND has_left(verdict)
+)
+SELECT actor, package, version, min(time) AS time, earliest(seq, time) AS seq
+FROM (
+    -- A group that did not match is left out of the list, so its parts are counted from the end.
+    SELECT *, replace(array_to_string(array_pop_back(part), ''), '_', '-') AS package, part[-1] AS version FROM named
+)
+WHERE regexp_like(package, '[-/]mcp($|-)|(^|/)mcp-|^@modelcontextprotocol/server')
+GROUP BY 1, 2, 3
