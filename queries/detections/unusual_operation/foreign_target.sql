@@ -30,3 +30,5 @@ SELECT seq, time, actor, run_id, task, host, 'foreign_target' AS signal, paramet
               ', which is not its own. No run', CASE WHEN is_sibling THEN ' of ' || task END, ' is known to write there.',
               CASE WHEN NOT has_left THEN ' It was denied.' END) AS summary
 FROM compared WHERE usual['runs'] = 0 AND NOT is_taken_as_usual
+  -- Creating the repository is a finding of its own.
+  AND NOT (is_sibling AND EXISTS (SELECT 1 FROM writes WHERE writes.actor = compared.actor AND writes.operation = 'create a repository'))
