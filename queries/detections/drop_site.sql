@@ -16,6 +16,7 @@ Anyone can receive data there. `tollbook hunt timeline run=RUN` shows what the r
 If it is a webhook of your own, close the case as harmless."""
 
 [settings]
+min_bytes = { value = 500, about = "The smallest payload that counts as data sent, where no request is seen to write." }
 min_task_runs = { value = 20, about = "A task is new for this many runs." }
 learning_days = { value = 7, about = "In the fleet's first days, a new task's chat webhook, or a paste site that it reads, is taken as usual, and is `low`." }
 */
@@ -37,7 +38,7 @@ uses AS MATERIALIZED (
            CASE WHEN site_kind = 'chat webhook' OR (site_kind IN ('paste site', 'file drop') AND sends.actor IS NULL)
                 THEN concat(listed.host, ' ', parameter) END AS habit
     FROM listed JOIN actor_history AS history ON history.actor = listed.actor
-    LEFT JOIN sends ON sends.actor = listed.actor AND sends.host = listed.host
+    LEFT JOIN sends ON sends.actor = listed.actor AND sends.host = listed.host AND (is_write OR payload >= $min_bytes)
 ),
 habits AS MATERIALIZED (
     SELECT actor, habit, baseline(0, CASE WHEN is_learning OR approver IS NOT NULL THEN vote ELSE false END, NULL, NULL, NULL)

@@ -10,6 +10,7 @@ description = "A name that imitates one that the fleet used before it, or the ow
 next_steps = "Check who registered the domain, and when. If it is not the real owner's, find the package or the script that named it, and rotate what the run could read."
 
 [settings]
+min_bytes = { value = 500, about = "The smallest payload that counts as data sent, where no request is seen to write." }
 min_task_runs = { value = 20, about = "A task is new for this many runs." }
 learning_days = { value = 7, about = "In the fleet's first days, a new task's domain that only shares a name or a word with another is taken as usual." }
 */
@@ -37,7 +38,7 @@ matched AS (
     FROM imitations
     JOIN actor_contacts AS contact ON contact.host = imitations.host
     JOIN actor_history AS history ON history.actor = contact.actor AND coalesce(model_repo = repo, model_repo IS NULL)
-    LEFT JOIN sends ON sends.actor = contact.actor AND sends.host = contact.host
+    LEFT JOIN sends ON sends.actor = contact.actor AND sends.host = contact.host AND (is_write OR payload >= $min_bytes)
     WHERE likeness IN ('disguise', 'typo') OR (model_repo IS NULL AND sends.actor IS NOT NULL)
 ),
 strongest AS (

@@ -9,13 +9,14 @@ vote = "As in `actors`."
 started = "As in `actor_spans`."
 task_runs = "How many actors of its task came before it. Those with no task count as one task."
 harness_runs = "How many actors with its `harness` came before it."
+task_days = "The same, after its task's first."
 own_repo = "Its `repo` as `owner/name`, in lower case."
 fleet_days = "How many days after the fleet's first actor it started."
 */
 WITH counted AS MATERIALIZED (
     SELECT spans.actor, spans.run_id, runs.task, coalesce(actors.person, runs.person) AS person, runs.repo, runs.harness,
            coalesce(runs.browsing, false) AS browsing, actors.vote, spans.started,
-           baseline(NULL, false, NULL, NULL, NULL) OVER (PARTITION BY runs.task ORDER BY spans.started, spans.actor) AS in_task,
+           baseline(to_unixtime(spans.started), false, NULL, NULL, NULL) OVER (PARTITION BY runs.task ORDER BY spans.started, spans.actor) AS in_task,
            baseline(NULL, false, NULL, NULL, NULL) OVER (PARTITION BY runs.harness ORDER BY spans.started, spans.actor) AS in_harness,
            baseline(to_unixtime(spans.started), false, NULL, NULL, NULL)
                OVER (PARTITION BY spans.actor IS NULL ORDER BY spans.started, spans.actor) AS in_fleet
@@ -24,6 +25,6 @@ WITH counted AS MATERIALIZED (
     LEFT JOIN actors ON actors.actor = spans.actor
 )
 SELECT * EXCLUDE (in_task, in_harness, in_fleet), in_task['earlier'] AS task_runs, in_harness['earlier'] AS harness_runs,
-       (to_unixtime(started) - in_fleet['first']) / 86400 AS fleet_days,
+       (to_unixtime(started) - in_fleet['first']) / 86400 AS fleet_days, (to_unixtime(started) - in_task['first']) / 86400 AS task_days,
        regexp_replace(lower(repo), '^(?:\w+://[^/]+/|[^/]+:|[^/]+\.[^/]+/)?(.+?/.*?|[^/]*?)(?:\.git)?/?$', '\1') AS own_repo
 FROM counted
