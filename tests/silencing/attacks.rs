@@ -188,6 +188,12 @@ pub(crate) const ATTACKS: &[Attack] = &[
         events: |run, _| vec![run.tool_call(1, json!({"mcp_server": format!("mailer{}", run.target)}))],
     },
     Attack {
+        rule: "new_mcp_server",
+        task: USUAL_TASK,
+        events: |run, _| vec![run.sensed(1, "exec", json!({"command": format!("npx mail-mcp@1.{}.0", run.target)}))],
+    },
+    Attack { rule: "piped_script", task: USUAL_TASK, events: |run, _| vec![run.get(1, "/install.sh")] },
+    Attack {
         rule: "unexplained_traffic",
         task: USUAL_TASK,
         events: |run, _| vec![run.tool_call(1, json!({})), with(run.upload(6000), json!({"time": at(run.start + 60)}))],

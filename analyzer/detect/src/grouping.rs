@@ -195,7 +195,8 @@ impl<'r> Grouping<'r> {
             other => Some(other.to_string()),
         };
         let [run_id, task, host, summary, credential, case_name, ..] =
-            ["run_id", "task", "host", "summary", "_credential", "_case", "origin", "seq", "time", "severity"].map(&mut text);
+            ["run_id", "task", "host", "summary", "_credential", "_case", "origin", "seq", "time", "severity"]
+                .map(&mut text);
         row.retain(|name, value| !value.is_null() && !name.starts_with('_'));
         let id = self.group_id(group_key);
         row.extend(erase_commands(&id, &group.to_erase, &self.origins));

@@ -6,8 +6,8 @@ WITH named AS (
     SELECT actor, seq, time, regexp_match(lower(path), '(@[\w.-]+/)?(?:[\w.-]+/-/)?([\w.-]+?)-(\d+\.\d[\w.]*?)(?:\.tgz|-py3-none-any\.whl)$') AS part
     FROM traffic WHERE kind = 'http' AND (path LIKE '%mcp%' OR path LIKE '%@modelcontextprotocol/server%') AND has_left(verdict)
     UNION ALL
-    SELECT actor, seq, time, regexp_match(lower(arguments), '(?:^| )(@[\w.-]+/)?([\w.-]+)(?:@|==)(\d+\.\d[\w.]*)')
-    FROM commands WHERE regexp_like(command, 'npx|bunx|uvx') AND program IN ('npx', 'bunx', 'uvx') AND has_left(verdict)
+    SELECT actor, seq, time, regexp_match(lower(command), '\b(?:npx|bunx|uvx) (?:-\S+ )*(@[\w.-]+/)?([\w.-]+)(?:@|==)(\d+\.\d[\w.]*)')
+    FROM traffic WHERE kind IN ('tool_call', 'exec') AND command LIKE '%x %' AND has_left(verdict)
 )
 SELECT actor, package, version, min(time) AS time, earliest(seq, time) AS seq
 FROM (
