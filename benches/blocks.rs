@@ -113,6 +113,7 @@ fn main() {
     }
     for folder in &folders {
         let evidence = std::fs::read_to_string(folder.path().join("evidence.json")).unwrap();
-        assert_eq!(evidence.matches("\"salt\"").count() as u64, EVENTS_OF_THE_WANTED_RUN + 1);
+        // Its start and the commitment are records too.
+        assert_eq!(evidence.matches("\"salt\"").count() as u64, EVENTS_OF_THE_WANTED_RUN + 2);
     }
 }

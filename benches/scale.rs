@@ -179,6 +179,7 @@ fn main() {
         bench.run(&["sql", &format!("SELECT run_id FROM events WHERE seq = {}", bench.lines / 2), "--format=csv"]);
     let timeline = ["hunt", "timeline", &format!("run={}", run.lines().last().unwrap())];
     (0..3).for_each(|_| drop(bench.measure(&timeline)));
+    bench.measure(&["evidence", "--run", run.lines().last().unwrap(), "-o", "evidence.json"]);
     bench.measure(&["detect", "--new"]);
     time_hours(&bench);
     println!("\n{HEAD}");

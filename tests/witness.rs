@@ -200,7 +200,7 @@ fn a_witness_that_is_away_stops_no_write_and_is_tried_again() {
         }
     });
     site.pipe(&["ingest", "-"], request(0, "r", "https://a.test/").to_string()).ok().says("has not cosigned");
-    site.run(&["cosign"]).ok().says("w.test cosigned 5 blocks");
+    site.run(&["cosign"]).ok().says("w.test cosigned 6 blocks");
 }
 
 #[test]

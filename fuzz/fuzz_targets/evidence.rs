@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use tollbook_ledger::evidence::{EvidenceReport, check};
+use tollbook_evidence::{EvidenceReport, check};
 use tollbook_ledger::verify::Options;
 
 static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {

@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -82,6 +83,26 @@ pub struct Finding {
     /// Absent from findings that 0.1.0 recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
+    /// The `seq`s of its other events in the ledger that records it, in order. Only a finding that a rule has just made has
+    /// them here. They are sealed as [`FindingEvents`].
+    #[serde(skip)]
+    pub further_events: Arc<Vec<u64>>,
+}
+
+/// The events of a finding beyond the first 100, in this ledger.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FindingEvents {
+    /// The finding's id.
+    pub finding: String,
+    /// The `seq` of an earlier such record, whose events are the first of this one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extends: Option<u64>,
+    /// The other events, as runs of records, each with its first and last `seq`.
+    pub seqs: Vec<[u64; 2]>,
+    /// How many events there are, with those of `extends`.
+    pub count: u64,
+    /// The BLAKE3 hash of all their `seq`s in order, each as 8 big-endian bytes.
+    pub hash: String,
 }
 
 /// What all of a finding's events amount to. It decides whether a judgement or a suppression covers them.
@@ -161,6 +182,8 @@ impl Status {
 
 impl Finding {
     pub const MAX_EVIDENCE: usize = 100;
+    /// So many fit in one record, however they are scattered.
+    pub const MAX_FURTHER_EVENTS: usize = 500_000;
     /// The detail that has the command to erase a leak which the ledger holds unmasked.
     pub const ERASE: &str = "erase";
 
@@ -180,6 +203,14 @@ impl Finding {
     /// What differs between two versions of it when more than its wording or its figures do.
     pub fn extent(&self) -> impl PartialEq {
         (self.severity, self.evidence_count, self.profile.as_ref().map(|it| (&it.newest, &it.traits)))
+    }
+
+    /// Whether it would be sealed as this same record.
+    pub fn is_recorded_as(&self, recorded: &Self) -> bool {
+        if self.further_events.is_empty() {
+            return self == recorded;
+        }
+        Self { further_events: Arc::default(), ..self.clone() } == *recorded
     }
 
     /// How much was sent, if its rule says.
@@ -252,6 +283,10 @@ impl Triage {
 
 impl Record for Finding {
     const TYPE: &'static str = "finding";
+}
+
+impl Record for FindingEvents {
+    const TYPE: &'static str = "finding_events";
 }
 
 impl Record for Triage {

@@ -21,7 +21,9 @@ mod word_enum;
 pub use access::{Access, AccessKind, Interface};
 pub use collector::Enrollment;
 pub use event::{Event, Flag, Kind, Layer, Secret, SecretClass, Text, Verdict};
-pub use finding::{Finding, Profile, RecordId, Resolution, Severity, Status, Suppression, SuppressionLifted, Triage};
+pub use finding::{
+    Finding, FindingEvents, Profile, RecordId, Resolution, Severity, Status, Suppression, SuppressionLifted, Triage,
+};
 pub use host::{HostPattern, normalize_host};
 pub use indicators::{IndicatorList, IndicatorLists, IndicatorPart};
 pub use manifest::{AddedFiles, KeptFiles, ListedFile, Manifest, ManifestRecord, SnapshotFile, TableFile};
@@ -51,6 +53,7 @@ pub fn json_schemas() -> Vec<(&'static str, serde_json::Value)> {
         of::<RunRecord>(),
         of::<policy::PolicyVersion>(),
         of::<Finding>(),
+        of::<FindingEvents>(),
         of::<Triage>(),
         of::<Suppression>(),
         of::<SuppressionLifted>(),

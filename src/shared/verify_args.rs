@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tollbook_changes::LaterChanges;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::verify::{self, Options, Report, TrustAnchors, Verdict};
-use tollbook_ledger::{DataDir, KeyRole, VerifierKey, WitnessPolicy};
+use tollbook_ledger::{DataDir, KeyRole, SignedCheckpoint, VerifierKey, WitnessPolicy};
 
 use super::print;
 use super::with_changes::WithChanges;
@@ -64,10 +64,10 @@ pub(crate) fn verifier_key(given: &str) -> Result<VerifierKey, tollbook_ledger::
     given.trim().parse().or_else(|cause| if is_path { from_file() } else { Err(cause) })
 }
 
-/// Saves the checkpoint of a ledger that passed.
-pub(crate) fn remember(path: &Path, report: &Report) -> Result<()> {
-    let passed = matches!(report.verdict, Verdict::Intact | Verdict::Unanchored);
-    let Some(checkpoint) = report.checkpoint.as_ref().filter(|_| passed) else { return Ok(()) };
+/// Saves the checkpoint of a ledger, or of evidence, that passed.
+pub(crate) fn remember(path: &Path, verdict: Verdict, checkpoint: Option<&SignedCheckpoint>) -> Result<()> {
+    let passed = matches!(verdict, Verdict::Intact | Verdict::Unanchored);
+    let Some(checkpoint) = checkpoint.filter(|_| passed) else { return Ok(()) };
     durable::replace(path, checkpoint.to_string().as_bytes(), Access::Shared).context("cannot remember the checkpoint")
 }
 
@@ -104,7 +104,7 @@ impl VerifyArgs {
                 self.print(&whole, || lines(whole.to_string())).map(|()| report.verdict)?
             }
         };
-        self.remember.iter().try_for_each(|path| remember(path, report))?;
+        self.remember.iter().try_for_each(|path| remember(path, report.verdict, report.checkpoint.as_ref()))?;
         Ok(verdict.exit_code())
     }
 

@@ -1,4 +1,4 @@
-//! The reviewer's program. It needs only the reading half of the ledger crate, holds no key, and uses no network.
+//! The reviewer's program. It needs only the reading halves of the ledger and evidence crates, holds no key, and uses no network.
 
 #[path = "../shared/mod.rs"]
 mod shared;
@@ -10,11 +10,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use shared::print;
-use shared::verify_args::VerifyArgs;
+use shared::verify_args::{VerifyArgs, remember};
 use shared::with_changes::{NOT_COMPARED, to_compare};
 use tollbook_changes::records;
 use tollbook_ledger::verify::Verdict;
-use tollbook_ledger::{DataDir, evidence, verify};
+use tollbook_ledger::{DataDir, verify};
 
 const MAX_EVIDENCE_BYTES: u64 = 2 << 30;
 
@@ -24,7 +24,7 @@ const MAX_EVIDENCE_BYTES: u64 = 2 << 30;
     name = "tollbook-verify",
     version,
     after_help = "Examples:
-  tollbook-verify evidence.json --key \"$VKEY\"
+  tollbook-verify evidence.json --key \"$VKEY\" --require-complete
   tollbook-verify ./data --key \"$VKEY\" --checkpoint kept.checkpoint
   tollbook-verify ./data --key \"$VKEY\" --report daily.html
 
@@ -33,6 +33,10 @@ Exit status: 0 it holds; 1 it does not; 2 could not check; 3 consistent, but not
 struct Arguments {
     /// An evidence file, a data folder, or a copy of its `ledger` folder
     path: PathBuf,
+
+    /// Fail unless the evidence proves that it holds all the records of a run that has ended
+    #[arg(long)]
+    require_complete: bool,
 
     #[command(flatten)]
     args: VerifyArgs,
@@ -45,9 +49,10 @@ fn main() -> ExitCode {
     }))
 }
 
-fn run(Arguments { path, args }: &Arguments) -> Result<u8> {
+fn run(Arguments { path, require_complete, args }: &Arguments) -> Result<u8> {
     let options = args.options()?;
     if path.is_dir() {
+        ensure!(!require_complete, "--require-complete is for a run's evidence file, not a data folder");
         let data = DataDir::of_copy(path);
         ensure!(
             data.ledger().exists(),
@@ -55,8 +60,11 @@ fn run(Arguments { path, args }: &Arguments) -> Result<u8> {
             path.display()
         );
         let mut report = verify::verify(&data, &options, &|_| ())?;
-        if options.deep && report.snapshot_files > 0 {
-            report.notices.push("snapshot files were hashed; only `tollbook verify --deep` compares their rows".into());
+        if options.deep {
+            report.notices.push(
+                "only `tollbook verify --deep` compares the snapshots' rows and the commitments with the records"
+                    .into(),
+            );
         }
         let changes = records::list(&data, to_compare(&report, &options)).context(NOT_COMPARED)?;
         return args.conclude(&data, &report, &changes);
@@ -67,7 +75,11 @@ fn run(Arguments { path, args }: &Arguments) -> Result<u8> {
         Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => String::new(),
         read => read?,
     };
-    let checked = evidence::check(&text, &options)?;
+    let mut checked = tollbook_evidence::check(&text, &options)?;
+    if *require_complete {
+        checked.require_complete();
+    }
     args.print(&checked, || timeline::describe(&checked))?;
+    args.remember.iter().try_for_each(|path| remember(path, checked.verdict, checked.checkpoint.as_ref()))?;
     Ok(checked.verdict.exit_code())
 }

@@ -1,7 +1,7 @@
 //! Checked evidence as text for a person.
 
 use serde_json::Value;
-use tollbook_ledger::evidence::{EvidenceReport, ProvedRecord, Subject};
+use tollbook_evidence::{Committed, EvidenceReport, ProvedRecord, Subject};
 use tollbook_ledger::verify::Verdict;
 use tollbook_text::counted;
 
@@ -23,10 +23,15 @@ fn proved(checked: &EvidenceReport, checkpoint: &tollbook_ledger::Checkpoint) ->
     let count = counted(checked.records.len() as u64, "record");
     let mut lines = vec![match checked.verdict {
         Verdict::Intact => format!("PROVED: {count} in the ledger {}, as signed under your key", checkpoint.origin),
+        Verdict::Damaged => format!("FAILED --require-complete: the signature covers {count}, but there may be more"),
         _ => format!(
             "CONSISTENT but unanchored: {count} under a key that came in the same file; pass --key, or anyone could have made this"
         ),
     }];
+    match checked.commitment.as_ref().filter(|_| checked.complete) {
+        Some(committed) => lines.push(complete(committed)),
+        None => lines.extend(checked.reservations.iter().map(|reason| format!("Not proved complete: {reason}"))),
+    }
     lines.extend(checked.subject.iter().map(|subject| match subject {
         Subject::Run(id) => format!("  label    run {id}"),
         Subject::Finding(id) => format!("  label    finding {id}"),
@@ -34,6 +39,8 @@ fn proved(checked: &EvidenceReport, checkpoint: &tollbook_ledger::Checkpoint) ->
     }));
     lines.extend(checked.key.iter().map(|key| format!("  key      {key}")));
     lines.push(format!("  signed   {}, with the root {}", counted(checkpoint.size, "block"), checkpoint.root));
+    lines.extend(checked.commitment.iter().flat_map(|committed| listed(committed, checkpoint.size)));
+    lines.extend(finding_events(&checked.records));
     lines.extend(checked.cosigned.iter().map(|it| {
         format!("  witness  {} cosigned the first {} at {:.0}", it.witness, counted(it.blocks, "block"), it.time)
     }));
@@ -44,10 +51,12 @@ fn proved(checked: &EvidenceReport, checkpoint: &tollbook_ledger::Checkpoint) ->
     lines.extend(records.iter().map(|record| entry(record)));
 
     lines.extend(["", "What this does not prove"].map(String::from));
-    lines.push(
-        "  - That nothing was left out. The maker chose these records, and others may exist or have been erased."
-            .into(),
-    );
+    lines.push(match &checked.commitment {
+        Some(Committed { seq, .. }) => format!(
+            "  - That the commitment is true. If it is not, record {seq} is a signed lie, which `tollbook verify --deep` exposes."
+        ),
+        None => "  - That nothing was left out. The maker chose these records, and others may exist or have been erased.".into(),
+    });
     lines.push("  - That the sources told the truth, or that the label is right. Compare the run's records with each event yourself.".into());
     lines.push("  - The times. They are by the sources' clocks and the operator's.".into());
     let covered = checked.anchored_blocks.max(checked.witnessed_blocks.unwrap_or(0));
@@ -59,6 +68,40 @@ fn proved(checked: &EvidenceReport, checkpoint: &tollbook_ledger::Checkpoint) ->
         ));
     }
     lines
+}
+
+fn complete(Committed { as_of, until, erased, .. }: &Committed) -> String {
+    let but = if erased.is_empty() {
+        String::new()
+    } else {
+        format!(", but for {} erased", counted(erased.count(), "record"))
+    };
+    format!("COMPLETE up to seq {}, sealed at {until:.0}: the file holds all of the run's records{but}", as_of - 1)
+}
+
+/// What the commitment says, and what it does not cover. `blocks` is the size of the evidence's checkpoint.
+fn listed(committed: &Committed, blocks: u64) -> Vec<String> {
+    let Committed { seq, as_of, erased, erased_from_ledger, pruned_before, .. } = committed;
+    let mut lines =
+        vec![format!("  listed   exactly these records before seq {as_of}, by the commitment at seq {seq}")];
+    if committed.covered_blocks < blocks {
+        let later = counted(blocks - committed.covered_blocks, "later block");
+        lines.push(format!("  newer    {later} may add records to the run, or move some to it"));
+    }
+    if *erased_from_ledger > 0 {
+        let own = if erased.is_empty() { "none".into() } else { format!("{} (seq {erased})", erased.count()) };
+        lines.push(format!("  erased   {own} of the run's records, of {erased_from_ledger} in the whole ledger"));
+    }
+    if *pruned_before > 0 {
+        lines.push(format!("  pruned   records before seq {pruned_before}; any that were the run's are not counted"));
+    }
+    lines
+}
+
+fn finding_events(records: &[ProvedRecord]) -> Option<String> {
+    let all = records.iter().find(|record| record.type_name == "finding")?.record["evidence_count"].as_u64()?;
+    let held = records.iter().filter(|record| record.type_name == "event").count();
+    Some(format!("  events   {held} in the file; the finding has {all}"))
 }
 
 fn entry(record: &ProvedRecord) -> String {

@@ -57,15 +57,28 @@ fn an_analyst_confirms_a_finding_and_a_reviewer_checks_what_they_hand_over() {
     assert!(site.read("report.html").contains("confirmed"));
     analyst.through("tollbook console");
 
+    let ended = "SELECT min(run_id) AS id FROM declared_runs WHERE ended IS NOT NULL";
+    let evidence = format!(
+        "tollbook ingest logs/runs.jsonl && tollbook checkpoint > today.checkpoint && \
+         tollbook evidence --finding {} -o incident.json && \
+         tollbook evidence --run $(tollbook sql '{ended}' --format csv | tail -n 1) --checkpoint today.checkpoint -o run.json",
+        a_finding(&site)
+    );
+    analyst.run(&evidence).ok();
+
     let desk = Site::empty();
     copy_tree(&site.path("tollbook-data"), &desk.path("copy"));
-    ["ledger.vkey", "incident.json", "today.checkpoint"].iter().for_each(|name| desk.write(name, site.read(name)));
+    ["ledger.vkey", "incident.json", "run.json", "today.checkpoint"]
+        .iter()
+        .for_each(|name| desk.write(name, site.read(name)));
     desk.write("march.checkpoint", site.read("today.checkpoint"));
     let mut reviewer = Page::open(&desk, "docs/guide-reviewer.md");
     reviewer.skip("cargo install");
     reviewer.through("tollbook-verify copy").says("INTACT");
     reviewer.through("tollbook-verify changed").says("DAMAGED").says("exit status 1");
     assert!(!reviewer.through("incident.json").says("PROVED").out.contains("did not make up"));
+    reviewer.through("--require-complete").says("COMPLETE up to");
+    reviewer.through("run.checkpoint --deep").says("INTACT").says("bears out");
     reviewer.through("--remember").says("INTACT");
     assert_eq!(desk.read("last.checkpoint"), desk.read("march.checkpoint"));
 }
@@ -96,6 +109,30 @@ fn the_reviewers_guide_exposes_each_way_of_changing_what_a_checkpoint_means() {
         typed(verifier).says("but CHANGED").says("a supersession takes 4 events");
     }
     typed("--as-of").says("guilty").says("24000000");
+}
+
+#[test]
+fn the_reviewers_guide_exposes_records_taken_out_of_evidence_and_a_false_commitment() {
+    let (site, desk) = (crate::evidence::commitments::site_with_a_lie(), Site::empty());
+    copy_tree(&site.path("data"), &desk.path("copy"));
+    desk.write("ledger.vkey", site.read("vkey"));
+    desk.write("today.checkpoint", site.read("kept"));
+    let typed = |command: &str| {
+        let block = blocks("docs/guide-reviewer.md", "sh").into_iter().find(|block| block.contains(command));
+        Ran::from(shell(&desk, &block.unwrap()).output().unwrap())
+    };
+    let mut cut: serde_json::Value = serde_json::from_str(&site.read("lie.json")).unwrap();
+    cut["blocks"].as_array_mut().unwrap().pop();
+    desk.write("run.json", cut.to_string());
+    typed("--require-complete").exits(1).says("DAMAGED");
+    cut.as_object_mut().unwrap().remove("completeness");
+    cut["format"] = "tollbook-evidence/1".into();
+    desk.write("run.json", cut.to_string());
+    typed("--require-complete").exits(1).says("FAILED");
+
+    desk.write("run.json", site.read("lie.json"));
+    typed("--require-complete").ok();
+    typed("run.checkpoint --deep").exits(1).says("is false");
 }
 
 #[test]

@@ -72,7 +72,9 @@ fn seq_to_erase(site: &Site) -> u64 {
 fn leave_an_erasure_unfinished(site: &Site) {
     let seq = seq_to_erase(site);
     let mut writer = Writer::open(&DataDir::new(site.path("data")), &KeysDir::new(site.path("keys")), &[]).unwrap();
-    writer.order_erasure((seq..seq + 1).into(), Authority { by: "tester".into(), reason: "test".into() }).unwrap();
+    writer
+        .order_erasure((seq..seq + 1).into(), Authority { by: "tester".into(), reason: "test".into() }, Vec::new())
+        .unwrap();
 }
 
 #[track_caller]

@@ -51,6 +51,8 @@ struct Group {
     newest: BTreeMap<u64, i64>,
     /// The time and `seq` of the events that it cites.
     earliest: BTreeSet<(i64, i64)>,
+    /// The `seq`s of its other events in the first ledger.
+    further: Vec<u64>,
     /// The records that hold the leak unmasked.
     to_erase: BTreeSet<u64>,
     profile: ProfileBuilder,
@@ -219,6 +221,7 @@ impl<'r> Grouping<'r> {
             case_id: String::new(),
             actor: None,
             profile: Some(group.profile.finish(credential, newest)),
+            further_events: lowest(group.further).into(),
         };
         finding.actor = finding.run_or_session();
         finding.case_id = match (group_key, case_name) {
@@ -247,7 +250,10 @@ impl Group {
     fn cite(&mut self, earliest: impl IntoIterator<Item = (i64, i64)>, newest: impl IntoIterator<Item = i64>) {
         self.earliest.extend(earliest);
         while self.earliest.len() > Finding::MAX_EVIDENCE {
-            self.earliest.pop_last();
+            self.further.extend(self.earliest.pop_last().map(|(_, seq)| seq as u64).filter(|seq| *seq < LEDGER_SPAN));
+        }
+        if self.further.len() > 2 * Finding::MAX_FURTHER_EVENTS {
+            self.further = lowest(std::mem::take(&mut self.further));
         }
         for seq in newest {
             self.newest.entry(seq as u64 / LEDGER_SPAN).and_modify(|known| *known = seq.max(*known)).or_insert(seq);
@@ -261,11 +267,20 @@ impl Group {
         }
         self.add(lead, times);
         self.events += other.events;
+        self.further.extend(other.further);
         self.cite(other.earliest, other.newest.into_values());
         self.to_erase.extend(other.to_erase);
         self.profile.merge(&other.profile);
         self.summarised.extend(other.summarised);
     }
+}
+
+/// As many of `seqs` as a finding can list, in order.
+fn lowest(mut seqs: Vec<u64>) -> Vec<u64> {
+    seqs.sort_unstable();
+    seqs.dedup();
+    seqs.truncate(Finding::MAX_FURTHER_EVENTS);
+    seqs
 }
 
 /// Turns a finding that was built from the worst row into a summary of the whole flood.

@@ -7,9 +7,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use tollbook_ledger::{Class, Ledger, Result};
-use tollbook_schemas::{Finding, Record, RecordId, Resolution, Status, Suppression, SuppressionLifted, Triage};
+use tollbook_schemas::{
+    Finding, FindingEvents, Record, RecordId, Resolution, Status, Suppression, SuppressionLifted, Triage,
+};
 
 use crate::cases::{Standing, lead_first};
+use crate::event_lists::EventLists;
 use crate::ids;
 use crate::judgement::{Envelope, HarmlessCase, Judgement};
 
@@ -17,6 +20,7 @@ use crate::judgement::{Envelope, HarmlessCase, Judgement};
 #[derive(Clone, Default)]
 pub struct FindingStore {
     findings: Arc<BTreeMap<String, Recorded>>,
+    event_lists: EventLists,
     /// The last judgement of each finding.
     judgements: Arc<BTreeMap<String, Judgement>>,
     /// The findings that were confirmed, and have not been called harmless since.
@@ -85,6 +89,10 @@ impl FindingStore {
         } else if let Some(lifted) = record.parse::<SuppressionLifted>(SuppressionLifted::TYPE)? {
             Arc::make_mut(&mut self.suppressions).remove(&lifted.suppression);
         } else {
+            record
+                .parse::<FindingEvents>(FindingEvents::TYPE)?
+                .into_iter()
+                .for_each(|it| self.event_lists.add(it, record.seq));
             return Ok(None);
         }
         self.table = Arc::default();
@@ -176,6 +184,10 @@ impl FindingStore {
     /// The newest version of the finding with this id.
     pub fn recorded(&self, id: &str) -> Option<&Finding> {
         self.findings.get(id).map(|it| &*it.finding)
+    }
+
+    pub fn event_lists(&self) -> &EventLists {
+        &self.event_lists
     }
 
     /// The `seq` of a finding's newest record.

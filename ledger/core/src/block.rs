@@ -30,7 +30,7 @@ const NODE_KEY: &[u8; 32] = b"tollbook ledger v1: node of tree";
 pub(crate) type Salt = [u8; 16];
 
 /// The hash functions of the Merkle tree inside a block.
-pub(crate) struct RecordTree;
+pub struct RecordTree;
 
 /// A decompressed body.
 #[derive(Default)]
@@ -110,6 +110,11 @@ impl Body {
         self.lines.iter().zip(self.first_seq..).map(|(line, seq)| self.record(line, seq))
     }
 
+    /// A hash of the whole text. It covers the seed, so nothing that evidence shows of a block gives it away.
+    pub fn secret_hash(&self) -> Hash {
+        Hash::of(&self.text)
+    }
+
     pub(crate) fn root(&self) -> Hash {
         let mut frontier = Frontier::<RecordTree>::default();
         self.leaves().for_each(|leaf| frontier.push(leaf));
@@ -187,7 +192,7 @@ impl Line {
 }
 
 impl RecordTree {
-    pub(crate) fn leaf(type_name: &str, salt: &Salt, json: &[u8]) -> Hash {
+    pub fn leaf(type_name: &str, salt: &Salt, json: &[u8]) -> Hash {
         let scratch = &mut Vec::new();
         let inner = keyed(INNER_KEY, salt, json, scratch);
         keyed(LEAF_KEY, type_name.as_bytes(), &inner.0, scratch)

@@ -108,7 +108,7 @@ impl WitnessPolicy {
     }
 
     /// For each trusted witness that cosigned any of `checkpoints`, the largest size that it cosigned and when.
-    pub(crate) fn cosigned(&self, checkpoints: &[&SignedCheckpoint]) -> Vec<Cosignature> {
+    pub fn cosigned(&self, checkpoints: &[&SignedCheckpoint]) -> Vec<Cosignature> {
         let distinct = self.witnesses.iter().enumerate().filter(|(at, key)| !self.witnesses[..*at].contains(key));
         distinct
             .filter_map(|(_, key)| {
@@ -120,7 +120,7 @@ impl WitnessPolicy {
     }
 
     /// The most blocks that a quorum has cosigned. The checkpoints must all be from one history.
-    pub(crate) fn quorum_blocks(&self, cosigned: &[Cosignature]) -> Option<u64> {
+    pub fn quorum_blocks(&self, cosigned: &[Cosignature]) -> Option<u64> {
         let mut sizes: Vec<u64> = cosigned.iter().map(|it| it.blocks).collect();
         sizes.sort_unstable_by(|a, b| b.cmp(a));
         sizes.get(self.quorum.checked_sub(1)?).copied()

@@ -40,7 +40,7 @@ pub(crate) struct Rotation {
 }
 
 /// Who ordered a removal, and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Authority {
     pub by: String,
     pub reason: String,

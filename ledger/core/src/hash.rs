@@ -49,7 +49,7 @@ pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
 }
 
 /// Canonical base64 of exactly `N` bytes.
-pub(crate) fn from_base64<const N: usize>(text: &[u8]) -> Option<[u8; N]> {
+pub fn from_base64<const N: usize>(text: &[u8]) -> Option<[u8; N]> {
     if text.len() != BASE64.encode_len(N) {
         return None;
     }

@@ -28,11 +28,21 @@ pub enum Class {
     Notes = 5,
     /// Lists of bad names and addresses. They can be large, and only detection reads them.
     Indicators = 6,
+    /// Commitments to the list of each run's records.
+    Commitments = 7,
 }
 
 impl Class {
-    const ALL: [Self; 7] =
-        [Self::Permanent, Self::State, Self::Manifest, Self::Events, Self::Runs, Self::Notes, Self::Indicators];
+    const ALL: [Self; 8] = [
+        Self::Permanent,
+        Self::State,
+        Self::Manifest,
+        Self::Events,
+        Self::Runs,
+        Self::Notes,
+        Self::Indicators,
+        Self::Commitments,
+    ];
 
     /// Whether single records may be erased. The other classes hold no text from traffic.
     pub fn is_erasable(self) -> bool {
@@ -52,14 +62,14 @@ pub struct Header {
     pub(crate) count: u32,
     pub(crate) time_ns: i64,
     pub(crate) body_len: u32,
-    pub(crate) records_root: Hash,
+    pub records_root: Hash,
     /// The hash of the body as it was first stored.
     pub body_hash: Hash,
     pub(crate) previous: Hash,
 }
 
 impl Header {
-    pub(crate) const LEN: usize = 152;
+    pub const LEN: usize = 152;
 
     pub fn number(&self) -> u64 {
         self.number
@@ -71,7 +81,7 @@ impl Header {
     }
 
     /// Whether this version of Tollbook understands the body.
-    pub(crate) fn has_known_format(&self) -> bool {
+    pub fn has_known_format(&self) -> bool {
         self.version == FORMAT_VERSION
             || (self.version == UNLISTED_MANIFEST_VERSION && self.class() == Some(Class::Manifest))
     }
@@ -86,11 +96,21 @@ impl Header {
         Timestamp::from_nanosecond(self.time_ns.into()).unwrap_or_default()
     }
 
+    /// Whether it is chained to `earlier`.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        self.previous == earlier.hash()
+    }
+
+    /// Its leaf in the checkpoint's tree.
+    pub fn leaf(&self) -> Hash {
+        tree_leaf(&self.hash())
+    }
+
     pub(crate) fn hash(&self) -> Hash {
         Hash::of(&self.to_bytes())
     }
 
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         [
             MAGIC.as_slice(),
             &self.version.to_be_bytes(),
@@ -108,7 +128,7 @@ impl Header {
         .concat()
     }
 
-    pub(crate) fn parse(mut bytes: &[u8]) -> Option<Self> {
+    pub fn parse(mut bytes: &[u8]) -> Option<Self> {
         let bytes = &mut bytes;
         (take(bytes)? == MAGIC).then_some(())?;
         let header = Self {

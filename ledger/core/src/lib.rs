@@ -1,7 +1,7 @@
 //! Tollbook's ledger: records in hash-chained blocks under signed checkpoints.
 //!
-//! [`Ledger`] reads, [`verify`] checks a folder that may have been tampered with, and [`evidence`] proves chosen records
-//! to someone who has no folder. `Writer` appends; it and all code that signs need the `write` feature.
+//! [`Ledger`] reads, and [`verify`] checks a folder that may have been tampered with.
+//! `Writer` appends; it and all code that signs need the `write` feature.
 //! A reader skips most headers by way of sealed summaries (`summary.rs`) and untrusted hints (`index.rs`).
 //! Records are opaque here, except for the ledger's own in [`control`]. `docs/ledger-format.md` specifies every byte.
 
@@ -10,7 +10,6 @@ mod checkpoint;
 pub mod control;
 pub mod durable;
 mod error;
-pub mod evidence;
 mod file_tree;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -35,11 +34,11 @@ pub mod verify;
 #[cfg(feature = "write")]
 mod writer;
 
-pub use block::{Body, Record};
+pub use block::{Body, Record, RecordTree};
 pub use checkpoint::{Checkpoint, Cosignature, SignedCheckpoint, WitnessPolicy};
 pub use error::{Error, KnownLedger, Result};
 pub use file_tree::FileTree;
-pub use hash::Hash;
+pub use hash::{Hash, from_base64};
 pub use header::{Class, Header};
 pub use key_history::KeyHistory;
 pub use layout::{DataDir, segment_name};

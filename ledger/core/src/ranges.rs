@@ -14,6 +14,9 @@ impl Ranges {
         if run.is_empty() {
             return;
         }
+        if self.0.last().is_none_or(|last| last.end < run.start) {
+            return self.0.push(run);
+        }
         let from = self.0.partition_point(|known| known.end < run.start);
         let to = self.0.partition_point(|known| known.start <= run.end);
         let merged = self.0[from..to].iter().fold(run, |all, known| all.start.min(known.start)..all.end.max(known.end));
@@ -50,6 +53,10 @@ impl Ranges {
             rest.insert(start..run.end);
         }
         rest
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.without(&self.without(other))
     }
 
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {

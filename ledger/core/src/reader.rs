@@ -173,6 +173,18 @@ impl Ledger {
         Ok(removed)
     }
 
+    /// The ledger as it would read if its next record were an order to remove these. Nothing is written.
+    pub fn after_removing(&self, removes: RemovalTarget) -> Self {
+        let mut after = self.clone();
+        match &removes {
+            RemovalTarget::ErasedSeqs(seqs) => after.permanent.erased_seqs.add_all(seqs),
+            RemovalTarget::PrunedBlocks(numbers) => after.permanent.pruned_blocks.add_all(numbers),
+        }
+        let (time, authority) = (self.last_block().header().time(), control::Authority::default());
+        after.permanent.orders.push(RemovalOrder { seq: self.record_count(), time, authority, removes });
+        after
+    }
+
     /// How many records have been committed.
     pub fn record_count(&self) -> u64 {
         self.headers.record_count()

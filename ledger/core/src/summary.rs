@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::header::take;
 use crate::{Hash, Header};
 
-/// The last also counts the classes that this version does not know.
+/// The last counts class 6 and all later ones.
 pub(crate) const CLASSES: usize = 7;
 /// No ledger is this large, and refusing more keeps positions in an index from overflowing.
 const MAX_BLOCKS: u64 = 1 << 48;

@@ -18,6 +18,6 @@ pub use access_log::AccessLog;
 pub use accounts::{Accounts, Person, Role, new_secret};
 pub use analysis::Analysis;
 pub use background::Background;
-pub use evidence::{Proved, prove};
+pub use evidence::{Proved, Written, prove};
 pub use export_cursor::ExportCursor;
 pub use service::{Limit, QueryService};

@@ -3,22 +3,25 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
+use tollbook_commitments::Commitment;
 use tollbook_ledger::{Batch, Block, Class, SignedCheckpoint};
 use tollbook_schemas::policy::PolicyVersion;
 use tollbook_schemas::{
-    Access, Enrollment, Finding, IndicatorLists, IndicatorPart, ManifestRecord, Record, SealedReport, Suppression,
-    SuppressionLifted, Triage,
+    Access, Enrollment, Finding, FindingEvents, IndicatorLists, IndicatorPart, ManifestRecord, Record, SealedReport,
+    Suppression, SuppressionLifted, Triage,
 };
 use tollbook_sources::CursorChanges;
 
 /// The records that a transaction may write, each with the class of block that holds it.
-const RECORD_TYPES: [(&str, Class); 11] = [
+const RECORD_TYPES: [(&str, Class); 13] = [
     (Finding::TYPE, Class::Notes),
+    (FindingEvents::TYPE, Class::Notes),
     (Triage::TYPE, Class::Notes),
     (Suppression::TYPE, Class::Notes),
     (SuppressionLifted::TYPE, Class::Notes),
     (Access::TYPE, Class::Notes),
     (ManifestRecord::TYPE, Class::Manifest),
+    (Commitment::TYPE, Class::Commitments),
     (PolicyVersion::TYPE, Class::Permanent),
     (SealedReport::TYPE, Class::Permanent),
     (Enrollment::TYPE, Class::Permanent),
@@ -77,7 +80,14 @@ impl Write {
         &mut self,
         records: impl IntoIterator<Item = &'r R>,
     ) -> Result<()> {
-        self.records.push((R::TYPE.into(), records.into_iter().map(to_raw_value).collect::<Result<_, _>>()?));
+        self.add_as(R::TYPE, records)
+    }
+
+    pub(crate) fn add_as(&mut self, type_name: &str, records: impl IntoIterator<Item: Serialize>) -> Result<()> {
+        self.records.push((
+            type_name.into(),
+            records.into_iter().map(|record| to_raw_value(&record)).collect::<Result<_, _>>()?,
+        ));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use tollbook_engine::findings::FindingStore;
 use tollbook_engine::{Period, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::Ledger;
-use tollbook_schemas::{Finding, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
+use tollbook_schemas::{Finding, FindingEvents, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
 
 use crate::transaction::Transaction;
 
@@ -28,6 +28,7 @@ pub struct Recorded {
 /// The records to append so that the ledger matches the rules' results.
 pub struct Changes {
     findings: Vec<Finding>,
+    events: Vec<FindingEvents>,
     triage: Vec<Triage>,
     counts: Recorded,
 }
@@ -64,8 +65,13 @@ impl Changes {
             book.triage(&finding.id).is_some_and(|it| it.by == PRODUCT && it.status == Status::Closed)
         };
         let selected = || findings.iter().copied().filter(is_in_scope);
-        let differs = |new: &&Finding| book.recorded(&new.id).is_none_or(|old| old != *new && worth_a_record(old, new));
+        let differs = |new: &&Finding| {
+            book.recorded(&new.id).is_none_or(|old| !new.is_recorded_as(old) && worth_a_record(old, new))
+        };
         let differing: Vec<Finding> = selected().filter(differs).cloned().collect();
+        let is_current = |new: &&Finding| book.recorded(&new.id).is_some_and(|old| new.is_recorded_as(old));
+        let unchanged = selected().filter(|new| !new.further_events.is_empty()).filter(is_current);
+        let events = differing.iter().chain(unchanged).filter_map(|new| book.event_lists().next_record(new)).collect();
 
         let made: HashSet<&str> = findings.iter().map(|finding| finding.id.as_str()).collect();
         // A finding whose events were pruned has not stopped being true. If that is unknown, none is withdrawn.
@@ -88,12 +94,17 @@ impl Changes {
                 .map(|it| Triage::of(it, Status::Open, PRODUCT, Some("its rule makes it again".into()))),
         );
         let new = differing.iter().filter(|finding| book.recorded(&finding.id).is_none()).count();
-        Self { counts: Recorded { new, changed: differing.len() - new, withdrawn }, findings: differing, triage }
+        Self {
+            counts: Recorded { new, changed: differing.len() - new, withdrawn },
+            findings: differing,
+            events,
+            triage,
+        }
     }
 
     /// Whether there is nothing to record.
     pub fn is_empty(&self) -> bool {
-        self.findings.is_empty() && self.triage.is_empty()
+        self.findings.is_empty() && self.events.is_empty() && self.triage.is_empty()
     }
 }
 
@@ -130,6 +141,7 @@ impl Transaction<'_> {
     pub fn record(&mut self, changes: &Changes) -> Result<Recorded> {
         if !changes.is_empty() {
             self.pending.add(&changes.findings)?;
+            self.pending.add(&changes.events)?;
             self.pending.add(&changes.triage)?;
             self.commit()?;
         }

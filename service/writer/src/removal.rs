@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use tollbook_commitments::needed_commitments;
 use tollbook_engine::{Engine, Store};
 use tollbook_formats::mask_text;
-use tollbook_ledger::control::Authority;
+use tollbook_ledger::control::{Authority, RemovalTarget};
 use tollbook_ledger::manifest::remove_table_files;
-use tollbook_ledger::{Class, Ranges, Writer, durable};
+use tollbook_ledger::{Block, Class, Error, Ranges, Writer, durable};
 use tollbook_schemas::{Finding, Record, RunRecord};
 use tollbook_sources::digests_of_erased;
 
@@ -140,6 +141,7 @@ impl Pruning {
         let needed = needed_run_blocks(store, first_kept)?;
         let guarding_erasures = digests_of_erased(ledger)?;
         let needed_manifests = ledger.needed_manifests()?;
+        let needed_commitments = needed_commitments(ledger, first_kept)?;
         let indicators = store.indicator_lists()?.seqs();
         let mut plan = Self { blocks: Ranges::default(), events: 0, records: 0, kept_run_records: 0 };
         for block in ledger.blocks_holding(&(0..first_kept).into(), None) {
@@ -149,6 +151,7 @@ impl Pruning {
                 Some(Class::Permanent) | None => continue,
                 // They name the files that the next snapshot must keep or remove.
                 Some(Class::Manifest) if needed_manifests.contains(number) => continue,
+                Some(Class::Commitments) if needed_commitments.overlaps(&block.header().seqs()) => continue,
                 Some(Class::State) if guarding_erasures.contains(number) => continue,
                 Some(Class::Indicators) if indicators.overlaps(&block.header().seqs()) => continue,
                 Some(Class::Runs) if needed.contains(&number) => {
@@ -163,6 +166,13 @@ impl Pruning {
         }
         Ok(plan)
     }
+
+    fn annex(&self, store: &Store, progress: &dyn Progress) -> Result<Vec<Block>> {
+        if self.blocks.is_empty() {
+            return Ok(Vec::new());
+        }
+        annex(store, RemovalTarget::PrunedBlocks(self.blocks.clone()), progress)
+    }
 }
 
 impl Home {
@@ -171,12 +181,17 @@ impl Home {
         // Opening the ledger may discard old blocks to make room, so first try everything else that can fail.
         let foreseen = Store::open(&self.data)?;
         let mut plan = Pruning::plan(&foreseen, cutoff)?;
+        let mut annex = plan.annex(&foreseen, progress)?;
         self.authority(by, reason)?;
         let mut ledger = self.open_to_prune(|| self.lease_over_socket(), &plan.blocks, progress)?;
         if ledger.writer.checkpoint() != foreseen.ledger().checkpoint() {
-            plan = Pruning::plan(&Store::open(&self.data)?, cutoff)?;
+            let store = Store::open(&self.data)?;
+            let foreseen_blocks = std::mem::replace(&mut plan, Pruning::plan(&store, cutoff)?).blocks;
+            if plan.blocks != foreseen_blocks || has_new_commitment_or_removal(&store, &foreseen) {
+                annex = plan.annex(&store, progress)?;
+            }
         }
-        ledger.prune(&plan, by, reason)?;
+        ledger.prune(&plan, annex, by, reason)?;
         ledger.close();
         Ok(plan)
     }
@@ -184,12 +199,14 @@ impl Home {
     /// Prunes from inside `serve`. The writer orders it and rewrites the segments; snapshots are rebuilt on this thread.
     pub fn prune_for_retention(&self, queue: &Queue, plan: &Pruning, progress: &dyn Progress) -> Result<()> {
         let (by, reason) = ("tollbook", "retention");
-        let Some(turn) = queue.begin(LockScope::Everything) else {
-            return queue.open_to_prune(self, &plan.blocks, progress)?.prune(plan, by, reason);
+        let turn = queue.begin(LockScope::Everything);
+        let annex = plan.annex(&Store::latest(&self.data)?, progress)?;
+        let Some(turn) = turn else {
+            return queue.open_to_prune(self, &plan.blocks, progress)?.prune(plan, annex, by, reason);
         };
         let (blocks, authority) = (plan.blocks.clone(), self.authority(by, reason)?);
         queue.run(|ledger| {
-            ledger.writer.order_pruning(blocks, authority)?;
+            ledger.writer.order_pruning(blocks, authority, annex)?;
             ledger.remove_text()
         })?;
         match snapshot::refresh(&self.data, Purpose::Repair, progress, |write| turn.commit(write).map(drop)) {
@@ -208,14 +225,16 @@ impl Home {
 impl OpenLedger<'_> {
     /// Seals the order, and removes the text from the segments and all derived data.
     pub fn erase(&mut self, erasure: Erasure, by: &str, reason: &str) -> Result<()> {
-        self.writer.order_erasure(erasure.seqs, self.home.authority(by, reason)?)?;
+        let target = RemovalTarget::ErasedSeqs(erasure.seqs.clone());
+        let annex = annex(&Store::open(&self.home.data)?, target, self.progress)?;
+        self.writer.order_erasure(erasure.seqs, self.home.authority(by, reason)?, annex)?;
         self.finish_removal()
     }
 
     /// Also finishes an earlier removal, which may have been waiting for the space that this one frees.
-    pub fn prune(&mut self, pruning: &Pruning, by: &str, reason: &str) -> Result<()> {
+    fn prune(&mut self, pruning: &Pruning, annex: Vec<Block>, by: &str, reason: &str) -> Result<()> {
         if !pruning.blocks.is_empty() {
-            self.writer.order_pruning(pruning.blocks.clone(), self.home.authority(by, reason)?)?;
+            self.writer.order_pruning(pruning.blocks.clone(), self.home.authority(by, reason)?, annex)?;
         }
         if self.writer.has_unfinished_removal() { self.finish_removal() } else { Ok(()) }
     }
@@ -259,10 +278,28 @@ impl OpenLedger<'_> {
     }
 }
 
+/// Neither damage nor a full disk may keep records from being removed, so with those the order gets no annex.
+fn annex(store: &Store, target: RemovalTarget, progress: &dyn Progress) -> Result<Vec<Block>> {
+    match tollbook_commitments::annex(store, target) {
+        Err(tollbook_engine::Error::Ledger(cause)) if cause.is_disk_full() || matches!(cause, Error::Damaged(_)) => {
+            progress.warn(&format!(
+                "`verify --deep` will be unable to check the commitments that list these records: {cause}"
+            ));
+            Ok(Vec::new())
+        }
+        made => Ok(made?),
+    }
+}
+
+fn has_new_commitment_or_removal(store: &Store, earlier: &Store) -> bool {
+    let (ledger, known) = (store.ledger(), earlier.ledger().record_count());
+    ledger.has_removal_since(known) || ledger.blocks_since(known, Class::Commitments).next().is_some()
+}
+
 fn is_disk_full(error: &anyhow::Error) -> bool {
     let of_ledger = match error.downcast_ref() {
         Some(tollbook_engine::Error::Ledger(cause)) => Some(cause),
         _ => error.downcast_ref(),
     };
-    of_ledger.is_some_and(tollbook_ledger::Error::is_disk_full)
+    of_ledger.is_some_and(Error::is_disk_full)
 }

@@ -192,6 +192,9 @@ fn finding(store: &Store, id: String, mut case: Vec<&Occurrence>) -> Result<Find
     };
     let record_id = |it: &&Occurrence| RecordId { origin: store.ledger().origin().into(), seq: it.seq };
     let newest = case.iter().max_by_key(|it| it.seq).map(record_id).into_iter().collect();
+    let further = case.iter().skip(Finding::MAX_EVIDENCE).take(Finding::MAX_FURTHER_EVENTS);
+    let mut further: Vec<u64> = further.map(|it| it.seq).collect();
+    further.sort_unstable();
     let finding = Finding {
         id,
         rule: SECRET_SCAN.into(),
@@ -214,6 +217,7 @@ fn finding(store: &Store, id: String, mut case: Vec<&Occurrence>) -> Result<Find
         case_id: String::new(),
         actor: first.run_id.clone(),
         profile: Some(Profile { newest, ..Profile::default() }),
+        further_events: further.into(),
     };
     Ok(Finding { case_id: case_id(&finding, None), ..finding })
 }

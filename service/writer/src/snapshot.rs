@@ -1,9 +1,10 @@
-//! Publishing a snapshot: stage the files, seal their manifest, then move them into place.
+//! Publishing a snapshot: stage the files, seal their manifest and a commitment, then move them into place.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use tollbook_commitments::{Commitment, next_commitment};
 use tollbook_engine::snapshot::{FILE_ROWS, HeldRows, Plan, manifest_record, store_trees};
 use tollbook_engine::{Check, Store};
 use tollbook_ledger::durable::{self, Access};
@@ -67,11 +68,19 @@ pub(crate) fn refresh(
         if let Some(newest) = newest {
             warn_without_trees(store_trees(&store, newest, Some(&folder), check), progress);
         }
+        let next = next_commitment(&store, written.manifest.as_ref(), &folder)?;
+        if let Some(cause) = next.unsaved {
+            progress.warn(&format!("a commitment's tree was not stored, so evidence will be slower to make: {cause}"));
+        }
+        let mut write = Write::default();
         if let Some(manifest) = &written.manifest {
             durable::sync_parent(&folder.join("any"))?;
-            let mut write = Write::default();
             write.add([&manifest_record(store.ledger(), manifest)?])?;
             write.step = Some(Step::StageSnapshot { draft });
+        }
+        // A new manifest always has one.
+        if let Some(commitment) = &next.commitment {
+            write.add_as(Commitment::TYPE, [commitment])?;
             commit(write)?;
         }
         anyhow::Ok(newest.cloned())

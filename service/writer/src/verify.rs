@@ -1,4 +1,4 @@
-//! Verification with the part that needs the analyzer: comparing the rows of snapshots and rollups with the ledger.
+//! Verification with the part that needs the analyzer: comparing snapshots, rollups and commitments with the ledger.
 
 use anyhow::Result;
 use tollbook_engine::snapshot::audit;
@@ -19,10 +19,14 @@ pub fn verify(data: &DataDir, options: &Options, progress: &dyn Progress) -> Res
     if options.deep && matches!(report.verdict, Verdict::Intact | Verdict::Unanchored) {
         progress.start("compare rows", Some(bytes_in(&snapshots)), Unit::Bytes);
         let audit = races::retry(|_| audit(&Store::open(data)?, &|bytes| progress.advance(bytes)))?;
+        progress.start("check commitments", Some(report.records), Unit::Items);
+        let commitments =
+            races::retry(|_| tollbook_commitments::audit(&Store::open(data)?, &|records| progress.advance(records)))?;
         if let Some(cause) = data.remote().and_then(|remote| remote.outage()) {
             return Err(Error::Unreachable { address: data.root().to_owned(), cause }.into());
         }
-        report.notices.extend(audit.notices);
+        report.notices.extend(audit.notices.into_iter().chain(commitments.notices));
+        report.add_commitment_faults(commitments.refuted, commitments.unchecked);
         audit.damage.into_iter().for_each(|(file, cause)| report.add_snapshot_damage(file, cause));
     }
     Ok(report)

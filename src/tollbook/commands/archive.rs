@@ -63,7 +63,7 @@ impl Restore {
         let (report, folder) = (&restored.report, home.data.root().to_string_lossy());
         self.args.print(report, || report.to_string().lines().map(str::to_owned).collect())?;
         let Some(sealed) = restored.sealed else { return Ok(report.verdict.exit_code()) };
-        self.args.remember.iter().try_for_each(|path| remember(path, report))?;
+        self.args.remember.iter().try_for_each(|path| remember(path, report.verdict, report.checkpoint.as_ref()))?;
         print::note(format!("Restored all that was sealed up to {sealed:.0} into {folder}."));
         if !self.same_origin {
             print::note(format!(

@@ -1,13 +1,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use tollbook_ledger::evidence::Subject;
+use tollbook_evidence::Subject;
 use tollbook_ledger::{Ranges, SignedCheckpoint};
 use tollbook_query::prove;
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
-use super::save;
+use super::save_with;
 use crate::DONE;
 use crate::arguments::{AsOf, seqs};
 use crate::shared::print;
@@ -20,7 +20,7 @@ pub(super) struct Evidence {
     #[arg(long, value_name = "ID", group = "subject")]
     run: Option<String>,
 
-    /// A recorded finding, its first 100 events and their runs' records
+    /// A recorded finding, its events, and the records of each run that it names
     #[arg(long, value_name = "ID", group = "subject")]
     finding: Option<String>,
 
@@ -52,17 +52,9 @@ impl Evidence {
         let subject = self.run.map(Subject::Run).or(self.finding.map(Subject::Finding));
         let subject = subject.unwrap_or_else(|| Subject::Seq(self.seq.unwrap_or_default()));
         let proved = prove(home, subject, held).await?;
-        save(home, &self.output, &proved.file)?;
-        print::note(format!("Wrote {} to {}.", counted(proved.records, "record"), self.output.display()));
-        if !proved.removed.is_empty() {
-            print::note(format!("warning: seq {} have been erased or pruned, and are left out", proved.removed));
-        }
-        for (origin, seqs) in &proved.elsewhere {
-            let seqs = seqs.runs().map(|run| Ranges::from(run).to_string()).collect::<Vec<_>>().join(",");
-            print::note(format!(
-                "warning: it also cites the ledger {origin}; run `tollbook evidence --seq {seqs}` on that one"
-            ));
-        }
+        let written = save_with(home, &self.output, |file| proved.write(file))?;
+        print::note(format!("Wrote {} to {}.", counted(written.records, "record"), self.output.display()));
+        written.warnings.iter().for_each(|warning| print::note(format!("warning: {warning}")));
         Ok(DONE)
     }
 }

@@ -30,6 +30,7 @@ mod triage;
 mod verify;
 mod witness;
 
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -178,6 +179,11 @@ fn exclusively<T>(home: &Home, work: impl FnOnce(&mut OpenLedger) -> Result<T>) 
 
 /// Writes a file whole or not at all, and never into the ledger.
 fn save(home: &Home, path: &Path, bytes: &[u8]) -> Result<()> {
+    save_with(home, path, |file| file.write_all(bytes).with_context(|| format!("cannot write {}", path.display())))
+}
+
+/// As [`save`], with what `fill` writes.
+fn save_with<T>(home: &Home, path: &Path, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let is_checked = |checked: std::path::PathBuf| {
         folder.canonicalize().ok().zip(checked.canonicalize().ok()).is_some_and(|(a, b)| a.starts_with(b))
@@ -187,15 +193,13 @@ fn save(home: &Home, path: &Path, bytes: &[u8]) -> Result<()> {
         "{} would be a stray file in the ledger; choose another place",
         path.display()
     );
-    let write = || {
-        if path.exists() && !path.is_file() {
-            return Ok(std::fs::write(path, bytes)?);
-        }
-        let mut draft = draft_in(folder)?;
-        draft.write_all(bytes)?;
-        anyhow::Ok(draft.persist(path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let cannot_write = || format!("cannot write {}", path.display());
+    if path.exists() && !path.is_file() {
+        return fill(&mut File::create(path).with_context(cannot_write)?);
+    }
+    let mut draft = draft_in(folder).with_context(cannot_write)?;
+    let filled = fill(draft.as_file_mut())?;
+    draft.persist(path).with_context(cannot_write).map(|_| filled)
 }
 
 /// A temporary file that is to be renamed to an output file.

@@ -62,7 +62,7 @@ impl Verify {
         }
         for report in &reports {
             if let (Some(folder), Some(checkpoint)) = (&remembered, &report.checkpoint) {
-                remember(&folder.file_for(&checkpoint.origin), report)?;
+                remember(&folder.file_for(&checkpoint.origin), report.verdict, Some(checkpoint))?;
             }
         }
         let mut verdicts: Vec<_> = reports.iter().map(|it| it.verdict).collect();

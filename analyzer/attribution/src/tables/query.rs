@@ -57,6 +57,14 @@ impl RunTables {
         Ok(seqs)
     }
 
+    /// The `seq`s of the conversations' run records whose holder the records from `seq` on may have changed.
+    pub fn conversation_seqs_since(&self, seq: u64) -> Result<Vec<u64>> {
+        let mut ids = HashSet::new();
+        self.each_run_since(seq, |run| ids.extend(run.conversations().map(str::to_owned)))?;
+        let loaded = self.with_ids(ids.iter().map(String::as_str))?;
+        Ok(ids.iter().filter_map(|id| loaded.run(id)).flat_map(Run::seqs).collect())
+    }
+
     /// Visits each run that has a record from `seq` on.
     pub fn each_run_since(&self, seq: u64, visit: impl FnMut(&Run)) -> Result<()> {
         self.each_run(Extent::LastSeq, &[(seq.try_into().unwrap_or(i64::MAX), i64::MAX)], visit)

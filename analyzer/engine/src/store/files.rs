@@ -1,8 +1,10 @@
 //! Decides which snapshot files are up to date, and opens them.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 
+use arrow::array::RecordBatch;
 use rayon::prelude::*;
 use tollbook_attribution::{AttributionHasher, KEY_COLUMNS, RunTables};
 use tollbook_ledger::{Class, Ranges, StoredBlock};
@@ -81,6 +83,22 @@ impl Store {
     /// `None` if the file is missing or fails `check`.
     pub(crate) fn open_file(&self, file: &SnapshotFile, check: Check) -> Option<Arc<CheckedFile>> {
         self.open_sealed(Sealed::snapshot(self.ledger.dir(), file).ok()?, &LAYOUT, check, Hold::Pinned)
+    }
+
+    /// Some columns of a snapshot file, which may still be in `drafts`.
+    pub fn columns_of(
+        &self,
+        file: &SnapshotFile,
+        drafts: Option<&Path>,
+        names: &[&str],
+    ) -> Result<impl Iterator<Item = tollbook_ledger::Result<RecordBatch>> + use<>> {
+        let columns = names.iter().map(|name| SCHEMA.index_of(name)).collect::<Result<Vec<_>, _>>()?;
+        let (dir, draft) = (self.ledger.dir(), drafts.and_then(|drafts| Pinned::open(&drafts.join(&file.path)).ok()));
+        let opened = match draft {
+            Some(_) => CheckedFile::new(dir, Sealed::snapshot(dir, file)?, &LAYOUT, draft),
+            None => self.open_file(file, Check::Size).ok_or(tollbook_ledger::Error::Changed)?,
+        };
+        Ok(opened.batches(Some(&columns), None)?)
     }
 
     /// As [`Self::open_file`], for any file of a manifest.

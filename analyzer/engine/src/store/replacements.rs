@@ -36,7 +36,7 @@ impl Store {
     }
 
     /// The same, without the replacements from `end` on.
-    pub(super) fn left_out_before(&self, block: &StoredBlock, superseded: &Ranges, end: u64) -> Result<Ranges> {
+    pub fn left_out_before(&self, block: &StoredBlock, superseded: &Ranges, end: u64) -> Result<Ranges> {
         let (seqs, end) = (block.header().seqs(), end.min(self.ledger.record_count()));
         let mut left_out: Ranges = superseded.within(&seqs).collect();
         for pair in self.replacements(seqs.clone(), seqs.start)?.into_iter().filter(|pair| pair.sealed < end) {
@@ -62,6 +62,11 @@ impl Store {
         let seq = seq.min(self.ledger.record_count());
         let replaced: Ranges = self.replacements(0..seq, seq)?.into_iter().map(|pair| pair.replaced).collect();
         self.ledger.blocks_holding(&replaced, Some(Class::Events)).map(|block| Ok(block?.header().number())).collect()
+    }
+
+    /// The `seq` of each replacement, and that of the record which it takes out of the tables.
+    pub fn all_replacements(&self) -> Result<Vec<(u64, u64)>> {
+        Ok(self.replacements(0..u64::MAX, 0)?.into_iter().map(|pair| (pair.sealed, pair.replaced)).collect())
     }
 
     /// Each of `replaced` that a record from `since` on replaces, in order. That record may be newer than this store.

@@ -132,7 +132,7 @@ impl Batch {
 
 impl Body {
     /// A record with its salt, unless it is erased or in another block.
-    pub(crate) fn salted(&self, seq: u64) -> Option<(Record<'_>, Salt)> {
+    pub fn salted(&self, seq: u64) -> Option<(Record<'_>, Salt)> {
         let line = self.lines.get(usize::try_from(seq.checked_sub(self.first_seq)?).ok()?)?;
         match line.content {
             Content::Present { salt, .. } => Some((self.record(line, seq), salt)),
@@ -140,7 +140,7 @@ impl Body {
         }
     }
 
-    pub(crate) fn tree(&self) -> Tree<RecordTree> {
+    pub fn tree(&self) -> Tree<RecordTree> {
         Tree::new(self.leaves().collect())
     }
 

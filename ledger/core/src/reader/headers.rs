@@ -12,7 +12,7 @@ use crate::merkle::Frontier;
 use crate::remote::Source;
 use crate::segment::{Frame, Segment};
 use crate::storage::Span;
-use crate::summary::{Summarizer, Summary};
+use crate::summary::{CLASSES, Summarizer, Summary};
 use crate::{Checkpoint, Class, DataDir, Hash};
 
 /// The cache of closed segments' blocks holds up to this many lists. Apart from the last one used, they take 16 MB at most.
@@ -161,7 +161,8 @@ impl Headers {
     ) -> impl DoubleEndedIterator<Item = Result<StoredBlock>> {
         let newest = self.newest[overlapping(&self.newest, &range, |block| unit.of_block(block))].iter();
         let closed = self.closed[overlapping(&self.closed, &range, |segment| unit.of_segment(&segment.summary))].iter();
-        let has_class = move |summary: &Summary| class.is_none_or(|class| summary.classes[class as usize].0 > 0);
+        let has_class =
+            move |summary: &Summary| class.is_none_or(|class| summary.classes[(class as usize).min(CLASSES - 1)].0 > 0);
         let blocks_of = move |segment: &ClosedSegment| {
             let (blocks, failure) = match self.load(segment, class) {
                 Ok(blocks) => (blocks, None),
@@ -240,7 +241,7 @@ impl Headers {
 
     /// Reads the frames at the index's offsets. `None` unless they are exactly those that the summary seals.
     fn read_class(&self, closed: &ClosedSegment, class: Class) -> Option<Vec<StoredBlock>> {
-        let (summary, class_index) = (&closed.summary, class as usize);
+        let (summary, class_index) = (&closed.summary, (class as usize).min(CLASSES - 1));
         let mut offsets = BufReader::new(self.index_from(closed, index::section_start(summary, class_index))?);
         let segment = self.open(summary.blocks.start).ok()?;
         let next = |_| {

@@ -45,7 +45,7 @@ impl<'l> BlockTree<'l> {
     /// The proof that the ledger's checkpoint includes one of its blocks.
     pub fn prove_inclusion(&self, header: &Header) -> Result<Vec<Hash>> {
         let Checkpoint { size, root, .. } = self.checkpoint;
-        let leaf = tree_leaf(&header.hash());
+        let leaf = header.leaf();
         self.checked(
             || self.roots(merkle::inclusion_path(header.number, *size).unwrap_or_default()),
             |proof| merkle::check_inclusion::<Rfc6962>(&leaf, header.number, *size, proof, root),

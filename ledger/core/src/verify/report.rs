@@ -57,6 +57,8 @@ pub struct Report {
     pub newer_format: Option<u16>,
     pub notices: Vec<String>,
     pub damage: Vec<Damage>,
+    /// What could be neither confirmed nor refuted. It keeps the ledger from passing.
+    pub unchecked: Vec<String>,
     /// The blocks that are intact under a valid checkpoint.
     pub holds: Vec<Span>,
 }
@@ -93,6 +95,8 @@ pub enum DamageKind {
     Fork,
     Quorum,
     Snapshot,
+    /// A signed list of a run's records that the ledger contradicts.
+    Commitment,
     /// An archive's own catalogs and indexes.
     Archive,
     /// More damage than can be listed.
@@ -156,6 +160,13 @@ impl Report {
         self.decide();
     }
 
+    /// Adds the commitments that a check outside this crate found false, and those that it could not check.
+    pub fn add_commitment_faults(&mut self, refuted: Vec<String>, unchecked: Vec<String>) {
+        refuted.into_iter().for_each(|cause| _ = self.add(DamageKind::Commitment, cause));
+        self.unchecked.extend(unchecked);
+        self.decide();
+    }
+
     pub(super) fn add(&mut self, kind: DamageKind, cause: impl Into<String>) -> &mut Damage {
         let mut damage = Damage { kind, file: None, span: None, cause: cause.into() };
         if self.damage.len() >= MAX_LISTED {
@@ -186,7 +197,7 @@ impl Report {
         }
         self.verdict = if !self.damage.is_empty() {
             Verdict::Damaged
-        } else if self.newer_format.is_some() {
+        } else if self.newer_format.is_some() || !self.unchecked.is_empty() {
             Verdict::CouldNotCheck
         } else if self.key_was_given && self.anchored_blocks > 0 {
             Verdict::Intact
@@ -280,6 +291,7 @@ impl fmt::Display for Report {
             line("key", format!("{key}{rotated}"))?;
         }
         self.damage.iter().try_for_each(|damage| line("damaged", damage.to_string()))?;
+        self.unchecked.iter().try_for_each(|what| line("unknown", what.clone()))?;
         if self.verdict == Verdict::Damaged {
             self.holds.iter().try_for_each(|span| line("holds", span.to_string()))?;
             if self.holds.is_empty() {

@@ -43,8 +43,8 @@ impl Sample {
         let mut writer = sample.writer();
         let authority = || Authority { by: "test".into(), reason: "test".into() };
         writer.rotate_key().unwrap();
-        writer.order_erasure((5..6).into(), authority()).unwrap();
-        writer.order_pruning((1..2).into(), authority()).unwrap();
+        writer.order_erasure((5..6).into(), authority(), Vec::new()).unwrap();
+        writer.order_pruning((1..2).into(), authority(), Vec::new()).unwrap();
         writer.apply_removals().unwrap();
         drop(writer);
         sample.add(3);

@@ -10,24 +10,24 @@ use super::{Writer, disk_space};
 use crate::control::{self, Authority, Erasure, NewBody, Pruning};
 use crate::error::{Error, Result};
 use crate::segment::{Form, Frame, Segment};
-use crate::{Class, Hash, Ledger, Ranges, StoredBlock, durable};
+use crate::{Block, Class, Hash, Ledger, Ranges, StoredBlock, durable};
 
 pub(super) const UNFINISHED: &str = "ledger/removal-unfinished";
 
 impl Writer {
     /// Commits the order to erase records, if there is room to carry it out. [`Self::apply_removals`] then takes
-    /// their text off the disk.
-    pub fn order_erasure(&mut self, seqs: Ranges, authority: Authority) -> Result<()> {
+    /// their text off the disk. The blocks of `annex` directly follow the order, in the same commit.
+    pub fn order_erasure(&mut self, seqs: Ranges, authority: Authority, annex: Vec<Block>) -> Result<()> {
         let (order, for_rewriting) = draft_erasure(&Ledger::open(&self.dir)?, seqs, authority)?;
-        let bytes = self.bytes_to_commit(&order)? + for_rewriting;
+        let bytes = self.bytes_to_commit(&order, &annex)? + for_rewriting;
         if !disk_space::has_space(&self.dir, bytes)? {
             return Err(Error::DiskFull { dir: self.dir.root().to_owned(), bytes });
         }
-        self.commit_order(control::ERASURE, &order)
+        self.commit_order(control::ERASURE, &order, annex)
     }
 
-    /// Commits the order to drop the bodies of blocks.
-    pub fn order_pruning(&mut self, blocks: Ranges, authority: Authority) -> Result<()> {
+    /// Commits the order to drop the bodies of blocks, with `annex` as for an erasure.
+    pub fn order_pruning(&mut self, blocks: Ranges, authority: Authority, annex: Vec<Block>) -> Result<()> {
         let ledger = Ledger::open(&self.dir)?;
         let permanent =
             blocks.runs().find_map(|run| ledger.blocks_in(run, Some(Class::Permanent)).next()).transpose()?;
@@ -35,8 +35,8 @@ impl Writer {
             return Err(Error::Invalid("only committed blocks that are not permanent can be pruned".into()));
         }
         let order = Pruning { authority, blocks };
-        disk_space::free_space_to_prune(&self.dir, &order.blocks, self.bytes_to_commit(&order)?)?;
-        self.commit_order(control::PRUNING, &order)
+        disk_space::free_space_to_prune(&self.dir, &order.blocks, self.bytes_to_commit(&order, &annex)?)?;
+        self.commit_order(control::PRUNING, &order, annex)
     }
 
     /// Whether an order has been committed, and [`Self::finish_removal`] not yet called.
@@ -55,7 +55,7 @@ impl Writer {
         if !unrepeatable.is_empty() {
             let reason = "an interrupted erasure, ordered again because this version compresses differently".into();
             let (order, _) = draft_erasure(&ledger, unrepeatable, Authority { by: "tollbook".into(), reason })?;
-            self.commit_order(control::ERASURE, &order)?;
+            self.commit_order(control::ERASURE, &order, Vec::new())?;
         }
         self.rewrite_segments(Form::Erased)
     }
@@ -100,15 +100,17 @@ impl Writer {
         Ok(())
     }
 
-    fn bytes_to_commit(&self, order: &impl Serialize) -> Result<u64> {
+    fn bytes_to_commit(&self, order: &impl Serialize, annex: &[Block]) -> Result<u64> {
         let order = serde_json::to_vec(order).map_err(|cause| Error::Invalid(cause.to_string()))?;
-        Ok(disk_space::bytes_for_order(&self.cursors)? + order.len() as u64)
+        let annex: usize = annex.iter().map(|block| block.stored.len()).sum();
+        Ok(disk_space::bytes_for_order(&self.cursors)? + (order.len() + annex) as u64)
     }
 
-    fn commit_order(&mut self, type_name: &'static str, order: &impl Serialize) -> Result<()> {
+    fn commit_order(&mut self, type_name: &'static str, order: &impl Serialize, annex: Vec<Block>) -> Result<()> {
         // The order goes into a new segment, so that only closed ones are ever rewritten.
         self.start_segment()?;
         self.append_record(Class::Permanent, type_name, order)?;
+        self.append(annex)?;
         self.set_cursor(UNFINISHED.into(), true.into());
         self.commit().map(drop)
     }

@@ -103,8 +103,8 @@ fn authority() -> Authority {
 }
 
 fn remove_some(writer: &mut Writer) {
-    writer.order_erasure((3..4).into(), authority()).unwrap();
-    writer.order_pruning((5..9).into(), authority()).unwrap();
+    writer.order_erasure((3..4).into(), authority(), Vec::new()).unwrap();
+    writer.order_pruning((5..9).into(), authority(), Vec::new()).unwrap();
 }
 
 #[test]

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tollbook_engine::Parameter;
+use tollbook_evidence::Subject;
 use tollbook_ledger::Ledger;
-use tollbook_ledger::evidence::Subject;
 use tollbook_query::prove;
 use tollbook_schemas::{Event, Record};
 use tollbook_writer::events_where;
@@ -101,7 +101,10 @@ pub(super) async fn evidence(request: RequestContext) -> Page {
     };
     let (home, held) = (app.home().clone(), app.options.anchors.checkpoints.iter().map(|(_, it)| it.clone()));
     let held = held.filter(|checkpoint| home.reaches(checkpoint)).collect();
-    let proved = app.queries.run(move |_| async move { prove(&home, subject, held).await }).await;
-    let proved = proved.map_err(|cause| Problem::bad(format!("{cause:#}")))?;
-    Ok(download(&name, "evidence.json", "application/json", proved.file))
+    let file = app.queries.run(move |_| async move {
+        let mut file = Vec::new();
+        prove(&home, subject, held).await?.write(&mut file).map(|_| file)
+    });
+    let file = file.await.map_err(|cause| Problem::bad(format!("{cause:#}")))?;
+    Ok(download(&name, "evidence.json", "application/json", file))
 }

@@ -1,15 +1,16 @@
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tollbook_ledger::merkle::{Rfc6962, check_consistency, check_inclusion};
+use tollbook_ledger::verify::{Options, Verdict};
+use tollbook_ledger::{
+    Checkpoint, Cosignature, Error, Hash, Header, RecordTree, Result, SignedCheckpoint, VerifierKey, from_base64,
+};
 
-use super::{Evidence, FORMAT, FORMAT_PREFIX, ProvedBlock, Subject};
-use crate::block::RecordTree;
-use crate::error::{Error, Result};
-use crate::hash::from_base64;
-use crate::header::{FORMAT_VERSION, tree_leaf};
-use crate::merkle::{Rfc6962, check_consistency, check_inclusion};
-use crate::verify::{Options, Verdict};
-use crate::{Checkpoint, Cosignature, Header, SignedCheckpoint, VerifierKey};
+use crate::completeness::{self, Committed};
+use crate::{Evidence, FORMAT, FORMAT_PREFIX, FORMAT_WITH_COMPLETENESS, ProvedBlock, Subject, format_for};
 
 /// What an evidence file proves. If it is damaged, `problems` says how and nothing else is filled in.
 #[derive(Default, Serialize)]
@@ -25,6 +26,11 @@ pub struct EvidenceReport {
     pub cosigned: Vec<Cosignature>,
     /// How many blocks the quorum of witnesses covers.
     pub witnessed_blocks: Option<u64>,
+    /// Whether it holds all the records of a run that has ended, up to the point that `commitment` gives.
+    pub complete: bool,
+    /// Why it is not `complete`, a sentence each.
+    pub reservations: Vec<String>,
+    pub commitment: Option<Committed>,
     pub records: Vec<ProvedRecord>,
 }
 
@@ -37,6 +43,16 @@ pub struct ProvedRecord {
     #[serde(rename = "type")]
     pub type_name: String,
     pub record: Value,
+}
+
+impl EvidenceReport {
+    /// Fails evidence that is not `complete`.
+    pub fn require_complete(&mut self) {
+        if !self.complete && self.verdict != Verdict::Damaged {
+            self.verdict = Verdict::Damaged;
+            self.problems.clone_from(&self.reservations);
+        }
+    }
 }
 
 impl ProvedRecord {
@@ -58,7 +74,7 @@ pub fn check(text: &str, options: &Options) -> Result<EvidenceReport> {
         Ok(evidence) => evidence,
         Err(cause) => {
             let format = serde_json::from_str::<Versioned>(text).map(|it| it.format).unwrap_or_default();
-            if format.starts_with(FORMAT_PREFIX) && format != FORMAT {
+            if format.starts_with(FORMAT_PREFIX) && ![FORMAT, FORMAT_WITH_COMPLETENESS].contains(&&*format) {
                 return Err(Error::Invalid(format!("this is {format}, which needs a newer tollbook-verify")));
             }
             return Ok(damaged(format!("it is not whole, well-formed Tollbook evidence: {cause}")));
@@ -82,8 +98,9 @@ fn carried(evidence: &Evidence) -> impl Iterator<Item = &SignedCheckpoint> {
 
 fn prove(evidence: &Evidence, options: &Options) -> Result<EvidenceReport, String> {
     let (keys, head) = (&evidence.keys, &evidence.checkpoint);
-    if evidence.format != FORMAT {
-        return Err(format!("its format is {:?}, but it is laid out as {FORMAT}", evidence.format));
+    let layout = format_for(evidence.completeness.is_some());
+    if evidence.format != layout {
+        return Err(format!("its format is {:?}, but it is laid out as {layout}", evidence.format));
     }
     if options.key.as_ref().is_some_and(|given| given != keys.first()) {
         return Err(format!("it comes from the ledger whose first key is {}, not the given key", keys.first()));
@@ -119,39 +136,57 @@ fn prove(evidence: &Evidence, options: &Options) -> Result<EvidenceReport, Strin
     if let Some(record) = records.iter().find(unwitnessed).filter(|_| options.witnesses.quorum > 0) {
         return Err(format!("fewer than {} of the witnesses cosigned record {}", options.witnesses.quorum, record.seq));
     }
+    let anchored_blocks = own.map(|checkpoint| checkpoint.size).max().unwrap_or(0);
+    let (commitment, mut reservations) = completeness::check(evidence, &records, anchored_blocks)?;
+    reservations.extend(options.key.is_none().then(|| "no key was given (--key)".into()));
     Ok(EvidenceReport {
         verdict: if options.key.is_some() { Verdict::Intact } else { Verdict::Unanchored },
         problems: Vec::new(),
         subject: Some(evidence.subject.clone()),
         key: Some(keys.first().clone()),
         checkpoint: Some(head.clone()),
-        anchored_blocks: own.map(|checkpoint| checkpoint.size).max().unwrap_or(0),
+        anchored_blocks,
         cosigned,
         witnessed_blocks,
+        complete: reservations.is_empty(),
+        reservations,
+        commitment,
         records,
     })
 }
 
-fn prove_block(block: &ProvedBlock, head: &Checkpoint, proved: &mut Vec<ProvedRecord>) -> Result<(), String> {
-    let header = from_base64::<{ Header::LEN }>(block.header.as_bytes()).and_then(|bytes| Header::parse(&bytes));
-    let header = header.filter(|it| it.version == FORMAT_VERSION).ok_or("a block's header is malformed")?;
-    if !check_inclusion::<Rfc6962>(&tree_leaf(&header.hash()), header.number, head.size, &block.proof, &head.root) {
-        return Err(format!("block {} is not in the signed tree", header.number));
-    }
+pub(crate) fn parse_header(base64: &str) -> Result<Header, String> {
+    let header = from_base64::<{ Header::LEN }>(base64.as_bytes()).and_then(|bytes| Header::parse(&bytes));
+    header.filter(Header::has_known_format).ok_or_else(|| "a block's header is malformed".into())
+}
+
+pub(crate) fn prove_header(header: &Header, proof: &[Hash], head: &Checkpoint) -> Result<(), String> {
+    let is_included = check_inclusion::<Rfc6962>(&header.leaf(), header.number(), head.size, proof, &head.root);
+    if is_included { Ok(()) } else { Err(format!("block {} is not in the signed tree", header.number())) }
+}
+
+/// Adds the block's records to `proved`, and returns its header.
+pub(crate) fn prove_block(
+    block: &ProvedBlock,
+    head: &Checkpoint,
+    proved: &mut Vec<ProvedRecord>,
+) -> Result<Header, String> {
+    let header = parse_header(&block.header)?;
+    prove_header(&header, &block.proof, head)?;
+    let (number, seqs) = (header.number(), header.seqs());
     for included in &block.records {
         let (seq, json) = (included.seq, without_whitespace(included.record.get()));
         let in_block = || {
             let leaf = RecordTree::leaf(&included.type_name, &from_base64(included.salt.as_bytes())?, &json);
-            let (index, count) = (seq.checked_sub(header.first_seq)?, header.count.into());
+            let (index, count) = (seq.checked_sub(seqs.start)?, seqs.end - seqs.start);
             check_inclusion::<RecordTree>(&leaf, index, count, &included.proof, &header.records_root).then_some(())?;
             serde_json::from_slice(&json).ok()
         };
-        let record =
-            in_block().ok_or_else(|| format!("record {seq} is not what was sealed in block {}", header.number))?;
+        let record = in_block().ok_or_else(|| format!("record {seq} is not what was sealed in block {number}"))?;
         let type_name = included.type_name.clone();
-        proved.push(ProvedRecord { seq, block: header.number, sealed: header.time(), type_name, record });
+        proved.push(ProvedRecord { seq, block: number, sealed: header.time(), type_name, record });
     }
-    Ok(())
+    Ok(header)
 }
 
 /// Checks that the subject, which is not signed, agrees with the records, which are.
@@ -162,7 +197,12 @@ fn check_subject(subject: &Subject, records: &[ProvedRecord]) -> Result<(), Stri
         Subject::Seq(seqs) if *seqs == records.iter().map(|record| record.seq).collect() => return Ok(()),
         Subject::Seq(seqs) => return Err(format!("it is labelled seq {seqs}, but holds other records")),
     };
-    match records.iter().find(|it| it.type_name == type_name && it.record[field] != **id) {
+    let of_type = || records.iter().filter(|it| it.type_name == type_name);
+    // An agent's conversation has run records under its own id.
+    let own = of_type().filter(|it| it.record[field] == **id);
+    let mut ids: HashSet<&str> = own.filter_map(|it| it.record["bind"]["conversation"].as_str()).collect();
+    ids.insert(id);
+    match of_type().find(|it| it.record[field].as_str().is_none_or(|id| !ids.contains(id))) {
         Some(other) => Err(format!("it is labelled {type_name} {id}, but record {} is of another", other.seq)),
         None => Ok(()),
     }

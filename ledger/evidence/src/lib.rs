@@ -1,19 +1,28 @@
 //! Evidence: chosen records with the proofs that they are in a ledger, as one JSON file.
+//!
+//! [`check`] needs nothing but the file and the reviewer's anchors. A run's evidence can also prove that it holds all of that
+//! run's records, by way of a [`commitment`] in the ledger. Making evidence needs the `write` feature.
 
 mod check;
+pub mod commitment;
+mod completeness;
 #[cfg(feature = "write")]
 mod write;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Hash, KeyHistory, Ranges, SignedCheckpoint};
+use tollbook_ledger::{Hash, KeyHistory, Ranges, SignedCheckpoint};
+
 pub use check::{EvidenceReport, ProvedRecord, check};
+pub use completeness::{Committed, MAX_QUIET_BLOCKS, PartProof};
 #[cfg(feature = "write")]
-pub use write::write;
+pub use write::{ListProof, write};
 
 const FORMAT_PREFIX: &str = "tollbook-evidence/";
 const FORMAT: &str = "tollbook-evidence/1";
+/// Exactly the files that have `completeness` are in this format.
+const FORMAT_WITH_COMPLETENESS: &str = "tollbook-evidence/2";
 
 /// What the records were chosen for. It is a label from the file's author, and is not signed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,13 +36,15 @@ pub enum Subject {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Evidence {
+struct Evidence<Blocks = Vec<ProvedBlock>> {
     format: String,
     subject: Subject,
     keys: KeyHistory,
     checkpoint: SignedCheckpoint,
     earlier_checkpoints: Vec<Earlier>,
-    blocks: Vec<ProvedBlock>,
+    blocks: Blocks,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    completeness: Option<completeness::Proof>,
 }
 
 /// A checkpoint that someone else holds, and the proof that the evidence's own extends it.
@@ -63,4 +74,8 @@ struct Included {
     /// In base64.
     salt: String,
     proof: Vec<Hash>,
+}
+
+fn format_for(has_completeness: bool) -> &'static str {
+    if has_completeness { FORMAT_WITH_COMPLETENESS } else { FORMAT }
 }

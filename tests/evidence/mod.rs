@@ -1,3 +1,6 @@
+pub(crate) mod commitments;
+mod complete;
+
 use serde_json::{Value, json};
 use tollbook_ledger::verify::{Options, Verdict};
 
@@ -52,6 +55,26 @@ fn a_findings_evidence_holds_it_its_events_and_their_run() {
 }
 
 #[test]
+fn a_findings_evidence_holds_all_its_events_as_it_grows() {
+    let probe = |second| request(second, "r", "http://169.254.169.254/latest/meta-data/");
+    let other = |second| request(second, "other", "https://a.test/");
+    let site = Site::with([run_start(0, "r", json!({}))]);
+    // The last round's events are the earliest, so they change which are the first 100.
+    for (seconds, all) in [(100..230, 130), (230..250, 150), (0..10, 160)] {
+        site.ingest(seconds.flat_map(|second| [probe(second), other(second)]));
+        let id = site.findings("metadata_access")[0]["id"].as_str().unwrap().to_owned();
+        assert!(!site.run(&["evidence", "--finding", &id, "-o", "e.json"]).ok().err.contains("warning"));
+        let shown = site.run_program(VERIFIER, &["e.json", "--key", "vkey"]).ok();
+        let shown = shown.says(&format!("{all} in the file; the finding has {all}")).says("run_start");
+        assert!(!shown.out.contains("a.test"));
+    }
+    assert!(site.stores("\"extends\""));
+    let before = site.run(&["checkpoint"]).ok().out;
+    site.findings("metadata_access");
+    assert_eq!(site.run(&["checkpoint"]).ok().out, before);
+}
+
+#[test]
 fn every_changed_byte_of_evidence_is_caught() {
     let site = two_runs();
     site.keep_checkpoint("kept");
@@ -59,9 +82,8 @@ fn every_changed_byte_of_evidence_is_caught() {
     site.run(&["evidence", "--run", "mine", "--checkpoint", "kept", "-o", "e.json"]).ok();
     let (original, options) =
         (site.read("e.json"), Options { key: site.read("vkey").trim().parse().ok(), ..Options::default() });
-    let passes = |text: &str| {
-        tollbook_ledger::evidence::check(text, &options).is_ok_and(|checked| checked.verdict == Verdict::Intact)
-    };
+    let passes =
+        |text: &str| tollbook_evidence::check(text, &options).is_ok_and(|checked| checked.verdict == Verdict::Intact);
     assert!(passes(&original));
     for at in 0..original.len() {
         let mut changed = original.clone().into_bytes();
