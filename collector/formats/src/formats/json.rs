@@ -34,7 +34,7 @@ impl Fields {
 
     /// Named values from a line of text. An empty one or `-` is absent, and of two with one name the first counts.
     pub(super) fn from_pairs<'t>(pairs: impl IntoIterator<Item = (&'t str, impl AsRef<str>)>) -> Self {
-        let mut object = Map::new();
+        let mut object = Map::with_capacity(FEW_KEYS);
         for (name, text) in pairs.into_iter().filter(|(_, text)| !matches!(text.as_ref(), "" | "-")) {
             object.entry(name).or_insert_with(|| text.as_ref().into());
         }
@@ -99,15 +99,13 @@ impl Fields {
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Value> {
-        let nested = || name.split('.').try_fold(&self.0, |value, part| value.get(part));
-        self.0.get(name).or_else(nested).filter(|value| !value.is_null())
+        field(&self.0, name).or_else(|| path(name)?.try_fold(&self.0, field)).filter(|value| !value.is_null())
     }
 
     pub(super) fn take(&mut self, name: &str) -> Option<Value> {
         let value = match field_mut(&mut self.0, name) {
             Some(value) => value.take(),
-            None if name.bytes().any(|byte| byte == b'.') => name.split('.').try_fold(&mut self.0, field_mut)?.take(),
-            None => return None,
+            None => path(name)?.try_fold(&mut self.0, field_mut)?.take(),
         };
         (!value.is_null()).then_some(value)
     }
@@ -234,10 +232,38 @@ pub(super) fn is_log_message(line: &str) -> bool {
     has_keys(line, &["\"level\"", "\"msg\""]) && Fields::parse(line).is_ok()
 }
 
+/// The parts of a name, if it has a dot. On such short text this is several times faster than `split`.
+#[inline]
+fn path(name: &str) -> Option<impl Iterator<Item = &str>> {
+    let cut = |text: &str| text.bytes().position(|byte| byte == b'.');
+    let mut rest = cut(name).map(|_| name);
+    rest.is_some().then_some(std::iter::from_fn(move || {
+        let text = rest?;
+        let end = cut(text).unwrap_or(text.len());
+        rest = text.get(end + 1..);
+        Some(&text[..end])
+    }))
+}
+
 /// A linear search: most lookups miss, and with few keys that is faster than hashing the name.
+#[inline]
+fn field<'v>(value: &'v Value, name: &str) -> Option<&'v Value> {
+    match value.as_object()? {
+        few if few.len() <= FEW_KEYS => few.iter().find(|(key, _)| is_same(key, name)).map(|(_, value)| value),
+        many => many.get(name),
+    }
+}
+
+/// The first byte tells most names of one length apart, which saves a call.
+#[inline]
+fn is_same(key: &str, name: &str) -> bool {
+    key.len() == name.len() && key.as_bytes().first() == name.as_bytes().first() && key == name
+}
+
+#[inline]
 fn field_mut<'v>(value: &'v mut Value, name: &str) -> Option<&'v mut Value> {
     match value.as_object_mut()? {
-        few if few.len() <= FEW_KEYS => few.iter_mut().find(|(key, _)| *key == name).map(|(_, value)| value),
+        few if few.len() <= FEW_KEYS => few.iter_mut().find(|(key, _)| is_same(key, name)).map(|(_, value)| value),
         many => many.get_mut(name),
     }
 }

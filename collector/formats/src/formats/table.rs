@@ -53,7 +53,7 @@ impl Table {
         }
         let values = (self.split)(line);
         if values.len() != columns.len() {
-            return Err(format!("it has {} columns, which is not as many as its header names", values.len()));
+            return Err(format!("it has {} columns instead of {}", values.len(), columns.len()));
         }
         let named =
             |(code, value): (u8, &str)| Some((*self.known.get(usize::from(code.checked_sub(b'A')?))?, unescape(value)));

@@ -196,6 +196,8 @@ fn header(line: &str) -> Option<Vec<String>> {
 fn unescape(text: &str) -> String {
     if text == "(empty)" {
         return String::new();
+    } else if !text.as_bytes().contains(&b'\\') {
+        return text.into();
     }
     let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text);
     while let Some((before, after)) = rest.split_once('\\') {

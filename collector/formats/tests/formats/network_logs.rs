@@ -410,3 +410,9 @@ fn hubbles_lost_events_last_from_the_first_to_the_last() {
         json!([["gap", "2026-02-02T03:00:01Z", "2026-02-02T03:00:05Z", 7]])
     );
 }
+
+#[test]
+fn an_ocsf_time_of_zero_is_unknown() {
+    let line = json!({"class_uid": 4001, "start_time": 0, "end_time": 0, "time": 0, "time_dt": TIME});
+    assert_eq!(read(line.to_string()).rows("kind time end_time"), json!([["connection", TIME, null]]));
+}

@@ -3,7 +3,7 @@
 mod openshell;
 
 use jiff::tz::TimeZone;
-use tollbook_schemas::{Event, Kind, Layer, Verdict};
+use tollbook_schemas::{Event, Kind, Layer, Verdict, time};
 
 use super::json::{Fields, has_keys};
 use super::plain::Read;
@@ -108,9 +108,13 @@ fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
     let is_one_way = product == Some("Amazon VPC");
     // As in Route 53's own log, an alert of its DNS Firewall is a rule on trial.
     let is_audited = product == Some("Route 53") && fields.peek("disposition") == Some("Alert");
-    let start = fields.spelling(["start_time", "start_time_dt", "time", "time_dt"]);
-    let mut event = common_fields::event(fields.time(start, zone)?, kind, layer);
-    event.end_time = fields.time(fields.spelling(["end_time", "end_time_dt"]), zone)?;
+    let mut first_time = |names: &[&str]| {
+        // Converters write 0 for a time that they do not know.
+        let mut written = names.iter().filter_map(|name| fields.text(name).transpose());
+        written.find(|time| time.as_deref() != Ok("0")).map(|text| time::parse(&text?, zone)).transpose()
+    };
+    let mut event = common_fields::event(first_time(&["start_time", "start_time_dt", "time", "time_dt"])?, kind, layer);
+    event.end_time = first_time(&["end_time", "end_time_dt"])?;
     if event.end_time.is_none() {
         common_fields::lasted(&mut event, fields.duration("duration", common_fields::MILLISECOND).unwrap_or_default());
     }

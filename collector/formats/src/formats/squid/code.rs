@@ -101,6 +101,7 @@ impl Code {
     }
 
     /// Whether `text` has this code's shape. The codes with a fixed shape tell one layout from another.
+    #[inline]
     pub(super) fn accepts(self, text: &str) -> bool {
         let all = |good: fn(&u8) -> bool| !text.is_empty() && text.as_bytes().iter().all(good);
         let is_dash = matches!(text.as_bytes(), [b'-']);

@@ -227,7 +227,7 @@ fn destination<'a>(layout: &Layout, values: &Values<'_, 'a>, event: &mut Event<'
     }
     // Behind a parent proxy, the server that Squid reached is not the destination.
     let via_peer = values.raw(Code::Hierarchy).is_some_and(|hierarchy| {
-        !hierarchy.contains("DIRECT") && !hierarchy.contains("ORIGINAL_DST") && !hierarchy.contains("PINNED")
+        !["DIRECT", "ORIGINAL_DST", "PINNED"].iter().any(|direct| hierarchy.ends_with(direct))
     });
     if event.host.is_none() && !via_peer {
         event.host = values.raw(Code::ServerHost).map(Cow::Borrowed);
@@ -245,6 +245,8 @@ impl Outcome<'_> {
     pub(in crate::formats) fn verdict(&self, status: Option<u16>) -> Option<Verdict> {
         Some(match self.tag {
             _ if self.malformed => Verdict::Error,
+            // Most lines have one of these, which need no search.
+            Some("TCP_MISS" | "TCP_TUNNEL") => Verdict::Allowed,
             // Only the response was blocked. The request was sent.
             Some(outcome) if outcome.contains("DENIED_REPLY") => Verdict::Allowed,
             // A URL filter has Squid itself answer with a redirect, so the request does not leave.
