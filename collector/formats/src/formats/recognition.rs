@@ -275,11 +275,16 @@ fn unreadable(format: &dyn Format, line: &Line, is_foreign: bool) -> Unreadable 
 }
 
 fn unknown(first: Option<&Line>) -> Unreadable {
-    let cause = match first.is_some_and(|line| matches!(line.text(), "{" | "[") || line.text().starts_with("[{")) {
-        true => {
+    let cause = match first.map_or("", Line::text) {
+        first if matches!(first, "{" | "[") || first.starts_with("[{") => {
             "it is one JSON document, and events are read one to a line; `jq -c '.[]'` or `jq -c .` converts it".into()
         }
-        false => format!(
+        first if first.starts_with('{') => format!(
+            "it is in no known format ({}); if a member of its objects holds a log's lines, `jq -r .MEMBER` extracts them, \
+             and if Squid wrote it pass --logformat",
+            known()
+        ),
+        _ => format!(
             "it is in no known format ({}); for a Squid log with a layout of its own pass --logformat, and for a log that \
              starts with other text pass --input-format",
             known()

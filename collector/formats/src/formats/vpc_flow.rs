@@ -1,4 +1,4 @@
-//! AWS VPC flow logs and Transit Gateway flow logs, as text, CSV or JSON. A row is one direction of a flow, over one
+//! AWS VPC flow logs and Transit Gateway flow logs, as text or JSON. A row is one direction of a flow, over one
 //! window of time.
 
 use jiff::tz::TimeZone;
@@ -168,8 +168,11 @@ pub(super) fn are_ports_of_reply(source: Option<u16>, destination: Option<u16>) 
 }
 
 fn is_json(line: &str) -> bool {
-    let has_any = |keys: [&str; 2]| keys.iter().any(|key| line.contains(key));
-    line.starts_with('{') && has_any(["dstaddr\"", "dstAddr\""]) && has_any(["\"start\"", "\"end\""])
+    let has_any = |keys: &[&str]| keys.iter().any(|key| line.contains(key));
+    // A row with no data has no addresses.
+    line.starts_with('{')
+        && has_any(&["dstaddr\"", "dstAddr\"", "\"NODATA\"", "\"SKIPDATA\""])
+        && has_any(&["\"start\"", "\"end\""])
 }
 
 fn from_json(line: &str) -> Result<Fields, String> {
@@ -187,12 +190,8 @@ fn column(name: &str) -> Option<&'static str> {
     COLUMNS.iter().copied().find(|known| letters(known).eq(letters(name)))
 }
 
-/// No value has a space, a comma or a quote in it. Only CSV can have an empty one.
 fn cells(line: &str) -> Vec<&str> {
-    match memchr::memchr(b',', line.as_bytes()) {
-        Some(_) => line.split(',').map(|cell| cell.trim().trim_matches('"')).collect(),
-        None => line.split_ascii_whitespace().collect(),
-    }
+    line.split_ascii_whitespace().collect()
 }
 
 fn is_default(fields: &Fields) -> bool {
@@ -206,7 +205,7 @@ fn header(line: &str) -> Option<Vec<String>> {
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
     };
     // This runs on every row, most of which start with a number.
-    line.trim_start_matches(['"', ' ', '\t']).starts_with(|c: char| c.is_ascii_lowercase()).then_some(())?;
+    line.trim_start().starts_with(|c: char| c.is_ascii_lowercase()).then_some(())?;
     let names = Some(cells(line)).filter(|names| names.iter().all(|name| is_name(name)))?;
     let known = names.iter().filter_map(|name| column(name)).count();
     (known >= 3).then(|| names.iter().map(|name| column(name).unwrap_or(name).to_owned()).collect())

@@ -242,7 +242,7 @@ fn a_vpc_row_reads_the_same_as_text_csv_or_json() {
     }
     let csv = "\"account_id\",interface_id,srcaddr,dstaddr,srcport,dstport,protocol,bytes,start,end,action,instance_id\n\
                \"1\",eni-1,10.0.0.5,192.0.2.7,40000,443,6,900,1770000000,1770000060,REJECT,";
-    assert_eq!(read(csv).items[1..], expected);
+    assert_eq!(read(csv).items, expected);
 }
 
 #[test]

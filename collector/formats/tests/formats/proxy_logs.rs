@@ -305,6 +305,12 @@ fn a_layouts_time_is_read_in_any_spelling_that_strftime_has() {
 }
 
 #[test]
+fn a_unit_may_follow_a_number_with_no_space() {
+    let rows = squid("%{%FT%T}tg.%03tuZ %trms %>stB", "2026-02-02T03:00:06.250Z 250ms 70B", "time bytes_out");
+    assert_eq!(rows, json!([[TIME, 70]]));
+}
+
+#[test]
 fn columns_after_a_built_in_layouts_last_are_pointed_out() {
     let native = "1770000000.000 4 10.0.0.5 NONE_NONE/200 0 CONNECT a.test:443 - HIER_NONE/- -";
     let described = |more| reader(format!("{native}{more}").as_bytes(), &in_2026()).unwrap().description();

@@ -189,3 +189,22 @@ fn the_notes_of_the_tool_that_printed_a_log_are_skipped() {
         assert_eq!(read(format!("{notes}{prefix}{DENIAL}\n")).rows("kind"), json!([["http"]]), "{prefix}");
     }
 }
+
+#[test]
+fn a_table_of_fields_is_read_however_its_tool_wrote_it() {
+    let (header, rows) =
+        ("srcaddr,dstaddr,bytes,start,log_status", "10.0.0.5,192.0.2.7,900,1770000000,OK\n-,,-,1770000000,SKIPDATA");
+    let plain = format!("{header}\n{rows}\n");
+    let each_line = |change: fn(&str) -> String| each(&Vec::from_iter(plain.lines()), change);
+    for text in [
+        format!("sep=;\n{}", plain.replace(',', ";")),
+        format!("{header}\n{header}\n,,,,\n{rows}\n"),
+        each_line(|line| format!(",{line},")),
+        each_line(|line| format!("\"a, b\",{line}").replace("\"a, b\",src", "Team note,src")),
+    ] {
+        let expected = json!([["connection", "192.0.2.7", 900], ["gap", null, null]]);
+        assert_eq!(read(&text).rows("kind dst_ip bytes_out"), expected, "{text}");
+    }
+    let zeek = read("ts\tid.orig_h\tquery\tconn_state\n1770000000.5\t10.0.0.5\ta.test\t-\n");
+    assert_eq!(zeek.rows("kind src_ip host"), json!([["dns", "10.0.0.5", "a.test"]]));
+}

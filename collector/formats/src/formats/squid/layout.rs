@@ -9,6 +9,8 @@ use super::code::Code;
 
 /// How many ends are tried for a value that may hold its own delimiter.
 const MAX_TRIES: usize = 32;
+/// The codes that a unit may follow, as in `%03tuZ` or `%trms`. No other code starts with one of them.
+const NUMBERS: [&str; 6] = ["ts", "tu", "tr", "st", ">st", "<st"];
 /// The `strftime` codes that stand for several others, in the C locale that Squid runs in.
 const TIME_SHORTHANDS: [(&str, &str); 8] = [
     ("%c", "%a %b %e %T %Y"),
@@ -193,7 +195,11 @@ impl Field {
             let start = *rest;
             name = &start[..take(rest, |c| c == '<' || c == '>').len()
                 + take(rest, |c| c.is_ascii_alphabetic() || c == '_').len()];
-            let Some(after) = rest.strip_prefix("::") else { break };
+            let Some(after) = rest.strip_prefix("::") else {
+                name = NUMBERS.into_iter().find(|code| name.starts_with(code)).unwrap_or(name);
+                *rest = &start[name.len()..];
+                break;
+            };
             *rest = after;
         }
         let argument = before.or_else(|| argument(rest));
