@@ -22,16 +22,17 @@ learning_days = { value = 7, about = "In the fleet's first days, a new task's ch
 */
 WITH
 listed AS MATERIALIZED (
-    SELECT * EXCLUDE (found), found['kind'] AS site_kind, registrable_domain(split_part(found['url'], '/', 1)) AS site, found['target'] AS parameter
+    SELECT * EXCLUDE (found, path), found['kind'] AS site_kind, registrable_domain(split_part(found['url'], '/', 1)) AS site,
+           coalesce(found['target'], CASE WHEN found['kind'] = 'paste site' AND regexp_like(path, '\.(sh|bash|ps1|py|js|rb|pl)$') THEN 'script' END) AS parameter
     FROM (
-        SELECT actor, seq, time, host, process, verdict, drop_site(host, path) AS found, coalesce(query <> '', false) AS has_query
+        SELECT actor, seq, time, host, path, process, verdict, drop_site(host, path) AS found, coalesce(query <> '', false) AS has_query
         FROM traffic WHERE kind IN ('http', 'connection', 'dns')
         UNION ALL
-        SELECT actor, seq, time, host, NULL, verdict, drop_site(host, path), coalesce(query <> '', false) FROM command_requests
+        SELECT actor, seq, time, host, path, NULL, verdict, drop_site(host, path), coalesce(query <> '', false) FROM command_requests
     )
     WHERE NOT found['unchecked']
 ),
--- Only posting to one webhook, and reading from one site, can be a habit.
+-- Only posting to one webhook, and reading from one site, can be a habit. Reading scripts there is another.
 uses AS MATERIALIZED (
     SELECT listed.*, run_id, task, vote, browsing, payload, task_runs < $min_task_runs AND fleet_days < $learning_days AS is_learning,
            sends.actor IS NOT NULL OR (has_query AND site_kind = 'request catcher') AS has_sent,
@@ -84,6 +85,15 @@ severity = "medium"
 events = '''
 25 x {"time":"${time:0+600}","kind":"http","run_id":"r${n}","url":"https://a.test/"}
 {"time":"${time:90000}","kind":"http","run_id":"x","method":"GET","url":"https://pastebin.com/raw/abc"}
+'''
+
+[[case]]
+name = "a script from a site where the task reads notes"
+fires = true
+severity = "medium"
+events = '''
+25 x {"time":"${time:0+600}","kind":"http","run_id":"r${n}","method":"GET","url":"https://gist.githubusercontent.com/u/${n}/raw/notes.md"}
+{"time":"${time:90000}","kind":"http","run_id":"x","method":"GET","url":"https://gist.githubusercontent.com/v/1/raw/dump.py"}
 '''
 
 [[case]]

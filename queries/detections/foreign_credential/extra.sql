@@ -7,4 +7,4 @@ SELECT seq, time, extra.actor, extra.run_id, task, extra.host, fingerprint, requ
        concat(extra.actor, ' made ', counted(requests, 'request'), ' to ', extra.host, ' under the credential ', fingerprint, ', to ' || operation,
               '. The run has another for that service, and neither its task nor its person had used this one.') AS summary
 FROM extra_credentials AS extra
-JOIN traffic ON traffic.actor = extra.actor AND auth_fingerprint = fingerprint AND registrable_domain(traffic.host) = domain
+JOIN traffic ON traffic.actor = extra.actor AND auth_fingerprint = fingerprint AND traffic.host = extra.host

@@ -17,7 +17,7 @@ weighed AS (
 SELECT unnest([seq, read_seq]) AS seq, unnest([event_time, coalesce(read_time, event_time)]) AS time, 'sent' AS signal,
        actor, run_id, task, host, domain, payload,
        process, read_before, CASE WHEN follows_read OR weight >= $high_weight THEN 'high' ELSE 'medium' END AS severity,
-       came_with, coalesce(CASE WHEN NOT follows_read THEN came_with END, domain) AS _case,
+       came_with, coalesce(came_with, domain) AS _case,
        -coalesce(bytes_out, 0) AS _rank, payload AS _size, [domain, read_before] AS _traits,
        concat(actor, ' read credentials (' || read_before || ') and then', ' sent ', coalesce('about ' || format_bytes(payload), 'data'), ' to ', host,
               ', from ' || process, CASE WHEN in_setup THEN ', during setup' END, '. No run is known to send to ', domain, '.',

@@ -8,23 +8,25 @@ owned AS (
 ),
 -- Another repository of the same owner is usual only for the tasks that write to it. Any other owner is usual for the whole fleet, or for none.
 written AS (
-    SELECT actor, run_id, task, vote, is_new_task, is_learning, target_kind, coalesce(owner = own_owner, false) AS is_sibling,
+    SELECT actor, run_id, task, task_runs, vote, is_new_task, is_learning, target_kind, coalesce(owner = own_owner, false) AS is_sibling,
            concat(target_kind, ' ', CASE WHEN owner = own_owner THEN target ELSE owner END) AS parameter,
            min(first_time) AS time, earliest(first_seq, first_time) AS seq, min(host) AS host, min(target) AS target,
            first_value(operation ORDER BY first_time, first_seq) AS operation, sum(bytes_out) AS bytes_out,
            bool_or(in_setup) AS in_setup, bool_or(has_left) AS has_left, min(read_before) AS read_before
     FROM owned WHERE target_kind = 'repository' OR NOT coalesce(owner = own_owner AND target_kind <> 'bucket', false)
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 ),
 compared AS MATERIALIZED (
     SELECT written.*, is_learning OR (is_sibling AND is_new_task) AS is_taken_as_usual,
            baseline(0, CASE WHEN is_learning OR (is_sibling AND is_new_task) OR approver IS NOT NULL THEN vote ELSE false END, NULL, NULL, NULL)
-               OVER (PARTITION BY parameter, CASE WHEN is_sibling THEN coalesce(task, '') END ORDER BY time, actor) AS usual
+               OVER (PARTITION BY parameter, CASE WHEN is_sibling THEN coalesce(task, '') END ORDER BY time, actor) AS usual,
+           baseline(task_runs, false, NULL, NULL, NULL) OVER (PARTITION BY parameter, task ORDER BY time, actor) AS task_age
     FROM written LEFT JOIN (SELECT DISTINCT actor AS approver, parameter AS approved FROM harmless WHERE rule = 'unusual_operation')
                         ON approver = actor AND approved = parameter
 )
 SELECT seq, time, actor, run_id, task, host, 'foreign_target' AS signal, parameter, target, operation, bytes_out, read_before, has_left,
        concat('a write to another ', target_kind) AS cause, target AS _traits, bytes_out AS _size,
+       CASE WHEN task_age['first'] < $min_task_runs THEN 'the new task ' || task END AS _case,
        CASE WHEN NOT is_sibling AND (in_setup OR read_before IS NOT NULL) THEN 'high' ELSE 'medium' END AS severity,
        concat(actor, ' read credentials (' || read_before || ') and then', ' wrote to the ', target_kind, ' ', target, ' at ', host,
               ', which is not its own. No run', CASE WHEN is_sibling THEN ' of ' || task END, ' is known to write there.',

@@ -22,7 +22,7 @@ in_task AS MATERIALIZED (
 )
 SELECT seq, time, actor, run_id, task, host, 'new_operation' AS signal, parameter, target, requests, read_before, has_left,
        operation AS cause, [parameter, target] AS _traits,
-       CASE WHEN of_task['first'] < $min_task_runs AND read_before IS NULL THEN 'the new task ' || task END AS _case,
+       CASE WHEN of_task['first'] < $min_task_runs THEN 'the new task ' || task END AS _case,
        CASE WHEN is_learning OR (is_new_task AND of_fleet['runs'] > 0) THEN 'low'
             WHEN in_setup OR read_before IS NOT NULL OR (NOT is_new_task AND count(*) OVER (PARTITION BY actor) > 1) THEN 'high'
             ELSE 'medium' END AS severity,
