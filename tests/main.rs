@@ -20,6 +20,7 @@ mod exports;
 mod faults;
 mod fleet;
 mod formats;
+mod harmless;
 mod incidents;
 mod increments;
 mod index;

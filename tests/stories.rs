@@ -18,7 +18,9 @@ fn places<const N: usize>(text: &str, parts: [&str; N]) -> [usize; N] {
 #[test]
 fn detect_and_a_report_put_a_corroborated_run_first_with_its_findings_in_order_of_time() {
     let (site, order) = (site(), ["worm piped", "worm went to", "lone sent data", "mild went to"]);
-    assert!(places(&site.run(&["detect"]).ok().says("worm has 2 cases, in order of time:").out, order).is_sorted());
+    assert!(
+        places(&site.run(&["detect"]).ok().says("2 rules report worm, which ranks it higher:").out, order).is_sorted()
+    );
     site.run(&["report", "-o", "report.md"]).ok();
     let report = site.read("report.md");
     assert!(places(&report, order).is_sorted() && report.contains("worm is also reported by drop"), "{report}");

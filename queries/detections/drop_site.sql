@@ -2,7 +2,7 @@
 id = "drop_site"
 severity = "medium"
 key = ["actor", "host", "parameter"]
-case_key = ["site", "parameter"]
+case_key = ["host", "parameter"]
 max_per_actor = 20
 subject = "actor"
 suspects = """
@@ -22,7 +22,7 @@ learning_days = { value = 7, about = "In the fleet's first days, a new task's ch
 */
 WITH
 listed AS MATERIALIZED (
-    SELECT * EXCLUDE (found, path), found['kind'] AS site_kind, registrable_domain(split_part(found['url'], '/', 1)) AS site,
+    SELECT * EXCLUDE (found, path), found['kind'] AS site_kind, CASE WHEN found['kind'] = 'request catcher' THEN split_part(path, '/', 2) END AS inbox,
            coalesce(found['target'], CASE WHEN found['kind'] = 'paste site' AND regexp_like(path, '\.(sh|bash|ps1|py|js|rb|pl)$') THEN 'script' END) AS parameter
     FROM (
         SELECT actor, seq, time, host, path, process, verdict, drop_site(host, path) AS found, coalesce(query <> '', false) AS has_query
@@ -51,8 +51,8 @@ habits AS MATERIALIZED (
     LEFT JOIN (SELECT DISTINCT actor AS approver, concat(destination, ' ', parameter) AS approved FROM harmless WHERE rule = 'drop_site')
            ON approver = actor AND approved = habit
 )
-SELECT seq, time, uses.actor, run_id, task, host, site, site_kind, parameter, process, payload, has_left(verdict) AS has_left, payload AS _size,
-       CASE WHEN parameter IS NULL THEN site END AS _case,
+SELECT seq, time, uses.actor, run_id, task, host, site_kind, parameter, process, payload, has_left(verdict) AS has_left, payload AS _size,
+       CASE WHEN parameter IS NULL THEN registrable_domain(host) END AS _case, concat(host, '/' || inbox) AS _traits,
        CASE WHEN uses.habit IS NOT NULL AND (is_learning OR (browsing AND site_kind <> 'chat webhook')) THEN 'low'
             WHEN has_sent AND has_left(verdict) AND site_kind NOT IN ('chat webhook', 'tunnel') THEN 'high' ELSE 'medium' END AS severity,
        concat(uses.actor, CASE WHEN has_sent THEN ' sent data to ' ELSE ' went to ' END, host, ' (', site_kind, ' ' || parameter, ')', ', from ' || process, '.',

@@ -1,7 +1,7 @@
 //! Orders findings by urgency, and groups them into cases.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tollbook_schemas::{Finding, Resolution, Severity, Status, Triage};
 
@@ -38,6 +38,22 @@ pub fn by_case<'f, T>(items: impl IntoIterator<Item = T>, finding: impl Fn(&T) -
         cases[place].push(item);
     }
     cases
+}
+
+/// What a finding is about beyond its host, such as a repository or a parameter.
+pub fn target_of(finding: &Finding) -> Option<&str> {
+    ["target", "parameter"].into_iter().find_map(|name| finding.details.get(name)?.as_str())
+}
+
+/// A finding for each other rule, host and target that a case has beside those of its first. The rarest come first, since they are
+/// the likeliest to be overlooked.
+pub fn unlike_the_lead<'b>(case: &[Standing<'b>]) -> Vec<&'b Finding> {
+    let mut kinds = BTreeMap::new();
+    for (place, Standing { finding, .. }) in case.iter().enumerate() {
+        kinds.entry((&finding.rule, &finding.host, target_of(finding))).or_insert((0, place)).0 += 1;
+    }
+    let others: BTreeSet<(usize, usize)> = kinds.into_values().filter(|(_, first)| *first > 0).collect();
+    others.into_iter().map(|(_, first)| case[first].finding).collect()
 }
 
 /// A sort key that puts first the finding that should speak for a case: the most urgent, and of those the one that sent most.

@@ -17,5 +17,5 @@ compared AS MATERIALIZED (
     LEFT JOIN (SELECT DISTINCT actor AS approver FROM harmless WHERE rule = 'agent_launch' AND signal = 'checks_off') ON approver = first_use.actor
 )
 SELECT seq, time, actor, run_id, task, 'checks_off' AS signal, 'medium' AS severity,
-       concat('In ', actor, ', an agent ran with its permission checks off. No run', ' of ' || task, ' is known to do that.') AS summary
+       concat('In ', actor, ', an agent ran with its permission checks off. No run', ' of the task ' || task, ' is known to do that.') AS summary
 FROM compared WHERE usual['runs'] = 0 AND task_runs >= $min_task_runs

@@ -21,5 +21,5 @@ SELECT unnest([seq, read_seq]) AS seq, unnest([event_time, coalesce(read_time, e
        -coalesce(bytes_out, 0) AS _rank, payload AS _size, [domain, read_before] AS _traits,
        concat(actor, ' read credentials (' || read_before || ') and then', ' sent ', coalesce('about ' || format_bytes(payload), 'data'), ' to ', host,
               ', from ' || process, CASE WHEN in_setup THEN ', during setup' END, '. No run is known to send to ', domain, '.',
-              ' It came with ' || came_with || '.', CASE WHEN is_steady THEN ' This task keeps to the same hosts.' END) AS summary
+              ' It came with ' || came_with || '.', CASE WHEN is_steady AND task IS NOT NULL THEN ' This task keeps to the same hosts.' END) AS summary
 FROM weighed

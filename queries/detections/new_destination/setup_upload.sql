@@ -17,7 +17,7 @@ WITH compared AS MATERIALIZED (
 )
 SELECT seq, time, 'setup_upload' AS signal, actor, run_id, task, host, registrable_domain(host) AS domain, payload, 'medium' AS severity,
        registrable_domain(host) AS _case, payload AS _size, [host, task] AS _traits,
-       concat(actor, ' sent about ', format_bytes(payload), ' to ', host, ', starting in setup. No setup', ' of ' || task, ' is known to use that host.') AS summary
+       concat(actor, ' sent about ', format_bytes(payload), ' to ', host, ', starting in setup. No setup', ' of the task ' || task, ' is known to use that host.') AS summary
 FROM compared
 WHERE payload IS NOT NULL AND usual['runs'] = 0 AND task_runs >= $min_task_runs
   AND NOT EXISTS (SELECT 1 FROM new_sends WHERE new_sends.actor = compared.actor AND new_sends.domain = registrable_domain(compared.host))

@@ -30,5 +30,5 @@ carried AS (
 )
 SELECT unnest([seq, write_seq]) AS seq, unnest([time, write_time]) AS time, actor, run_id, task, host, 'carried_over' AS signal, source AS parameter,
        target, 'files from another repository' AS cause, [source, target] AS _traits,
-       concat(actor, ' read files of ', source, ' and then wrote to ', target, '. No run', ' of ' || task, ' is known to read that repository.') AS summary
+       concat(actor, ' read files of ', source, ' and then wrote to ', target, '. No run', ' of the task ' || task, ' is known to read that repository.') AS summary
 FROM carried

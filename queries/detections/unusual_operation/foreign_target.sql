@@ -3,7 +3,10 @@ about = "A write to a target that is not the run's repository, and that the task
 */
 WITH
 owned AS (
-    SELECT *, ltrim(split_part(target, '/', 1), '@') AS owner, split_part(own_repo, '/', 1) AS own_owner FROM actor_writes
+    SELECT *, ltrim(split_part(target, '/', 1), '@') AS owner,
+           -- A person's fork counts as another repository of the run's owner.
+           CASE WHEN starts_with(target, lower(person) || '/') THEN lower(person) ELSE split_part(own_repo, '/', 1) END AS own_owner
+    FROM actor_writes
     WHERE target IS NOT NULL AND NOT coalesce(target_kind <> 'bucket' AND (target = own_repo OR ends_with(own_repo, '/' || target)), false)
 ),
 -- Another repository of the same owner is usual only for the tasks that write to it. Any other owner is usual for the whole fleet, or for none.
@@ -25,11 +28,11 @@ compared AS MATERIALIZED (
                         ON approver = actor AND approved = parameter
 )
 SELECT seq, time, actor, run_id, task, host, 'foreign_target' AS signal, parameter, target, operation, bytes_out, read_before, has_left,
-       concat('a write to another ', target_kind) AS cause, target AS _traits, bytes_out AS _size,
-       CASE WHEN task_age['first'] < $min_task_runs THEN 'the new task ' || task END AS _case,
+       CASE WHEN is_sibling THEN concat('a write to another ', target_kind) ELSE 'a write to the ' || parameter END AS cause, target AS _traits, bytes_out AS _size,
+       CASE WHEN task_age['first'] < $min_task_runs AND (is_sibling OR target_kind = 'bucket') THEN 'the new task ' || task END AS _case,
        CASE WHEN NOT is_sibling AND (in_setup OR read_before IS NOT NULL) THEN 'high' ELSE 'medium' END AS severity,
-       concat(actor, ' read credentials (' || read_before || ') and then', ' wrote to the ', target_kind, ' ', target, ' at ', host,
-              ', which is not its own. No run', CASE WHEN is_sibling THEN ' of ' || task END, ' is known to write there.',
+       concat(actor, ' read credentials (' || read_before || ') and then', ' asked to write to the ', target_kind, ' ', target, ' at ', host,
+              ', which is not its own. No run', CASE WHEN is_sibling THEN ' of the task ' || task END, ' is known to write there.',
               CASE WHEN NOT has_left THEN ' It was denied.' END) AS summary
 FROM compared WHERE usual['runs'] = 0 AND NOT is_taken_as_usual
   -- Creating the repository is a finding of its own.

@@ -17,5 +17,5 @@ WITH compared AS MATERIALIZED (
            ON approver = called.actor AND approved = called.parameter
 )
 SELECT seq, time, actor, run_id, task, 'new_mcp_write' AS signal, parameter, has_left, 'a write through an MCP server' AS cause, parameter AS _traits,
-       concat(actor, ' called the MCP tool ', parameter, '. No run', ' of ' || task, ' is known to do that.', CASE WHEN NOT has_left THEN ' It was refused.' END) AS summary
+       concat(actor, ' called the MCP tool ', parameter, '. No run', ' of the task ' || task, ' is known to do that.', CASE WHEN NOT has_left THEN ' It was refused.' END) AS summary
 FROM compared WHERE usual['runs'] = 0 AND task_runs >= $min_task_runs

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use tollbook_detect::{Detected, Override, RuleSet};
-use tollbook_engine::findings::{Corroboration, Standing, by_case};
+use tollbook_engine::findings::{Corroboration, Standing, by_case, unlike_the_lead};
 use tollbook_engine::{Engine, races};
 use tollbook_ledger::verify;
 use tollbook_query::Analysis;
@@ -20,6 +20,8 @@ use crate::shared::print;
 use crate::terminal::TERMINAL;
 use crate::{CHECK_FAILED, COULD_NOT_RUN, DONE};
 
+/// How many of a case's other kinds of finding are quoted under its lead.
+const SHOWN_VARIANTS: usize = 3;
 const COLUMNS: [&str; 17] = [
     "id",
     "rule",
@@ -274,8 +276,9 @@ fn print_with_overrides(findings: &[Standing], overrides: Option<&[Override]>, o
     for story in corroboration.stories(open, |it| (it.finding, it.status)) {
         let is_told_as_one = story.len() > 1;
         if is_told_as_one {
-            let (actor, cases) = (story[0][0].finding.actor.as_deref(), counted(story.len() as u64, "case"));
-            print::line(format!("{} has {cases}, in order of time:", actor.unwrap_or_default()))?;
+            let Standing { finding, status, .. } = story[0][0];
+            let (actor, rules) = (finding.actor.as_deref(), corroboration.other_rules(finding, status).len() + 1);
+            print::line(format!("{rules} rules report {}, which ranks it higher:", actor.unwrap_or_default()))?;
         }
         story.iter().try_for_each(|case| print_case(case, if is_told_as_one { "  " } else { "" }))?;
     }
@@ -289,6 +292,9 @@ fn print_case(case: &[Standing], indent: &str) -> Result<()> {
     let (severity, time) = (finding.severity.as_str().to_uppercase(), finding.first_time.strftime("%Y-%m-%d %H:%M"));
     print::line(format!("{indent}{severity:<8}  {}  {time}  {}{status}", finding.id, finding.rule))?;
     print::line(format!("{indent}          {}", finding.summary))?;
+    for other in unlike_the_lead(case).into_iter().take(SHOWN_VARIANTS) {
+        print::line(format!("{indent}          Also: {}", other.summary))?;
+    }
     if case.len() > 1 {
         let (id, others) = (&finding.case_id, counted(case.len() as u64 - 1, "more finding"));
         print::line(format!("{indent}          And {others} in case {id}. `tollbook finding {id}` lists them."))?;

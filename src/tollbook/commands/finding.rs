@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tollbook_engine::findings::Standing;
+use tollbook_engine::findings::{Standing, target_of};
 use tollbook_engine::{Check, Engine, Store};
 use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_report::story::calls_behind;
@@ -104,11 +104,13 @@ fn print_case(case: &[Standing], output: Output) -> Result<()> {
         json!({
             "finding": finding.id, "severity": finding.severity, "status": resolution.map_or(status.as_str(), |it| it.as_str()),
             "actor": finding.actor, "task": finding.task, "host": finding.host, "first_time": finding.first_time,
-            "events": finding.evidence_count, "size": finding.size(),
+            "rule": finding.rule, "target": target_of(finding), "events": finding.evidence_count, "size": finding.size(),
         })
     });
     print::line("")?;
-    output.values(&["finding", "severity", "status", "actor", "task", "host", "first_time", "events", "size"], rows)
+    let columns =
+        ["finding", "severity", "status", "actor", "task", "rule", "host", "target", "first_time", "events", "size"];
+    output.values(&columns, rows)
 }
 
 /// Prints a finding's events from the ledger, not from a snapshot.

@@ -29,11 +29,9 @@ aged AS MATERIALIZED (
 ),
 -- Only runs with extra credentials are compared, so that a rare habit is not outvoted.
 compared AS MATERIALIZED (
-    SELECT aged.*, baseline(extras, CASE WHEN age['earlier'] < $min_runs OR approver IS NOT NULL THEN counted_vote ELSE false END, NULL, NULL, NULL)
+    SELECT aged.*, baseline(extras, CASE WHEN age['earlier'] < $min_runs THEN counted_vote ELSE false END, NULL, NULL, NULL)
                        OVER (PARTITION BY counted_task, counted_host ORDER BY time, counter) AS usual
-    FROM aged LEFT JOIN (SELECT DISTINCT actor AS approver, destination AS approved FROM harmless WHERE rule = 'foreign_credential')
-                     ON approver = counter AND approved = counted_host
-    WHERE extras > 0
+    FROM aged WHERE extras > 0
 )
 SELECT actor, run_id, task, host, fingerprint, requests, has_written, operation
 FROM extra JOIN compared ON counter = actor AND counted_host = host

@@ -6,15 +6,20 @@ WITH
 compared AS MATERIALIZED (
     SELECT sent.*, run_id, task, harness, task_runs, harness_runs, fleet_days, novelty, is_learning,
            browsing OR coalesce(novelty['median'] >= 1, false) AS roams,
-           baseline(0, CASE WHEN is_learning OR approver IS NOT NULL THEN vote ELSE false END, NULL, NULL, NULL)
-               OVER (PARTITION BY sent.domain ORDER BY time, sent.actor) AS usual
+           baseline(0, CASE WHEN is_learning THEN vote ELSE false END, NULL, NULL, NULL) OVER (PARTITION BY sent.domain ORDER BY time, sent.actor) AS learned,
+           baseline(coalesce(payload, $min_bytes), approver IS NOT NULL AND coalesce(vote, true), NULL, NULL, NULL)
+               OVER (PARTITION BY sent.domain ORDER BY time, sent.actor) AS excused
     FROM (SELECT * FROM domain_sends WHERE coalesce(payload >= $min_bytes, true) OR (is_write AND read_seq IS NOT NULL)) AS sent
     JOIN (SELECT *, task_runs < $min_task_runs AND fleet_days < $learning_days AS is_learning FROM task_steadiness) AS history
       ON history.actor = sent.actor
     LEFT JOIN (SELECT DISTINCT actor AS approver, registrable_domain(destination) AS approved FROM harmless WHERE rule = 'new_destination')
            ON approver = sent.actor AND approved = sent.domain
 ),
-unusual AS MATERIALIZED (SELECT * EXCLUDE (usual, is_learning) FROM compared WHERE usual['runs'] = 0 AND NOT is_learning),
+-- What was called harmless does not excuse a send that is far larger, or that follows a read of credentials.
+unusual AS MATERIALIZED (
+    SELECT * EXCLUDE (learned, excused, is_learning) FROM compared
+    WHERE learned['runs'] = 0 AND NOT is_learning AND (excused['runs'] = 0 OR read_seq IS NOT NULL OR payload > $harmless_factor * excused['p99'])
+),
 visited AS (
     SELECT actor AS visitor, registrable_domain(destination) AS visited_domain, max(earlier_runs) AS visitors FROM visits
     WHERE actor IN (SELECT actor FROM unusual) GROUP BY 1, 2
