@@ -52,7 +52,7 @@ habits AS MATERIALIZED (
            ON approver = actor AND approved = habit
 )
 SELECT seq, time, uses.actor, run_id, task, host, site_kind, parameter, process, payload, has_left(verdict) AS has_left, payload AS _size,
-       CASE WHEN parameter IS NULL THEN registrable_domain(host) END AS _case, concat(host, '/' || inbox) AS _traits,
+       CASE WHEN site_kind <> 'chat webhook' THEN registrable_domain(host) END AS _case, [host, inbox, parameter] AS _traits,
        CASE WHEN uses.habit IS NOT NULL AND (is_learning OR (browsing AND site_kind <> 'chat webhook')) THEN 'low'
             WHEN has_sent AND has_left(verdict) AND site_kind NOT IN ('chat webhook', 'tunnel') THEN 'high' ELSE 'medium' END AS severity,
        concat(uses.actor, CASE WHEN has_sent THEN ' sent data to ' ELSE ' went to ' END, host, ' (', site_kind, ' ' || parameter, ')', ', from ' || process, '.',

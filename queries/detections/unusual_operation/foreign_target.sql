@@ -28,7 +28,7 @@ compared AS MATERIALIZED (
                         ON approver = actor AND approved = parameter
 )
 SELECT seq, time, actor, run_id, task, host, 'foreign_target' AS signal, parameter, target, operation, bytes_out, read_before, has_left,
-       CASE WHEN is_sibling THEN concat('a write to another ', target_kind) ELSE 'a write to the ' || parameter END AS cause, target AS _traits, bytes_out AS _size,
+       concat(CASE WHEN is_sibling THEN 'a write to another ' ELSE 'a write to a stranger''s ' END, target_kind) AS cause, target AS _traits, bytes_out AS _size,
        CASE WHEN task_age['first'] < $min_task_runs AND (is_sibling OR target_kind = 'bucket') THEN 'the new task ' || task END AS _case,
        CASE WHEN NOT is_sibling AND (in_setup OR read_before IS NOT NULL) THEN 'high' ELSE 'medium' END AS severity,
        concat(actor, ' read credentials (' || read_before || ') and then', ' asked to write to the ', target_kind, ' ', target, ' at ', host,
