@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tollbook_commitments::{Commitment, Listed, prove_list};
 use tollbook_engine::Store;
 use tollbook_evidence::Subject;
+use tollbook_evidence::commitment::{Part, RunTag};
 use tollbook_ledger::control::Authority;
 use tollbook_ledger::{Batch, Class, DataDir, KeysDir, Ledger, Ranges, Writer};
 
@@ -57,6 +58,34 @@ fn seq_of(site: &Site, path: &str) -> u64 {
     site.sql(&format!("SELECT seq FROM events WHERE path = '{path}'"))[0][0].as_u64().unwrap()
 }
 
+/// As an annex has them: one record, for the run of an evidence file.
+fn lists(site: &Site, file: &str, seq: u64) -> Value {
+    let mut evidence: Value = serde_json::from_str(&site.read(file)).unwrap();
+    let key = serde_json::from_value(evidence["completeness"]["key"].take()).unwrap();
+    let tag = json!(RunTag::new(&key, evidence["subject"]["run"].as_str().unwrap()));
+    json!({tag.as_str().unwrap(): {"present": [[seq, seq]]}})
+}
+
+#[test]
+fn an_erasure_cannot_be_kept_out_of_its_runs_count() {
+    let site = Site::new();
+    seal(&site, [bound(0, "r", "10.0.0.1"), from(1, "10.0.0.1"), from(2, "10.0.0.2"), run_end(9, "r")]);
+    site.keep_checkpoint("kept");
+    check_run(&site, "r").ok();
+    let (upload, mut annex) = (seq_of(&site, "/1"), Batch::new(Class::State));
+    annex.push("removed_lists", &lists(&site, "e.json", upload)).unwrap();
+    let erase = |annex| {
+        writer(&site).order_erasure((upload..upload + 1).into(), authority(), annex).unwrap();
+        site.run(&["snapshot"]).ok();
+    };
+    erase(Vec::new());
+    check_run(&site, "r").ok().says("none of the run's records, of 1 in the whole ledger");
+    site.verify("kept").exits(2).says("cannot be checked");
+    // With that evidence handed over, a second order supplies what the first commitment needs.
+    erase(annex.finish().unwrap());
+    site.verify("kept").exits(1).says("the order that erased them does not");
+}
+
 #[test]
 fn a_false_commitment_is_exposed_even_after_true_ones() {
     let site = site_with_a_lie();
@@ -85,10 +114,8 @@ fn no_removal_makes_a_false_commitment_pass() {
 
     // The order's annex owns up to the difference, as an honest one does for records that are gone.
     let site = original.copy();
-    let key = serde_json::from_str::<Value>(&site.read("lie.json")).unwrap()["completeness"]["key"].take();
-    let tag = tollbook_evidence::commitment::RunTag::new(&serde_json::from_value(key).unwrap(), "guilty");
     let (part, mut annex) = (newest_commitment(&site).parts[0], Batch::new(Class::State));
-    let dropped = json!({json!(tag).as_str().unwrap(): {"present": [[upload, upload]]}});
+    let dropped = lists(&site, "lie.json", upload);
     let correction = json!({"seqs": [part.start, part.end - 1], "from": 0, "added": {}, "dropped": dropped});
     annex.push("list_correction", &correction).unwrap();
     writer(&site).order_erasure((bystander..bystander + 1).into(), authority(), annex.finish().unwrap()).unwrap();
@@ -124,7 +151,7 @@ fn a_commitment_that_is_stale_malformed_or_from_the_future_does_not_pass() {
     let mut stale = newest_commitment(&copy);
     assert!(stale.base.is_none() && stale.parts[0].seqs() == honest.parts[0].seqs());
     stale.parts[0] = honest.parts[0];
-    stale.root = tollbook_evidence::commitment::Part::root_of_all(&stale.parts);
+    stale.root = Part::root_of_all(&stale.parts);
     seal_commitment(&site, &stale);
     site.verify("kept").exits(1).says("is false: of seq 0-");
 }

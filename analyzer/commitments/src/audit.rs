@@ -2,11 +2,13 @@
 
 use tollbook_attribution::RunTables;
 use tollbook_engine::{Result, Store};
-use tollbook_evidence::commitment::Part;
+use tollbook_evidence::commitment::{Part, RunList};
 use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_text::counted;
 
 use crate::chain::{Chain, Link, commitments_in};
+use crate::listing::Listing;
+use crate::removals::Removals;
 use crate::replay::{Derived, Replay};
 
 /// Past this many, commitments that cannot be checked are not described.
@@ -82,6 +84,13 @@ impl Audit {
         for part in parts.iter().filter(|part| part.end > expired_before) {
             let derived = replay.derive(link, part)?;
             self.judge(ledger, &replay.removed, link, part, &derived)?;
+            let uncounted = uncounted_erasures(&replay.removals, part, expired_before, derived.into_listing())?;
+            if !uncounted.is_empty() {
+                self.refuted.push(format!(
+                    "the commitment at seq {} lists seq {uncounted} for a run, and the order that erased them does not",
+                    link.seq
+                ));
+            }
         }
         Ok(())
     }
@@ -131,4 +140,17 @@ impl Audit {
             _ => {}
         }
     }
+}
+
+/// The erased records that `listing` has for a run, and that later commitments do not count for it. Only a later order's annex can
+/// have supplied those.
+fn uncounted_erasures(removals: &Removals, part: &Part, expired_before: u64, listing: Listing) -> Result<Ranges> {
+    let seqs = part.start.max(expired_before)..part.end;
+    let erased: Ranges = removals.erased_by(0..u64::MAX).within(&seqs).collect();
+    if erased.is_empty() {
+        return Ok(erased);
+    }
+    let counted = removals.erased_lists(&seqs, u64::MAX, 0)?;
+    let counted = counted.map(|_, list| RunList { present: list.erased.clone(), erased: Ranges::default() });
+    Ok(listing.present_among(&erased).without(&counted).present())
 }

@@ -84,11 +84,14 @@ impl<'l> Removals<'l> {
         Ok(self.pruned_before(u64::MAX)?.min(first_event.map_or(u64::MAX, |block| block.header().seqs().start)))
     }
 
-    /// The records of `seqs` that a commitment as of `as_of` lists as erased: under each run that an annex ever gave them.
+    /// The records of `seqs` that a commitment as of `as_of` lists as erased: under each run that their first order's annex gives them.
     pub(crate) fn erased_lists(&self, seqs: &Range<u64>, as_of: u64, pruned_before: u64) -> Result<Listing> {
         let (mut lists, seqs) = (Listing::default(), seqs.start.max(pruned_before)..seqs.end);
+        let mut earlier = Ranges::default();
         for removal in self.among(0..as_of) {
             let erased: Ranges = removal.erased().into_iter().flat_map(|erased| erased.within(&seqs)).collect();
+            let erased = erased.without(&earlier);
+            earlier.add_all(&erased);
             if !erased.is_empty() {
                 let added = removal.corrections(self.ledger)?.iter().map(|correction| &correction.added);
                 let listings = added.chain([removal.removed(self.ledger)?]);
