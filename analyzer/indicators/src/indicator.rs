@@ -95,7 +95,8 @@ impl Refusal {
     }
 }
 
-pub(crate) fn refang(text: &str) -> Cow<'_, str> {
+/// Restores what a report has defanged, as in `bad[.]example`.
+pub fn refang(text: &str) -> Cow<'_, str> {
     if !text.contains(['[', '(', '{', '\\']) {
         return text.into();
     }

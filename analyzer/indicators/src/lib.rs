@@ -4,6 +4,7 @@
 //! reads the lists in force, and [`Lists::matches`] opens only the parts that could hold the destinations it is asked about.
 
 mod contents;
+pub mod delimited;
 mod feed;
 mod indicator;
 mod lists;
@@ -13,5 +14,6 @@ mod shared_hosts;
 pub use contents::Contents;
 pub use feed::{BadLine, Entry, Feed};
 pub use indicator::Kind;
+pub use indicator::refang;
 pub use lists::{List, Lists};
 pub use matching::{Match, Row};

@@ -5,10 +5,14 @@ mod pattern;
 
 use std::sync::{Arc, LazyLock};
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use list::{List, Listed, Match};
 pub use pattern::{Target, UrlPattern};
+
+/// Those of HTTP and WebDAV, and `*` for all.
+const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT QUERY COPY LOCK MKCOL MOVE PROPFIND PROPPATCH REPORT UNLOCK *";
 
 static SHIPPED: LazyLock<Arc<Lists>> = LazyLock::new(|| {
     const VALID: &str = "a test reads the shipped lists";
@@ -40,7 +44,8 @@ pub struct Operation {
     /// A verb and its object, such as `create a repository`.
     pub operation: String,
     pub risk: Risk,
-    /// Separated by blanks. `None` is any method but `GET`, `HEAD` and `OPTIONS`.
+    /// Separated by blanks. `*` is any method, and `None` is any but `GET`, `HEAD` and `OPTIONS`.
+    #[serde(default, deserialize_with = "methods")]
     pub methods: Option<String>,
     pub url: UrlPattern,
 }
@@ -76,7 +81,7 @@ impl Lists {
     pub fn operation(&self, method: &str, host: &str, path: &str) -> Option<Match<'_, Operation>> {
         let is_method = |other: &str| other.eq_ignore_ascii_case(method);
         self.operations.find(host, Some(path), |row| match &row.methods {
-            Some(methods) => methods.split_whitespace().any(is_method),
+            Some(methods) => methods.split_whitespace().any(|it| it == "*" || is_method(it)),
             None => !["GET", "HEAD", "OPTIONS"].into_iter().any(is_method),
         })
     }
@@ -95,6 +100,16 @@ impl Listed for Operation {
 
     fn url(&self) -> &UrlPattern {
         &self.url
+    }
+}
+
+fn methods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let written = Option::<String>::deserialize(deserializer)?.unwrap_or_default().to_uppercase();
+    let methods = written.split(|c: char| c.is_whitespace() || ",;|/".contains(c));
+    let methods: Vec<&str> = methods.filter(|it| !it.is_empty()).collect();
+    match methods.iter().find(|method| !METHODS.split(' ').any(|known| known == **method)) {
+        Some(unknown) => Err(D::Error::custom(format!("{unknown:?} is not a method; use any of {METHODS}"))),
+        None => Ok((!methods.is_empty()).then(|| methods.join(" "))),
     }
 }
 

@@ -1,10 +1,16 @@
 //! Rows with a URL pattern each, read from CSV and indexed by host.
 
+use csv::StringRecord;
 use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
+use tollbook_indicators::BadLine;
+use tollbook_indicators::delimited::{delimiter_of, fields, for_each_row};
 
-use crate::pattern::{Target, UrlPattern};
+use crate::pattern::{Target, UrlPattern, resolved};
+
+/// Their values are keywords, which may be written in any case.
+const KEYWORD_COLUMNS: [&str; 2] = ["kind", "risk"];
 
 /// A row of a [`List`].
 pub trait Listed: Clone + DeserializeOwned + Serialize {
@@ -74,53 +80,64 @@ impl<R: Serialize> Serialize for List<R> {
     }
 }
 
-/// A path as its server reads it: decoded, in lower case, and with no empty, `.` or `..` segments.
-fn resolved(path: &str) -> String {
-    let (decoded, mut segments) =
-        (percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase(), Vec::new());
-    for segment in decoded.split('/') {
-        match segment {
-            "" | "." => {}
-            ".." => drop(segments.pop()),
-            _ => segments.push(segment),
-        }
-    }
-    segments.into_iter().flat_map(|segment| ["/", segment]).collect()
+pub(crate) fn rows<R: Listed>(csv: &str) -> Result<Vec<R>, String> {
+    let located = |BadLine { number, cause }| format!("{number}: {cause}");
+    let Some(header) = Header::find::<R>(csv).map_err(located)? else { return Ok(Vec::new()) };
+    let mut rows = Vec::new();
+    let is_row = |number, line: &str| number > header.line && !is_comment(line);
+    for_each_row(csv, header.delimiter, is_row, |row| {
+        rows.push(row.and_then(|(number, row)| header.read(row).map_err(|cause| BadLine { number, cause })));
+    });
+    rows.into_iter().collect::<Result<_, _>>().map_err(located)
 }
 
-pub(crate) fn rows<R: Listed>(csv: &str) -> Result<Vec<R>, String> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).comment(Some(b'#')).trim(csv::Trim::All);
-    let (mut header, mut rows) = (None, Vec::new());
-    for record in builder.from_reader(csv.as_bytes()).into_records() {
-        let mut record = record.map_err(|cause| format!("1: {cause}"))?;
-        let offset = record.position().map_or(0, |position| position.byte() as usize);
-        let located = |cause: String| format!("{}: {cause}", line_at(csv, offset));
-        match &header {
-            _ if record.iter().all(str::is_empty) => {}
-            None => header = Some(header_of::<R>(&record).map_err(located)?),
-            Some(names) => {
-                record.extend(std::iter::repeat_n("", names.len().saturating_sub(record.len())));
-                rows.push(record.deserialize(Some(names)).map_err(|error| located(cause_of(&error)))?);
+/// The row that names the columns.
+struct Header {
+    line: usize,
+    delimiter: u8,
+    /// In lower case.
+    names: StringRecord,
+}
+
+impl Header {
+    /// Skips what stands above it and holds no URL, such as a title or Excel's `sep=;`. `None` if the file has only comments.
+    fn find<R: Listed>(csv: &str) -> Result<Option<Self>, BadLine> {
+        let mut mistake = None;
+        let lines = (1..).zip(csv.lines().map(str::trim)).filter(|(_, text)| !text.is_empty() && !is_comment(text));
+        for (line, text) in lines {
+            let delimiter = delimiter_of(text);
+            let names = fields(&text.to_lowercase(), delimiter);
+            let Some(missing) = R::COLUMNS.iter().find(|column| !names.iter().any(|name| name == **column)) else {
+                return Ok(Some(Self { line, delimiter, names: names.into() }));
+            };
+            if mistake.is_none() || names.iter().any(|name| R::COLUMNS.contains(&name.as_str())) {
+                let cause = format!("the first row must name the columns, and it lacks `{missing}`");
+                mistake = Some(BadLine { number: line, cause });
+            }
+            if names.into_iter().any(|field| field.contains('.') && UrlPattern::try_from(field).is_ok()) {
+                break;
             }
         }
+        mistake.map_or(Ok(None), Err)
     }
-    Ok(rows)
+
+    fn read<R: Listed>(&self, row: &StringRecord) -> Result<R, String> {
+        if row.iter().skip(self.names.len()).any(|field| !field.is_empty()) {
+            let delimiter = char::from(self.delimiter);
+            return Err(format!(
+                "it has more fields than the header; put quotes around a value with {delimiter:?} in it"
+            ));
+        }
+        let values = self.names.iter().zip(row.iter().chain(std::iter::repeat("")));
+        let values =
+            values.map(|(name, it)| if KEYWORD_COLUMNS.contains(&name) { it.to_lowercase() } else { it.into() });
+        values.collect::<StringRecord>().deserialize(Some(&self.names)).map_err(|error| cause_of(&error))
+    }
 }
 
-fn header_of<R: Listed>(record: &csv::StringRecord) -> Result<csv::StringRecord, String> {
-    let names: csv::StringRecord = record.iter().map(str::to_lowercase).collect();
-    match R::COLUMNS.iter().find(|column| !names.iter().any(|name| name == **column)) {
-        Some(missing) => Err(format!("the first row must name the columns, between commas, and it lacks `{missing}`")),
-        None => Ok(names),
-    }
-}
-
-/// The line of the record at this offset. The reader's offset is before the comments and blank lines that it skips.
-fn line_at(csv: &str, offset: usize) -> usize {
-    let (before, after) = csv.split_at(offset);
-    let skipped = after.lines().take_while(|line| line.is_empty() || line.starts_with('#')).count();
-    1 + before.matches('\n').count() + skipped
+/// A spreadsheet may put quotes around a comment.
+fn is_comment(line: &str) -> bool {
+    line.trim_start_matches('"').starts_with('#')
 }
 
 fn cause_of(error: &csv::Error) -> String {

@@ -1,9 +1,11 @@
 //! Patterns for a host and a path. `docs/lists.md` has their syntax.
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+use tollbook_indicators::refang;
 use tollbook_schemas::normalize_host;
 
 /// This keeps a pattern's regular expression far below the size at which compiling it would fail.
@@ -73,18 +75,26 @@ impl TryFrom<String> for UrlPattern {
             return Err(format!("a URL pattern can be {MAX_BYTES} bytes at most"));
         }
         let invalid = |cause: &str| format!("the URL pattern {written:?} {cause}");
+        let refanged = refang(&written);
         let bare =
-            written.split_once("://").map_or(&written[..], |(_, rest)| rest).trim_end_matches('/').to_lowercase();
+            refanged.split_once("://").map_or(&refanged[..], |(_, rest)| rest).trim_end_matches('/').to_lowercase();
         let (host, path) = bare.split_at(bare.find('/').unwrap_or(bare.len()));
-        let host = if host.contains(SPECIAL) { host.into() } else { normalize_host(host) };
+        // A leading dot adds the subdomains, which a pattern without a path covers anyway.
+        let subdomains = if host.starts_with('.') && !path.is_empty() { "(*.|)" } else { "" };
+        let labels: Vec<_> = host.trim_matches('.').split('.').map(normalize_label).collect();
+        let host = format!("{subdomains}{}", labels.join("."));
         if host.is_empty() || bare.contains(|c: char| c.is_whitespace() || "?#;".contains(c)) {
             return Err(invalid("must be a host, and perhaps a path, with no query and no blanks"));
         }
         let mut target_kinds = Vec::new();
         let host_regex = translate(&host, &mut target_kinds).map_err(invalid)?;
-        let path_regex = translate(path, &mut target_kinds).map_err(invalid)?;
+        let path_regex = translate(&resolved(path), &mut target_kinds).map_err(invalid)?;
         if host.split('{').next().is_some_and(|fixed| fixed.contains(':')) {
             return Err(invalid("must have no port"));
+        }
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c) || SPECIAL.contains(&c);
+        if host.contains("..") || !host.chars().all(is_allowed) {
+            return Err(invalid("does not start with a host's name"));
         }
         let (subdomains, path_regex) =
             if path.is_empty() { (r"(?:[^/]*\.)?", "(?:/.*)?") } else { ("", &path_regex[..]) };
@@ -111,6 +121,24 @@ impl LazyRegex {
     fn get(&self) -> &Regex {
         self.1.get_or_init(|| Regex::new(&self.0).expect("`translate` writes only valid expressions"))
     }
+}
+
+fn normalize_label(label: &str) -> Cow<'_, str> {
+    if label.contains(SPECIAL) { label.into() } else { normalize_host(label) }
+}
+
+/// A path as its server reads it: decoded, in lower case, and with no empty, `.` or `..` segments.
+pub(crate) fn resolved(path: &str) -> String {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase();
+    let mut segments = Vec::new();
+    for segment in decoded.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    segments.into_iter().flat_map(|segment| ["/", segment]).collect()
 }
 
 /// The regular expression for a pattern's host or its path. The names in its braces are added to `target_kinds`.

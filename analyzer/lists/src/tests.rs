@@ -30,6 +30,8 @@ fn a_request_becomes_an_operation_and_a_target() {
             "PUT api.github.com/repos/a/b/contents/.github/workflows/x.yml",
             "Sensitive: change a workflow, repository a/b",
         ),
+        ("POST api.github.com/repositories/12345/issues", "Routine: write to a repository, repository 12345"),
+        ("POST api.github.com/repositories/12345/hooks", "Sensitive: change a webhook, repository 12345"),
         ("POST git.corp.test/api/v3/repos/a/b/hooks", "Sensitive: change a webhook, repository a/b"),
         ("POST github.com/a/b.git/git-receive-pack", "Routine: push, repository a/b"),
         ("POST git.corp.test/a/b/c/git-receive-pack", "Routine: push, repository a/b/c"),
@@ -92,4 +94,50 @@ fn a_mistake_is_named_with_its_line() {
         mistake("url\r\na.example\r\nb.example:8080\r\n")
             .starts_with("3: the URL pattern \"b.example:8080\" must have no port")
     );
+}
+
+#[test]
+fn a_host_matches_however_it_is_spelled_and_its_file_is_delimited() {
+    for csv in [
+        "sep=;\nurl;kind\na.bücher.example;Tunnel",
+        "Our sites\n\nurl\tkind\nhxxps[://]bücher[.]example\ttunnel",
+        "url,kind\n.bücher.example,tunnel",
+        "url,kind\n.bücher.example/%40in//*,tunnel",
+        "url,kind,note\n*.bücher.example.,tunnel,\"two\nlines\"",
+    ] {
+        let mut lists = Lists::clone(&Lists::shipped());
+        lists.drop_sites.prepend(csv).unwrap();
+        let found = lists.drop_site("a.xn--bcher-kva.example", Some("/@in/x"));
+        assert_eq!(found.and_then(|it| it.row.kind.as_deref()), Some("tunnel"), "{csv}");
+    }
+}
+
+#[test]
+fn a_row_that_would_be_lost_or_match_nothing_is_a_mistake() {
+    for (csv, start) in [
+        ("url,note\na.example,\"open\nb.example,x", "2: a quote is not closed"),
+        ("url,note\na.example,\"open\nb.example,\"too\nc.example,x", "2: a quote is not closed"),
+        ("url\na.example,b.example", "2: it has more fields"),
+        ("url\nme@a.example", "2: the URL pattern"),
+        ("url\na..example", "2: the URL pattern"),
+        ("a.example\nurl\nb.example", "1: the first row"),
+    ] {
+        let mistake = Lists::clone(&Lists::shipped()).drop_sites.prepend(csv).unwrap_err();
+        assert!(mistake.starts_with(start), "{csv}: {mistake}");
+    }
+}
+
+#[test]
+fn methods_match_as_they_are_meant_and_an_unknown_one_is_a_mistake() {
+    let matches_post = |methods: &str| {
+        let mut lists = Lists::clone(&Lists::shipped());
+        let csv = format!("service,operation,risk,methods,url\ns,o,Sensitive,{methods},a.example");
+        lists.operations.prepend(&csv).map(|()| lists.operation("POST", "a.example", "/").is_some())
+    };
+    for methods in ["\"PUT, POST\"", "put|post", "*", ""] {
+        assert_eq!(matches_post(methods), Ok(true), "{methods}");
+    }
+    assert_eq!(matches_post("PUT"), Ok(false));
+    assert!(matches_post("PUTT").unwrap_err().starts_with("2: \"PUTT\" is not a method"));
+    assert!(matches_post("PUT,POST").unwrap_err().starts_with("2: it has more fields"));
 }

@@ -113,6 +113,9 @@ fn read(file: &Path, columns: &[String]) -> Result<Feed> {
             counted(feed.other_kinds, "indicator")
         ));
     }
+    if feed.context_rows > 0 {
+        print::note(format!("Left out {} of context, with `to_ids` off.", counted(feed.context_rows, "row")));
+    }
     ensure!(!feed.entries.is_empty(), "{file} has no name, address, range or URL, so nothing was changed");
     Ok(feed)
 }

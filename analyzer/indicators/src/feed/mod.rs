@@ -19,6 +19,8 @@ pub struct Feed {
     pub bad_lines: Vec<BadLine>,
     /// How many lines list something that traffic cannot match, such as a file's hash.
     pub other_kinds: u64,
+    /// How many rows the feed gives only as context, as MISP does with `to_ids` 0.
+    pub context_rows: u64,
     /// The columns that were read, if the file has a header.
     pub columns: Vec<String>,
 }

@@ -1,12 +1,12 @@
 //! A feed with columns: finding its delimiter, its header and the columns that hold indicators.
 
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::StringRecord;
 
 use super::plain::{is_plain, values_among};
 use super::{BadLine, Feed, Line, is_comment, is_indicator};
+use crate::delimited::{DELIMITERS, delimiter_of, fields, for_each_row};
 use crate::indicator::refang;
 
-const DELIMITERS: [u8; 4] = *b",\t;|";
 /// A header that is in a comment is among the last of those above the rows.
 const COMMENTS_SEARCHED: usize = 20;
 /// Column names are compared in lower case, with only their letters and digits. A row is about the value in one of these.
@@ -20,6 +20,8 @@ const TYPE_COLUMNS: &str = "indicatortype ioctype type";
 /// The first words of the types that traffic cannot match. A file's name, such as `setup.zip`, can look like a host's.
 const OTHER_TYPES: &str = "btc comment cve email file filehash filename filepath hash ja3 link md5 mutex pdb regkey sha1 \
                            sha256 ssdeep text vulnerability yara";
+/// MISP's `to_ids`, which is off for a row that is only context.
+const DETECTION_FLAG_COLUMN: &str = "toids";
 /// The most telling first.
 const NOTE_COLUMNS: &str =
     "malwareprintable malware description comment note notes reason threat threattype tags category";
@@ -31,6 +33,7 @@ pub(super) struct Table {
     header: Vec<String>,
     values: Values,
     type_column: Option<usize>,
+    detection_flag_column: Option<usize>,
     note_columns: Vec<usize>,
 }
 
@@ -54,14 +57,12 @@ impl Table {
         let headings: Vec<&Line> = sample.iter().take_while(|line| is_heading(line) && !is_plain(line.1)).collect();
         let rows = &sample[headings.len()..];
         let with_header = |(number, line): Line, is_commented: bool| {
-            let mut delimiters = DELIMITERS;
-            delimiters.sort_by_cached_key(|it| std::cmp::Reverse(fields(line, *it).len()));
+            let delimiter = delimiter_of(line);
             // A comment can be any text, so it must also fit the rows.
             let fits = |Self { header, delimiter, .. }: &Self| {
                 header.len() > 1 && mostly(rows, |row| fields(row, *delimiter).len() == header.len())
             };
-            Self::with_header(delimiters[0], number, fields(line, delimiters[0]), chosen)
-                .filter(|it| !is_commented || fits(it))
+            Self::with_header(delimiter, number, fields(line, delimiter), chosen).filter(|it| !is_commented || fits(it))
         };
         // A title has fewer fields than the header, and a bad row comes after it.
         let width = |table: &Self| table.header.iter().filter(|name| !name.is_empty()).count();
@@ -102,6 +103,7 @@ impl Table {
                 header: Vec::new(),
                 values,
                 type_column: None,
+                detection_flag_column: None,
                 note_columns: Vec::new(),
             })
         });
@@ -131,30 +133,18 @@ impl Table {
         };
         let note_columns = NOTE_COLUMNS.split(' ').filter_map(place).collect();
         let type_column = any_of(SUBJECT_COLUMNS).and(any_of(TYPE_COLUMNS));
-        Some(Self { delimiter, header_line, header, values, type_column, note_columns })
+        let detection_flag_column = place(DETECTION_FLAG_COLUMN);
+        Some(Self { delimiter, header_line, header, values, type_column, detection_flag_column, note_columns })
     }
 
     pub(super) fn read(&self, text: &str, feed: &mut Feed) {
-        // Blank lines keep the others' numbers.
-        let is_row = |number: usize, line: &str| number > self.header_line && !is_comment(line.trim());
-        let rows = (1..).zip(text.lines()).map(|(number, line)| if is_row(number, line) { line } else { "" });
-        let text = unpadded(&rows.collect::<Vec<_>>().join("\n"), self.delimiter);
-        let (mut reader, mut row, mut used) = (reader(&text, self.delimiter), StringRecord::new(), Vec::new());
-        let (mut start, mut number) = (0, 1);
-        while reader.read_record(&mut row).unwrap_or(false) {
-            let written = &text[start..reader.position().byte() as usize];
-            let first_line = number + written.bytes().take_while(|byte| *byte == b'\n').count();
-            let last_line = first_line + written.trim_matches('\n').matches('\n').count();
-            (start, number) = (start + written.len(), number + written.matches('\n').count());
-            let is_whole = written.matches('"').count().is_multiple_of(2)
-                && (self.header.is_empty() || row.len() == self.header.len());
-            if last_line > first_line && !is_whole {
-                let cause = format!("a quote is not closed, so the lines up to {last_line} cannot be read");
-                feed.bad_lines.push(BadLine { number: first_line, cause });
-            } else if row.iter().any(|field| !field.is_empty()) && row != self.header {
-                self.read_row(first_line, &row, feed, &mut used);
-            }
-        }
+        let is_row = |number: usize, line: &str| number > self.header_line && !is_comment(line);
+        let mut used = Vec::new();
+        for_each_row(text, self.delimiter, is_row, |row| match row {
+            Ok((_, row)) if *row == self.header => {}
+            Ok((number, row)) => self.read_row(number, row, feed, &mut used),
+            Err(bad_line) => feed.bad_lines.push(bad_line),
+        });
         used.sort_unstable();
         feed.columns = used.into_iter().filter_map(|at| self.header.get(at).cloned()).collect();
     }
@@ -166,6 +156,13 @@ impl Table {
             |at: &usize| !["", "-", "n/a", "none", "null"].iter().any(|it| field(*at).eq_ignore_ascii_case(it));
         if self.type_column.is_some_and(|at| is_other_type(field(at))) {
             feed.other_kinds += 1;
+            return;
+        }
+        let is_off = |at: usize| {
+            field(at).parse() == Ok(0.0) || ["false", "no"].iter().any(|it| field(at).eq_ignore_ascii_case(it))
+        };
+        if self.detection_flag_column.is_some_and(is_off) {
+            feed.context_rows += 1;
             return;
         }
         let note = self.note_columns.iter().copied().find(is_filled).map_or("", field);
@@ -200,26 +197,6 @@ impl Table {
             field(at).split(|c| is_pair && c == '|').for_each(|value| feed.add(number, &refang(value), note));
         }
     }
-}
-
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All)
-        .from_reader(text.as_bytes())
-}
-
-/// ThreatFox puts a space before each opening quote, which CSV does not allow.
-fn unpadded(text: &str, delimiter: u8) -> String {
-    let delimiter = char::from(delimiter);
-    text.replace(&format!("{delimiter} \""), &format!("{delimiter}\""))
-}
-
-fn fields(line: &str, delimiter: u8) -> Vec<String> {
-    let row = reader(&unpadded(line, delimiter), delimiter).into_records().next();
-    row.into_iter().flatten().flat_map(|row| row.iter().map(str::to_owned).collect::<Vec<_>>()).collect()
 }
 
 fn mostly(lines: &[Line], holds: impl Fn(&str) -> bool) -> bool {

@@ -88,3 +88,9 @@ fn every_line_that_is_left_out_is_named() {
     assert_eq!(unclosed.bad_lines[0].number, 3);
     assert!(unclosed.bad_lines[0].cause.contains("up to 4"), "{:?}", unclosed.bad_lines);
 }
+
+#[test]
+fn rows_that_misp_marks_as_context_are_counted_and_not_listed() {
+    let misp = "type,value,to_ids\ndomain,a.example,1\nhostname,github.com,0\ndomain,b.example,FALSE\ndomain,d.example,0.0\ndomain,c.example,\n";
+    assert_eq!(assert_reads(misp, &["a.example", "c.example"]).context_rows, 3);
+}
