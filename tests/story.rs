@@ -233,17 +233,23 @@ fn a_lookup_folds_into_its_connection_and_is_no_request() {
 }
 
 #[test]
+fn a_rule_that_falls_back_on_another_source_is_blind_only_in_part() {
+    let request = event(0, "http", json!({"url": "https://a.test/?q=1"}));
+    Site::with([request]).run(&["detect"]).ok().says("agent_launch, piped_script (in part).");
+}
+
+#[test]
 fn coverage_names_each_blind_rule_with_its_remedy_and_each_tunnelled_host() {
     let tunnel = json!({"layer": "proxy", "method": "CONNECT", "url": "pinned.test:443", "detail": "client refused the certificate"});
     let site = Site::with([event(0, "http", tunnel)]);
     let expected = [
-        "Blind without the URLs of requests: query_exfiltration.",
+        "Blind without the URLs of requests: query_exfiltration, unusual_operation.",
         "Blind without DNS lookups: dns_exfiltration.",
         "Blind without a policy: broad_allowlist, policy_not_enforced, stale_rule.",
         "pinned.test (the client refused the certificate)",
     ];
     let detected =
-        site.run(&["detect"]).ok().says("query_exfiltration. Start the agent with `tollbook run exec --inspect`.");
+        site.run(&["detect"]).ok().says("unusual_operation. Start the agent with `tollbook run exec --inspect`.");
     site.run(&["report", "-o", "report.html"]).ok();
     for shown in [detected.err, site.read("report.html"), Console::start(&site, &[]).page("/health").text().to_string()]
     {

@@ -39,6 +39,9 @@ pub struct Rule {
     /// What it cannot see without. Coverage names the rule when the events lack one of these.
     #[serde(default)]
     pub needs: Vec<Need>,
+    /// With any of these, a rule that lacks what it needs is blind only in part.
+    #[serde(default)]
+    pub falls_back_on: Vec<Need>,
     /// The default for its signals.
     #[serde(default)]
     pub subject: Subject,

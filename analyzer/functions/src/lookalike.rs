@@ -10,38 +10,46 @@ use tollbook_schemas::address::{parse_ip, registrable_domain};
 use crate::scalar::{Function, FunctionDoc, TEXT};
 
 /// Shorter names are too often alike by chance.
-const MIN_CHARS: usize = 5;
+const MIN_CHARS: usize = 4;
+const MIN_CHARS_UNDER_ANY_SUFFIX: usize = 5;
 const MIN_CHARS_FOR_TYPO: usize = 6;
 /// The most that DNS allows.
 const MAX_LABEL_BYTES: usize = 63;
 /// Characters that pass for others, and what they pass for.
-const CONFUSABLES: [(&str, char); 19] = [
-    ("аàáâãäåα", 'a'),
-    ("ьƅ", 'b'),
-    ("сç", 'c'),
-    ("ԁ", 'd'),
-    ("3еèéêëē", 'e'),
-    ("ɡġ", 'g'),
-    ("һ", 'h'),
-    ("ј", 'j'),
-    ("кκ", 'k'),
-    ("1iіıìíîïιӏ", 'l'),
-    ("ñո", 'n'),
-    ("0оοòóôõöø", 'o'),
-    ("рρ", 'p'),
-    ("5ѕś", 's'),
-    ("тτ", 't'),
-    ("ùúûüυ", 'u'),
-    ("ν", 'v'),
+const CONFUSABLES: [(&str, char); 25] = [
+    ("аàáâãäåαāăąạɑ", 'a'),
+    ("ьƅḃḅ", 'b'),
+    ("сçćĉċč", 'c'),
+    ("ԁďđḍ", 'd'),
+    ("3еèéêëēĕėęěẹ", 'e'),
+    ("ƒḟ", 'f'),
+    ("ɡġĝğģǵ", 'g'),
+    ("һĥħḥ", 'h'),
+    ("јĵ", 'j'),
+    ("кκķḳ", 'k'),
+    ("1iіıìíîïιӏĩīĭįịĺļľłḷ", 'l'),
+    ("мṁṃ", 'm'),
+    ("ñոńņňṇ", 'n'),
+    ("0оοòóôõöøōŏőọ", 'o'),
+    ("рρṗ", 'p'),
+    ("ԛ", 'q'),
+    ("ŕŗřṛ", 'r'),
+    ("5ѕśŝşšṣ", 's'),
+    ("тτţťṭ", 't'),
+    ("ùúûüυũūŭůűųụս", 'u'),
+    ("νṿ", 'v'),
+    ("ԝŵẁẃ", 'w'),
     ("хχ", 'x'),
-    ("уý", 'y'),
+    ("уýÿŷ", 'y'),
+    ("źżžẓ", 'z'),
 ];
 
 const IMITATES: FunctionDoc = FunctionDoc {
     syntax: "imitates(host, known)",
     about: "How a host imitates a known domain or a bare name: `disguise` (characters that look alike, two that are swapped, or the \
-            known domain as a subdomain), `typo` (one character added, dropped or changed), `suffix` (the same name under another \
-            suffix) or `affix` (with a word added). NULL if it does not, or if the name has under 5 characters.",
+            known domain as a subdomain), `typo` (one character added, dropped or changed), `near` (one changed in a name of 4 or 5, under the \
+            same suffix), `suffix` (the same name under another suffix) or `affix` (with a word added). NULL if it does not, if the name has \
+            under 4 characters, or if the two differ only in their numbers, as shards do.",
 };
 const KEYS: FunctionDoc = FunctionDoc {
     syntax: "lookalike_keys(host)",
@@ -67,32 +75,62 @@ fn imitation(host: &str, known: &str) -> Option<&'static str> {
     }
     let (name, model) = (name_of(host)?, name_of(known)?);
     let (outline, model_outline) = (outline_of(&name), outline_of(&model));
-    if model_outline.chars().count() < MIN_CHARS {
+    let length = model_outline.chars().count();
+    let has_same_suffix = suffix_of(host) == suffix_of(known);
+    if length < MIN_CHARS || (has_same_suffix && are_numbered_siblings(&name, &model)) {
         return None;
     }
-    let is_long = model_outline.chars().count() >= MIN_CHARS_FOR_TYPO;
-    let is_one_edit_away = is_long && strsim::osa_distance(&outline, &model_outline) == 1;
-    if known.contains('.') && format!(".{host}").contains(&format!(".{known}.")) {
+    let before_suffix = host.strip_suffix(suffix_of(host))?;
+    let is_one_edit_away = strsim::osa_distance(&outline, &model_outline) == 1;
+    let is_long = length >= MIN_CHARS_FOR_TYPO;
+    if known.contains('.') && format!(".{before_suffix}").contains(&format!(".{known}.")) {
         Some("disguise")
+    } else if length < MIN_CHARS_UNDER_ANY_SUFFIX && !has_same_suffix {
+        None
     } else if name == model {
         // A bare name, such as an organisation's, may well have a domain of its own.
         known.contains('.').then_some("suffix")
     } else if outline == model_outline {
         Some(if name.replace('-', "") == model.replace('-', "") { "affix" } else { "disguise" })
-    } else if is_one_edit_away {
+    } else if is_long && !name.is_ascii() && shortened(&model_outline).any(|it| it == ascii_outline_of(&name)) {
+        Some("disguise")
+    } else if is_long && is_one_edit_away {
         Some(if strsim::levenshtein(&outline, &model_outline) == 2 { "disguise" } else { "typo" })
+    } else if is_one_edit_away && has_same_suffix && outline.chars().count() == length {
+        Some("near")
     } else {
-        word_groups(&name).any(|group| group == model_outline).then_some("affix")
+        (length >= MIN_CHARS_UNDER_ANY_SUFFIX && word_groups(&name).any(|it| it == model_outline)).then_some("affix")
     }
 }
 
 fn keys(host: &str) -> BTreeSet<String> {
     let Some(name) = name_of(host) else { return BTreeSet::new() };
     let outline = outline_of(&name);
-    let shortened = outline.char_indices().map(|(at, c)| [&outline[..at], &outline[at + c.len_utf8()..]].concat());
+    // Many short names share what is left of them, so their keys keep the suffix.
+    let is_short = outline.chars().count() < MIN_CHARS_FOR_TYPO;
+    let near = shortened(&outline).filter(|_| is_short).map(|key| format!("{key}.{}", suffix_of(host)));
     let labels = host.split('.').map(|label| outline_of(&idna::domain_to_unicode(label).0));
-    let all = shortened.chain(word_groups(&name)).chain(labels).chain([outline.clone()]);
-    all.filter(|key| key.chars().count() >= MIN_CHARS).collect()
+    let all = shortened(&outline).chain(near).chain(word_groups(&name)).chain(labels);
+    all.chain([outline.clone(), ascii_outline_of(&name)]).filter(|key| key.chars().count() >= MIN_CHARS).collect()
+}
+
+/// The text without each of its characters in turn.
+fn shortened(text: &str) -> impl Iterator<Item = String> {
+    text.char_indices().map(|(at, c)| [&text[..at], &text[at + c.len_utf8()..]].concat())
+}
+
+/// Whether two names differ only in the numbers that end their words, as `store7-eu` and `store12-eu` do.
+fn are_numbered_siblings(name: &str, other: &str) -> bool {
+    fn stem(word: &str) -> (&str, bool) {
+        let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        (stem, stem.len() < word.len())
+    }
+    name.split('-').map(stem).eq(other.split('-').map(stem))
+}
+
+/// The public suffix, which is empty for a bare name.
+fn suffix_of(host: &str) -> &str {
+    registrable_domain(host).split_once('.').map_or("", |(_, suffix)| suffix)
 }
 
 /// The label that a host's owner chose, as a reader sees it.
@@ -105,6 +143,11 @@ fn name_of(host: &str) -> Option<String> {
 fn outline_of(name: &str) -> String {
     let passes_for = |c| CONFUSABLES.iter().find(|(others, _)| others.contains(c)).map_or(c, |(_, letter)| *letter);
     name.chars().filter(|c| *c != '-').map(passes_for).collect::<String>().replace("rn", "m").replace("vv", "w")
+}
+
+/// Leaves out the characters beyond ASCII, since any of them may pass for a letter.
+fn ascii_outline_of(name: &str) -> String {
+    outline_of(&name.replace(|c: char| !c.is_ascii(), ""))
 }
 
 /// The outline of each word of a name with hyphens, and of each two or three words in a row.
@@ -125,6 +168,14 @@ mod tests {
             ("xn--gthub-n2e.com", "github.com", "disguise"),
             ("scan.aquasecurtiy.org", "aquasecurity", "disguise"),
             ("registry.npmjs.org.cdn.example", "npmjs.org", "disguise"),
+            ("pypi.org.cdn.example", "pypi.org", "disguise"),
+            ("pyp1.org", "pypi.org", "disguise"),
+            ("ǵitĥub.com", "github.com", "disguise"),
+            ("gitɦub.com", "github.com", "disguise"),
+            ("xn--gthub-n2a.com", "github.com", "disguise"),
+            ("pypj.org", "pypi.org", "near"),
+            ("npnjs.org", "npmjs.org", "near"),
+            ("amazon.com.au", "amazon.com", "suffix"),
             ("anthropics.com", "anthropic.com", "typo"),
             ("pythonhostd.org", "pythonhosted.org", "typo"),
             ("models.litellm.cloud", "litellm.ai", "suffix"),
@@ -137,11 +188,13 @@ mod tests {
     }
 
     #[test]
-    fn a_subdomain_a_short_name_and_a_different_name_imitate_nothing() {
+    fn a_subdomain_a_shard_and_a_different_name_imitate_nothing() {
         for (host, known) in [
             ("api.github.com", "github.com"),
             ("gitlab.com", "github.com"),
-            ("pypy.org", "pypi.org"),
+            ("pypy.net", "pypi.org"),
+            ("my-docs.rs", "docs.rs"),
+            ("results16.blob.core.windows.net", "results1.blob.core.windows.net"),
             ("preact.dev", "react.dev"),
             ("acmecorp.com", "acmecorp"),
             ("203.0.113.9", "203.0.113.8"),

@@ -22,6 +22,7 @@ const DOC: FunctionDoc = FunctionDoc {
 const MAX_DEPTH: usize = 8;
 const MAX_INPUTS: usize = 8;
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
+const POWERSHELLS: [&str; 4] = ["powershell", "powershell.exe", "pwsh", "pwsh.exe"];
 /// Words that stand before the program that does the work.
 const PREFIXES: [&str; 22] = [
     "sudo", "doas", "env", "exec", "command", "nohup", "setsid", "nice", "time", "timeout", "stdbuf", "busybox", "npx",
@@ -119,8 +120,7 @@ impl Unfinished {
         let mut sources = nearest(sources);
         let Some((program, arguments)) = without_prefixes(&words).split_first() else { return sources };
         let program = file_name(program);
-        let is_script_flag = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
-        let flag = arguments.iter().position(is_script_flag).filter(|_| SHELLS.contains(&program) && depth < MAX_DEPTH);
+        let flag = arguments.iter().position(|word| is_script_flag(program, word)).filter(|_| depth < MAX_DEPTH);
         let lines = sources.iter().map(|source| format!("{} {}", all[*source].program, all[*source].arguments));
         let input = (!sources.is_empty()).then(|| lines.collect::<Vec<_>>().join("\n"));
         sources.push(all.len());
@@ -131,6 +131,15 @@ impl Unfinished {
         }
         sources
     }
+}
+
+/// Whether `program` takes what follows this argument as a script.
+fn is_script_flag(program: &str, argument: &str) -> bool {
+    let is_among = |word: &str, known: &[&str]| known.iter().any(|it| it.eq_ignore_ascii_case(word));
+    if is_among(program, &POWERSHELLS) {
+        return is_among(argument, &["-c", "-command"]);
+    }
+    SHELLS.contains(&program) && argument.starts_with('-') && !argument.starts_with("--") && argument.ends_with('c')
 }
 
 /// Skips assignments, and programs that only start another, with their options. One that starts nothing is the program.

@@ -11,6 +11,8 @@ use tollbook_detect::{Need, Rule};
 pub struct BlindRules {
     pub lacks: Need,
     pub rules: Vec<String>,
+    /// Those of `rules` that still find some things from another source.
+    pub in_part: Vec<String>,
     pub remedy: &'static str,
 }
 
@@ -28,12 +30,16 @@ pub struct TunnelledHost {
 
 impl BlindRules {
     pub(crate) fn among(rules: &[Rule], is_met: impl Fn(Need) -> bool) -> Vec<Self> {
-        let mut blind = BTreeMap::<Need, Vec<String>>::new();
+        let mut blind = BTreeMap::<Need, Self>::new();
         for rule in rules {
-            let unmet = rule.needs.iter().filter(|need| !is_met(**need));
-            unmet.for_each(|need| blind.entry(*need).or_default().push(rule.id.clone()));
+            for lacks in rule.needs.iter().copied().filter(|need| !is_met(*need)) {
+                let none = Self { lacks, rules: Vec::new(), in_part: Vec::new(), remedy: remedy_for(lacks) };
+                let entry = blind.entry(lacks).or_insert(none);
+                entry.rules.push(rule.id.clone());
+                entry.in_part.extend(rule.falls_back_on.iter().any(|other| is_met(*other)).then(|| rule.id.clone()));
+            }
         }
-        blind.into_iter().map(|(lacks, rules)| Self { lacks, rules, remedy: remedy_for(lacks) }).collect()
+        blind.into_values().collect()
     }
 }
 
@@ -52,7 +58,8 @@ impl fmt::Display for BlindRules {
             Need::Commands => "command lines",
             Need::Policy => "a policy",
         };
-        write!(f, "Blind without {lacking}: {}.", self.rules.join(", "))
+        let named = |id: &String| if self.in_part.contains(id) { format!("{id} (in part)") } else { id.clone() };
+        write!(f, "Blind without {lacking}: {}.", self.rules.iter().map(named).collect::<Vec<_>>().join(", "))
     }
 }
 

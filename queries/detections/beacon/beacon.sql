@@ -3,7 +3,7 @@ about = "Each call of a beacon."
 suspects = "SELECT actor FROM beacons"
 */
 SELECT seq, time, run_id, task, calls.destination AS host, calls.actor, process, rhythms.calls, interval_seconds, share_in_rhythm, earlier_runs,
-       CASE WHEN is_crawl THEN 'low' ELSE 'medium' END AS severity, largest AS _size, process AS _traits,
+       CASE WHEN is_crawl THEN 'low' ELSE 'medium' END AS severity, largest AS _size, process AS _traits, registrable_domain(calls.destination) AS _case,
        concat(calls.actor, ' called ', calls.destination, ' ', rhythms.calls, ' times, every ', interval_seconds, ' s; ',
               CAST(round(share_in_rhythm * 100) AS BIGINT), '% of the intervals keep that rhythm. ', earlier_runs,
               ' earlier runs used that destination with no finding.',

@@ -5,8 +5,8 @@ materialize = true
 WITH
 interpreters AS MATERIALIZED (
     SELECT * FROM commands
-    WHERE regexp_like(command, 'curl|wget|iwr|irm|^\S*(sh|python[0-9.]*|node|perl|ruby)( -\S*)*$')
-      AND regexp_like(program, '^((ba|da|z|k|a|fi)?sh|python[0-9.]*|node|deno|bun|perl|ruby|php|pwsh|iex|eval|source|\.|\$\(\))$')
+    WHERE regexp_like(command, 'curl|wget|(?i:iwr|irm|invoke-)|^\S*(sh|python[0-9.]*|node|perl|ruby)( -\S*)*$')
+      AND regexp_like(program, '^((ba|da|z|k|a|fi)?sh|python[0-9.]*|node|deno|bun|perl|ruby|php|pwsh|powershell|(?i:iex|invoke-expression)|eval|source|\.|\$\(\))$')
       AND regexp_like(arguments, '^(-[a-zA-Z-]* )*($|-[a-zA-Z]*$|(-|-s|/dev/stdin)( |$)|\$\(\)|\d?>)')
 ),
 fed AS (
@@ -21,7 +21,7 @@ fed AS (
 SELECT * EXCLUDE (url), url_host(url) AS host, url_path(url) AS path
 FROM (
     SELECT * EXCLUDE (input), regexp_like(input, '(?m)^(base64|xxd|openssl|rev) ') AS is_decoded,
-           'http://' || regexp_match(input, '(?m)^(?:curl|wget|iwr|irm) (?:.*?https?://|(?:-\S+ )*)([\w-]+\.[^\s]+)')[1] AS url
+           'http://' || regexp_match(input, '(?m)^(?i:curl|wget|iwr|irm|invoke-webrequest|invoke-restmethod) (?:.*?https?://|(?:-\S+ )*)([\w-]+\.[^\s]+)')[1] AS url
     FROM fed
 )
 WHERE NOT is_private_ip(url_host(url))
