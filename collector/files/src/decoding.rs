@@ -19,11 +19,12 @@ pub(crate) type Bytes = Box<dyn Read + Send>;
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 const TAR: &str = "it is a tar archive; unpack it, and ingest its folder";
-/// Files that hold logs in another form than text: where their signature stands, the signature, and the way out.
-const NOT_TEXT: [(usize, &[u8], &str); 4] = [
+/// Files that hold logs in another form than lines of text: where their signature stands, the signature, and the way out.
+const NOT_TEXT: [(usize, &[u8], &str); 5] = [
     (257, b"ustar\0", TAR),
     (257, b"ustar  \0", TAR),
     (0, b"LPKSHHRH", "it is a journal file; `journalctl --file FILE -o json` converts it"),
+    (0, b"__CURSOR=", "it is in the journal's export format; use `journalctl -o json`"),
     (0, b"PAR1\x15", "it is Parquet; `duckdb -json -c \"FROM 'FILE'\"` converts it"),
 ];
 /// Enough for any of those.

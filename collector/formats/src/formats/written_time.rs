@@ -8,6 +8,9 @@ const ZONES: [&str; 24] = [
     "WET", "WEST", "BST", "CET", "CEST", "EET", "EEST", "MSK", "IST", "HKT", "JST", "KST", "AEST", "AEDT", "NZST", "NZDT",
     "EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT",
 ];
+const TIME_KEYS: [&str; 3] = ["time=", "ts=", "timestamp="];
+/// A shorter word is no time with something joined to it.
+const MIN_JOINED_BYTES: usize = 10;
 /// No machine has been up for as many seconds as this has digits.
 const EPOCH_DIGITS: usize = 10;
 
@@ -28,13 +31,13 @@ impl WrittenTime<'_> {
 
 /// Whether a time is syslog's `Feb  2 03:00:08`.
 pub(super) fn is_yearless(time: &str) -> bool {
-    time.get(..3).is_some_and(|start| MONTHS.contains(&start)) && time.split_ascii_whitespace().count() == 3
+    time.get(..3).is_some_and(is_month) && time.split_ascii_whitespace().count() == 3
 }
 
 /// The first time of day with the date and the zone around it, or else a leading time that is all one number.
 pub(super) fn find(front: &str) -> Option<WrittenTime<'_>> {
     // A syslog priority runs straight into the time, and `dmesg` puts its time in brackets.
-    let mut words = front.split([' ', '\t', '[', ']', '>']).filter(|word| !word.is_empty());
+    let mut words = front.split([' ', '\t', '[', ']', '(', ')', '|', '>']).map(bare).filter(|word| !word.is_empty());
     let (mut seen, mut number) = (Vec::with_capacity(4), None);
     let clock = words.by_ref().find(|word| {
         number = number.or(Some(*word).filter(|word| seen.len() < 2 && (is_epoch(word) || is_compact(word))));
@@ -45,7 +48,7 @@ pub(super) fn find(front: &str) -> Option<WrittenTime<'_>> {
     let (first, last) = span.or(number.map(|word| (word, word)))?;
     let offset = |word: &str| word.as_ptr().addr() - front.as_ptr().addr();
     let (start, end) = (offset(first), offset(last) + last.trim_end_matches([':', ',']).len());
-    let after = front[end..].trim_start_matches([']', ':', ',']).trim_start();
+    let after = front[end..].trim_start_matches([']', ')', '|', ':', ',']).trim_start();
     Some(WrittenTime { before: &front[..start], text: &front[start..end], after })
 }
 
@@ -55,7 +58,6 @@ fn with_date_and_zone<'a>(
     clock: &'a str,
     mut after: impl Iterator<Item = &'a str>,
 ) -> Option<(&'a str, &'a str)> {
-    let is_month = |word: &str| MONTHS.contains(&word);
     let date_words = match before {
         _ if clock.find(':') > Some(2) => 0,
         [.., date] if is_numeric_date(date) => 1,
@@ -84,6 +86,22 @@ fn with_date_and_zone<'a>(
     last = next.filter(|word| lacks_year && is_year(word)).unwrap_or(last);
     // A weekday adds nothing, and only some spellings may have one.
     Some((date.first().copied().unwrap_or(clock), last))
+}
+
+/// Some locales write it in lower case.
+fn is_month(word: &str) -> bool {
+    MONTHS.iter().any(|month| month.eq_ignore_ascii_case(word))
+}
+
+/// A word without the name before it, as in `time=…`, and without the fields that commas join to it.
+fn bare(word: &str) -> &str {
+    if word.len() < MIN_JOINED_BYTES {
+        return word;
+    }
+    let word = TIME_KEYS.iter().find_map(|key| word.strip_prefix(key)).unwrap_or(word);
+    // A comma before a digit starts the fraction of a second.
+    let ends_field = |pair: &[u8]| pair[0] == b',' && !pair[1].is_ascii_digit();
+    &word[..word.as_bytes().windows(2).position(ends_field).unwrap_or(word.len())]
 }
 
 fn has_clock(word: &str) -> bool {

@@ -27,6 +27,12 @@ fn a_packets_time_is_read_however_and_wherever_its_logger_wrote_it() {
         "<4>Feb  2 2026 03:00:07 gw kernel: drop ",
         "2026-02-02 03:00:07 AM gw kernel: drop ",
         "Feb  2 03:00:07 drop: ",
+        "feb 02 03:00:07 gw kernel: drop ",
+        "time=2026-02-02T03:00:07Z drop ",
+        "(2026-02-02 03:00:07) drop ",
+        "2026-02-02T03:00:07Z|drop ",
+        "2026-02-02T03:00:07Z,drop ",
+        "2026-02-02_03:00:07 drop ",
         "20260202T030007Z gw kernel: drop ",
         "kern  :warn  : [Mon Feb  2 03:00:07 2026] drop ",
     ] {

@@ -29,10 +29,14 @@ fn cloudwatch(lines: &[&str]) -> String {
 
 /// Each way to export lines that were logged at [`STAMP`], with the container that it names.
 #[rustfmt::skip]
-const EXPORTS: [(&str, Option<&str>, Export); 25] = [
+const EXPORTS: [(&str, Option<&str>, Export); 29] = [
     ("journald", Some("ab12"), |lines| each(lines, |line| json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "CONTAINER_ID": "ab12", "MESSAGE": line}).to_string())),
     ("journald's bytes", None, |lines| each(lines, |line| json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "MESSAGE": line.as_bytes()}).to_string())),
     ("indented journald", None, |lines| each(lines, |line| format!("{:#}", json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "MESSAGE": line})))),
+    ("journald's sequence", None, |lines| each(lines, |line| format!("\u{1e}{}", json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "MESSAGE": line})))),
+    ("syslog-ng", None, |lines| each(lines, |line| json!({"UPTIME": "12.5", "ISODATE": STAMP, "MESSAGE": line}).to_string())),
+    ("Fluent Bit's file", None, |lines| each(lines, |line| format!("tail.0: [{}.0, {}]", MILLIS / 1000, json!({"log": line})))),
+    ("runit", None, |lines| each(lines, |line| format!("2026-02-02_03:00:09.00000 {line}"))),
     ("Filebeat", Some("ab12"), |lines| each(lines, |line| json!({"@timestamp": STAMP, "log": {"offset": 1}, "container": {"id": "ab12"}, "message": line}).to_string())),
     ("Fluent Bit", Some("ab12"), |lines| each(lines, |line| json!({"date": MILLIS / 1000, "log": format!("{line}\n"), "kubernetes": {"docker_id": "ab12"}}).to_string())),
     ("Docker's members and a shipper's", Some("ab12"), |lines| each(lines, |line| json!({"log": line, "stream": "stdout", "time": STAMP, "kubernetes": {"docker_id": "ab12"}}).to_string())),

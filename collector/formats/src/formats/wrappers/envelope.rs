@@ -4,14 +4,14 @@ use serde_json::Value;
 
 use super::Unwrapped;
 use crate::formats::json::Fields;
-use crate::formats::prefix;
+use crate::formats::{prefix, written_time};
 
 /// The members that may hold a line, likeliest first. Others are not tried, since a client may have chosen their text.
 #[rustfmt::skip]
-const LINES: [&str; 26] = [
+const LINES: [&str; 27] = [
     "message", "log", "line", "msg", "textpayload", "jsonpayload", "raw", "original", "short_message", "logmessage", "logentry",
     "body", "content", "text", "event", "data", "payload", "record", "entry", "source", "result", "attributes",
-    "properties", "json", "log_processed", "full_log",
+    "properties", "json", "log_processed", "full_log", "value",
 ];
 #[rustfmt::skip]
 const TIMES: [&str; 15] = [
@@ -44,7 +44,7 @@ pub(super) fn member(line: &str, name: &str) -> Option<Unwrapped> {
     let mut fields = object(line)?;
     let mut text = as_line(fields.0.get(name)?)?;
     let time = TIMES.iter().find_map(|name| fields.text(name).ok()?).map(String::from);
-    let time = time.or_else(|| Some(prefix::split_time(line)?.0.to_owned()));
+    let time = time.or_else(|| Some(prefix::split_time(line)?.0.to_owned())).or_else(|| any_time(&fields));
     // The kernel's and dnsmasq's own messages are known by their tag, so the journal's line is written as syslog would.
     if let Some(program) = fields.peek("SYSLOG_IDENTIFIER").filter(|it| !it.contains([' ', '"', '{', '\n']))
         && let Some(time) = time.as_deref().and_then(|time| tollbook_schemas::time::parse(time, None).ok())
@@ -57,11 +57,30 @@ pub(super) fn member(line: &str, name: &str) -> Option<Unwrapped> {
     Some(Unwrapped { text, time, container })
 }
 
+/// The first member that is named like a time and holds one, such as rsyslog's `timereported` or syslog-ng's `ISODATE`.
+fn any_time(fields: &Fields) -> Option<String> {
+    let is_time = |name: &str, text: &str| {
+        let name = name.to_ascii_lowercase();
+        (name.contains("time") || name.contains("date") || name.ends_with("_at"))
+            && written_time::find(text).is_some_and(|time| time.text == text)
+    };
+    let mut texts = fields.0.as_object()?.iter().filter_map(|(name, value)| Some((name, value.as_str()?)));
+    texts.find(|(name, text)| is_time(name, text)).map(|(_, text)| text.to_owned())
+}
+
 fn object(line: &str) -> Option<Fields> {
     // `jq` without `-r` prints a line as a JSON string, and a document may be an array of those.
     if line.starts_with('"') {
         return Some(Fields(serde_json::json!({"line": serde_json::from_str::<String>(line).ok()?})));
     }
+    // Fluent Bit's files have `[TIME, RECORD]`.
+    if let Some((time, record)) = line.strip_prefix('[').and_then(|it| it.strip_suffix(']')?.split_once(", ")) {
+        let mut fields = Fields::parse(record).ok()?;
+        fields.0.as_object_mut()?.entry("date").or_insert(time.into());
+        return Some(fields);
+    }
+    // `journalctl -o json-seq` starts each with a record separator.
+    let line = line.trim_start_matches('\u{1e}');
     Fields::parse(prefix::unwrapped(line).find(|message| message.starts_with('{'))?).ok()
 }
 

@@ -26,14 +26,16 @@ pub(super) fn after_colons(line: &str, count: usize) -> Option<Unwrapped> {
     is_name.then(|| Unwrapped { text: rest.trim_start().into(), ..Unwrapped::default() })
 }
 
-/// Whether it is a line of the tool's own among those that it prints, as `journalctl`, `grep`, `tail` and `docker compose` have.
+/// Whether it is a line of the tool's own among those that it prints, as from `journalctl`, `tail` or Grafana.
 pub(super) fn is_tool_note(line: &str) -> bool {
     let is_of_journal =
         |words| line.strip_prefix("-- ").is_some_and(|rest| rest.starts_with(words)) && line.ends_with(" --");
     ["Boot ", "Reboot ", "Logs begin ", "Journal begins ", "No entries "].into_iter().any(is_of_journal)
         || line == "--"
         || (line.starts_with("==> ") && line.ends_with(" <=="))
-        || line.starts_with("Attaching to ")
+        || ["Attaching to ", "Common labels: ", "Line limit: ", "Total bytes processed: "]
+            .iter()
+            .any(|it| line.starts_with(it))
 }
 
 /// A quotation mark ends the search, since what follows may be a client's text.
