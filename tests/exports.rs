@@ -54,6 +54,8 @@ fn a_folders_side_files_are_named_and_skipped() {
     site.write("squid/access.log", squid_lines(0..3));
     site.write("squid/cache.log", CACHE_LOG);
     site.write("squid/netdb.state", [0, 159, 146, 150, b'\n']);
+    site.write("squid/access.log.pos", "/var/log/squid/access.log\t0000012c\t0000beef\n");
+    site.write("squid/init/access.log", "Creating folders\n");
     site.write("squid/backup.zip", b"PK\x03\x04");
     site.run(&["ingest", "squid", "--dry-run"]).ok().says("squid/cache.log: skipped");
     site.run(&["ingest", "squid"]).ok().says("squid/cache.log: skipped").says("squid/netdb.state: skipped");

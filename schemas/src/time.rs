@@ -19,7 +19,7 @@ pub const EARLIEST_PLAUSIBLE: i64 = 978_307_200_000_000_000;
 const MAX_SKEW: i64 = 15 * MINUTE;
 
 /// Spellings that are not ISO 8601 and still leave no doubt of the day: the year comes first, or the month has a name.
-const SPELLINGS: [&str; 11] = [
+const SPELLINGS: [&str; 17] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%d/%b/%Y:%H:%M:%S%.f",
     "%a %b %e %H:%M:%S%.f %Y",
@@ -31,6 +31,12 @@ const SPELLINGS: [&str; 11] = [
     "%b %e, %Y @ %H:%M:%S%.f",
     "%Y-%m-%d %I:%M:%S%.f %p",
     "%b %e %Y %I:%M:%S%.f %p",
+    "%a %b %e %I:%M:%S%.f %p %Y",
+    "%b %e %I:%M:%S%.f %p %Y",
+    "%a %e %b %Y %I:%M:%S%.f %p",
+    "%e %b %Y %I:%M:%S%.f %p",
+    "%Y-%m-%d_%H:%M:%S%.f",
+    "%Y:%m:%d-%H:%M:%S%.f",
 ];
 
 /// The year of times that have none, as in old syslog.

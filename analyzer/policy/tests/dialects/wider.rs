@@ -182,3 +182,22 @@ fn a_list_that_is_switched_off_or_overridden_for_some_is_listed() {
         assert!(wider.iter().any(|it| it.text.contains(cause)), "{text}: {wider:?}");
     }
 }
+
+#[test]
+fn a_cilium_name_that_its_dns_rule_does_not_let_pods_look_up_is_listed() {
+    let wider = |lookups: &str| {
+        let dns =
+            format!("{{toEndpoints: [{{}}], toPorts: [{{ports: [{{port: '53'}}], rules: {{dns: [{lookups}]}}}}]}}");
+        cilium(&format!("egress: [{dns}, {{toFQDNs: [{{matchPattern: '*.a.test'}}]}}]")).wider
+    };
+    assert_remark(&wider("{matchName: x.a.test}"), 2, "do not let pods look up");
+    assert_eq!([wider("{matchPattern: '*'}"), wider("{matchPattern: '*.a.test'}")], [[], []]);
+}
+
+#[test]
+fn never_direct_refuses_requests_unless_there_is_a_peer() {
+    let wider =
+        |peer| try_import(&format!("http_access allow all\nnever_direct allow all\n{peer}"), None).unwrap().wider;
+    assert_remark(&wider(""), 2, "no `cache_peer`");
+    assert_eq!(wider("cache_peer up.test parent 3128 0"), []);
+}

@@ -35,8 +35,6 @@ impl Clock {
     pub(super) fn read_in(&self, written: &str, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
         match written_time::is_yearless(written) {
             true => time::parse_yearless(written, self.first.as_deref(), self.year, zone),
-            // runit puts an underscore between the date and the time.
-            false if written.get(10..11) == Some("_") => time::parse(&written.replacen('_', "T", 1), zone),
             false => time::parse(written, zone),
         }
     }

@@ -99,6 +99,14 @@ pub(super) fn reverse_inbound(event: &mut Event) {
     std::mem::swap(&mut event.bytes_out, &mut event.bytes_in);
 }
 
+/// Reverses a connection from a public address to a private one. The name that the stranger asked for is the sandbox's own.
+pub(super) fn reverse_if_from_outside(event: &mut Event) {
+    if is_from_outside(event) == Some(true) {
+        event.host = None;
+        reverse_inbound(event);
+    }
+}
+
 /// The `Content-Length` among the lines that [`headers`] returned.
 pub(super) fn content_length(headers: &[(&'static str, Cow<'_, str>)]) -> Option<i64> {
     let mut headers = headers.iter().filter_map(|(_, line)| line.split_once(": "));

@@ -49,6 +49,7 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
     (event.bytes_out, event.bytes_in) = (original.count("bytes")?, reply.count("bytes")?);
     common_fields::ended_after(&mut event, reply.duration("delta-time", common_fields::SECOND)?);
     event.detail = Some(change.to_owned().into());
+    common_fields::reverse_if_from_outside(&mut event);
     Ok(Parsed::event(event))
 }
 

@@ -85,7 +85,7 @@ impl Firewall {
         event.src_ip = common_fields::socket(text("client")?.as_deref()).0;
         // Squid puts no brackets around an IPv6 address.
         event.dst_ip = common_fields::socket(server.as_deref().and_then(|server| Some(server.rsplit_once(':')?.0))).0;
-        let (reached_out, is_malformed) = (event.dst_ip.is_some(), malformed.is_some());
+        let (reached_out, is_malformed) = (Some(event.dst_ip.is_some()), malformed.is_some());
         event.verdict =
             Outcome { tag: tag.as_deref(), malformed: is_malformed, reached_out, refused: false }.verdict(event.status);
         event.detail = malformed.or(tag);

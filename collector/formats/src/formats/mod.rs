@@ -139,6 +139,11 @@ pub trait Format: Send + Sync {
         false
     }
 
+    /// Why the lines are skipped that a wrapper says are from the file at `path`, if they are.
+    fn skips_file(&self, _path: &str) -> Option<&'static str> {
+        None
+    }
+
     /// See [`Reader::normalize`](crate::Reader::normalize).
     fn normalize(&self, _carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
         text

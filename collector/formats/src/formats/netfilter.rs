@@ -11,6 +11,7 @@ use super::{Format, Options, Parsed, common_fields, prefix, written_time};
 
 const FIRST_KEYS: [&str; 3] = ["IN=", "OUT=", "PHYSIN="];
 const USED_KEYS: [&str; 10] = ["IN", "PHYSIN", "SRC", "DST", "SPT", "DPT", "PROTO", "LEN", "UID", "MARK"];
+const HALF_YEAR_HOURS: i64 = 183 * 24;
 /// The first of these words that a rule's prefix contains gives the verdict.
 #[rustfmt::skip]
 const VERDICT_WORDS: [(&[&str], Verdict); 3] = [
@@ -105,6 +106,14 @@ impl Netfilter {
         Self { clock: Clock::of_log(options, sample) }
     }
 
+    /// The time in the kernel's own syslog `header`, where a relay or an export has put its `outer` time first.
+    fn relayed_time(&self, header: &str, outer: Timestamp) -> Option<Timestamp> {
+        let written = header.contains(':').then(|| written_time::find(header))??.text;
+        // `--year` is that of the log's start, which the outer time may have left behind.
+        let is_near = |time: &Timestamp| time.duration_until(outer).as_hours().abs() < HALF_YEAR_HOURS;
+        self.clock.read(written).ok().filter(|time| !written_time::is_yearless(written) || is_near(time))
+    }
+
     /// Parses the time and the rule's prefix from the text before the packet.
     fn split_front<'a>(&self, front: &'a str) -> Result<(Option<Timestamp>, &'a str), String> {
         let Some(written) = written_time::find(front) else {
@@ -112,9 +121,12 @@ impl Netfilter {
             let label = front.split_once("kernel: ").map_or(front, |(_, label)| label);
             return Ok((None, split_bracketed(label).map_or(label, |(_uptime, label)| label)));
         };
-        let (time, rest) = (self.clock.read(written.text)?, written.after);
+        let (mut time, rest) = (self.clock.read(written.text)?, written.after);
         let label = match rest.split_once("kernel: ") {
-            Some((_, label)) => label,
+            Some((header, label)) => {
+                time = self.relayed_time(header, time).unwrap_or(time);
+                label
+            }
             None if front.starts_with('<') => prefix::strip(front).unwrap_or(rest),
             // ulogd's imitation of syslog has a host and no tag.
             None if written_time::is_yearless(written.text) => match rest.split_once(' ') {
@@ -150,7 +162,7 @@ fn worded_verdict(parts: &[&str]) -> Option<Verdict> {
         let found = VERDICT_WORDS.iter().position(|(known, _)| known.iter().any(is));
         // `not allowed` is a denial, and `not blocked` the opposite.
         first = found.map_or(first, |at| first.min(if is_negated { [0, 2, 1][at] } else { at }));
-        is_negated = is(&"not");
+        is_negated = is(&"not") || is(&"no");
     }
     VERDICT_WORDS.get(first).map(|(_, verdict)| *verdict)
 }

@@ -119,6 +119,17 @@ fn best_reading(sample: &[u8], options: &Options, search: Search) -> Result<Read
     let first = |count| Vec::from_iter(records(sample).filter(|record| record.flaw.is_none()).take(count));
     let head = first(if wanted.is_some() { usize::MAX } else { SAMPLE_LINES });
     let mut best = Reading::of(&head, Some(sample), Wrapper::default(), options)?;
+    // The kernel's lines are read after any text, but a container's name is no part of a rule's prefix.
+    if search == Search::EnvelopesAndPrefixes
+        && best.has_records()
+        && best.format.reads_prefix()
+        && let Some(wrapper) =
+            head.iter().take(SAMPLE_LINES).find_map(|it| Wrapper::naming_container(&it.text, options))
+        && let other = Reading::of(&head, None, wrapper, options)?
+        && other.rank() >= best.rank()
+    {
+        best = other;
+    }
     // Such as one of Zeek's other logs. A line of JSON that is skipped may still be a wrapper.
     let is_all_skipped = best.score.kept == 0
         && best.score.read == head.len().min(SAMPLE_LINES)

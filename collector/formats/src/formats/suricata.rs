@@ -9,7 +9,9 @@ use super::{Format, Options, Parsed, common_fields, prefix, vpc_flow};
 use crate::framing::{records, rewrite};
 use crate::{ParserState, url};
 
-const TYPES: [&str; 8] = ["flow", "netflow", "dns", "http", "tls", "quic", "alert", "drop"];
+const TYPES: [&str; 9] = ["flow", "netflow", "dns", "doh2", "http", "tls", "quic", "alert", "drop"];
+/// A log may start with an answer or two whose queries are in the file before.
+const MIN_LONE_ANSWERS: usize = 3;
 /// The member that `normalize` adds to a `stats` record: the packets dropped since the one before.
 const NEWLY_DROPPED: &str = "_newly_dropped";
 
@@ -17,6 +19,8 @@ pub(super) struct Suricata {
     zone: Option<TimeZone>,
     /// Whether the log has `flow` records, whose bytes its `netflow` records repeat.
     has_flows: bool,
+    /// Whether the sensor logs DNS answers and no queries, so that an answer is the only record of its lookup.
+    has_only_answers: bool,
 }
 
 impl Format for Suricata {
@@ -59,7 +63,7 @@ impl Format for Suricata {
         let kind = fields.text("event_type")?.ok_or("`event_type` is missing")?;
         let skipped = match &*kind {
             "netflow" if self.has_flows => "netflow records, which repeat flow records",
-            "dns" if matches!(fields.peek("dns.type"), Some("answer" | "response")) => "DNS answers",
+            "dns" | "doh2" if is_answer(&fields) && !self.has_only_answers => "DNS answers",
             "stats" if fields.has(NEWLY_DROPPED) => {
                 let mut gap =
                     Event::new(fields.required_time("timestamp", self.zone.as_ref())?, Kind::Gap, self.layer());
@@ -93,9 +97,20 @@ impl Format for Suricata {
 
 impl Suricata {
     pub(super) fn new(options: &Options, sample: &[u8]) -> Self {
-        let spellings = ["\"event_type\":\"flow\"", "\"event_type\": \"flow\""];
-        let has_flows = records(sample).any(|record| spellings.iter().any(|it| record.text.contains(it)));
-        Self { zone: options.zone.clone(), has_flows }
+        let (mut has_flows, mut queries, mut answers) = (false, 0, 0);
+        for record in records(sample).filter(|record| record.text.contains("\"event_type\"")) {
+            let has =
+                |name, value| [":", ": "].iter().any(|it| record.text.contains(&format!("\"{name}\"{it}\"{value}\"")));
+            has_flows = has_flows || has("event_type", "flow");
+            if queries == 0 && record.text.contains("\"rrname\"") {
+                queries += usize::from(has("type", "query") || has("type", "request"));
+                answers += usize::from(has("type", "answer") || has("type", "response"));
+            }
+            if has_flows && queries > 0 {
+                break;
+            }
+        }
+        Self { zone: options.zone.clone(), has_flows, has_only_answers: queries == 0 && answers >= MIN_LONE_ANSWERS }
     }
 
     fn record(&self, kind: &str, mut fields: Fields, out: &mut Vec<Parsed>) -> Result<(), String> {
@@ -103,7 +118,10 @@ impl Suricata {
         let mut event = Event::new(fields.required_time("timestamp", zone)?, Kind::Connection, self.layer());
         let scan_only = if fields.has("http") { request(&mut fields, &mut event)? } else { Vec::new() };
         let is_about_reply = matches!(kind, "alert" | "drop") && is_to_client(&fields);
-        let ends = match is_about_reply {
+        // Old versions give an answer the resolver as its source.
+        let is_from_resolver =
+            kind == "dns" && is_answer(&fields) && fields.get("src_port").is_some_and(|it| *it == 53);
+        let ends = match is_about_reply || is_from_resolver {
             true => ["dest_ip", "dest_port", "src_ip", "src_port"],
             false => ["src_ip", "src_port", "dest_ip", "dest_port"],
         };
@@ -129,12 +147,11 @@ impl Suricata {
             event.verdict = Some(Verdict::Allowed);
         }
         // A netflow record is one direction, and does not say which end is the client.
-        let is_reply = kind == "netflow" && vpc_flow::seems_inbound(&event);
-        // A sandbox with a public address may well ask a private resolver.
-        if is_reply || (names.is_empty() && common_fields::is_from_outside(&event) == Some(true)) {
-            // The name is then the sandbox's own.
-            event.host = None;
+        if kind == "netflow" && vpc_flow::seems_inbound(&event) {
             common_fields::reverse_inbound(&mut event);
+        } else if names.is_empty() {
+            // A lookup is left alone: a sandbox with a public address may well ask a private resolver.
+            common_fields::reverse_if_from_outside(&mut event);
         }
         event.extra = fields.extra(&["flow_id", "app_proto", "alert.signature_id", "dns.rrtype", "firewall_name"]);
         if names.is_empty() {
@@ -149,6 +166,10 @@ impl Suricata {
         }));
         Ok(())
     }
+}
+
+fn is_answer(fields: &Fields) -> bool {
+    matches!(fields.peek("dns.type"), Some("answer" | "response"))
 }
 
 /// An alert has the addresses of the packet that matched, which may be a reply. Before version 7 only the ports say so.

@@ -145,11 +145,15 @@ fn hook(body: &mut Fields, event: &mut Event<'_>, monitored: &[String]) -> Resul
                 (event.dst_ip, event.dst_port) = (address.address("addr")?, address.nonzero("port")?);
             }
             // Sizes are deltas. Without the call's return value, a send's is what the program asked to send.
-            let returned = body.object("return").and_then(|mut value| first_number(&mut value, &NUMBERS));
+            let result = body.object("return").filter(|value| NUMBERS.iter().any(|name| value.has(name)));
+            let returned = result.map(|mut value| first_number(&mut value, &NUMBERS));
+            let (has_failed, returned) = (returned == Some(None), returned.flatten());
             match (function.contains("connect"), function.contains("recvmsg")) {
                 (true, _) => event.kind = Kind::Connection,
                 (_, true) if returned.is_none() => return Ok(Some("receives with no size")),
                 (_, true) => (event.kind, event.bytes_in) = (Kind::Counter, returned),
+                // A program tries a send that would block again, so its size would count twice.
+                _ if has_failed && !is_enforced => (event.kind, event.bytes_out) = (Kind::Counter, Some(0)),
                 // An LSM hook returns 0 for a send that it lets through.
                 _ => (event.kind, event.bytes_out) = (Kind::Counter, returned.filter(|sent| *sent > 0).or(number)),
             }

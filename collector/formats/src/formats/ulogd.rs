@@ -64,6 +64,9 @@ fn read(line: &str, zone: Option<&TimeZone>) -> Read {
         event.bytes_out = fields.count("orig.raw.pktlen")?.filter(|bytes| *bytes > 0);
         event.bytes_in = fields.count("reply.raw.pktlen")?.filter(|_| event.bytes_out.is_some());
     }
+    if !is_packet {
+        common_fields::reverse_if_from_outside(&mut event);
+    }
     Ok(Parsed::event(event))
 }
 

@@ -26,7 +26,7 @@ const OTHER_LOGS: Parsed = Parsed::Skipped("Zeek logs other than conn, dns, http
 const HEADER: Parsed = Parsed::Skipped("headers");
 /// The logs in which packages repeat, every so often, the totals so far of connections that are still open.
 const RUNNING_LOGS: [&str; 4] = ["open_conn", "open_ssl", "open_http", "conn_long"];
-const RUNNING_TOTALS: Parsed = Parsed::Skipped("running totals of open connections, which Zeek logs again at the end");
+const RUNNING_TOTALS: &str = "running totals of open connections, which Zeek logs again at the end";
 /// What `normalize` puts in place of a row of those logs. They have the same columns as the ordinary ones.
 const RUNNING_ROW: &str = "#open connection";
 
@@ -61,7 +61,7 @@ impl Format for Zeek {
     fn parse<'a>(&self, line: &'a str, out: &mut Vec<Parsed<'a>>) -> Result<(), String> {
         let bare = without_columns(line);
         out.push(if bare == RUNNING_ROW {
-            RUNNING_TOTALS
+            Parsed::Skipped(RUNNING_TOTALS)
         } else if PREAMBLE.iter().any(|word| bare.starts_with(word)) {
             HEADER
         } else if is_json(bare) {
@@ -79,6 +79,10 @@ impl Format for Zeek {
         Ok(())
     }
 
+    fn skips_file(&self, path: &str) -> Option<&'static str> {
+        names_running_log(path).then_some(RUNNING_TOTALS)
+    }
+
     fn normalize(&self, carry: &mut ParserState, text: Vec<u8>) -> Vec<u8> {
         let text = without_running_totals(&mut carry.in_running_totals, text);
         self.table.normalize(carry, text)
@@ -90,8 +94,8 @@ impl Zeek {
         let messages = records(sample).map(|record| prefix::message(&record.text).to_owned());
         let first = messages.take_while(|line| line.starts_with('#')).find_map(|line| header(&line));
         let table = Table::new(COLUMNS, |row| row.split('\t').collect(), header, &first.unwrap_or_default());
-        let log = options.file_name.as_deref().and_then(|name| name.split('.').next()).unwrap_or_default();
-        Self { table, zone: options.zone.clone(), is_running_log: RUNNING_LOGS.contains(&log) }
+        let is_running_log = options.file_name.as_deref().is_some_and(names_running_log);
+        Self { table, zone: options.zone.clone(), is_running_log }
     }
 
     fn record(&self, mut fields: Fields) -> Read {
@@ -101,7 +105,7 @@ impl Zeek {
         let has = |names: [&str; 2]| names.iter().any(|name| fields.has(name));
         // Only conn.log gives sizes. The other logs describe the same bytes, which a sum would count twice.
         if fields.peek("_path").map_or(self.is_running_log, |path| RUNNING_LOGS.contains(&path)) {
-            return Ok(RUNNING_TOTALS);
+            return Ok(Parsed::Skipped(RUNNING_TOTALS));
         } else if fields.has("conn_state") {
             connection(&mut fields, &mut event)?;
         } else if has(["query", "qtype_name"]) || (fields.has("trans_id") && fields.has("proto")) {
@@ -139,8 +143,12 @@ impl Zeek {
             (event.src_port, event.dst_port) = (None, None);
         }
         let is_local = |end| fields.get(end).map(|value| value == "T" || *value == true);
-        if event.bytes_out.is_some() && is_local("local_orig") == Some(false) && is_local("local_resp") == Some(true) {
-            common_fields::reverse_inbound(&mut event);
+        match is_local("local_orig") {
+            // A sandbox with a public address may well ask a private resolver.
+            _ if event.kind == Kind::Dns => {}
+            Some(true) => {}
+            Some(false) if is_local("local_resp") == Some(true) => common_fields::reverse_inbound(&mut event),
+            _ => common_fields::reverse_if_from_outside(&mut event),
         }
         Ok(Parsed::Event { event, scan_only })
     }
@@ -165,6 +173,13 @@ fn capture_loss(mut fields: Fields, mut event: Event<'static>) -> Read {
     event.detail = Some(format!("Zeek's capture missed the data of {gaps}{of_all} TCP acknowledgements").into());
     (event.kind, event.extra) = (Kind::Gap, fields.extra(&["peer", "percent_lost"]));
     Ok(Parsed::event(event))
+}
+
+/// Rotation and packages add to a file's name at either end.
+fn names_running_log(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_whole = |(_, after): (&str, &str)| !after.starts_with(char::is_alphabetic);
+    RUNNING_LOGS.iter().any(|log| name.split_once(log).is_some_and(is_whole))
 }
 
 fn without_running_totals(is_inside: &mut bool, text: Vec<u8>) -> Vec<u8> {

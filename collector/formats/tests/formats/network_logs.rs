@@ -33,6 +33,11 @@ fn a_packets_time_is_read_however_and_wherever_its_logger_wrote_it() {
         "2026-02-02T03:00:07Z|drop ",
         "2026-02-02T03:00:07Z,drop ",
         "2026-02-02_03:00:07 drop ",
+        "Mon Feb  2 03:00:07 AM UTC 2026 drop ",
+        "Mon 02 Feb 2026 03:00:07 AM UTC drop ",
+        "2026:02:02-03:00:07 gw kernel: drop ",
+        "2026-02-09T00:00:00Z relay 2026-02-02T03:00:07Z gw kernel: drop ",
+        "2026-02-09T00:00:00Z Feb  2 03:00:07 gw kernel: drop ",
         "20260202T030007Z gw kernel: drop ",
         "kern  :warn  : [Mon Feb  2 03:00:07 2026] drop ",
     ] {
@@ -70,6 +75,7 @@ fn a_prefixs_verdict_is_found_in_joined_words_and_after_a_negation() {
     for (label, verdict) in [
         ("InputDrop ", json!("denied")),
         ("egress not allowed: ", json!("denied")),
+        ("no-drop accept ", json!("allowed")),
         ("NOT-BLOCKED ", json!("allowed")),
         ("refused connection: ", json!("denied")),
         ("WouldDrop ", json!("would_deny")),
@@ -421,4 +427,59 @@ fn hubbles_lost_events_last_from_the_first_to_the_last() {
 fn an_ocsf_time_of_zero_is_unknown() {
     let line = json!({"class_uid": 4001, "start_time": 0, "end_time": 0, "time": 0, "time_dt": TIME});
     assert_eq!(read(line.to_string()).rows("kind time end_time"), json!([["connection", TIME, null]]));
+}
+
+#[test]
+fn a_connection_that_a_stranger_opened_has_the_sandbox_as_its_source() {
+    let conntrack = "[1770000000.000000] [DESTROY] tcp 6 src=192.0.2.7 dst=10.0.0.5 sport=40000 dport=80 bytes=3 \
+                     src=10.0.0.5 dst=192.0.2.7 sport=80 dport=40000 bytes=900";
+    let ulogd = json!({
+        "timestamp": TIME, "orig.ip.protocol": 6, "src_ip": "192.0.2.7", "src_port": 40000, "dest_ip": "10.0.0.5",
+        "orig.raw.pktlen": 3, "reply.raw.pktlen": 900,
+    });
+    let ends = json!({"ts": TIME, "id.orig_h": "192.0.2.7", "id.orig_p": 40000, "id.resp_h": "10.0.0.5"});
+    let zeek =
+        [json!({"conn_state": "SF", "orig_bytes": 3, "resp_bytes": 900}), json!({"trans_depth": 1, "host": "a.test"})];
+    let expected = json!(["counter", "10.0.0.5", "192.0.2.7", 40000, 900, 3]);
+    for log in [read(conntrack), read(ulogd.to_string()), read_objects(&ends, zeek.clone())] {
+        assert_eq!(log.rows(ENDS)[0], expected, "{}", log.format);
+    }
+    assert_eq!(read_objects(&ends, zeek).rows("kind src_ip host")[1], json!(["counter", "10.0.0.5", null]));
+}
+
+#[test]
+fn a_send_that_failed_sent_nothing() {
+    let arguments = json!([{"sock_arg": {"daddr": "192.0.2.7"}}, {"size_arg": "900"}]);
+    let send = |result| kprobe("tcp_sendmsg", arguments.clone(), json!({"return": {"int_arg": result}}));
+    assert_eq!(read(send(-11) + &send(700)).rows("bytes_out"), json!([[0], [700]]));
+}
+
+#[test]
+fn suricatas_answers_are_the_lookups_only_if_it_logs_no_queries() {
+    let common =
+        json!({"timestamp": TIME, "event_type": "dns", "src_ip": "10.0.0.1", "src_port": 53, "dest_ip": "10.0.0.5"});
+    let record = |kind| json!({"dns": {"type": kind, "rrname": "a.test"}});
+    let clients = |kinds: &[&'static str]| read_objects(&common, kinds.iter().copied().map(record)).rows("src_ip");
+    assert_eq!(clients(&["answer"; 3]), json!([["10.0.0.5"], ["10.0.0.5"], ["10.0.0.5"]]));
+    assert_eq!(clients(&["answer", "answer", "answer", "query"]), json!([["10.0.0.1"]]));
+    assert_eq!(clients(&["answer"]), json!([]));
+}
+
+#[test]
+fn a_lookup_over_https_or_in_dnsmasqs_own_zone_is_a_lookup() {
+    let dns = json!({"type": "request", "queries": [{"rrname": "a.test"}]});
+    let doh = json!({"timestamp": TIME, "event_type": "doh2", "flow_id": 1, "dns": dns});
+    for line in [doh.to_string(), format!("{TIME} gw dnsmasq[7]: auth[A] a.test from 10.0.0.5")] {
+        assert_eq!(read(&line).rows("kind host"), json!([["dns", "a.test"]]), "{line}");
+    }
+}
+
+#[test]
+fn ocsfs_refusal_is_a_denial_only_from_a_vpc() {
+    let from = |name| json!({"metadata": {"product": {"name": name}}});
+    let common = json!({"class_uid": 4001, "activity_id": 5, "time": TIME});
+    assert_eq!(
+        read_objects(&common, [from("Amazon VPC"), from("Sensor")]).rows("verdict"),
+        json!([["denied"], [null]])
+    );
 }

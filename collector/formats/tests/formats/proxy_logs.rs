@@ -330,3 +330,11 @@ fn envoys_long_flags_and_its_other_name_for_the_upstream_are_read() {
         json!([["allowed", null], ["error", null], ["allowed", "192.0.2.7"]])
     );
 }
+
+#[test]
+fn a_403_that_came_from_no_server_is_a_denial() {
+    let line = |server| format!("1770000000.000 0 10.0.0.5 TCP_MISS/403 300 GET http://no.test/ - {server} -\n");
+    let log = read(line("HIER_NONE/-") + &line("HIER_DIRECT/192.0.2.7"));
+    assert_eq!(log.rows("verdict"), json!([["denied"], ["allowed"]]));
+    assert_eq!(squid("%ts %Ss %>Hs", "1770000000 TCP_MISS 403", "verdict"), json!([["allowed"]]));
+}

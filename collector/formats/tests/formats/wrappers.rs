@@ -29,7 +29,7 @@ fn cloudwatch(lines: &[&str]) -> String {
 
 /// Each way to export lines that were logged at [`STAMP`], with the container that it names.
 #[rustfmt::skip]
-const EXPORTS: [(&str, Option<&str>, Export); 29] = [
+const EXPORTS: [(&str, Option<&str>, Export); 30] = [
     ("journald", Some("ab12"), |lines| each(lines, |line| json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "CONTAINER_ID": "ab12", "MESSAGE": line}).to_string())),
     ("journald's bytes", None, |lines| each(lines, |line| json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "MESSAGE": line.as_bytes()}).to_string())),
     ("indented journald", None, |lines| each(lines, |line| format!("{:#}", json!({"__REALTIME_TIMESTAMP": format!("{MILLIS}000"), "MESSAGE": line})))),
@@ -37,6 +37,7 @@ const EXPORTS: [(&str, Option<&str>, Export); 29] = [
     ("syslog-ng", None, |lines| each(lines, |line| json!({"UPTIME": "12.5", "ISODATE": STAMP, "MESSAGE": line}).to_string())),
     ("Fluent Bit's file", None, |lines| each(lines, |line| format!("tail.0: [{}.0, {}]", MILLIS / 1000, json!({"log": line})))),
     ("runit", None, |lines| each(lines, |line| format!("2026-02-02_03:00:09.00000 {line}"))),
+    ("stern", Some("web"), |lines| each(lines, |line| json!({"message": format!("{STAMP} {line}"), "containerName": "web"}).to_string())),
     ("Filebeat", Some("ab12"), |lines| each(lines, |line| json!({"@timestamp": STAMP, "log": {"offset": 1}, "container": {"id": "ab12"}, "message": line}).to_string())),
     ("Fluent Bit", Some("ab12"), |lines| each(lines, |line| json!({"date": MILLIS / 1000, "log": format!("{line}\n"), "kubernetes": {"docker_id": "ab12"}}).to_string())),
     ("Docker's members and a shipper's", Some("ab12"), |lines| each(lines, |line| json!({"log": line, "stream": "stdout", "time": STAMP, "kubernetes": {"docker_id": "ab12"}}).to_string())),
@@ -211,4 +212,28 @@ fn a_table_of_fields_is_read_however_its_tool_wrote_it() {
     }
     let zeek = read("ts\tid.orig_h\tquery\tconn_state\n1770000000.5\t10.0.0.5\ta.test\t-\n");
     assert_eq!(zeek.rows("kind src_ip host"), json!([["dns", "10.0.0.5", "a.test"]]));
+}
+
+#[test]
+fn a_containers_name_is_no_part_of_a_rules_prefix() {
+    let packet = "accept IN=tap0 OUT= SRC=10.0.0.5 DST=192.0.2.1 PROTO=47";
+    for line in [format!("drop-1  | {packet}"), format!("drop-1  | {STAMP} {packet}")] {
+        assert_eq!(read(&line).rows("container rule verdict"), json!([["drop-1", "accept", "allowed"]]), "{line}");
+    }
+}
+
+#[test]
+fn the_text_output_of_aws_logs_gives_the_events_time_and_not_that_of_its_ingestion() {
+    assert_eq!(read(format!("EVENTS\t{}\t{LOOKUP}\t{MILLIS}", MILLIS + 5000)).rows("time"), json!([[STAMP]]));
+}
+
+#[test]
+fn zeeks_running_totals_are_known_by_the_file_that_a_wrapper_names() {
+    let row = |bytes| json!({"ts": STAMP, "id.orig_h": "10.0.0.5", "conn_state": "S1", "orig_ip_bytes": bytes});
+    let files = [("logs/open_conn_20260202.log", 600), ("open_conn/conn.log", 900)];
+    let shipped = files
+        .map(|(path, bytes)| json!({"log": {"file": {"path": path}}, "message": row(bytes).to_string()}).to_string());
+    for lines in [shipped, files.map(|(path, bytes)| format!("{path}:{}", row(bytes)))] {
+        assert_eq!(read(lines.join("\n")).rows("bytes_out"), json!([[900]]), "{lines:?}");
+    }
 }

@@ -81,15 +81,15 @@ impl Prepared {
             let name_of = |path: &Path| mask_text(&scanner, &path.to_string_lossy());
             let opened = Vec::from_iter(found.iter().map(|it| Input::open(it, name_of(it), options, &scanner)));
             let has_records = |opened: &Result<Input>| opened.as_ref().is_ok_and(Input::has_records);
-            let logs: HashSet<&OsStr> = found
+            let logs: HashSet<_> = found
                 .iter()
                 .zip(&opened)
                 .filter(|(_, it)| has_records(it))
-                .filter_map(|(it, _)| it.file_prefix())
+                .filter_map(|(it, _)| log_name(it))
                 .collect();
             for (file, opened) in found.iter().zip(opened) {
                 // `access.log.1` beside `access.log` is no side file, whatever it holds.
-                let is_beside_logs = !logs.is_empty() && file.file_prefix().is_none_or(|name| !logs.contains(name));
+                let is_beside_logs = !logs.is_empty() && log_name(file).is_none_or(|name| !logs.contains(&name));
                 match opened {
                     Ok(input) => inputs.push(input),
                     Err(cause) if is_beside_logs && is_no_log(&cause) => side_files.push(name_of(file)),
@@ -147,6 +147,14 @@ impl Input {
         }
         Ok(Self { name, file, labels, capture: None, reader: Some((reader.into(), start)), starts_with_run_record })
     }
+}
+
+/// The folder and the start of the name, which a log shares with its rotations. `None` for a checksum or the like.
+fn log_name(path: &Path) -> Option<(&Path, &OsStr)> {
+    const COMPANIONS: [&str; 11] =
+        ["md5", "sha1", "sha256", "sha512", "sig", "asc", "pos", "offset", "idx", "lock", "pid"];
+    let is_companion = path.extension().is_some_and(|extension| COMPANIONS.iter().any(|it| extension == *it));
+    path.parent().zip(path.file_prefix()).filter(|_| !is_companion)
 }
 
 /// Whether a file was refused because it is something else, rather than a log that cannot be read.

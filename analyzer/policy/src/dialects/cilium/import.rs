@@ -35,7 +35,9 @@ pub(in crate::dialects) fn read(text: &str, importer: &mut Importer) -> Result<(
             "it has no CiliumNetworkPolicy or CiliumClusterwideNetworkPolicy with a `spec`",
         ));
     }
-    let selections = specs.iter().map(|spec| &spec.pods).collect::<BTreeSet<_>>().len();
+    let selected: BTreeSet<_> = specs.iter().map(|spec| &spec.pods).collect();
+    selected.iter().try_for_each(|pods| check_lookups(&specs, pods, importer))?;
+    let selections = selected.len();
     if selections == 1 && (specs.len() > 1 || !specs[0].pods.is_empty()) {
         importer
             .remark(Diagnostic::general("its rules all select the same pods; in the policy they hold for every task"));
@@ -55,6 +57,36 @@ pub(in crate::dialects) fn read(text: &str, importer: &mut Importer) -> Result<(
             let tasks = if effect == Effect::Deny && *selects_all { Vec::new() } else { tasks.clone() };
             let model = Rule { tasks, ..model(effect) };
             node.list_at(key)?.iter().try_for_each(|rule| read_rule(rule, &model, importer))?;
+        }
+    }
+    Ok(())
+}
+
+/// `toFQDNs` opens only the addresses of lookups that a DNS rule let through.
+fn check_lookups(specs: &[Spec], pods: &str, importer: &mut Importer) -> Result<(), Diagnostic> {
+    let (mut lookups, mut names) = (Vec::new(), Vec::new());
+    for spec in specs.iter().filter(|spec| spec.selects_all || spec.pods == pods) {
+        for rule in spec.node.list_at("egress")? {
+            if spec.pods == pods {
+                names.extend(rule.list_at("toFQDNs")?);
+            }
+            for rules in rule.list_at("toPorts")?.iter().filter_map(|port_rule| port_rule.get("rules")) {
+                importer.count(rules.line, rules.list_at("dns")?.len())?;
+                lookups.extend(rules.list_at("dns")?);
+            }
+        }
+    }
+    // The DNS rule may then be in another file.
+    if lookups.is_empty() {
+        return Ok(());
+    }
+    let allow = |entry: &Node| Some(Rule::new(Effect::Allow, named(entry).ok()?));
+    let resolvable: Index = lookups.into_iter().filter_map(allow).collect();
+    for entry in names {
+        if let Some(name) = allow(entry).filter(|name| !resolvable.covers(name)) {
+            let text =
+                format!("the DNS rules do not let pods look up all of {}, but the policy allows it", name.target);
+            importer.widen(Diagnostic::at(entry.line, text));
         }
     }
     Ok(())
@@ -162,9 +194,7 @@ fn leave_out_addresses(line: u64, what: &str, model: &Rule, importer: &mut Impor
 fn destinations(rule: &Node, model: &Rule, importer: &mut Importer) -> Result<Vec<(u64, Target)>, Diagnostic> {
     let mut targets = Vec::new();
     for entry in rule.list_at("toFQDNs")? {
-        let text = entry.text_at("matchName")?.or(entry.text_at("matchPattern")?);
-        let text = text.ok_or_else(|| entry.error("an entry of `toFQDNs` needs `matchName` or `matchPattern`"))?;
-        targets.push((entry.line, name_pattern(entry.line, text.trim())?));
+        targets.push((entry.line, named(entry)?));
     }
     for entry in rule.list_at("toCIDR")? {
         targets.push((entry.line, Target::Cidr(range(entry)?)));
@@ -190,6 +220,13 @@ fn destinations(rule: &Node, model: &Rule, importer: &mut Importer) -> Result<Ve
         }
     }
     Ok(targets)
+}
+
+/// The hosts in an entry of `toFQDNs` or of a DNS rule.
+fn named(entry: &Node) -> Result<Target, Diagnostic> {
+    let text = entry.text_at("matchName")?.or(entry.text_at("matchPattern")?);
+    let text = text.ok_or_else(|| entry.error("an entry of `toFQDNs` needs `matchName` or `matchPattern`"))?;
+    name_pattern(entry.line, text.trim())
 }
 
 fn name_pattern(line: u64, text: &str) -> Result<Target, Diagnostic> {

@@ -76,6 +76,9 @@ struct Parser<'a> {
     files: &'a dyn Files,
     importer: &'a mut Importer,
     found: Configuration,
+    /// The lines that send requests to a peer, and whether there is one.
+    never_direct: Vec<Place>,
+    has_peer: bool,
 }
 
 impl Place {
@@ -95,10 +98,22 @@ impl Configuration {
         files: &dyn Files,
         importer: &mut Importer,
     ) -> Result<Self, Diagnostic> {
-        let mut parser = Parser { folder: file.parent().unwrap_or(file), files, importer, found: Self::default() };
+        let mut parser = Parser {
+            folder: file.parent().unwrap_or(file),
+            files,
+            importer,
+            found: Self::default(),
+            never_direct: Vec::new(),
+            has_peer: false,
+        };
         parser.parse(None, BUILT_IN, 0)?;
         parser.found.acls.insert("manager".into(), (String::new(), Acl::Manager));
         parser.parse(None, text, 0)?;
+        for place in parser.never_direct.iter().filter(|_| !parser.has_peer) {
+            parser
+                .importer
+                .widen(place.remark("`never_direct` is left out, and with no `cache_peer` it refuses requests"));
+        }
         Ok(parser.found)
     }
 
@@ -142,6 +157,8 @@ impl Parser<'_> {
                 }
                 ["http_access", ..] => return Err(place.remark("`http_access` needs allow or deny, and an ACL")),
                 ["include", ref names @ ..] => names.iter().try_for_each(|name| self.include(&place, name, depth))?,
+                ["never_direct", "allow", ..] => self.never_direct.push(place),
+                ["cache_peer", ..] => self.has_peer = true,
                 ["if", ..] => open_ifs += 1,
                 ["endif", ..] => open_ifs = open_ifs.saturating_sub(1),
                 ["adapted_http_access" | "miss_access", "allow", "all"] | ["adaptation_access", _, "deny", ..] => {}

@@ -20,6 +20,7 @@ const DNS_ACTIVITY: u32 = 4003;
 const SESSIONS: [(u32, &str); 4] = [(4005, "rdp"), (4006, "smb"), (4007, "ssh"), (4008, "ftp")];
 /// In the order of HTTP Activity's ids, from 1.
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
+const REFUSE: usize = 5;
 const INBOUND: u8 = 1;
 const OUTBOUND: u8 = 2;
 const DNS_PORT: u16 = 53;
@@ -124,6 +125,10 @@ fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
     event.run_id = event.container.clone().filter(|_| is_openshell);
     event.protocol = session.map(Into::into);
     event.verdict = if is_audited { Some(Verdict::WouldDeny) } else { verdict(&mut fields)? };
+    // Another source's "refuse" may be that of a closed port.
+    if is_one_way && activity == REFUSE {
+        event.verdict = event.verdict.or(Some(Verdict::Denied));
+    }
     event.rule =
         fields.first_text(&["firewall_rule.name", "policy.name", "firewall_rule.uid"])?.filter(|name| name != "-");
     event.detail = fields.first_text(&["status_detail", "rcode", "activity_name"])?;

@@ -14,7 +14,7 @@ pub(in crate::formats) static FORMAT: Resolver = Resolver {
         "answers, and whether a lookup was blocked",
         "a name that has a byte which is not printable",
     ],
-    claims: |line| split_extra(without_tag(line)).1.starts_with("query["),
+    claims: |line| after_verb(split_extra(without_tag(line)).1).is_some(),
     is_diagnostic,
     has_distinct_diagnostics: true,
     read,
@@ -27,7 +27,7 @@ const ANSWERS: [&str; 6] = ["forwarded ", "reply ", "cached ", "cached-stale ", 
 fn read(line: &str) -> Read {
     let (port, query) = split_extra(without_tag(line));
     // Nothing is escaped, and the name can hold ` from ` too.
-    let parts = query.strip_prefix("query[").and_then(|rest| rest.split_once("] "));
+    let parts = after_verb(query).and_then(|rest| rest.split_once("] "));
     let parts = parts.and_then(|(qtype, rest)| Some((qtype, rest.rsplit_once(" from ")?)));
     let (qtype, (name, client)) = parts.ok_or("it does not fit `query[TYPE] NAME from ADDRESS`")?;
     let mut fields = Fields::from_pairs([("qtype", qtype), ("client", client)]);
@@ -38,6 +38,11 @@ fn read(line: &str) -> Read {
         name => event.host = Some(name.to_owned().into()),
     }
     Ok(Parsed::event(event))
+}
+
+/// `auth` stands for `query` in a zone that dnsmasq itself is the authority for.
+fn after_verb(message: &str) -> Option<&str> {
+    message.strip_prefix("query[").or(message.strip_prefix("auth["))
 }
 
 /// On standard error a line has `dnsmasq[PID]: ` and no time.

@@ -24,7 +24,8 @@ pub(in crate::formats) struct Outcome<'a> {
     /// Such as `TCP_MISS`.
     pub tag: Option<&'a str>,
     pub malformed: bool,
-    pub reached_out: bool,
+    /// Whether it went to a server. `None` if the layout does not say.
+    pub reached_out: Option<bool>,
     /// Whether it answered with its "access denied" page.
     pub refused: bool,
 }
@@ -79,8 +80,9 @@ pub(super) fn read<'a>(layout: &Layout, values: &Values<'_, 'a>, clock: &Clock) 
     let outcome = Outcome {
         tag: values.raw(Code::Outcome),
         malformed: malformed.is_some(),
-        reached_out: values.raw(Code::Server).is_some()
-            || values.raw(Code::Hierarchy).is_some_and(|it| !it.ends_with("NONE")),
+        reached_out: (layout.has(Code::Server) || layout.has(Code::Hierarchy)).then(|| {
+            values.raw(Code::Server).is_some() || values.raw(Code::Hierarchy).is_some_and(|it| !it.ends_with("NONE"))
+        }),
         refused: values.raw(Code::ErrorPage).is_some_and(|code| code.ends_with("ACCESS_DENIED")),
     };
     event.verdict = match (handshake.bump_mode, outcome.verdict(event.status)) {
@@ -245,6 +247,10 @@ impl Outcome<'_> {
     pub(in crate::formats) fn verdict(&self, status: Option<u16>) -> Option<Verdict> {
         Some(match self.tag {
             _ if self.malformed => Verdict::Error,
+            // The 403 is Squid's own, from `miss_access` or an ICAP service.
+            Some("TCP_MISS" | "TCP_TUNNEL") if status == Some(403) && self.reached_out == Some(false) => {
+                Verdict::Denied
+            }
             // Most lines have one of these, which need no search.
             Some("TCP_MISS" | "TCP_TUNNEL") => Verdict::Allowed,
             // Only the response was blocked. The request was sent.
@@ -252,7 +258,7 @@ impl Outcome<'_> {
             // A URL filter has Squid itself answer with a redirect, so the request does not leave.
             Some(outcome) if outcome.contains("DENIED") || outcome.starts_with("TCP_REDIRECT") => Verdict::Denied,
             Some(outcome) if !outcome.contains("NONE") => Verdict::Allowed,
-            _ if self.reached_out => Verdict::Allowed,
+            _ if self.reached_out == Some(true) => Verdict::Allowed,
             _ if self.refused => Verdict::Denied,
             None => return None,
             Some(_) => match status {

@@ -20,13 +20,14 @@ const TIMES: [&str; 15] = [
 ];
 /// Ids come before names.
 #[rustfmt::skip]
-const CONTAINERS: [&str; 22] = [
+const CONTAINERS: [&str; 23] = [
     "CONTAINER_ID_FULL", "CONTAINER_ID", "container_id", "container.id", "ContainerId", "kubernetes.container_id",
     "kubernetes.docker_id", "docker.container_id", "_container_id", "ContainerID",
     "CONTAINER_NAME", "container_name", "container.name", "kubernetes.container_name", "kubernetes.container.name",
     "resource.labels.container_name", "labels.container", "labels.container_name", "fields.container", "container",
-    "_container_name", "ContainerName",
+    "_container_name", "ContainerName", "containerName",
 ];
+const FILES: [&str; 6] = ["log.file.path", "file", "filename", "labels.filename", "path", "source"];
 
 /// The members of these lines that may hold another line. Case, and a leading `@` or `_`, make no difference.
 pub(super) fn members(lines: &[Unwrapped]) -> Vec<String> {
@@ -54,7 +55,8 @@ pub(super) fn member(line: &str, name: &str) -> Option<Unwrapped> {
     let container = CONTAINERS.iter().find_map(|name| fields.peek(name).filter(|it| !it.is_empty()));
     // As in `containerd://ID` and Docker's `/NAME`.
     let container = container.map(|it| it.rsplit('/').next().unwrap_or(it).to_owned());
-    Some(Unwrapped { text, time, container })
+    let file = FILES.iter().find_map(|name| fields.peek(name)).map(str::to_owned);
+    Some(Unwrapped { text, time, container, file })
 }
 
 /// The first member that is named like a time and holds one, such as rsyslog's `timereported` or syslog-ng's `ISODATE`.
@@ -78,6 +80,10 @@ fn object(line: &str) -> Option<Fields> {
         let mut fields = Fields::parse(record).ok()?;
         fields.0.as_object_mut()?.entry("date").or_insert(time.into());
         return Some(fields);
+    }
+    // `aws logs … --output text` sorts the columns by name, so these two come last.
+    if let Some(columns) = line.strip_prefix("EVENTS\t") {
+        return Some(Fields::from_pairs(["timestamp", "message"].into_iter().zip(columns.rsplit('\t'))));
     }
     // `journalctl -o json-seq` starts each with a record separator.
     let line = line.trim_start_matches('\u{1e}');

@@ -23,7 +23,7 @@ pub(super) fn after_words(line: &str, count: usize) -> Option<Unwrapped> {
 pub(super) fn after_colons(line: &str, count: usize) -> Option<Unwrapped> {
     let (name, rest) = line.split_at(line.match_indices(':').nth(count - 1)?.0 + 1);
     let is_name = !name.contains([' ', '\t', '"', '{']) && time_len(line).is_none();
-    is_name.then(|| Unwrapped { text: rest.trim_start().into(), ..Unwrapped::default() })
+    is_name.then(|| Unwrapped { text: rest.trim_start().into(), file: Some(name.into()), ..Unwrapped::default() })
 }
 
 /// Whether it is a line of the tool's own among those that it prints, as from `journalctl`, `tail` or Grafana.

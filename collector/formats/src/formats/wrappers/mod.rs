@@ -44,6 +44,8 @@ struct Unwrapped {
     text: String,
     time: Option<String>,
     container: Option<String>,
+    /// The path of the file that the line was read from.
+    file: Option<String>,
 }
 
 /// A line of a log, and the line inside it if there is one.
@@ -78,6 +80,13 @@ impl Wrapper {
             Some(Self { steps, clock: Clock::new(options, inner.first().and_then(|first| first.time.as_deref())) })
         };
         std::iter::from_fn(next).take(MAX_CANDIDATES)
+    }
+
+    /// The prefix with which `line` names its container, if it starts with one.
+    pub(super) fn naming_container(line: &str, options: &Options) -> Option<Self> {
+        let names_it = |step: &Step| step.take(line).is_some_and(|it| it.container.is_some() && it.time.is_none());
+        let step = [Step::Words(1), Step::Words(2)].into_iter().find(names_it)?;
+        Some(Self { steps: vec![step], clock: Clock::new(options, None) })
     }
 
     /// Whether its last step cuts off text, which could be part of the line.
@@ -152,6 +161,9 @@ impl Line<'_> {
             let is_bare = self.wrapper.ends_in_prefix() && !super::claims(format, &inner.text);
             return if is_bare && parse_line(format, &self.record.text, out).is_ok() { Ok(()) } else { Err(cause) };
         }
+        if let Some(what) = inner.file.as_deref().and_then(|path| format.skips_file(path)) {
+            *out = vec![Parsed::Skipped(what)];
+        }
         out.iter_mut().try_for_each(|parsed| self.complete(parsed))
     }
 
@@ -182,14 +194,19 @@ impl Line<'_> {
     }
 }
 
-/// The innermost time and container count, since they are nearest to the program.
+/// The innermost time, container and file count, since they are nearest to the program.
 fn follow(steps: &[Step], line: &str) -> Option<Unwrapped> {
     let Some((first, rest)) = steps.split_first() else {
         return Some(Unwrapped { text: line.into(), ..Default::default() });
     };
     rest.iter().try_fold(first.take(line)?, |outer, step| {
         let inner = step.take(&outer.text)?;
-        Some(Unwrapped { time: inner.time.or(outer.time), container: inner.container.or(outer.container), ..inner })
+        Some(Unwrapped {
+            text: inner.text,
+            time: inner.time.or(outer.time),
+            container: inner.container.or(outer.container),
+            file: inner.file.or(outer.file),
+        })
     })
 }
 
