@@ -72,13 +72,15 @@ fn erasure_reaches_a_finding_that_quotes_an_event_without_citing_it() {
     site.write("rules/none.sql", header("cites_none") + "SELECT min(time) AS time, min(host) AS summary FROM events");
     // A finding cites only its first 100 events, and this one names no run.
     site.write("rules/some.sql", header("cites_some") + "SELECT seq, time, min(host) OVER () AS summary FROM events");
-    let detect = ["detect", "--rules", "rules", "--rule", "cites_none", "--rule", "cites_some"];
-    site.run(&detect).ok().says("doomed.test").says("Recorded 2 new");
+    // This one names only the first of its runs.
+    site.write("rules/runs.sql", header("runs") + "SELECT seq, time, run_id, min(host) OVER () AS summary FROM events");
+    let detect = ["detect", "--rules", "rules", "--rule", "cites_none", "--rule", "cites_some", "--rule", "runs"];
+    site.run(&detect).ok().says("doomed.test").says("Recorded 3 new");
 
     site.run(&["erase", "--where", "host = 'doomed.test'", "--reason", "asked", "--yes"]).ok();
     assert!(!site.stores("doomed.test"));
     site.run(&detect).ok();
-    assert_eq!(site.sql("SELECT summary FROM findings"), json!([["kept.test"], ["kept.test"]]));
+    assert_eq!(site.sql("SELECT summary FROM findings"), json!([["kept.test"], ["kept.test"], ["kept.test"]]));
 }
 
 #[test]

@@ -99,8 +99,8 @@ impl Erasure {
         let quotes = |finding: &Finding| {
             let (actor, last_time) = (finding.run_or_session(), finding.last_time.max(finding.first_time));
             let could_be_its_own = |(run, times): (&Option<String>, &BTreeSet<Timestamp>)| {
-                let is_of_its_run =
-                    actor.is_none() || finding.is_mixed("actor") || [&finding.run_id, &actor].contains(&run);
+                let is_of_many_runs = actor.is_none() || finding.is_mixed("actor") || finding.is_mixed("run_id");
+                let is_of_its_run = is_of_many_runs || [&finding.run_id, &actor].contains(&run);
                 is_of_its_run && times.range(finding.first_time..=last_time).next().is_some()
             };
             let cites_only_some = finding.evidence_count > finding.evidence.len() as u64;
