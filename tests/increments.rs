@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
-use tollbook_detect::{RuleSet, detect};
+use tollbook_detect::{Detector, RuleSet, detect};
 use tollbook_engine::{Engine, Options, ResourcePool, Store};
 use tollbook_ledger::DataDir;
 use tollbook_schemas::Finding;
@@ -131,6 +131,32 @@ fn increments_give_the_findings_of_one_run(seed: u64, runs: usize, increments: u
 #[test]
 fn any_split_into_increments_or_parts_gives_the_findings_of_one_full_run() {
     increments_give_the_findings_of_one_run(1, 80, 3, 2);
+}
+
+#[test]
+fn a_pass_that_stops_at_the_snapshot_leaves_the_later_events_to_the_next() {
+    let (site, rng) = (Site::new(), &mut StdRng::seed_from_u64(2));
+    let lines = arrivals(40, rng);
+    let (earlier, later) = lines.split_at(lines.len() / 2);
+    site.ingest(earlier.to_vec());
+    site.write("later.jsonl", later.iter().map(|line| format!("{line}\n")).collect::<String>());
+    site.run(&["ingest", "later.jsonl", "--no-snapshot"]).ok();
+
+    let store = Store::open(&DataDir::new(site.path("data"))).unwrap();
+    let snapshot_end = store.manifest().unwrap().0;
+    let threads = tollbook_query::Background::new("detect", 1).unwrap();
+    let passes = threads.run(async move {
+        let mut detector = Detector::new(RuleSet::shipped()?.rules, None);
+        let engine = |tail_end| Engine::new(store.clone(), Options { tail_end, ..Options::default() });
+        let first = detector.pass(&engine(Some(snapshot_end))?, true, &|_, _| ()).await?;
+        let second = detector.pass(&engine(None)?, true, &|_, _| ()).await?;
+        Ok((first, second, detector.first_new_seq()))
+    });
+    let (first, second, first_new_seq) = futures::executor::block_on(passes).unwrap();
+    let cites_later = |finding: &Finding| finding.evidence.iter().any(|record| record.seq >= snapshot_end);
+    assert!(!first.findings.iter().any(cites_later) && second.findings.iter().any(cites_later));
+    assert_eq!([first.as_of, first_new_seq], [snapshot_end; 2]);
+    assert_eq!(second.findings, in_parts_of(&site, 1 << 30));
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub struct Options {
     pub lists: Arc<Lists>,
     /// The URL of a Ballista scheduler, which then runs every query that reads snapshot files.
     pub cluster: Option<String>,
+    /// If set, `events` lacks the records from this `seq` on that are in no snapshot.
+    pub tail_end: Option<u64>,
 }
 
 impl Default for Options {
@@ -30,6 +32,7 @@ impl Default for Options {
             budgets: BTreeMap::new(),
             lists: Lists::shipped(),
             cluster: None,
+            tail_end: None,
         }
     }
 }

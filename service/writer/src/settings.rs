@@ -96,7 +96,7 @@ impl Settings {
             self.extend(&mut Arc::make_mut(&mut lists).operations, path)?;
         }
         let budgets = self.budgets.iter().map(|(task, size)| (task.clone(), size.0)).collect();
-        Ok(Options { check, memory_bytes: self.memory_bytes(), budgets, lists, cluster: None })
+        Ok(Options { check, memory_bytes: self.memory_bytes(), budgets, lists, ..Options::default() })
     }
 
     fn extend(&self, list: &mut List<impl Listed>, path: &Path) -> Result<()> {

@@ -53,11 +53,12 @@ pub(super) struct Changes {
 }
 
 impl Seen {
-    pub(super) fn of(store: &Store, scattered_runs: BTreeMap<String, ScatteredRun>) -> Result<Self> {
+    pub(super) fn of(engine: &Engine, scattered_runs: BTreeMap<String, ScatteredRun>) -> Result<Self> {
+        let store = engine.store();
         let (ledger, policies) = (store.ledger(), store.policies()?.len());
         let checkpoint = (ledger.checkpoint().size, ledger.checkpoint().root.0);
         Ok(Self {
-            records: ledger.record_count(),
+            records: engine.first_unread_seq(),
             checkpoint,
             policies,
             judgements: judgements(store.findings()?),

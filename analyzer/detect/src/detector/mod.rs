@@ -165,7 +165,7 @@ impl Detector {
         let judge = |rule| judge::whole_ledger(whole.clone(), rule, kept.clone());
         let mut of_fleet = for_each_rule(sound, judge).await?;
 
-        let mut detected = Detected { as_of: engine.store().ledger().record_count(), ..Detected::default() };
+        let mut detected = Detected { as_of: engine.first_unread_seq(), ..Detected::default() };
         for rule in &rules {
             let (grouping, settled) =
                 (Grouping::new(rule, engine.store())?, self.state.as_ref().map(|(_, it)| &it.groups));
@@ -209,7 +209,7 @@ impl Detector {
             open = self.judge_part(engine, &plan, stretch, &mut state).await?;
         }
         self.state = Some((self.index.savepoints.last().map_or(i64::MIN, |it| it.at), state));
-        self.index.seen = Seen::of(engine.store(), plan.scattered_runs(&self.index.seen.scattered_runs))?;
+        self.index.seen = Seen::of(engine, plan.scattered_runs(&self.index.seen.scattered_runs))?;
         Ok(open)
     }
 

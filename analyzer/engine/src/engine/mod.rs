@@ -160,6 +160,11 @@ impl Engine {
         &self.options
     }
 
+    /// The first record of the first ledger that its tables may lack.
+    pub fn first_unread_seq(&self) -> u64 {
+        self.options.tail_end.unwrap_or(self.store.ledger().record_count())
+    }
+
     /// Warnings about how `events` was read. Empty until a query has used that table.
     pub fn warnings(&self) -> Vec<String> {
         locked(&self.events).as_ref().map_or(Vec::new(), |events| events.warnings.clone())

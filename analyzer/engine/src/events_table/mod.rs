@@ -87,7 +87,8 @@ impl Parts {
         }
         files.reverse();
 
-        let blocks = store.blocks_outside(&covered)?;
+        let mut blocks = store.blocks_outside(&covered)?;
+        blocks.retain(|block| options.tail_end.is_none_or(|end| block.header().seqs().start < end));
         let unsnapshotted = records_in(blocks.iter());
         let (events, origin, speed_hint) =
             (counted(unsnapshotted, "event"), store.ledger().origin(), store.speed_hint());

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -9,13 +10,14 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
 use tollbook_detect::{Detected, Detector, Rule, RuleSet};
 use tollbook_engine::races::MaybeRace;
-use tollbook_engine::{Check, Engine, Follower, Period, ResourcePool, Store};
+use tollbook_engine::{Check, Engine, Follower, Options, Period, ResourcePool, Store};
 use tollbook_ledger::Class;
 use tollbook_query::Background;
 use tollbook_schemas::Finding;
 use tollbook_text::printable;
 use tollbook_writer::{Changes, LockScope, Log, Pass, SERVE_SAVEPOINTS, Transaction};
 
+use super::maintenance::SNAPSHOT_RECORDS;
 use super::rule_failures::RuleFailures;
 use crate::daemon::Daemon;
 
@@ -117,7 +119,7 @@ impl DetectionJob {
         if is_review {
             passes.detector.retry_failures();
         }
-        let detected = passes.detector.pass(&self.engine()?, is_review, &|_, _| ()).await?;
+        let detected = passes.detector.pass(&self.engine(passes.as_of)?, is_review, &|_, _| ()).await?;
         self.record(&detected, passes)?;
         self.failures.note(&detected);
         passes.as_of = detected.as_of;
@@ -132,12 +134,14 @@ impl DetectionJob {
             || store.findings()?.was_triaged_since(seq))
     }
 
-    fn engine(&self) -> Result<Engine> {
-        Ok(Engine::with_pool(
-            self.pool.clone(),
-            self.follower.store()?,
-            self.daemon.home.settings.engine_options(Check::Size)?,
-        )?)
+    /// While many events wait for a snapshot, reading them would repeat its work. A pass then stops where the newest snapshot
+    /// does, unless the last pass got that far.
+    fn engine(&self, last_as_of: u64) -> Result<Engine> {
+        let store = self.follower.store()?;
+        let is_busy = self.daemon.queue.unsnapshotted.load(Ordering::Relaxed) >= SNAPSHOT_RECORDS;
+        let tail_end = store.manifest().map(|(as_of, _)| *as_of).filter(|as_of| is_busy && *as_of > last_as_of);
+        let options = Options { tail_end, ..self.daemon.home.settings.engine_options(Check::Size)? };
+        Ok(Engine::with_pool(self.pool.clone(), store, options)?)
     }
 
     /// The changes are computed again inside the transaction, where the findings cannot change.

@@ -19,7 +19,7 @@ use crate::daemon::Daemon;
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(30);
 /// Queries read unsnapshotted records from the ledger, which is noticeably slow past this many.
-const SNAPSHOT_RECORDS: u64 = 100_000;
+pub(super) const SNAPSHOT_RECORDS: u64 = 100_000;
 /// The shortest time between the starts of two snapshots. Under load this fills a file, which then needs no merging.
 const BUSY_SNAPSHOT_EVERY: Duration = Duration::from_secs(5);
 const SNAPSHOT_EVERY: Duration = Duration::from_mins(1);
