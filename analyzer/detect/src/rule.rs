@@ -186,7 +186,7 @@ impl Rule {
             Some(_) => self.reads.contains(&view.name),
             None => self.reads_by_part.contains(&view.name) && view.mentions("baseline"),
         };
-        shared.chain(self.views.iter().map(|it| &it.view)).filter(is_remembered)
+        self.views.iter().map(|it| &it.view).chain(shared).filter(is_remembered)
     }
 
     /// Whether its signals, or the views that they read, call this function.

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StructArray, UInt32Array, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, StringViewArray, StructArray, UInt32Array, new_empty_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow::json::ReaderBuilder;
@@ -101,6 +101,23 @@ impl Function {
 
     pub(crate) fn with_optional(self, optional: usize) -> Self {
         Self { optional, ..self }
+    }
+
+    /// For a function of one text, such as a host, of which a batch has few: it is called once for each.
+    pub(crate) fn once_for_each_value(self) -> Self {
+        let inner = self.body.clone();
+        let body = move |columns: &[ArrayRef]| -> Result<ArrayRef> {
+            let (mut known, mut values) = (foldhash::HashMap::default(), Vec::new());
+            let place = |value| {
+                *known.entry(value).or_insert_with(|| {
+                    values.push(value);
+                    values.len() as u32 - 1
+                })
+            };
+            let places = UInt32Array::from_iter_values(columns[0].as_string_view().iter().map(place));
+            Ok(take(&inner(&[Arc::new(StringViewArray::from(values)) as ArrayRef])?, &places, None)?)
+        };
+        Self { body: Arc::new(body), ..self }
     }
 }
 

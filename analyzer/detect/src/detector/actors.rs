@@ -1,8 +1,8 @@
 //! The actors that one stretch judges, and what it may remember of them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use futures::TryStreamExt;
 use tollbook_engine::{Engine, Parameters, Result};
 use tollbook_functions::Remember;
@@ -19,7 +19,7 @@ pub(super) struct Actors {
 impl Actors {
     pub(super) async fn of(part: &Engine, plan: &Plan, stretch: &Stretch) -> Result<Self> {
         let (mut batches, mut bounds) =
-            (part.query("SELECT * FROM actor_spans", &Parameters::new()).await?, HashMap::new());
+            (part.query("SELECT * FROM actor_spans", &Parameters::new()).await?, HashMap::default());
         while let Some(rows) = batches.try_next().await? {
             let (actors, ids, is_misdated) =
                 (texts(&rows, "actor")?, texts(&rows, "run_id")?, flags(&rows, "misdated")?);

@@ -54,20 +54,23 @@ fn blamed<T>(result: Result<T>, file: &str, sql: &str) -> Outcome<T> {
     })
 }
 
-/// Runs as many rules at once as there are cores, since planning a query uses only one. Gives each rule's result by its id.
+/// Runs as many rules at once as there are cores, each on its share of `engine`. Gives each rule's result by its id.
 pub(super) async fn for_each_rule<'r, T: Send + 'static, F: Future<Output = Outcome<T>> + Send + 'static>(
+    engine: &Engine,
     rules: impl Iterator<Item = &'r Arc<Rule>>,
-    judge: impl Fn(Arc<Rule>) -> F,
+    judge: impl Fn(Engine, Arc<Rule>) -> F,
 ) -> Result<BTreeMap<String, std::result::Result<T, String>>> {
     let mut waiting: Vec<_> = rules.cloned().collect();
     waiting.sort_by_key(|rule| rule.views.len());
+    let at_once = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_AT_ONCE).min(waiting.len());
+    let engine = engine.shared_by(at_once);
     let (mut running, mut results) = (JoinSet::new(), BTreeMap::new());
     loop {
-        while running.len() < std::thread::available_parallelism().map_or(1, usize::from).min(MAX_AT_ONCE)
+        while running.len() < at_once
             && let Some(rule) = waiting.pop()
         {
             let crashed = Failure::Broken(format!("{}:1: the query engine crashed", rule.file));
-            let outcome = AssertUnwindSafe(judge(rule.clone())).catch_unwind();
+            let outcome = AssertUnwindSafe(judge(engine.clone(), rule.clone())).catch_unwind();
             running.spawn(async move { (rule.id.clone(), outcome.await.unwrap_or(Err(crashed))) });
         }
         match running.join_next().await.transpose().map_err(|cause| Error::Invalid(cause.to_string()))? {

@@ -162,8 +162,8 @@ impl Detector {
         let whole = engine.part(None).await?;
         kept.define_shared(&whole)?;
         let sound = rules.iter().filter(|rule| !open.failures.contains_key(&rule.id));
-        let judge = |rule| judge::whole_ledger(whole.clone(), rule, kept.clone());
-        let mut of_fleet = for_each_rule(sound, judge).await?;
+        let judge = |whole, rule| judge::whole_ledger(whole, rule, kept.clone());
+        let mut of_fleet = for_each_rule(&whole, sound, judge).await?;
 
         let mut detected = Detected { as_of: engine.first_unread_seq(), ..Detected::default() };
         for rule in &rules {
@@ -221,7 +221,7 @@ impl Detector {
         let baselines = Arc::new(Baselines { actors: actors.bounds.clone(), remember: actors.remember(), histories });
         part.remember(baselines.clone());
         let rules = self.rules.iter().filter(|rule| rule.runs_by_part());
-        let judged = for_each_rule(rules, |rule| judge::part(part.clone(), rule, actors.clone())).await?;
+        let judged = for_each_rule(&part, rules, |part, rule| judge::part(part, rule, actors.clone())).await?;
         state.baselines = baselines.take_histories();
 
         let (mut open, mut settled_rows) = (Open::default(), KeptRows::default());

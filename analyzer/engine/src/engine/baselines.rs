@@ -21,7 +21,7 @@ use crate::sync::locked;
 /// What `baseline` knows while the rules run on one part of a ledger.
 pub struct Baselines {
     /// For each actor that is wholly in the part, the first and last time that its rows may have. Other actors' rows are dropped.
-    pub actors: Arc<HashMap<String, (i64, i64)>>,
+    pub actors: Arc<foldhash::HashMap<String, (i64, i64)>>,
     pub remember: Remember,
     /// For each call of `baseline`, by where it is written.
     pub histories: Mutex<HashMap<String, PeerHistory>>,

@@ -93,6 +93,17 @@ impl Engine {
         Self { may_reattribute, ..self.derive(Source::Part { parent: self.clone(), part: None }) }
     }
 
+    /// This engine, for a caller that runs `queries` at once. Each is divided among only its share of the cores, since dividing
+    /// a query adds work.
+    pub fn shared_by(&self, queries: usize) -> Self {
+        let mut base = (*self.base).clone();
+        let partitions = &mut base.config_mut().options_mut().execution.target_partitions;
+        if self.options.cluster.is_none() {
+            *partitions = partitions.div_ceil(queries.max(1));
+        }
+        Self { base: base.into(), ..self.clone() }
+    }
+
     /// An engine that has these views too.
     pub fn with_views(&self, scope: &str, views: &[Arc<View>]) -> Self {
         let views = self.views.iter().chain(views).cloned().collect();

@@ -2,6 +2,7 @@
 
 mod baselines;
 mod derived;
+mod empty_plans;
 mod indicators;
 mod overlay;
 pub mod prepared;
@@ -280,7 +281,8 @@ impl Engine {
         let mentioned = self.base.resolve_table_references(&statement)?;
         let lists_tables = mentioned.iter().any(|table| table.schema() == Some("information_schema"));
         let defined = self.defined_names();
-        for name in known.iter().copied().chain(defined.iter().map(String::as_str)) {
+        // A rule's own views come first, as another rule may be building the shared ones meanwhile.
+        for name in known.iter().rev().copied().chain(defined.iter().map(String::as_str)) {
             if (lists_tables || mentioned.iter().any(|table| table.table() == name)) && !session.table_exist(name)? {
                 session.register_table(name, self.table(name).await?)?;
             }
@@ -306,6 +308,9 @@ impl Engine {
             if let Some(rows) = cluster::execute(scheduler, &frame).await? {
                 return Ok(rows);
             }
+        }
+        if empty_plans::has_no_rows(frame.logical_plan()) {
+            return empty_plans::no_rows_of(frame);
         }
         let context = Arc::new(frame.task_ctx());
         limits::reset_output_estimate();

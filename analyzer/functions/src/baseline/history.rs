@@ -20,6 +20,9 @@ pub struct PeerHistory(Vec<u8>);
 /// The hash of a partition's values.
 type Key = [u8; 16];
 
+/// A row's time, its batch, and its number in that.
+type Place = (i64, u32, u32);
+
 #[derive(Default, Serialize, Deserialize)]
 struct Partition {
     /// The rows that no later batch can come before.
@@ -49,20 +52,11 @@ pub struct Remember {
 impl PeerHistory {
     /// Gives the value of `baseline` for each batch. A row that was given before is replaced.
     pub fn compare(&mut self, batches: &[Placed], remember: Remember) -> Result<Vec<ArrayRef>> {
-        let (mut partitions, mut arguments) = (foldhash::HashMap::<_, Vec<(i64, u32, u32)>>::default(), Vec::new());
-        for (number, batch) in (0..).zip(batches) {
-            for (row, (key, time)) in (0..).zip(batch.keys()?.into_iter().zip(&batch.times)) {
-                partitions.entry(key).or_default().push((*time, number, row));
-            }
-            let typed = batch.arguments.iter().zip(argument_types(batch.arguments.len())?);
-            arguments.push(Arguments::new(&typed.map(|(it, kind)| cast(it, &kind)).collect::<Result<Vec<_>, _>>()?));
-        }
+        let arguments = batches.iter().map(Placed::typed_arguments).collect::<Result<Vec<_>>>()?;
         let mut results: Vec<_> = batches.iter().map(|batch| vec![Comparison::default(); batch.times.len()]).collect();
-        let tie = |(_, batch, row): &(i64, u32, u32)| batches[*batch as usize].ties.value(*row as usize);
-        let mut partitions = Vec::from_iter(partitions);
-        partitions.sort_unstable_by_key(|(key, _)| *key);
+        let tie = |(_, batch, row): &Place| batches[*batch as usize].ties.value(*row as usize);
         let (mut unread, mut written) = (&self.0[..], Vec::with_capacity(self.0.len()));
-        for (key, mut rows) in partitions {
+        for (key, mut rows) in partitions(batches)? {
             rows.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| tie(a).cmp(tie(b))));
             let partition = advance_to(key, &mut unread, &mut written).map_err(unsound)?;
             let mut earlier = partition.recent.into_vec().into_iter().peekable();
@@ -142,14 +136,31 @@ impl NextPartition {
 }
 
 impl Placed {
-    fn keys(&self) -> Result<Vec<Key>> {
-        if self.partition.is_empty() {
-            return Ok(vec![Key::default(); self.times.len()]);
-        }
-        let fields = self.partition.iter().map(|column| SortField::new(column.data_type().clone()));
-        let rows = RowConverter::new(fields.collect())?.convert_columns(&self.partition)?;
-        Ok(rows.iter().map(|row| SipHasher13::new().hash(row.data()).as_bytes()).collect())
+    fn typed_arguments(&self) -> Result<Arguments> {
+        let typed = self.arguments.iter().zip(argument_types(self.arguments.len())?);
+        Ok(Arguments::new(&typed.map(|(it, kind)| cast(it, &kind)).collect::<Result<Vec<_>, _>>()?))
     }
+}
+
+/// The rows of each partition, in order of the keys.
+fn partitions(batches: &[Placed]) -> Result<Vec<(Key, Vec<Place>)>> {
+    let mut by_values = foldhash::HashMap::<Box<[u8]>, Vec<Place>>::default();
+    for (number, batch) in (0..).zip(batches) {
+        let fields = batch.partition.iter().map(|column| SortField::new(column.data_type().clone()));
+        let encoded = RowConverter::new(fields.collect())?.convert_columns(&batch.partition)?;
+        let mut encoded = encoded.iter();
+        for (row, time) in (0..).zip(&batch.times) {
+            let values = encoded.next().map_or(&[][..], |row| row.data());
+            match by_values.get_mut(values) {
+                Some(places) => places.push((*time, number, row)),
+                None => drop(by_values.insert(values.into(), vec![(*time, number, row)])),
+            }
+        }
+    }
+    let keyed = by_values.into_iter().map(|(values, places)| (SipHasher13::new().hash(&values).as_bytes(), places));
+    let mut partitions = Vec::from_iter(keyed);
+    partitions.sort_unstable_by_key(|(key, _)| *key);
+    Ok(partitions)
 }
 
 #[cfg(test)]

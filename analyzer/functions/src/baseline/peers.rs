@@ -183,14 +183,14 @@ impl Peers {
         }
         let quantile = |share| quantile(&self.sorted, share);
         let log = |value: f64| if value > 0.0 { value.ln_1p() } else { 0.0 };
-        let spread = ((log(quantile(0.75)) - log(quantile(0.25))) / IQR_IN_SIGMAS).max(MIN_LOG_SPREAD);
+        let spread = || ((log(quantile(0.75)) - log(quantile(0.25))) / IQR_IN_SIGMAS).max(MIN_LOG_SPREAD);
         let unknown = self.by_person.get(&None).copied().unwrap_or(0);
         Comparison {
             runs: self.sorted.len(),
             people: self.by_person.len() + unknown.saturating_sub(1),
             median: Some(quantile(0.5)),
             p99: Some(quantile(0.99)),
-            z: value.map(|value| (log(value) - log(quantile(0.5))) / spread),
+            z: value.map(|value| (log(value) - log(quantile(0.5))) / spread()),
             ..Comparison::default()
         }
     }
