@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
 use tollbook_ledger::Result;
 
 use super::RunTables;
@@ -93,13 +93,28 @@ impl RunTables {
 
     /// The rows of `declared_runs` for these ids, and for the runs that were under way in any of `spans`, in nanoseconds.
     pub fn declared_rows(&self, ids: &[&str], spans: &[(i64, i64)]) -> Result<RecordBatch> {
-        let (wanted, mut loaded) = (Spans::from_iter(spans.iter().copied()), self.with_ids(ids.iter().copied())?);
-        self.each_run(Extent::UnderWay, spans, |run| loaded.insert(run.clone()))?;
-        let under_way = loaded.runs.iter().filter(|run| wanted.overlaps(run.under_way()));
-        let mut runs: Vec<&Run> = ids.iter().filter_map(|id| loaded.run(id)).chain(under_way).collect();
-        runs.sort_unstable_by_key(|run| run.number);
-        runs.dedup_by_key(|run| run.number);
-        Ok(columns::declared(&runs))
+        let (spans, schema) = (Spans::from_iter(spans.iter().copied()), columns::declared(&[]).schema());
+        let names: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let (mut batches, mut numbers) = (Vec::new(), Vec::new());
+        // Nearly all are under way, and reading their columns is far cheaper than loading them.
+        self.each_stored(Extent::UnderWay, &spans, |piece, rows| {
+            numbers.extend(rows.iter().map(|row| (piece * self.limits.part_runs + row) as u32));
+            self.parts[piece].runs.read(0, &names, Some(rows)).map(|batch| batches.push(batch))
+        })?;
+        let stored = batches.iter().flat_map(|batch| batch["run_id"].as_string_view().iter().flatten());
+        let stored: foldhash::HashSet<&str> = stored.collect();
+        let other_ids: Vec<&str> = ids.iter().copied().filter(|id| !stored.contains(id)).collect();
+        let loaded = self.with_ids(other_ids.iter().copied())?;
+        let mut others: Vec<&Run> = other_ids.iter().filter_map(|id| loaded.run(id)).collect();
+        others.extend(self.changed_runs().into_iter().filter(|run| spans.overlaps(run.under_way())));
+        numbers.extend(others.iter().map(|run| run.number));
+        batches.push(columns::declared(&others));
+
+        let mut order = Vec::from_iter(0..numbers.len() as u32);
+        order.sort_by_key(|row| numbers[*row as usize]);
+        order.dedup_by_key(|row| numbers[*row as usize]);
+        let rows = concat_batches(&schema, &batches).and_then(|all| take_record_batch(&all, &UInt32Array::from(order)));
+        rows.map_err(|cause| RUNS.unsound(cause))
     }
 
     /// `declared_runs` is read in this many pieces: one for each part, and a last one with the runs that have changed since.
@@ -141,22 +156,36 @@ impl RunTables {
     }
 
     fn each_run(&self, extent: Extent, spans: &[(i64, i64)], mut visit: impl FnMut(&Run)) -> Result<()> {
-        let (spans, [first, last], changed) =
-            (Spans::from_iter(spans.iter().copied()), extent.columns(), self.changed_runs());
-        let hidden: HashSet<u32> = changed.iter().map(|run| run.number).collect();
+        let spans = Spans::from_iter(spans.iter().copied());
+        self.each_stored(extent, &spans, |piece, rows| {
+            self.parts[piece].runs_at(rows).map(|runs| runs.iter().for_each(&mut visit))
+        })?;
+        self.changed_runs().into_iter().filter(|run| spans.overlaps(extent.of(run))).for_each(visit);
+        Ok(())
+    }
+
+    /// Visits each part that has unchanged runs whose `extent` overlaps `spans`, with their rows.
+    fn each_stored(
+        &self,
+        extent: Extent,
+        spans: &Spans,
+        mut visit: impl FnMut(usize, &[usize]) -> Result<()>,
+    ) -> Result<()> {
+        let [first, last] = extent.columns();
+        let changed: HashSet<usize> = self.changed_runs().iter().map(|run| run.number as usize).collect();
         for (piece, part) in self.parts.iter().enumerate().filter(|_| spans.iter().next().is_some()) {
             let hull = self.piece_bounds(piece, first).zip(self.piece_bounds(piece, last));
             if hull.is_none_or(|(firsts, lasts)| spans.overlaps((firsts.0, lasts.1))) {
                 let batch = part.runs.read(0, &[first, last], None)?;
                 let extents = numbers_in(&batch, first).iter().zip(numbers_in(&batch, last)).enumerate();
                 let rows = extents.filter(|(_, (first, last))| spans.overlaps((**first, **last))).map(|(row, _)| row);
-                part.runs_at(&Vec::from_iter(rows))?
-                    .iter()
-                    .filter(|run| !hidden.contains(&run.number))
-                    .for_each(&mut visit);
+                let rows: Vec<_> =
+                    rows.filter(|row| !changed.contains(&(piece * self.limits.part_runs + row))).collect();
+                if !rows.is_empty() {
+                    visit(piece, &rows)?;
+                }
             }
         }
-        changed.into_iter().filter(|run| spans.overlaps(extent.of(run))).for_each(visit);
         Ok(())
     }
 }
