@@ -22,7 +22,7 @@ pub use cgroup::OwnCgroup;
 pub use error::{Error, Result};
 pub use isolation::Isolation;
 pub use launch::confine;
-pub use priority::lower_thread_priority;
+pub use priority::{lower_thread_priority, lower_thread_priority_slightly};
 use tollbook_schemas::Event;
 
 /// A live source of events. They are not masked yet. Dropping a sensor detaches it.

@@ -87,7 +87,8 @@ async fn snapshots(daemon: Arc<Daemon>) {
 /// Returns the number of snapshot files.
 fn snapshot(daemon: &Daemon) -> Result<u32> {
     let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 4).max(1));
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads);
+    let pool = pool.start_handler(|_| tollbook_sensors::lower_thread_priority_slightly()).build()?;
     let snapshot =
         || Transaction::begin(&daemon.home, Some(&daemon.queue), LockScope::Snapshots, &Log)?.snapshot(false);
     Ok(pool.install(snapshot)?.files.try_into()?)
