@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tollbook_sources::locked;
 
-/// How long a page waits before it is sent without the result, or with the previous one.
+/// Pages wait for a computation until it is this old. They are then sent without its result, or with the previous one.
 const MAX_WAIT: Duration = Duration::from_millis(300);
 /// A result is not recomputed sooner than this, however the ledger grows.
 const MIN_AGE: Duration = Duration::from_secs(20);
@@ -32,7 +32,7 @@ pub(crate) struct Version {
 }
 
 pub(crate) struct Cached<V> {
-    computed: Option<Arc<Computed<V>>>,
+    computed: Latest<V>,
     is_pending: bool,
 }
 
@@ -45,6 +45,9 @@ pub(crate) struct Shown<'a, T> {
     it: Option<T>,
 }
 
+/// `None` until the first computation has ended.
+type Latest<V> = Option<Arc<Computed<V>>>;
+
 struct Computed<V> {
     result: Result<V, String>,
     began: Timestamp,
@@ -54,8 +57,9 @@ struct Computed<V> {
 struct Entry<K, V> {
     key: K,
     version: Version,
-    computed: watch::Sender<Option<Arc<Computed<V>>>>,
+    computed: watch::Sender<Latest<V>>,
     job: Option<JoinHandle<()>>,
+    started: Instant,
 }
 
 impl<K, V> Default for BackgroundCache<K, V> {
@@ -71,8 +75,11 @@ impl<K: PartialEq, V: Send + Sync + 'static> BackgroundCache<K, V> {
         version: Version,
         work: impl Future<Output = Result<V>> + Send + 'static,
     ) -> Cached<V> {
-        let (mut computed, is_pending) = self.begin(key, version, work);
-        let is_pending = is_pending && !matches!(tokio::time::timeout(MAX_WAIT, computed.changed()).await, Ok(Ok(())));
+        let (mut computed, started) = self.begin(key, version, work);
+        let is_pending = match started.map(|started| MAX_WAIT.saturating_sub(started.elapsed())) {
+            Some(wait) => !matches!(tokio::time::timeout(wait, computed.changed()).await, Ok(Ok(()))),
+            None => false,
+        };
         Cached { computed: computed.borrow().clone(), is_pending }
     }
 
@@ -88,17 +95,23 @@ impl<K: PartialEq, V: Send + Sync + 'static> BackgroundCache<K, V> {
         locked(&self.entries).retain(Entry::is_running);
     }
 
-    /// Starts a computation if one is due. Also returns whether one is under way.
+    /// Starts a computation if one is due. Also returns when the one under way started.
     fn begin(
         &self,
         key: K,
         version: Version,
         work: impl Future<Output = Result<V>> + Send + 'static,
-    ) -> (watch::Receiver<Option<Arc<Computed<V>>>>, bool) {
+    ) -> (watch::Receiver<Latest<V>>, Option<Instant>) {
         let mut entries = locked(&self.entries);
         entries.retain(|entry| entry.version.removals >= version.removals);
         let known = entries.iter().position(|entry| entry.key == key).map(|at| entries.remove(at));
-        let mut entry = known.unwrap_or_else(|| Entry { key, version, computed: Default::default(), job: None });
+        let mut entry = known.unwrap_or_else(|| Entry {
+            key,
+            version,
+            computed: Default::default(),
+            job: None,
+            started: Instant::now(),
+        });
         let (receiver, mut is_pending) = (entry.computed.subscribe(), entry.is_running());
         let is_due = |computed: &Arc<Computed<V>>| {
             computed.ended.elapsed() > MIN_AGE && (entry.version != version || computed.result.is_err())
@@ -109,13 +122,14 @@ impl<K: PartialEq, V: Send + Sync + 'static> BackgroundCache<K, V> {
                 let _turn = turn.lock().await;
                 sender.send_replace(Some(Computed::by(work).await));
             }));
-            (entry.version, is_pending) = (version, true);
+            (entry.version, entry.started, is_pending) = (version, Instant::now(), true);
         }
+        let started = is_pending.then_some(entry.started);
         entries.push(entry);
         if entries.len() > MAX_ENTRIES {
             entries.remove(0);
         }
-        (receiver, is_pending)
+        (receiver, started)
     }
 }
 
