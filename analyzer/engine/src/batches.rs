@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::json::writer::JsonArray;
 use arrow::json::{ReaderBuilder, WriterBuilder};
@@ -30,18 +31,23 @@ pub fn serialize(schema: SchemaRef, rows: &[impl Serialize]) -> Result<RecordBat
     Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
 }
 
-/// Copies the batch's text. Otherwise a few strings filtered from a scan keep all of the scan's pages in memory.
+/// Copies the batch's text wherever that takes less room. A few strings filtered from a scan keep all of the scan's pages in
+/// memory, but a string that a join or a dictionary repeats is held only once.
 pub(crate) fn compacted(batch: RecordBatch) -> RecordBatch {
-    let compact =
-        |column: &ArrayRef| column.as_string_view_opt().map_or_else(|| column.clone(), |texts| Arc::new(texts.gc()));
+    let compact = |column: &ArrayRef| -> ArrayRef {
+        match column.as_string_view_opt() {
+            Some(texts) if texts.total_buffer_bytes_used() < held_text_bytes(column) => Arc::new(texts.gc()),
+            _ => column.clone(),
+        }
+    };
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(compact).collect(), &options)
         .unwrap_or(batch)
 }
 
-/// The bytes of text that a string view column points to.
-pub(crate) fn viewed_bytes(column: &ArrayRef) -> usize {
-    column.as_string_view_opt().map_or(0, |texts| texts.total_buffer_bytes_used())
+/// The size of the buffers that a string view column keeps in memory.
+pub(crate) fn held_text_bytes(column: &ArrayRef) -> usize {
+    column.as_string_view_opt().map_or(0, |texts| texts.data_buffers().iter().map(Buffer::capacity).sum())
 }
 
 /// A type's name in the SQL reference.

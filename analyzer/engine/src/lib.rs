@@ -13,6 +13,7 @@ pub mod batches;
 #[cfg_attr(not(feature = "ballista"), path = "cluster/disabled.rs")]
 pub mod cluster;
 mod declared_runs;
+mod empty_plans;
 mod engine;
 mod error;
 mod events_table;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::catalog::TableProvider;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -17,6 +17,7 @@ use tollbook_schemas::{Finding, Triage};
 use crate::declared_runs::DeclaredRuns;
 use crate::error::{Error, Result};
 use crate::findings::Standing;
+use crate::limits::ResourcePool;
 use crate::options::Options;
 use crate::store::Store;
 use crate::{access_log, batches, rows, views};
@@ -258,10 +259,15 @@ pub(crate) fn base_schemas() -> Vec<(&'static str, SchemaRef)> {
         .collect()
 }
 
-pub(crate) fn build(name: &str, store: &Store, options: &Options) -> Result<Arc<dyn TableProvider>> {
+pub(crate) fn build(
+    name: &str,
+    store: &Store,
+    options: &Options,
+    pool: &ResourcePool,
+) -> Result<Arc<dyn TableProvider>> {
     let schema = schema_of(name)?;
     Ok(match table(name)?.rows {
-        Some(rows) => Arc::new(MemTable::try_new(schema.clone(), vec![rows(store, options, schema)?])?),
+        Some(rows) => pool.in_memory(schema.clone(), rows(store, options, schema)?)?,
         None => Arc::new(DeclaredRuns { runs: store.runs()?.clone(), schema, is_sent: options.cluster.is_some() }),
     })
 }

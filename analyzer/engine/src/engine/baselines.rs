@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewArray};
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
-use datafusion::catalog::MemTable;
 use datafusion::execution::context::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Expr, SelectItem};
@@ -53,7 +52,7 @@ impl Engine {
         let mut batches: Vec<RecordBatch> = rows.try_collect().await?;
         batches.push(RecordBatch::new_empty(schema));
         let batches = baselines.answer(&format!("{} {name}", self.scope()), &calls, batches)?;
-        Ok(Arc::new(MemTable::try_new(batches[0].schema(), vec![batches])?))
+        self.pool.in_memory(batches[0].schema(), batches)
     }
 
     fn scope(&self) -> &str {

@@ -41,7 +41,7 @@ impl Engine {
         let (lists, schema) = (self.store.indicator_lists()?, tables::schema_of(INDICATOR_MATCHES)?);
         let destinations = if lists.lists.is_empty() { BTreeMap::new() } else { self.destinations().await? };
         let rows = tables::to_batches(schema.clone(), &matches(&lists, &destinations)?)?;
-        Ok(Arc::new(MemTable::try_new(schema, vec![rows])?))
+        self.pool.in_memory(schema, rows)
     }
 
     /// In nanoseconds, the first contact with a destination whose matches the records from `seq` on have changed.

@@ -2,7 +2,6 @@
 
 mod baselines;
 mod derived;
-mod empty_plans;
 mod indicators;
 mod overlay;
 pub mod prepared;
@@ -13,7 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::execution::context::{SQLOptions, SessionContext};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -40,7 +39,7 @@ use crate::sync::locked;
 use crate::tables::{self, TableDescription};
 use crate::views::{self, View};
 use crate::workarounds::{filter_pushdown, hash_join_memory, leaf_pushdown, memory_pools, nested_loop_rerun};
-use crate::{batches, cluster};
+use crate::{batches, cluster, empty_plans};
 pub use baselines::Baselines;
 pub use derived::Part;
 use derived::Source;
@@ -48,6 +47,9 @@ use derived::Source;
 /// Up to this size, all threads share a join's smaller side. Partitioning it would also partition the events, and count their
 /// text many times against the memory limit.
 const SHARED_JOIN_BYTES: usize = 512 << 20;
+
+/// A larger result of [`Engine::run_once`] goes to a temporary file. It is only ever read from start to end.
+const MAX_RESULT_BYTES: usize = 32 << 20;
 
 type Table = Arc<dyn TableProvider>;
 
@@ -209,7 +211,7 @@ impl Engine {
 
     /// As [`Self::define`], for any number of batches.
     pub fn define_from_batches(&self, name: &str, schema: SchemaRef, rows: Vec<RecordBatch>) -> Result<()> {
-        self.set_table(name, Arc::new(MemTable::try_new(schema, vec![rows])?));
+        self.set_table(name, self.pool.in_memory(schema, rows)?);
         Ok(())
     }
 
@@ -225,7 +227,10 @@ impl Engine {
         let frame = self.named_frame(name, sql, parameters).await?;
         // The result lasts as long as the session that made it.
         let session = SessionContext::from(frame.clone().into_parts().0);
-        Ok(Materialized { engine: self.clone(), scan: session.read_table(self.materialize(frame).await?)? })
+        Ok(Materialized {
+            engine: self.clone(),
+            scan: session.read_table(self.materialize_within(frame, MAX_RESULT_BYTES).await?)?,
+        })
     }
 
     /// An engine whose [`Self::run_once`] runs nothing, and fails unless every stage can be serialised for a cluster.
@@ -333,14 +338,20 @@ impl Engine {
         frame
     }
 
-    async fn materialize(&self, frame: DataFrame) -> Result<Arc<dyn TableProvider>> {
+    async fn materialize(&self, frame: DataFrame) -> Result<Table> {
+        self.materialize_within(frame, usize::MAX).await
+    }
+
+    async fn materialize_within(&self, frame: DataFrame, max_bytes: usize) -> Result<Table> {
         if self.is_dry_run {
             let (context, plan) = (frame.task_ctx(), frame.into_optimized_plan()?);
             logical_plan_from_bytes(&logical_plan_to_bytes(&plan)?, &context)?;
             return placeholder_table(plan.schema().inner().clone());
         }
         let keep_alive = keep_alive_of(&frame);
-        let run = |frame: DataFrame| async { self.pool.materialize(self.execute(frame).await?, &keep_alive).await };
+        let run = |frame: DataFrame| async {
+            self.pool.materialize(self.execute(frame).await?, max_bytes, &keep_alive).await
+        };
         match run(frame.clone()).await {
             Err(error) if Error::is_out_of_resources(&error) && !self.pool.is_untrusted() => {
                 run(hash_join_memory::with_merge_joins(frame)).await

@@ -57,7 +57,7 @@ impl Engine {
             None if name == "events" => self.own_events(),
             None if name == tables::INDICATORS => self.indicators().await,
             None if name == tables::INDICATOR_MATCHES => self.indicator_matches().await,
-            None => tables::build(name, &self.store, &self.options),
+            None => tables::build(name, &self.store, &self.options, &self.pool),
         }
     }
 

@@ -8,14 +8,14 @@ use std::any::Any;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, TableProvider};
-use datafusion::common::DFSchema;
-use datafusion::datasource::ViewTable;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool, TrackConsumersPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use parquet::arrow::ArrowWriter;
@@ -25,6 +25,7 @@ use tollbook_ledger::Error::Io;
 use tollbook_parquet::StoreRegistry;
 
 use crate::batches::{self, Rows};
+use crate::empty_plans::EmptyTable;
 use crate::error::Result;
 use crate::held_open_files::{Pinned, parquet_table};
 use crate::options::Options;
@@ -141,8 +142,13 @@ impl ResourcePool {
         Ok(if self.is_untrusted() { batch_guard::around_each(plan)? } else { plan })
     }
 
-    /// Makes a table of `rows`: in memory if there is room, and otherwise in a temporary file.
-    pub(crate) async fn materialize(&self, mut rows: Rows, keep_alive: &KeepAlive) -> Result<Arc<dyn TableProvider>> {
+    /// Makes a table of `rows`: in memory if there is room and they take at most `max_bytes`, and otherwise in a temporary file.
+    pub(crate) async fn materialize(
+        &self,
+        mut rows: Rows,
+        max_bytes: usize,
+        keep_alive: &KeepAlive,
+    ) -> Result<Arc<dyn TableProvider>> {
         let (schema, mut batches) = (rows.schema(), Vec::new());
         let reservation = MemoryConsumer::new("a materialized table").register(&self.table_memory);
         while let Some(batch) = rows.try_next().await? {
@@ -150,27 +156,32 @@ impl ResourcePool {
             let bytes = batch
                 .columns()
                 .iter()
-                .map(|it| it.to_data().get_slice_memory_size().unwrap_or(0) + batches::viewed_bytes(it));
-            let fits = reservation.try_grow(bytes.sum()).is_ok();
+                .map(|it| it.to_data().get_slice_memory_size().unwrap_or(0) + batches::held_text_bytes(it));
+            let fits = reservation.try_grow(bytes.sum()).is_ok()
+                && (reservation.size() <= max_bytes || self.workload == Workload::ClusterClient);
             batches.push(batch);
             if !fits {
                 let first = futures::stream::iter(batches.into_iter().map(Ok));
                 return self.spill(schema, futures::StreamExt::chain(first, rows), keep_alive).await;
             }
         }
-        // The optimizer drops every join that an empty relation decides. A plan for a cluster would lose its columns.
-        if batches.iter().all(|batch| batch.num_rows() == 0) && self.workload != Workload::ClusterClient {
-            let nothing = EmptyRelation { produce_one_row: false, schema: DFSchema::try_from(schema)?.into() };
-            return Ok(Arc::new(ViewTable::new(LogicalPlan::EmptyRelation(nothing), None)));
-        }
         keep_alive.add(reservation);
+        self.in_memory(schema, batches)
+    }
+
+    /// A table of rows that are already in memory.
+    pub(crate) fn in_memory(&self, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Arc<dyn TableProvider>> {
+        // An empty relation in a plan for a cluster would lose its columns.
+        if batches.iter().all(|batch| batch.num_rows() == 0) && self.workload != Workload::ClusterClient {
+            return Ok(Arc::new(EmptyTable::new(schema)?));
+        }
         Ok(Arc::new(MemTable::try_new(schema, vec![batches])?))
     }
 
     async fn spill(
         &self,
-        schema: arrow::datatypes::SchemaRef,
-        mut rows: impl futures::Stream<Item = Result<arrow::array::RecordBatch, DataFusionError>> + Unpin,
+        schema: SchemaRef,
+        mut rows: impl futures::Stream<Item = Result<RecordBatch, DataFusionError>> + Unpin,
         keep_alive: &KeepAlive,
     ) -> Result<Arc<dyn TableProvider>> {
         let file = tempfile::NamedTempFile::with_prefix("tollbook-");

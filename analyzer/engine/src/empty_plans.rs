@@ -1,15 +1,58 @@
 //! Skips the optimizer for a query that an empty table decides. Most of a rule's queries are such, on most ledgers.
 
-use datafusion::common::{JoinType, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_plan::EmptyRecordBatchStream;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, JoinType, ScalarValue, project_schema};
+use datafusion::datasource::TableType;
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan};
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::{EmptyRecordBatchStream, ExecutionPlan};
 use datafusion::prelude::DataFrame;
 
 use crate::batches::Rows;
 use crate::error::Result;
 
+/// A table that plans show to be empty, so that the optimizer drops every join that it decides.
+#[derive(Debug)]
+pub(crate) struct EmptyTable(LogicalPlan);
+
+impl EmptyTable {
+    pub(crate) fn new(schema: SchemaRef) -> Result<Self> {
+        let schema = DFSchema::try_from(schema)?.into();
+        Ok(Self(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema })))
+    }
+}
+
+#[async_trait::async_trait]
+impl TableProvider for EmptyTable {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema().inner().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        Some(Cow::Borrowed(&self.0))
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(EmptyExec::new(project_schema(&self.schema(), projection)?)))
+    }
+}
+
 /// Whether the plan's shape alone shows that it gives no row.
-pub(super) fn has_no_rows(plan: &LogicalPlan) -> bool {
+pub(crate) fn has_no_rows(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::EmptyRelation(relation) => !relation.produce_one_row,
         LogicalPlan::Filter(filter) => {
@@ -42,7 +85,7 @@ pub(super) fn has_no_rows(plan: &LogicalPlan) -> bool {
 }
 
 /// No rows, with the query's columns. Their types are known only once its operands have been coerced.
-pub(super) fn no_rows_of(query: DataFrame) -> Result<Rows> {
+pub(crate) fn no_rows_of(query: DataFrame) -> Result<Rows> {
     let (state, plan) = query.into_parts();
     let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
     Ok(Box::pin(EmptyRecordBatchStream::new(plan.schema().inner().clone())))
