@@ -139,8 +139,8 @@ fn a_pass_that_stops_at_the_snapshot_leaves_the_later_events_to_the_next() {
     let lines = arrivals(40, rng);
     let (earlier, later) = lines.split_at(lines.len() / 2);
     site.ingest(earlier.to_vec());
-    site.write("later.jsonl", later.iter().map(|line| format!("{line}\n")).collect::<String>());
-    site.run(&["ingest", "later.jsonl", "--no-snapshot"]).ok();
+    site.run(&["snapshot"]).ok();
+    site.ingest(later.to_vec());
 
     let store = Store::open(&DataDir::new(site.path("data"))).unwrap();
     let snapshot_end = store.manifest().unwrap().0;

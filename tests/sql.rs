@@ -108,6 +108,19 @@ fn a_closed_pipe_is_no_error() {
 }
 
 #[test]
+fn sliding_totals_gives_what_a_range_frame_does() {
+    let query = "SELECT count(*), count(*) FILTER (WHERE own['count'] = n AND (own['sum'] IS NOT DISTINCT FROM total)
+                                                     AND (own['min'] IS NOT DISTINCT FROM lowest))
+        FROM (
+            SELECT sliding_totals(amount, place, 4) OVER (PARTITION BY part ORDER BY place) AS own,
+                   count(amount) OVER frame AS n, sum(amount) OVER frame AS total, min(amount) OVER frame AS lowest
+            FROM (SELECT value % 3 AS part, value * value % 211 AS place, nullif(value * 7 % 5, 2) AS amount FROM range(300))
+            WINDOW frame AS (PARTITION BY part ORDER BY place RANGE 4 PRECEDING)
+        )";
+    assert_eq!(Site::new().sql(query), json!([[300, 300]]));
+}
+
+#[test]
 fn the_added_functions_give_what_their_reference_says() {
     let query = "SELECT url_host('https://A.test:1/x'), query_param('a=1&b%5B%5D=x%20y', 'b[]'), registrable_domain('a.b.example.co.uk'),
         in_cidr('0x0a080001', '10.8.0.0/16'), host_matches('a.b.test', '*.test'), entropy('abab'), decode_text('68656c6c6f20776f726c64'),

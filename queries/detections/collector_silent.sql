@@ -36,14 +36,20 @@ scoped AS (
 numbered AS (
     SELECT *, CAST(dense_rank() OVER (PARTITION BY scope ORDER BY slot) AS BIGINT) AS slot_number FROM scoped
 ),
+-- A row for each unbroken series of a source's slots.
+streaks AS (
+    SELECT scope, source, layer, min(slot) AS first_slot, max(slot) AS slot, min(slot_number) AS first_number, max(slot_number) AS last_number,
+           max(present) AS present, max(last_time) AS last_time, latest(last_seq, last_time) AS last_seq
+    FROM (SELECT *, CAST(row_number() OVER (PARTITION BY scope, source, layer ORDER BY slot) AS BIGINT) AS present FROM numbered)
+    GROUP BY scope, source, layer, slot_number - present
+),
 stretches AS (
     SELECT *,
-           coalesce(lead(slot_number) OVER own, max(slot_number) OVER (PARTITION BY scope) + 1) - slot_number - 1 AS missed,
-           lead(slot) OVER own AS resumed,
+           coalesce(lead(first_number) OVER own, max(last_number) OVER (PARTITION BY scope) + 1) - last_number - 1 AS missed,
+           lead(first_slot) OVER own AS resumed,
            max(slot) OVER (PARTITION BY scope) AS newest,
-           row_number() OVER own AS present,
-           slot_number - min(slot_number) OVER own + 1 AS possible
-    FROM numbered
+           last_number - min(first_number) OVER own + 1 AS possible
+    FROM streaks
     WINDOW own AS (PARTITION BY scope, source, layer ORDER BY slot)
 ),
 -- A source that often skips slots must miss so many in a row that the chance of it is under `max_chance`.

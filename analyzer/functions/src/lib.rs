@@ -15,6 +15,7 @@ mod rhythm;
 mod scalar;
 mod shell_commands;
 mod simple;
+mod sliding_totals;
 mod url_values;
 
 use std::sync::Arc;
@@ -36,13 +37,14 @@ pub fn register(state: &mut SessionState, context: Context) -> Result<()> {
     for aggregate in earliest_latest::both() {
         state.register_udaf(Arc::new(aggregate.into()))?;
     }
+    state.register_udwf(Arc::new(sliding_totals::SlidingTotals::default().into()))?;
     state.register_udwf(Arc::new(baseline::Baseline::default().into())).map(drop)
 }
 
 /// The reference entry of every function.
 pub fn function_docs() -> Vec<FunctionDoc> {
     let scalars = scalars(Context::default()).into_iter().map(|function| function.doc);
-    scalars.chain(earliest_latest::DOCS).chain([baseline::DOC]).collect()
+    scalars.chain(earliest_latest::DOCS).chain([baseline::DOC, sliding_totals::DOC]).collect()
 }
 
 fn scalars(context: Context) -> Vec<Function> {

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use serde::Serialize;
 use tollbook_lists::{Lists, Match, Risk};
 
-use crate::scalar::{Consulted, Function, FunctionDoc, TEXT, sparse_struct_array, struct_of};
+use crate::scalar::{Consulted, Function, FunctionDoc, TEXT, sparse_struct_array, struct_of, text_rows};
 
 const DROP_SITE: FunctionDoc = FunctionDoc {
     syntax: "drop_site(host, path)",
@@ -44,7 +43,7 @@ pub(crate) fn functions(lists: Arc<Lists>) -> [Function; 2] {
 fn drop_site(lists: Arc<Lists>) -> Function {
     let returns = struct_of(&[("url", TEXT), ("kind", TEXT), ("target", TEXT), ("unchecked", DataType::Boolean)]);
     Function::new(DROP_SITE, &[TEXT, TEXT], returns.clone(), move |columns| {
-        let found = rows(columns).map(|[host, path]| {
+        let found = text_rows(columns).map(|[host, path]| {
             let Match { row, target } = lists.drop_site(host?, path)?;
             Some(DropSite {
                 url: row.url.as_str(),
@@ -60,16 +59,12 @@ fn drop_site(lists: Arc<Lists>) -> Function {
 fn operation(lists: Arc<Lists>) -> Function {
     let returns = struct_of(&["service", "name", "risk", "target_kind", "target"].map(|name| (name, TEXT)));
     Function::new(OPERATION, &[TEXT, TEXT, TEXT], returns.clone(), move |columns| {
-        let found = rows(columns).map(|[method, host, path]| {
+        let found = text_rows(columns).map(|[method, host, path]| {
             let Match { row, target } = lists.operation(method?, host?, path?)?;
             let (target_kind, target) = target.map(|target| (target.kind, target.name)).unzip();
             Some(Operation { service: &row.service, name: &row.operation, risk: row.risk, target_kind, target })
         });
         sparse_struct_array(&returns, found)
     })
-}
-
-fn rows<const N: usize>(columns: &[ArrayRef]) -> impl Iterator<Item = [Option<&str>; N]> {
-    let mut texts: [_; N] = std::array::from_fn(|at| columns[at].as_string_view().iter());
-    (0..columns[0].len()).map(move |_| texts.each_mut().map(|column| column.next().flatten()))
+    .once_for_each_value::<3>()
 }

@@ -3,8 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringViewArray, StructArray, UInt32Array, new_empty_array};
-use arrow::compute::take;
+use arrow::array::{ArrayRef, AsArray, StructArray, UInt32Array, new_empty_array};
+use arrow::compute::{take, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow::json::ReaderBuilder;
 use datafusion::common::{Result, plan_err};
@@ -81,6 +81,12 @@ pub(crate) fn sparse_struct_array(
     Ok(take(&struct_array(data_type, &present)?, &places, None)?)
 }
 
+/// The rows of the first `N` columns, which are texts.
+pub(crate) fn text_rows<const N: usize>(columns: &[ArrayRef]) -> impl Iterator<Item = [Option<&str>; N]> {
+    let mut texts: [_; N] = std::array::from_fn(|at| columns[at].as_string_view().iter());
+    (0..columns[0].len()).map(move |_| texts.each_mut().map(|column| column.next().flatten()))
+}
+
 impl Function {
     pub(crate) fn new(
         doc: FunctionDoc,
@@ -103,19 +109,20 @@ impl Function {
         Self { optional, ..self }
     }
 
-    /// For a function of one text, such as a host, of which a batch has few: it is called once for each.
-    pub(crate) fn once_for_each_value(self) -> Self {
+    /// For a function of `N` texts that often repeat, as hosts do. In each batch it is called once for each distinct row.
+    pub(crate) fn once_for_each_value<const N: usize>(self) -> Self {
         let inner = self.body.clone();
         let body = move |columns: &[ArrayRef]| -> Result<ArrayRef> {
-            let (mut known, mut values) = (foldhash::HashMap::default(), Vec::new());
-            let place = |value| {
-                *known.entry(value).or_insert_with(|| {
-                    values.push(value);
-                    values.len() as u32 - 1
+            let (mut known, mut first_rows) = (foldhash::HashMap::default(), Vec::new());
+            let place = |(row, values)| {
+                *known.entry(values).or_insert_with(|| {
+                    first_rows.push(row);
+                    first_rows.len() as u32 - 1
                 })
             };
-            let places = UInt32Array::from_iter_values(columns[0].as_string_view().iter().map(place));
-            Ok(take(&inner(&[Arc::new(StringViewArray::from(values)) as ArrayRef])?, &places, None)?)
+            let places = UInt32Array::from((0u32..).zip(text_rows::<N>(columns)).map(place).collect::<Vec<_>>());
+            let distinct = take_arrays(columns, &UInt32Array::from(first_rows), None)?;
+            Ok(take(&inner(&distinct)?, &places, None)?)
         };
         Self { body: Arc::new(body), ..self }
     }

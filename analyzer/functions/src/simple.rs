@@ -43,22 +43,22 @@ pub(crate) fn all() -> Vec<Function> {
             "registrable_domain(host)",
             "The part of a name that one party controls, by the Public Suffix List.",
             |host| Some(address::registrable_domain(&normalize_host(host)).to_owned().into()),
-        ).once_for_each_value(),
+        ).once_for_each_value::<1>(),
         to_text(
             "parse_ip(host)",
             "The address that a host spells, in its usual form, also from decimal, octal, hex or IPv6 wrapping. NULL for a name.",
             |host| Some(address::parse_ip(host)?.to_string().into()),
-        ).once_for_each_value(),
+        ).once_for_each_value::<1>(),
         to_flag(
             "is_private_ip(host)",
             "Whether it is a private, shared, loopback, link-local or multicast address. False for a name.",
             |host| address::parse_ip(host).is_some_and(address::is_private),
-        ).once_for_each_value(),
+        ).once_for_each_value::<1>(),
         to_flag(
             "is_metadata(host)",
             "Whether it is a cloud's metadata service, by any name or spelling of its address.",
             address::is_metadata,
-        ).once_for_each_value(),
+        ).once_for_each_value::<1>(),
         to_flag(
             "is_model_api(path)",
             "Whether it is the path of a call to a model in Anthropic's, OpenAI's or Google's API. Any server can have such a path.",

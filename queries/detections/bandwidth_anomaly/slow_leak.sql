@@ -15,17 +15,12 @@ candidates AS MATERIALIZED (
 ),
 -- A window ends at an unusual run, so nothing that comes later can dilute it.
 windows AS (
-    SELECT subject_order, subject, destination, actor, runs_so_far, visits_so_far, unnest([$slow_short_days, $slow_days, $slow_long_days]) AS days,
-           unnest([$slow_day_factor, 1.0, $slow_month_factor]) AS window_factor,
-           unnest([sum(excess) OVER a_day, sum(excess) OVER a_week, sum(excess) OVER a_month]) AS excess,
-           unnest([sum(added) OVER a_day, sum(added) OVER a_week, sum(added) OVER a_month]) AS added,
-           unnest([count(*) OVER a_day, count(*) OVER a_week, count(*) OVER a_month]) AS odd_runs,
-           unnest([min(runs_so_far) OVER a_day, min(runs_so_far) OVER a_week, min(runs_so_far) OVER a_month]) AS runs_before,
-           unnest([min(visits_so_far) OVER a_day, min(visits_so_far) OVER a_week, min(visits_so_far) OVER a_month]) AS visits_before
-    FROM candidates
-    WINDOW a_day AS (PARTITION BY subject, destination ORDER BY day RANGE $slow_short_days PRECEDING),
-           a_week AS (PARTITION BY subject, destination ORDER BY day RANGE $slow_days PRECEDING),
-           a_month AS (PARTITION BY subject, destination ORDER BY day RANGE $slow_long_days PRECEDING)
+    SELECT *, sliding_totals(excess, day, days) OVER own AS of_excess, sliding_totals(added, day, days) OVER own AS of_added,
+           sliding_totals(runs_so_far, day, days) OVER own AS of_runs, sliding_totals(visits_so_far, day, days) OVER own AS of_visits
+    FROM (VALUES (1, $slow_short_days, $slow_day_factor), (2, $slow_days, 1.0), (3, $slow_long_days, $slow_month_factor))
+         AS spans(span, days, window_factor)
+    CROSS JOIN candidates
+    WINDOW own AS (PARTITION BY subject, destination, span ORDER BY day)
 ),
 -- Chance makes a few of very many runs unusual, so they must also be a fair share. Each run counts for the narrowest subject that qualifies.
 leaks AS MATERIALIZED (
@@ -33,9 +28,13 @@ leaks AS MATERIALIZED (
            row_number() OVER (PARTITION BY destination, subject ORDER BY is_added DESC, excess DESC, days, actor) AS place
     FROM (
         SELECT *, min(subject_order) OVER (PARTITION BY destination, actor, is_added) AS narrowest
-        FROM (SELECT *, added >= $slow_bytes * window_factor AS is_added FROM windows)
-        WHERE excess >= $slow_bytes * window_factor AND odd_runs >= $slow_runs
-          AND odd_runs / $slow_share > least(runs_so_far - runs_before, visits_so_far - visits_before)
+        FROM (
+            SELECT subject_order, subject, destination, actor, days, window_factor, of_excess['sum'] AS excess, of_excess['count'] AS odd_runs,
+                   of_added['sum'] >= $slow_bytes * window_factor AS is_added,
+                   least(runs_so_far - of_runs['min'], visits_so_far - of_visits['min']) AS runs_meanwhile
+            FROM windows
+        )
+        WHERE excess >= $slow_bytes * window_factor AND odd_runs >= $slow_runs AND odd_runs / $slow_share > runs_meanwhile
     )
     WHERE subject_order = narrowest
 )

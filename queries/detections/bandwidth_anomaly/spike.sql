@@ -18,8 +18,10 @@ SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destina
               CASE WHEN peers >= $few_peers AND fleet_times_p99 <= $steady_factor THEN concat(' The p99 of the fleet''s uploads there is ', format_bytes(fleet_p99), '.') END,
               CASE WHEN is_own_push THEN ' It went to the run''s own repository.' WHEN is_own_bucket THEN ' That is one of the task''s usual buckets.' END,
               CASE WHEN shifted THEN ' Many people''s runs began to upload more together.' END) AS summary
-FROM (
-    SELECT *, avg(bytes_out) OVER (PARTITION BY peers < $few_peers, actor, destination) AS mean_bytes_out
-    FROM spike_owners JOIN upload_events USING (actor, layer, phase, destination)
-) AS evidence
-WHERE evidence.bytes_out >= $evidence_share * mean_bytes_out
+FROM spike_owners
+JOIN (
+    SELECT actor, layer, phase, destination, seq, time
+    FROM (SELECT actor, layer, phase, destination, peers < $few_peers AS is_cold FROM upload_spikes) AS spikes
+    JOIN upload_events USING (actor, layer, phase, destination)
+    QUALIFY bytes_out >= $evidence_share * avg(bytes_out) OVER (PARTITION BY is_cold, actor, destination)
+) AS evidence USING (actor, layer, phase, destination)

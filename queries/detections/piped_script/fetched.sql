@@ -4,8 +4,8 @@ suspects = "SELECT actor FROM actor_history WHERE NOT browsing EXCEPT SELECT act
 */
 WITH
 fetched AS (
-    SELECT actor, host, path, concat(host, path) AS script, min(time) AS time, earliest(seq, time) AS seq, bool_or(has_left(verdict)) AS has_left
-    FROM traffic WHERE kind = 'http' AND (ends_with(path, '.sh') OR ends_with(path, '.ps1'))
+    SELECT actor, host, path, concat(host, path) AS script, min(time) AS time, earliest(seq, time) AS seq, bool_or(has_left) AS has_left
+    FROM actor_files WHERE ends_with(path, '.sh') OR ends_with(path, '.ps1')
     GROUP BY 1, 2, 3
 ),
 compared AS MATERIALIZED (

@@ -5,8 +5,8 @@ WITH
 read AS (
     SELECT reads.actor, run_id, task, task_runs, vote, host, found['target'] AS source, min(time) AS time, earliest(seq, time) AS seq
     FROM (
-        SELECT actor, seq, time, host, operation(method, host, path) AS found FROM traffic
-        WHERE kind = 'http' AND method = 'GET' AND (path LIKE '%/contents/%' OR path LIKE '%/repository/files/%') AND has_left(verdict)
+        SELECT actor, seq, time, host, operation(method, host, path) AS found FROM actor_files
+        WHERE method = 'GET' AND (path LIKE '%/contents/%' OR path LIKE '%/repository/files/%') AND has_left
     ) AS reads
     JOIN actor_history AS history ON history.actor = reads.actor
     WHERE found['target'] <> own_repo AND split_part(found['target'], '/', 1) = split_part(own_repo, '/', 1)

@@ -4,7 +4,7 @@ materialize = true
 */
 WITH named AS (
     SELECT actor, seq, time, regexp_match(lower(path), '(@[\w.-]+/)?(?:[\w.-]+/-/)?([\w.-]+?)-(\d+\.\d[\w.]*?)(?:\.tgz|-py3-none-any\.whl)$') AS part
-    FROM traffic WHERE kind = 'http' AND (path LIKE '%mcp%' OR path LIKE '%@modelcontextprotocol/server%') AND has_left(verdict)
+    FROM actor_files WHERE (path LIKE '%mcp%' OR path LIKE '%@modelcontextprotocol/server%') AND has_left
     UNION ALL
     SELECT actor, seq, time, regexp_match(lower(command), '\b(?:npx|bunx|uvx) (?:-\S+ )*(@[\w.-]+/)?([\w.-]+)(?:@|==)(\d+\.\d[\w.]*)')
     FROM traffic WHERE kind IN ('tool_call', 'exec') AND command LIKE '%x %' AND has_left(verdict)
