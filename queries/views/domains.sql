@@ -10,6 +10,6 @@ familiar_since = "When it was first contacted in a third hour. NULL if it has no
 SELECT domain, min(first_time) AS first_time, min(first_time) FILTER (WHERE number = 3) AS familiar_since
 FROM (
     SELECT *, row_number() OVER (PARTITION BY domain ORDER BY hour) AS number
-    FROM (SELECT domain, hour, min(first_time) AS first_time FROM domain_hours GROUP BY 1, 2)
+    FROM (SELECT registrable_domain(host) AS domain, hour, min(first_time) AS first_time FROM host_hours GROUP BY 1, 2)
 )
 GROUP BY 1
