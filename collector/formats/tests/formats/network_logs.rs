@@ -483,3 +483,11 @@ fn ocsfs_refusal_is_a_denial_only_from_a_vpc() {
         json!([["denied"], [null]])
     );
 }
+
+#[test]
+fn what_ocsf_says_was_only_alerted_on_has_left() {
+    let from = |name| json!({"metadata": {"product": {"name": name}}});
+    let common = json!({"class_uid": 4003, "time": TIME, "action_id": 3, "disposition_id": 19});
+    let log = read_objects(&common, [from("Route 53"), from("Sensor")]);
+    assert_eq!(log.rows("verdict"), json!([["would_deny"], ["allowed"]]));
+}

@@ -20,6 +20,7 @@ const DNS_ACTIVITY: u32 = 4003;
 const SESSIONS: [(u32, &str); 4] = [(4005, "rdp"), (4006, "smb"), (4007, "ssh"), (4008, "ftp")];
 /// In the order of HTTP Activity's ids, from 1.
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
+const ALERT: u8 = 19;
 const REFUSE: usize = 5;
 const INBOUND: u8 = 1;
 const OUTBOUND: u8 = 2;
@@ -108,7 +109,8 @@ fn read(line: &str, zone: Option<&TimeZone>, has_queries: bool) -> Read {
     };
     let is_one_way = product == Some("Amazon VPC");
     // As in Route 53's own log, an alert of its DNS Firewall is a rule on trial.
-    let is_audited = product == Some("Route 53") && fields.peek("disposition") == Some("Alert");
+    let is_audited = product == Some("Route 53")
+        && (fields.peek("disposition") == Some("Alert") || fields.get("disposition_id").is_some_and(|id| *id == ALERT));
     let mut first_time = |names: &[&str]| {
         // Converters write 0 for a time that they do not know.
         let mut written = names.iter().filter_map(|name| fields.text(name).transpose());
@@ -175,7 +177,8 @@ fn verdict(fields: &mut Fields) -> Result<Option<Verdict>, String> {
         (Some(1 | 4), _) => Some(Verdict::Allowed),
         // Blocked, quarantined, dropped, reset, rejected, unauthorized.
         (None | Some(0 | 99), Some(2 | 3 | 6 | 21 | 25 | 26)) => Some(Verdict::Denied),
-        (_, Some(1)) => Some(Verdict::Allowed),
+        // Allowed, or only detected, logged, alerted on or counted.
+        (_, Some(1 | 15 | 17 | ALERT | 20)) => Some(Verdict::Allowed),
         (_, Some(27)) => Some(Verdict::Error),
         // An id of "unknown" or "other" leaves it to the source's own word.
         (None | Some(0 | 99), None | Some(0 | 99)) => {
