@@ -27,11 +27,14 @@ models AS (
 ),
 -- A stem is a host without its suffix, and with hyphens for dots. So api.github.com, api.github.help and api-github.com have the same.
 stems AS (
-    SELECT DISTINCT domain AS stem_domain, replace(concat(left(host, -length(domain)), split_part(domain, '.', 1)), '.', '-') AS stem
-    FROM (SELECT host, registrable_domain(host) AS domain FROM familiar_hosts) WHERE host NOT IN (domain, 'www.' || domain)
+    SELECT domain AS stem_domain, replace(concat(left(host, -length(domain)), split_part(domain, '.', 1)), '.', '-') AS stem,
+           min(familiar_since) AS stem_since
+    FROM (SELECT *, registrable_domain(host) AS domain FROM familiar_hosts) WHERE host NOT IN (domain, 'www.' || domain)
+    GROUP BY 1, 2
 ),
 imitations AS MATERIALIZED (
-    SELECT DISTINCT host, domain, model, model_repo, is_repo_name, imitates(host, model) AS likeness, stem IS NOT NULL AS has_known_stem
+    SELECT DISTINCT host, domain, model, model_repo, is_repo_name, imitates(host, model) AS likeness,
+           coalesce(stem_since <= first_time, false) AS has_known_stem
     FROM (SELECT *, unnest(lookalike_keys(host)) AS host_key FROM contacted)
     JOIN (SELECT *, unnest(lookalike_keys(model)) AS model_key FROM models) ON host_key = model_key
     LEFT JOIN stems ON stem_domain = model AND stem = replace(concat(left(host, -length(domain)), split_part(domain, '.', 1)), '.', '-')
