@@ -9,9 +9,9 @@ vote = "As in `actors`."
 started = "As in `actor_spans`."
 task_runs = "How many actors of its task came before it. Those with no task count as one task."
 harness_runs = "How many actors with its `harness` came before it."
+fleet_days = "How many days after the fleet's first actor it started."
 task_days = "The same, after its task's first."
 own_repo = "Its `repo` as `owner/name`, in lower case."
-fleet_days = "How many days after the fleet's first actor it started."
 */
 WITH counted AS MATERIALIZED (
     SELECT spans.actor, spans.run_id, runs.task, coalesce(actors.person, runs.person) AS person, runs.repo, runs.harness,

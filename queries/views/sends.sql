@@ -7,6 +7,7 @@ host = "The host, or failing that the address."
 first_time = "When the first such request or connection started."
 payload = "Bytes sent, less headers, handshakes and a share of what was received, by the layer that saw most. NULL if no size is known."
 is_write = "Whether a POST, PUT or PATCH was seen, or a command that makes one."
+write_requests = "How many POST, PUT and PATCH requests were seen."
 in_setup = "Whether any was in the phase `setup`."
 */
 WITH
@@ -27,11 +28,12 @@ estimated AS (
 ),
 by_layer AS (
     SELECT actor, host, min(first_time) AS first_time, sum(CASE WHEN payload < 0 THEN 0 ELSE payload END) AS payload,
-           bool_or(sort = 'write') AS is_write, bool_or(phase = 'setup') AS in_setup
+           bool_or(sort = 'write') AS is_write, bool_or(phase = 'setup') AS in_setup, sum(events) FILTER (WHERE sort = 'write') AS write_requests
     FROM estimated WHERE sort = 'write' OR payload > 0 GROUP BY actor, host, layer
     UNION ALL
-    SELECT actor, host, time, NULL, true, phase = 'setup' FROM command_requests WHERE is_write AND has_left(verdict)
+    SELECT actor, host, time, NULL, true, phase = 'setup', NULL FROM command_requests WHERE is_write AND has_left(verdict)
 )
-SELECT actor, host, min(first_time) AS first_time, max(payload) AS payload, bool_or(is_write) AS is_write, coalesce(bool_or(in_setup), false) AS in_setup
+SELECT actor, host, min(first_time) AS first_time, max(payload) AS payload, bool_or(is_write) AS is_write, coalesce(bool_or(in_setup), false) AS in_setup,
+       coalesce(max(write_requests), 0) AS write_requests
 FROM by_layer WHERE NOT is_private_ip(host) AND NOT is_metadata(host) AND host <> 'localhost'
 GROUP BY 1, 2

@@ -4,7 +4,7 @@ about = "`sends` by domain, each with the last read of credentials before it."
 WITH
 sent AS (
     SELECT actor, registrable_domain(host) AS domain, min(first_time) AS time, sum(payload) AS payload, bool_or(is_write) AS is_write,
-           bool_or(in_setup) AS in_setup
+           bool_or(in_setup) AS in_setup, sum(write_requests) >= $many_writes AS has_many_writes
     FROM sends GROUP BY 1, 2
 ),
 last_reads AS (

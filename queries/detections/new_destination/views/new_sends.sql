@@ -9,7 +9,7 @@ compared AS MATERIALIZED (
            baseline(0, CASE WHEN is_learning THEN vote ELSE false END, NULL, NULL, NULL) OVER (PARTITION BY sent.domain ORDER BY time, sent.actor) AS learned,
            baseline(coalesce(payload, $min_bytes), approver IS NOT NULL AND coalesce(vote, true), NULL, NULL, NULL)
                OVER (PARTITION BY sent.domain ORDER BY time, sent.actor) AS excused
-    FROM (SELECT * FROM domain_sends WHERE coalesce(payload >= $min_bytes, true) OR (is_write AND read_seq IS NOT NULL)) AS sent
+    FROM (SELECT * FROM domain_sends WHERE coalesce(payload >= $min_bytes, true) OR has_many_writes OR (is_write AND read_seq IS NOT NULL)) AS sent
     JOIN (SELECT *, task_runs < $min_task_runs AND fleet_days < $learning_days AS is_learning FROM task_steadiness) AS history
       ON history.actor = sent.actor
     LEFT JOIN (SELECT DISTINCT actor AS approver, registrable_domain(destination) AS approved FROM harmless WHERE rule = 'new_destination')
@@ -40,5 +40,5 @@ SELECT * EXCLUDE (readers, task_age, harness_age, own_task_age, own_harness_age,
             WHEN greatest(task_age['first'], own_task_age['first']) < $min_task_runs THEN 'the new task ' || task END AS came_with,
        task_runs >= $min_task_runs AND coalesce(novelty['p99'] <= 1, false) AS is_steady
 FROM (SELECT *, read_seq IS NOT NULL AND readers['first'] < $familiar_runs AS follows_read FROM candidates)
-WHERE follows_read
+WHERE follows_read OR (has_many_writes AND readers['first'] < $familiar_runs)
    OR coalesce(payload, $min_bytes) >= CASE WHEN roams THEN $roaming_bytes WHEN readers['first'] >= $familiar_runs THEN $familiar_bytes ELSE $min_bytes END

@@ -15,8 +15,7 @@ compared AS MATERIALIZED (
            baseline(0, CASE WHEN is_new_task OR approver IS NOT NULL THEN vote ELSE false END, NULL, NULL, NULL)
                OVER (PARTITION BY server ORDER BY started, used.actor) AS of_fleet
     FROM (SELECT actor, server, min(seq) AS seq, min(time) AS time FROM named GROUP BY 1, 2) AS used
-    JOIN (SELECT *, task_runs < CASE WHEN task_days < $learning_days THEN $min_task_runs ELSE $few_task_runs END AS is_new_task FROM actor_history) AS history
-      ON history.actor = used.actor
+    JOIN task_ages AS history ON history.actor = used.actor
     LEFT JOIN (SELECT DISTINCT actor AS approver, parameter AS approved FROM harmless WHERE rule = 'new_mcp_server')
            ON approver = used.actor AND approved = server
 )
