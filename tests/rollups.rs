@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tollbook_engine::snapshot::{MAX_LISTED_FILES, manifest_record};
 use tollbook_engine::{Engine, Follower, Options, Parameters, Store};
+use tollbook_ledger::control::Authority;
 use tollbook_ledger::{Class, DataDir, Hash, KeysDir, Ledger, Writer};
 use tollbook_schemas::{Manifest, ManifestRecord, Record, SnapshotFile, TableFile};
 
@@ -208,6 +209,21 @@ fn deep_verification_catches_a_signed_rollup_with_other_rows_a_false_count_or_fa
         site.run(&["verify", "--key", "vkey", "--checkpoint", "kept"]).ok();
         site.verify("kept").exits(1).says(cause);
     }
+}
+
+#[test]
+fn an_erasure_does_not_exempt_a_false_snapshot_from_deep_verification() {
+    let site = three_days();
+    let mut forged = manifest(&site);
+    rollup_of(&mut forged.files[0], "contacts").rows = 0;
+    seal(&site, &forged);
+    site.ingest([request(3 * DAY, "z", "https://late.test/")]);
+    let seq = site.sql("SELECT max(seq) FROM events")[0][0].as_u64().unwrap();
+    let mut writer = Writer::open(&DataDir::new(site.path("data")), &KeysDir::new(site.path("keys")), &[]).unwrap();
+    let authority = Authority { by: "tester".into(), reason: "test".into() };
+    writer.order_erasure((seq..seq + 1).into(), authority, Vec::new()).unwrap();
+    drop(writer);
+    site.verify("kept").exits(1).says("its rows differ from those that the ledger's events give");
 }
 
 #[test]

@@ -18,9 +18,14 @@ pub(crate) struct WithChanges<'a, V> {
     pub later_changes: &'a [LaterChanges],
 }
 
-/// The checkpoints to compare with the present. A ledger that did not pass has none.
+/// The checkpoints to compare with the present. A ledger that is damaged, or of a newer format, has none.
 pub(crate) fn to_compare<'o>(report: &Report, options: &'o Options) -> &'o [(String, SignedCheckpoint)] {
-    if matches!(report.verdict, Verdict::Intact | Verdict::Unanchored) { &options.checkpoints } else { &[] }
+    let is_readable = match report.verdict {
+        Verdict::Intact | Verdict::Unanchored => true,
+        Verdict::CouldNotCheck => report.newer_format.is_none(),
+        Verdict::Damaged => false,
+    };
+    if is_readable { &options.checkpoints } else { &[] }
 }
 
 impl<V: fmt::Display> fmt::Display for WithChanges<'_, V> {

@@ -47,7 +47,7 @@ fn a_backdated_run_is_named_with_what_it_took_and_who_sealed_it() {
     let console = Console::start(&site, &ANCHORS);
     let finding = site.sql("SELECT id FROM findings WHERE rule = 'metadata_access'");
     for page in
-        ["/run?id=guilty", "/run?id=decoy", "/health", &format!("/findings/{}", finding[0][0].as_str().unwrap())]
+        ["/", "/run?id=guilty", "/run?id=decoy", "/health", &format!("/findings/{}", finding[0][0].as_str().unwrap())]
     {
         console.page(page).says("Changed since kept").says("loses 2 events");
     }
@@ -152,6 +152,40 @@ fn a_made_up_replacement_is_listed_and_hides_nothing_from_the_checkpoint() {
     assert_eq!(site.json(&[&question[..], &["--as-of", "kept"]].concat()), [json!({"run_id": "guilty"})]);
     assert_eq!(changes(&site, &["kind", "runs"]), json!([["replacement", {"guilty": 1}]]));
     verify_alone(&site).says("replace 1 event");
+}
+
+#[test]
+fn erasing_a_supersession_puts_its_rows_back() {
+    let site = reviewed();
+    supersede(&site);
+    let ledger = Ledger::open(&DataDir::new(site.path("data"))).unwrap();
+    let seq = ledger.collect::<Value>(Class::Runs, "supersession").unwrap()[0].0.to_string();
+    site.run(&["erase", "--seq", &seq, "--reason", "private", "--yes"]).ok();
+    let question = ["sql", "SELECT run_id FROM events WHERE host = 'drop.test'"];
+    assert_eq!(site.json(&question).len(), 2);
+    assert_eq!(site.json(&[&question[..], &["--as-of", "kept"]].concat()), [json!({"run_id": "guilty"})]);
+}
+
+#[test]
+fn a_commitment_that_cannot_be_checked_does_not_hide_the_list() {
+    let site = reviewed();
+    site.ingest([start(300, "next", "10.0.0.8"), end(310, "next"), sent(320, "10.0.0.8", "https://pypi.org/", 1)]);
+    site.run(&["snapshot"]).ok();
+    site.run(&["erase", "--run", "next", "--reason", "private", "--yes"]).ok();
+    backdate_a_run(&site);
+    site.verify("kept").says(r#"run "guilty" loses 2 events"#).exits(2);
+}
+
+#[test]
+fn a_policy_that_judges_an_event_from_a_fast_clock_is_listed_and_not_called_backdated() {
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(14);
+    let site = Site::with([with(sent(0, ADDRESS, "https://drop.test/", 1), json!({"time": soon}))]);
+    site.keep_checkpoint("kept");
+    site.write("policy.toml", LAX_POLICY);
+    site.run(&["policy", "apply", "policy.toml"]).ok();
+    for verdict in [verify(&site), verify_alone(&site)] {
+        verdict.says("policy version 1 applies from");
+    }
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn the_reviewers_guide_exposes_records_taken_out_of_evidence_and_a_false_commitm
     let (site, desk) = (crate::evidence::commitments::site_with_a_lie(), Site::empty());
     copy_tree(&site.path("data"), &desk.path("copy"));
     desk.write("ledger.vkey", site.read("vkey"));
-    desk.write("today.checkpoint", site.read("kept"));
+    ["march.checkpoint", "today.checkpoint"].iter().for_each(|name| desk.write(name, site.read("kept")));
     let typed = |command: &str| {
         let block = blocks("docs/guide-reviewer.md", "sh").into_iter().find(|block| block.contains(command));
         Ran::from(shell(&desk, &block.unwrap()).output().unwrap())

@@ -156,6 +156,8 @@ fn each_query_is_sealed_under_its_tokens_name_with_its_parameters_masked() {
     let endpoint = Endpoint::start(site(), "");
     let (mut client, secret) = (Client::sign_in(&endpoint), token(2));
     assert_eq!(client.query("SELECT 1; SELECT nothing"), "TDC[42703]");
+    assert_eq!(client.query("DELETE FROM events"), "[25006]");
+    assert_eq!(client.send("P", "\0SELEC 1\0\0\0").sync(), "[42601]");
     client.send("P", "\0SELECT host FROM events WHERE query = $1\0\0\0");
     client.send("B", format!("\0\0\0\0\0\x01\0\0\0{}{secret}\0\0", char::from(secret.len() as u8)));
     assert_eq!(client.send("E", "\0\0\0\0\0").sync(), "12C");
@@ -166,6 +168,8 @@ fn each_query_is_sealed_under_its_tokens_name_with_its_parameters_masked() {
         json!([
             ["dev-17", "postgres", "SELECT 1", null],
             ["dev-17", "postgres", "SELECT nothing", null],
+            ["dev-17", "postgres", "DELETE FROM events", null],
+            ["dev-17", "postgres", "SELEC 1", null],
             ["dev-17", "postgres", "SELECT host FROM events WHERE query = $1", "$1="],
         ])
     );

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,6 +13,8 @@ use crate::{Change, Effect, LaterChanges, LeftOut};
 
 /// To find the time of a checkpoint's last event, about this many are read at most.
 const MAX_EVENTS_READ: u64 = 1_000_000;
+/// An event that is dated further than this after its sealing is misdated.
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Deserialize)]
 struct Event {
@@ -99,17 +101,17 @@ fn since(ledger: &Ledger, name: &str, checkpoint: &SignedCheckpoint) -> Result<L
     Ok(LaterChanges { unexamined_run_records, ..LaterChanges::new(ledger, name, next_seq, changes)? })
 }
 
-/// No event is dated after this, unless it is dated after its own sealing.
+/// No event is dated after this, unless it is misdated.
 fn last_event_time(ledger: &Ledger) -> Result<Timestamp> {
     let (mut last, mut events_read) = (Timestamp::MIN, 0);
     for block in ledger.blocks_of(Class::Events).rev() {
         let block = block?;
-        let sealed = block.header().time();
-        if sealed <= last || events_read >= MAX_EVENTS_READ {
-            return Ok(last.max(sealed));
+        let latest_possible = block.header().time() + MAX_CLOCK_SKEW;
+        if latest_possible <= last || events_read >= MAX_EVENTS_READ {
+            return Ok(last.max(latest_possible));
         }
         for record in ledger.read(&block)?.records() {
-            last = record.parse::<Event>("event")?.map_or(last, |event| last.max(event.time.min(sealed)));
+            last = record.parse::<Event>("event")?.map_or(last, |event| last.max(event.time.min(latest_possible)));
             events_read += 1;
         }
     }

@@ -55,7 +55,7 @@ impl fmt::Display for LaterChanges {
 }
 
 pub(crate) fn summary(change: &Change) -> String {
-    let mut text = what(&change.effect, change.events);
+    let mut text = what(change);
     let Some(sealed) = change.sealed else { return text + "; later events or a supersession did it" };
     text += &format!("; seq {}, sealed at {sealed:.0}", change.seqs);
     text += &if change.by.is_empty() { " under no name".into() } else { format!(" by {}", names(&change.by)) };
@@ -65,11 +65,13 @@ pub(crate) fn summary(change: &Change) -> String {
     text
 }
 
-fn what(effect: &Effect, count: Option<u64>) -> String {
-    let events = count.map_or("the events".into(), |count| counted(count, "event"));
+fn what(Change { effect, events, sealed, .. }: &Change) -> String {
+    let events = events.map_or("the events".into(), |count| counted(count, "event"));
     match effect {
         Effect::Policy { version, since } => {
-            format!("policy version {version} is backdated to {since:.0}, and now judges {events} from then on")
+            let is_backdated = sealed.is_some_and(|sealed| sealed.duration_since(*since).as_mins() > 0);
+            let applies = if is_backdated { "is backdated to" } else { "applies from" };
+            format!("policy version {version} {applies} {since:.0}, and now judges {events} from then on")
         }
         Effect::Supersession { reason, run_records, left_out } => {
             let records =
@@ -88,7 +90,8 @@ fn what(effect: &Effect, count: Option<u64>) -> String {
         ),
         Effect::Moved { from, to, bytes_out, first_time, last_time, by_records_of } => {
             let sent = bytes_out.map_or(String::new(), |bytes| format!(", {} sent", format_bytes(bytes)));
-            let events = format!("{events} ({first_time:.0} to {last_time:.0}{sent})");
+            let until = if last_time == first_time { String::new() } else { format!(" to {last_time:.0}") };
+            let events = format!("{events} ({first_time:.0}{until}{sent})");
             let moved = match from {
                 Some(from) => format!("run {} loses {events} to {}", quoted(from), named("run", to)),
                 None => format!("{} gains {events} that had no run", named("run", to)),
@@ -96,7 +99,7 @@ fn what(effect: &Effect, count: Option<u64>) -> String {
             if by_records_of.is_empty() {
                 moved
             } else {
-                format!("{moved}, through records of {}", names(by_records_of))
+                format!("{moved}, through later run records of {}", names(by_records_of))
             }
         }
         Effect::Phase { run, from, to } => {
@@ -111,7 +114,7 @@ fn what(effect: &Effect, count: Option<u64>) -> String {
             let bound =
                 bind.as_ref().map_or(String::new(), |bind| format!(", bound to {}", clipped(&bind.to_string())));
             format!(
-                "run {} has records dated back to {dated:.0}{bound}, which may move events (`tollbook verify` says which)",
+                "run {} has records dated back to {dated:.0}{bound}, which may move events (`tollbook verify` lists any that did)",
                 quoted(run)
             )
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampNanosecondType;
 use rayon::prelude::*;
+use tollbook_attribution::RunTables;
 use tollbook_ledger::{Class, Ranges, StoredBlock};
 use tollbook_parquet::{Flaw, RowSet, RowsHasher, Sealed};
 use tollbook_schemas::{SnapshotFile, TableFile};
@@ -14,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::races::MaybeRace;
 use crate::rollups::{Derivation, Rollup};
 use crate::rows::ROWS_VERSION;
-use crate::store::{Bounds, Check, Hold, RowBuilder, Store};
+use crate::store::{Bounds, Check, Hold, RowBuilder, StaleCheck, Store};
 
 /// What deep verification found.
 #[derive(Default)]
@@ -29,13 +30,23 @@ pub struct Audit {
 pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
     let mut audit = Audit::default();
     let Some((as_of, manifest)) = store.manifest() else { return Ok(audit) };
-    if manifest.rows_version != ROWS_VERSION || store.ledger().has_removal_since(*as_of) {
-        audit.notices.push("the snapshot's rows were not compared: it is older than a removal or than this version; run `tollbook snapshot`".into());
+    if manifest.rows_version != ROWS_VERSION {
+        let notice = "the snapshot is of another version, so it is neither compared nor used; run `tollbook snapshot`";
+        audit.notices.push(notice.into());
         return Ok(audit);
     }
     let runs = store.runs_before(*as_of)?;
-    audit.damage = super::run_tables::audit(store, &runs)?;
-    let builder = RowBuilder { store, runs: &runs, superseded: runs.superseded(), end: *as_of };
+    if !RunTables::has_removal_since(store.ledger(), *as_of) {
+        audit.damage = super::run_tables::audit(store, &runs)?;
+    }
+    // After a removal, the rows cannot be derived as they were. The files that queries still use must have the present ones.
+    let (builder, files) = match store.ledger().has_removal_since(*as_of) {
+        true => (store.row_builder()?, store.files(StaleCheck::Hash)?.0),
+        false => (
+            RowBuilder { store, runs: &runs, superseded: runs.superseded(), end: *as_of },
+            Vec::from_iter(&manifest.files),
+        ),
+    };
     // Every query trusts that the files cover each block before the manifest once.
     let covered = Ranges::from(0..*as_of);
     let mut expected = store.ledger().blocks_holding(&covered, Some(Class::Events));
@@ -53,7 +64,7 @@ pub fn audit(store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<Audit> {
             .push(("snapshots".into(), "the manifest's files leave out blocks of events, or repeat them".into()));
     }
     let all_rollups = Rollup::all()?;
-    let damage = manifest.files.par_iter().with_max_len(1).map(|file| {
+    let damage = files.into_par_iter().with_max_len(1).map(|file| {
         // Queries read no rollup of another version.
         let (rollups, stored): (Vec<_>, Vec<_>) =
             all_rollups.iter().filter_map(|rollup| Some((rollup.clone(), rollup.file_among(&file.rollups)?))).unzip();

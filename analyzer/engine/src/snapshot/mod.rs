@@ -137,8 +137,12 @@ impl<'s> Plan<'s> {
         let (tables, has_new_tables) = store.in_parallel(|| run_tables::write(store, folder))?;
         let manifest = Manifest { rows_version: ROWS_VERSION, as_of, files, tables };
 
-        let is_current = |(_, newest): &(u64, Manifest)| {
-            newest.rows_version == ROWS_VERSION && newest.files == manifest.files && newest.tables == manifest.tables
+        // After a removal, queries check each file of an older manifest, and those as of a checkpoint use none.
+        let is_current = |(as_of, newest): &(u64, Manifest)| {
+            !store.ledger().has_removal_since(*as_of)
+                && newest.rows_version == ROWS_VERSION
+                && newest.files == manifest.files
+                && newest.tables == manifest.tables
         };
         let is_same = store.manifest().map_or(manifest.files.is_empty() && manifest.tables.is_empty(), is_current);
         let mut warnings = std::mem::take(&mut *locked(&writer.warnings));

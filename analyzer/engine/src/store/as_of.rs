@@ -115,7 +115,7 @@ impl Store {
     /// What the newest manifest has for `earlier`, which is this ledger as of a checkpoint.
     fn manifest_for(&self, earlier: &Ledger) -> Result<Option<(u64, Manifest)>> {
         let Some((as_of, mut manifest)) = self.manifest().cloned() else { return Ok(None) };
-        // Deep verification does not compare the rows of such a manifest, and it may have been sealed after the checkpoint.
+        // Deep verification vouches for such a manifest only as of the newest records.
         if self.ledger.has_removal_since(as_of) {
             return Ok(None);
         }

@@ -209,13 +209,26 @@ impl Store {
         };
         // Removed run records may have been about any time, so then no file is left for later.
         let compares_hashes = stale_check == StaleCheck::Hash || !changed.is_empty();
-        let files: Vec<_> = files.filter(is_whole).collect();
+        let mut files: Vec<_> = files.filter(is_whole).collect();
+        if RunTables::has_removal_since(&self.ledger, *as_of) {
+            // A removed supersession puts its rows back, and no longer says which they were.
+            let removed = self.ledger.removed_since(0)?;
+            files.retain(|file| self.rows_due_in(file, &removed).is_ok_and(|rows| rows == file.rows));
+        }
         let is_fresh = |file: &&SnapshotFile| -> Result<bool> {
             Ok(self.first_change_in(file)?.is_none() || (compares_hashes && self.attribution_hash_matches(file)?))
         };
         let is_fresh = self.in_parallel(|| files.par_iter().map(is_fresh).collect::<Result<Vec<_>>>())?;
         let those = |wanted| files.iter().zip(&is_fresh).filter(move |(_, it)| **it == wanted).map(|(file, _)| *file);
         Ok((those(true).collect(), those(false).filter(|_| !compares_hashes).collect()))
+    }
+
+    /// How many rows the file's blocks give now.
+    fn rows_due_in(&self, file: &SnapshotFile, removed: &Ranges) -> Result<u64> {
+        let rows_of = |block: &StoredBlock| {
+            Ok(Ranges::from(block.header().seqs()).without(removed).without(&self.left_out_of(block)?).count())
+        };
+        self.blocks_in(file).map(|block| rows_of(&block?)).sum()
     }
 
     /// The earliest time within the file's range that the run records between its manifest and this store may have affected.

@@ -18,6 +18,7 @@ use super::health::{self, Verification};
 use crate::app::App;
 use crate::cache::Shown;
 use crate::finding_lists::{Row, listed_cases};
+use crate::later_changes::ShownChanges;
 use crate::request::{Page, RequestContext};
 use crate::traffic::{Host, TopHosts, Traffic};
 use crate::window::{Window, days_of};
@@ -33,6 +34,7 @@ struct OverviewPage<'a> {
     findings: Vec<Row<'a>>,
     traffic: Shown<'a, &'a Value>,
     verification: Shown<'a, Verification>,
+    later_changes: Option<Shown<'a, ShownChanges<'a>>>,
     serve: Option<tollbook_sources::Status>,
 }
 
@@ -58,7 +60,8 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let (app, window) = (&request.app, request.window(Window::WEEK)?);
     let (context, shared) = (app.page_context().await?, app.clone());
     let traffic = request.over_window(&context, window, |engine, period| summary(shared, engine, period));
-    let (traffic, verification, serve) = tokio::join!(traffic, app.verification(), health::serve_status(app));
+    let (traffic, verification, changes, serve) =
+        tokio::join!(traffic, app.verification(), app.later_changes(&context), health::serve_status(app));
     let open = context.cases.select_cases(|_, status| status.needs_attention());
     let count = |severity: &Severity| {
         let has_severity = |case: &&Vec<Standing>| case.iter().any(|it| it.finding.severity == *severity);
@@ -71,6 +74,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
         findings: listed_cases(first(&open, SHOWN)),
         traffic: traffic.shown(|it| it),
         verification: verification.shown(health::verdict),
+        later_changes: changes.as_ref().map(|changes| changes.shown_for(None)),
         serve,
     };
     request.render("overview.html", values)

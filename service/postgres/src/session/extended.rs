@@ -42,6 +42,12 @@ impl Session {
     pub(super) async fn parse(&mut self, mut fields: Fields<'_>) -> Result<()> {
         let size = fields.0.len();
         let (name, sql, oids) = (fields.text()?, fields.text()?, fields.list(Fields::i32)?);
+        let prepared = self.prepare(name, sql, oids, size).await;
+        self.log_if_refused(sql, prepared)
+    }
+
+    /// `size` is that of the whole message.
+    async fn prepare(&mut self, name: &str, sql: &str, oids: Vec<i32>, size: usize) -> Result<()> {
         if name.is_empty() {
             self.statements.remove(name);
         } else if self.statements.contains_key(name) {

@@ -108,13 +108,14 @@ impl Session {
     }
 
     async fn simple_query(&mut self, mut fields: Fields<'_>) -> Result<()> {
-        let commands = Command::all_in(fields.text()?)?;
+        let sql = fields.text()?;
+        let commands = self.log_if_refused(sql, Command::all_in(sql))?;
         if commands.is_empty() {
             self.wire.put(EmptyQueryResponse::new())?;
         }
         for command in commands {
             self.start_clock();
-            match command? {
+            match self.log_if_refused(sql, command)? {
                 Command::Query(statement) => {
                     let mut answer = self.ask(&statement, Vec::new(), None)?;
                     self.send_rows(&mut answer, usize::MAX, true).await?;
@@ -140,16 +141,26 @@ impl Session {
         arguments: Vec<Argument>,
         columns: Option<Columns>,
     ) -> Result<RunningQuery> {
-        let queries = &self.slot.endpoint.queries;
-        queries.log_access(Access {
+        let parameters = (1..).zip(&arguments).map(|(number, it)| format!("${number}={}", it.value));
+        self.log_query(&statement.text, parameters.collect())?;
+        let request = Request { query: self.query(statement), arguments, columns };
+        Ok(RunningQuery::start(self.slot.endpoint.queries.clone(), request))
+    }
+
+    /// SQL that is refused never reaches [`Self::ask`], which logs the rest.
+    fn log_if_refused<T>(&self, sql: &str, outcome: Result<T>) -> Result<T> {
+        outcome.or_else(|refusal| self.log_query(sql, Vec::new()).and(Err(refusal)))
+    }
+
+    fn log_query(&self, sql: &str, parameters: Vec<String>) -> Result<()> {
+        Ok(self.slot.endpoint.queries.log_access(Access {
             time: Timestamp::now(),
             accessed_by: self.slot.token_name.clone(),
             interface: Interface::Postgres,
             kind: AccessKind::Query,
-            request: statement.text.trim().into(),
-            parameters: (1..).zip(&arguments).map(|(number, it)| format!("${number}={}", it.value)).collect(),
-        })?;
-        Ok(RunningQuery::start(queries.clone(), Request { query: self.query(statement), arguments, columns }))
+            request: sql.trim().into(),
+            parameters,
+        })?)
     }
 
     /// Gives up on `work` if the client cancels it or goes away, or its time runs out.
