@@ -28,6 +28,10 @@ fn wait_for(site: &Site, what: &str, is_it: impl Fn(&Value) -> bool) -> Value {
     found.unwrap_or_else(|| panic!("no finding for {what}: {}", site.read("serve.log")))
 }
 
+fn shipped_rules() -> usize {
+    tollbook_detect::RuleSet::shipped().unwrap().rules.len()
+}
+
 fn leak(number: u64) -> Value {
     request(0, &format!("leak-{number}"), &format!("https://pypi.org/?t={}", token(number)))
 }
@@ -71,7 +75,8 @@ fn assert_same(recorded: &BTreeMap<String, Value>, detected: &BTreeMap<String, V
 
 fn simulate(site: &Site, runs: u32) -> Written {
     let end = "2026-03-01T00:00:00Z".parse().unwrap();
-    let days = (runs / 1500).max(10);
+    // Incidents start at seven tenths, and some rules take what happens in the first week as usual.
+    let days = (runs / 1500).max(14);
     let written = Fleet { runs, days, end, seed: 1, all_layers: true, with_incidents: true }.write(&site.path("logs"));
     site.run(&["policy", "apply", "logs/policy.toml", "--since", "2020-01-01"]).ok();
     written.unwrap()
@@ -174,7 +179,7 @@ fn new_agrees_with_detect(runs: u32, slices: usize) -> Vec<u64> {
     let written = simulate(&site, runs);
     for slice in 0..slices {
         ingest_through(&site, slice, slices);
-        site.run(&["detect", "--new"]).ok().says("from 15 rules");
+        site.run(&["detect", "--new"]).ok().says(&format!("from {} rules", shipped_rules()));
         assert_same(&standing(&site, true), &substance(site.json(&["detect", "--dry-run"]), true));
         sizes.push(site.files("data/cache/detect.savepoints").iter().map(|file| file.metadata().unwrap().len()).sum());
     }
@@ -239,7 +244,8 @@ fn detect_new_has_the_same_events_again_until_a_rule_that_failed_is_mended() {
     rule("SELECT nothing FROM events");
     site.run(&["detect", "--new", "--rules", "rules"]).exits(2).says("own.sql:8").says("Recorded 1 new");
     rule("SELECT seq, time FROM events");
-    site.run(&["detect", "--new", "--rules", "rules"]).ok().says("2 findings from 15 rules").says("Recorded 1 new");
+    let found = format!("2 findings from {} rules", shipped_rules() + 1);
+    site.run(&["detect", "--new", "--rules", "rules"]).ok().says(&found).says("Recorded 1 new");
 }
 
 #[test]
