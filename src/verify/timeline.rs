@@ -58,6 +58,9 @@ fn proved(checked: &EvidenceReport, checkpoint: &tollbook_ledger::Checkpoint) ->
         None => "  - That nothing was left out. The maker chose these records, and others may exist or have been erased.".into(),
     });
     lines.push("  - That the sources told the truth, or that the label is right. Compare the run's records with each event yourself.".into());
+    if checked.commitment.is_some() {
+        lines.push("  - That no backdated run took events from this one before the commitment. `tollbook verify` with an earlier checkpoint lists those.".into());
+    }
     lines.push("  - The times. They are by the sources' clocks and the operator's.".into());
     let covered = checked.anchored_blocks.max(checked.witnessed_blocks.unwrap_or(0));
     let uncovered = checked.records.iter().filter(|record| record.block >= covered).count();
@@ -83,7 +86,7 @@ fn complete(Committed { as_of, until, erased, .. }: &Committed) -> String {
 fn listed(committed: &Committed, blocks: u64) -> Vec<String> {
     let Committed { seq, as_of, erased, erased_from_ledger, pruned_before, .. } = committed;
     let mut lines =
-        vec![format!("  listed   exactly these records before seq {as_of}, by the commitment at seq {seq}")];
+        vec![format!("  listed   exactly these records up to seq {}, by the commitment at seq {seq}", as_of - 1)];
     if committed.covered_blocks < blocks {
         let later = counted(blocks - committed.covered_blocks, "later block");
         lines.push(format!("  newer    {later} may add records to the run, or move some to it"));
@@ -101,7 +104,12 @@ fn listed(committed: &Committed, blocks: u64) -> Vec<String> {
 fn finding_events(records: &[ProvedRecord]) -> Option<String> {
     let all = records.iter().find(|record| record.type_name == "finding")?.record["evidence_count"].as_u64()?;
     let held = records.iter().filter(|record| record.type_name == "event").count();
-    Some(format!("  events   {held} in the file; the finding has {all}"))
+    Some(match all.saturating_sub(held as u64) {
+        0 => format!("  events   {held} in the file; the finding has {all}"),
+        missing => {
+            format!("  events   MISSING {missing} of the finding's {all}: left out, removed, or in another ledger")
+        }
+    })
 }
 
 fn entry(record: &ProvedRecord) -> String {

@@ -196,8 +196,10 @@ fn erasing_one_of_two_runs_on_an_address_leaves_the_others_earlier_list_unchecke
     site.keep_checkpoint("kept");
     let ip = "10.0.0.1";
     seal(&site, [bound(0, "a", ip), bound(1, "b", ip), from(2, ip), run_end(9, "a"), run_end(9, "b")]);
+    site.run(&["erase", "--run", "b", "--reason", "test"])
+        .says("go to a run that earlier commitments list without them");
     site.run(&["erase", "--run", "b", "--reason", "test", "--yes"]).ok();
-    site.verify("kept").exits(2).says("the removal of run records has moved them");
+    site.verify("kept").exits(2).says("the removal of run records or of a supersession has moved them");
 }
 
 #[test]

@@ -207,6 +207,16 @@ fn erased_records_are_counted_for_their_own_run_whether_or_not_a_commitment_had_
 }
 
 #[test]
+fn a_run_whose_start_was_erased_is_not_complete_without_the_events_that_it_bound() {
+    let site = site();
+    site.run(&["erase", "--seq", "1", "--reason", "test", "--yes"]).ok();
+    check_run(&site, "mine").exits(1).says("run records of the run were erased");
+    let mut evidence = json_of(&site, "e.json");
+    evidence["completeness"]["erased_blocks"] = json!([]);
+    assert!(!is_complete(&site, &evidence.to_string()));
+}
+
+#[test]
 fn the_records_of_a_conversation_are_listed_under_the_run_that_is_later_said_to_have_held_it() {
     let site = Site::new();
     seal(&site, [run_start(2, "chat", json!({})), from(3, "10.0.0.9"), from(4, "10.0.0.9")]);

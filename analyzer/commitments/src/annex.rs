@@ -15,8 +15,17 @@ use crate::replay::Replay;
 /// The lists of this many records fit in one record.
 const SEQS_PER_RECORD: u64 = 1 << 18;
 
-/// The blocks to seal directly after the order that removes `target` from the store's ledger.
-pub fn annex(store: &Store, target: RemovalTarget) -> Result<Vec<Block>> {
+#[derive(Default)]
+pub struct Annex {
+    /// To be sealed directly after the order.
+    pub blocks: Vec<Block>,
+    /// The remaining records that the removal gives to a run which a commitment lists without them. That commitment can then no
+    /// longer be checked.
+    pub moved: Ranges,
+}
+
+/// The annex of the order that removes `target` from the store's ledger.
+pub fn annex(store: &Store, target: RemovalTarget) -> Result<Annex> {
     let (ledger, after) = (store.ledger(), &store.ledger().after_removing(target.clone()));
     let (removals, lister) = (Removals::of(after), Lister::at_present(store)?);
     let expired_before = removals.expired_before()?;
@@ -33,7 +42,7 @@ pub fn annex(store: &Store, target: RemovalTarget) -> Result<Vec<Block>> {
         }
     };
     if affected.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Annex::default());
     }
     let (mut batch, mut removed) = (Batch::new(Class::State), Listing::default());
     for chunk in chunks(&listed) {
@@ -46,7 +55,7 @@ pub fn annex(store: &Store, target: RemovalTarget) -> Result<Vec<Block>> {
 
     let mut replay = Replay::new(store, after)?;
     replay.removals.plan_removed(removed);
-    let mut before = Replay::new(store, ledger)?;
+    let (mut before, mut moved) = (Replay::new(store, ledger)?, Ranges::default());
     each_commitment(after, |link| {
         if link.commitment.as_of < replay.as_of() || link.commitment.as_of <= expired_before {
             return Ok(());
@@ -61,13 +70,14 @@ pub fn annex(store: &Store, target: RemovalTarget) -> Result<Vec<Block>> {
             let Some(committed) = Some(before.derive(link, part)?).filter(|it| it.tree.part == *part) else { continue };
             let (committed, derived) = (committed.into_listing(), derived.uncorrected);
             let (added, dropped) = (committed.without(&derived), derived.without(&committed));
+            moved.add_all(&dropped.present().without(&replay.removed));
             let correction = Correction { seqs: [part.start, part.end - 1], from: link.seq, added, dropped };
             batch.push(Correction::TYPE, &correction)?;
             replay.removals.plan_correction(correction);
         }
         Ok(())
     })?;
-    Ok(batch.finish()?)
+    Ok(Annex { blocks: batch.finish()?, moved })
 }
 
 fn first_seq_of_unexpired_parts(ledger: &Ledger, expired_before: u64) -> Result<u64> {

@@ -122,8 +122,10 @@ impl Audit {
         left_out.add_all(&misplaced);
         let what = format!("it does not list seq {left_out} under the runs that the ledger gives them");
         match has_lost_run_records() {
-            true => self
-                .cannot_check(link.seq, &format!("{what}. It is false, or the removal of run records has moved them")),
+            true => self.cannot_check(
+                link.seq,
+                &format!("{what}. It is false, or the removal of run records or of a supersession has moved them"),
+            ),
             false => self.refute(link.seq, &what),
         }
         Ok(())

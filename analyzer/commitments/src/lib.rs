@@ -18,7 +18,7 @@ mod removals;
 mod replay;
 mod seal;
 
-pub use annex::annex;
+pub use annex::{Annex, annex};
 pub use audit::{Audit, audit};
 pub use chain::needed_commitments;
 pub use prove::{Listed, prove_list};

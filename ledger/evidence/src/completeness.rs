@@ -22,6 +22,8 @@ pub(crate) struct Proof {
     pub key: Hash,
     /// The run's records that were erased.
     pub erased: Ranges,
+    /// The blocks that held those, with no records.
+    pub erased_blocks: Vec<ProvedBlock>,
     pub parts: Vec<PartProof>,
     /// In base64: the last block that the commitment covers, and any quiet blocks that follow it.
     pub headers: Vec<String>,
@@ -82,6 +84,10 @@ pub(crate) fn check(
     if !has_ended(run_id, listed) {
         reservations.push("the run had not ended when the ledger committed to its records".into());
     }
+    if !erased_run_records(proof, &evidence.checkpoint)?.is_empty() {
+        reservations
+            .push("run records of the run were erased, and its events may have lost their run with them".into());
+    }
     if !newer.is_empty() {
         let count = counted(newer.len() as u64, "record");
         reservations.push(format!("it holds {count} newer than the commitment, and there may be more"));
@@ -138,6 +144,18 @@ fn check_list(proof: &Proof, commitment: &Commitment, run_id: &str, listed: &[Pr
         }
     }
     Ok(())
+}
+
+/// The erased records that are not shown to have been events.
+fn erased_run_records(proof: &Proof, head: &Checkpoint) -> Result<Ranges, String> {
+    let mut events = Ranges::default();
+    for block in &proof.erased_blocks {
+        let header = prove_block(block, head, &mut Vec::new())?;
+        if header.class() == Some(Class::Events) {
+            events.insert(header.seqs());
+        }
+    }
+    Ok(proof.erased.without(&events))
 }
 
 /// Returns when the commitment's last block was sealed, and how many blocks the ledger has up to the last quiet one.

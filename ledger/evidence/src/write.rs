@@ -81,7 +81,20 @@ fn prove_completeness(ledger: &Ledger, tree: &BlockTree, list: ListProof) -> Res
         last = block;
     }
     let commitment = prove(ledger, tree, &block_with(commitment)?, &(commitment..commitment + 1).into())?;
-    Ok(Proof { commitment, key, erased, parts, headers, last_header_proof: tree.prove_inclusion(last.header())? })
+    let without_records = |block: Result<StoredBlock>| {
+        let header = block?.frame.header;
+        Ok(ProvedBlock { header: encoded(&header), proof: tree.prove_inclusion(&header)?, records: Vec::new() })
+    };
+    let erased_blocks = ledger.blocks_holding(&erased, None).map(without_records).collect::<Result<_>>()?;
+    Ok(Proof {
+        commitment,
+        key,
+        erased,
+        erased_blocks,
+        parts,
+        headers,
+        last_header_proof: tree.prove_inclusion(last.header())?,
+    })
 }
 
 fn prove(ledger: &Ledger, block_tree: &BlockTree, block: &StoredBlock, seqs: &Ranges) -> Result<ProvedBlock> {

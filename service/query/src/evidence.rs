@@ -13,6 +13,10 @@ use tollbook_schemas::Finding;
 use tollbook_text::counted;
 use tollbook_writer::{Home, events_where, records_of_run};
 
+/// A commitment goes by `events.run_id`, and a run's evidence by `attributed_events`.
+const LISTED_OTHERWISE: &str = "the last commitment lists other records for the run, as it always will if eBPF connections \
+                                decide which requests from a shared address are the run's";
+
 /// Evidence that is ready to be written.
 pub struct Proved {
     store: Store,
@@ -63,16 +67,19 @@ impl Proved {
 
 /// The proof that `seqs` are all of a run's records, if the ledger has committed to that.
 fn list_of_run(store: &Store, id: &str, seqs: &Ranges, warnings: &mut Vec<String>) -> Result<Option<ListProof>> {
-    const REMEDY: &str = "run `tollbook snapshot` and make it again";
+    let remedy = match store.is_as_of() {
+        true => "that needs a checkpoint which was taken after a snapshot, and none of the run's records erased since",
+        false => "run `tollbook snapshot` and make it again",
+    };
     let (list, cause) = match prove_list(store, id, seqs)? {
         Listed::Exactly(list) if !seqs.overlaps(&(list.as_of..u64::MAX)) => (Some(list), None),
         Listed::Exactly(list) => (Some(list), Some("the run has records that are newer than the last commitment")),
-        Listed::Otherwise => (None, Some("the run's records have changed since the last commitment")),
+        Listed::Otherwise => (None, Some(LISTED_OTHERWISE)),
         Listed::NotYet => (None, Some("no commitment lists the run yet")),
     };
     match (cause, store.own_runs()?.run(id)?.and_then(|run| run.ended())) {
         (_, None) => warnings.push("the file cannot prove that it is complete: the run has no end record".into()),
-        (Some(cause), _) => warnings.push(format!("the file cannot prove that it is complete: {cause}; {REMEDY}")),
+        (Some(cause), _) => warnings.push(format!("the file cannot prove that it is complete: {cause}; {remedy}")),
         (None, Some(_)) => {}
     }
     Ok(list)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use tollbook_commitments::needed_commitments;
+use tollbook_commitments::{Annex, needed_commitments};
 use tollbook_engine::{Engine, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::control::{Authority, RemovalTarget};
@@ -121,6 +121,15 @@ impl Erasure {
             Ok(())
         })?;
         Ok(plan)
+    }
+
+    /// Gives the warnings that carrying it out would give.
+    pub fn foresee(&self, store: &Store, progress: &dyn Progress) -> Result<()> {
+        // Only the loss of a run record or a supersession can move other records.
+        if store.ledger().blocks_holding(&self.seqs, Some(Class::Runs)).next().is_some() {
+            annex(store, RemovalTarget::ErasedSeqs(self.seqs.clone()), progress)?;
+        }
+        Ok(())
     }
 
     fn add(&mut self, record: tollbook_ledger::Record) {
@@ -287,7 +296,16 @@ fn annex(store: &Store, target: RemovalTarget, progress: &dyn Progress) -> Resul
             ));
             Ok(Vec::new())
         }
-        made => Ok(made?),
+        made => {
+            let Annex { blocks, moved } = made?;
+            if !moved.is_empty() {
+                progress.warn(&format!(
+                    "without these records, seq {moved} go to a run that earlier commitments list without them, and `verify --deep` \
+                     says COULD NOT CHECK until they are erased or pruned too; to avoid that, erase only events, with --where"
+                ));
+            }
+            Ok(blocks)
+        }
     }
 }
 

@@ -87,9 +87,13 @@ impl Erase {
         let seqs = self.seq.iter().chain(&listed.transpose()?).flat_map(Ranges::runs).collect();
         // Take the lock first, so that nothing which quotes these records is added between the plan and the order.
         let ledger = self.yes.then(|| home.open(&TERMINAL)).transpose()?;
-        let plan =
-            Erasure::plan(&home.engine(Check::Hash)?, Selection { seqs, run: self.run, condition: self.condition })
-                .await?;
+        let engine = home.engine(Check::Hash)?;
+        let plan = Erasure::plan(&engine, Selection { seqs, run: self.run, condition: self.condition }).await?;
+        if !self.yes {
+            plan.foresee(engine.store(), &TERMINAL)?;
+        }
+        // It holds files open that the erasure is about to replace.
+        drop(engine);
         let counts = plan
             .counts
             .iter()
