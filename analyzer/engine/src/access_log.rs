@@ -11,7 +11,6 @@ use crate::batches;
 use crate::error::Result;
 use crate::options::Options;
 use crate::store::Store;
-use crate::tables::BATCH_ROWS;
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -36,7 +35,7 @@ pub(crate) fn rows(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<
                     access,
                 }));
             }
-            if rows.len() >= BATCH_ROWS {
+            if rows.len() >= batches::BATCH_ROWS {
                 batches.push(batches::serialize(schema.clone(), &std::mem::take(&mut rows))?);
             }
         }

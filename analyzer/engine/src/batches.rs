@@ -12,6 +12,9 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 
+/// How many rows go in a batch of a table that is built from records.
+pub(crate) const BATCH_ROWS: usize = 4096;
+
 /// A query's result, as a stream of batches.
 pub type Rows = datafusion::execution::SendableRecordBatchStream;
 

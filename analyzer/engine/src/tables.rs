@@ -52,7 +52,6 @@ struct Table {
 
 type BuildRows = fn(&Store, &Options, SchemaRef) -> Result<Vec<RecordBatch>>;
 
-pub(crate) const BATCH_ROWS: usize = 4096;
 /// The name of the table of runs that have run records.
 pub const DECLARED_RUNS: &str = "declared_runs";
 /// The name of the table of all that the indicator lists hold.
@@ -281,7 +280,7 @@ fn table(name: &str) -> Result<&'static Table> {
 }
 
 pub(crate) fn to_batches(schema: SchemaRef, rows: &[impl Serialize]) -> Result<Vec<RecordBatch>> {
-    rows.chunks(BATCH_ROWS).map(|rows| batches::serialize(schema.clone(), rows)).collect()
+    rows.chunks(batches::BATCH_ROWS).map(|rows| batches::serialize(schema.clone(), rows)).collect()
 }
 
 /// The name of each table with what it holds.
@@ -395,7 +394,7 @@ fn findings(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordB
     };
     let batch =
         |findings: &[&Finding]| batches::serialize(schema.clone(), &Vec::from_iter(findings.iter().copied().map(row)));
-    recorded.batches(now, || recorded.findings().collect::<Vec<_>>().chunks(BATCH_ROWS).map(batch).collect())
+    recorded.batches(now, || recorded.findings().collect::<Vec<_>>().chunks(batches::BATCH_ROWS).map(batch).collect())
 }
 
 fn harmless(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {

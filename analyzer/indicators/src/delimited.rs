@@ -2,7 +2,7 @@
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use crate::feed::BadLine;
+use crate::bad_line::BadLine;
 
 pub(crate) const DELIMITERS: [u8; 4] = *b",\t;|";
 

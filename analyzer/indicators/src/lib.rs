@@ -3,6 +3,7 @@
 //! A [`Feed`] is a file as it was published. [`Contents`] is its indicators, sorted and cut into parts for the ledger. [`Lists`]
 //! reads the lists in force, and [`Lists::matches`] opens only the parts that could hold the destinations it is asked about.
 
+mod bad_line;
 mod contents;
 pub mod delimited;
 mod feed;
@@ -11,8 +12,9 @@ mod lists;
 mod matching;
 mod shared_hosts;
 
+pub use bad_line::BadLine;
 pub use contents::Contents;
-pub use feed::{BadLine, Entry, Feed};
+pub use feed::{Entry, Feed};
 pub use indicator::Kind;
 pub use indicator::refang;
 pub use lists::{List, Lists};

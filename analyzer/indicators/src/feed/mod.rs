@@ -5,6 +5,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use crate::bad_line::BadLine;
 use crate::indicator::{self, Refusal};
 use table::Table;
 
@@ -31,14 +32,6 @@ pub struct Entry {
     pub indicator: String,
     /// One line, which may be empty.
     pub note: String,
-}
-
-/// A line, or a value in it, that was left out.
-#[derive(Debug, PartialEq)]
-pub struct BadLine {
-    /// From 1.
-    pub number: usize,
-    pub cause: String,
 }
 
 /// A line and its number, from 1.

@@ -9,7 +9,7 @@ use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
 use tollbook_schemas::policy::{Effect, Target};
 
 use super::ports::Ports;
-use super::{DOT_SEGMENTS, bump};
+use super::{DOT_SEGMENTS, bump_action};
 use crate::dialects::importer::{Importer, and_below, list_lines, pattern};
 use crate::dialects::{Diagnostic, Files, overlap, regex};
 
@@ -68,7 +68,7 @@ pub(super) struct Configuration {
     /// The ACLs, by the same names, that match more than the values that could be read.
     partial: HashSet<String>,
     pub accesses: Vec<Access>,
-    pub bumps: Vec<Access<bump::Action>>,
+    pub bumps: Vec<Access<bump_action::Action>>,
 }
 
 struct Parser<'a> {
@@ -152,7 +152,7 @@ impl Parser<'_> {
                     self.found.accesses.push(Access { place, effect, terms: terms(names) });
                 }
                 ["ssl_bump", action, ref names @ ..] => {
-                    let effect = bump::Action::named(action).map_err(|cause| place.remark(cause))?;
+                    let effect = bump_action::Action::named(action).map_err(|cause| place.remark(cause))?;
                     self.found.bumps.push(Access { place, effect, terms: terms(names) });
                 }
                 ["http_access", ..] => return Err(place.remark("`http_access` needs allow or deny, and an ACL")),

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::acl::{Acl, Configuration, Place};
+use super::bump_action::Action;
 use crate::dialects::Diagnostic;
 use crate::dialects::importer::Importer;
 use crate::dialects::overlap::{self, Index};
@@ -16,18 +17,6 @@ use crate::dialects::overlap::{self, Index};
 /// The one port that is taken to carry no TLS.
 pub(super) const PLAIN_PORT: u16 = 80;
 const LAST_STEP: u8 = 3;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
-    Splice,
-    /// Decrypts, so that `http_access` judges each request inside.
-    Bump,
-    /// Goes on to the next step, after which the default is to splice.
-    Peek,
-    /// The same, after which the default is to bump.
-    Stare,
-    Terminate,
-}
 
 struct Line<'a> {
     place: &'a Place,
@@ -47,19 +36,6 @@ struct Term<'a> {
 pub(super) struct Handshakes<'a> {
     lines: Vec<Line<'a>>,
     listed: Index,
-}
-
-impl Action {
-    pub(super) fn named(name: &str) -> Result<Self, String> {
-        Ok(match name {
-            "splice" | "none" | "deny" => Self::Splice,
-            "bump" | "server-first" | "client-first" | "allow" => Self::Bump,
-            "peek" | "peek-and-splice" => Self::Peek,
-            "stare" => Self::Stare,
-            "terminate" => Self::Terminate,
-            _ => return Err(format!("{name:?} is not splice, bump, peek, stare or terminate")),
-        })
-    }
 }
 
 impl<'a> Handshakes<'a> {

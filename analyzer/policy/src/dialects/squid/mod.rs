@@ -3,6 +3,7 @@
 mod access;
 mod acl;
 mod bump;
+mod bump_action;
 mod line;
 mod ports;
 mod write;
