@@ -6,8 +6,8 @@ use tollbook_ledger::merkle::check_inclusion;
 use tollbook_ledger::{Checkpoint, Class, Hash, Header, Ranges};
 use tollbook_text::counted;
 
-use crate::check::{ProvedRecord, parse_header, prove_block, prove_header};
 use crate::commitment::{Commitment, Leaf, ListTree, Part, RunList, RunTag};
+use crate::inclusion::{ProvedRecord, parse_header, prove_block, prove_header};
 use crate::{Evidence, ProvedBlock, Subject};
 
 /// Evidence carries the headers of at most this many blocks after a commitment's last.

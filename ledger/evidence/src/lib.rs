@@ -6,6 +6,7 @@
 mod check;
 pub mod commitment;
 mod completeness;
+mod inclusion;
 #[cfg(feature = "write")]
 mod write;
 
@@ -14,8 +15,9 @@ use serde_json::value::RawValue;
 
 use tollbook_ledger::{Hash, KeyHistory, Ranges, SignedCheckpoint};
 
-pub use check::{EvidenceReport, ProvedRecord, check};
+pub use check::{EvidenceReport, check};
 pub use completeness::{Committed, MAX_QUIET_BLOCKS, PartProof};
+pub use inclusion::ProvedRecord;
 #[cfg(feature = "write")]
 pub use write::{ListProof, write};
 
