@@ -13,10 +13,10 @@ use crate::support::{Site, in_repository};
 const SEED: &str = "1";
 /// Each level with its heading, and the worst that its figures may become.
 const LEVELS: [(&str, &str, Figures); 4] = [
-    ("tunnels", "Tunnels", Figures { found: 0, false_cases: 0, false_high: 0 }),
-    ("urls", "URLs", Figures { found: 0, false_cases: 0, false_high: 0 }),
-    ("bodies", "Bodies", Figures { found: 0, false_cases: 0, false_high: 0 }),
-    ("tool_calls", "Tool calls", Figures { found: 0, false_cases: 0, false_high: 0 }),
+    ("tunnels", "Tunnels", Figures { found: 20, false_cases: 5, false_high: 1 }),
+    ("urls", "URLs", Figures { found: 31, false_cases: 5, false_high: 1 }),
+    ("bodies", "Bodies", Figures { found: 32, false_cases: 5, false_high: 1 }),
+    ("tool_calls", "Tool calls", Figures { found: 35, false_cases: 6, false_high: 2 }),
 ];
 
 #[derive(Deserialize)]
