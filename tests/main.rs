@@ -33,6 +33,7 @@ mod judgements;
 mod lists;
 mod manual;
 mod microvm;
+mod names;
 mod ocsf;
 mod periods;
 mod permissions;

@@ -158,7 +158,7 @@ fn every_hunt_runs_and_a_parameter_is_never_read_as_sql() {
         site.run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()).ok();
     }
     assert_eq!(site.json(&["hunt", "timeline", "run=r1"])[0]["what"], "/?x=1");
-    assert_eq!(site.json(&["hunt", "timeline", "run=x' OR '1'='1"]).len(), 0);
+    site.run(&["hunt", "timeline", "run=x' OR '1'='1"]).exits(2).says("there is no run");
     site.run(&["hunt", "timeline"]).exits(2).says("run=… must be given");
 }
 

@@ -1,13 +1,8 @@
--- The runs and sessions that had traffic in the window or started in it. Layers see the same traffic, so each total is one layer's.
+-- The runs and sessions that had traffic in the window or started in it.
 WITH
 seen AS MATERIALIZED (
-    SELECT actor, run_id, min(first_time) AS first_time, first_value(events ORDER BY rank) AS events, first_value(denied ORDER BY rank) AS denied,
-           first_value(bytes_out ORDER BY rank) FILTER (WHERE bytes_out IS NOT NULL) AS bytes_out
-    FROM (
-        SELECT actor, run_id, layer_rank(layer) AS rank, min(first_time) AS first_time, sum(events) AS events, sum(denied) AS denied, sum(bytes_out) AS bytes_out
-        FROM window_contacts GROUP BY actor, run_id, layer
-    )
-    GROUP BY 1, 2
+    SELECT actor, run_id, min(first_time) AS first_time, sum(events) AS events, sum(denied) AS denied, sum(bytes_out) AS bytes_out
+    FROM window_contacts GROUP BY 1, 2
 )
 SELECT * FROM (
     SELECT coalesce(actor, declared.run_id) AS id, actor IS NOT NULL AND seen.run_id IS NULL AS is_session, task, person, repo,

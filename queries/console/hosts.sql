@@ -1,11 +1,10 @@
--- The hosts that were sent most, denied most and contacted most, each counted at the best layer that saw it.
+-- The hosts that were sent most, denied most and contacted most.
 WITH
 hosts AS MATERIALIZED (
-    SELECT destination AS name, substr(min(concat(rank, layer)), 2) AS layer, sum(contacts) AS contacts,
-           first_value(events ORDER BY rank) AS events, first_value(denied ORDER BY rank) AS denied,
-           first_value(bytes_out ORDER BY rank) FILTER (WHERE bytes_out IS NOT NULL) AS bytes_out
+    SELECT destination AS name, first_value(layer ORDER BY layer_rank(layer)) AS layer, sum(contacts) AS contacts,
+           sum(events) AS events, sum(denied) AS denied, sum(bytes_out) AS bytes_out
     FROM (
-        SELECT destination, layer, layer_rank(layer) AS rank, count(*) AS contacts, sum(events) AS events, sum(denied) AS denied, sum(bytes_out) AS bytes_out
+        SELECT destination, layer, count(*) AS contacts, sum(events) AS events, sum(denied) AS denied, sum(bytes_out) AS bytes_out
         FROM window_contacts WHERE destination IS NOT NULL GROUP BY 1, 2
     )
     GROUP BY 1

@@ -8,8 +8,6 @@ LEFT JOIN (
     GROUP BY 1
 ) AS in_all ON in_all.actor = id
 LEFT JOIN (
-    SELECT actor, first_value(bytes_out ORDER BY layer_rank(layer)) FILTER (WHERE bytes_out IS NOT NULL) AS bytes_to_host
-    FROM (SELECT actor, layer, sum(bytes_out) AS bytes_out FROM window_contacts WHERE destination = $host GROUP BY 1, 2)
-    GROUP BY 1
+    SELECT actor, sum(bytes_out) AS bytes_to_host FROM window_contacts WHERE destination = $host GROUP BY 1
 ) AS to_host ON to_host.actor = id
 GROUP BY CASE WHEN is_own OR is_peer THEN id END

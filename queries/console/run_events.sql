@@ -5,4 +5,4 @@ FROM timeline
 WHERE ($layer = '' OR coalesce(layer, 'unknown') = $layer)
   AND CASE $show WHEN 'all' THEN true WHEN 'denied' THEN verdict IN ('denied', 'would_deny') WHEN 'masked' THEN is_masked
                  ELSE seq = $at OR ((kind <> 'counter' OR (layer IS DISTINCT FROM 'ebpf')) AND (NOT is_folded OR $layer <> '')) END
-  AND strpos(lower(concat_ws(' ', host, dst_ip, method, path, query, process, tool, command, file)), $search) > 0
+  AND regexp_like(concat_ws(' ', host, dst_ip, method, path, query, process, tool, command, file), $search)

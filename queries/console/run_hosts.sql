@@ -1,4 +1,5 @@
-SELECT coalesce(host, dst_ip) AS name, layer, count(*) FILTER (WHERE kind <> 'counter') AS events,
-       count(*) FILTER (WHERE verdict = 'denied') AS denied, count(*) OVER () AS total,
-       sum(CAST(bytes_out AS DOUBLE)) FILTER (WHERE has_left(verdict)) AS bytes_out
-FROM events WHERE coalesce(host, dst_ip) IS NOT NULL GROUP BY 1, 2 ORDER BY bytes_out DESC NULLS LAST, 1
+-- The table `run_hosts`. A row with no name has the bytes that only a VMM's counters saw.
+SELECT destination AS name, array_sort(array_agg(DISTINCT layer)) AS layers, sum(requests) AS requests, sum(denied) AS denied,
+       sum(CAST(bytes_out AS DOUBLE)) AS bytes_out
+FROM counted_traffic
+GROUP BY 1

@@ -2,8 +2,8 @@
 WITH
 totals AS (
     SELECT actors.actor, task, person, vote, started, sum(bytes_out) AS bytes
-    FROM flows JOIN actors ON actors.actor = flows.actor
-    WHERE layer = $layer AND bytes_out IS NOT NULL AND task IS NOT NULL
+    FROM counted_traffic JOIN actors ON actors.actor = counted_traffic.actor
+    WHERE bytes_out IS NOT NULL AND task IS NOT NULL
     GROUP BY 1, 2, 3, 4, 5
 ),
 compared AS MATERIALIZED (

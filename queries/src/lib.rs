@@ -43,7 +43,7 @@ embed_module!(allowlist, "The queries that compare a policy with past traffic.":
 embed_module!(console, "The queries behind the console's pages, over a window of days or over one actor's events.":
     ACTIVITY=activity ACTORS=actors CONTACTS=contacts HOSTS=hosts PEERS=peers RUN_COUNT=run_count RUNS=runs SPAN=span
     TASKS=tasks TASK_HOSTS=task_hosts TASK_RUNS=task_runs TASK_RUN_COUNT=task_run_count
-    RUN_BYTES=run_bytes RUN_EVENTS=run_events RUN_HOSTS=run_hosts RUN_PROCESSES=run_processes
+    RUN_BYTES=run_bytes RUN_EVENTS=run_events RUN_HOSTS=run_hosts RUN_PROCESSES=run_processes RUN_TOTALS=run_totals
 );
 
 embed_module!(detector, "The queries with which detection divides a ledger into parts.":

@@ -47,6 +47,7 @@ fn a_finding_is_an_alert_once_for_each_severity_and_history_and_hidden_ones_are_
     record(&site, [marked("old", "critical", "history")]);
     let configuration = silent + &receiver.as_webhook(&site, "siem");
     let server = serve(&site, &configuration);
+    site.run(&["run", "start", "hidden"]).ok();
     let suppress = ["suppress", "add", "--rule", "marked", "--run", "hidden", "--owner", "o", "--reason", "r"];
     site.write("data/tollbook.toml", "[detect]\nrules = ['../rules']");
     site.run(&[&suppress[..], &["--expires", "1d"]].concat()).ok();
@@ -133,6 +134,7 @@ fn a_closed_finding_that_grows_and_one_whose_suppression_ends_are_alerts() {
     receiver.taken(2);
 
     site.write("data/tollbook.toml", "[detect]\nrules = ['../rules']");
+    site.run(&["run", "start", "hidden"]).ok();
     let suppress = ["suppress", "add", "--rule", "marked", "--run", "hidden", "--owner", "o", "--reason", "r"];
     site.run(&[&suppress[..], &["--expires", "8s"]].concat()).ok();
     site.write("data/tollbook.toml", "");

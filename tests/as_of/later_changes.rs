@@ -51,6 +51,8 @@ fn a_backdated_run_is_named_with_what_it_took_and_who_sealed_it() {
     {
         console.page(page).says("Changed since kept").says("loses 2 events");
     }
+    let moved = site.sql("SELECT min(seq) FROM events WHERE run_id = 'decoy'");
+    console.page(&format!("/event?seq={}", moved[0][0])).says("Changed since kept");
     assert!(!console.page("/run?id=calm").text().contains("Changed since"));
 }
 

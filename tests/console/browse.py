@@ -1,16 +1,21 @@
-"""Uses the demo's console as an analyst would, given its sign-in link. Downloads go to the working folder."""
+"""Uses the demo's console as an analyst would, given its sign-in link and the binary. Downloads go to the working folder."""
 
+import json
 import re
 import shutil
+import subprocess
 import sys
+from contextlib import contextmanager
+from datetime import datetime, timezone
 
 from playwright.sync_api import expect, sync_playwright
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
          "--disable-component-update", "--disable-sync"]
 PATIENCE_MS = 120_000
+PHONE_WIDTH = 390
 
-link = sys.argv[1]
+link, tollbook = sys.argv[1:]
 origin, token = link.split("/sign-in#token=")
 faults = []
 
@@ -21,11 +26,18 @@ def download(page, control, name):
     started.value.save_as(name)
 
 
+@contextmanager
+def refused(status):
+    """The browser logs a refusal as an error. This one is expected."""
+    yield
+    faults.remove(next(fault for fault in faults if f"status of {status}" in fault))
+
+
 def settle(page, heading):
     expect(page.locator("h1")).to_contain_text(heading)
     page.wait_for_load_state()
     expect(page.locator("[data-pending]")).to_have_count(0)
-    expect(page.locator(".notice.bad")).to_have_count(0)
+    expect(page.locator(".notice.bad:visible")).to_have_count(0)
 
 
 def investigate(page):
@@ -87,6 +99,51 @@ def query(page):
     download(page, page.get_by_role("button", name="Download CSV"), "query.csv")
 
 
+def fail_a_download(page):
+    page.get_by_label("Query").fill("SELECT nothing FROM events")
+    with refused(400):
+        page.get_by_role("button", name="Download CSV").click()
+        expect(page.locator("#result [role=alert]")).to_contain_text("nothing")
+    expect(page.get_by_label("Query")).to_have_value("SELECT nothing FROM events")
+
+
+def outlast_a_sign_in(page):
+    page.goto(origin + "/findings?q=metadata_access")
+    page.get_by_label("Select all").check()
+    page.get_by_label("Note").fill("typed before lunch")
+    page.context.clear_cookies()
+    with refused(401):
+        page.get_by_role("button", name="Confirm").click()
+        expect(page.get_by_role("alert")).to_contain_text("nothing was recorded")
+    page.goto(link)
+    expect(page).to_have_url(origin + "/findings?q=metadata_access")
+    expect(page.get_by_label("Note")).to_have_value("typed before lunch")
+    page.get_by_role("button", name="Confirm").click()
+    expect(page.locator(".notice.done")).to_have_text("Confirmed 1 finding.")
+    expect(page).to_have_url(origin + "/findings?q=metadata_access")
+
+
+def wait_on_the_overview(page):
+    page.goto(origin + "/")
+    settle(page, "Overview")
+    run = lambda *arguments, **more: subprocess.run([tollbook, "--dir", "tollbook-demo/data", "--keys", "tollbook-demo/keys", *arguments], check=True, **more)
+    event = {"time": datetime.now(timezone.utc).isoformat(), "kind": "http", "run_id": "latecomer", "url": "http://metadata.google.internal/"}
+    run("ingest", "-", "--no-snapshot", input=json.dumps(event).encode() + b"\n")
+    run("detect", "--rule", "metadata_access")
+    expect(page.locator("#attention tbody tr").first).to_contain_text("latecomer")
+
+
+def read_on_a_phone(page):
+    wide = page.viewport_size
+    page.set_viewport_size({"width": PHONE_WIDTH, "height": 800})
+    for path in ["/", "/findings", "/suppressions"]:
+        page.goto(origin + path)
+        edges = page.locator(".summary").evaluate_all("all => all.map(it => it.getBoundingClientRect().right)")
+        assert edges and max(edges) <= PHONE_WIDTH, (path, edges)
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE_WIDTH, path
+    page.set_viewport_size(wide)
+
+
 def look_round(page):
     for name, heading in [("SQL", "SQL"), ("Runs", "Runs"), ("Suppressions", "Suppressions 1"), ("Health", "health"), ("Tasks", "Tasks")]:
         page.get_by_role("navigation", name="Sections").get_by_role("link", name=name).click()
@@ -112,12 +169,12 @@ with sync_playwright() as playwright:
     # A breach of the content security policy is logged as an error.
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("request", lambda request: request.url.startswith(origin + "/") or faults.append(request.url))
+    page.on("request", lambda request: request.url.removeprefix("blob:").startswith(origin + "/") or faults.append(request.url))
 
     page.goto(link)
     settle(page, "Overview")
     assert page.url == origin + "/" and token not in str(page.context.cookies())
-    for step in [investigate, triage_by_keyboard, query, look_round]:
+    for step in [investigate, triage_by_keyboard, query, fail_a_download, outlast_a_sign_in, read_on_a_phone, look_round, wait_on_the_overview]:
         step(page)
     assert not faults, faults
 

@@ -14,7 +14,7 @@ fn in_chromium_an_analyst_goes_from_the_overview_to_a_finding_and_its_run_suppre
     suggested.args(["-c", &format!("exec {} --listen 0", demo.lines().last().unwrap())]);
     let console = Console::under(&site, suggested);
     let script = in_repository("tests/console/browse.py");
-    site.run_program("python3", &[script.to_str().unwrap(), &console.link]).ok();
+    site.run_program("python3", &[script.to_str().unwrap(), &console.link, TOLLBOOK]).ok();
 
     for (file, shown) in [("finding.json", "search.docs.example"), ("run.json", "task=review-pr")] {
         let anchors = ["--key", "tollbook-demo/ledger.vkey", "--checkpoint", "tollbook-demo/kept.checkpoint"];
@@ -25,6 +25,7 @@ fn in_chromium_an_analyst_goes_from_the_overview_to_a_finding_and_its_run_suppre
         json!(site.json(&["--dir", "tollbook-demo/data", "sql", judged])),
         json!([
             {"rule": "beacon", "status": "acknowledged", "triaged_by": "tester", "note": "looking"},
+            {"rule": "metadata_access", "status": "confirmed", "triaged_by": "tester", "note": "typed before lunch"},
             {"rule": "query_exfiltration", "status": "suppressed", "triaged_by": null, "note": null},
         ])
     );

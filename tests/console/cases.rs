@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::{Console, encoded};
+use super::{Console, assert_shows, encoded};
 use crate::silencing::runs;
-use crate::support::{Site, token};
+use crate::support::{Site, request, token};
 
 const STATUSES: &str = "SELECT status, resolution FROM findings ORDER BY run_id";
 
@@ -53,4 +53,36 @@ fn a_case_called_harmless_in_the_console_covers_a_later_run_and_its_page_says_wh
     let later = site.findings("query_exfiltration").remove(1);
     assert_eq!(site.sql(STATUSES), json!([["closed", "harmless"], ["closed", "harmless"]]));
     console.page(&format!("/findings/{}", later["id"].as_str().unwrap())).says("called its case harmless");
+}
+
+#[test]
+fn a_bulk_action_says_what_it_did_and_the_overview_puts_new_and_unjudged_cases_first() {
+    let leak = |second, host: &str| request(second, host, &format!("https://{host}.test/?t={}", token(1)));
+    let site = Site::with([leak(1, "a"), leak(2, "b")]);
+    site.findings("query_exfiltration");
+    let console = Console::start(&site, &["--triage"]);
+    let form = format!("{}&status=confirmed&next=/findings", all_rows(&console.page("/findings").text()));
+    let reply = console.post("/triage", &form).is(303);
+    assert_shows(&console, reply.header("location").unwrap(), &["Confirmed 2 findings in 2 cases."]);
+
+    site.ingest([leak(4, "unjudged")]);
+    site.findings("query_exfiltration");
+    let overview = console.page("/").text();
+    let live = overview.split_once("data-source=\"").unwrap().1.split_once('"').unwrap().0;
+    site.ingest([leak(3, "arrived")]);
+    site.findings("query_exfiltration");
+    let words = assert_shows(&console, live, &["1 new since this page was opened", "2 not yet judged"]);
+    assert!(["arrived.test", "unjudged.test", " a.test"].map(|host| words.find(host).unwrap()).is_sorted());
+}
+
+#[test]
+fn the_event_that_reopened_a_finding_is_on_its_page_also_beyond_those_that_it_cites() {
+    let leak = |second, path: &str| request(second, "r", &format!("https://drop.test/{path}?t={}", token(1)));
+    let site = Site::with((0..101).map(|second| leak(second, "judged")));
+    let id = site.findings("query_exfiltration")[0]["id"].as_str().unwrap().to_owned();
+    site.run(&["triage", "close", &id]).ok();
+    site.ingest([leak(200, "later")]);
+    site.findings("query_exfiltration");
+    let console = Console::start(&site, &[]);
+    assert_shows(&console, &format!("/findings/{id}"), &["Reopened by 1 new event", "drop.test /later"]);
 }

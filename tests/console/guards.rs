@@ -74,12 +74,24 @@ fn nothing_is_shown_without_a_token_and_a_cookie_alone_records_nothing() {
     assert_eq!(site.sql(STATUS), json!([["open", null]]));
     for elsewhere in ["//other.test/", "/\\other.test", "https://other.test/", "/\t/other.test"] {
         let reply = console.send("POST", "/triage", &cookie, &format!("{close}&key={key}&next={}", encoded(elsewhere)));
-        assert_eq!(reply.is(303).header("location"), Some("/"));
+        assert_eq!(reply.is(303).header("location"), Some("/?judged=1&judged_cases=1&judged_as=closed"));
     }
     assert_eq!(site.sql(STATUS), json!([["closed", "tester"]]));
     console.send("POST", "/sign-out", &cookie, "").is(303);
     console.send("GET", "/findings", &cookie, "").is(303);
     assert!(!site.read("console.log").contains(token) && !site.stores(token));
+}
+
+#[test]
+fn signing_in_anew_ends_the_earlier_cookie_and_a_form_sent_with_it_leads_back_to_its_page() {
+    let site = Site::new();
+    let console = Console::start(&site, &[]);
+    let (earlier, _) = sign_in(&console);
+    console.send("GET", "/suppress", &earlier, "").is(200);
+    console.send("POST", "/sign-in", &earlier, console.link.split_once('#').unwrap().1).is(200);
+    console.send("GET", "/suppress", &earlier, "").is(303);
+    let headers = format!("{earlier}Referer: http://localhost/suppress?rule=beacon\r\n");
+    console.send("POST", "/suppress", &headers, "rule=beacon").is(401).says("suppress?rule=beacon");
 }
 
 #[test]

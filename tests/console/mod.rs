@@ -4,6 +4,8 @@ mod browser;
 mod cases;
 mod guards;
 mod pages;
+mod suppressions;
+mod totals;
 
 use std::fs::File;
 use std::net::TcpStream;
@@ -75,6 +77,20 @@ impl Console {
         assert!(!page.text().contains("Could not work out"), "{}", page.text());
         page.is(200)
     }
+}
+
+/// The page's words, with one space between them.
+fn words(console: &Console, target: &str) -> String {
+    let html = console.page(target).text().replace("&#x2f;", "/");
+    let texts = html.split('<').filter_map(|part| Some(part.split_once('>')?.1));
+    texts.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+fn assert_shows(console: &Console, target: &str, texts: &[&str]) -> String {
+    let words = words(console, target);
+    texts.iter().for_each(|text| assert!(words.contains(text), "{text:?} is not in {target}: {words}"));
+    words
 }
 
 fn bearer(token: &str) -> String {

@@ -2,34 +2,26 @@
 
 use serde_json::json;
 
-use super::{Console, encoded, with_a_leak};
+use super::{Console, assert_shows, encoded, with_a_leak, words};
 use crate::support::{Site, VERIFIER, at, eventually, flip_byte, lines, request, run_start, squid_lines, token, with};
 
 const LISTS: [&str; 8] = ["/", "/findings", "/runs", "/tasks", "/sql", "/suppressions", "/suppress", "/health"];
-
-/// The page's words, with one space between them.
-fn words(console: &Console, target: &str) -> String {
-    let html = console.page(target).text().replace("&#x2f;", "/");
-    let texts = html.split('<').filter_map(|part| Some(part.split_once('>')?.1));
-    texts.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
-}
-
-#[track_caller]
-fn assert_shows(console: &Console, target: &str, texts: &[&str]) -> String {
-    let words = words(console, target);
-    texts.iter().for_each(|text| assert!(words.contains(text), "{text:?} is not in {target}: {words}"));
-    words
-}
 
 #[test]
 fn an_empty_ledger_has_every_page_and_a_wrong_url_says_what_is_wrong() {
     let site = Site::new();
     let console = Console::start(&site, &[]);
-    LISTS.iter().chain(&["/task?name=none"]).for_each(|target| drop(console.page(target)));
+    LISTS.iter().for_each(|target| drop(console.page(target)));
     assert_shows(&console, "/", &["No finding has been recorded", "tollbook ingest FILE"]);
-    for target in
-        ["/findings/abc", "/run?id=r", "/run?session=a@2026-03-02T00:00Z", "/event?seq=99", "/sql?hunt=x", "/nowhere"]
-    {
+    for target in [
+        "/findings/abc",
+        "/run?id=r",
+        "/run?session=a@2026-03-02T00:00Z",
+        "/event?seq=99",
+        "/sql?hunt=x",
+        "/task?name=none",
+        "/nowhere",
+    ] {
         console.get(target).is(404).says("Ledger health");
     }
     for target in
@@ -119,7 +111,7 @@ fn a_timeline_joins_the_layers_and_gives_a_request_the_process_that_last_opened_
     let late = site.sql("SELECT seq FROM events WHERE host = 'late.test'")[0][0].take();
     assert_shows(&console, &format!("/run?id=r&at={late}"), &["GET late.test", "101 to 146 of 146"]);
     assert_shows(&console, "/run?id=r&show=all", &["ebpf git connection", "1 to 100 of 148"]);
-    assert_shows(&console, "/run?id=r&layer=proxy&q=CURL", &["Timeline 1 event ", "/two"]);
+    assert_shows(&console, "/run?id=r&layer=proxy&q=CURL", &["Timeline 1 of 148 events", "/two"]);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_findings_evidence_holds_it_its_events_and_their_run() {
     assert_eq!((json!(types), &checked["subject"]), (json!(["run", "event", "finding"]), &json!({"finding": id})));
     site.run(&["evidence", "--seq", "3", "-o", "e.json"]).ok();
     site.run_program(VERIFIER, &["e.json", "--key", "vkey"]).ok().says("PROVED: 1 record");
-    site.run(&["evidence", "--run", "nobody", "-o", "e.json"]).exits(2).says("no event or run record");
+    site.run(&["evidence", "--run", "nobody", "-o", "e.json"]).exits(2).says("there is no run");
 }
 
 #[test]

@@ -17,7 +17,7 @@ const SQUID_CONF: &str = "acl wide dstdomain .pypi.org .pythonhosted.org .github
 
 /// With a ledger in the default folder that holds a run `r1` and its leak, and with what a reviewer has of it.
 fn site_with_ledger(site: Site) -> Site {
-    site.write("r1.jsonl", lines([run_start(0, "r1", json!({})), leak("r1", 1)]));
+    site.write("r1.jsonl", lines([run_start(0, "r1", json!({"task": "deploy"})), leak("r1", 1)]));
     let script = "tollbook init --origin audit.example.com/sandboxes > ledger.vkey && tollbook ingest r1.jsonl && \
                   tollbook detect --rule query_exfiltration && tollbook checkpoint | tee march.checkpoint > today.checkpoint";
     assert!(super::page::shell(&site, script).output().unwrap().status.success());

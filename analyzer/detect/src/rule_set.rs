@@ -61,7 +61,9 @@ impl RuleSet {
     pub fn get(&self, id: &str) -> Result<&Rule> {
         self.rules.iter().find(|rule| rule.id == id).ok_or_else(|| {
             let known: Vec<&str> = self.rules.iter().map(|rule| rule.id.as_str()).collect();
-            Error::Invalid(format!("there is no rule {id:?}; there are {}", known.join(", ")))
+            let near = tollbook_schemas::closest(id, known.iter().copied());
+            let hint = near.map_or(String::new(), |near| format!(" (did you mean {near}?)"));
+            Error::Invalid(format!("there is no rule {id:?}{hint}; there are {}", known.join(", ")))
         })
     }
 

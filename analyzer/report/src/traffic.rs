@@ -112,8 +112,15 @@ impl Traffic {
         parameters.insert("layer".into(), Parameter::Text(coverage.upload_layer.clone().unwrap_or_default()));
         parameters.insert("request_layer".into(), Parameter::Text(coverage.request_layer().unwrap_or_default().into()));
         let charted = activity_for_bars(engine, axis.step, charted, scope.first_seq()).await?;
+        let in_scope = scope.engine(engine, CONTACTS).await?;
+        let until = last.checked_add(SignedDuration::from_nanos(1)).ok();
+        define_other_layers(&charted, &in_scope, Period { since: Some(first), until }, &parameters).await?;
         let activity: Vec<Bucket> = charted.rows(sql::ACTIVITY, &parameters).await?;
-        let covered = [("covered", CONTACTS.rows_in(scope.event_times(), scope.first_seq())?)];
+        let covered = [
+            ("covered", CONTACTS.rows_in(scope.event_times(), scope.first_seq())?),
+            // The baseline reads it too, so it is built once.
+            ("counted_traffic", "SELECT * FROM counted_traffic".into()),
+        ];
         Ok(Self {
             axis,
             bucket_seconds: axis.step,
@@ -121,7 +128,7 @@ impl Traffic {
             activity,
             uncharted_events,
             task_uploads: engine.with_tables(&covered, &parameters).await?.rows(sql::TASK_UPLOADS, &parameters).await?,
-            destinations: scope.engine(engine, CONTACTS).await?.rows(sql::DESTINATIONS, &parameters).await?,
+            destinations: in_scope.rows(sql::DESTINATIONS, &parameters).await?,
             unexpected_hosts: unexpected_hosts(engine, scope).await?,
         })
     }
@@ -136,6 +143,16 @@ impl Traffic {
             |it: &Bucket| Point { start: it.start, value: (it.passed + it.denied) as f64, marked: it.denied as f64 };
         self.axis.chart(Measure::Count, self.activity.iter().map(point), &[])
     }
+}
+
+/// Gives a chart's engine the table `other_layers`: the rows of `counted_traffic` in `period` that its own layers lack.
+async fn define_other_layers(chart: &Engine, source: &Engine, period: Period, parameters: &Parameters) -> Result<()> {
+    let sql = format!(
+        "SELECT layer, first_time, requests, denied, bytes_out FROM counted_traffic
+         WHERE (layer <> $layer OR layer <> $request_layer) AND misdated = $all_misdated AND {}",
+        is_in("first_time", period)
+    );
+    chart.append("other_layers", source, &sql, parameters).await
 }
 
 async fn unexpected_hosts(engine: &Engine, scope: &Scope) -> Result<Vec<UnexpectedHosts>> {
@@ -169,8 +186,9 @@ async fn baseline(
     let (first, end, cycle) = (first.start.as_second(), last.start.as_second() + step, step.max(DAY));
     let time = |second| Timestamp::from_second(second).unwrap_or_default();
     let start = first - BASELINE_CYCLES * cycle;
-    let earlier = Period { since: Some(time(start)), until: Some(time(end - cycle)) };
-    let earlier = activity_for_bars(engine, step, earlier, 0).await?;
+    let period = Period { since: Some(time(start)), until: Some(time(end - cycle)) };
+    let earlier = activity_for_bars(engine, step, period, 0).await?;
+    define_other_layers(&earlier, engine, period, &parameters).await?;
     let whole = [("start_second", start), ("cycle_seconds", cycle), ("span_seconds", end - first)];
     parameters.extend(whole.map(|(name, value)| (name.to_owned(), Parameter::Whole(value))));
     let rows: Vec<Uploaded> = earlier.rows(sql::UPLOAD_BASELINE, &parameters).await?;

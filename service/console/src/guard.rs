@@ -7,11 +7,12 @@ use std::time::Duration;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 
 use crate::app::App;
+use crate::pages::sign_in;
 use crate::render::link;
 use crate::request::{Problem, RequestContext};
 
@@ -73,10 +74,12 @@ async fn admit(app: Arc<App>, incoming: Request, next: Next) -> Result<Response,
                          sign out, and sign in again.";
             return Ok(request.problem(&Problem::new(StatusCode::FORBIDDEN, cause)));
         }
+    } else if request.path == "/sign-out" {
+        return Ok(Redirect::to("/sign-in").into_response());
     } else if is_post && !is_public {
-        return Ok(
-            request.problem(&Problem::new(StatusCode::UNAUTHORIZED, "You are not signed in. Nothing was recorded."))
-        );
+        let referer = text(&head, "referer").and_then(|referer| referer.parse::<Uri>().ok());
+        let page_of_form = referer.as_ref().and_then(Uri::path_and_query).map(|it| it.as_str());
+        return Ok(sign_in::after_unsent_form(&request, page_of_form).into_response());
     } else if !is_public {
         // A link from another site never runs a query, even after a redirect through sign-in.
         let wanted = head

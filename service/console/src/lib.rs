@@ -13,6 +13,7 @@ mod pages;
 mod render;
 mod request;
 mod schema;
+mod search;
 mod sessions;
 mod traffic;
 mod window;

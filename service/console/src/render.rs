@@ -36,7 +36,7 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
         Ok(out.write_str(&if value.is_safe() { text } else { escape_for_html(&text) })?)
     });
     let sources = templates!(
-        layout parts sign_in problem overview queue finding suppress suppressions runs run event sql tasks task health
+        layout parts sign_in problem overview attention queue finding suppress suppressions runs run event sql tasks task health
     );
     sources.into_iter().try_for_each(|(name, source)| pages.add_template(name, source))?;
     pages.add_template("chart.html", tollbook_report::chart::TEMPLATE)?;

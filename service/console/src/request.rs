@@ -9,20 +9,26 @@ use axum::Extension;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 use minijinja::value::Serde;
 use serde::Serialize;
 use serde_json::Value;
 use tollbook_engine::{Engine, Period};
 use tollbook_query::{Person, Role};
+use tollbook_report::NameKind;
 use tollbook_schemas::{Access, AccessKind, Interface};
 use tollbook_writer::{LockScope, Log, Transaction};
 
 use crate::app::{App, PageContext};
 use crate::cache::Cached;
 use crate::render::link;
+use crate::search::Search;
 use crate::window::Window;
+
+/// The fields with which a form tells the next page what it did. No link on that page keeps them.
+const OUTCOME_FIELDS: [&str; 7] =
+    ["judged", "judged_cases", "judged_as", "skipped", "suppressed", "duplicate", "lifted"];
 
 pub(crate) type Page = Result<Response, Problem>;
 
@@ -40,8 +46,16 @@ pub(crate) struct RequestContext {
 /// An error that the guard renders as a page.
 #[derive(Clone)]
 pub(crate) struct Problem {
-    status: StatusCode,
+    pub status: StatusCode,
     pub cause: String,
+    suggestion: Option<Box<Suggestion>>,
+}
+
+/// The name that was probably meant, and the same page with that name.
+#[derive(Clone, Serialize)]
+struct Suggestion {
+    name: String,
+    link: String,
 }
 
 /// Which part of a list is shown.
@@ -57,6 +71,7 @@ pub(crate) struct Paging {
 #[derive(Serialize)]
 struct Layout<'a, P> {
     query: BTreeMap<&'a str, &'a str>,
+    outcome: BTreeMap<&'a str, &'a str>,
     path: &'a str,
     me: Option<Me<'a>>,
     is_damaged: bool,
@@ -77,6 +92,7 @@ struct Me<'a> {
 struct ProblemPage<'a> {
     title: Option<&'a str>,
     cause: &'a str,
+    suggestion: Option<&'a Suggestion>,
 }
 
 impl<S: Sync> FromRequestParts<S> for RequestContext {
@@ -107,25 +123,30 @@ impl RequestContext {
         self.parsed(name)?.ok_or_else(|| Problem::bad(format!("`{name}` must be given")))
     }
 
-    /// Whether every word of the search is in one of `texts`, in any case.
-    pub(crate) fn search(&self) -> impl Fn(&[Option<&str>]) -> bool + use<> {
-        let words = self.search_words();
-        move |texts| words.iter().all(|word| texts.iter().flatten().any(|text| text.to_lowercase().contains(word)))
+    /// A field that names something, without the spaces that come with pasting it.
+    pub(crate) fn name(&self, field: &str) -> Option<&str> {
+        self.field(field).map(str::trim).filter(|name| !name.is_empty())
     }
 
-    /// The words of the search, in lower case.
-    pub(crate) fn search_words(&self) -> Vec<String> {
-        self.field("q").unwrap_or_default().split_whitespace().map(str::to_lowercase).collect()
+    /// Fails with 404, and links to the nearest name, unless the ledger has the name that is in `field`.
+    pub(crate) async fn check_name(&self, field: &str, kind: NameKind, typed: &str) -> Result<(), Problem> {
+        let typed = typed.to_owned();
+        let unknown = self.app.queries.run(move |engine| async move { Ok(kind.unknown(&engine, &typed).await?) });
+        let Some(unknown) = unknown.await? else { return Ok(()) };
+        let suggestion = unknown.nearest.clone().map(|name| {
+            let others = self.fields.iter().filter(|(known, _)| known != field).cloned();
+            Box::new(Suggestion { link: link(&self.path, others.chain([(field.into(), name.clone())])), name })
+        });
+        Err(Problem { suggestion, ..Problem::missing(unknown) })
+    }
+
+    pub(crate) fn search(&self) -> Result<Search, Problem> {
+        Search::new(self.field("q").unwrap_or_default()).map_err(|_| Problem::bad("That search is too long."))
     }
 
     /// Where to go after a form: always a page of the console.
     pub(crate) fn next(&self) -> &str {
-        let is_own = |path: &&str| {
-            path.starts_with('/')
-                && !path.starts_with("//")
-                && path.bytes().all(|it| it.is_ascii_graphic() && it != b'\\')
-        };
-        self.field("next").filter(is_own).unwrap_or("/")
+        self.field("next").filter(|path| is_own_page(path)).unwrap_or("/")
     }
 
     /// The days that the query asks for, or else as many as `default` has.
@@ -208,9 +229,14 @@ impl RequestContext {
 
     pub(crate) fn render(&self, template: &str, page: impl Serialize) -> Page {
         let query = self.fields.iter().rev().filter(|(name, _)| name != "token" && name != "key");
+        let query = query.map(|(name, value)| (name.as_str(), value.as_str()));
+        let (mut outcome, query): (BTreeMap<_, _>, _) = query.partition(|(name, _)| OUTCOME_FIELDS.contains(name));
+        // Anyone can write a link, so it can put no words on a page.
+        outcome.retain(|name, value| *name == "judged_as" || value.parse::<u64>().is_ok());
         let read_only = !self.app.options.writes;
         let values = Layout {
-            query: query.map(|(name, value)| (name.as_str(), value.as_str())).collect(),
+            query,
+            outcome,
             path: &self.path,
             me: self.person.as_ref().map(|person| Me { name: &person.name, may_write: self.may_write(), read_only }),
             is_damaged: self.person.is_some() && self.app.caches.has_seen_damage(),
@@ -221,7 +247,11 @@ impl RequestContext {
     }
 
     pub(crate) fn problem(&self, problem: &Problem) -> Response {
-        let values = ProblemPage { title: problem.status.canonical_reason(), cause: &problem.cause };
+        let values = ProblemPage {
+            title: problem.status.canonical_reason(),
+            cause: &problem.cause,
+            suggestion: problem.suggestion.as_deref(),
+        };
         let page = self.render("problem.html", values).unwrap_or_else(|_| problem.cause.clone().into_response());
         (problem.status, page).into_response()
     }
@@ -231,6 +261,20 @@ impl RequestContext {
         let cause = "A link on another site cannot start a download. Start it from the console.";
         if self.is_foreign { Err(Problem::new(StatusCode::FORBIDDEN, cause)) } else { Ok(()) }
     }
+}
+
+/// Goes on to `target`, which then says what the form did. `outcome` has some of [`OUTCOME_FIELDS`].
+pub(crate) fn redirect(target: &str, outcome: &[(&str, String)]) -> Response {
+    let (page, anchor) = target.split_at(target.find('#').unwrap_or(target.len()));
+    let (path, query) = page.split_once('?').unwrap_or((page, ""));
+    let kept = url::form_urlencoded::parse(query.as_bytes()).into_owned();
+    let fields = kept.chain(outcome.iter().map(|(name, value)| ((*name).to_owned(), value.clone())));
+    Redirect::to(&(link(path, fields) + anchor)).into_response()
+}
+
+/// Whether a browser would take `path` for a page of the console.
+pub(crate) fn is_own_page(path: &str) -> bool {
+    path.starts_with('/') && !path.starts_with("//") && path.bytes().all(|it| it.is_ascii_graphic() && it != b'\\')
 }
 
 /// `name` is untrusted, and `ending` is trusted.
@@ -253,7 +297,7 @@ impl Paging {
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, cause: impl Into<String>) -> Self {
-        Self { status, cause: cause.into() }
+        Self { status, cause: cause.into(), suggestion: None }
     }
 
     pub(crate) fn bad(cause: impl Into<String>) -> Self {

@@ -9,6 +9,7 @@ use tollbook_commitments::{Listed, prove_list};
 use tollbook_engine::{Check, Engine, Parameter, Store};
 use tollbook_evidence::{ListProof, Subject};
 use tollbook_ledger::{Ranges, SignedCheckpoint, verify};
+use tollbook_report::NameKind;
 use tollbook_schemas::Finding;
 use tollbook_text::counted;
 use tollbook_writer::{Home, events_where, records_of_run};
@@ -94,6 +95,7 @@ async fn select_evidence(engine: &Engine, subject: Subject, warnings: &mut Vec<S
             if !seqs.is_empty() {
                 return Ok((Subject::Run(id), seqs));
             }
+            NameKind::Run.check(engine, &id).await?;
             // A session has no run records against which a reviewer could check the label.
             let (name, of_session) =
                 (Parameter::Text(id.clone()), "seq IN (SELECT seq FROM traffic WHERE actor = $name)");

@@ -1,20 +1,18 @@
-//! Recording findings, triage and suppressions.
+//! Recording findings and triage.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use jiff::{SignedDuration, Timestamp};
 use tollbook_detect::{TriagePlan, TriageRequest};
 use tollbook_engine::findings::FindingStore;
 use tollbook_engine::{Period, Store};
 use tollbook_formats::mask_text;
 use tollbook_ledger::Ledger;
-use tollbook_schemas::{Finding, FindingEvents, RecordId, Severity, Status, Suppression, SuppressionLifted, Triage};
+use tollbook_schemas::{Finding, FindingEvents, RecordId, Status, Triage};
 
 use crate::transaction::Transaction;
 
 const PRODUCT: &str = Triage::BY_PRODUCT;
-const MAX_SUPPRESSION: SignedDuration = SignedDuration::from_hours(366 * 24);
 
 /// How many findings were recorded, by kind of change.
 #[derive(Clone, Copy, Default)]
@@ -160,68 +158,4 @@ impl Transaction<'_> {
         }
         Ok(plan)
     }
-
-    /// Records a suppression. Returns the number by which it can be lifted.
-    pub fn suppress(&mut self, suppression: &Suppression) -> Result<u64> {
-        check_suppression(suppression)?;
-        let (mut masked, scanner) = (suppression.clone(), self.home.scanner()?);
-        let scope = masked.task.iter_mut().chain(&mut masked.run_id).chain(masked.details.values_mut());
-        scope.chain([&mut masked.owner, &mut masked.reason]).for_each(|text| *text = mask_text(&scanner, text));
-        self.seal(&masked)
-    }
-
-    /// Ends a suppression before it expires.
-    pub fn lift_suppression(&mut self, number: u64, by: &str) -> Result<()> {
-        let book = self.home.store()?.findings()?.clone();
-        ensure!(
-            book.suppressions().contains_key(&number),
-            "there is no suppression {number}; `tollbook suppress list` shows them"
-        );
-        self.seal(&SuppressionLifted { suppression: number, by: by.into() }).map(drop)
-    }
-}
-
-/// What a suppression would do to the recorded findings.
-pub struct SuppressionPreview<'b> {
-    /// The open findings that it would hide.
-    pub hidden: Vec<&'b Finding>,
-    /// The critical findings in its scope, which cannot be hidden.
-    pub critical: Vec<&'b Finding>,
-}
-
-impl<'b> SuppressionPreview<'b> {
-    /// Previews `suppression` against the current findings in `book`.
-    pub fn of(suppression: &Suppression, book: &'b FindingStore) -> Self {
-        let (covered, now) = (book.findings().filter(|it| suppression.covers(it)), Timestamp::now());
-        let (critical, mut hidden): (Vec<_>, Vec<_>) = covered.partition(|it| it.severity == Severity::Critical);
-        hidden.retain(|it| book.status(it, now) == Status::Open);
-        Self { hidden, critical }
-    }
-
-    /// The hosts of the findings that it would hide.
-    pub fn hosts(&self) -> BTreeSet<&'b str> {
-        self.hidden.iter().filter_map(|it| it.host.as_deref()).collect()
-    }
-}
-
-/// A suppression must be narrow, owned, explained, and must end.
-pub fn check_suppression(suppression: &Suppression) -> Result<()> {
-    let Suppression { task, run_id, host, details, owner, reason, expires, .. } = suppression;
-    let narrow_host = host.as_ref().is_some_and(|host| {
-        tollbook_policy::Breadth::of(&tollbook_schemas::policy::Target::Host(host.clone()))
-            <= tollbook_policy::Breadth::Wildcard
-    });
-    ensure!(
-        narrow_host || host.is_none(),
-        "that host pattern also matches strangers' hosts; name the hosts, or one party's domain"
-    );
-    ensure!(
-        task.is_some() || run_id.is_some() || narrow_host || !details.is_empty(),
-        "a suppression needs a scope: --task, --run, --host or --where"
-    );
-    ensure!(!owner.trim().is_empty() && !reason.trim().is_empty(), "a suppression needs an owner and a reason");
-    let now = Timestamp::now();
-    ensure!(*expires > now, "that suppression would have expired already");
-    ensure!(expires.duration_since(now) <= MAX_SUPPRESSION, "a suppression lasts a year at most");
-    Ok(())
 }

@@ -42,13 +42,14 @@ mod snapshot;
 mod socket_client;
 mod socket_server;
 mod successor_ledger;
+mod suppressions;
 mod transaction;
 mod verify;
 
 pub use archive::{check_unchanged, to_each_archive};
 pub use change_set::LockScope;
 pub use collectors::{CollectorStatus, collector_key, collector_statuses};
-pub use findings::{Changes, Pass, Recorded, SuppressionPreview, check_suppression};
+pub use findings::{Changes, Pass, Recorded};
 pub use home::Home;
 pub use indicators::{INDICATOR_RULE, ListChange};
 pub use keys::registered_secrets;
@@ -67,5 +68,9 @@ pub use settings::{ArchiveSettings, DetectSettings, SecretsSettings, Settings, S
 pub use snapshot::Snapshotted;
 pub use socket_server::SocketServer;
 pub use successor_ledger::OldKeys;
+pub use suppressions::{
+    Lifting, ListedSuppression, Suppressed, SuppressionPreview, check_names, check_suppression, duplicate_of,
+    hidden_by, list_suppressions,
+};
 pub use transaction::Transaction;
 pub use verify::verify;

@@ -26,6 +26,7 @@ mod secrets;
 mod serve;
 mod shell;
 mod sql;
+mod suppress;
 mod triage;
 mod verify;
 mod witness;
@@ -83,7 +84,7 @@ enum Command {
     Finding(finding::Show),
     Triage(triage::Triage),
     #[command(subcommand, after_help = "Example:\n  tollbook suppress list")]
-    Suppress(triage::Suppress),
+    Suppress(suppress::Suppress),
     Report(report::Report),
     Console(console::Console),
     Export(export::Export),
@@ -132,7 +133,7 @@ impl Cli {
             Command::Detect(command) => command.run(places).await,
             Command::Finding(command) => command.run(&places.readable()?).await,
             Command::Triage(command) => command.run(&places.home()?),
-            Command::Suppress(command) => command.run(&places.home()?),
+            Command::Suppress(command) => command.run(&places.home()?).await,
             Command::Report(command) => command.run(places).await,
             Command::Console(command) => command.run(places.home()?).await,
             Command::Export(command) => command.run(&places.readable()?).await,

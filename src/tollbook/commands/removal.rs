@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tollbook_engine::{Check, Store};
 use tollbook_ledger::Ranges;
+use tollbook_report::NameKind;
 use tollbook_text::counted;
 use tollbook_writer::Home;
 use tollbook_writer::removal::{Erasure, Pruning, Selection};
@@ -88,6 +89,13 @@ impl Erase {
         // Take the lock first, so that nothing which quotes these records is added between the plan and the order.
         let ledger = self.yes.then(|| home.open(&TERMINAL)).transpose()?;
         let engine = home.engine(Check::Hash)?;
+        if let Some(run) = &self.run
+            && let Some(unknown) = NameKind::Run.unknown(&engine, run).await?
+        {
+            // An interrupted erasure is finished by repeating it, and its run may be gone by then.
+            ensure!(self.yes && !engine.store().ledger().orders().is_empty(), "{unknown}");
+            print::note(format!("warning: {unknown}"));
+        }
         let plan = Erasure::plan(&engine, Selection { seqs, run: self.run, condition: self.condition }).await?;
         if !self.yes {
             plan.foresee(engine.store(), &TERMINAL)?;

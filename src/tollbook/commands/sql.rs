@@ -3,7 +3,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tollbook_engine::Check;
+use tollbook_engine::{Check, Engine};
+use tollbook_report::NameKind;
 
 use super::print_rows::{print_query, print_rows};
 use crate::DONE;
@@ -107,8 +108,10 @@ impl Hunt {
             return print::out(hunt.sql.trim_start()).map(|()| DONE);
         }
         let parameters = hunt.bind(&self.parameters)?;
-        print_rows(home, Check::Size, async |engine| hunt.run(engine, &parameters).await, self.output)
-            .await
-            .map(|_| DONE)
+        let ask = async |engine: &Engine| {
+            NameKind::check_parameters(engine, &parameters).await?;
+            hunt.run(engine, &parameters).await
+        };
+        print_rows(home, Check::Size, ask, self.output).await.map(|_| DONE)
     }
 }

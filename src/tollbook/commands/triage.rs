@@ -2,21 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
-use serde_json::json;
+use anyhow::{Result, bail, ensure};
 use tollbook_detect::{Decision, TriagePlan, TriageRequest};
-use tollbook_engine::Store;
-use tollbook_engine::findings::FindingStore;
-use tollbook_schemas::{HostPattern, Resolution, Suppression};
-use tollbook_text::counted;
-use tollbook_writer::{Home, SuppressionPreview, check_suppression};
+use tollbook_schemas::Resolution;
+use tollbook_writer::Home;
 
-use super::detect::print_findings;
 use super::writing;
 use crate::DONE;
-use crate::arguments::{By, assignment, time_ahead};
-use crate::rows::Output;
+use crate::arguments::By;
 use crate::shared::print;
 
 /// Record a judgement of findings, or of whole cases. New evidence reopens a closed finding
@@ -61,64 +54,6 @@ enum Action {
     Reopen,
 }
 
-/// Hide a narrow kind of finding for a while. A critical one is never hidden
-#[derive(clap::Subcommand)]
-pub(super) enum Suppress {
-    /// Show what a suppression would hide, and record it
-    #[command(
-        after_help = "Example:\n  tollbook suppress add --rule beacon --task deploy --host ci.example.com \\\n    --owner platform --reason 'polls the build' --expires 30d --dry-run"
-    )]
-    Add(Box<Add>),
-
-    /// List the suppressions, with how many findings each hides
-    #[command(after_help = "Example:\n  tollbook suppress list")]
-    List(Output),
-
-    /// End one before it expires
-    #[command(after_help = "Example:\n  tollbook suppress lift 1042")]
-    Lift {
-        /// Its number in the list
-        number: u64,
-        #[command(flatten)]
-        by: By,
-    },
-}
-
-#[derive(clap::Args)]
-pub(super) struct Add {
-    /// The rule whose findings to hide
-    #[arg(long, value_name = "ID")]
-    rule: String,
-    /// Only for this task
-    #[arg(long)]
-    task: Option<String>,
-    /// Only for this run
-    #[arg(long, value_name = "ID")]
-    run: Option<String>,
-    /// Only for this host or pattern
-    #[arg(long, value_name = "PATTERN")]
-    host: Option<HostPattern>,
-    /// Only where a detail has this value; may be repeated
-    #[arg(long = "where", value_name = "NAME=VALUE", value_parser = assignment)]
-    details: Vec<(String, String)>,
-    /// Who answers for it
-    #[arg(long)]
-    owner: String,
-    /// Why these findings are harmless
-    #[arg(long)]
-    reason: String,
-    /// When it ends: a date, or a length such as 30d. A year at most
-    #[arg(long, value_name = "T", value_parser = time_ahead)]
-    expires: Timestamp,
-    /// Only show what it would hide
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    by: By,
-    #[command(flatten)]
-    output: Output,
-}
-
 impl Triage {
     pub(super) fn run(self, home: &Home) -> Result<u8> {
         let decision = match self.action {
@@ -148,78 +83,5 @@ impl Triage {
             }
         }
         Ok(DONE)
-    }
-}
-
-impl Suppress {
-    pub(super) fn run(self, home: &Home) -> Result<u8> {
-        let book = Store::open(&home.data)?.findings()?.clone();
-        match self {
-            Self::Add(add) => add.run(home, &book)?,
-            Self::Lift { number, by } => {
-                writing(home, |transaction| transaction.lift_suppression(number, &by.name()))?;
-                print::line(format!("Suppression {number} is lifted."))?;
-            }
-            Self::List(output) => {
-                let rows = book.suppressions().iter().map(|(number, suppression)| {
-                    let mut row = json!(suppression);
-                    let active = suppression.expires > Timestamp::now();
-                    (row["number"], row["active"]) = (json!(number), json!(active));
-                    row["hides"] =
-                        json!(book.findings().filter(|finding| active && suppression.hides(finding)).count());
-                    row
-                });
-                output.values(
-                    &[
-                        "number", "rule", "task", "run_id", "host", "details", "owner", "reason", "expires", "active",
-                        "hides",
-                    ],
-                    rows,
-                )?;
-            }
-        }
-        Ok(DONE)
-    }
-}
-
-impl Add {
-    fn run(self, home: &Home, book: &FindingStore) -> Result<()> {
-        let Self { rule, task, run: run_id, host, details, owner, reason, expires, dry_run, by, output } = self;
-        if !book.findings().any(|finding| finding.rule == rule) {
-            home.settings.rules(&[])?.get(&rule).context("--rule")?;
-        }
-        let suppression = Suppression {
-            rule,
-            task,
-            run_id,
-            host,
-            details: details.into_iter().collect(),
-            owner,
-            reason,
-            expires,
-            by: by.name(),
-        };
-        check_suppression(&suppression)?;
-        let (preview, now) = (SuppressionPreview::of(&suppression, book), Timestamp::now());
-        let SuppressionPreview { hidden, critical } = &preview;
-        print_findings(&hidden.iter().map(|finding| book.standing(finding, now)).collect::<Vec<_>>(), output)?;
-        let hosts = Vec::from_iter(preview.hosts());
-        if !hosts.is_empty() {
-            print::note(format!("Their hosts: {}.", hosts.join(", ")));
-        }
-        if !critical.is_empty() {
-            print::note(format!(
-                "{} in its scope will stay open: a critical one is never hidden.",
-                counted(critical.len() as u64, "finding")
-            ));
-        }
-        let hidden = counted(hidden.len() as u64, "open finding");
-        if dry_run {
-            print::note(format!("It would hide {hidden}. Nothing was recorded."));
-        } else {
-            let number = writing(home, |transaction| transaction.suppress(&suppression))?;
-            print::note(format!("Suppression {number} hides {hidden}, and any like them until {expires:.0}."));
-        }
-        Ok(())
     }
 }

@@ -8,10 +8,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use tollbook_report::story::calls_behind;
-use tollbook_schemas::{Finding, HostPattern, Resolution, Status, Suppression, Triage};
+use tollbook_schemas::{Finding, Resolution, Status, Suppression, Triage};
 use tollbook_text::format_bytes;
 
 use super::records::{self, ShownEvent};
+use super::reopened::Reopened;
+use super::suppress::Scope;
 use super::{first, peers};
 use crate::cache::Shown;
 use crate::finding_lists::{Row, listed};
@@ -34,7 +36,7 @@ struct FindingPage<'a> {
     as_of: u64,
     later_changes: Option<Shown<'a, ShownChanges<'a>>>,
     case: Case<'a>,
-    host_is_pattern: bool,
+    suppress_scope: Option<Scope<'a>>,
     details: Vec<Detail<'a>>,
     rule: Option<RuleText<'a>>,
     normal: Option<Shown<'a, &'a Value>>,
@@ -45,6 +47,7 @@ struct FindingPage<'a> {
     calls: Vec<ShownEvent>,
     paging: Paging,
     history: Option<&'a Vec<(Timestamp, Triage)>>,
+    reopened: Option<Reopened>,
     related: Vec<Row<'a>>,
     related_count: usize,
     hidden_by: Vec<(&'a u64, &'a Suppression)>,
@@ -108,7 +111,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         as_of: book.as_of(),
         later_changes: changes.as_ref().zip(actor).map(|(changes, actor)| changes.shown_for(Some(actor))),
         case: Case { findings: listed(first(&case, SHOWN)), count: case.len(), pending },
-        host_is_pattern: finding.host.as_ref().is_some_and(|host| host.parse::<HostPattern>().is_ok()),
+        suppress_scope: Scope::hiding(finding),
         details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),
         rule: rule.as_ref().map(|rule| RuleText {
             description: &rule.description,
@@ -121,6 +124,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         calls,
         paging,
         history: cases.history.get(&finding.id),
+        reopened: Reopened::of(app, cases, standing).await?,
         related: listed(first(&related, SHOWN)),
         related_count: related.len(),
         hidden_by: hidden_by.collect(),

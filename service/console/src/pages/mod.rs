@@ -1,14 +1,17 @@
 //! The pages, a file for each family.
 
+mod attention;
 mod finding;
 mod health;
 mod overview;
 mod peers;
 mod queue;
 mod records;
+mod reopened;
 mod run;
+mod run_hosts;
 mod runs;
-mod sign_in;
+pub(crate) mod sign_in;
 mod sql;
 mod suppress;
 mod tasks;
@@ -25,6 +28,7 @@ use crate::{guard, render};
 pub(super) fn router(app: Arc<App>) -> Router {
     Router::new()
         .route("/", get(overview::show))
+        .route("/attention", get(attention::show))
         .route("/findings", get(queue::list))
         .route("/findings/{id}", get(finding::show))
         .route("/triage", post(queue::triage))

@@ -6,18 +6,15 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tollbook_engine::findings::Standing;
 use tollbook_engine::{Engine, Parameter, Period};
 use tollbook_queries::console as sql;
 use tollbook_report::Coverage;
 use tollbook_report::chart::{Axis, Chart, Measure, Point};
-use tollbook_schemas::Severity;
 
-use super::first;
+use super::attention::Attention;
 use super::health::{self, Verification};
 use crate::app::App;
 use crate::cache::Shown;
-use crate::finding_lists::{Row, listed_cases};
 use crate::later_changes::ShownChanges;
 use crate::request::{Page, RequestContext};
 use crate::traffic::{Host, TopHosts, Traffic};
@@ -27,15 +24,10 @@ const SHOWN: usize = 6;
 
 #[derive(Serialize)]
 struct OverviewPage<'a> {
-    /// How many open cases have each severity.
-    counts: Vec<(Severity, usize)>,
-    open: usize,
-    recorded: usize,
-    findings: Vec<Row<'a>>,
+    attention: Attention<'a>,
     traffic: Shown<'a, &'a Value>,
     verification: Shown<'a, Verification>,
     later_changes: Option<Shown<'a, ShownChanges<'a>>>,
-    serve: Option<tollbook_sources::Status>,
 }
 
 #[derive(Serialize)]
@@ -62,35 +54,19 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let traffic = request.over_window(&context, window, |engine, period| summary(shared, engine, period));
     let (traffic, verification, changes, serve) =
         tokio::join!(traffic, app.verification(), app.later_changes(&context), health::serve_status(app));
-    let open = context.cases.select_cases(|_, status| status.needs_attention());
-    let count = |severity: &Severity| {
-        let has_severity = |case: &&Vec<Standing>| case.iter().any(|it| it.finding.severity == *severity);
-        (*severity, open.iter().filter(has_severity).count())
-    };
     let values = OverviewPage {
-        counts: Severity::ALL.iter().rev().map(count).collect(),
-        open: open.len(),
-        recorded: context.cases.book.findings().count(),
-        findings: listed_cases(first(&open, SHOWN)),
+        attention: Attention::of(&context.cases, context.cases.book.as_of(), serve),
         traffic: traffic.shown(|it| it),
         verification: verification.shown(health::verdict),
         later_changes: changes.as_ref().map(|changes| changes.shown_for(None)),
-        serve,
     };
     request.render("overview.html", values)
 }
 
 async fn summary(app: Arc<App>, engine: Arc<Engine>, period: Period) -> Result<Summary> {
-    let by_time = async {
-        let coverage = app.coverage(&engine, period).await?;
-        anyhow::Ok((charts(&engine, period, &coverage).await?, coverage))
-    };
-    let by_host = async {
-        let traffic = Traffic::of(&engine, period).await?;
-        let runs = traffic.count(sql::RUN_COUNT).await?;
-        Ok((runs, traffic.hosts(TopHosts { most_sent: SHOWN, most_denied: SHOWN, most_contacted: 0 }, runs).await?))
-    };
-    let ((charts, coverage), (runs, mut uploads)) = tokio::try_join!(by_time, by_host)?;
+    let (coverage, traffic) = tokio::try_join!(app.coverage(&engine, period), Traffic::of(&engine, period))?;
+    let (charts, runs) = tokio::try_join!(charts(&traffic.engine, period, &coverage), traffic.count(sql::RUN_COUNT))?;
+    let mut uploads = traffic.hosts(TopHosts { most_sent: SHOWN, most_denied: SHOWN, most_contacted: 0 }, runs).await?;
     uploads.sort_by(|a, b| b.bytes_out.unwrap_or(0.0).total_cmp(&a.bytes_out.unwrap_or(0.0)));
     let mut denials: Vec<_> = uploads.iter().filter(|it| it.denied > 0).cloned().collect();
     denials.sort_by_key(|it| std::cmp::Reverse(it.denied));

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use axum::response::{IntoResponse, Redirect};
-use serde::Serialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tollbook_detect::{Decision, TriageRequest};
+use tollbook_engine::Parameter;
 use tollbook_engine::findings::Standing;
+use tollbook_report::NameKind;
 use tollbook_schemas::{Finding, Resolution, Severity, Status};
-use tollbook_writer::Transaction;
+use tollbook_writer::{Transaction, hidden_by};
 
 use crate::finding_lists::{Row, listed, listed_cases};
-use crate::request::{Page, Paging, Problem, RequestContext};
+use crate::request::{Page, Paging, Problem, RequestContext, redirect};
 
 const PAGE_ROWS: usize = 50;
 
@@ -19,6 +21,8 @@ struct QueuePage<'a> {
     findings: &'a [Row<'a>],
     /// The number of findings in all the rows.
     count: usize,
+    /// Whether a row is one finding, and not a case.
+    lists_findings: bool,
     paging: Paging,
     recorded: usize,
     as_of: u64,
@@ -26,28 +30,39 @@ struct QueuePage<'a> {
     tasks: BTreeSet<&'a str>,
 }
 
-/// Lists a row for each case. With `case` in the query, lists a row for each finding of that case.
+/// Lists a row for each case. With `case` or `suppression` in the query, lists a row for each finding of that case, or that
+/// is hidden by that suppression.
 pub(super) async fn list(request: RequestContext) -> Page {
     let cases = request.app.page_context().await?.cases;
     let any_status = request.field("status") == Some("any");
     let wanted: Option<Status> = if any_status { None } else { request.parsed("status")? };
-    let (severity, matches) = (request.parsed::<Severity>("severity")?, request.search());
+    let (severity, search) = (request.parsed::<Severity>("severity")?, request.search()?);
     let since: Option<jiff::civil::Date> = request.parsed("since")?;
+    let (task, suppression) = (request.name("task"), request.parsed::<u64>("suppression")?);
+    if let Some(task) = task.filter(|task| cases.book.findings().all(|it| it.task.as_deref() != Some(task))) {
+        request.check_name("task", NameKind::Task, task).await?;
+    }
+    let runs = runs_of_person(&request).await?;
+    let hidden: Option<HashSet<&String>> =
+        suppression.map(|number| hidden_by(number, &cases.book, Timestamp::now()).map(|it| &it.id).collect());
     let has_status = |status: Status| any_status || wanted.map_or(status.needs_attention(), |wanted| wanted == status);
     let passes = |it: &Finding, status| {
-        let texts = [&it.id, &it.case_id, &it.rule, &it.summary].map(|text| Some(text.as_str()));
+        let texts = [Some(&it.rule), Some(&it.summary), it.actor.as_ref(), it.task.as_ref(), it.host.as_ref()];
         has_status(status)
             && severity.is_none_or(|severity| it.severity == severity)
             && since.is_none_or(|since| jiff::tz::TimeZone::UTC.to_datetime(it.last_time).date() >= since)
             && request.field("rule").is_none_or(|rule| it.rule == rule)
-            && request.field("task").is_none_or(|task| it.task.as_deref() == Some(task))
+            && task.is_none_or(|task| it.task.as_deref() == Some(task))
             && request.field("case").is_none_or(|case| it.case_id == case)
-            && matches(&[texts, [it.actor.as_deref(), it.task.as_deref(), it.host.as_deref(), None]].concat())
+            && runs.as_ref().is_none_or(|runs| it.run_id.as_ref().is_some_and(|run| runs.contains(run)))
+            && hidden.as_ref().is_none_or(|hidden| hidden.contains(&it.id))
+            && search.matches(&[&it.id, &it.case_id], &texts.map(|text| text.map(String::as_str)))
     };
     let passing = cases.select(passes);
-    let (count, mut rows) = match request.field("case") {
-        Some(_) => (passing.len(), listed(&passing)),
-        None => {
+    let lists_findings = request.field("case").is_some() || suppression.is_some();
+    let (count, mut rows) = match lists_findings {
+        true => (passing.len(), listed(&passing)),
+        false => {
             // A judgement applies to every finding of a case that needs attention, so the row shows them all, whatever the
             // filters.
             let shown: HashSet<&str> = passing.iter().map(|it| it.finding.case_id.as_str()).collect();
@@ -64,13 +79,29 @@ pub(super) async fn list(request: RequestContext) -> Page {
     let values = QueuePage {
         findings: paging.of(&rows),
         count,
+        lists_findings,
         paging,
         recorded: all().count(),
         as_of: cases.book.as_of(),
         rules: all().map(|it| it.rule.as_str()).chain(request.field("rule")).collect(),
-        tasks: all().filter_map(|it| it.task.as_deref()).chain(request.field("task")).collect(),
+        tasks: all().filter_map(|it| it.task.as_deref()).chain(task).collect(),
     };
     request.render("queue.html", values)
+}
+
+/// The ids of the runs of the person whom the query names, if it names one.
+async fn runs_of_person(request: &RequestContext) -> Result<Option<HashSet<String>>, Problem> {
+    #[derive(Deserialize)]
+    struct Run {
+        run_id: String,
+    }
+    let Some(person) = request.name("person") else { return Ok(None) };
+    request.check_name("person", NameKind::Person, person).await?;
+    let person = [("person".to_owned(), Parameter::Text(person.into()))].into();
+    let runs = request.app.queries.run(move |engine| async move {
+        Ok(engine.rows::<Run>("SELECT run_id FROM declared_runs WHERE person = $person", &person).await?)
+    });
+    Ok(Some(runs.await?.into_iter().map(|run| run.run_id).collect()))
 }
 
 pub(super) async fn triage(request: RequestContext) -> Page {
@@ -95,10 +126,15 @@ pub(super) async fn triage(request: RequestContext) -> Page {
     let judge = move |transaction: &mut Transaction, by: &str| {
         transaction.triage(TriageRequest { ids, shown, decision, note, by: by.into() })
     };
-    let (plan, next) = (request.write(judge).await?, request.next());
-    let next = match plan.skipped.len() {
-        0 => next.to_owned(),
-        count => format!("{next}{}skipped={count}", if next.contains('?') { '&' } else { '?' }),
-    };
-    Ok(Redirect::to(&next).into_response())
+    let plan = request.write(judge).await?;
+    let book = &request.app.page_context().await?.cases.book;
+    let cases: HashSet<&String> =
+        plan.records.iter().filter_map(|it| Some(&book.recorded(&it.finding)?.case_id)).collect();
+    let mut outcome = vec![
+        ("judged", plan.records.len().to_string()),
+        ("judged_cases", cases.len().to_string()),
+        ("judged_as", request.required("status")?),
+    ];
+    outcome.extend((!plan.skipped.is_empty()).then(|| ("skipped", plan.skipped.len().to_string())));
+    Ok(redirect(request.next(), &outcome))
 }

@@ -8,10 +8,13 @@ use tollbook_engine::Parameter;
 use tollbook_evidence::Subject;
 use tollbook_ledger::Ledger;
 use tollbook_query::prove;
+use tollbook_report::NameKind;
 use tollbook_schemas::{Event, Record};
 use tollbook_writer::events_where;
 
 use super::run::session_engine;
+use crate::cache::Shown;
+use crate::later_changes::ShownChanges;
 use crate::request::{Page, Problem, RequestContext, download};
 use crate::window::{Window, bounded};
 
@@ -30,6 +33,7 @@ struct EventPage<'a> {
     event: &'a ShownEvent,
     row: Option<Attribution>,
     fields: Vec<(&'a String, String)>,
+    later_changes: Option<Shown<'a, ShownChanges<'a>>>,
 }
 
 /// What the tables add to an event.
@@ -74,7 +78,11 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let (event, row) = found.await?.ok_or_else(missing)?;
     let fields = event.fields.iter().filter(|(name, value)| !value.is_null() && *name != "secrets");
     let fields = fields.map(|(name, value)| (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned)));
-    request.render("event.html", EventPage { event: &event, row, fields: fields.collect() })
+    let changes = request.app.later_changes(&request.app.page_context().await?).await;
+    // An event that is left out of the tables has no actor, so any change may be the cause.
+    let actor = row.as_ref().and_then(|row| row.actor.clone());
+    let later_changes = changes.as_ref().map(|changes| changes.shown_for(actor.as_deref()));
+    request.render("event.html", EventPage { event: &event, row, fields: fields.collect(), later_changes })
 }
 
 pub(super) async fn evidence(request: RequestContext) -> Page {
@@ -97,6 +105,7 @@ pub(super) async fn evidence(request: RequestContext) -> Page {
         (format!("session-{session}"), Subject::Seq(seqs.await.map_err(Problem::missing)?))
     } else {
         let id: String = request.required("run")?;
+        request.check_name("run", NameKind::Run, &id).await?;
         (id.clone(), Subject::Run(id))
     };
     let (home, held) = (app.home().clone(), app.options.anchors.checkpoints.iter().map(|(_, it)| it.clone()));

@@ -8,16 +8,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tollbook_engine::{Engine, Parameter, Parameters};
 use tollbook_functions::layer_rank;
-use tollbook_queries::console::{RUN_BYTES, RUN_EVENTS, RUN_HOSTS, RUN_PROCESSES};
+use tollbook_queries::console::{RUN_BYTES, RUN_EVENTS, RUN_PROCESSES};
+use tollbook_report::NameKind;
 use tollbook_report::chart::{Axis, Chart, Measure, Point};
 use tollbook_report::story::engine_of_run;
 use tollbook_schemas::time::nanos;
 
 use super::first;
+use super::run_hosts::{HostPages, RunHosts};
 use crate::cache::Shown;
 use crate::finding_lists::{Row, listed};
 use crate::later_changes::ShownChanges;
 use crate::request::{Page, Paging, Problem, RequestContext};
+use crate::search;
 
 const PAGE_EVENTS: usize = 100;
 const SHOWN: usize = 50;
@@ -44,6 +47,7 @@ struct RunQuery {
     is_session: bool,
     filter: Parameters,
     page: usize,
+    host_pages: HostPages,
     /// Shows the page that holds this event.
     at: Option<i64>,
 }
@@ -74,8 +78,8 @@ struct Activity {
     first: Timestamp,
     last: Timestamp,
     layers: Vec<Layer>,
-    /// The rows of `run_hosts.sql` and of `run_processes.sql`.
-    hosts: Vec<Value>,
+    hosts: RunHosts,
+    /// The rows of `run_processes.sql`.
     processes: Vec<Value>,
     timeline: Vec<TimelineRow>,
     paging: Paging,
@@ -108,16 +112,21 @@ struct Bytes {
 
 pub(super) async fn show(request: RequestContext) -> Page {
     let is_session = request.field("session").is_some();
-    let id: String = request.required(if is_session { "session" } else { "id" })?;
+    let id_field = if is_session { "session" } else { "id" };
+    let id: String = request.required(id_field)?;
     let text = |name: &str| request.field(name).unwrap_or_default();
     let filter =
-        [("layer", text("layer").into()), ("show", text("show").into()), ("search", text("q").trim().to_lowercase())];
+        [("layer", text("layer").into()), ("show", text("show").into()), ("search", search::pattern(text("q").trim()))];
     let filter = filter.map(|(name, value)| (name.to_owned(), Parameter::Text(value))).into();
     let query = RunQuery {
         id: id.clone(),
         is_session,
         filter,
         page: request.parsed("page")?.unwrap_or(1),
+        host_pages: HostPages {
+            denied: request.parsed("denied_page")?.unwrap_or(1),
+            others: request.parsed("hosts_page")?.unwrap_or(1),
+        },
         at: request.parsed("at")?,
     };
     if is_session && began(&id).is_none() {
@@ -127,6 +136,9 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let context = request.app.page_context().await?;
     let (changes, cases) = (request.app.later_changes(&context).await, &context.cases);
     let run = run.or_else(|| changes.as_ref().filter(|changes| changes.may_name(&id)).map(|_| Run::default()));
+    if run.is_none() {
+        request.check_name(id_field, NameKind::Run, &id).await?;
+    }
     let mut run = run.ok_or_else(|| Problem::missing(format!("No event or run record belongs to {id}.")))?;
 
     let findings = cases.select(|finding, _| finding.actor.as_ref() == Some(&id));
@@ -162,10 +174,10 @@ impl RunQuery {
         axis.bind(&mut parameters);
         parameters.insert("at".into(), Parameter::Whole(self.at.unwrap_or(-1)));
         own.define_from_query("timeline", "SELECT * FROM timeline", &parameters).await?;
-        let (hosts, processes) = (format!("{RUN_HOSTS} LIMIT {SHOWN}"), format!("{RUN_PROCESSES} LIMIT {SHOWN}"));
+        let processes = format!("{RUN_PROCESSES} LIMIT {SHOWN}");
         let (sums, hosts, processes, (timeline, paging)) = tokio::try_join!(
             own.rows::<Sum>(RUN_BYTES, &parameters),
-            own.rows::<Value>(&hosts, &parameters),
+            RunHosts::of(&own, self.host_pages),
             own.rows::<Value>(&processes, &parameters),
             self.timeline(&own, &parameters),
         )?;

@@ -10,11 +10,13 @@ use serde_json::{Value, json};
 use tollbook_engine::findings::Standing;
 use tollbook_engine::{Engine, Period, batches};
 use tollbook_queries::console as sql;
+use tollbook_report::NameKind;
 use tollbook_schemas::Severity;
 
 use crate::cache::Shown;
 use crate::finding_lists::Cases;
 use crate::request::{Page, Paging, RequestContext};
+use crate::search::{HostFilter, Search};
 use crate::traffic::Traffic;
 use crate::window::{Window, days_of};
 
@@ -23,6 +25,7 @@ const PAGE_RUNS: usize = 50;
 #[derive(Serialize)]
 struct RunsPage<'a> {
     runs: Shown<'a, &'a Value>,
+    is_all_history: bool,
 }
 
 #[derive(Serialize)]
@@ -33,35 +36,66 @@ struct RunList {
     paging: Paging,
 }
 
-pub(super) async fn list(request: RequestContext) -> Page {
-    let (context, page) = (request.app.page_context().await?, request.parsed("page")?.unwrap_or(1));
-    let (asked, cases) = (request.clone(), context.cases.clone());
-    let question = move |engine, period| run_list(asked, cases, page, engine, period);
-    let runs = request.over_window(&context, request.window(Window::WEEK)?, question).await;
-    request.render("runs.html", RunsPage { runs: runs.shown(|it| it) })
+/// Which runs the query asks for.
+struct Filter {
+    /// Columns of `actors.sql`, and the values that they must have.
+    columns: Vec<(&'static str, String)>,
+    host: Option<HostFilter>,
+    search: Search,
+    sort: Option<String>,
+    page: usize,
 }
 
-async fn run_list(
-    request: RequestContext,
-    cases: Arc<Cases>,
-    page: usize,
-    engine: Arc<Engine>,
-    period: Period,
-) -> Result<RunList> {
-    let [task, host, sort] = ["task", "host", "sort"].map(|name| request.field(name));
-    let traffic = Traffic::of(&engine, period).await?;
-    let mut traffic = traffic.with_task(task).with_text("host", host).with_text("sort", sort);
-    let mut condition = "($any_task OR task = $task)".to_owned();
-    if host.is_some() {
-        condition += " AND id IN (SELECT actor FROM window_contacts WHERE destination = $host)";
+pub(super) async fn list(request: RequestContext) -> Page {
+    for (field, kind) in [("task", NameKind::Task), ("person", NameKind::Person)] {
+        if let Some(name) = request.name(field) {
+            request.check_name(field, kind, name).await?;
+        }
     }
-    for (number, word) in request.search_words().iter().enumerate() {
-        condition += &format!(" AND strpos(lower(concat_ws(' ', id, task, person, repo)), $word_{number}) > 0");
-        traffic = traffic.with_text(&format!("word_{number}"), Some(word));
+    let column = |name| Some((name, request.name(name)?.to_owned()));
+    let filter = Filter {
+        columns: ["task", "person", "repo"].into_iter().filter_map(column).collect(),
+        host: if request.name("host").is_some() { request.parsed("host")? } else { None },
+        search: request.search()?,
+        sort: request.field("sort").map(str::to_owned),
+        page: request.parsed("page")?.unwrap_or(1),
+    };
+    // Whoever asks for a host wants to know whether it was ever reached.
+    let window = request.window(if filter.host.is_some() { Window::ALL } else { Window::WEEK })?;
+    let context = request.app.page_context().await?;
+    let cases = context.cases.clone();
+    let runs = request.over_window(&context, window, |engine, period| run_list(filter, cases, engine, period)).await;
+    request.render("runs.html", RunsPage { runs: runs.shown(|it| it), is_all_history: window == Window::ALL })
+}
+
+impl Filter {
+    /// A condition on the rows of `actors.sql`, and `traffic` with its parameters.
+    fn condition(&self, mut traffic: Traffic) -> (String, Traffic) {
+        let mut condition = "true".to_owned();
+        for (column, value) in &self.columns {
+            condition += &format!(" AND {column} = ${column}");
+            traffic = traffic.with_text(column, Some(value));
+        }
+        if let Some(HostFilter { host, is_pattern, port }) = &self.host {
+            let has_host = if *is_pattern { "host_matches(destination, $host)" } else { "destination = $host" };
+            let has_port = port.map_or(String::new(), |port| format!(" AND dst_port = {port}"));
+            condition += &format!(" AND id IN (SELECT actor FROM window_contacts WHERE {has_host}{has_port})");
+            traffic = traffic.with_text("host", Some(host));
+        }
+        for (number, pattern) in self.search.patterns().enumerate() {
+            condition += &format!(" AND regexp_like(concat_ws(' ', id, task, person, repo), $word_{number})");
+            traffic = traffic.with_text(&format!("word_{number}"), Some(pattern));
+        }
+        (condition, traffic)
     }
+}
+
+async fn run_list(filter: Filter, cases: Arc<Cases>, engine: Arc<Engine>, period: Period) -> Result<RunList> {
+    let sort = filter.sort.as_deref();
+    let (condition, traffic) = filter.condition(Traffic::of(&engine, period).await?.with_text("sort", sort));
     traffic.define_actors(&condition).await?;
     let total = traffic.count("SELECT count(*) AS count FROM window_actors").await?;
-    let paging = Paging::new(page, total as usize, PAGE_RUNS);
+    let paging = Paging::new(filter.page, total as usize, PAGE_RUNS);
 
     let open = open_findings(&cases);
     let weighted = open.iter().filter(|_| sort == Some("findings"));

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tollbook_detect::Hunt;
 use tollbook_engine::{Engine, Error, Parameter, Parameters};
 use tollbook_query::cells::{csv_line, each_row, is_number, text_of};
+use tollbook_report::NameKind;
 use tollbook_schemas::AccessKind;
 use tollbook_text::grouped;
 
@@ -86,6 +87,7 @@ pub(super) async fn editor(request: RequestContext) -> Page {
         }
         let ((sql, parameters), most) =
             (logged_query(&request, AccessKind::Query)?, app.queries.max_rows().min(SHOWN_ROWS));
+        check_names(&request).await?;
         let table =
             app.queries.run_untrusted(move |engine| async move { table(&engine, &sql, &parameters, most).await }).await;
         table.map(Some).map_err(|cause| Problem::bad(format!("{cause:#}")))
@@ -102,13 +104,14 @@ pub(super) async fn editor(request: RequestContext) -> Page {
         table: answer.as_ref().ok().and_then(Option::as_ref),
         failure: answer.as_ref().err().map(|problem| &problem.cause),
     };
-    let status = if answer.is_ok() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+    let status = answer.as_ref().map_or_else(|problem| problem.status, |_| StatusCode::OK);
     Ok((status, request.render("sql.html", values)?).into_response())
 }
 
 pub(super) async fn csv(request: RequestContext) -> Page {
     request.refuse_foreign()?;
     let ((sql, parameters), most) = (logged_query(&request, AccessKind::Download)?, request.app.queries.max_rows());
+    check_names(&request).await?;
     let file = request.app.queries.run_untrusted(move |engine| async move {
         let mut batches = engine.query(&sql, &parameters).await?;
         let header: Vec<String> =
@@ -131,6 +134,17 @@ pub(super) async fn csv(request: RequestContext) -> Page {
     });
     let file = file.await.map_err(|cause| Problem::bad(format!("{cause:#}")))?;
     Ok(download(request.field("hunt").unwrap_or("query"), "csv", "text/csv; charset=utf-8", file))
+}
+
+/// Fails if a hunt is given a run or a task that does not exist.
+async fn check_names(request: &RequestContext) -> Result<(), Problem> {
+    for (name, kind) in NameKind::OF_PARAMETERS {
+        let field = format!("{PARAMETER}{name}");
+        if let Some(typed) = request.field(&field) {
+            request.check_name(&field, kind, typed).await?;
+        }
+    }
+    Ok(())
 }
 
 fn shown_hunt(hunt: &Hunt) -> ShownHunt<'_> {

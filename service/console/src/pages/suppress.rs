@@ -1,16 +1,20 @@
 //! Suppressions: seeing what one would hide, recording it, and lifting it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use axum::response::{IntoResponse, Redirect};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
-use tollbook_schemas::{Status, Suppression};
-use tollbook_writer::{SuppressionPreview, check_suppression};
+use tollbook_schemas::{Finding, HostPattern, Status, Suppression};
+use tollbook_writer::{
+    ListedSuppression, Suppressed, SuppressionPreview, check_names, check_suppression, duplicate_of, list_suppressions,
+};
 
 use super::first;
 use crate::finding_lists::{Row, listed};
-use crate::request::{Page, Paging, Problem, RequestContext};
+use crate::request::{Page, Paging, Problem, RequestContext, redirect};
 
 const SHOWN: usize = 50;
 const USUAL_DAYS: u16 = 30;
@@ -31,36 +35,67 @@ struct Effect<'a> {
     hidden: usize,
     critical: usize,
     judged: usize,
+    duplicate_of: Option<u64>,
     hosts: BTreeSet<&'a str>,
     findings: Vec<Row<'a>>,
 }
 
 #[derive(Serialize)]
 struct SuppressionsPage<'a> {
-    rows: Vec<SuppressionRow<'a>>,
+    rows: &'a [ListedSuppression],
+    active: usize,
     paging: Paging,
 }
 
+/// The fields of the form that would suppress one finding.
 #[derive(Serialize)]
-struct SuppressionRow<'a> {
-    number: u64,
-    it: &'a Suppression,
-    is_active: bool,
-    hides: usize,
+pub(super) struct Scope<'a> {
+    rule: &'a str,
+    task: Option<&'a str>,
+    run: Option<&'a str>,
+    host: Option<HostPattern>,
+    #[serde(rename = "where")]
+    detail: Option<String>,
+}
+
+impl<'a> Scope<'a> {
+    /// The finding's task and host, or failing that its run or session. `None` if no suppression would hide it.
+    pub(super) fn hiding(finding: &'a Finding) -> Option<Self> {
+        let task = finding.task.as_deref().filter(|_| !finding.is_mixed("task"));
+        let scope = |run, host, detail| Self { rule: &finding.rule, task, run, host, detail };
+        let host = finding.host.as_ref().and_then(|host| host.parse().ok());
+        let scopes = [
+            (host.is_some() || finding.host.is_none()).then(|| scope(None, host, None)),
+            finding.run_id.as_deref().map(|run| scope(Some(run), None, None)),
+            finding.detail("actor").map(|session| scope(None, None, Some(format!("actor={session}")))),
+        ];
+        scopes
+            .into_iter()
+            .flatten()
+            .find(|scope| scope.suppression().is_ok_and(|it| check_suppression(&it).is_ok() && it.hides(finding)))
+    }
+
+    /// A suppression with this scope, and stand-ins for the rest.
+    fn suppression(&self) -> Result<Suppression, Problem> {
+        Ok(Suppression {
+            rule: self.rule.into(),
+            task: self.task.map(str::to_owned),
+            run_id: self.run.map(str::to_owned),
+            host: self.host.clone(),
+            details: self.detail.iter().map(|text| detail(text)).collect::<Result<_, _>>()?,
+            owner: "someone".into(),
+            reason: "some reason".into(),
+            expires: in_days(USUAL_DAYS)?,
+            by: String::new(),
+        })
+    }
 }
 
 pub(super) async fn preview(request: RequestContext) -> Page {
     let (cases, now) = (request.app.page_context().await?.cases, Timestamp::now());
-    // Check only the scope here. The owner and the reason come with the next form.
-    let scoped = |it| Suppression { owner: "someone".into(), reason: "some reason".into(), ..it };
-    let checked = from_form(&request).map(scoped).and_then(|it| match check_suppression(&it) {
-        Ok(()) => Ok(it),
-        Err(cause) => Err(Problem::bad(
-            cause.to_string().replace("--task, --run, --host or --where", "a task, run, host or detail"),
-        )),
-    });
+    let checked = checked_scope(&request).await;
     let preview = checked.as_ref().ok().map(|suppression| {
-        let preview = SuppressionPreview::of(suppression, &cases.book);
+        let preview = SuppressionPreview::of(std::slice::from_ref(suppression), &cases.book);
         let SuppressionPreview { hidden, critical } = &preview;
         let rows: Vec<_> = first(hidden, SHOWN).iter().map(|it| cases.book.standing(it, now)).collect();
         let judged = cases.select(|it, status| suppression.hides(it) && status != Status::Open).len();
@@ -68,66 +103,76 @@ pub(super) async fn preview(request: RequestContext) -> Page {
             hidden: hidden.len(),
             critical: critical.len(),
             judged,
+            duplicate_of: duplicate_of(suppression, &cases.book),
             hosts: preview.hosts(),
             findings: listed(&rows),
         }
     });
-    let (next, refusal) = (request.field("next").map(|_| request.next()), checked.err().map(|problem| problem.cause));
-    let values = SuppressPage { days: USUAL_DAYS, next, details: request.all("where"), preview, refusal };
-    request.render("suppress.html", values)
+    let refusal = checked.err().filter(|_| request.name("rule").is_some());
+    let status = refusal.as_ref().map_or(StatusCode::OK, |problem| problem.status);
+    let values = SuppressPage {
+        days: USUAL_DAYS,
+        next: request.field("next").map(|_| request.next()),
+        details: request.all("where"),
+        preview,
+        refusal: refusal.map(|problem| problem.cause),
+    };
+    Ok((status, request.render("suppress.html", values)?).into_response())
 }
 
 pub(super) async fn add(request: RequestContext) -> Page {
-    let (suppression, cases) = (from_form(&request)?, request.app.page_context().await?.cases);
-    if !cases.book.findings().any(|finding| finding.rule == suppression.rule) {
-        request
-            .app
-            .home()
-            .settings
-            .rules(&[])?
-            .get(&suppression.rule)
-            .map_err(|cause| Problem::bad(cause.to_string()))?;
-    }
-    request.write(move |transaction, by| transaction.suppress(&Suppression { by: by.into(), ..suppression })).await?;
-    Ok(Redirect::to(request.field("next").map_or("/suppressions", |_| request.next())).into_response())
+    let text = |name| request.field(name).unwrap_or_default().to_owned();
+    let expires = in_days(request.parsed("days")?.unwrap_or(USUAL_DAYS))?;
+    let suppression =
+        Suppression { owner: text("owner"), reason: text("reason"), expires, ..checked_scope(&request).await? };
+    let written =
+        request.write(move |transaction, by| transaction.suppress(&Suppression { by: by.into(), ..suppression }));
+    let outcome = match written.await? {
+        Suppressed::Recorded(number) => ("suppressed", number.to_string()),
+        Suppressed::Duplicate(number) => ("duplicate", number.to_string()),
+    };
+    Ok(redirect(request.field("next").map_or("/suppressions", |_| request.next()), &[outcome]))
 }
 
 pub(super) async fn list(request: RequestContext) -> Page {
-    let (cases, now) = (request.app.page_context().await?.cases, Timestamp::now());
-    let mut all: Vec<_> = cases.book.suppressions().iter().collect();
-    all.sort_by_key(|(_, it)| (it.expires <= now, it.expires));
-    let paging = request.paging(all.len(), SHOWN)?;
-    let hidden = cases.select(|_, status| status == Status::Suppressed);
-    let rows = paging.of(&all).iter().map(|&(&number, it)| {
-        let is_active = it.expires > now;
-        let hides = hidden.iter().filter(|hidden| is_active && it.hides(hidden.finding)).count();
-        SuppressionRow { number, it, is_active, hides }
-    });
-    request.render("suppressions.html", SuppressionsPage { rows: rows.collect(), paging })
+    let mut all = request.app.queries.run(|engine| async move { list_suppressions(engine.store()) }).await?;
+    // Those in force by when they end, and then the others, newest first.
+    all.sort_by_key(|it| (!it.is_active, it.is_active.then_some(it.suppression.expires), Reverse(it.number)));
+    let (paging, active) = (request.paging(all.len(), SHOWN)?, all.iter().filter(|it| it.is_active).count());
+    request.render("suppressions.html", SuppressionsPage { rows: paging.of(&all), active, paging })
 }
 
 pub(super) async fn lift(request: RequestContext) -> Page {
-    let number = request.required("number")?;
+    let number: u64 = request.required("number")?;
     request.write(move |transaction, by| transaction.lift_suppression(number, by)).await?;
-    Ok(Redirect::to("/suppressions").into_response())
+    Ok(redirect("/suppressions", &[("lifted", number.to_string())]))
 }
 
-fn from_form(request: &RequestContext) -> Result<Suppression, Problem> {
-    let text = |name| request.field(name).map(str::to_owned);
-    let detail = |text: String| match text.split_once('=') {
-        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-        None => Err(Problem::bad("a detail is written NAME=VALUE")),
+/// A suppression with the form's scope, if that is narrow and names only what exists.
+async fn checked_scope(request: &RequestContext) -> Result<Suppression, Problem> {
+    let scope = Scope {
+        rule: request.name("rule").ok_or_else(|| Problem::bad("`rule` must be given"))?,
+        task: request.name("task"),
+        run: request.name("run"),
+        host: if request.name("host").is_some() { request.parsed("host")? } else { None },
+        detail: None,
     };
-    let days: u16 = request.parsed("days")?.unwrap_or(USUAL_DAYS);
-    Ok(Suppression {
-        rule: request.required("rule")?,
-        task: text("task"),
-        run_id: text("run"),
-        host: request.parsed("host")?,
-        details: request.all("where").into_iter().map(detail).collect::<Result<_, _>>()?,
-        owner: text("owner").unwrap_or_default(),
-        reason: text("reason").unwrap_or_default(),
-        expires: Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)))?,
-        by: String::new(),
-    })
+    let details = request.all("where").iter().map(|text| detail(text)).collect::<Result<_, _>>()?;
+    let suppression = Suppression { details, ..scope.suppression()? };
+    check_suppression(&suppression).map_err(|cause| {
+        Problem::bad(cause.to_string().replace("--task, --run, --host or --where", "a task, run, host or detail"))
+    })?;
+    let (app, named) = (request.app.clone(), suppression.clone());
+    let names =
+        request.app.queries.run(move |engine| async move { Ok(check_names(app.home(), &engine, &named).await) });
+    names.await?.map_err(Problem::missing).map(|()| suppression)
+}
+
+fn detail(text: &str) -> Result<(String, String), Problem> {
+    let (name, value) = text.split_once('=').ok_or_else(|| Problem::bad("a detail is written NAME=VALUE"))?;
+    Ok((name.trim().into(), value.into()))
+}
+
+fn in_days(days: u16) -> Result<Timestamp, Problem> {
+    Ok(Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)))?)
 }

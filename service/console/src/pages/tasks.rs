@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tollbook_engine::{Engine, Period};
 use tollbook_queries::console as sql;
+use tollbook_report::NameKind;
 use tollbook_report::allowlist::{Grant, Narrowing, Selection};
 use tollbook_schemas::Severity;
 
@@ -134,6 +135,7 @@ async fn task_hosts(task: String, engine: Arc<Engine>, period: Period) -> Result
 pub(super) async fn show(request: RequestContext) -> Page {
     let (context, window) = (request.app.page_context().await?, request.window(Window::ALL)?);
     let name: String = request.required("name")?;
+    request.check_name("name", NameKind::Task, &name).await?;
     let task = name.clone();
     let (traffic, narrowing) = tokio::join!(
         request.over_window(&context, window, |engine, period| task_hosts(task, engine, period)),

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tollbook_engine::{Check, Store};
 use tollbook_policy::{Explanation, Matcher};
+use tollbook_report::NameKind;
 use tollbook_report::allowlist::RequestRow;
 use tollbook_schemas::normalize_host;
 use tollbook_schemas::policy::{PolicyVersion, Rule};
@@ -90,6 +91,8 @@ impl Explain {
                 (version.policy, Some((version.version, version.by)), source)
             }
         };
+        super::check_name(home, &policy, NameKind::Task, self.task.as_deref()).await?;
+        super::check_name(home, &policy, NameKind::Run, self.run.as_deref()).await?;
         let matcher = Matcher::new(&policy);
         let mut explained = matcher.explain(&asked.request(), file::whole_seconds(self.expires));
         explained.exception.iter_mut().for_each(|rule| rule.owner = Some(self.by.name()));

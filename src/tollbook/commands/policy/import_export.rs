@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use tollbook_engine::Store;
 use tollbook_policy::dialects::{self, Dialect, ExportOptions, Files, Refusal};
+use tollbook_report::NameKind;
 use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, printable};
 use tollbook_writer::Home;
@@ -85,7 +86,7 @@ impl Import {
 }
 
 impl Export {
-    pub(super) fn run(self, home: &Home) -> Result<u8> {
+    pub(super) async fn run(self, home: &Home) -> Result<u8> {
         let (name, policy) = match &self.file {
             Some(file) => (file.display().to_string(), super::file::read(file)?),
             None => {
@@ -95,6 +96,7 @@ impl Export {
             }
         };
         let (task, phase) = (self.task.as_deref(), self.phase.as_deref());
+        super::check_name(home, &policy, NameKind::Task, task).await?;
         let options = ExportOptions { task, phase, now: Timestamp::now(), allow_wider: self.allow_wider };
         match dialects::export(&policy, self.to, &options) {
             Ok(exported) => {

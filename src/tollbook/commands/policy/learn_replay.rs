@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use serde_json::Value;
-use tollbook_engine::{Check, Engine, Parameters};
+use tollbook_engine::{Check, Engine};
 use tollbook_policy::learn::{Settings, learn};
+use tollbook_report::NameKind;
 use tollbook_report::allowlist::{self, HOLDOUT, MIN_RUNS, Selection, TAINTING_RULES};
-use tollbook_schemas::closest;
 use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, grouped};
 use tollbook_writer::{Home, Progress};
@@ -153,18 +152,11 @@ impl Traffic {
     }
 }
 
-/// A hint to append to the error that there is no traffic.
+/// The end of the error that there is no traffic. Fails if that is because there is no such task.
 async fn task_hint(engine: &Engine, selection: &Selection) -> Result<String> {
     let Some(task) = &selection.task else { return Ok(String::new()) };
-    let rows: Vec<Value> =
-        engine.rows("SELECT DISTINCT task FROM declared_runs ORDER BY 1", &Parameters::new()).await?;
-    let tasks: Vec<String> = rows.iter().filter_map(|row| Some(row["task"].as_str()?.to_owned())).collect();
-    Ok(match closest(task, tasks.iter().map(String::as_str)) {
-        Some(near) if near == task => format!(" for the task {task:?}"),
-        Some(near) => format!(": there is no task {task:?}; did you mean {near}?"),
-        None if tasks.is_empty() => ": no run has a task; ingest run records, or leave out --task".into(),
-        None => format!(": there is no task {task:?}; there are {}", listed(&tasks)),
-    })
+    NameKind::Task.check(engine, task).await?;
+    Ok(format!(" for the task {task:?}"))
 }
 
 fn listed(names: &[String]) -> String {

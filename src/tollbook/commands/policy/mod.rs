@@ -9,6 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use tollbook_engine::Check;
+use tollbook_report::NameKind;
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
@@ -54,7 +56,7 @@ impl Policy {
             Self::Explain(command) => return command.run(home).await,
             Self::Lint(command) => return command.run(home).await,
             Self::Import(command) => return command.run(home),
-            Self::Export(command) => return command.run(home),
+            Self::Export(command) => return command.run(home).await,
             Self::Apply { file, since, note, by } => {
                 let policy = file::read(&file)?;
                 let (version, is_new) = writing(home, |transaction| {
@@ -69,4 +71,16 @@ impl Policy {
         }
         Ok(DONE)
     }
+}
+
+/// Fails if a task or run that `policy` is asked about looks mistyped. There need be no ledger.
+async fn check_name(
+    home: &Home,
+    policy: &tollbook_schemas::policy::Policy,
+    kind: NameKind,
+    typed: Option<&str>,
+) -> Result<()> {
+    let Some(typed) = typed else { return Ok(()) };
+    let engine = home.data.ledger().exists().then(|| home.engine(Check::Size)).transpose()?;
+    Ok(kind.check_for_policy(engine.as_ref(), policy, typed).await?)
 }

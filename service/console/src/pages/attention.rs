@@ -1,0 +1,64 @@
+//! What needs attention: the top of the overview, which an open page fetches again every few seconds.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+use tollbook_engine::findings::Standing;
+use tollbook_schemas::{Severity, Status};
+
+use super::{first, health};
+use crate::finding_lists::{Cases, Row, listed_cases};
+use crate::request::{Page, RequestContext};
+
+const SHOWN: usize = 6;
+
+#[derive(Serialize)]
+pub(super) struct Attention<'a> {
+    /// How many open cases have each severity.
+    counts: Vec<(Severity, usize)>,
+    open: usize,
+    unjudged: usize,
+    /// The first `seq` that the page did not show when it was opened, and how many cases have an unjudged finding from then on.
+    since: u64,
+    arrived: usize,
+    recorded: usize,
+    findings: Vec<Row<'a>>,
+    serve: Option<tollbook_sources::Status>,
+}
+
+#[derive(Serialize)]
+struct AttentionPage<'a> {
+    attention: Attention<'a>,
+}
+
+impl<'a> Attention<'a> {
+    /// Lists first the cases that arrived at `since` or later, then the other unjudged ones, each in the queue's order.
+    pub(super) fn of(cases: &'a Cases, since: u64, serve: Option<tollbook_sources::Status>) -> Self {
+        let is_unjudged = |case: &[Standing]| case.iter().any(|it| it.status == Status::Open);
+        let has_arrived = |case: &[Standing]| {
+            case.iter().any(|it| it.status == Status::Open && cases.book.has_grown_since(&it.finding.id, since))
+        };
+        let mut open = cases.select_cases(|_, status| status.needs_attention());
+        open.sort_by_cached_key(|case| Reverse((has_arrived(case), is_unjudged(case))));
+        let count = |severity: &Severity| {
+            (*severity, open.iter().filter(|case| case.iter().any(|it| it.finding.severity == *severity)).count())
+        };
+        Self {
+            counts: Severity::ALL.iter().rev().map(count).collect(),
+            open: open.len(),
+            unjudged: open.iter().filter(|case| is_unjudged(case)).count(),
+            since,
+            arrived: open.iter().filter(|case| has_arrived(case)).count(),
+            recorded: cases.book.findings().count(),
+            findings: listed_cases(first(&open, SHOWN)),
+            serve,
+        }
+    }
+}
+
+pub(super) async fn show(request: RequestContext) -> Page {
+    let (context, serve) = tokio::join!(request.app.page_context(), health::serve_status(&request.app));
+    let cases = context?.cases;
+    let attention = Attention::of(&cases, request.required("since")?, serve);
+    request.render("attention.html", AttentionPage { attention })
+}
