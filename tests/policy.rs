@@ -131,6 +131,21 @@ fn a_rule_that_was_added_lately_is_judged_once_enough_runs_have_had_it() {
 }
 
 #[test]
+fn a_report_clears_only_the_tasks_that_had_enough_runs_under_the_policy() {
+    let advice = |site: &Site, rule: &str| {
+        site.run(&["report", "-o", "r.md", "--rule", rule]).ok();
+        site.read("r.md").split("## Allowlist advice").nth(1).unwrap().trim().lines().next().unwrap().to_owned()
+    };
+    let (site, fitting) = (Site::with(builds()), "allow = [{ host = 'pypi.org' }, { host = 'llm.test' }]");
+    let lately = site.copy();
+    apply(&lately, fitting, 7 * 3600, "a");
+    assert!(advice(&lately, "broad_allowlist").starts_with("No task was judged. That takes 5 runs"));
+    apply(&site, fitting, -60, "a");
+    assert!(advice(&site, "broad_allowlist").starts_with("1 task had enough runs to be judged"));
+    assert!(advice(&site, "stale_rule").starts_with("No task was judged, because"));
+}
+
+#[test]
 fn what_a_kept_deny_rule_stops_is_not_learned_and_counts_as_breakage() {
     let site = Site::with(builds());
     apply(&site, "deny = [{ cidr = '192.0.2.0/24' }]", -60, "a");

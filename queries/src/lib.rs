@@ -36,8 +36,8 @@ embed_module!(reports, "The queries behind a report. Their rollups have only its
 );
 
 embed_module!(allowlist, "The queries that compare a policy with past traffic.":
-    DAYS=days DECIDED=decided FROM_EVENTS=from_events FROM_ROLLUPS=from_rollups NAMES=names REPLAY=replay REPLAY_BLOCKED=replay_blocked
-    REPLAY_TOTALS=replay_totals TAINTED_ACTORS=tainted_actors USAGE=usage
+    DAYS=days DECIDED=decided FROM_EVENTS=from_events FROM_ROLLUPS=from_rollups JUDGED_TASKS=judged_tasks NAMES=names
+    REPLAY=replay REPLAY_BLOCKED=replay_blocked REPLAY_TOTALS=replay_totals TAINTED_ACTORS=tainted_actors USAGE=usage
 );
 
 embed_module!(console, "The queries behind the console's pages, over a window of days or over one actor's events.":

@@ -10,6 +10,7 @@ use tollbook_engine::{Engine, Period, Result};
 use tollbook_ledger::verify;
 use tollbook_schemas::{ReportCounts, Severity, Supersession};
 
+use crate::allowlist::JudgedTasks;
 use crate::coverage::Coverage;
 use crate::findings::{self, Change, Expiring, Reported};
 use crate::scope::Scope;
@@ -51,6 +52,7 @@ pub struct Report {
     #[serde(flatten)]
     pub traffic: Traffic,
     pub has_policy: bool,
+    pub judged_tasks: Option<JudgedTasks>,
     pub expiring_suppressions: Vec<Expiring>,
 }
 
@@ -101,6 +103,7 @@ impl Report {
             rules_run: detected.ran.clone(),
             overrides: rules.overrides.clone(),
             has_policy: !store.policies()?.is_empty(),
+            judged_tasks: JudgedTasks::of(engine, rules, detected).await?,
         })
     }
 

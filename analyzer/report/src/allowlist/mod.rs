@@ -1,6 +1,7 @@
 //! Compares a policy with past traffic: what to learn a policy from, what one would block, and which grants are unused.
 
 mod grants;
+mod judged;
 mod replay;
 mod stretches;
 mod tally;
@@ -13,6 +14,7 @@ use tollbook_policy::{AfterDenialLint, Request};
 use tollbook_schemas::policy::{Effect, Rule};
 
 pub use grants::{Grant, HOLDOUT, MIN_RUNS, Narrowing};
+pub use judged::JudgedTasks;
 pub use replay::{Replay, Totals};
 pub use usage::{CleanTraffic, TAINTING_RULES, observe};
 
