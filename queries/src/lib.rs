@@ -36,6 +36,7 @@ embed_module!(reports, "The queries behind a report. Their rollups have only its
 );
 
 embed_module!(allowlist, "The queries that compare a policy with past traffic.":
+    CODE_HOSTS=code_hosts RUN_ATTRIBUTES=run_attributes REPORTED_HOSTS=reported_hosts
     DAYS=days DECIDED=decided FROM_EVENTS=from_events FROM_ROLLUPS=from_rollups JUDGED_TASKS=judged_tasks NAMES=names
     REPLAY=replay REPLAY_BLOCKED=replay_blocked REPLAY_TOTALS=replay_totals TAINTED_ACTORS=tainted_actors USAGE=usage
 );

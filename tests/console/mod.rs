@@ -5,6 +5,7 @@ mod cases;
 mod guards;
 mod pages;
 mod suppressions;
+mod task;
 mod totals;
 
 use std::fs::File;

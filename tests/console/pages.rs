@@ -152,7 +152,8 @@ fn a_window_has_exactly_its_own_days_and_can_be_all_of_history() {
     assert_shows(&console, "/?days=all", &["Jan 26, 2025 to Mar 2, 2026", "4 runs and 5 events", "old.test 1 run"]);
     assert_shows(&console, "/runs?days=401&task=build", &["2 runs", "build Dev-17 2 0 1 5.1 kB"]);
     assert_shows(&console, "/task?name=build", &["+ allow a.test", "+ allow old.test", "Hosts 2 2 runs"]);
-    assert!(!assert_shows(&console, "/task?name=build&days=7", &["Hosts 1 1 run"]).contains("old.test"));
+    let week = assert_shows(&console, "/task?name=build&days=7", &["+ allow old.test", "Hosts 1 1 run"]);
+    assert!(!week.split("Hosts 1 1 run").nth(1).unwrap().contains("old.test"));
 }
 
 #[test]
@@ -221,7 +222,7 @@ fn a_task_counts_each_run_once_also_one_that_started_long_before_the_window() {
     site.write("policy.toml", "allow = [{host = 'a.test'}]");
     site.run(&["policy", "apply", "policy.toml", "--since", "2020-01-01"]).ok();
     let console = Console::start(&site, &[]);
-    assert_shows(&console, "/task?name=t&days=7", &["allow a.test host 2 2 1 GET", "from 2 runs", "Hosts 2 3 runs in"]);
+    assert_shows(&console, "/task?name=t&days=7", &["allow a.test host 3 4 1 GET", "from 3 runs", "Hosts 2 3 runs in"]);
     assert_shows(&console, "/task?name=t", &["allow a.test host 3 4 1 GET", "from 3 runs", "Hosts 2 4 runs in"]);
 }
 

@@ -7,9 +7,10 @@ use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
+use crate::learning::browsing_and_cloning;
 use crate::serve::Server;
 use crate::squid::Squid;
-use crate::support::{Ran, Running, Site, TOLLBOOK, eventually, in_repository, token};
+use crate::support::{Ran, Running, Site, TOLLBOOK, eventually, in_repository, token, with};
 
 const PRIVATE: &str = "a private remark";
 
@@ -157,10 +158,9 @@ fn the_addon_brings_mitmproxys_requests_to_serve() {
     assert_eq!(places_of_leaks(&site), json!([["body"], ["query:key"]]));
 }
 
-#[test]
-#[ignore = "needs curl, openssl and Squid"]
-fn with_the_recipe_squid_shows_the_url_but_not_the_body_and_tunnels_a_pinned_host() {
-    let (site, web, port) = (Site::new(), web(), free_port());
+/// A Squid that is set up as `docs/proxy.md` says, and the port on which it decrypts. `mirror.test` is its pinned host.
+fn decrypting_squid(site: &Site, web: &site::Site, access: &str) -> (Squid, u16) {
+    let port = free_port();
     site.write("squid/roots.pem", std::fs::read(&web.authority).unwrap());
     let place = site.path("squid").display().to_string();
     let here = |text: &str| {
@@ -173,12 +173,48 @@ fn with_the_recipe_squid_shows_the_url_but_not_the_body_and_tunnels_a_pinned_hos
     let page = read("docs/proxy.md");
     let steps =
         page.split("```").find_map(|block| block.strip_prefix("sh\n").filter(|it| it.contains("certgen"))).unwrap();
-    shell(&site, &here(steps)).ok();
+    shell(site, &here(steps)).ok();
     let recipe = here(&read("contrib/squid-ssl-bump.conf")).replace("port 3128", &format!("port 127.0.0.1:{port}"));
-    let rules = recipe.replace("pinned.example.com", "mirror.test") + "http_access allow all";
-    let _squid = Squid::start(&site, &rules, Some(web.port));
+    let rules = recipe.replace("pinned.example.com", "mirror.test") + access;
+    let squid = Squid::start(site, &rules, Some(web.port));
     eventually("Squid to listen", || TcpStream::connect(("127.0.0.1", port)).ok());
+    (squid, port)
+}
 
+#[test]
+#[ignore = "needs curl, openssl and Squid"]
+fn a_squid_that_decrypts_lets_one_task_read_anywhere_and_another_reach_only_its_repository() {
+    let on_loopback = browsing_and_cloning().into_iter().map(|event| match event["kind"] == "http" {
+        true => with(event, json!({"dst_ip": "127.0.0.1"})),
+        false => event,
+    });
+    let (site, web) = (Site::with(on_loopback), web());
+    let learned = site.run(&["policy", "learn", "--read-anywhere", "--own-repositories"]).ok().out;
+    // The test's one site stands in for the code host, and for any site that `research` has not seen.
+    let policy = learned.replace("\"github.com\"", "\"origin.test\"").replace("443]", &format!("{}]", web.port));
+    let flags = ["--ssl-bump", "--client-range", "research=127.0.1.1", "--client-range", "fix=127.0.2.1"];
+    let export = site.pipe(&[&["policy", "export", "-", "--to", "squid"], &flags[..]].concat(), policy).ok();
+    let (_squid, port) = decrypting_squid(&site, &web, &export.out);
+    let parsed = site.run_program("squid", &["-k", "parse", "-f", "squid/squid.conf"]).ok().err;
+    assert!(!parsed.contains("WARNING") && !parsed.contains("ERROR"), "{parsed}");
+    let curl = format!("curl -s -o /dev/null -w '%{{http_code}}' -x 127.0.0.1:{port} --cacert squid/authority.pem");
+    for (client, method, path, status) in [
+        ("127.0.1.1", "GET", "/guide", "200"),
+        ("127.0.1.1", "POST", "/shop/web.git/git-receive-pack", "403"),
+        ("127.0.2.1", "POST", "/shop/web.git/git-receive-pack", "200"),
+        ("127.0.2.1", "POST", "/stranger/x.git/git-receive-pack", "403"),
+        ("127.0.2.1", "GET", "/guide", "403"),
+    ] {
+        let request = format!("{curl} --interface {client} -X {method} https://origin.test:{}{path}", web.port);
+        assert_eq!(shell(&site, &request).out, status, "{request}");
+    }
+}
+
+#[test]
+#[ignore = "needs curl, openssl and Squid"]
+fn with_the_recipe_squid_shows_the_url_but_not_the_body_and_tunnels_a_pinned_host() {
+    let (site, web) = (Site::new(), web());
+    let (_squid, port) = decrypting_squid(&site, &web, "http_access allow all");
     let curl = format!("curl -x 127.0.0.1:{port} --cacert squid/authority.pem");
     shell(&site, &format!("{curl} {}", leak(&site, &format!("https://origin.test:{}", web.port)))).ok();
     // The site's certificate is not for these hosts. Squid refuses the first, and the client sees that of the second.

@@ -9,7 +9,7 @@ use tollbook_schemas::policy::{Effect, Policy, Rule, Target};
 use crate::matcher::{is_always_denied, unmet};
 use crate::{Breadth, Matcher, Request};
 
-const PHASES: [&str; 2] = ["setup", "execution"];
+pub(crate) const PHASES: [&str; 2] = ["setup", "execution"];
 
 /// One failed check.
 #[derive(Debug)]

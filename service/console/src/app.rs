@@ -1,5 +1,6 @@
 //! The console's state: what every page starts from, and the caches that pages share.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -13,7 +14,7 @@ use tollbook_ledger::verify::{self, Report, Verdict};
 use tollbook_notify::NotifySettings;
 use tollbook_query::{Accounts, QueryService};
 use tollbook_report::Coverage;
-use tollbook_report::allowlist::Narrowing;
+use tollbook_report::allowlist::{Narrowing, Offer};
 use tollbook_sources::locked;
 use tollbook_writer::{Home, Queue, Silent};
 
@@ -21,7 +22,6 @@ use crate::cache::{BackgroundCache, Cached, Version};
 use crate::finding_lists::Cases;
 use crate::schema::Schema;
 use crate::sessions::Sessions;
-use crate::window::Window;
 
 /// Tampering gives no signal, so verification is repeated this often.
 const VERIFY_EVERY_SECONDS: u64 = 600;
@@ -60,7 +60,7 @@ pub(crate) struct Caches {
     pub long_windows: BackgroundCache<String, Value>,
     pub verification: BackgroundCache<(), Report>,
     pub later_changes: BackgroundCache<(), Vec<LaterChanges>>,
-    pub narrowings: BackgroundCache<(String, Window), Narrowing>,
+    pub narrowings: BackgroundCache<(String, BTreeSet<Offer>), Narrowing>,
     pub schema: BackgroundCache<(), Schema>,
 }
 

@@ -29,6 +29,8 @@ pub(super) struct Plan {
     pub denies: Vec<Rule>,
     /// Comment lines that start with `#`, for the top of the file.
     pub header: String,
+    /// As in `ExportOptions`.
+    pub ssl_bump: bool,
     pub wider: Vec<Diagnostic>,
     pub impossible: Vec<Diagnostic>,
     pub notes: Vec<Diagnostic>,
@@ -80,6 +82,13 @@ impl Spelling {
 pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, String> {
     let grammar = dialect.grammar();
     let (mut rule, mut losses) = (original.clone(), Vec::new());
+    let (settles_tasks, settles_phase) = match dialect {
+        Dialect::Squid => (
+            " (--by-proxy-user, --client-range or --task settles that)",
+            " (--phase, or a client for each TASK.PHASE, settles that)",
+        ),
+        _ => (" (--task settles that)", " (--phase settles that)"),
+    };
     let lacks = |condition| !(grammar.can_express)(original, condition);
     let mut lose = |what: &str, way_out: &str| losses.push(format!("{dialect} cannot express its {what}{way_out}"));
     if !rule.ports.is_empty() && lacks(Condition::Ports) {
@@ -89,7 +98,7 @@ pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, Stri
     for (condition, values, what, way_out) in [
         (Condition::Methods, &mut rule.methods, "methods", ""),
         (Condition::Paths, &mut rule.paths, "paths", ""),
-        (Condition::Tasks, &mut rule.tasks, "tasks", " (--task settles that)"),
+        (Condition::Tasks, &mut rule.tasks, "tasks", settles_tasks),
         (Condition::Runs, &mut rule.runs, "runs", ""),
     ] {
         if !values.is_empty() && lacks(condition) {
@@ -98,7 +107,7 @@ pub(super) fn nearest(original: &Rule, dialect: Dialect) -> Result<Nearest, Stri
         }
     }
     if rule.phase.take_if(|_| lacks(Condition::Phase)).is_some() {
-        lose("phase", " (--phase settles that)");
+        lose("phase", settles_phase);
     }
 
     let spell = |target: &Target| match target {

@@ -30,6 +30,7 @@ use tollbook_schemas::policy::{Policy, Rule};
 
 use grammar::{Grammar, Plan};
 use importer::Importer;
+pub use squid::{Client, Clients, export_for_clients};
 
 /// A tool whose allowlist can be exported, and for most tools imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,8 @@ pub struct Diagnostic {
     /// Set when it is about another file than the one given, such as a list that a squid.conf names.
     pub file: Option<PathBuf>,
     pub line: Option<u64>,
+    /// The policy's rule that it is about.
+    pub rule: Option<String>,
     pub text: String,
 }
 
@@ -82,6 +85,8 @@ pub struct ExportOptions<'a> {
     pub phase: Option<&'a str>,
     pub now: Timestamp,
     pub allow_wider: bool,
+    /// Whether the user says that Squid decrypts HTTPS, and so sees methods and paths.
+    pub ssl_bump: bool,
 }
 
 /// The result of [`export`].
@@ -124,15 +129,9 @@ pub fn import(file: &Path, text: &str, from: Option<Dialect>, files: &dyn Files)
 
 /// Writes a policy in another tool's dialect.
 pub fn export(policy: &Policy, to: Dialect, options: &ExportOptions) -> Result<Exported, Refusal> {
-    let mut plan = Plan::new(policy, to, options);
-    let text = (to.grammar().write)(&plan).map_err(|cause| plan.impossible.push(Diagnostic::general(cause)));
-    match text {
-        Ok(text) if plan.impossible.is_empty() && (options.allow_wider || plan.wider.is_empty()) => {
-            Ok(Exported { text, wider: plan.wider, notes: plan.notes })
-        }
-        _ if options.allow_wider => Err(Refusal { inexact: Vec::new(), impossible: plan.impossible }),
-        _ => Err(Refusal { inexact: plan.wider, impossible: plan.impossible }),
-    }
+    let plan = Plan::new(policy, to, options);
+    let text = (to.grammar().write)(&plan);
+    plan.finish(text, options)
 }
 
 impl Dialect {
@@ -195,7 +194,9 @@ impl Diagnostic {
     /// `file:line: text`, where `given` names the file that was imported or exported.
     pub fn placed_in(&self, given: &str) -> String {
         let file = self.file.as_ref().map_or(given.into(), |file| file.to_string_lossy());
-        format!("{file}{}: {}", self.line.map(|line| format!(":{line}")).unwrap_or_default(), self.text)
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let rule = self.rule.as_ref().map(|rule| format!(" {rule}:")).unwrap_or_default();
+        format!("{file}{line}:{rule} {}", self.text)
     }
 
     fn at(line: u64, text: impl Into<String>) -> Self {
@@ -203,10 +204,10 @@ impl Diagnostic {
     }
 
     fn general(text: impl Into<String>) -> Self {
-        Self { file: None, line: None, text: text.into() }
+        Self { file: None, line: None, rule: None, text: text.into() }
     }
 
     fn about(rule: &Rule, text: impl fmt::Display) -> Self {
-        Self { line: rule.line, ..Self::general(format!("{rule}: {text}")) }
+        Self { line: rule.line, rule: Some(rule.to_string()), ..Self::general(text.to_string()) }
     }
 }

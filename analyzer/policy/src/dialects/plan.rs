@@ -9,7 +9,9 @@ use tollbook_schemas::policy::{Effect, Policy, Rule};
 
 use super::grammar::{Nearest, Plan, nearest};
 use super::overlap::{self, Index, Shape};
-use super::{Diagnostic, Dialect, ExportOptions};
+use super::{Diagnostic, Dialect, ExportOptions, Exported, Refusal};
+
+pub(super) const HEADER: &str = "# Written by `tollbook policy export`. Change the policy, not this file.\n";
 
 /// People write dates this far ahead to mean "never": the start of the year 9000.
 const NEVER: Timestamp = Timestamp::constant(221_845_392_000, 0);
@@ -22,7 +24,7 @@ pub(super) struct Entry<'a> {
 
 impl Plan {
     pub(super) fn new(policy: &Policy, dialect: Dialect, options: &ExportOptions) -> Self {
-        let mut plan = Self::default();
+        let mut plan = Self { ssl_bump: options.ssl_bump, ..Self::default() };
         let (allows, denies): (Vec<_>, Vec<_>) =
             plan.in_scope(policy, options).into_iter().partition(|rule| rule.effect == Effect::Allow);
         let denies = Index::from_iter(denies);
@@ -42,6 +44,17 @@ impl Plan {
         plan
     }
 
+    /// The export, unless `text` could not be written or would allow more than `options` accept.
+    pub(super) fn finish(mut self, text: Result<String, String>, options: &ExportOptions) -> Result<Exported, Refusal> {
+        match text.map_err(|cause| self.impossible.push(Diagnostic::general(cause))) {
+            Ok(text) if self.impossible.is_empty() && (options.allow_wider || self.wider.is_empty()) => {
+                Ok(Exported { text, wider: self.wider, notes: self.notes })
+            }
+            _ if options.allow_wider => Err(Refusal { inexact: Vec::new(), impossible: self.impossible }),
+            _ => Err(Refusal { inexact: self.wider, impossible: self.impossible }),
+        }
+    }
+
     pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.allows.iter().chain(&self.denies)
     }
@@ -50,7 +63,7 @@ impl Plan {
     fn in_scope(&mut self, policy: &Policy, options: &ExportOptions) -> Vec<Rule> {
         let is_for_task = |rule: &Rule, task: &str| rule.tasks.iter().any(|own| own == task);
         let is_for_phase = |rule: &Rule, phase: &str| rule.phase.iter().any(|own| own.eq_ignore_ascii_case(phase));
-        self.header = "# Written by `tollbook policy export`. Change the policy, not this file.\n".into();
+        self.header = HEADER.into();
         let mut rules = policy.rules.clone();
         if let Some(task) = options.task {
             self.scope_to("task", task, policy.rules.iter().any(|rule| is_for_task(rule, task)));

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{FEW_RUNS, Learned, Proposal, TaskRules};
+use super::browsing::{Browsing, Reading};
+use super::{Concern, FEW_RUNS, Learned, Offer, Proposal, TaskRules};
 
 const SHOWN_NAMES: usize = 5;
 const MAX_NAME_CHARS: usize = 100;
@@ -14,10 +15,14 @@ impl Learned {
         for task in &self.tasks {
             text += "\n";
             text.extend(task.summary().iter().map(|line| comment(line)));
+            text.extend(task.offers_with_flags().map(|line| comment(&line)));
             for proposal in &task.rules {
-                let review = if task.needs_review(proposal) { "REVIEW: " } else { "" };
+                let review = if proposal.concerns.is_empty() { "" } else { "REVIEW: " };
                 text +=
                     &format!("\n{}{}", comment(&format!("{review}{}", task.basis(proposal))), proposal.rule.to_toml());
+            }
+            for rule in &task.denies {
+                text += &format!("\n# Not part of reading anywhere.\n{}", rule.to_toml());
             }
             for proposal in &task.left_out {
                 text += &format!("\n{}", comment(&format!("REVIEW, left out: {}", task.basis(proposal))));
@@ -28,6 +33,16 @@ impl Learned {
             text += &format!("\n# Kept from the policy in force.\n{}", rule.to_toml());
         }
         text
+    }
+}
+
+impl Offer {
+    /// The flag of `policy learn` that accepts it.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::ReadAnywhere => "--read-anywhere",
+            Self::OwnRepositories => "--own-repositories",
+        }
     }
 }
 
@@ -56,13 +71,29 @@ impl TaskRules {
                 listed(&self.broken_by)
             ),
         });
-        let targets =
-            |proposals: &mut dyn Iterator<Item = &Proposal>| proposals.map(|it| it.rule.target.to_string()).collect();
+        lines.extend(self.browsing.iter().flat_map(|browsing| self.about_browsing(browsing)));
+        lines.extend(self.sole_person.iter().map(|person| {
+            format!("REVIEW: {} started all of these runs, so every host is one person's.", shortened(person))
+        }));
+        let is_reported = |it: &&Proposal| it.concerns.iter().any(|it| matches!(it, Concern::OpenFinding(_)));
+        let (reported, rare): (Vec<_>, Vec<_>) = self.left_out.iter().partition(is_reported);
+        let kept_although =
+            |has: fn(&Concern) -> bool| hosts(self.rules.iter().filter(|it| it.concerns.iter().any(has)));
         for (what, hosts) in [
-            ("For review, left out as rare or new", targets(&mut self.left_out.iter())),
+            ("For review, left out with open high findings", hosts(reported)),
+            ("For review, left out as rare or new", hosts(rare)),
+            ("For review, kept although it has open high findings", hosts(self.rules.iter().filter(is_reported))),
+            (
+                "For review, kept although one person alone uses it",
+                kept_although(|it| matches!(it, Concern::OnePerson(_))),
+            ),
+            (
+                "For review, kept although outside the task's own repositories",
+                kept_although(|it| matches!(it, Concern::OtherRepository | Concern::NoRepository)),
+            ),
             (
                 "For review, kept although rare, an address or a wildcard",
-                targets(&mut self.rules.iter().filter(|it| self.needs_review(it))),
+                kept_although(|it| matches!(it, Concern::Rare | Concern::AddressOrWildcard)),
             ),
             ("Never learned: denied by a rule, a metadata host, or malformed", self.refused.clone()),
         ] {
@@ -71,9 +102,38 @@ impl TaskRules {
         lines
     }
 
-    fn basis(&self, proposal: &Proposal) -> String {
+    /// The offers that the task gets and that are not accepted, each with a sentence or two.
+    pub fn offers(&self) -> Vec<(Offer, String)> {
+        let mut offers = Vec::new();
+        if let Some(Browsing { reading: Reading::Offered(broken), .. }) = self.browsing {
+            let breakage = self.share(broken).map(|share| format!(" That would have broken {share}."));
+            let text = "It could read from any public host, and write only to named ones.";
+            offers.push((Offer::ReadAnywhere, format!("{text}{}", breakage.unwrap_or_default())));
+        }
+        if !self.open_code_hosts.is_empty() && !self.follows(Offer::OwnRepositories) {
+            let hosts = listed(&self.open_code_hosts);
+            let text = format!("These rules allow every repository on {hosts}. Paths are visible there,");
+            offers.push((Offer::OwnRepositories, format!("{text} so they could allow only the task's own.")));
+        }
+        offers
+    }
+
+    /// [`Self::offers`], each with the flag that accepts it.
+    pub fn offers_with_flags(&self) -> impl Iterator<Item = String> {
+        self.offers().into_iter().map(|(offer, text)| format!("{text} Add {} for that.", offer.flag()))
+    }
+
+    /// The runs that used a rule, its last use, and the reasons to review it that those do not show.
+    pub fn basis(&self, proposal: &Proposal) -> String {
+        let concerns = proposal.concerns.iter().filter_map(|concern| match concern {
+            Concern::OpenFinding(rule) => Some(format!("; open high findings of {}", shortened(rule))),
+            Concern::OnePerson(person) => Some(format!("; only {} uses it", shortened(person))),
+            Concern::OtherRepository => Some("; no run of the task declared this repository".into()),
+            Concern::NoRepository => Some("; this path names no repository, and may reach any".into()),
+            Concern::Rare | Concern::AddressOrWildcard => None,
+        });
         format!(
-            "{} of {}, last used {}, {}{}",
+            "{} of {}, last used {}, {}{}{}",
             proposal.runs.len(),
             counted(self.learned_from + self.tested_on, "run"),
             proposal.last_use.strftime("%Y-%m-%d %H:%M UTC"),
@@ -82,9 +142,48 @@ impl TaskRules {
             } else {
                 format!("by {}", listed(&proposal.processes))
             },
-            if proposal.rule.methods.is_empty() { ", methods hidden" } else { "" }
+            if proposal.rule.methods.is_empty() { ", methods hidden" } else { "" },
+            concerns.collect::<String>()
         )
     }
+
+    fn about_browsing(&self, browsing: &Browsing) -> Vec<String> {
+        let breakage =
+            self.share(browsing.broken_by_list).map(|it| format!(" A list of hosts would have broken {it}."));
+        let mut lines = vec![format!("This task browses the web.{}", breakage.unwrap_or_default())];
+        match &browsing.reading {
+            Reading::NotNeeded | Reading::Offered(_) => {}
+            Reading::MethodsHidden => lines.push(
+                "Tunnels hide its methods. With a proxy that decrypts HTTPS, it could read anywhere and write only to named hosts."
+                    .into(),
+            ),
+            Reading::Accepted(open_ranges) => {
+                lines.push(
+                    "These rules let it read from any public host, so data can still leave in URLs and headers. \
+                     They limit writes only in a proxy that decrypts HTTPS."
+                        .into(),
+                );
+                let open = (!open_ranges.is_empty()).then(|| listed(open_ranges));
+                lines.extend(open.map(|it| format!("REVIEW: it can also read from all of {it}, where it uses some host.")));
+            }
+        }
+        lines
+    }
+
+    /// `94% of runs (17 of the newest 18)`. `None` if no runs were held out.
+    fn share(&self, broken: usize) -> Option<String> {
+        let percent = match (100 * broken + self.tested_on / 2).checked_div(self.tested_on)? {
+            0 if broken > 0 => "under 1".into(),
+            100 if broken < self.tested_on => "over 99".into(),
+            percent => percent.to_string(),
+        };
+        Some(format!("{percent}% of runs ({broken} of the newest {})", self.tested_on))
+    }
+}
+
+/// Each rule's target, with its path if it has one.
+fn hosts<'p>(proposals: impl IntoIterator<Item = &'p Proposal>) -> BTreeSet<String> {
+    proposals.into_iter().map(|it| format!("{}{}", it.rule.target, it.rule.paths.concat())).collect()
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -5,20 +5,24 @@ fn used(request: &str, runs: impl IntoIterator<Item = u32>) -> Usage {
     let (host, port) = target.rsplit_once(':').unwrap_or((target, "443"));
     Usage {
         task: Some("t".into()),
-        phase: None,
         host: host.into(),
         port: port.parse().ok(),
         method: Some(method.into()),
-        process: None,
-        denied: false,
-        forbidden: false,
         runs: runs.into_iter().collect(),
-        last_use: Timestamp::UNIX_EPOCH,
+        ..Usage::default()
     }
 }
 
 fn settings() -> Settings {
-    Settings { min_runs: 2, holdout: 20, owner: None, expires: None, denies: Vec::new() }
+    Settings { min_runs: 2, holdout: 20, owner: None, expires: None, denies: Vec::new(), accepted: BTreeSet::new() }
+}
+
+fn observed(usage: &[Usage]) -> Observed {
+    Observed { usage: usage.into(), ..Observed::default() }
+}
+
+fn learn(usage: &[Usage], settings: &Settings) -> Learned {
+    super::learn(&observed(usage), settings)
 }
 
 /// As the file reads back.
@@ -107,4 +111,40 @@ fn nothing_that_an_agent_chose_becomes_a_wider_rule_or_another_line() {
     let learned = learn(&usage, &Settings { denies, ..settings() });
     assert_eq!(rules(&learned), ["allow a.test ports 443 methods GET", "deny no.test"]);
     assert_eq!(learned.tasks[0].refused.len(), 7);
+}
+
+#[test]
+fn no_wildcard_and_no_reading_anywhere_takes_in_a_host_that_was_left_out_for_its_findings() {
+    let mut usage = subdomains("cdn.example.com", 20);
+    usage.push(used("GET bad.cdn.example.com", 0..10));
+    let reported = Reported { rules: ["mine".to_owned()].into(), runs: (0..10).collect() };
+    let observed = Observed { reported: [("bad.cdn.example.com".into(), reported)].into(), ..observed(&usage) };
+    for accepted in [BTreeSet::new(), [Offer::ReadAnywhere].into()] {
+        let reads_anywhere = !accepted.is_empty();
+        let toml = super::learn(&observed, &Settings { accepted, ..settings() }).to_toml(&[]);
+        let matcher = Matcher::new(&Policy::from_toml(&toml).unwrap());
+        let allows = |request: &str| matcher.decide(&used(request, []).request()).allowed;
+        assert_eq!([allows("GET bad.cdn.example.com"), allows("GET new.test")], [false, reads_anywhere], "{toml}");
+    }
+}
+
+#[test]
+fn reading_anywhere_is_not_offered_where_tunnels_hide_the_methods() {
+    let mut usage: Vec<Usage> = (0..10).map(|n| used(&format!("CONNECT site{n}.test"), [n])).collect();
+    usage.extend((0..10).map(|n| used(&format!("GET site{n}.test:80"), [n])));
+    let learned = learn(&usage, &Settings { accepted: [Offer::ReadAnywhere].into(), ..settings() });
+    let task = &learned.tasks[0];
+    assert!(task.offers().is_empty() && !task.follows(Offer::ReadAnywhere) && task.rules.is_empty());
+    let summary = task.summary().join("\n");
+    assert!(summary.contains("would have broken 100% of runs (2 of the newest 2).\nTunnels hide"), "{summary}");
+}
+
+#[test]
+fn reading_anywhere_leaves_open_only_the_private_ranges_that_the_task_uses() {
+    let mut usage: Vec<Usage> = (0..10).map(|n| used(&format!("GET site{n}.test"), [n])).collect();
+    usage.push(Usage { private_address: "10.1.2.3".parse().ok(), ..used("POST wiki.test", 0..10) });
+    let learned = learn(&usage, &Settings { accepted: [Offer::ReadAnywhere].into(), ..settings() });
+    let rules = rules(&learned);
+    assert!(rules.contains(&"deny 192.168.0.0/16".into()) && !rules.contains(&"deny 10.0.0.0/8".into()), "{rules:?}");
+    assert!(learned.tasks[0].summary().concat().contains("REVIEW: it can also read from all of 10.0.0.0/8"));
 }

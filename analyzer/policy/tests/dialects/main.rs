@@ -40,7 +40,13 @@ impl Files for InMemory<'_> {
 
 /// For every task and phase, exactly, on 2026-03-01.
 fn exactly() -> ExportOptions<'static> {
-    ExportOptions { task: None, phase: None, now: "2026-03-01T00:00:00Z".parse().unwrap(), allow_wider: false }
+    ExportOptions {
+        task: None,
+        phase: None,
+        now: "2026-03-01T00:00:00Z".parse().unwrap(),
+        allow_wider: false,
+        ssl_bump: false,
+    }
 }
 
 fn try_import(text: &str, from: Option<Dialect>) -> Result<Imported, Diagnostic> {

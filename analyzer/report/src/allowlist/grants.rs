@@ -5,34 +5,50 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Serialize;
 use tollbook_engine::{Engine, Result};
-use tollbook_policy::learn::{Settings, learn};
+use tollbook_policy::learn::{Learned, Offer, Settings, learn};
 use tollbook_policy::{Breadth, changes, rule_id};
 use tollbook_schemas::policy::{Effect, Policy, Rule};
 use tollbook_schemas::time::from_nanos;
+use tollbook_text::counted;
 
 use super::Selection;
-use super::stretches::Processes;
+use super::stretches::Detail;
 use super::tally::Sum;
-use super::usage::{CleanTraffic, tally};
+use super::usage::{CleanTraffic, SummedTraffic};
 
 /// By default, learning needs a host to be used by this many runs.
 pub const MIN_RUNS: u32 = 2;
 /// By default, this percentage of runs is held out to test the learned policy.
 pub const HOLDOUT: u8 = 20;
+const SHOWN_RUNS: usize = 10;
 
 /// A task's grants, their use, and a learned policy that could replace them.
 #[derive(Serialize)]
 pub struct Narrowing {
     /// The allow rules in force. Unused ones come first, and then the broadest.
     pub grants: Vec<Grant>,
-    /// The `added`, `removed` and `changed` rules of the learned policy, by host. Empty if nothing could be learned.
-    pub changes: Vec<(&'static str, String)>,
+    /// How the learned policy differs, by host. Empty if nothing could be learned.
+    pub changes: Vec<ProposedChange>,
     /// What was learned from, and what it would break.
     pub summary: Vec<String>,
+    /// The offers that are not accepted, each with what it would do.
+    pub offers: Vec<(Offer, String)>,
     /// The runs that learning left out because of their findings.
     pub tainted: Vec<String>,
     /// The learned policy.
     pub toml: Option<String>,
+}
+
+/// A rule that the learned policy adds, removes or changes.
+#[derive(Serialize)]
+pub struct ProposedChange {
+    change: &'static str,
+    rule: String,
+    needs_review: bool,
+    /// The comment that the learned policy has above the rule.
+    basis: Option<String>,
+    /// Of a rule in force.
+    last_use: Option<Timestamp>,
 }
 
 /// An allow rule, and how much it was used.
@@ -54,13 +70,17 @@ struct Use {
 }
 
 impl Narrowing {
-    /// Runs no detection: the recorded findings decide which runs are left out.
-    pub async fn of(engine: &Engine, selection: &Selection) -> Result<Self> {
+    /// Covers all of history, as `policy learn` does. Runs no detection, and goes by the recorded findings.
+    pub async fn of(engine: &Engine, task: String, accepted: BTreeSet<Offer>) -> Result<Self> {
+        let selection = &Selection { task: Some(task), ..Selection::default() };
         let mut granted = Policy { rules: selection.rules_in_force(engine, Effect::Allow)? };
         let denies = selection.rules_in_force(engine, Effect::Deny)?;
         let in_force = Policy { rules: [granted.rules.as_slice(), &denies].concat() };
-        let tally = tally(engine, &[], in_force, selection, Processes::Newest).await?;
-        let uses = Use::by_rule(&tally.sums);
+        let min_runs = MIN_RUNS as usize;
+        let settings = Settings { min_runs, holdout: HOLDOUT, owner: None, expires: None, denies, accepted };
+        let detail = Detail::NewestProcesses.for_offers(&settings);
+        let summed = SummedTraffic::of(engine, &[], in_force.clone(), selection, detail).await?;
+        let uses = Use::by_rule(&summed.tally.sums);
         let use_of = |rule: &Rule| uses.get(&rule_id(rule)).cloned();
         granted.rules.sort_by_cached_key(|rule| (use_of(rule).is_some(), std::cmp::Reverse(Breadth::of(&rule.target))));
         let grants = granted.rules.iter().map(|rule| Grant {
@@ -71,20 +91,39 @@ impl Narrowing {
         });
         let grants = grants.collect();
 
-        let observed = CleanTraffic::of(tally);
-        let settings = Settings { min_runs: MIN_RUNS as usize, holdout: HOLDOUT, owner: None, expires: None, denies };
-        let learned = learn(&observed.usage, &settings);
-        let summary = learned.tasks.iter().flat_map(|task| task.summary()).collect();
-        let mut this = Self { grants, changes: Vec::new(), summary, tainted: observed.tainted, toml: None };
-        if !learned.tasks.is_empty() {
-            let rules = learned.tasks.iter().flat_map(|task| &task.rules).map(|proposal| proposal.rule.clone());
-            let proposed = Policy { rules: rules.collect() };
-            let mut changes = changes(&granted, &proposed);
-            changes.sort_by_cached_key(|it| it.rule().target.to_string());
-            this.changes = changes.iter().map(|it| (it.as_str(), it.rule().to_string())).collect();
-            this.toml = Some(learned.to_toml(&selection.preface(engine, None)));
-        }
-        Ok(this)
+        let traffic = summed.clean(engine, &[], selection).await?;
+        let learned = learn(&traffic.observed, &settings);
+        Ok(Self {
+            grants,
+            changes: ProposedChange::all(&in_force, &learned, &uses),
+            summary: learned.tasks.iter().flat_map(|task| task.summary()).collect(),
+            offers: learned.tasks.iter().flat_map(|task| task.offers()).collect(),
+            toml: (!learned.tasks.is_empty()).then(|| learned.to_toml(&selection.preface(engine, &traffic))),
+            tainted: traffic.tainted,
+        })
+    }
+}
+
+impl ProposedChange {
+    fn all(in_force: &Policy, learned: &Learned, uses: &HashMap<String, Use>) -> Vec<Self> {
+        let Some(task) = learned.tasks.first() else { return Vec::new() };
+        let proposals: HashMap<_, _> = task.rules.iter().map(|it| (rule_id(&it.rule), it)).collect();
+        let allows = task.rules.iter().map(|it| &it.rule);
+        let proposed = Policy { rules: allows.chain(&task.denies).chain(&learned.denies).cloned().collect() };
+        let mut changes = changes(in_force, &proposed);
+        changes.sort_by_cached_key(|it| (it.rule().effect, it.rule().target.to_string()));
+        let described = changes.iter().map(|change| {
+            let id = rule_id(change.rule());
+            let proposal = proposals.get(&id);
+            Self {
+                change: change.as_str(),
+                rule: change.rule().to_string(),
+                needs_review: proposal.is_some_and(|it| !it.concerns.is_empty()),
+                basis: proposal.map(|it| task.basis(it)),
+                last_use: uses.get(&id).map(|it| it.last_use),
+            }
+        });
+        described.collect()
     }
 }
 
@@ -116,11 +155,22 @@ impl Use {
 
 impl Selection {
     /// The comments at the top of a policy that was learned from this traffic.
-    pub fn preface(&self, engine: &Engine, remark: Option<String>) -> Vec<String> {
+    pub fn preface(&self, engine: &Engine, traffic: &CleanTraffic) -> Vec<String> {
         let source =
             format!("Learned from the ledger {}. Denied traffic is left out.", engine.store().ledger().origin());
         let part =
             self.task.as_ref().map(|_| "This is one task's part. Applied alone, it denies every other task.".into());
-        [source].into_iter().chain(remark).chain(part).collect()
+        [source].into_iter().chain(traffic.about_tainted()).chain(part).collect()
+    }
+}
+
+impl CleanTraffic {
+    /// A sentence about the runs that were left out, if any were.
+    pub fn about_tainted(&self) -> Option<String> {
+        let (shown, rest) = self.tainted.split_at(self.tainted.len().min(SHOWN_RUNS));
+        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        let runs = counted(self.tainted.len() as u64, "run");
+        (!shown.is_empty())
+            .then(|| format!("Left out {runs} with a leak or bypass finding: {}{more}.", shown.join(", ")))
     }
 }

@@ -27,7 +27,8 @@ impl JudgedTasks {
             Some(Parameter::Whole(runs)) => *runs,
             _ => 1,
         };
-        let window: Option<Period> = engine.rows("SELECT window_start AS since FROM usage_window", &Parameters::new()).await?.pop();
+        let window: Option<Period> =
+            engine.rows("SELECT window_start AS since FROM usage_window", &Parameters::new()).await?.pop();
         let recent = contacts_in(engine, window.unwrap_or_default()).await?;
         let parameters = [("min_runs".into(), Parameter::Whole(min_runs))].into();
         Ok(Some(Self { count: count(&recent, sql::JUDGED_TASKS, &parameters).await?, min_runs }))

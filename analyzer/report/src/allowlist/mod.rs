@@ -1,8 +1,10 @@
 //! Compares a policy with past traffic: what to learn a policy from, what one would block, and which grants are unused.
 
+mod findings;
 mod grants;
 mod judged;
 mod replay;
+mod repositories;
 mod stretches;
 mod tally;
 mod usage;
@@ -13,10 +15,11 @@ use tollbook_engine::{Engine, Parameter, Parameters, Period, Result};
 use tollbook_policy::{AfterDenialLint, Request};
 use tollbook_schemas::policy::{Effect, Rule};
 
-pub use grants::{Grant, HOLDOUT, MIN_RUNS, Narrowing};
+pub use grants::{Grant, HOLDOUT, MIN_RUNS, Narrowing, ProposedChange};
 pub use judged::JudgedTasks;
 pub use replay::{Replay, Totals};
-pub use usage::{CleanTraffic, TAINTING_RULES, observe};
+pub use tollbook_policy::learn::Offer;
+pub use usage::{CleanTraffic, observe};
 
 /// The traffic to consider: a period, and optionally one task.
 #[derive(Clone, Debug, Default)]

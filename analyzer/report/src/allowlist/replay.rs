@@ -11,7 +11,7 @@ use tollbook_queries::allowlist as sql;
 use tollbook_schemas::policy::{Effect, Policy};
 
 use super::Selection;
-use super::stretches::{Processes, Stretch};
+use super::stretches::{Detail, Stretch};
 use crate::rollups::contacts_in;
 
 /// Past traffic, decided again by another policy.
@@ -53,7 +53,7 @@ impl Replay {
 
         let engine = engine.with_policy(policy.clone())?;
         engine.define("denies", batches::serialize(Arc::new(schema), &denies)?)?;
-        for stretch in Stretch::all(&engine, selection, &policy, Processes::All).await? {
+        for stretch in Stretch::all(&engine, selection, &policy, Detail::AllProcesses).await? {
             let query = stretch.query(&engine, selection, sql::REPLAY).await?;
             engine.append("replayed", &query.engine, &query.sql, &query.parameters).await?;
         }

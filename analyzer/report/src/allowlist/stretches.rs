@@ -17,12 +17,13 @@ const MAX_FROM_ROLLUPS: u64 = 20_000_000;
 const MANY_STRETCHES: usize = 8;
 const FEW_EVENTS: u64 = 100_000;
 
-/// For which requests the program that made them is wanted. Only events can tell.
+/// What is wanted of requests that only events can tell.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Processes {
-    All,
-    /// Those of the newest days that name any, up to 2 million events.
-    Newest,
+pub(super) enum Detail {
+    /// The programs that made them, on the newest days that name any, up to 2 million events.
+    NewestProcesses,
+    AllProcesses,
+    ProcessesAndPaths,
 }
 
 /// Some consecutive days of the selected traffic.
@@ -57,9 +58,9 @@ impl Stretch {
         engine: &Engine,
         selection: &Selection,
         policy: &Policy,
-        processes: Processes,
+        detail: Detail,
     ) -> Result<Vec<Self>> {
-        Ok(divide(&engine.rows(sql::DAYS, &Parameters::new()).await?, selection.period, policy, processes))
+        Ok(divide(&engine.rows(sql::DAYS, &Parameters::new()).await?, selection.period, policy, detail))
     }
 
     /// `sql` reads the table `chosen`: the selected requests, alone or summed where a policy cannot tell them apart.
@@ -84,8 +85,8 @@ impl Stretch {
     }
 }
 
-fn divide(days: &[Day], period: Period, policy: &Policy, processes: Processes) -> Vec<Stretch> {
-    let has_paths = policy.rules.iter().any(|rule| !rule.paths.is_empty());
+fn divide(days: &[Day], period: Period, policy: &Policy, detail: Detail) -> Vec<Stretch> {
+    let needs_paths = detail == Detail::ProcessesAndPaths || policy.rules.iter().any(|rule| !rule.paths.is_empty());
     let mut expiries: Vec<i64> = policy.rules.iter().filter_map(|rule| rule.expires.map(nanos)).collect();
     expiries.sort_unstable();
     let mut selected = each_day(days);
@@ -94,10 +95,10 @@ fn divide(days: &[Day], period: Period, policy: &Policy, processes: Processes) -
     });
     let mut read_for_processes = 0;
     for day in selected.iter_mut().rev() {
-        day.needs_events &= processes == Processes::All || read_for_processes < MAX_FROM_EVENTS;
+        day.needs_events &= detail != Detail::NewestProcesses || read_for_processes < MAX_FROM_EVENTS;
         read_for_processes += if day.needs_events { day.events } else { 0 };
         let next_expiry = expiries.get(expiries.partition_point(|expiry| *expiry <= day.start));
-        day.needs_events |= has_paths || next_expiry.is_some_and(|expiry| *expiry < day.end);
+        day.needs_events |= needs_paths || next_expiry.is_some_and(|expiry| *expiry < day.end);
     }
 
     let mut stretches: Vec<Stretch> = Vec::new();
@@ -144,26 +145,26 @@ mod tests {
     use super::*;
 
     /// Ten days of a million events. A process is named on day 4, by a connection that ends on day 5.
-    fn divided(policy: &str, processes: Processes) -> Vec<(i64, i64, bool)> {
+    fn divided(policy: &str, detail: Detail) -> Vec<(i64, i64, bool)> {
         let day = |number: i64| Day {
             start: from_nanos(number * DAY),
             events: 1_000_000,
             process_until: (number == 4).then(|| from_nanos(5 * DAY + 1)),
         };
         let days: Vec<Day> = (1..=10).map(day).collect();
-        let stretches = divide(&days, Period::default(), &Policy::from_toml(policy).unwrap(), processes);
+        let stretches = divide(&days, Period::default(), &Policy::from_toml(policy).unwrap(), detail);
         stretches.iter().map(|it| (it.start / DAY, it.end / DAY, it.needs_events)).collect()
     }
 
     #[test]
     fn events_are_read_only_near_a_process_on_the_day_of_an_expiry_and_for_paths() {
         let plain = "allow = [{host = 'a.test'}]";
-        assert_eq!(divided(plain, Processes::All), [(1, 3, false), (3, 5, true), (5, 7, true), (7, 11, false)]);
-        assert_eq!(divided(plain, Processes::Newest), [(1, 5, false), (5, 7, true), (7, 11, false)]);
+        assert_eq!(divided(plain, Detail::AllProcesses), [(1, 3, false), (3, 5, true), (5, 7, true), (7, 11, false)]);
+        assert_eq!(divided(plain, Detail::NewestProcesses), [(1, 5, false), (5, 7, true), (7, 11, false)]);
         let expiring = "allow = [{host = 'a.test', expires = 1970-01-03T12:00:00Z}]";
         let stretches = [(1, 2, false), (2, 3, true), (3, 5, false), (5, 7, true), (7, 11, false)];
-        assert_eq!(divided(expiring, Processes::Newest), stretches);
-        let by_path = divided("allow = [{host = 'a.test', paths = ['/v1/*']}]", Processes::Newest);
+        assert_eq!(divided(expiring, Detail::NewestProcesses), stretches);
+        let by_path = divided("allow = [{host = 'a.test', paths = ['/v1/*']}]", Detail::NewestProcesses);
         assert_eq!(by_path, [1, 3, 5, 7, 9].map(|start| (start, start + 2, true)));
     }
 }

@@ -22,6 +22,9 @@ pub(super) struct Kind {
     pub port: Option<u16>,
     pub method: Option<String>,
     pub process: Option<String>,
+    /// Only of a code host, and only if paths are wanted.
+    pub path: Option<String>,
+    pub private_address: Option<String>,
     pub denied: bool,
     pub forbidden: bool,
     /// The rule that let it out.

@@ -1,134 +1,154 @@
 //! The traffic that a policy may be learned from.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use arrow::datatypes::{DataType, Field, Schema};
 use futures::TryStreamExt;
-use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::json;
-use tollbook_detect::SECRET_SCAN;
-use tollbook_engine::findings::Standing;
-use tollbook_engine::{Engine, Parameters, Result, batches};
-use tollbook_policy::learn::Usage;
+use tollbook_engine::{Engine, Parameter, Parameters, Result};
+use tollbook_policy::learn::{Observed, Offer, Reported, RunAttributes, Settings, Usage};
 use tollbook_queries::allowlist as sql;
-use tollbook_schemas::policy::{Policy, Rule};
+use tollbook_schemas::Finding;
+use tollbook_schemas::address::parse_ip;
+use tollbook_schemas::policy::Policy;
 use tollbook_schemas::time::from_nanos;
-use tollbook_schemas::{Finding, Resolution, Severity};
 
 use super::Selection;
-use super::stretches::{Processes, Stretch};
+use super::findings::{ReportedHost, reported_hosts, tainted_actors};
+use super::repositories::Repositories;
+use super::stretches::{Detail, Stretch};
 use super::tally::{Kind, Sum, Tally};
-
-/// The rules that find a leak or a bypass of the allowlist. Nothing is learned from a run with such a finding.
-pub const TAINTING_RULES: [&str; 11] = [
-    "query_exfiltration",
-    "credential_leak",
-    "dns_exfiltration",
-    "bandwidth_anomaly",
-    "metadata_access",
-    "direct_ip",
-    "proxy_bypass",
-    "download_execute",
-    "lateral_movement",
-    "indicator_match",
-    SECRET_SCAN,
-];
-
-/// These rules' findings are about the policy or the collectors, not about the runs that they cite.
-const BLAMELESS_RULES: [&str; 4] = ["broad_allowlist", "stale_rule", "policy_not_enforced", "collector_silent"];
+use crate::rollups::with_runs_of;
 
 /// The traffic of the runs that have no tainting finding.
 pub struct CleanTraffic {
-    pub usage: Vec<Usage>,
+    pub observed: Observed,
     /// The runs that were left out because of their findings.
     pub tainted: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct Actor {
-    actor: String,
+/// The selected requests, summed as a policy decides them, and the hosts among them that are code hosts.
+pub(super) struct SummedTraffic {
+    pub tally: Tally,
+    code_hosts: BTreeSet<String>,
 }
 
-/// Collects the traffic to learn from. `fresh` is what the tainting rules find now, so that the result does not depend on when
+#[derive(Deserialize)]
+struct CodeHost {
+    code_host: String,
+}
+
+/// A row of `run_attributes.sql`.
+#[derive(Deserialize)]
+struct DeclaredRun {
+    run_id: String,
+    task: Option<String>,
+    person: Option<String>,
+    repo: Option<String>,
+    browsing: bool,
+}
+
+/// Collects the traffic to learn from. `fresh` is what the rules find now, so that the result does not depend on when
 /// `detect` last ran.
 pub async fn observe(
     engine: &Engine,
     fresh: &[Finding],
-    denies: &[Rule],
+    settings: &Settings,
     selection: &Selection,
 ) -> Result<CleanTraffic> {
-    let tally = tally(engine, fresh, Policy { rules: denies.to_vec() }, selection, Processes::All).await?;
-    Ok(CleanTraffic::of(tally))
+    let denies = Policy { rules: settings.denies.clone() };
+    let summed = SummedTraffic::of(engine, fresh, denies, selection, Detail::AllProcesses.for_offers(settings)).await?;
+    summed.clean(engine, fresh, selection).await
 }
 
-/// Sums the selected requests, as `policy` decides them.
-pub(super) async fn tally(
-    engine: &Engine,
-    fresh: &[Finding],
-    policy: Policy,
-    selection: &Selection,
-    processes: Processes,
-) -> Result<Tally> {
-    let engine = &engine.with_policy(policy.clone())?;
-    let mut tally = Tally::new(tainted_actors(engine, fresh).await?.into_iter().map(|it| it.actor));
-    engine.define_from_query("names", sql::NAMES, &selection.parameters()).await?;
-    for stretch in Stretch::all(engine, selection, &policy, processes).await? {
-        let query = stretch.query(engine, selection, sql::USAGE).await?;
-        let mut batches = query.engine.query(&query.sql, &query.parameters).await?;
-        while let Some(rows) = batches.try_next().await? {
-            tally.add(&rows)?;
-        }
+impl Detail {
+    /// This, or more if an accepted offer needs more.
+    pub(super) fn for_offers(self, settings: &Settings) -> Self {
+        if settings.accepted.contains(&Offer::OwnRepositories) { Self::ProcessesAndPaths } else { self }
     }
-    Ok(tally)
 }
 
-impl CleanTraffic {
-    pub(super) fn of(tally: Tally) -> Self {
+impl SummedTraffic {
+    pub(super) async fn of(
+        engine: &Engine,
+        fresh: &[Finding],
+        policy: Policy,
+        selection: &Selection,
+        detail: Detail,
+    ) -> Result<Self> {
+        let engine = &engine.with_policy(policy.clone())?;
+        let mut tally = Tally::new(tainted_actors(engine, fresh).await?.into_iter());
+        engine.define_from_query("names", sql::NAMES, &selection.parameters()).await?;
+        engine.define_from_query("code_hosts", sql::CODE_HOSTS, &selection.parameters()).await?;
+        for stretch in Stretch::all(engine, selection, &policy, detail).await? {
+            let mut query = stretch.query(engine, selection, sql::USAGE).await?;
+            query.parameters.insert("with_paths".into(), Parameter::Flag(detail == Detail::ProcessesAndPaths));
+            let mut batches = query.engine.query(&query.sql, &query.parameters).await?;
+            while let Some(rows) = batches.try_next().await? {
+                tally.add(&rows)?;
+            }
+        }
+        let code_hosts: Vec<CodeHost> = engine.rows("SELECT code_host FROM code_hosts", &Parameters::new()).await?;
+        Ok(Self { tally, code_hosts: code_hosts.into_iter().map(|it| it.code_host).collect() })
+    }
+
+    /// Leaves out the tainted runs, and adds what is known of the others and of their hosts.
+    pub(super) async fn clean(self, engine: &Engine, fresh: &[Finding], selection: &Selection) -> Result<CleanTraffic> {
+        let Self { mut tally, code_hosts } = self;
+        let sums = std::mem::take(&mut tally.sums);
         // Misdated requests are learned from only if there are no others.
-        let misdated = tally.sums.iter().all(|sum| sum.kind.misdated);
-        let (mut numbers, mut tainted) = (vec![0; tally.actor_count()], Vec::new());
-        for (number, (name, place)) in (0..).zip(tally.actors_in_order(misdated)) {
-            numbers[place as usize] = number;
+        let misdated = sums.iter().all(|sum| sum.kind.misdated);
+        let (mut number_at, mut number_of, mut tainted) = (vec![0; tally.actor_count()], HashMap::new(), Vec::new());
+        for (number, (name, place)) in (0u32..).zip(tally.actors_in_order(misdated)) {
+            number_at[place as usize] = number;
+            number_of.insert(name, number);
             tainted.extend(tally.is_tainted(place).then(|| name.to_owned()));
         }
         tainted.sort_unstable();
+
+        let mut runs = vec![RunAttributes::default(); number_of.len()];
+        let mut repositories = Repositories::new(engine);
+        let declare = |DeclaredRun { run_id, task, person, repo, browsing }| {
+            if let Some(number) = number_of.get(run_id.as_str()) {
+                runs[*number as usize] = RunAttributes { person, browsing };
+                repo.iter().for_each(|repo| repositories.declare(task.clone(), repo));
+            }
+        };
+        let declared = with_runs_of(engine, selection.period).await?;
+        declared.each_row(sql::RUN_ATTRIBUTES, &selection.parameters(), declare).await?;
+
         let usage = |Sum { kind, last_time, actors, .. }| {
-            let mut runs: Vec<u32> = actors.into_iter().map(|place| numbers[place as usize]).collect();
+            let mut runs: Vec<u32> = actors.into_iter().map(|place| number_at[place as usize]).collect();
             runs.sort_unstable();
             runs.dedup();
+            let path = repositories.path_of(&kind);
+            let private_address = kind.private_address.as_deref().and_then(parse_ip);
             let Kind { task, phase, host, name, port, method, process, denied, forbidden, .. } = kind;
             let (host, last_use) = (name.unwrap_or(host), from_nanos(last_time));
-            Usage { task, phase, host, port, method, process, denied, forbidden, runs, last_use }
+            Usage { task, phase, host, port, method, path, private_address, process, denied, forbidden, runs, last_use }
         };
-        let clean = tally.sums.into_iter().filter(|sum| !sum.is_tainted && sum.kind.misdated == misdated);
-        Self { usage: clean.map(usage).collect(), tainted }
+        let clean = sums.into_iter().filter(|sum| !sum.is_tainted && sum.kind.misdated == misdated);
+        let usage: Vec<Usage> = clean.map(usage).collect();
+        let reported = by_used_host(&usage, &reported_hosts(engine, fresh).await?, &number_of);
+        Ok(CleanTraffic { observed: Observed { usage, runs, reported, code_hosts }, tainted })
     }
 }
 
-async fn tainted_actors(engine: &Engine, fresh: &[Finding]) -> Result<Vec<Actor>> {
-    let (recorded, now) = (engine.store().findings()?, Timestamp::now());
-    let taints = |Standing { finding, status, resolution, .. }: &Standing| match recorded.was_confirmed(&finding.id) {
-        true => !BLAMELESS_RULES.contains(&finding.rule.as_str()),
-        false => {
-            (status.needs_attention() || *resolution == Some(Resolution::Resolved))
-                && finding.severity >= Severity::Medium
-                && TAINTING_RULES.contains(&finding.rule.as_str())
+/// What is reported of each host in `usage`, under its own name or under a wildcard.
+fn by_used_host(
+    usage: &[Usage],
+    reports: &[ReportedHost],
+    number_of: &HashMap<&str, u32>,
+) -> BTreeMap<String, Reported> {
+    let mut by_name: HashMap<&str, Vec<&ReportedHost>> = HashMap::new();
+    reports.iter().for_each(|it| by_name.entry(it.host.trim_start_matches('*')).or_default().push(it));
+    let mut reported: BTreeMap<String, Reported> = BTreeMap::new();
+    for host in usage.iter().map(|it| it.host.as_str()).collect::<BTreeSet<_>>() {
+        let names = [host].into_iter().chain(host.match_indices('.').map(|(dot, _)| &host[dot..]));
+        for report in names.filter_map(|name| by_name.get(name)).flatten() {
+            let entry = reported.entry(host.to_owned()).or_default();
+            entry.rules.insert(report.rule.clone());
+            entry.runs.extend(report.actor.as_deref().and_then(|actor| number_of.get(actor)));
         }
-    };
-    let fresh = fresh.iter().map(|it| recorded.standing_of_fresh(it, now));
-    let tainting = fresh.chain(recorded.findings().map(|it| recorded.standing(it, now))).filter(taints);
-    let tainting = tainting.flat_map(|Standing { finding, .. }| {
-        // A slow leak is one finding over many runs.
-        finding
-            .evidence_in(engine.store().ledger().origin())
-            .map(|seq| json!({"seq": seq}))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .chain([json!({"actor": finding.actor})])
-    });
-    let schema =
-        Schema::new(vec![Field::new("actor", DataType::Utf8View, true), Field::new("seq", DataType::Int64, true)]);
-    engine.define("tainting", batches::serialize(Arc::new(schema), &tainting.collect::<Vec<_>>())?)?;
-    engine.rows(sql::TAINTED_ACTORS, &Parameters::new()).await
+    }
+    reported
 }

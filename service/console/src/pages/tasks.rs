@@ -1,6 +1,6 @@
 //! Tasks, and what each is granted against what it uses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use tollbook_engine::{Engine, Period};
 use tollbook_queries::console as sql;
 use tollbook_report::NameKind;
-use tollbook_report::allowlist::{Grant, Narrowing, Selection};
+use tollbook_report::allowlist::{Grant, Narrowing, Offer, ProposedChange};
 use tollbook_schemas::Severity;
 
 use super::first;
@@ -83,7 +83,8 @@ struct Proposal<'a> {
     grants: &'a [Grant],
     grant_count: usize,
     summary: &'a [String],
-    changes: &'a [(&'static str, String)],
+    offers: &'a [(Offer, String)],
+    changes: &'a [ProposedChange],
     change_count: usize,
     tainted: &'a [String],
     tainted_count: usize,
@@ -131,7 +132,7 @@ async fn task_hosts(task: String, engine: Arc<Engine>, period: Period) -> Result
     Ok(TaskHosts { days: days_of(period), runs, host_count: hosts.first().map_or(0, |it| it.total), hosts })
 }
 
-/// Unless days are chosen it covers all of history, as `policy learn` does.
+/// The chosen days apply to its hosts alone. A rule that is judged on fewer days than `policy learn` reads can look unused.
 pub(super) async fn show(request: RequestContext) -> Page {
     let (context, window) = (request.app.page_context().await?, request.window(Window::ALL)?);
     let name: String = request.required("name")?;
@@ -139,13 +140,14 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let task = name.clone();
     let (traffic, narrowing) = tokio::join!(
         request.over_window(&context, window, |engine, period| task_hosts(task, engine, period)),
-        narrowing(&request, &context, name.clone(), window)
+        narrowing(&request, &context, name.clone())
     );
     let findings = context.cases.select_cases(|it, status| status.needs_attention() && it.task.as_ref() == Some(&name));
     let narrowing = narrowing.shown(|it| Proposal {
         grants: first(&it.grants, SHOWN_RULES),
         grant_count: it.grants.len(),
         summary: &it.summary,
+        offers: &it.offers,
         changes: first(&it.changes, SHOWN_RULES),
         change_count: it.changes.len(),
         tainted: first(&it.tainted, SHOWN),
@@ -161,21 +163,19 @@ pub(super) async fn proposal(request: RequestContext) -> Page {
     request.refuse_foreign()?;
     request.log_download("proposed policy")?;
     let (context, name) = (request.app.page_context().await?, request.required::<String>("name")?);
-    let narrowing = narrowing(&request, &context, name.clone(), request.window(Window::ALL)?).await;
+    let narrowing = narrowing(&request, &context, name.clone()).await;
     let toml = narrowing.value().and_then(|it| it.toml.clone());
     let toml =
         toml.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "There is no proposal yet. The task's page says why."))?;
     Ok(download(&name, "toml", "application/toml", toml.into()))
 }
 
-async fn narrowing(request: &RequestContext, context: &PageContext, name: String, window: Window) -> Cached<Narrowing> {
-    let (queries, task) = (request.app.queries.clone(), Some(name.clone()));
-    let work = async move {
-        let question = move |engine: Arc<Engine>| async move {
-            let period = if window == Window::ALL { Period::default() } else { window.period(&engine).await? };
-            Ok(Narrowing::of(&engine, &Selection { period, task }).await?)
-        };
-        queries.run_long(question).await
-    };
-    request.app.caches.narrowings.get((name, window), context.version, work).await
+/// An offer is accepted by a field with the name of its flag.
+async fn narrowing(request: &RequestContext, context: &PageContext, task: String) -> Cached<Narrowing> {
+    let is_accepted = |offer: &Offer| request.field(offer.flag().trim_start_matches('-')).is_some();
+    let accepted: BTreeSet<Offer> =
+        [Offer::ReadAnywhere, Offer::OwnRepositories].into_iter().filter(is_accepted).collect();
+    let (queries, key) = (request.app.queries.clone(), (task.clone(), accepted.clone()));
+    let question = move |engine: Arc<Engine>| async move { Ok(Narrowing::of(&engine, task, accepted).await?) };
+    request.app.caches.narrowings.get(key, context.version, async move { queries.run_long(question).await }).await
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use tollbook_engine::{Check, Engine};
-use tollbook_policy::learn::{Settings, learn};
+use tollbook_policy::learn::{Offer, Settings, learn};
 use tollbook_report::NameKind;
-use tollbook_report::allowlist::{self, HOLDOUT, MIN_RUNS, Selection, TAINTING_RULES};
+use tollbook_report::allowlist::{self, HOLDOUT, MIN_RUNS, Selection};
 use tollbook_schemas::policy::Effect;
 use tollbook_text::{counted, grouped};
 use tollbook_writer::{Home, Progress};
@@ -19,8 +19,6 @@ use crate::rows::Output;
 use crate::shared::print;
 use crate::terminal::TERMINAL;
 use crate::{CHECK_FAILED, DONE};
-
-const SHOWN_NAMES: usize = 10;
 
 /// Print a policy that allows what the runs were seen to need, and say what it would break
 #[derive(clap::Args)]
@@ -38,6 +36,14 @@ pub(crate) struct Learn {
     /// The share of each task's runs, the newest, on which to measure breakage instead of learning
     #[arg(long, value_name = "PERCENT", default_value_t = HOLDOUT, value_parser = clap::value_parser!(u8).range(0..=80))]
     holdout: u8,
+
+    /// Let a task that browses read from any public host, and write only to named ones. The proxy must see methods
+    #[arg(long)]
+    read_anywhere: bool,
+
+    /// Allow a code host only for the repositories that the task uses. The proxy must see paths
+    #[arg(long)]
+    own_repositories: bool,
 
     /// The owner of every rule
     #[arg(long, value_name = "NAME")]
@@ -78,25 +84,22 @@ struct Traffic {
 
 impl Learn {
     pub(super) async fn run(self, home: &Home) -> Result<u8> {
-        let (selection, mut rules) = (self.traffic.selection()?, home.settings.rules(&[])?);
-        rules.rules.retain(|rule| TAINTING_RULES.contains(&rule.id.as_str()));
+        let (selection, rules) = (self.traffic.selection()?, home.settings.rules(&[])?);
         let (engine, detected) = resume_or_analyse(home, rules).await?;
         if let Some(cause) = detected.broken.first() {
             bail!("cannot tell which runs leaked, and so which to learn from: {cause}");
         }
+        let offers = [(self.read_anywhere, Offer::ReadAnywhere), (self.own_repositories, Offer::OwnRepositories)];
         let settings = Settings {
             min_runs: self.min_runs as usize,
             holdout: self.holdout,
             owner: self.owner,
             expires: self.expires.map(file::whole_seconds),
             denies: selection.rules_in_force(&engine, Effect::Deny)?,
+            accepted: offers.into_iter().filter_map(|(is_accepted, offer)| is_accepted.then_some(offer)).collect(),
         };
-        let observed = allowlist::observe(&engine, &detected.findings, &settings.denies, &selection).await?;
-        let tainted = (!observed.tainted.is_empty()).then(|| {
-            let runs = counted(observed.tainted.len() as u64, "run");
-            format!("Left out {runs} with a leak or bypass finding: {}.", listed(&observed.tainted))
-        });
-        let learned = learn(&observed.usage, &settings);
+        let traffic = allowlist::observe(&engine, &detected.findings, &settings, &selection).await?;
+        let (learned, tainted) = (learn(&traffic.observed, &settings), traffic.about_tainted());
         if learned.tasks.is_empty() {
             match tainted {
                 Some(tainted) => {
@@ -105,8 +108,16 @@ impl Learn {
                 None => bail!("there is no allowed traffic to learn from{}", task_hint(&engine, &selection).await?),
             }
         }
-        print::out(learned.to_toml(&selection.preface(&engine, tainted.clone())))?;
-        learned.tasks.iter().flat_map(|task| task.summary()).chain(tainted).for_each(print::note);
+        if let Some(offer) = settings.accepted.iter().find(|it| !learned.tasks.iter().any(|task| task.follows(**it))) {
+            let lacking = match offer {
+                Offer::ReadAnywhere => "browses, needs more than a list of hosts, and has methods that the proxy sees",
+                Offer::OwnRepositories => "uses a code host whose paths the proxy sees",
+            };
+            bail!("{} would change nothing: it is for a task that {lacking}", offer.flag());
+        }
+        print::out(learned.to_toml(&selection.preface(&engine, &traffic)))?;
+        let remarks = learned.tasks.iter().flat_map(|task| task.summary().into_iter().chain(task.offers_with_flags()));
+        remarks.chain(tainted).for_each(print::note);
         Ok(DONE)
     }
 }
@@ -157,9 +168,4 @@ async fn task_hint(engine: &Engine, selection: &Selection) -> Result<String> {
     let Some(task) = &selection.task else { return Ok(String::new()) };
     NameKind::Task.check(engine, task).await?;
     Ok(format!(" for the task {task:?}"))
-}
-
-fn listed(names: &[String]) -> String {
-    let shown = names[..names.len().min(SHOWN_NAMES)].join(", ");
-    if names.len() > SHOWN_NAMES { format!("{shown} and {} more", names.len() - SHOWN_NAMES) } else { shown }
 }

@@ -1,3 +1,4 @@
+mod diagnostics;
 mod explain;
 pub(super) mod file;
 mod history;

@@ -4,6 +4,7 @@ mod access;
 mod acl;
 mod bump;
 mod bump_action;
+mod clients;
 mod line;
 mod ports;
 mod write;
@@ -15,6 +16,7 @@ use tollbook_schemas::policy::Effect;
 use super::importer::{Importer, list_lines, model};
 use super::{Diagnostic, Files};
 
+pub use clients::{Client, Clients, export_for_clients};
 pub(super) use write::GRAMMAR;
 
 /// Finds a `.` or `..` in a path. Squid does not resolve them, so `/open/../secret` would pass for `/open/*`.

@@ -9,7 +9,7 @@ use super::DOT_SEGMENTS;
 use crate::dialects::grammar::{Condition, Grammar, Plan, Spelling};
 use crate::dialects::overlap::{self, Shape};
 use crate::dialects::plan::{grouped, paired};
-use crate::dialects::regex;
+use crate::dialects::{Diagnostic, regex};
 
 /// Squid reads an overlong line as two. Even as a regular expression, a value of this length stays well short of that.
 const MAX_VALUE_BYTES: usize = 300;
@@ -19,14 +19,14 @@ pub(in crate::dialects) const GRAMMAR: Grammar = Grammar {
     can_express,
     resolves: |_| true,
     needs_ports: false,
-    gaps: |_| Vec::new(),
+    gaps,
     caveats,
     write,
 };
 
 /// An `acl` line for each value, so that no line grows with the policy.
 #[derive(Default)]
-struct Acls(String);
+pub(super) struct Acls(pub String);
 
 fn can_express(rule: &Rule, condition: Condition) -> bool {
     let is_word = |text: &str| text.len() <= MAX_VALUE_BYTES && text.bytes().all(|byte| byte.is_ascii_graphic());
@@ -40,10 +40,27 @@ fn can_express(rule: &Rule, condition: Condition) -> bool {
     }
 }
 
+/// A rule that limits what may be done on every host limits nothing if any tunnel passes it unread.
+fn gaps(plan: &Plan) -> Vec<Diagnostic> {
+    let opens_every_tunnel = |rule: &&Rule| {
+        let is_limited = !rule.methods.is_empty() || !rule.paths.is_empty();
+        overlap::is_everything(&rule.target) && is_limited && !rule.methods.iter().any(|method| method == "CONNECT")
+    };
+    let why = "unless Squid decrypts HTTPS, a tunnel can send anything to any host (--ssl-bump says that it does)";
+    plan.allows
+        .iter()
+        .filter(|_| !plan.ssl_bump)
+        .filter(opens_every_tunnel)
+        .map(|it| Diagnostic::about(it, why))
+        .collect()
+}
+
 fn caveats(plan: &Plan) -> Vec<&'static str> {
     let paths = "where a rule has paths, Squid decodes every escape first, and refuses a path with `.` or `..` in it";
     let lookups = "to match the address rules, Squid looks up every name that it is asked for, even one that it denies";
+    let tunnels = "Squid checks the paths of HTTPS requests only where `ssl_bump` decrypts them";
     let caveats = [
+        (!plan.ssl_bump && plan.rules().any(|rule| !rule.paths.is_empty())).then_some(tunnels),
         plan.rules().any(|rule| !rule.paths.is_empty()).then_some(paths),
         plan.allows.iter().any(|rule| rule.target.range().is_some()).then_some(lookups),
     ];
@@ -51,33 +68,39 @@ fn caveats(plan: &Plan) -> Vec<&'static str> {
 }
 
 fn write(plan: &Plan) -> Result<String, String> {
+    Ok(format!("{}{}http_access deny all\n", plan.header, section(plan, "tollbook", None)))
+}
+
+/// A plan's ACLs, whose names start with `prefix`, and its `http_access` lines, which hold only for the ACL `clients`.
+pub(super) fn section(plan: &Plan, prefix: &str, clients: Option<&str>) -> String {
+    if plan.allows.is_empty() {
+        return String::new();
+    }
+    let clients = clients.map(|acl| format!(" {acl}")).unwrap_or_default();
     let (mut acls, mut lines, mut allowed_hosts) = (Acls::default(), String::new(), Vec::new());
     for (effect, rules) in [(Effect::Deny, &plan.denies), (Effect::Allow, &plan.allows)] {
         for (number, group) in (1..).zip(grouped(rules)) {
-            let name = format!("tollbook_{effect}{number}");
+            let name = format!("{prefix}_{effect}{number}");
             acls.0.push('\n');
             let hosts = acls.hosts(&name, &group);
             for conditions in acls.conditions(&name, &group[0]) {
-                lines.extend(hosts.iter().map(|hosts| format!("http_access {effect} {hosts}{conditions}\n")));
+                lines.extend(hosts.iter().map(|hosts| format!("http_access {effect}{clients} {hosts}{conditions}\n")));
             }
             allowed_hosts.extend(hosts.into_iter().filter(|_| effect == Effect::Allow));
         }
-    }
-    if plan.allows.is_empty() {
-        return Ok(format!("{}http_access deny all\n", plan.header));
     }
     // A `dst` ACL looks the name up, and a lookup can carry data out. So unlisted names are denied before any `dst` ACL.
     let is_by_name = |rule: &Rule| rule.target.range().is_none() && !overlap::is_everything(&rule.target);
     if plan.allows.iter().all(is_by_name) {
         acls.0.push('\n');
-        acls.define("tollbook_listed".into(), "any-of", allowed_hosts);
-        lines.insert_str(0, "http_access deny !tollbook_listed\n");
+        acls.define(format!("{prefix}_listed"), "any-of", allowed_hosts);
+        lines.insert_str(0, &format!("http_access deny{clients} !{prefix}_listed\n"));
     }
-    Ok(format!("{}{}\n{lines}http_access deny all\n", plan.header, acls.0))
+    format!("{}\n{lines}", acls.0)
 }
 
 /// Splits ranges that Squid would misread: it takes `0.0.0.0/0` for every address, and a wide IPv6 range includes IPv4.
-fn safe_parts(range: IpNet) -> Vec<IpNet> {
+pub(super) fn safe_parts(range: IpNet) -> Vec<IpNet> {
     match range {
         IpNet::V4(_) => range.subnets(range.prefix_len().max(1)).into_iter().flatten().collect(),
         IpNet::V6(_) => {
@@ -88,7 +111,12 @@ fn safe_parts(range: IpNet) -> Vec<IpNet> {
 
 impl Acls {
     /// Writes an ACL and returns its name, unless it has no values.
-    fn define(&mut self, name: String, kind: &str, values: impl IntoIterator<Item = String>) -> Option<String> {
+    pub(super) fn define(
+        &mut self,
+        name: String,
+        kind: &str,
+        values: impl IntoIterator<Item = String>,
+    ) -> Option<String> {
         let before = self.0.len();
         self.0.extend(values.into_iter().map(|value| format!("acl {name} {kind} {value}\n")));
         (self.0.len() > before).then_some(name)
