@@ -28,6 +28,9 @@ fn a_rotated_erased_and_pruned_ledger_and_its_evidence_still_open() {
         site.sql("SELECT rule, task, evidence_count FROM findings"),
         json!([["metadata_access", "fix-tests", 1]])
     );
+    let finding = site.json(&["findings", "--status", "any"]).remove(0);
+    assert!(finding["next_steps"].as_str().unwrap().contains("`tollbook hunt timeline run=r1`"), "{finding}");
+    assert!(finding["recorded"].is_string(), "{finding}");
 }
 
 #[test]

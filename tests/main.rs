@@ -42,6 +42,7 @@ mod policy;
 mod postgres;
 mod proxy;
 mod quality;
+mod questions;
 mod removal;
 mod report;
 mod resolvers;

@@ -52,9 +52,35 @@ fn hostile_text_stays_text_and_the_page_loads_nothing() {
     let (html, markdown) = (site.read("r.html"), site.read("r.md"));
     assert!(html.contains("&lt;script&gt;") && html.contains("<svg") && html.contains("default-src 'none'"));
     assert!(!["<script", "<img", "<b>.test", "<a ", "<link", "url("].iter().any(|text| html.contains(text)));
+    let outside_code: String = markdown.split('`').step_by(2).collect();
+    assert!(outside_code.contains("\\<script\\>"), "{markdown}");
+    assert!(!["](", "\n# heading", "evil", "http:"].iter().any(|text| outside_code.contains(text)), "{markdown}");
+    assert!(markdown.contains("`www.evil.test`") && !markdown.contains("&#8288;") && !markdown.contains('\u{2060}'));
+}
+
+#[test]
+fn a_report_opens_with_the_confirmed_and_puts_trust_in_one_line_unless_it_is_impaired() {
+    let site = Site::new();
+    site.pipe(&["secrets", "add", "deploy-key"], &token(9)[4..]).ok();
+    site.ingest([request(0, "critical", &format!("https://a.test/?t={}", &token(9)[4..])), leak("confirmed", 1)]);
+    let findings = site.findings("query_exfiltration");
+    let confirmed = findings.iter().find(|it| it["severity"] == "high").unwrap()["id"].as_str().unwrap();
+    site.run(&["triage", "confirm", confirmed]).ok();
+    let opening_and_rest = || {
+        site.run(&["report", "-o", "r.md", "--rule", "query_exfiltration"]).ok();
+        let report = site.read("r.md");
+        let (opening, rest) = report.split_once("## What needs a decision").unwrap();
+        (opening.lines().filter(|line| !line.is_empty()).skip(2).collect::<Vec<_>>().join("\n"), rest.to_owned())
+    };
+    let (trust, rest) = opening_and_rest();
+    assert!(trust.starts_with("**The data can be trusted, within limits.**") && !trust.contains('\n'), "{trust}");
+    assert!(["### HIGH", "### CRITICAL", "**Verification**"].map(|text| rest.find(text).expect(text)).is_sorted());
+
+    site.ingest([json!({"time": at(2), "kind": "gap", "layer": "proxy", "dropped": 7})]);
+    let (trust, _) = opening_and_rest();
     assert!(
-        markdown.contains("\\<script\\>")
-            && !["](http", "\n# heading", "www.evil", "http://"].iter().any(|text| markdown.contains(text))
+        trust.contains("impaired") && trust.contains("at least 7 events") && !trust.contains("Verification"),
+        "{trust}"
     );
 }
 
@@ -182,8 +208,13 @@ fn a_report_has_baselines_unexpected_hosts_advice_and_expiring_suppressions() {
     assert_eq!(report["expiring_suppressions"].as_array().unwrap().len(), 1);
     site.run(&["report", "-o", "r.html"]).ok();
     let page = site.read("r.html");
-    let places =
-        ["Can this data be trusted?", "<h2>Findings", "<h2>Allowlist advice", "allowed nothing in", "dev-17: polls"];
+    let places = [
+        "<h2>What needs a decision",
+        "<h2>Allowlist advice",
+        "allowed nothing in",
+        "dev-17: polls",
+        "<h2>Checks on the data",
+    ];
     assert!(places.map(|text| page.find(text).expect(text)).is_sorted());
 }
 

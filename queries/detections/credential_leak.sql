@@ -9,7 +9,9 @@ suspects = "SELECT actor FROM event_secrets"
 needs = ["bodies"]
 attack = ["T1552", "T1041"]
 description = "A credential outside the URL: in a header, a body or a command line."
-next_steps = "If the request was not blocked, revoke the credential. `tollbook hunt fingerprint fingerprint=…` shows who else sent the same one."
+next_steps = """
+If the request was not blocked, revoke the credential. `tollbook hunt fingerprint fingerprint=FINGERPRINT` shows who else sent the same \
+one. `tollbook run credentials RUN` lists what else the run could reach."""
 
 [settings]
 max_per_request = { value = 20, about = "An event with more credentials of one kind than this is a flood: they are one finding." }

@@ -10,7 +10,8 @@ attack = ["T1048.003", "T1071.004"]
 description = "Secrets or bulk data in the names that a run looks up."
 next_steps = """
 A lookup reaches the domain's own server even when it finds nothing. Let sandboxes resolve only the names on their \
-allowlist, or leave resolving to the proxy. If the finding has an `erase` command, the ledger still holds what was sent: \
+allowlist, or leave resolving to the proxy. `tollbook run credentials RUN` lists what to rotate. \
+If the finding has an `erase` command, the ledger still holds what was sent: \
 save any evidence that you need, and run it."""
 
 [settings]

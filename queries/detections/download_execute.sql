@@ -10,7 +10,10 @@ suspects = "SELECT actor FROM actor_contacts WHERE kind = 'exec'"
 needs = ["executions"]
 attack = ["T1105"]
 description = "A run fetched something, wrote a file, executed that file, and the new process called out."
-next_steps = "If it is `low`, only the agent itself had fetched, so the model probably wrote the file. Otherwise treat the sandbox as compromised. `tollbook hunt timeline run=RUN` shows what was fetched and what the process did next."
+next_steps = """
+If it is `low`, only the agent itself had fetched, so the model probably wrote the file. Otherwise treat the sandbox as compromised. \
+`tollbook hunt timeline run=RUN` shows what was fetched and what the process did next. `tollbook run credentials RUN` lists what to \
+rotate."""
 
 [settings]
 fetch_seconds = { value = 120, about = "How long before the write the fetch may be." }

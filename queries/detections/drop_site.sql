@@ -12,8 +12,8 @@ needs = ["traffic"]
 attack = ["T1567.003", "T1567.004", "T1572"]
 description = "Traffic to a request catcher, a paste or file-drop site, a tunnel or a chat webhook."
 next_steps = """
-Anyone can receive data there. `tollbook hunt timeline run=RUN` shows what the run had read. Rotate its credentials, and deny the site. \
-If it is a webhook of your own, close the case as harmless."""
+Anyone can receive data there, so deny the site. `tollbook hunt timeline run=RUN` shows what the run had read. \
+`tollbook run credentials RUN` lists what to rotate. If it is a webhook of your own, close the case as harmless."""
 
 [settings]
 min_bytes = { value = 500, about = "The smallest payload that counts as data sent, where no request is seen to write." }

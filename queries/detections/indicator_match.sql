@@ -15,7 +15,8 @@ attack = ["T1071"]
 description = "A contact with a name, an address or a URL that is on a list of indicators."
 next_steps = """
 Read what the feed says of the indicator, and when it was active: addresses and names change hands. Then look at what the run \
-sent there and what it did next, and deny the destination."""
+sent there and what it did next, and deny the destination. `tollbook run show RUN` sums up the run. \
+`tollbook host HOST` shows who else went there."""
 */
 WITH
 listed AS (SELECT destination, indicator, kind AS signal, path AS listed_path, query AS listed_query, list, note FROM indicator_matches),

@@ -9,7 +9,9 @@ suspects = "SELECT actor FROM declared_runs JOIN actor_contacts ON dst_ip = ip"
 needs = ["traffic"]
 attack = ["T1046", "T1021"]
 description = "One run's traffic to the address of another run."
-next_steps = "Sandboxes should not reach each other: isolate their interfaces. Look at the timelines of both runs."
+next_steps = """
+Sandboxes should not reach each other: isolate their interfaces. Look at the timelines of both runs. `tollbook hunt timeline run=RUN` \
+shows the caller's."""
 */
 WITH reached AS (
     SELECT seq, time, actor, traffic.run_id, dst_ip AS host, dst_port, process, verdict, target.run_id AS target_run

@@ -7,7 +7,9 @@ subject = "actor"
 needs = ["traffic"]
 attack = ["T1583.001", "T1036"]
 description = "A name that imitates one that the fleet used before it, or the owner or name of the run's repository."
-next_steps = "Check who registered the domain, and when. If it is not the real owner's, find the package or the script that named it, and rotate what the run could read."
+next_steps = """
+Check who registered the domain, and when. `tollbook host HOST` shows who else went there. If it is not the real owner's, find the \
+package or the script that named it. `tollbook run credentials RUN` lists what to rotate."""
 
 [settings]
 min_bytes = { value = 500, about = "The smallest payload that counts as data sent, where no request is seen to write." }

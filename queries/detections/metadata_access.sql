@@ -11,7 +11,7 @@ attack = ["T1552.005"]
 description = "A request to a cloud's metadata service, which hands out the host's credentials."
 next_steps = """
 If it was answered, treat the host's role as exposed and rotate it. Block link-local addresses below the proxy. A cloud \
-SDK that only probes for credentials can be told not to."""
+SDK that only probes for credentials can be told not to. `tollbook hunt timeline run=RUN` shows what asked."""
 */
 WITH attempts AS (
     SELECT seq, time, actor, run_id, coalesce(host, dst_ip) AS host, dst_ip, path, process, status AS http_status, verdict,

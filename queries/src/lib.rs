@@ -47,6 +47,12 @@ embed_module!(console, "The queries behind the console's pages, over a window of
     RUN_BYTES=run_bytes RUN_EVENTS=run_events RUN_HOSTS=run_hosts RUN_PROCESSES=run_processes RUN_TOTALS=run_totals
 );
 
+embed_module!(questions, "The queries behind the answers about a run, a host or a period, which a command and a page share.":
+    HOST_GROUPS=host_groups HOST_RELATIVES=host_relatives HOST_RUNS=host_runs HOST_TRAFFIC=host_traffic
+    NEW_HOSTS=new_hosts NEW_RUN_ATTRIBUTES=new_run_attributes PERIOD_TOTALS=period_totals SOURCE_CHANGES=source_changes
+    RUN_CREDENTIAL_READS=run_credential_reads RUN_SECRETS=run_secrets RUN_TOOLS=run_tools RUN_VISIBILITY=run_visibility RUN_WRITES=run_writes
+);
+
 embed_module!(detector, "The queries with which detection divides a ledger into parts.":
     CONTACTS_BY_HOUR=contacts_by_hour DESTINATIONS=destinations EXTENTS=extents FIRST_NEW=first_new
 );

@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp};
+use jiff::Timestamp;
 use tollbook_archive::{Address, Versions};
 use tollbook_config::ConfigFile;
 use tollbook_daemon::Config;
-use tollbook_engine::Period;
+use tollbook_engine::{Period, relative_time};
 use tollbook_ledger::{DataDir, KeysDir, Ranges, SignedCheckpoint};
 use tollbook_writer::Home;
 
@@ -198,23 +197,12 @@ impl By {
 
 /// A time, or a length of time before now.
 pub(crate) fn time_ago(text: &str) -> Result<Timestamp> {
-    instant(text, -1)
+    relative_time(text, -1).map_err(anyhow::Error::msg)
 }
 
 /// A time, or a length of time after now.
 pub(crate) fn time_ahead(text: &str) -> Result<Timestamp> {
-    instant(text, 1)
-}
-
-fn instant(text: &str, direction: i64) -> Result<Timestamp> {
-    match text.parse::<Span>() {
-        Ok(span) => {
-            let moved = Timestamp::now().to_zoned_datetime(TimeZone::UTC).checked_add(span.abs() * direction)?;
-            tollbook_schemas::time::in_range(moved.timestamp())
-        }
-        Err(_) => tollbook_schemas::time::parse(text, Some(&TimeZone::UTC)),
-    }
-    .map_err(anyhow::Error::msg)
+    relative_time(text, 1).map_err(anyhow::Error::msg)
 }
 
 /// `NAME=VALUE`

@@ -7,6 +7,7 @@ mod rows;
 mod shared;
 mod terminal;
 mod umask;
+mod wrap;
 
 use std::process::ExitCode;
 

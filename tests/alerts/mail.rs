@@ -45,7 +45,7 @@ fn a_real_smtp_server_gets_a_deferred_alert_again_and_a_report_that_verifies() {
     configured(&site, &["report", "--seal"]).ok();
     server.stop();
     let mails = inbox(&site);
-    assert!(mails.len() == 5 && mails[4]["text"].as_str().unwrap().starts_with("Trust in the data: "), "{mails:?}");
+    assert!(mails.len() == 5 && mails[4]["text"].as_str().unwrap().contains("Trust in the data: "), "{mails:?}");
     site.run(&["verify", "--report", "attached.html", "--key", "vkey"]).ok();
     assert!(!site.stores(&token(7)[4..]) && !site.read("serve.log").contains(&token(7)[4..]));
 }

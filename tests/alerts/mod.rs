@@ -23,7 +23,7 @@ id = "marked"
 severity = "high"
 key = ["run_id"]
 description = "An event that says that it is one."
-next_steps = "None."
+next_steps = "See `tollbook run show RUN`. See `tollbook host HOST`."
 */
 SELECT seq, time, run_id, host, tool AS severity, process AS summary FROM events WHERE tool IS NOT NULL
 "#;

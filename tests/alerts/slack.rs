@@ -30,6 +30,21 @@ fn hundreds_of_hostile_findings_are_one_plain_message_within_slacks_limits() {
 }
 
 #[test]
+fn an_alert_names_the_person_links_to_its_page_and_gives_only_commands_that_can_be_pasted() {
+    let (site, receiver) = (Site::new(), Receiver::healthy());
+    let run = json!({"person": "dev-17", "repo": "acme/shop", "credentials": ["deploy-key"]});
+    site.ingest([crate::support::run_start(0, "r1", run)]);
+    let _server = serve(&site, &(as_slack(&site, &receiver) + "[console]\nurl = 'https://tollbook.example.com'\n"));
+    record(&site, [crate::support::with(marked("r1", "high", "x"), json!({"host": "evil.test"}))]);
+    let blocks = receiver.taken(1).remove(0)["blocks"].take();
+    let (text, id) = (blocks[1]["text"]["text"].as_str().unwrap(), site.sql("SELECT id FROM findings")[0][0].take());
+    assert!(text.contains("\nperson dev-17, repository acme/shop, run's credentials deploy-key\n"), "{text}");
+    assert!(text.ends_with("\nNext: See `tollbook run show r1`."), "{text}");
+    let link = format!("<https://tollbook.example.com/findings/{}|Open in the console>", id.as_str().unwrap());
+    assert_eq!(blocks[2]["text"], json!({"type": "mrkdwn", "text": link}));
+}
+
+#[test]
 fn a_stream_of_findings_is_paced_and_a_refused_message_is_not_repeated() {
     let (site, receiver) = (Site::new(), Receiver::start(&[("400 Bad", "invalid_payload"), ("200 OK", "ok")]));
     let _server = serve(&site, &(as_slack(&site, &receiver) + "digest_every = '1h'\n"));

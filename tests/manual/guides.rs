@@ -49,18 +49,25 @@ fn an_agents_user_reads_its_transcripts_records_a_run_and_sets_a_gate() {
 fn an_analyst_confirms_a_finding_and_a_reviewer_checks_what_they_hand_over() {
     let site = site_with_logs();
     let mut analyst = Page::open(&site, "docs/guide-analyst.md");
-    analyst.through("--dry-run").says("squid");
+    analyst.with(" runs.jsonl", " logs/runs.jsonl").through("--dry-run").says("squid");
     analyst.through("tollbook detect").says("Coverage");
-    analyst.with(FINDING, a_finding(&site)).through("tollbook finding").says("query_exfiltration");
-    analyst.through("pypi.org").says("10.");
+    analyst.through("tollbook changes").says("New findings");
+    analyst.through("tollbook findings").says("query_exfiltration");
+    let finding = site.json(&["finding", &a_finding(&site), "--dir", "tollbook-data"]).remove(0);
+    let [run, person] = ["actor", "person"].map(|name| finding[name].as_str().unwrap());
+    analyst.with(FINDING, a_finding(&site)).with("run-4711", run);
+    analyst.through("tollbook finding").says(&format!("tollbook run credentials {run}"));
+    analyst.through("run show").says(person);
+    analyst.through("tollbook host").says("first seen");
+    analyst.through("tollbook sql").says(person);
+    analyst.through("run credentials").says("Rotate now");
     analyst.through("tollbook report");
     assert!(site.read("report.html").contains("confirmed"));
     analyst.through("tollbook console");
 
     let ended = "SELECT min(run_id) AS id FROM declared_runs WHERE ended IS NOT NULL";
     let evidence = format!(
-        "tollbook ingest logs/runs.jsonl && tollbook checkpoint > today.checkpoint && \
-         tollbook evidence --finding {} -o incident.json && \
+        "tollbook checkpoint > today.checkpoint && tollbook evidence --finding {} -o incident.json && \
          tollbook evidence --run $(tollbook sql '{ended}' --format csv | tail -n 1) --checkpoint today.checkpoint -o run.json",
         a_finding(&site)
     );

@@ -39,7 +39,7 @@ pub use engine::{Baselines, Engine, Materialized, Part, prepared};
 pub use error::{Error, Result};
 pub use limits::ResourcePool;
 pub use options::Options;
-pub use period::Period;
+pub use period::{Period, relative_time};
 pub use statement::{Parameter, Parameters, between_sql};
 pub use store::{Check, Follower, LEDGER_SPAN, SealedPolicy, Store, StoredEvent, event_batches};
 pub use tables::{TableDescription, column_names, table_names};

@@ -1,8 +1,9 @@
 //! A range of time, for choosing events and findings.
 
-use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
 use serde::{Deserialize, Serialize};
-use tollbook_schemas::Finding;
+use tollbook_schemas::{Finding, time};
 
 use crate::statement::{Parameter, Parameters};
 
@@ -33,4 +34,11 @@ impl Period {
         ]
         .into()
     }
+}
+
+/// A time as someone typed it, or a length of time such as `7d`, which is before now if `direction` is -1 and after it if 1.
+pub fn relative_time(text: &str, direction: i64) -> Result<Timestamp, String> {
+    let Ok(span) = text.parse::<Span>() else { return time::parse(text, Some(&TimeZone::UTC)) };
+    let moved = Timestamp::now().to_zoned_datetime(TimeZone::UTC).checked_add(span.abs() * direction);
+    time::in_range(moved.map_err(|cause| cause.to_string())?.timestamp())
 }

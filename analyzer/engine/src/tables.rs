@@ -9,6 +9,7 @@ use datafusion::catalog::TableProvider;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tollbook_attribution::Attribution;
 use tollbook_functions::time_type;
 use tollbook_schemas::policy::Target;
 use tollbook_schemas::time::{from_nanos, nanos};
@@ -113,6 +114,9 @@ const TABLES: &[Table] = &[
             ("actor", Text, ""),
             ("resolution", Text, "Why an analyst closed it: harmless or resolved."),
             ("was_confirmed", Flag, "Whether an analyst has confirmed it, and nobody has called it harmless since."),
+            ("person", Text, "Who started its run."),
+            ("repo", Text, "The repository that its run worked on."),
+            ("recorded", Time, "When it was first sealed."),
         ],
         rows: Some(findings),
     },
@@ -380,8 +384,9 @@ fn merged<const N: usize>(parts: [Value; N]) -> Value {
 
 fn findings(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
     let (recorded, now) = (store.findings()?, Timestamp::now());
-    let row = |finding: &Finding| {
+    let row = |finding: &Finding, runs: &Attribution| {
         let Standing { status, resolution, triage, .. } = recorded.standing(finding, now);
+        let run = finding.run_id.as_deref().and_then(|id| runs.run(id)).map(|run| &run.attributes);
         let own = json!({
             "status": status,
             "details": json!(finding.details).to_string(),
@@ -389,12 +394,18 @@ fn findings(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordB
             "note": triage.and_then(|triage| triage.note.as_ref()),
             "resolution": resolution,
             "was_confirmed": recorded.was_confirmed(&finding.id),
+            "person": run.and_then(|it| it.person.as_ref()),
+            "repo": run.and_then(|it| it.repo.as_ref()),
+            "recorded": recorded.first_sealed(&finding.id),
         });
         merged([json!(finding), own])
     };
-    let batch =
-        |findings: &[&Finding]| batches::serialize(schema.clone(), &Vec::from_iter(findings.iter().copied().map(row)));
-    recorded.batches(now, || recorded.findings().collect::<Vec<_>>().chunks(batches::BATCH_ROWS).map(batch).collect())
+    let batch = |findings: &[&Finding]| {
+        let runs = store.runs_of(findings.iter().copied())?;
+        batches::serialize(schema.clone(), &Vec::from_iter(findings.iter().map(|it| row(it, &runs))))
+    };
+    let build = || recorded.findings().collect::<Vec<_>>().chunks(batches::BATCH_ROWS).map(batch).collect();
+    recorded.batches(now, |seq| store.have_runs_of_findings_changed(seq), build)
 }
 
 fn harmless(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {

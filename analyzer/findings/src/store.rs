@@ -15,11 +15,14 @@ use crate::cases::{Standing, lead_first};
 use crate::event_lists::EventLists;
 use crate::ids;
 use crate::judgement::{Envelope, HarmlessCase, Judgement};
+use crate::stories::Corroboration;
 
 /// The state built from a ledger's finding, triage and suppression records. Clones share whatever has not changed.
 #[derive(Clone, Default)]
 pub struct FindingStore {
     findings: Arc<BTreeMap<String, Recorded>>,
+    /// When each finding's first record was sealed.
+    first_sealed: Arc<BTreeMap<String, Timestamp>>,
     event_lists: EventLists,
     /// The last judgement of each finding.
     judgements: Arc<BTreeMap<String, Judgement>>,
@@ -46,8 +49,10 @@ struct Recorded {
     last_growth: u64,
 }
 
-/// The cached rows of `findings`. They are valid until another suppression expires.
+/// The cached rows of `findings`. They are valid until another suppression expires, or one of their runs gets a record.
 struct CachedTable {
+    /// The first `seq` that had not been read when they were last found valid.
+    as_of: u64,
     expired: usize,
     batches: Vec<RecordBatch>,
 }
@@ -69,7 +74,12 @@ impl FindingStore {
     /// Reads the new records. None may have been removed since the last call.
     pub fn catch_up(&mut self, ledger: &Ledger) -> Result<()> {
         for block in ledger.blocks_since(self.end, Class::Notes) {
-            ledger.read(&block?)?.records().try_for_each(|record| self.apply(ledger.origin(), record).map(drop))?;
+            let block = block?;
+            for record in ledger.read(&block)?.records() {
+                if let Some((id, Change::Made)) = self.apply(ledger.origin(), record)? {
+                    Arc::make_mut(&mut self.first_sealed).insert(id, block.header().time());
+                }
+            }
         }
         self.end = ledger.record_count();
         Ok(())
@@ -143,6 +153,9 @@ impl FindingStore {
             let recorded = || Recorded { last_growth: 0, ..recorded.clone() };
             Arc::make_mut(&mut self.findings).entry(id.clone()).or_insert_with(recorded);
         }
+        for (id, time) in other.first_sealed.iter() {
+            Arc::make_mut(&mut self.first_sealed).entry(id.clone()).or_insert(*time);
+        }
         // Skip withdrawals: a finding that one ledger no longer gives may still follow from several.
         for (id, judgement) in other.judgements.iter().filter(|(_, it)| it.is_by_analyst()) {
             Arc::make_mut(&mut self.judgements).entry(id.clone()).or_insert_with(|| judgement.clone());
@@ -156,19 +169,24 @@ impl FindingStore {
         self.table = Arc::default();
     }
 
-    /// The rows of `findings`. Calls `build` only if the cached rows are out of date.
+    /// The rows of `findings`. Calls `build` only if the cached rows are out of date. `have_runs_changed` says whether the
+    /// run of any finding has a record from a `seq` on.
     pub fn batches<E>(
         &self,
         now: Timestamp,
+        have_runs_changed: impl FnOnce(u64) -> Result<bool, E>,
         build: impl FnOnce() -> Result<Vec<RecordBatch>, E>,
     ) -> Result<Vec<RecordBatch>, E> {
         let (expired, mut cached) = (
             self.suppressions.values().filter(|it| it.expires <= now).count(),
             self.table.lock().unwrap_or_else(PoisonError::into_inner),
         );
-        let batches =
-            cached.take().filter(|table| table.expired == expired).map_or_else(build, |table| Ok(table.batches))?;
-        Ok(cached.insert(CachedTable { expired, batches }).batches.clone())
+        let batches = match cached.take().filter(|table| table.expired == expired) {
+            Some(table) if table.as_of == self.end => table.batches,
+            Some(table) if table.as_of < self.end && !have_runs_changed(table.as_of)? => table.batches,
+            _ => build()?,
+        };
+        Ok(cached.insert(CachedTable { as_of: self.end, expired, batches }).batches.clone())
     }
 
     /// The first `seq` that it has not read.
@@ -184,6 +202,11 @@ impl FindingStore {
     /// The newest version of the finding with this id.
     pub fn recorded(&self, id: &str) -> Option<&Finding> {
         self.findings.get(id).map(|it| &*it.finding)
+    }
+
+    /// When the finding was first recorded.
+    pub fn first_sealed(&self, id: &str) -> Option<Timestamp> {
+        self.first_sealed.get(id).copied()
     }
 
     pub fn event_lists(&self) -> &EventLists {
@@ -238,6 +261,22 @@ impl FindingStore {
         let mut members: Vec<_> = members.map(|it| self.standing(it, now)).collect();
         lead_first(&mut members);
         members
+    }
+
+    /// The findings that pass `test`, ordered by rank, then incidents before advisory findings, then newest first. Also returns
+    /// what ranked them.
+    pub fn ranked(
+        &self,
+        now: Timestamp,
+        test: impl Fn(&Finding, Status) -> bool,
+    ) -> (Vec<Standing<'_>>, Corroboration<'_>) {
+        let mut findings: Vec<_> = self.findings().map(|finding| self.standing(finding, now)).collect();
+        let corroboration = Corroboration::among(&findings);
+        findings.retain(|it| test(it.finding, it.status));
+        findings.sort_by_cached_key(|Standing { finding, status, .. }| {
+            (corroboration.rank(finding, *status), std::cmp::Reverse((finding.actor.is_some(), finding.last_time)))
+        });
+        (findings, corroboration)
     }
 
     /// The last judgement of the finding itself.

@@ -6,8 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tollbook_detect::{Detected, RuleSet};
 use tollbook_engine::findings::{Corroboration, FindingStore, Standing};
+use tollbook_engine::{Result, Store};
 use tollbook_schemas::{Finding, Status, Suppression};
 
+use crate::briefing::{Briefing, Briefings};
 use crate::scope::Scope;
 
 /// How far ahead expiring suppressions are listed. A series with a longer interval uses that, so that none is missed.
@@ -32,7 +34,8 @@ pub struct Reported {
     pub change: Option<Change>,
     /// Why it needs no attention, if it does not.
     pub settled: Option<String>,
-    pub next_steps: String,
+    #[serde(flatten)]
+    pub briefing: Briefing,
 }
 
 /// A suppression that is about to end, or has just ended.
@@ -49,12 +52,15 @@ pub struct Expiring {
 
 /// Returns the findings, the most urgent first, and how many of the last report's have been erased or pruned.
 pub(crate) fn compare(
-    recorded: &FindingStore,
+    store: &Store,
     rules: &RuleSet,
+    console_url: Option<&str>,
     detected: &Detected,
     scope: &Scope,
     now: Timestamp,
-) -> (Vec<Reported>, u64) {
+) -> Result<(Vec<Reported>, u64)> {
+    let recorded = store.findings()?;
+    let briefings = Briefings::load(store, detected.findings.iter().chain(recorded.findings()), rules, console_url)?;
     let was_open = |id: &str| scope.previous().is_some_and(|previous| previous.open.contains(id));
     let is_recorded_since = |id: &str| recorded.find(id).is_ok_and(|(seq, _)| seq >= scope.first_seq());
     let reported = |finding: &Finding, status: Status, settled: Option<String>| {
@@ -65,8 +71,13 @@ pub(crate) fn compare(
             // It came and went between two reports.
             (false, false) => (status == Status::Closed && is_recorded_since(&finding.id)).then_some(Change::Closed),
         };
-        let next_steps = rules.get(&finding.rule).map_or(String::new(), |rule| rule.next_steps.trim().to_owned());
-        Reported { finding: finding.clone(), status, change: scope.name().and(change), settled, next_steps }
+        Reported {
+            finding: finding.clone(),
+            status,
+            change: scope.name().and(change),
+            settled,
+            briefing: briefings.of(finding),
+        }
     };
     let as_triaged = |Standing { finding, status, resolution, triage }| {
         let settled = match (status, triage) {
@@ -99,7 +110,7 @@ pub(crate) fn compare(
     let ranks: Vec<_> = findings.iter().map(|it| corroboration.rank(&it.finding, it.status)).collect();
     let mut ranked: Vec<_> = ranks.into_iter().zip(findings).collect();
     ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
-    (ranked.into_iter().map(|(_, finding)| finding).collect(), removed)
+    Ok((ranked.into_iter().map(|(_, finding)| finding).collect(), removed))
 }
 
 /// The suppressions that end soon or ended in the report's period, in order of their end.

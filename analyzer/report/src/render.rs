@@ -13,9 +13,9 @@ use tollbook_schemas::{ReportFormat as Format, Severity, Status};
 use tollbook_text::{counted, format_bytes, grouped, printable};
 
 use crate::chart::{self, Chart};
-use crate::coverage;
 use crate::findings::{Change, Reported};
 use crate::report::Report;
+use crate::{coverage, markdown};
 
 /// A list shows at most this many cases, and counts the rest. Urgent cases are always shown.
 const MAX_SHOWN_CASES: usize = 200;
@@ -30,7 +30,9 @@ struct Page<'r> {
     report: &'r Report,
     counts: Vec<(Severity, usize)>,
     open_cases: usize,
+    /// The confirmed cases, and then the critical ones.
     urgent: Shown<'r>,
+    confirmed_cases: usize,
     fresh: Shown<'r>,
     continuing: Shown<'r>,
     closed: Shown<'r>,
@@ -55,11 +57,14 @@ struct ShownCase<'r> {
     lead: &'r Reported,
     findings: usize,
     new_findings: usize,
+    confirmed_findings: usize,
     /// The first few actors. `actor_count` counts them all.
     actors: Vec<&'r str>,
     actor_count: usize,
     /// The other rules that report the lead finding's actor.
     other_rules: Vec<&'r str>,
+    /// The lead finding's person, repository and credential.
+    facts: Vec<(&'static str, String)>,
 }
 
 /// The format that a file's name asks for.
@@ -86,7 +91,7 @@ impl Report {
                 self.fill(include_str!("templates/report.html"), escape_html).map_err(|cause| format!("{cause:#}"))
             }
             Format::Markdown => {
-                self.fill(include_str!("templates/report.md"), escape_markdown).map_err(|cause| format!("{cause:#}"))
+                self.fill(include_str!("templates/report.md"), markdown::escape).map_err(|cause| format!("{cause:#}"))
             }
         };
         rendered.map_err(|cause| Error::Invalid(format!("cannot render the report: {cause}")))
@@ -112,11 +117,14 @@ impl Report {
             time.parse::<Timestamp>().map_or(time.into(), |time| time.strftime("%Y-%m-%d %H:%M:%S").to_string())
         });
 
+        // For a command in a Markdown code span, where nothing is escaped.
+        pages.add_filter("verbatim", |code: &str| Value::from_safe_string(printable(code).into_owned()));
         pages.add_template("chart.html", chart::TEMPLATE)?;
 
         let (advice, others): (Vec<_>, Vec<_>) =
             cases(self.open_findings()).partition(|it| ADVISING_RULES.contains(&it.lead.finding.rule.as_str()));
-        let (urgent, others): (Vec<_>, Vec<_>) = others.into_iter().partition(ShownCase::is_urgent);
+        let (mut urgent, others): (Vec<_>, Vec<_>) = others.into_iter().partition(ShownCase::is_urgent);
+        urgent.sort_by_key(|it| it.confirmed_findings == 0);
         let (fresh, continuing): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|it| it.new_findings > 0 || self.name.is_none());
         let closed = cases(self.findings.iter().filter(|it| it.change == Some(Change::Closed))).collect();
@@ -124,6 +132,7 @@ impl Report {
             report: self,
             counts: self.counts(),
             open_cases: cases(self.open_findings()).count(),
+            confirmed_cases: urgent.iter().filter(|it| it.confirmed_findings > 0).count(),
             urgent: shown(urgent),
             fresh: shown(fresh),
             continuing: shown(continuing),
@@ -141,7 +150,7 @@ impl Report {
 impl ShownCase<'_> {
     fn is_urgent(&self) -> bool {
         let Reported { finding, status, .. } = self.lead;
-        *status == Status::Confirmed || (finding.severity == Severity::Critical && status.needs_attention())
+        self.confirmed_findings > 0 || (finding.severity == Severity::Critical && status.needs_attention())
     }
 }
 
@@ -161,9 +170,11 @@ fn cases<'r>(findings: impl Iterator<Item = &'r Reported>) -> impl Iterator<Item
             lead: members[0],
             findings: members.len(),
             new_findings,
+            confirmed_findings: members.iter().filter(|it| it.status == Status::Confirmed).count(),
             actors,
             actor_count: seen.len(),
             other_rules,
+            facts: members[0].briefing.facts(),
         }
     })
 }
@@ -176,20 +187,4 @@ fn shown(mut cases: Vec<ShownCase<'_>>) -> Shown<'_> {
 
 fn escape_html(text: &str) -> String {
     minijinja::HtmlEscape(text).to_string()
-}
-
-/// Escapes all that Markdown acts on. Renderers link a bare host or address even then, so its dots are broken with a
-/// joiner that takes no space.
-fn escape_markdown(text: &str) -> String {
-    let (mut escaped, mut characters) = (String::new(), text.chars().peekable());
-    while let Some(c) = characters.next() {
-        let starts_link = c == '@'
-            || matches!(c, '.' | ':') && characters.peek().is_some_and(|next| next.is_alphabetic() || *next == '/');
-        if "\\`*_[]()<>|#~&!$".contains(c) {
-            escaped.push('\\');
-        }
-        escaped.push(c);
-        escaped.extend(starts_link.then_some("&#8288;"));
-    }
-    escaped
 }

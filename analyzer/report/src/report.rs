@@ -64,10 +64,11 @@ impl Report {
         detected: &Detected,
         verified: Verified,
         scope: &Scope,
+        console_url: Option<&str>,
     ) -> Result<Self> {
         let (store, generated) = (engine.store(), Timestamp::now());
         let recorded = store.findings()?;
-        let (findings, removed_findings) = findings::compare(recorded, rules, detected, scope, generated);
+        let (findings, removed_findings) = findings::compare(store, rules, console_url, detected, scope, generated)?;
         let mut coverage = Coverage::within(engine, scope).await?;
         coverage.name_blind_spots(engine, scope, &rules.rules).await?;
         coverage.compare_layers(engine, scope).await?;

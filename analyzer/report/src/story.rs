@@ -1,6 +1,6 @@
 //! Questions about one run: when it was active, where its traffic went, and which tool calls are behind a finding.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use tollbook_engine::{Engine, Parameter, Parameters, Result};
 use tollbook_ledger::Ranges;
@@ -22,6 +22,25 @@ pub struct HostTraffic {
 pub async fn engine_of_run(engine: &Engine, run_id: &str) -> Result<Option<Engine>> {
     let Some(times) = extent_of_run(engine, run_id).await? else { return Ok(None) };
     engine.of_actor(run_id, times).await.map(Some)
+}
+
+/// As [`engine_of_run`], for a run or a session.
+pub async fn engine_of_actor(engine: &Engine, actor: &str) -> Result<Option<Engine>> {
+    match engine_of_run(engine, actor).await? {
+        Some(own) => Ok(Some(own)),
+        None => engine_of_session(engine, actor).await,
+    }
+}
+
+/// An engine with only one session's events. `None` if that is not a session's name. A session lasts a day at most.
+pub async fn engine_of_session(engine: &Engine, name: &str) -> Result<Option<Engine>> {
+    let Some(start) = session_start(name) else { return Ok(None) };
+    engine.of_actor(name, (nanos(start), nanos(start + SignedDuration::from_hours(24)))).await.map(Some)
+}
+
+/// When a session began, parsed from its name.
+pub fn session_start(name: &str) -> Option<Timestamp> {
+    tollbook_schemas::time::in_range(name.rsplit_once('@')?.1.parse().ok()?).ok()
 }
 
 /// The `seq`s of the events that [`engine_of_run`] has, without reading their other columns.

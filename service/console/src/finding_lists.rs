@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use tollbook_engine::Store;
-use tollbook_engine::findings::{Corroboration, FindingStore, Standing};
+use tollbook_engine::findings::{FindingStore, Standing};
 use tollbook_ledger::Class;
 use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
 
@@ -25,26 +25,15 @@ impl Cases {
         Ok(Self { book: store.findings()?.clone(), history })
     }
 
-    /// The findings that pass `test`, ordered by rank, then incidents before advisory findings, then newest first.
+    /// The findings that pass `test`, the most urgent first.
     pub(crate) fn select(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Standing<'_>> {
-        self.ranked(test).0
+        self.book.ranked(Timestamp::now(), test).0
     }
 
     /// The same, grouped by case, with the cases of one story together.
     pub(crate) fn select_cases(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Vec<Standing<'_>>> {
-        let (selected, corroboration) = self.ranked(test);
+        let (selected, corroboration) = self.book.ranked(Timestamp::now(), test);
         corroboration.stories(selected, |it| (it.finding, it.status)).into_iter().flatten().collect()
-    }
-
-    fn ranked(&self, test: impl Fn(&Finding, Status) -> bool) -> (Vec<Standing<'_>>, Corroboration<'_>) {
-        let now = Timestamp::now();
-        let mut findings: Vec<_> = self.book.findings().map(|finding| self.book.standing(finding, now)).collect();
-        let corroboration = Corroboration::among(&findings);
-        findings.retain(|it| test(it.finding, it.status));
-        findings.sort_by_cached_key(|Standing { finding, status, .. }| {
-            (corroboration.rank(finding, *status), std::cmp::Reverse((finding.actor.is_some(), finding.last_time)))
-        });
-        (findings, corroboration)
     }
 }
 

@@ -71,6 +71,19 @@ impl Default for ConsoleSettings {
     }
 }
 
+impl ConsoleSettings {
+    /// `url`, checked, and without a trailing slash.
+    pub fn public_url(&self, file: &ConfigFile) -> Result<Option<String>> {
+        let Some(written) = &self.url else { return Ok(None) };
+        let url = Url::parse(written.get_ref()).ok().filter(|url| {
+            let is_local = url.host_str().is_some_and(guard::is_local_name);
+            url.path() == "/" && (url.scheme() == "https" || url.scheme() == "http" && is_local)
+        });
+        let cause = "`url` must be like https://tollbook.example.com, with no path; only localhost may have http";
+        Ok(Some(url.ok_or_else(|| file.error_at(written, cause))?.origin().ascii_serialization()))
+    }
+}
+
 impl Console {
     /// Binds the address, and adds the server's task, which never ends, to `tasks`.
     pub fn start(
@@ -92,10 +105,8 @@ impl Console {
         }
         let listener = bind(address)?;
         let own_url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
-        let (url, person) = (
-            public_url(settings, file)?.unwrap_or(own_url),
-            Person { name: options.name.clone(), role: Role::Analyst },
-        );
+        let (url, person) =
+            (settings.public_url(file)?.unwrap_or(own_url), Person { name: options.name.clone(), role: Role::Analyst });
         // The token is in the fragment, which a browser never sends, so it reaches no proxy's log.
         let link = match accounts.is_empty() {
             true => format!("{url}/sign-in#token={}", accounts.invite(person)?),
@@ -131,14 +142,4 @@ fn bind(address: Option<SocketAddr>) -> Result<TcpListener> {
         }
         None => on_loopback(DEFAULT_PORT).or_else(|_| on_loopback(0)).context("the console cannot listen on loopback"),
     }
-}
-
-fn public_url(settings: &ConsoleSettings, file: &ConfigFile) -> Result<Option<String>> {
-    let Some(written) = &settings.url else { return Ok(None) };
-    let url = Url::parse(written.get_ref()).ok().filter(|url| {
-        let is_local = url.host_str().is_some_and(guard::is_local_name);
-        url.path() == "/" && (url.scheme() == "https" || url.scheme() == "http" && is_local)
-    });
-    let cause = "`url` must be like https://tollbook.example.com, with no path; only localhost may have http";
-    Ok(Some(url.ok_or_else(|| file.error_at(written, cause))?.origin().ascii_serialization()))
 }

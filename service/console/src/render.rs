@@ -37,6 +37,7 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
     });
     let sources = templates!(
         layout parts sign_in problem overview attention queue finding suppress suppressions runs run event sql tasks task health
+        changes credentials host run_actions
     );
     sources.into_iter().try_for_each(|(name, source)| pages.add_template(name, source))?;
     pages.add_template("chart.html", tollbook_report::chart::TEMPLATE)?;
@@ -45,6 +46,11 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
     pages.add_filter("grouped", |number: Option<u64>| number.map(grouped));
     pages.add_filter("counted", |count: u64, noun: &str| counted(count, noun));
     pages.add_filter("bytes", |bytes: Option<f64>| bytes.map(format_bytes));
+    // For one segment of a URL's path, where `+` is no space.
+    pages.add_filter("segment", |text: &str| {
+        url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+    });
+    pages.add_test("session", |name: &str| tollbook_report::story::session_start(name).is_some());
     pages.add_filter("share", share);
     pages.add_filter("shell", |text: &str| shell_quote(text).into_owned());
     pages.add_filter("time", |time: Option<&str>, layout: Option<&str>| {

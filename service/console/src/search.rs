@@ -1,9 +1,6 @@
-//! What people type to narrow a list: words, and a host.
-
-use std::str::FromStr;
+//! The words that people type to narrow a list.
 
 use regex::Regex;
-use tollbook_schemas::{HostPattern, normalize_host};
 
 /// From this length on, hex digits with a letter among them are taken for the start of an id.
 const MIN_ID_PREFIX: usize = 4;
@@ -46,35 +43,6 @@ impl Search {
     }
 }
 
-/// A host, an address or a pattern, in any spelling. It may have a port, or be pasted as a URL.
-#[derive(Debug, PartialEq)]
-pub(crate) struct HostFilter {
-    /// As the tables spell it.
-    pub host: String,
-    pub is_pattern: bool,
-    pub port: Option<u16>,
-}
-
-impl FromStr for HostFilter {
-    type Err = String;
-
-    fn from_str(typed: &str) -> Result<Self, String> {
-        let typed = typed.trim();
-        let rest = typed.split_once("://").map_or(typed, |(_, rest)| rest);
-        let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-        // An IPv6 address has a port only after its brackets.
-        let (host, port) = match authority.rsplit_once(':') {
-            Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
-                (host, Some(port.parse().map_err(|_| format!("{port:?} is not a port"))?))
-            }
-            _ => (authority, None),
-        };
-        let is_pattern = host.contains('*') || host.starts_with("+.");
-        let host = if is_pattern { host.parse::<HostPattern>()?.into() } else { normalize_host(host).into_owned() };
-        Ok(Self { host, is_pattern, port })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,13 +52,5 @@ mod tests {
         let finds = |typed: &str, text: &str| Search::new(typed).unwrap().matches(&[], &[Some(text)]);
         assert!(finds("DEV-1", "by dev-1.") && finds("dev-", "dev-10") && finds("run-3f21", "run-3f219c"));
         assert!(!finds("dev-1", "dev-10") && !finds("10.0.0.1", "110.0.0.1") && !finds("a.c", "abc"));
-    }
-
-    #[test]
-    fn an_ipv6_address_has_a_port_only_after_brackets() {
-        let filter = |port| Ok(HostFilter { host: "2001:db8::1".into(), is_pattern: false, port });
-        assert_eq!("2001:DB8:0::1".parse(), filter(None));
-        assert_eq!("[2001:db8::1]".parse(), filter(None));
-        assert_eq!("https://[2001:db8::1]:8443/a".parse(), filter(Some(8443)));
     }
 }

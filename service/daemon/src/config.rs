@@ -44,6 +44,8 @@ pub struct Config {
     archive: Option<ArchiveSettings>,
     #[serde(skip)]
     file: ConfigFile,
+    #[serde(skip)]
+    console_url: Option<String>,
 }
 
 /// The `[serve]` table.
@@ -78,7 +80,7 @@ impl Config {
     pub fn parse(file: ConfigFile) -> Result<Self> {
         let config: Self = file.parse()?;
         config.witnesses.iter().try_for_each(Witness::check).with_context(|| file.path.display().to_string())?;
-        Ok(Self { file, ..config })
+        Ok(Self { console_url: config.console.public_url(&file)?, file, ..config })
     }
 
     /// The configuration that `home` was opened with.
@@ -88,14 +90,14 @@ impl Config {
 
     /// The part that goes into a [`Home`].
     pub fn ledger(self) -> Settings {
-        let Self { file, detect, settings: rules, budgets, secrets, sql, witnesses, archive, .. } = self;
-        Settings { file, detect, rules, budgets, secrets, sql, witnesses, archive }
+        let Self { file, detect, settings: rules, budgets, secrets, sql, witnesses, archive, console_url, .. } = self;
+        Settings { file, detect, rules, budgets, secrets, sql, witnesses, archive, console_url }
     }
 
     /// The reports and their destinations.
     pub fn notify(&self) -> NotifySettings {
         let Self { file, deliveries, reports, .. } = self.clone();
-        NotifySettings { file, deliveries, reports }
+        NotifySettings { file, deliveries, reports, ledger: self.clone().ledger().into() }
     }
 
     pub(crate) fn sources(&self) -> SourceSettings {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tollbook_ledger::Hash;
-use tollbook_report::{Change, Trust};
-use tollbook_schemas::{Confidence, Finding, ReportFormat, SealedReport, Severity};
+use tollbook_report::{Briefing, Change, Trust, next_steps};
+use tollbook_schemas::{Confidence, Finding, ReportFormat, SealedReport, Severity, Status};
 use tollbook_text::{counted, grouped, printable};
 
 /// The most characters quoted of any text that an agent can choose.
@@ -47,8 +47,17 @@ pub(crate) enum Content {
 /// The lead finding of a case.
 pub(crate) struct Alerted {
     pub finding: Finding,
+    pub briefing: Briefing,
     /// How many of the case's findings need attention.
     pub case_findings: u64,
+}
+
+/// A part of a message for people.
+pub(crate) struct Paragraph {
+    /// Defanged.
+    pub text: String,
+    /// A page of the console. It holds no text from events.
+    pub link: Option<String>,
 }
 
 pub(crate) struct File {
@@ -72,7 +81,16 @@ struct Quoted {
     rule: String,
     severity: Severity,
     summary: String,
+    status: Status,
     change: Option<Change>,
+    #[serde(flatten)]
+    briefing: Briefing,
+}
+
+impl From<String> for Paragraph {
+    fn from(text: String) -> Self {
+        Self { text, link: None }
+    }
 }
 
 impl File {
@@ -101,7 +119,7 @@ impl Message {
         let mut data = match &self.content {
             Content::Findings(findings) => {
                 let first = findings.first();
-                json!({"finding": first.map(|it| &it.finding), "case_findings": first.map(|it| it.case_findings)})
+                json!({"finding": first.map(|it| it.briefing.added_to(&it.finding)), "case_findings": first.map(|it| it.case_findings)})
             }
             Content::Report { seq, sealed, excerpt, files } => {
                 let described = |file: &File| json!({"name": file.name, "format": file.format, "content": file.is_sendable().then_some(&file.content)});
@@ -120,7 +138,7 @@ impl Message {
     pub(crate) fn title(&self) -> String {
         let title = match &self.content {
             Content::Findings(findings) => match &findings[..] {
-                [Alerted { finding, case_findings }] => {
+                [Alerted { finding, case_findings, .. }] => {
                     let severity = finding.severity.as_str().to_uppercase();
                     match case_findings {
                         1 => format!("{severity} finding, {}", finding.rule),
@@ -145,26 +163,28 @@ impl Message {
     }
 
     /// The body, which lists up to `most` findings.
-    pub(crate) fn paragraphs(&self, most: usize) -> Vec<String> {
+    pub(crate) fn paragraphs(&self, most: usize) -> Vec<Paragraph> {
         let mut paragraphs = match &self.content {
             Content::Findings(findings) => describe_findings(findings, most),
             Content::Report { seq, sealed, excerpt, .. } => describe_report(*seq, sealed, excerpt.as_ref(), most),
             Content::Failure { report, cause } => {
                 let outlook = "The next one that succeeds will cover this time too.";
                 vec![
-                    format!("The report {report} failed at {}: {}", minute(self.time), describe_cause(cause)),
-                    outlook.into(),
+                    format!("The report {report} failed at {}: {}", minute(self.time), describe_cause(cause)).into(),
+                    outlook.to_owned().into(),
                 ]
             }
             Content::RuleFailure { rule, cause } => vec![
-                format!("The rule {rule} failed at {}: {}", minute(self.time), describe_cause(cause)),
-                "Its findings are kept, and it may miss new ones. `tollbook status` lists it until it works.".into(),
+                format!("The rule {rule} failed at {}: {}", minute(self.time), describe_cause(cause)).into(),
+                "Its findings are kept, and it may miss new ones. `tollbook status` lists it until it works."
+                    .to_owned()
+                    .into(),
             ],
-            Content::Test => vec!["Reports and alerts can reach this destination.".into()],
+            Content::Test => vec!["Reports and alerts can reach this destination.".to_owned().into()],
         };
         let too_large = self.files().iter().filter(|file| !file.is_sendable());
-        paragraphs.extend(too_large.map(|file| format!("The {} file is too large to attach.", file.format)));
-        paragraphs.push(format!("Ledger {}, message {}", defanged(&self.origin), self.id));
+        paragraphs.extend(too_large.map(|file| format!("The {} file is too large to attach.", file.format).into()));
+        paragraphs.push(format!("Ledger {}, message {}", defanged(&self.origin), self.id).into());
         paragraphs
     }
 }
@@ -178,41 +198,47 @@ fn describe_cause(cause: &str) -> String {
     if cause.is_empty() { "an erasure or a pruning has removed the cause".into() } else { defanged(cause) }
 }
 
-fn describe_findings(findings: &[Alerted], most: usize) -> Vec<String> {
-    let describe = |Alerted { finding, case_findings }: &Alerted| {
+fn describe_findings(findings: &[Alerted], most: usize) -> Vec<Paragraph> {
+    let describe = |Alerted { finding, briefing, case_findings }: &Alerted| {
         let scope = [("task", &finding.task), ("run", &finding.run_id), ("host", &finding.host)];
         let scope =
-            scope.into_iter().filter_map(|(name, value)| Some(format!(", {name} {}", defanged(value.as_ref()?))));
+            scope.into_iter().filter_map(|(name, value)| Some(format!(", {name} {}", defanged_name(value.as_ref()?))));
         let (events, since) = (counted(finding.evidence_count, "event"), minute(finding.first_time));
         // A long name must not crowd out what happened.
         let names = [&finding.run_id, &finding.task, &finding.host].into_iter().flatten();
-        let summary =
-            names.fold(finding.summary.clone(), |summary, name| match name.char_indices().nth(MAX_NAME_CHARS) {
-                Some((end, _)) => summary.replace(name, &format!("{}…", &name[..end])),
-                None => summary,
-            });
-        let head = heading(finding.severity, &finding.rule, &finding.id, &summary);
+        let summary = names.fold(finding.summary.clone(), |summary, name| summary.replace(name, &shortened(name)));
+        let head = heading(finding.severity, &finding.rule, &finding.id, &summary, briefing);
         let case = (*case_findings > 1)
             .then(|| format!("\nOne of {} in case {}", counted(*case_findings, "finding"), defanged(&finding.case_id)));
-        format!("{head}\n{events} from {since}{}", scope.chain(case).collect::<String>())
+        let rest: String = scope.chain(case).chain(describe_next_steps(briefing)).collect();
+        Paragraph { text: format!("{head}\n{events} from {since}{rest}"), link: briefing.link.clone() }
     };
     let (listed, rest) = findings.split_at(findings.len().min(most));
-    let mut paragraphs: Vec<String> = listed.iter().map(describe).collect();
+    let mut paragraphs: Vec<Paragraph> = listed.iter().map(describe).collect();
     if !rest.is_empty() {
         let rules = defanged(&tally(rest.iter().map(|it| &it.finding.rule), |rule| rule));
-        paragraphs.push(format!("And {} more: {rules}. The table findings has them all.", grouped(rest.len() as u64)));
+        paragraphs.push(
+            format!("And {} more: {rules}. `tollbook findings` lists them all.", grouped(rest.len() as u64)).into(),
+        );
     }
     paragraphs.extend(
-        listed.first().map(|first| format!("To look closer: tollbook finding {}", defanged(&first.finding.id))),
+        listed.first().map(|first| format!("To look closer: tollbook finding {}", defanged(&first.finding.id)).into()),
     );
     paragraphs
 }
 
-fn describe_report(seq: u64, sealed: &SealedReport, excerpt: Option<&ReportExcerpt>, most: usize) -> Vec<String> {
+/// Leaves out each step whose command has a name that would need defanging, since it could then not be pasted.
+fn describe_next_steps(briefing: &Briefing) -> Option<String> {
+    let is_pastable = |step: &&str| next_steps::parts(step).all(|(is_code, text)| !is_code || defanged(text) == text);
+    let steps: Vec<String> = next_steps::sentences(&briefing.next_steps).filter(is_pastable).map(defanged).collect();
+    Some(steps.join(" ")).filter(|steps| !steps.is_empty()).map(|steps| format!("\nNext: {steps}"))
+}
+
+fn describe_report(seq: u64, sealed: &SealedReport, excerpt: Option<&ReportExcerpt>, most: usize) -> Vec<Paragraph> {
     let mut trust = format!("Trust in the data: {}", sealed.confidence);
-    for check in excerpt.iter().flat_map(|excerpt| &excerpt.trust.checks).filter(|it| it.confidence != Confidence::Good)
-    {
-        trust += &format!("\n- {}", defanged(&format!("{} ({}): {}", check.name, check.confidence, check.summary)));
+    let checks = excerpt.iter().flat_map(|excerpt| &excerpt.trust.checks);
+    for check in checks.filter(|it| it.confidence == Confidence::Impaired) {
+        trust += &format!("\n- {}", defanged(&format!("{}: {}", check.name, check.summary)));
     }
     let (counts, since) = (sealed.counts, sealed.since.map_or("up".into(), |since| format!("from {}", minute(since))));
     let [late, new, continuing, closed] =
@@ -222,20 +248,42 @@ fn describe_report(seq: u64, sealed: &SealedReport, excerpt: Option<&ReportExcer
         counted(counts.events, "event"),
         minute(sealed.until)
     );
-    let mut paragraphs = vec![trust, summary];
-    let fresh = excerpt.iter().flat_map(|excerpt| &excerpt.findings).filter(|it| it.change == Some(Change::New));
+    let findings = excerpt.iter().flat_map(|excerpt| &excerpt.findings);
+    let mut undecided: Vec<&Quoted> =
+        findings.filter(|it| it.status == Status::Confirmed || it.change == Some(Change::New)).collect();
+    undecided.sort_by_key(|it| it.status != Status::Confirmed);
     let mut cases = BTreeSet::new();
-    let fresh = fresh.filter(|it| cases.insert(it.case_id.as_ref().unwrap_or(&it.id)));
-    paragraphs.extend(fresh.take(most).map(|it| heading(it.severity, &it.rule, &it.id, &it.summary)));
-    paragraphs.push(match excerpt {
+    undecided.retain(|it| cases.insert(it.case_id.as_ref().unwrap_or(&it.id)));
+    let describe = |Quoted { id, rule, severity, summary, status, briefing, .. }: &Quoted| {
+        let mark = if *status == Status::Confirmed { "Confirmed: " } else { "" };
+        let steps = describe_next_steps(briefing).unwrap_or_default();
+        let text = format!("{mark}{}{steps}", heading(*severity, rule, id, summary, briefing));
+        Paragraph { text, link: briefing.link.clone() }
+    };
+    let mut paragraphs: Vec<Paragraph> = undecided.into_iter().take(most).map(describe).collect();
+    paragraphs.insert(if sealed.confidence == Confidence::Impaired { 0 } else { paragraphs.len() }, trust.into());
+    paragraphs.push(summary.into());
+    paragraphs.push(Paragraph::from(match excerpt {
         Some(_) => format!("Sealed at seq {seq}. To check its file: tollbook verify --report FILE --key VKEY"),
         None => "An erasure or a pruning has removed this report's text. To make another: tollbook report".into(),
-    });
+    }));
     paragraphs
 }
 
-fn heading(severity: Severity, rule: &str, id: &str, summary: &str) -> String {
-    format!("{}  {}  {}\n{}", severity.as_str().to_uppercase(), defanged(rule), defanged(id), defanged(summary))
+fn heading(severity: Severity, rule: &str, id: &str, summary: &str, briefing: &Briefing) -> String {
+    let severity = severity.as_str().to_uppercase();
+    let facts: Vec<_> =
+        briefing.facts().iter().map(|(label, value)| format!("{label} {}", defanged_name(value))).collect();
+    let facts = if facts.is_empty() { String::new() } else { format!("\n{}", facts.join(", ")) };
+    format!("{severity}  {}  {}\n{}{facts}", defanged(rule), defanged(id), defanged(summary))
+}
+
+fn shortened(name: &str) -> String {
+    name.char_indices().nth(MAX_NAME_CHARS).map_or_else(|| name.into(), |(end, _)| format!("{}…", &name[..end]))
+}
+
+fn defanged_name(name: &str) -> String {
+    defanged(&shortened(name))
 }
 
 /// `3 critical, 12 high`

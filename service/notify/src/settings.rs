@@ -1,8 +1,11 @@
 //! The `[[deliver]]` and `[[report]]` tables, taken together.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use tollbook_config::ConfigFile;
 use tollbook_ledger::DataDir;
+use tollbook_writer::Settings;
 use toml::Spanned;
 
 use crate::destination::{DeliverTable, Destination};
@@ -18,12 +21,14 @@ pub struct NotifySettings {
     pub file: ConfigFile,
     pub deliveries: Vec<Spanned<DeliverTable>>,
     pub reports: Vec<Spanned<ReportTable>>,
+    /// For the rules' next steps and the console's URL.
+    pub ledger: Arc<Settings>,
 }
 
 impl NotifySettings {
     /// The configured destinations. Their secrets are read once, to check that they exist.
     pub fn destinations(&self) -> Result<Vec<Destination>> {
-        self.check_each("destination", &self.deliveries, |table| &table.name, |table| table.destination(&self.file))
+        self.check_each("destination", &self.deliveries, |table| &table.name, |table| table.destination(&self.ledger))
     }
 
     /// The state of each destination's outbox. It needs no secret.

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
+use tollbook_detect::RuleSet;
 use tollbook_engine::Store;
-use tollbook_engine::findings::FindingStore;
 use tollbook_ledger::{DataDir, Hash, durable, random_bytes};
+use tollbook_report::Briefings;
 use tollbook_schemas::{ReportFormat, SealedReport};
 
 use crate::destination::{Channel, Destination, Failure, FailureKind};
@@ -138,7 +139,7 @@ impl<'d> DeliveryWorker<'d> {
         }
         state.gone = state.gone.take().filter(|hash| *hash == self.destination.address_hash());
 
-        let (mut book, mut last_saved) = (None, Instant::now());
+        let (mut rules, mut last_saved) = (None, Instant::now());
         loop {
             let is_new_digest = store.is_some() && self.batch_alerts(&mut state);
             let Some(at) = self.choose(&state, store.is_some()).filter(|_| began.elapsed() < ROUND) else { break };
@@ -149,7 +150,7 @@ impl<'d> DeliveryWorker<'d> {
                 (saved, last_saved) = (state.clone(), Instant::now());
             }
             let mut entry = state.entries.remove(at);
-            let outcome = match self.message(&entry, store, &mut book, &mut state) {
+            let outcome = match self.message(&entry, store, &mut rules, &mut state) {
                 Ok(None) => continue,
                 Ok(Some(message)) => self.destination.send(&message, &mut entry.reached),
                 Err(cause) => Err(cause.into()),
@@ -263,20 +264,23 @@ impl<'d> DeliveryWorker<'d> {
         None
     }
 
-    /// Builds an entry's message, or returns `None` if everything that it was about has been erased.
+    /// Builds an entry's message, or returns `None` if everything that it was about has been erased. `rules` are
+    /// loaded at the first alert of a round.
     fn message(
         &self,
         entry: &Entry,
         store: Option<&Store>,
-        book: &mut Option<FindingStore>,
+        rules: &mut Option<RuleSet>,
         state: &mut State,
     ) -> Result<Option<Message>> {
         let (time, content) = match &entry.payload {
             Payload::Alerts(alerts) => {
-                let book = match book {
-                    Some(book) => book,
-                    None => book.insert(store.context("the ledger cannot be read")?.findings()?.clone()),
+                let (store, settings) = (store.context("the ledger cannot be read")?, &self.destination.settings);
+                let rules = match rules {
+                    Some(rules) => rules,
+                    None => rules.insert(settings.readable_rules()?),
                 };
+                let book = store.findings()?;
                 let mut findings = Vec::new();
                 for alert in alerts {
                     let quoted = book.recorded(&alert.finding).or_else(|| {
@@ -286,12 +290,19 @@ impl<'d> DeliveryWorker<'d> {
                         others.first().filter(|it| it.status.needs_attention()).map(|it| it.finding)
                     });
                     let case_findings = alert.case_findings.max(1);
-                    findings.extend(quoted.map(|finding| Alerted { finding: finding.clone(), case_findings }));
+                    findings.extend(quoted.map(|finding| (finding, case_findings)));
                 }
                 if findings.is_empty() {
                     return Ok(None);
                 }
-                (entry.queued, Content::Findings(findings))
+                let console_url = settings.console_url.as_deref();
+                let briefings = Briefings::load(store, findings.iter().map(|it| it.0), rules, console_url)?;
+                let alerted = findings.into_iter().map(|(finding, case_findings)| Alerted {
+                    finding: finding.clone(),
+                    briefing: briefings.of(finding),
+                    case_findings,
+                });
+                (entry.queued, Content::Findings(alerted.collect()))
             }
             Payload::Report(report) => (report.sealed.until, self.report(report.seq, &report.sealed)?),
             Payload::Failure(failed) => {

@@ -45,7 +45,8 @@ impl Analysis {
         let (Self { engine, rules, detected, mut integrity, later_changes }, settings) = (self, &home.settings);
         let witnesses = settings.witnesses.iter().map(|witness| witness.key.name().to_owned()).collect();
         let verified = Verified { integrity: integrity.remove(0), others: integrity, witnesses, later_changes };
-        let mut report = Report::new(&engine, &rules, &detected, verified, &Scope::Period(period)).await?;
+        let (scope, console_url) = (Scope::Period(period), settings.console_url.as_deref());
+        let mut report = Report::new(&engine, &rules, &detected, verified, &scope, console_url).await?;
         if home.ledgers().any(|data| settings.file.is_inside(data.root())) {
             report.trust.distrust_witnesses_named_in(&settings.file.path);
         }

@@ -29,6 +29,8 @@ pub struct Settings {
     pub sql: SqlSettings,
     pub witnesses: Vec<Witness>,
     pub archive: Option<ArchiveSettings>,
+    /// `url` under `[console]`, without a trailing slash. Findings link to their pages there.
+    pub console_url: Option<String>,
 }
 
 /// The `[detect]` table.
@@ -124,11 +126,15 @@ impl Settings {
         Ok(rules)
     }
 
+    /// As [`Self::rules`], or the shipped rules if the analyst's cannot be read.
+    pub fn readable_rules(&self) -> Result<RuleSet> {
+        let shipped = |cause| RuleSet::shipped().map(|set| RuleSet { broken: vec![format!("{cause:#}")], ..set });
+        Ok(self.rules(&[]).or_else(shipped)?)
+    }
+
     /// The rules that `serve` runs. An unreadable rule of the analyst's must not stop collection.
     pub fn rules_of_serve(&self) -> Result<RuleSet> {
-        let mut rules = self
-            .rules(&[])
-            .or_else(|cause| RuleSet::shipped().map(|set| RuleSet { broken: vec![format!("{cause:#}")], ..set }))?;
+        let mut rules = self.readable_rules()?;
         rules.switch_off(|_| !self.detect.watch, &format!("`watch = false` in {}", self.file.path.display()));
         Ok(rules)
     }

@@ -4,43 +4,22 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use tollbook_detect::{Detected, Override, RuleSet};
-use tollbook_engine::findings::{Corroboration, Standing, by_case, unlike_the_lead};
+use tollbook_engine::findings::{Standing, by_case};
 use tollbook_engine::{Engine, races};
 use tollbook_ledger::verify;
 use tollbook_query::Analysis;
 use tollbook_report::Coverage;
-use tollbook_schemas::{Severity, Status};
+use tollbook_schemas::Severity;
 use tollbook_text::counted;
 use tollbook_writer::{Home, NewFindings, Progress, Recorded, Transaction, rule_cases};
 
+use super::print_findings::FindingPrinter;
 use super::writing;
 use crate::arguments::{AsOf, Between, Cluster, Places, assignment};
 use crate::rows::{Format, Output};
 use crate::shared::print;
 use crate::terminal::TERMINAL;
 use crate::{CHECK_FAILED, COULD_NOT_RUN, DONE};
-
-/// How many of a case's other kinds of finding are quoted under its lead.
-const SHOWN_VARIANTS: usize = 3;
-const COLUMNS: [&str; 17] = [
-    "id",
-    "rule",
-    "severity",
-    "status",
-    "run_id",
-    "task",
-    "host",
-    "first_time",
-    "last_time",
-    "summary",
-    "details",
-    "evidence",
-    "evidence_count",
-    "overrides",
-    "case_id",
-    "actor",
-    "resolution",
-];
 
 /// Run the detections, print their findings, and record the new and changed ones
 #[derive(clap::Args)]
@@ -141,7 +120,7 @@ impl Detect {
         let mut findings = detected.current_findings(book, &rules, Timestamp::now());
         let is_wanted = |rule: &String| self.rules.only.is_empty() || self.rules.only.contains(rule);
         findings.retain(|it| period.overlaps(it.finding) && is_wanted(&it.finding.rule));
-        let status = self.print(findings, &rules, detected.ran.len())?;
+        let status = self.print(home, &engine, findings, &rules, detected.ran.len())?;
         print_coverage("Coverage", &Coverage::for_rules(&engine, period, &rules.rules).await?);
         let status = unless_broken(&detected.broken, status);
         if !self.dry_run && home.data.remote().is_some() {
@@ -164,9 +143,10 @@ impl Detect {
         let rules = self.rules.load(home)?;
         let mut found = races::retry_async(async || NewFindings::of(home, &rules, &TERMINAL).await).await?;
         print_caveats(&rules, &found.engine);
-        let book = found.engine.store().findings()?.clone();
+        let engine = found.engine.clone();
+        let book = engine.store().findings()?;
         let findings = found.news()?.into_iter().map(|it| book.standing_of_fresh(it, Timestamp::now()));
-        let status = self.print(findings.collect(), &rules, found.detected.ran.len())?;
+        let status = self.print(home, &engine, findings.collect(), &rules, found.detected.ran.len())?;
         match found.coverage(&rules).await? {
             Some(coverage) => print_coverage("Coverage of what is new", &coverage),
             None => print::note("No event is new."),
@@ -176,8 +156,9 @@ impl Detect {
     }
 
     /// Prints the findings. Returns the exit status.
-    fn print(&self, findings: Vec<Standing>, rules: &RuleSet, ran: usize) -> Result<u8> {
-        print_with_overrides(&findings, Some(&rules.overrides), self.output)?;
+    fn print(&self, home: &Home, engine: &Engine, findings: Vec<Standing>, rules: &RuleSet, ran: usize) -> Result<u8> {
+        let printer = FindingPrinter { home, store: engine.store(), rules, overrides: Some(&rules.overrides) };
+        printer.print_open(&findings, self.output)?;
         let open: Vec<_> = findings.iter().filter(|it| it.status.needs_attention()).map(|it| it.finding).collect();
         let cases = by_case(&open, |finding| finding).len();
         let cases = if cases < open.len() { format!(", in {}", counted(cases as u64, "case")) } else { String::new() };
@@ -185,6 +166,9 @@ impl Detect {
         let settled = if settled > 0 { format!(", and {settled} closed or suppressed") } else { String::new() };
         let (count, rules) = (counted(open.len() as u64, "finding"), counted(ran as u64, "rule"));
         print::note(format!("{count} from {rules}{cases}{settled}."));
+        if !open.is_empty() && self.output.format == Format::Table {
+            print::note("`tollbook finding ID` shows one in full, with its next steps.");
+        }
         let fails = self.fail_on.is_some_and(|limit| open.iter().any(|finding| finding.severity >= limit));
         Ok(if fails { CHECK_FAILED } else { DONE })
     }
@@ -251,59 +235,6 @@ fn print_caveats(rules: &RuleSet, engine: &Engine) {
     TERMINAL.clear();
     print_overrides(&rules.overrides);
     engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
-}
-
-/// For people, the cases that need attention. For programs, every finding, with its status.
-pub(super) fn print_findings(findings: &[Standing], output: Output) -> Result<()> {
-    print_with_overrides(findings, None, output)
-}
-
-/// `overrides` are known only for findings that have just been made.
-fn print_with_overrides(findings: &[Standing], overrides: Option<&[Override]>, output: Output) -> Result<()> {
-    if output.format != Format::Table {
-        let rows = findings.iter().map(|Standing { finding, status, resolution, .. }| {
-            let mut row = json!(finding);
-            row["status"] = json!(status);
-            row["resolution"] = json!(resolution);
-            row["overrides"] = json!(overrides.map(|all| overrides_of(&finding.rule, all)));
-            row
-        });
-        return output.values(&COLUMNS, rows);
-    }
-    let mut open: Vec<Standing> = findings.iter().copied().filter(|it| it.status.needs_attention()).collect();
-    let corroboration = Corroboration::among(&open);
-    open.sort_by_cached_key(|it| corroboration.rank(it.finding, it.status));
-    for story in corroboration.stories(open, |it| (it.finding, it.status)) {
-        let is_told_as_one = story.len() > 1;
-        if is_told_as_one {
-            let Standing { finding, status, .. } = story[0][0];
-            let (actor, rules) = (finding.actor.as_deref(), corroboration.other_rules(finding, status).len() + 1);
-            print::line(format!("{rules} rules report {}, which ranks it higher:", actor.unwrap_or_default()))?;
-        }
-        story.iter().try_for_each(|case| print_case(case, if is_told_as_one { "  " } else { "" }))?;
-    }
-    Ok(())
-}
-
-/// The first finding of `case` speaks for it.
-fn print_case(case: &[Standing], indent: &str) -> Result<()> {
-    let Standing { finding, status, .. } = case[0];
-    let status = if status == Status::Open { String::new() } else { format!("  ({status})") };
-    let (severity, time) = (finding.severity.as_str().to_uppercase(), finding.first_time.strftime("%Y-%m-%d %H:%M"));
-    print::line(format!("{indent}{severity:<8}  {}  {time}  {}{status}", finding.id, finding.rule))?;
-    print::line(format!("{indent}          {}", finding.summary))?;
-    for other in unlike_the_lead(case).into_iter().take(SHOWN_VARIANTS) {
-        print::line(format!("{indent}          Also: {}", other.summary))?;
-    }
-    if case.len() > 1 {
-        let (id, others) = (&finding.case_id, counted(case.len() as u64 - 1, "more finding"));
-        print::line(format!("{indent}          And {others} in case {id}. `tollbook finding {id}` lists them."))?;
-    }
-    Ok(())
-}
-
-fn overrides_of(rule: &str, overrides: &[Override]) -> serde_json::Value {
-    overrides.iter().filter(|it| it.rules.iter().any(|id| id == rule)).map(|it| json!(it)).collect()
 }
 
 fn list(rules: &RuleSet, output: Output) -> Result<u8> {

@@ -109,7 +109,7 @@ async fn summarize(home: &Home, run_id: &str) -> Result<Option<Severity>> {
     become_owner(home)?;
     let mut summary = RunSummary::of(home, run_id, &TERMINAL).await.context("the run could not be checked")?;
     TERMINAL.clear();
-    run_summary::print(&summary);
+    run_summary::print(run_id, &summary);
     summary.record(home, &TERMINAL).context("the findings were not recorded")?;
     print::note("Keep this checkpoint where the agent cannot change it:");
     home.data.read_checkpoint()?.to_string().lines().for_each(print::note);

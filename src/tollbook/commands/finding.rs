@@ -11,10 +11,10 @@ use tollbook_schemas::{Event, Finding, Record};
 use tollbook_text::counted;
 use tollbook_writer::Home;
 
-use super::detect::print_findings;
-use crate::DONE;
+use super::print_findings::FindingPrinter;
 use crate::rows::{Format, Output};
 use crate::shared::print;
+use crate::{DONE, wrap};
 
 const SHOWN_EVENTS: usize = 10;
 const SHOWN_STORY: usize = 20;
@@ -39,12 +39,15 @@ impl Show {
         let standing = book.standing(book.find_lead(&self.id, now)?, now);
         let Standing { finding, status, resolution, triage } = standing;
         let (case, is_case) = (book.case(&finding.case_id, now), book.find_case(&self.id)?.is_some());
+        let rules = home.settings.readable_rules()?;
+        let printer = FindingPrinter::new(home, &store, &rules);
         if self.output.format != Format::Table {
             let findings = if is_case { &case[..] } else { std::slice::from_ref(&standing) };
-            return print_findings(findings, self.output).map(|()| DONE);
+            return printer.print(findings, self.output).map(|()| DONE);
         }
         print::line(format!("{} {} {}", finding.severity.as_str().to_uppercase(), finding.rule, finding.id))?;
-        print::line(&finding.summary)?;
+        wrap::paragraph("", &finding.summary)?;
+        let briefing = printer.briefings(&[standing])?.of(finding);
         let cited = |(origin, seqs): (&str, Vec<u64>)| match Ranges::from_iter(seqs) {
             seqs if origin == store.ledger().origin() => seqs.to_string(),
             seqs => format!("{seqs} of {origin}"),
@@ -57,13 +60,16 @@ impl Show {
             "seq": (!seqs.is_empty()).then_some(seqs),
         });
         print::line("")?;
+        briefing.facts().iter().try_for_each(|(label, value)| wrap::field(label, value))?;
+        briefing.link.iter().try_for_each(|link| wrap::field("page", link))?;
         for (name, value) in
             own.as_object().into_iter().flatten().chain(&finding.details).filter(|(_, value)| !value.is_null())
         {
-            print::line(format!(
-                "  {name:<19} {}",
-                value.as_str().map_or_else(|| Value::to_string(value), str::to_owned)
-            ))?;
+            match value.as_str() {
+                // A command stays on one line, so that it can be pasted.
+                Some(command) if command.starts_with("tollbook ") => print::line(format!("  {name:<19} {command}"))?,
+                text => wrap::field(name, &text.map_or_else(|| value.to_string(), str::to_owned))?,
+            }
         }
         print_events(store.ledger(), finding, self.output)?;
         let engine = Engine::new(store.clone(), home.settings.engine_options(Check::Size)?)?;
@@ -72,9 +78,9 @@ impl Show {
             print_case(&case, self.output)?;
         }
         print_story(finding, book.findings().map(|it| book.standing(it, now)))?;
-        if let Ok(rule) = home.settings.rules(&[])?.get(&finding.rule) {
+        if let Ok(rule) = rules.get(&finding.rule) {
             print::line("")?;
-            print::line(rule.next_steps.trim())?;
+            wrap::advice("Next: ", &briefing.next_steps)?;
             if !rule.attack.is_empty() {
                 print::line(format!("ATT&CK: {}", rule.attack.join(", ")))?;
             }
@@ -95,7 +101,8 @@ fn print_story<'b>(finding: &Finding, all: impl Iterator<Item = Standing<'b>>) -
     print::line("")?;
     print::line(format!("{actor} has {}, in order of time:", counted(story.len() as u64, "open finding")))?;
     story.into_iter().take(SHOWN_STORY).try_for_each(|Finding { first_time, severity, id, rule, summary, .. }| {
-        print::line(format!("  {}  {:<8}  {id}  {rule}: {summary}", first_time.strftime("%H:%M:%S"), severity.as_str()))
+        let margin = format!("  {}  {:<8}  {id}  ", first_time.strftime("%H:%M:%S"), severity.as_str());
+        wrap::paragraph(&margin, &format!("{rule}: {summary}"))
     })
 }
 

@@ -10,7 +10,8 @@ use tollbook_schemas::Severity;
 use tollbook_text::{counted, grouped, read_user_file};
 use tollbook_writer::{Home, INDICATOR_RULE, ListChange, Progress};
 
-use super::detect::{print_findings, record, unless_broken};
+use super::detect::{record, unless_broken};
+use super::print_findings::FindingPrinter;
 use super::writing;
 use crate::arguments::{By, Places};
 use crate::rows::Output;
@@ -138,7 +139,7 @@ async fn match_past_traffic(home: &Home, output: Option<Output>, fail_on: Option
     let (book, now) = (engine.store().findings()?, Timestamp::now());
     let findings: Vec<_> = detected.findings.iter().map(|it| book.standing_of_fresh(it, now)).collect();
     if let Some(output) = output {
-        print_findings(&findings, output)?;
+        FindingPrinter::new(home, engine.store(), &rules).print_open(&findings, output)?;
         print::note(format!("{} in past traffic, from all lists.", counted(findings.len() as u64, "finding")));
     }
     record(home, |transaction| {

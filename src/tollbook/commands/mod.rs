@@ -16,7 +16,9 @@ mod indicators;
 mod ingest;
 mod ledger;
 mod policy;
+mod print_findings;
 mod print_rows;
+mod questions;
 mod removal;
 mod report;
 mod run;
@@ -81,7 +83,10 @@ enum Command {
     Sql(sql::Sql),
     Hunt(sql::Hunt),
     Detect(detect::Detect),
+    Findings(questions::ListFindings),
     Finding(finding::Show),
+    Changes(questions::ShowChanges),
+    Host(questions::ShowHost),
     Triage(triage::Triage),
     #[command(subcommand, after_help = "Example:\n  tollbook suppress list")]
     Suppress(suppress::Suppress),
@@ -131,6 +136,9 @@ impl Cli {
             Command::Sql(command) => command.run(places).await,
             Command::Hunt(command) => command.run(places).await,
             Command::Detect(command) => command.run(places).await,
+            Command::Findings(command) => command.run(places).await,
+            Command::Changes(command) => command.run(places).await,
+            Command::Host(command) => command.run(places).await,
             Command::Finding(command) => command.run(&places.readable()?).await,
             Command::Triage(command) => command.run(&places.home()?),
             Command::Suppress(command) => command.run(&places.home()?).await,

@@ -1,4 +1,4 @@
-//! `run start`, `run phase` and `run end`.
+//! `run start`, `run phase` and `run end`, and the way to the other commands of `run`.
 
 mod proxy;
 
@@ -6,13 +6,14 @@ use anyhow::Result;
 use tollbook_schemas::{RunAttributes, RunKind};
 
 use super::exec::Exec;
+use super::questions::{ListCredentials, ShowRun};
 use super::run_description::{Description, Subject};
 use crate::DONE;
 use crate::arguments::Places;
 use crate::shared::print;
 use crate::terminal::TERMINAL;
 
-/// Declare runs, so that traffic can be attributed to them
+/// Declare runs, so that traffic can be attributed to them, and see what one did
 #[derive(clap::Subcommand)]
 pub(super) enum Run {
     /// Say that a run has started, and how to recognise its traffic
@@ -40,6 +41,8 @@ pub(super) enum Run {
     End(Subject),
 
     Exec(Box<Exec>),
+    Show(ShowRun),
+    Credentials(ListCredentials),
 
     #[command(flatten)]
     Proxy(proxy::Proxy),
@@ -49,6 +52,8 @@ impl Run {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
         let record = match self {
             Self::Exec(exec) => return exec.run(places).await,
+            Self::Show(command) => return command.run(places).await,
+            Self::Credentials(command) => return command.run(places).await,
             Self::Proxy(command) => return command.run(&places.home_or_spool()?),
             Self::Start { subject, description } => description.start(subject),
             Self::Phase { subject, phase } => subject.record(RunKind::Phase, Some(phase), RunAttributes::default()),

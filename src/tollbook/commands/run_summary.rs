@@ -1,5 +1,6 @@
 //! Prints what one run did.
 
+use tollbook_report::next_steps::command_for;
 use tollbook_text::{counted, format_bytes};
 use tollbook_writer::RunSummary;
 
@@ -8,7 +9,7 @@ use crate::shared::print;
 const SHOWN_FINDINGS: usize = 10;
 
 /// Prints to standard error, since standard output is the command's.
-pub(super) fn print(summary: &RunSummary) {
+pub(super) fn print(run_id: &str, summary: &RunSummary) {
     let size = |bytes: Option<i64>| bytes.map_or("unknown".into(), |bytes| format_bytes(bytes as f64));
     let width = summary.hosts.iter().map(|it| it.host.len()).max().unwrap_or(0);
     print::note(format!("Reached {}.", counted(summary.host_count as u64, "host")));
@@ -25,5 +26,6 @@ pub(super) fn print(summary: &RunSummary) {
     }
     if let Some(worst) = summary.findings.first() {
         print::note(format!("To see one in full: tollbook finding {}", worst.id));
+        print::note(format!("To see what to rotate: {}", command_for("run credentials", run_id)));
     }
 }

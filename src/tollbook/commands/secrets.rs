@@ -8,7 +8,7 @@ use tollbook_schemas::{HostPattern, SecretClass, Status};
 use tollbook_text::{counted, shell_quote};
 use tollbook_writer::{Home, registered_secrets};
 
-use super::detect::print_findings;
+use super::print_findings::print_findings;
 use super::{exclusively, save, writing};
 use crate::DONE;
 use crate::arguments::By;
@@ -92,6 +92,7 @@ impl Secrets {
             Self::Scan { name, erase_list, output } => {
                 let scan = writing(home, |transaction| transaction.scan_secrets(name.as_deref()))?;
                 print_findings(
+                    home,
                     &scan
                         .findings
                         .iter()

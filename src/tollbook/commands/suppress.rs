@@ -10,7 +10,7 @@ use tollbook_schemas::{HostPattern, Suppression};
 use tollbook_text::counted;
 use tollbook_writer::{Home, Suppressed, SuppressionPreview, check_names, check_suppression, list_suppressions};
 
-use super::detect::print_findings;
+use super::print_findings::print_findings;
 use super::writing;
 use crate::DONE;
 use crate::arguments::{By, assignment, time_ahead};
@@ -124,7 +124,7 @@ impl Add {
 
         let preview = SuppressionPreview::of(&suppressions, &book);
         let hidden: Vec<_> = preview.hidden.iter().map(|finding| book.standing(finding, now)).collect();
-        print_findings(&hidden, self.output)?;
+        print_findings(home, &hidden, self.output)?;
         let hosts = Vec::from_iter(preview.hosts());
         if !hosts.is_empty() {
             print::note(format!("Their hosts: {}.", hosts.join(", ")));

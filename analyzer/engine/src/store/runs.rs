@@ -1,14 +1,15 @@
 //! A store's runs: the tables that its manifest seals, and the run records since.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::Schema;
 use parquet::errors::ParquetError;
 use parquet::file::reader::ChunkReader;
-use tollbook_attribution::{FileId, MisdatedRecord, RangeReader, RunTables, TABLES_VERSION};
+use tollbook_attribution::{Attribution, FileId, MisdatedRecord, RangeReader, RunTables, TABLES_VERSION};
 use tollbook_parquet::{CheckedFile, Layout, Sealed};
-use tollbook_schemas::TableFile;
 use tollbook_schemas::time::nanos;
+use tollbook_schemas::{Finding, TableFile};
 
 use super::{Check, Hold, Store};
 use crate::error::Result;
@@ -77,6 +78,25 @@ impl Store {
             Err(error) if error.is_race() && self.others.is_empty() => races::retry(|_| of(&self.reopened()?)),
             answer => answer,
         }
+    }
+
+    /// Loads the runs that these findings are about.
+    pub fn runs_of<'f>(&self, findings: impl IntoIterator<Item = &'f Finding>) -> Result<Attribution> {
+        let ids: BTreeSet<&str> = findings.into_iter().filter_map(|it| it.run_id.as_deref()).collect();
+        if ids.is_empty() {
+            Ok(Attribution::default())
+        } else {
+            self.ask_runs(|runs| runs.with_ids(ids.iter().copied()))
+        }
+    }
+
+    /// Whether the run of any recorded finding has a run record from `seq` on.
+    pub(crate) fn have_runs_of_findings_changed(&self, seq: u64) -> Result<bool> {
+        let changed = self.ask_runs(|runs| {
+            let mut ids = BTreeSet::new();
+            runs.each_run_since(seq, |run| _ = ids.insert(run.id().to_owned())).map(|()| ids)
+        })?;
+        Ok(self.findings()?.findings().filter_map(|it| it.run_id.as_ref()).any(|id| changed.contains(id)))
     }
 
     /// This ledger's run records that were sealed in `period`, and whose times cannot be right.

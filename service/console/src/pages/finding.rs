@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use tollbook_report::story::calls_behind;
+use tollbook_report::{Briefing, Briefings};
 use tollbook_schemas::{Finding, Resolution, Status, Suppression, Triage};
 use tollbook_text::format_bytes;
 
@@ -31,6 +32,7 @@ struct FindingPage<'a> {
     status: Status,
     resolution: Option<Resolution>,
     actor: Option<&'a str>,
+    briefing: Briefing,
     /// The judgement of another finding that closed this one too.
     closed_with_case: Option<&'a Triage>,
     as_of: u64,
@@ -63,7 +65,6 @@ struct Case<'a> {
 #[derive(Serialize)]
 struct RuleText<'a> {
     description: &'a str,
-    next_steps: &'a str,
     attack: &'a [String],
 }
 
@@ -83,11 +84,13 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         .unwrap_or_default();
     let paging = request.paging(own.len(), PAGE_RECORDS)?;
     let seqs = paging.of(&own).to_vec();
-    let shown = finding.clone();
+    let (shown, rules) = (finding.clone(), app.home().settings.readable_rules()?);
+    let rule = rules.get(&finding.rule).ok().cloned();
     let evidence = app.queries.run(move |engine| async move {
         let read = |seqs: &[u64]| records::read(engine.store().ledger(), seqs, |event| shown.withhold_pieces(event));
         let calls = calls_behind(&engine, &shown).await?;
-        Ok((read(&seqs)?, read(first(&calls, SHOWN))?))
+        let briefing = Briefings::load(engine.store(), [&shown], &rules, None)?.of(&shown);
+        Ok((read(&seqs)?, read(first(&calls, SHOWN))?, briefing))
     });
     let (actor, compared) = (finding.actor.as_deref(), finding.clone());
     let normal = (actor.is_some() || finding.host.is_some()).then(|| {
@@ -95,29 +98,25 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         request.over_window(&context, Window::WEEK.ending(finding.first_time), question)
     });
     let (evidence, normal, changes) = tokio::join!(evidence, OptionFuture::from(normal), app.later_changes(&context));
-    let (evidence, calls) = evidence?;
+    let (evidence, calls, briefing) = evidence?;
 
     let is_alike =
         |it: &Finding| actor.is_some() && it.actor == finding.actor || it.host.is_some() && it.host == finding.host;
     let related = cases.select(|it, _| it.case_id != finding.case_id && is_alike(it));
     let hidden_by = book.suppressions().iter().filter(|(_, it)| it.expires > now && it.hides(finding));
-    let rule = app.home().settings.rules(&[]).ok().and_then(|rules| rules.get(&finding.rule).ok().cloned());
     let values = FindingPage {
         finding,
         status: standing.status,
         resolution: standing.resolution,
         actor,
+        briefing,
         closed_with_case: standing.triage.filter(|it| it.finding != finding.id),
         as_of: book.as_of(),
         later_changes: changes.as_ref().zip(actor).map(|(changes, actor)| changes.shown_for(Some(actor))),
         case: Case { findings: listed(first(&case, SHOWN)), count: case.len(), pending },
         suppress_scope: Scope::hiding(finding),
         details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),
-        rule: rule.as_ref().map(|rule| RuleText {
-            description: &rule.description,
-            next_steps: &rule.next_steps,
-            attack: &rule.attack,
-        }),
+        rule: rule.as_ref().map(|rule| RuleText { description: &rule.description, attack: &rule.attack }),
         normal: normal.as_ref().map(|normal| normal.shown(|it| it)),
         elsewhere,
         evidence,

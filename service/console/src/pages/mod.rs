@@ -1,8 +1,11 @@
 //! The pages, a file for each family.
 
 mod attention;
+mod changes;
+mod credentials;
 mod finding;
 mod health;
+mod host;
 mod overview;
 mod peers;
 mod queue;
@@ -37,6 +40,9 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .route("/suppressions/lift", post(suppress::lift))
         .route("/runs", get(runs::list))
         .route("/run", get(run::show))
+        .route("/runs/{run}/credentials", get(credentials::show))
+        .route("/hosts/{host}", get(host::show))
+        .route("/changes", get(changes::show))
         .route("/event", get(records::show))
         .route("/evidence", get(records::evidence))
         .route("/tasks", get(tasks::list))

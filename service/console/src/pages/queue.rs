@@ -3,12 +3,15 @@
 use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use serde::Serialize;
 use tollbook_detect::{Decision, TriageRequest};
-use tollbook_engine::Parameter;
+use tollbook_engine::Period;
 use tollbook_engine::findings::Standing;
 use tollbook_report::NameKind;
-use tollbook_schemas::{Finding, Resolution, Severity, Status};
+use tollbook_report::questions::{FindingFilter, runs_of_person};
+use tollbook_schemas::{Finding, Resolution, Severity};
 use tollbook_writer::{Transaction, hidden_by};
 
 use crate::finding_lists::{Row, listed, listed_cases};
@@ -34,27 +37,30 @@ struct QueuePage<'a> {
 /// is hidden by that suppression.
 pub(super) async fn list(request: RequestContext) -> Page {
     let cases = request.app.page_context().await?.cases;
-    let any_status = request.field("status") == Some("any");
-    let wanted: Option<Status> = if any_status { None } else { request.parsed("status")? };
     let (severity, search) = (request.parsed::<Severity>("severity")?, request.search()?);
-    let since: Option<jiff::civil::Date> = request.parsed("since")?;
+    let since = request.parsed::<Date>("since")?.map(|day| TimeZone::UTC.to_timestamp(day.into())).transpose();
     let (task, suppression) = (request.name("task"), request.parsed::<u64>("suppression")?);
     if let Some(task) = task.filter(|task| cases.book.findings().all(|it| it.task.as_deref() != Some(task))) {
         request.check_name("task", NameKind::Task, task).await?;
     }
-    let runs = runs_of_person(&request).await?;
+    let filter = FindingFilter {
+        status: request.parsed("status")?.unwrap_or_default(),
+        severities: severity.map(|severity| severity..=severity),
+        rule: request.field("rule").map(str::to_owned),
+        task: task.map(str::to_owned),
+        host: None,
+        actors: runs_of_named_person(&request).await?,
+        period: Period {
+            since: since.map_err(|cause| Problem::bad(format!("`since` is wrong: {cause}")))?,
+            until: None,
+        },
+    };
     let hidden: Option<HashSet<&String>> =
         suppression.map(|number| hidden_by(number, &cases.book, Timestamp::now()).map(|it| &it.id).collect());
-    let has_status = |status: Status| any_status || wanted.map_or(status.needs_attention(), |wanted| wanted == status);
     let passes = |it: &Finding, status| {
         let texts = [Some(&it.rule), Some(&it.summary), it.actor.as_ref(), it.task.as_ref(), it.host.as_ref()];
-        has_status(status)
-            && severity.is_none_or(|severity| it.severity == severity)
-            && since.is_none_or(|since| jiff::tz::TimeZone::UTC.to_datetime(it.last_time).date() >= since)
-            && request.field("rule").is_none_or(|rule| it.rule == rule)
-            && task.is_none_or(|task| it.task.as_deref() == Some(task))
+        filter.passes(it, status)
             && request.field("case").is_none_or(|case| it.case_id == case)
-            && runs.as_ref().is_none_or(|runs| it.run_id.as_ref().is_some_and(|run| runs.contains(run)))
             && hidden.as_ref().is_none_or(|hidden| hidden.contains(&it.id))
             && search.matches(&[&it.id, &it.case_id], &texts.map(|text| text.map(String::as_str)))
     };
@@ -67,7 +73,7 @@ pub(super) async fn list(request: RequestContext) -> Page {
             // filters.
             let shown: HashSet<&str> = passing.iter().map(|it| it.finding.case_id.as_str()).collect();
             let whole: Vec<Vec<Standing>> = cases.select_cases(|it, status| {
-                shown.contains(it.case_id.as_str()) && (has_status(status) || status.needs_attention())
+                shown.contains(it.case_id.as_str()) && (filter.status.passes(status) || status.needs_attention())
             });
             (whole.iter().map(Vec::len).sum(), listed_cases(&whole))
         }
@@ -90,18 +96,11 @@ pub(super) async fn list(request: RequestContext) -> Page {
 }
 
 /// The ids of the runs of the person whom the query names, if it names one.
-async fn runs_of_person(request: &RequestContext) -> Result<Option<HashSet<String>>, Problem> {
-    #[derive(Deserialize)]
-    struct Run {
-        run_id: String,
-    }
+async fn runs_of_named_person(request: &RequestContext) -> Result<Option<HashSet<String>>, Problem> {
     let Some(person) = request.name("person") else { return Ok(None) };
     request.check_name("person", NameKind::Person, person).await?;
-    let person = [("person".to_owned(), Parameter::Text(person.into()))].into();
-    let runs = request.app.queries.run(move |engine| async move {
-        Ok(engine.rows::<Run>("SELECT run_id FROM declared_runs WHERE person = $person", &person).await?)
-    });
-    Ok(Some(runs.await?.into_iter().map(|run| run.run_id).collect()))
+    let person = person.to_owned();
+    Ok(Some(request.app.queries.run(move |engine| async move { Ok(runs_of_person(&engine, &person).await?) }).await?))
 }
 
 pub(super) async fn triage(request: RequestContext) -> Page {

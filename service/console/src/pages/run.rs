@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tollbook_engine::{Engine, Parameter, Parameters};
@@ -11,8 +11,8 @@ use tollbook_functions::layer_rank;
 use tollbook_queries::console::{RUN_BYTES, RUN_EVENTS, RUN_PROCESSES};
 use tollbook_report::NameKind;
 use tollbook_report::chart::{Axis, Chart, Measure, Point};
-use tollbook_report::story::engine_of_run;
-use tollbook_schemas::time::nanos;
+use tollbook_report::questions::RunActions;
+use tollbook_report::story::{engine_of_run, engine_of_session, session_start};
 
 use super::first;
 use super::run_hosts::{HostPages, RunHosts};
@@ -79,6 +79,7 @@ struct Activity {
     last: Timestamp,
     layers: Vec<Layer>,
     hosts: RunHosts,
+    actions: RunActions,
     /// The rows of `run_processes.sql`.
     processes: Vec<Value>,
     timeline: Vec<TimelineRow>,
@@ -129,7 +130,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
         },
         at: request.parsed("at")?,
     };
-    if is_session && began(&id).is_none() {
+    if is_session && session_start(&id).is_none() {
         return Err(Problem::bad("A session's name is like 10.0.0.5@2026-03-02T09:05Z."));
     }
     let run = request.app.queries.run(move |engine| async move { query.answer(&engine).await }).await?;
@@ -175,14 +176,15 @@ impl RunQuery {
         parameters.insert("at".into(), Parameter::Whole(self.at.unwrap_or(-1)));
         own.define_from_query("timeline", "SELECT * FROM timeline", &parameters).await?;
         let processes = format!("{RUN_PROCESSES} LIMIT {SHOWN}");
-        let (sums, hosts, processes, (timeline, paging)) = tokio::try_join!(
+        let (sums, hosts, actions, processes, (timeline, paging)) = tokio::try_join!(
             own.rows::<Sum>(RUN_BYTES, &parameters),
             RunHosts::of(&own, self.host_pages),
+            RunActions::of(&own),
             own.rows::<Value>(&processes, &parameters),
             self.timeline(&own, &parameters),
         )?;
         let layers = layers(axis, &sums);
-        let activity = Some(Activity { first: start, last: end, layers, hosts, processes, timeline, paging });
+        let activity = Some(Activity { first: start, last: end, layers, hosts, actions, processes, timeline, paging });
         Ok(Some(Run { activity, ..run }))
     }
 
@@ -217,13 +219,7 @@ fn layers(axis: Axis, sums: &[Sum]) -> Vec<Layer> {
     by_layer.into_iter().map(layer).collect()
 }
 
-/// When a session began, parsed from its name.
-fn began(session: &str) -> Option<Timestamp> {
-    tollbook_schemas::time::in_range(session.rsplit_once('@')?.1.parse().ok()?).ok()
-}
-
-/// An engine with only one session's events. A session lasts a day at most.
+/// An engine with only one session's events.
 pub(super) async fn session_engine(engine: &Engine, name: &str) -> Result<Engine> {
-    let began = began(name).context("that is not a session's name")?;
-    Ok(engine.of_actor(name, (nanos(began), nanos(began.checked_add(SignedDuration::from_hours(24))?))).await?)
+    engine_of_session(engine, name).await?.context("that is not a session's name")
 }

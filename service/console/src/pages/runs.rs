@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 use tollbook_engine::findings::Standing;
 use tollbook_engine::{Engine, Period, batches};
 use tollbook_queries::console as sql;
+use tollbook_report::HostFilter;
 use tollbook_report::NameKind;
 use tollbook_schemas::Severity;
 
 use crate::cache::Shown;
 use crate::finding_lists::Cases;
 use crate::request::{Page, Paging, RequestContext};
-use crate::search::{HostFilter, Search};
+use crate::search::Search;
 use crate::traffic::Traffic;
 use crate::window::{Window, days_of};
 
@@ -76,8 +77,8 @@ impl Filter {
             condition += &format!(" AND {column} = ${column}");
             traffic = traffic.with_text(column, Some(value));
         }
-        if let Some(HostFilter { host, is_pattern, port }) = &self.host {
-            let has_host = if *is_pattern { "host_matches(destination, $host)" } else { "destination = $host" };
+        if let Some(filter @ HostFilter { host, port, .. }) = &self.host {
+            let has_host = filter.condition("destination");
             let has_port = port.map_or(String::new(), |port| format!(" AND dst_port = {port}"));
             condition += &format!(" AND id IN (SELECT actor FROM window_contacts WHERE {has_host}{has_port})");
             traffic = traffic.with_text("host", Some(host));

@@ -114,7 +114,7 @@ impl Slack {
         slack.url().map(|_| slack)
     }
 
-    /// All text is in `plain_text` blocks, where Slack interprets no markup.
+    /// All text is in `plain_text` blocks, where Slack interprets no markup. Only the links to the console are not.
     pub(super) fn send(&self, message: &Message) -> Result<(), Failure> {
         let plain = |text: &str| {
             let text: String = text.chars().take(SLACK_SECTION_CHARS).collect();
@@ -122,7 +122,13 @@ impl Slack {
         };
         let (title, paragraphs) = (message.title(), message.paragraphs(SLACK_FINDINGS));
         let header = json!({"type": "header", "text": plain(&title.chars().take(150).collect::<String>())});
-        let sections = paragraphs.iter().map(|text| json!({"type": "section", "text": plain(text)}));
+        let sections = paragraphs.iter().flat_map(|paragraph| {
+            let link = paragraph
+                .link
+                .iter()
+                .map(|url| json!({"type": "mrkdwn", "text": format!("<{url}|Open in the console>")}));
+            [plain(&paragraph.text)].into_iter().chain(link).map(|text| json!({"type": "section", "text": text}))
+        });
         let blocks: Vec<Json> = [header].into_iter().chain(sections).collect();
         let body =
             json!({"text": title, "blocks": blocks, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false});

@@ -5,6 +5,7 @@ mod settings;
 mod smtp;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use tollbook_ledger::durable::{self, Access};
 use tollbook_ledger::{DataDir, Hash};
 use tollbook_schemas::{ReportFormat, Severity};
-use tollbook_writer::close_folder;
+use tollbook_writer::{Settings, close_folder};
 
 use crate::message::{Content, Message, message_id};
 pub use settings::DeliverTable;
@@ -30,6 +31,7 @@ pub struct Destination {
     pub(crate) digest_every: Option<Duration>,
     pub(crate) retry: Vec<Duration>,
     pub(crate) give_up_after: Duration,
+    pub(crate) settings: Arc<Settings>,
 }
 
 pub(crate) enum Channel {

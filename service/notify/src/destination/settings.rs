@@ -1,12 +1,14 @@
 //! A `[[deliver]]` table of `tollbook.toml`, and checking it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use tollbook_config::{ConfigFile, Every, SecretSetting};
 use tollbook_schemas::{ReportFormat, Severity};
+use tollbook_writer::Settings;
 
 use super::http::{Endpoint, Slack, Webhook};
 use super::smtp::{Encryption, Mailer};
@@ -46,9 +48,9 @@ pub struct DeliverTable {
 }
 
 impl DeliverTable {
-    pub(crate) fn destination(&self, file: &ConfigFile) -> Result<Destination> {
+    pub(crate) fn destination(&self, settings: &Arc<Settings>) -> Result<Destination> {
         check_name(&self.name)?;
-        let channel = self.channel(file)?;
+        let channel = self.channel(&settings.file)?;
         let (formats, retry_seconds): (&[ReportFormat], &[u64]) = match channel {
             Channel::Folder(_) => (ReportFormat::ALL, &HTTP_RETRY_SECONDS),
             Channel::Webhook(_) => (&[ReportFormat::Json], &HTTP_RETRY_SECONDS),
@@ -74,6 +76,7 @@ impl DeliverTable {
             retry,
             give_up_after: self.give_up_after.map_or(GIVE_UP_AFTER, |after| after.0),
             channel,
+            settings: settings.clone(),
         })
     }
 

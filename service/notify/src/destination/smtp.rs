@@ -125,7 +125,9 @@ impl Mailer {
             .date(UNIX_EPOCH + message.time.as_duration().unsigned_abs())
             .message_id(Some(format!("<{}@{}>", message.id, self.from.email.domain())))
             .raw_header(HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into()));
-        let text = SinglePart::plain(message.paragraphs(LISTED_FINDINGS).join("\n\n"));
+        let paragraphs = message.paragraphs(LISTED_FINDINGS).into_iter();
+        let paragraphs = paragraphs.map(|it| it.link.map_or(it.text.clone(), |link| format!("{}\n{link}", it.text)));
+        let text = SinglePart::plain(paragraphs.collect::<Vec<_>>().join("\n\n"));
         if message.files().is_empty() {
             return Ok(head.singlepart(text)?.formatted());
         }

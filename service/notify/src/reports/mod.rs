@@ -147,7 +147,8 @@ async fn draft(home: &Home, series: &Series, progress: &dyn Progress) -> Result<
     let scope = Scope::Series { name: series.name.clone(), until, previous };
     let later_changes = later_changes(&home.data, &anchors.checkpoints, engine.options()).await?;
     let verified = Verified { integrity, others: Vec::new(), witnesses, later_changes };
-    let report = Report::new(&engine, &rules, &detected, verified, &scope).await?;
+    let report =
+        Report::new(&engine, &rules, &detected, verified, &scope, home.settings.console_url.as_deref()).await?;
     let files = ReportFormat::ALL.iter().map(|format| Ok((*format, report.render(*format)?)));
     Ok(Draft { files: files.collect::<Result<_>>()?, report, detected })
 }
