@@ -41,6 +41,7 @@ def settle(page, heading):
 
 
 def investigate(page):
+    page.locator("#count-high").click()
     page.locator("tr", has_text="search.docs.example").get_by_role("link", name="query_exfiltration").click()
     settle(page, "query_exfiltration")
     expect(page.locator("#normal")).to_contain_text("earlier runs of review-pr")
@@ -49,8 +50,8 @@ def investigate(page):
     page.get_by_role("link", name="Show in the timeline").click()
     settle(page, "Run run-")
     expect(page.locator("tr.cited:target")).to_contain_text("search.docs.example")
-    for layer in ["proxy", "vmm"]:
-        expect(page.locator(f"#timeline .layer.{layer}").first).to_be_visible()
+    for layer in [".proxy", ":is(.ebpf, .vmm)"]:
+        expect(page.locator(f"#timeline .layer{layer}").first).to_be_visible()
     download(page, page.get_by_role("link", name="Download evidence"), "run.json")
 
     page.get_by_role("link", name="query_exfiltration").click()
@@ -70,15 +71,16 @@ def triage_by_keyboard(page):
     expect(page.get_by_role("link", name="Skip to the content")).to_be_focused()
     page.keyboard.type("gf")
     settle(page, "Findings")
-    page.keyboard.type("/beacon\n")
-    expect(page).to_have_url(origin + "/findings?q=beacon")
+    page.keyboard.type("/direct_ip\n")
+    expect(page).to_have_url(origin + "/findings?q=direct_ip")
     settle(page, "Findings 1")
     page.keyboard.type("jxnlooking")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.locator("td .tag")).to_have_text("acknowledged")
     page.keyboard.type("j")
-    page.keyboard.press("Tab")
+    for _link in ["host", "run"]:
+        page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     settle(page, "Run run-")
     expect(page.locator("#timeline tr", has_text="tools-cdn").filter(has=page.locator(".layer.proxy"))).to_contain_text("curl")

@@ -24,7 +24,7 @@ fn in_chromium_an_analyst_goes_from_the_overview_to_a_finding_and_its_run_suppre
     assert_eq!(
         json!(site.json(&["--dir", "tollbook-demo/data", "sql", judged])),
         json!([
-            {"rule": "beacon", "status": "acknowledged", "triaged_by": "tester", "note": "looking"},
+            {"rule": "direct_ip", "status": "acknowledged", "triaged_by": "tester", "note": "looking"},
             {"rule": "metadata_access", "status": "confirmed", "triaged_by": "tester", "note": "typed before lunch"},
             {"rule": "query_exfiltration", "status": "suppressed", "triaged_by": null, "note": null},
         ])

@@ -39,7 +39,7 @@ impl FromStr for HostFilter {
             }
             _ => (authority, None),
         };
-        let is_pattern = host.contains('*') || host.starts_with("+.");
+        let is_pattern = host.contains('*') || host.starts_with(['+', '.']);
         let host = if is_pattern { host.parse::<HostPattern>()?.into() } else { normalize_host(host).into_owned() };
         Ok(Self { host, is_pattern, port })
     }

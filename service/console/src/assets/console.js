@@ -5,6 +5,7 @@ const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 const REFRESH_MS = 5000;
+const STALE_MS = 60_000;
 // How long a page that was asked for, or a form that was not recorded, waits for a sign-in.
 const WANTED_PAGE_MS = 15 * 60_000;
 const DRAFT_MS = 24 * 60 * 60_000;
@@ -153,7 +154,7 @@ async function liveAnswers() {
   while (url) {
     await pause(REFRESH_MS);
     if (document.hidden) continue;
-    const page = await fetchPage(url).catch(() => null);
+    const page = await fetchPage(url, AbortSignal.timeout(STALE_MS)).catch(() => null);
     one("#stale").hidden = Boolean(page && one("[data-source]", page));
     for (const part of all("[data-live]")) {
       const fresh = page?.getElementById(part.id);
