@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tollbook_detect::{Hunt, RuleSet, RuleView, Signal};
+use tollbook_detect::{Hunts, RuleSet, RuleView, Signal};
 use tollbook_engine::{Engine, Store, table_names};
 use tollbook_functions::function_docs;
 use tollbook_ledger::DataDir;
@@ -28,7 +28,7 @@ async fn the_sql_reference_is_current_and_describes_every_column() {
     );
     function_docs().iter().for_each(|doc| writeln!(page, "| `{}` | {} |", doc.syntax, doc.about).unwrap());
     page += "\n## Hunts\n\n| Hunt | Shows | Parameters |\n|---|---|---|\n";
-    for hunt in Hunt::all().unwrap() {
+    for hunt in Hunts::load(&[]).unwrap().hunts {
         let parameters = hunt.parameters.iter().map(|(name, it)| {
             format!("`{name}={}`: {}", it.value.as_ref().map_or("…".into(), ToString::to_string), it.about)
         });

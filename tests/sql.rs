@@ -1,5 +1,8 @@
+mod functions;
 mod integrity;
 mod limits;
+mod own_files;
+mod screen;
 
 use std::fs;
 use std::process::Stdio;

@@ -72,7 +72,7 @@ impl Site {
 
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).stdin(Stdio::null()).env_remove("TOLLBOOK_CONFIG");
+        command.current_dir(self.0.path()).stdin(Stdio::null()).env_remove("TOLLBOOK_CONFIG").env_remove("COLUMNS");
         command.envs([("TOLLBOOK_DIR", "data"), ("TOLLBOOK_KEYS", "keys"), ("TOLLBOOK_USER", "tester")]);
         // No test may reach a real bucket.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("AWS_")) {

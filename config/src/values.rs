@@ -57,26 +57,9 @@ impl TryFrom<toml::Value> for Size {
 
     fn try_from(written: toml::Value) -> Result<Self, String> {
         let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
-        let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-        let units = [
-            ("", 1.0),
-            ("b", 1.0),
-            ("kb", 1e3),
-            ("mb", 1e6),
-            ("gb", 1e9),
-            ("tb", 1e12),
-            ("kib", 1024.0),
-            ("mib", 1048576.0),
-            ("gib", 1073741824.0),
-        ];
-        let scale = units.iter().find(|(name, _)| unit.trim().eq_ignore_ascii_case(name)).map(|(_, scale)| scale);
-        let bytes = number
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .zip(scale)
-            .map(|(number, scale)| number * scale)
-            .filter(|bytes| (0.0..1e18).contains(bytes));
+        let bytes =
+            written.as_float().or_else(|| Some(text.trim().parse::<bytesize::ByteSize>().ok()?.as_u64() as f64));
+        let bytes = bytes.filter(|bytes| (0.0..1e18).contains(bytes));
         bytes
             .map(|bytes| Self(bytes as u64))
             .ok_or_else(|| format!("{text:?} is not a size such as 5000000 or \"50 MB\""))

@@ -2,6 +2,7 @@
 about = "Everything that one run did, in order, across all layers. Each tool call is followed by its processes and their requests."
 parameters.run = { about = "the run's id, or a session's name" }
 parameters.unfold = { value = false, about = "also show the lookups and the connections to a proxy that other rows stand for" }
+optional_columns = ["call_id", "lookups", "kind", "port", "phase", "status", "layer", "bytes_in", "seq", "process", "method"]
 # A session's name ends in the time that it began, and it lasts a day at most.
 within = """
 SELECT coalesce(min(time), min(began)) - INTERVAL '1 hour' AS since,

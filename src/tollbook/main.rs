@@ -5,6 +5,7 @@ mod commands;
 mod rows;
 #[path = "../shared/mod.rs"]
 mod shared;
+mod table;
 mod terminal;
 mod umask;
 mod wrap;

@@ -3,13 +3,12 @@
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anyhow::Result;
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use futures::TryStreamExt;
 use serde_json::Value;
-use tollbook_query::cells::{csv_line, each_row, is_number, text_of};
-use tollbook_text::printable;
+use tollbook_query::cells::{csv_line, each_row};
 
 use crate::shared::print::safe_json;
+use crate::table;
 
 /// A table is laid out this many rows at a time, so that a large result needs no more memory than a small one.
 const PAGE_ROWS: usize = 1000;
@@ -35,6 +34,8 @@ struct Printer {
     columns: Vec<String>,
     out: BufWriter<Stdout>,
     page: Vec<Vec<String>>,
+    /// The columns that a table on a narrow screen can do without.
+    optional: Vec<String>,
     rows: u64,
     to_terminal: bool,
 }
@@ -53,12 +54,18 @@ impl Output {
     }
 
     /// Prints a query's result as it is computed. Returns the number of rows.
-    pub(crate) async fn query(self, mut rows: tollbook_engine::Rows) -> Result<u64> {
+    pub(crate) async fn query(self, rows: tollbook_engine::Rows) -> Result<u64> {
+        self.query_with_optional(rows, &[]).await
+    }
+
+    /// As [`Self::query`]. A table on a narrow screen may leave out the columns in `optional`.
+    pub(crate) async fn query_with_optional(self, mut rows: tollbook_engine::Rows, optional: &[String]) -> Result<u64> {
         let schema = rows.schema();
         let print = async {
             // Most errors come with the first batch, and should not follow a header.
             let mut next = rows.try_next().await.map_err(tollbook_engine::Error::from)?;
             let mut printer = Printer::new(self.format, schema.fields().iter().map(|field| field.name().as_str()))?;
+            printer.optional = optional.to_vec();
             while let Some(batch) = next {
                 each_row(&batch, |cells| Ok(printer.row(cells)?))?;
                 next = rows.try_next().await.map_err(tollbook_engine::Error::from)?;
@@ -79,7 +86,8 @@ impl Printer {
         }
         let header: Vec<String> = columns.iter().map(|name| Value::from(name.as_str()).to_string()).collect();
         let (out, to_terminal) = (BufWriter::with_capacity(64 * 1024, io::stdout()), io::stdout().is_terminal());
-        let mut printer = Self { format, columns: header.clone(), out, page: Vec::new(), rows: 0, to_terminal };
+        let mut printer =
+            Self { format, columns: header.clone(), out, page: Vec::new(), optional: Vec::new(), rows: 0, to_terminal };
         if format == Format::Csv {
             printer.csv(&header)?;
         }
@@ -126,23 +134,8 @@ impl Printer {
     }
 
     fn table(&mut self) -> io::Result<()> {
-        let shown = |json: &String| printable(&text_of(json)).into_owned();
-        let mut table = Table::new();
-        table.load_preset(presets::UTF8_FULL_CONDENSED).set_header(self.columns.iter().map(shown));
-        if self.to_terminal {
-            table.set_content_arrangement(ContentArrangement::Dynamic);
-        }
-        for row in self.page.drain(..) {
-            table.add_row(row.iter().map(|json| {
-                let text = if json == "null" { "NULL".into() } else { shown(json) };
-                comfy_table::Cell::new(text).set_alignment(if is_number(json) {
-                    CellAlignment::Right
-                } else {
-                    CellAlignment::Left
-                })
-            }));
-        }
-        writeln!(self.out, "{table}")
+        let text = table::layout(&self.columns, &std::mem::take(&mut self.page), self.rows, &self.optional);
+        writeln!(self.out, "{text}")
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) fn field(label: &str, value: &str) -> Result<()> {
 
 fn print_words<'t>(margin: &str, words: impl Iterator<Item = &'t str>) -> Result<()> {
     let (words, indent): (Vec<Word>, _) = (words.map(Word::from).collect(), " ".repeat(display_width(margin)));
-    let columns = comfy_table::Table::new().width().filter(|columns| *columns > 0).map_or(usize::MAX, usize::from);
+    let columns = crate::table::screen_width().unwrap_or(usize::MAX);
     let room = columns.saturating_sub(indent.len()).max(MIN_TEXT_COLUMNS);
     for (number, line) in wrap_first_fit(&words, &[room as f64]).into_iter().enumerate() {
         let text: String = line.iter().flat_map(|it| [it.word, it.whitespace]).collect();

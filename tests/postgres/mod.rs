@@ -11,6 +11,8 @@ use crate::support::{Ran, Site, TOLLBOOK, in_repository, request, run_start, tok
 
 /// It would take hours.
 const ENDLESS: &str = "SELECT max(value % 7) FROM generate_series(1, 9000000000000)";
+/// The first query of the catalog plans every view, which is slow in a debug build.
+const PATIENT: &str = "[sql]\ntimeout = '5m'\n";
 const HOSTILE: &str = "a\0b\x1b]0;title\x07\u{9b}2J\u{202e}";
 
 struct Endpoint {
@@ -169,6 +171,21 @@ fn queries_like_those_of_grafanas_editor_and_macros_are_answered() {
 }
 
 #[test]
+#[ignore = "needs psql"]
+fn a_client_lists_and_joins_lookup_tables_and_cannot_name_a_file() {
+    let site = site();
+    site.write("owners.csv", "host,owner\na.test,web\n");
+    let file = site.path("owners.csv");
+    let endpoint = Endpoint::start(site, &format!("{PATIENT}[tables]\nowners = {file:?}"));
+    let out = |sql| endpoint.psql(sql).ok().out;
+    assert_eq!(out("SELECT owner, '{\"a\": 1}'->>'a' FROM events JOIN owners USING (host)"), "web|1\n");
+    assert!(out("\\dt").contains("public|owners|table"));
+    endpoint.site.write("owners.csv", "host,team\na.test,data\n");
+    assert_eq!(out("SELECT column_name FROM information_schema.columns WHERE table_name = 'owners'"), "host\nteam\n");
+    endpoint.psql(&format!("SELECT * FROM '{}'", file.display())).exits(1).says("there is no table");
+}
+
+#[test]
 #[ignore = "needs psycopg"]
 fn psycopg_binds_and_reads_every_type_in_text_and_binary_and_cancels() {
     Endpoint::start(site(), "").python("with_psycopg.py");
@@ -178,4 +195,13 @@ fn psycopg_binds_and_reads_every_type_in_text_and_binary_and_cancels() {
 #[ignore = "needs pandas and SQLAlchemy"]
 fn pandas_reads_through_sqlalchemy() {
     Endpoint::start(site(), "").python("with_pandas.py");
+}
+
+#[test]
+#[ignore = "needs Java and PostgreSQL's JDBC driver"]
+fn the_jdbc_driver_binds_dates_and_its_metadata_calls_are_answered() {
+    let endpoint = Endpoint::start(site(), PATIENT);
+    let mut java = endpoint.client("java");
+    java.args(["-XX:TieredStopAtLevel=1", "-cp", "/usr/share/java/postgresql.jar"]);
+    Ran::from(java.arg(in_repository("tests/postgres/WithJdbc.java")).output().unwrap()).ok().says("passed");
 }

@@ -19,7 +19,7 @@ mod triage;
 
 pub use detected::Detected;
 pub use detector::{Cache, Detector, detect, resume, run};
-pub use hunt::Hunt;
+pub use hunt::{Hunt, Hunts};
 pub use override_summary::{Override, OverrideKind};
 pub use rule::{Case, Need, Rule, RuleView, SECRET_SCAN, Signal, Subject};
 pub use rule_set::RuleSet;

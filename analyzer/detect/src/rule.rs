@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tollbook_engine::sql_file::Setting;
 use tollbook_engine::views::{self, View};
-use tollbook_engine::{Error, Parameter, Parameters};
+use tollbook_engine::{Error, LookupName, Parameter, Parameters};
 use tollbook_schemas::Severity;
 
 /// The `rule` of the findings that `secrets scan` makes.
@@ -161,6 +161,9 @@ pub struct Case {
     pub indicators: Option<String>,
     #[serde(default)]
     pub budgets: BTreeMap<String, u64>,
+    /// The rows of lookup tables, as CSV or JSON Lines.
+    #[serde(default)]
+    pub tables: BTreeMap<LookupName, String>,
 }
 
 fn default_max_per_actor() -> usize {

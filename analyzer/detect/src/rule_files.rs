@@ -13,7 +13,7 @@ use tollbook_schemas::policy::ParseError;
 
 use crate::rule::{Case, Rule, RuleView, Signal, Subject, Watch};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 const HEADER: &str = "rule.toml";
 const CASES: &str = "cases.toml";
 const VIEWS: &str = "views";
@@ -64,7 +64,7 @@ pub(crate) fn in_folder(folder: &Path, shipped: &[Rule]) -> tollbook_engine::Res
     Ok(rules)
 }
 
-fn is_sql(path: &Path) -> bool {
+pub(crate) fn is_sql(path: &Path) -> bool {
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     !is_hidden && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"))
 }

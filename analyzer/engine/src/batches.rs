@@ -34,6 +34,12 @@ pub fn serialize(schema: SchemaRef, rows: &[impl Serialize]) -> Result<RecordBat
     Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
 }
 
+/// The rows in batches of the usual size.
+pub(crate) fn sliced(rows: &RecordBatch) -> Vec<RecordBatch> {
+    let starts = (0..rows.num_rows()).step_by(BATCH_ROWS);
+    starts.map(|start| rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))).collect()
+}
+
 /// Copies the batch's text wherever that takes less room. A few strings filtered from a scan keep all of the scan's pages in
 /// memory, but a string that a join or a dictionary repeats is held only once.
 pub(crate) fn compacted(batch: RecordBatch) -> RecordBatch {

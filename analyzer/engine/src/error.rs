@@ -2,6 +2,7 @@ use datafusion::error::DataFusionError;
 use tollbook_ledger::Error::{Changed, Damaged};
 use tollbook_parquet::damage::changed_file_in;
 
+use crate::error_message::described;
 use crate::workarounds::error_text::{is_exhaustion, is_missing_file, parquet_message};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -70,13 +71,6 @@ fn causes<'e>(
         Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
         None => cause.source(),
     })
-}
-
-/// DataFusion's out-of-memory error names its pools, so add the setting that a user can change.
-fn described(error: &DataFusionError) -> String {
-    let cause = error.strip_backtrace();
-    let is_refusal = is_exhaustion(error) && cause.contains("Failed to allocate");
-    if is_refusal { format!("the query needs more memory than `sql.memory` allows: {cause}") } else { cause }
 }
 
 impl Error {

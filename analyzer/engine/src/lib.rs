@@ -8,7 +8,6 @@
 //! read, and `tables` builds the other tables.
 //! `workarounds` holds every patch on DataFusion and Ballista.
 
-mod access_log;
 pub mod batches;
 #[cfg_attr(not(feature = "ballista"), path = "cluster/disabled.rs")]
 pub mod cluster;
@@ -16,8 +15,11 @@ mod declared_runs;
 mod empty_plans;
 mod engine;
 mod error;
+mod error_message;
 mod events_table;
 mod limits;
+mod lookups;
+mod note_tables;
 mod options;
 mod period;
 pub mod races;
@@ -38,6 +40,7 @@ pub use declared_runs::RunChanges;
 pub use engine::{Baselines, Engine, Materialized, Part, prepared};
 pub use error::{Error, Result};
 pub use limits::ResourcePool;
+pub use lookups::{Lookup, LookupName, Lookups};
 pub use options::Options;
 pub use period::{Period, relative_time};
 pub use statement::{Parameter, Parameters, between_sql};

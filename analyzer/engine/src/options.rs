@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tollbook_lists::Lists;
 
+use crate::lookups::Lookups;
 use crate::store::Check;
 
 /// How an engine reads its ledger, and how much it may use.
@@ -18,6 +19,8 @@ pub struct Options {
     pub budgets: BTreeMap<String, u64>,
     /// The drop sites and operations that SQL knows.
     pub lists: Arc<Lists>,
+    /// Files of the user's that are tables too.
+    pub lookups: Lookups,
     /// The URL of a Ballista scheduler, which then runs every query that reads snapshot files.
     pub cluster: Option<String>,
     /// If set, `events` lacks the records from this `seq` on that are in no snapshot.
@@ -31,6 +34,7 @@ impl Default for Options {
             memory_bytes: 1 << 30,
             budgets: BTreeMap::new(),
             lists: Lists::shipped(),
+            lookups: Lookups::new(),
             cluster: None,
             tail_end: None,
         }

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use datafusion::sql::resolve::resolve_table_references;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use tollbook_schemas::policy::ParseError;
 
 use crate::statement::{Parameter, Parameters, Parsed};
@@ -16,8 +16,15 @@ use crate::statement::{Parameter, Parameters, Parsed};
 #[serde(deny_unknown_fields)]
 pub struct Setting {
     /// The default. A hunt's parameter that has none must be given.
+    #[serde(default, deserialize_with = "with_size_in_bytes")]
     pub value: Option<Parameter>,
     pub about: String,
+}
+
+fn with_size_in_bytes<'de, D: Deserializer<'de>>(written: D) -> Result<Option<Parameter>, D::Error> {
+    let value = Parameter::deserialize(written)?;
+    let size = if let Parameter::Text(text) = &value { Parameter::size(text) } else { None };
+    Ok(Some(size.unwrap_or(value)))
 }
 
 /// Splits a file into its header and its query. Each has blank lines in place of the other, so line numbers stay right.

@@ -21,7 +21,7 @@ use crate::findings::Standing;
 use crate::limits::ResourcePool;
 use crate::options::Options;
 use crate::store::Store;
-use crate::{access_log, batches, rows, views};
+use crate::{batches, note_tables, rows, views};
 
 /// A table's entry in the SQL reference.
 pub struct TableDescription {
@@ -136,6 +136,46 @@ const TABLES: &[Table] = &[
         rows: Some(harmless),
     },
     Table {
+        name: "triage",
+        about: "Every judgement of a finding, including those that a later one replaced.",
+        columns: &[
+            ("origin", Text, "The ledger's name."),
+            ("seq", Number, "The record's number."),
+            ("time", Time, "When it was sealed."),
+            ("finding_id", Text, "The finding's id."),
+            ("status", Text, "What the finding became: open, acknowledged, confirmed or closed."),
+            ("resolution", Text, "Why an analyst closed it: harmless or resolved."),
+            ("triaged_by", Text, "Who judged it; `tollbook`, where its rule no longer makes it."),
+            ("note", Text, "Their note."),
+            ("severity", Text, "The finding's severity at the time."),
+            ("evidence_count", Number, "How much evidence it had at the time."),
+            ("case_id", Text, "Its case, if the judgement covers the case's later runs too."),
+        ],
+        rows: Some(note_tables::triage),
+    },
+    Table {
+        name: "suppressions",
+        about: "Every suppression, including those that have expired or were lifted.",
+        columns: &[
+            ("origin", Text, "The ledger's name."),
+            ("seq", Number, "The record's number, as `suppress lift` takes it."),
+            ("status", Text, "active, expired or lifted."),
+            ("rule", Text, "The rule whose findings it hides."),
+            ("task", Text, "NULL means any."),
+            ("run_id", Text, "NULL means any."),
+            ("host", Text, "A host or a pattern. NULL means any."),
+            ("details", Text, "The values that a finding's details must have, as a JSON object."),
+            ("owner", Text, "Who answers for it."),
+            ("reason", Text, "Why it is there."),
+            ("added", Time, "When it was sealed."),
+            ("added_by", Text, "Who added it."),
+            ("expires", Time, "The first instant at which it no longer holds."),
+            ("lifted", Time, "When it was lifted."),
+            ("lifted_by", Text, "Who lifted it."),
+        ],
+        rows: Some(note_tables::suppressions),
+    },
+    Table {
         name: "policy_rules",
         about: "Every rule of every version of the policy.",
         columns: &[
@@ -205,7 +245,7 @@ const TABLES: &[Table] = &[
             ("request", Text, ""),
             ("parameters", Texts, ""),
         ],
-        rows: Some(access_log::rows),
+        rows: Some(note_tables::access_log),
     },
     Table {
         name: "budgets",
@@ -377,7 +417,7 @@ impl Table {
 }
 
 /// The fields of several objects as one row. Later ones win.
-fn merged<const N: usize>(parts: [Value; N]) -> Value {
+pub(crate) fn merged<const N: usize>(parts: [Value; N]) -> Value {
     let fields = |part| if let Value::Object(fields) = part { Some(fields) } else { None };
     Value::Object(parts.into_iter().filter_map(fields).flatten().collect())
 }

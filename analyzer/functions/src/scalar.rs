@@ -13,6 +13,8 @@ use tollbook_lists::Lists;
 use tollbook_policy::History;
 
 pub(crate) const TEXT: DataType = DataType::Utf8View;
+/// As an argument's type, a timestamp that keeps the zone which `AT TIME ZONE` gave it.
+pub(crate) const TIME_IN_ITS_ZONE: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
 
 /// A function's entry in the SQL reference.
 #[derive(Clone, Debug)]
@@ -139,7 +141,13 @@ impl ScalarUDFImpl for Function {
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
         if (self.arguments.len() - self.optional..=self.arguments.len()).contains(&given.len()) {
-            Ok(self.arguments[..given.len()].to_vec())
+            let coerced = |(wanted, given): (&DataType, &DataType)| match given {
+                DataType::Timestamp(_, zone) if *wanted == TIME_IN_ITS_ZONE => {
+                    DataType::Timestamp(TimeUnit::Nanosecond, zone.clone())
+                }
+                _ => wanted.clone(),
+            };
+            Ok(self.arguments.iter().zip(given).map(coerced).collect())
         } else {
             plan_err!("usage: {}", self.doc.syntax)
         }

@@ -1,11 +1,11 @@
 //! Functions of one or two values: URLs, names, addresses, times, entropy and decoding.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, StringViewArray};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampNanosecondType};
-use datafusion::common::{Result, exec_datafusion_err};
 use ipnet::IpNet;
 use tollbook_schemas::time::is_misdated;
 use tollbook_schemas::{HostPattern, address, normalize_host};
@@ -64,13 +64,13 @@ pub(crate) fn all() -> Vec<Function> {
             "Whether it is the path of a call to a model in Anthropic's, OpenAI's or Google's API. Any server can have such a path.",
             tollbook_schemas::is_model_api,
         ),
-        pattern_match("in_cidr(host, range)", "Whether it is an address in a range such as `10.8.0.0/16`.", |range| {
-            let range: IpNet = range.parse().map_err(|_| format!("{range:?} is not an address range"))?;
+        pattern_match("in_cidr(host, range)", "Whether it is an address in a range such as `10.8.0.0/16`. NULL if a row gives an invalid range.", |range| {
+            let range = parse_range(range)?;
             Ok(Box::new(move |host| address::parse_ip(host).is_some_and(|address| range.contains(&address))))
         }),
         pattern_match(
             "host_matches(host, pattern)",
-            "Whether it matches a policy's pattern, such as `*.example.com`.",
+            "Whether it matches a policy's pattern, such as `*.example.com`. NULL if a row gives an invalid pattern.",
             |pattern| {
                 let pattern: HostPattern = pattern.parse()?;
                 Ok(Box::new(move |host| pattern.matches(&normalize_host(host))))
@@ -127,6 +127,12 @@ pub(crate) fn all() -> Vec<Function> {
     ]
 }
 
+/// An address alone is a range of one.
+pub(crate) fn parse_range(text: &str) -> Result<IpNet, String> {
+    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    range.map_err(|_| format!("{text:?} is not an address range such as 10.8.0.0/16"))
+}
+
 /// A query string's names and values, not decoded.
 pub(crate) fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> + Clone {
     query.split('&').filter(|part| !part.is_empty()).map(|part| part.split_once('=').unwrap_or((part, "")))
@@ -166,16 +172,17 @@ fn to_flag(syntax: &'static str, about: &'static str, body: fn(&str) -> bool) ->
 type Test = Box<dyn Fn(&str) -> bool>;
 
 /// A function that matches its first argument against its second, a pattern. The pattern is parsed only when it changes.
+///
+/// It never fails, since that would depend on which rows reach it. `constants` refuses a bad pattern that the query spells out.
 fn pattern_match(syntax: &'static str, about: &'static str, parse: fn(&str) -> Result<Test, String>) -> Function {
     Function::new(FunctionDoc { syntax, about }, &[TEXT, TEXT], DataType::Boolean, move |columns| {
-        let mut last: Option<(&str, Test)> = None;
+        let mut last: Option<(&str, Option<Test>)> = None;
         let results = pairs(columns).map(|pair| {
-            let Some((value, written)) = pair else { return Ok(None) };
-            if last.as_ref().is_none_or(|(known, _)| *known != written) {
-                last = Some((written, parse(written).map_err(|cause| exec_datafusion_err!("{cause}"))?));
-            }
-            Ok(last.as_ref().map(|(_, test)| test(value)))
+            let (value, written) = pair?;
+            last.take_if(|(known, _)| *known != written);
+            let (_, test) = last.get_or_insert_with(|| (written, parse(written).ok()));
+            Some(test.as_ref()?(value))
         });
-        Ok(Arc::new(results.collect::<Result<BooleanArray>>()?))
+        Ok(Arc::new(results.collect::<BooleanArray>()))
     })
 }

@@ -3,21 +3,25 @@
 //! Neither the parser nor the planner can be interrupted, so `nesting` and `size` refuse a query that would keep them busy.
 
 mod error;
+mod json_operators;
 mod nesting;
 mod size;
 pub mod syntax;
 
 use std::collections::BTreeMap;
 
+use datafusion::error::DataFusionError;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 pub use error::Error;
 use error::Result;
+pub use json_operators::replace_json_operators;
 pub use nesting::{Dialect, check_nesting};
 pub use size::{MAX_STEPS, check_statement};
 
@@ -65,11 +69,17 @@ impl Parameter {
         Self::Text(time_for_sql(tollbook_schemas::time::nanos(time)).to_string())
     }
 
-    /// Reads `text` as a value of the same type as this one.
+    /// The bytes in a size such as `20MB` or `1.5 GiB`. The `B` is needed, since `5m` could mean minutes.
+    pub fn size(text: &str) -> Option<Self> {
+        let size: bytesize::ByteSize = text.ends_with(['B', 'b']).then(|| text.parse().ok())??;
+        size.as_u64().try_into().ok().map(Self::Whole)
+    }
+
+    /// Reads `text` as a value of the same type as this one. A whole number may be written as a size.
     pub fn like(&self, text: &str) -> Option<Self> {
         match self {
             Self::Flag(_) => text.parse().ok().map(Self::Flag),
-            Self::Whole(_) => text.parse().ok().map(Self::Whole),
+            Self::Whole(_) => text.parse().ok().map(Self::Whole).or_else(|| Self::size(text)),
             Self::Fraction(_) => text.parse().ok().filter(|number: &f64| number.is_finite()).map(Self::Fraction),
             Self::Text(_) => Some(Self::Text(text.into())),
         }
@@ -127,6 +137,7 @@ impl Parsed {
         }
         check_length(tokens.len())?;
         check_nesting(&tokens, Dialect::Generic)?;
+        let tokens: Vec<_> = tokens.into_iter().flat_map(json_operators::respelled).collect();
         let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
         match (statements.pop_front(), statements.is_empty()) {
             (Some(statement), true) => Ok(Self { statement, materialized }),
@@ -158,7 +169,12 @@ impl Parsed {
 }
 
 pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
-    Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|cause| Error::Invalid(cause.to_string()))
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(|cause| DataFusionError::from(ParserError::from(cause)))?;
+    // `?` is the JSON operator, and never a parameter.
+    let marks = tokens.iter_mut().filter(|it| matches!(&it.token, Token::Placeholder(name) if name == "?"));
+    marks.for_each(|mark| mark.token = Token::Question);
+    Ok(tokens)
 }
 
 pub fn check_length(tokens: usize) -> Result<()> {

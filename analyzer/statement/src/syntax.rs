@@ -1,6 +1,6 @@
 //! Reading and building single nodes of a syntax tree.
 
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Value};
+use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value};
 
 pub fn name_of(mut expr: &Expr) -> String {
     while let Expr::Cast { expr: operand, .. } | Expr::Nested(operand) = expr {
@@ -31,4 +31,18 @@ pub fn called(expr: &Expr) -> Option<(String, Vec<&Expr>)> {
 
 pub fn text(text: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(text.into()))
+}
+
+pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let args = arguments.into_iter().map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))).collect();
+    Expr::Function(ast::Function {
+        name: vec![Ident::new(name)].into(),
+        args: FunctionArguments::List(ast::FunctionArgumentList { args, duplicate_treatment: None, clauses: vec![] }),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }

@@ -1,13 +1,14 @@
 //! `tollbook.toml` as a whole. Each table but `[serve]` belongs to another crate, and each is optional.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use tollbook_config::{ConfigFile, Every, Size, Token};
 use tollbook_console::ConsoleSettings;
-use tollbook_engine::Parameter;
+use tollbook_engine::{LookupName, Parameter};
 use tollbook_notify::reports::ReportTable;
 use tollbook_notify::{DeliverTable, NotifySettings};
 use tollbook_postgres::PostgresSettings;
@@ -24,6 +25,7 @@ pub struct Config {
     detect: DetectSettings,
     settings: BTreeMap<String, BTreeMap<String, Parameter>>,
     budgets: BTreeMap<String, Size>,
+    tables: BTreeMap<LookupName, PathBuf>,
     secrets: SecretsSettings,
     sql: SqlSettings,
     #[serde(rename = "witness")]
@@ -90,8 +92,10 @@ impl Config {
 
     /// The part that goes into a [`Home`].
     pub fn ledger(self) -> Settings {
-        let Self { file, detect, settings: rules, budgets, secrets, sql, witnesses, archive, console_url, .. } = self;
-        Settings { file, detect, rules, budgets, secrets, sql, witnesses, archive, console_url }
+        let Self {
+            file, detect, settings: rules, budgets, tables, secrets, sql, witnesses, archive, console_url, ..
+        } = self;
+        Settings { file, detect, rules, budgets, tables, secrets, sql, witnesses, archive, console_url }
     }
 
     /// The reports and their destinations.

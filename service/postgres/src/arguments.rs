@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use data_encoding::HEXLOWER;
+use jiff::civil::{Date, Time};
 use jiff::{SignedDuration, Timestamp};
 use pgwire::api::Type;
 use pgwire::api::results::FieldFormat;
@@ -63,6 +64,9 @@ pub(crate) fn unsupported(name: impl std::fmt::Display) -> Failure {
 fn from_text(of: &Type, text: &str) -> String {
     match *of {
         Type::BYTEA => text.strip_prefix("\\x").map_or_else(|| HEXLOWER.encode(text.as_bytes()), str::to_owned),
+        Type::DATE | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => {
+            time_from_text(of, text).unwrap_or_else(|| text.into())
+        }
         // Arrow reads `2 hours 30 minutes`, but not `2:30:00`.
         Type::INTERVAL => {
             let spelled = |word: &str| match word.trim_start_matches(['-', '+']).split(':').collect::<Vec<_>>()[..] {
@@ -75,6 +79,22 @@ fn from_text(of: &Type, text: &str) -> String {
             text.split(' ').map(spelled).collect::<Vec<_>>().join(" ")
         }
         _ => text.into(),
+    }
+}
+
+/// Keeps the parts of a time that its type has, as PostgreSQL does. JDBC sends even a date with an offset: `2026-03-02 +01`.
+fn time_from_text(of: &Type, text: &str) -> Option<String> {
+    let (date, rest) = text.split_at_checked(10).filter(|(date, _)| date.parse::<Date>().is_ok()).unwrap_or(("", text));
+    let rest = rest.trim_start_matches([' ', 'T']);
+    let (clock, offset) = rest.split_at(rest.find(['+', '-', 'Z']).unwrap_or(rest.len()));
+    let clock: Time =
+        if clock.is_empty() && !date.is_empty() { Time::midnight() } else { clock.trim().parse().ok()? };
+    match *of {
+        Type::TIME => Some(clock.to_string()),
+        _ if date.is_empty() => None,
+        Type::DATE => Some(date.into()),
+        Type::TIMESTAMP => Some(format!("{date}T{clock}")),
+        _ => Some(format!("{date}T{clock}{offset}")),
     }
 }
 

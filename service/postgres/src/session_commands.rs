@@ -61,6 +61,7 @@ const VARIABLES: &[(&str, bool, &str, Change)] = &[
     ("search_path", false, "public", Fixed(&["public", "$user, public", "public, pg_catalog", "pg_catalog, public"])),
     ("bytea_output", false, "hex", Fixed(&["hex"])),
     ("max_identifier_length", false, "63", Fixed(&[])),
+    ("max_index_keys", false, "32", Fixed(&[])),
     ("application_name", true, "", Free),
     ("statement_timeout", false, "0", Free),
     ("client_min_messages", false, "notice", Free),

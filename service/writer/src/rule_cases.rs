@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use tollbook_detect::{Case, Rule};
-use tollbook_engine::{Check, Engine, Options, Store};
+use tollbook_engine::{Engine, Lookup, Lookups, Options, Store};
 use tollbook_indicators::{BadLine, Feed};
 use tollbook_ledger::{DataDir, KeysDir};
 use tollbook_schemas::SecretClass;
@@ -22,11 +22,12 @@ const SECRET_CHARS: usize = 32;
 const ALPHANUMERIC: &[u8] = b"0123456789abcdefABCDEFGHIJKLMNOPQRSTUVWXYZghijklmnopqrstuvwxyz";
 
 /// The error says what was expected and what came out. With a scheduler's URL, the cluster must find the same.
-pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result<()> {
+pub async fn run_case(rule: &Rule, case: &Case, lookups: &Lookups, cluster: Option<&str>) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let home = home_for(case, folder.path())?;
     let run = async |cluster: Option<&str>| {
-        let options = Options { budgets: case.budgets.clone(), cluster: cluster.map(Into::into), ..Options::default() };
+        let options =
+            Options { budgets: case.budgets.clone(), cluster: cluster.map(Into::into), ..options_for([case], lookups) };
         let mut findings = tollbook_detect::run(&Engine::new(Store::open(&home.data)?, options)?, rule).await?;
         findings.sort_by(|a, b| a.id.cmp(&b.id));
         anyhow::Ok(findings)
@@ -53,9 +54,9 @@ pub async fn run_case(rule: &Rule, case: &Case, cluster: Option<&str>) -> Result
 }
 
 /// Passes if the rule runs at all, on a ledger with no events.
-pub async fn check_runs(rule: &Rule) -> Result<()> {
+pub async fn check_runs(rule: &Rule, lookups: &Lookups) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let engine = new_home(folder.path())?.engine(Check::Size)?;
+    let engine = Engine::new(new_home(folder.path())?.store()?, options_for(&rule.cases, lookups))?;
     // With no events there are no suspects, and a query that is skipped would not be checked.
     let mut whole = rule.clone();
     whole.only_if = None;
@@ -67,15 +68,22 @@ pub async fn check_runs(rule: &Rule) -> Result<()> {
 }
 
 /// Passes if the rule's plan can be sent to another machine.
-pub async fn check_portable(rule: &Rule) -> Result<()> {
+pub async fn check_portable(rule: &Rule, lookups: &Lookups) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let engine = new_home(folder.path())?.engine(Check::Size)?;
+    let engine = Engine::new(new_home(folder.path())?.store()?, options_for(&rule.cases, lookups))?;
     let engine = engine.for_checking_portability()?.with_views(&rule.id, &rule.all_views());
     for signal in &rule.signals {
         let checked = engine.run_once("", &signal.sql, &rule.parameters).await;
         checked.map_err(|error| anyhow::Error::msg(signal.blame(&error)))?;
     }
     Ok(())
+}
+
+/// The cases' own tables hide the configured ones.
+fn options_for<'c>(cases: impl IntoIterator<Item = &'c Case>, configured: &Lookups) -> Options {
+    let own = cases.into_iter().flat_map(|case| &case.tables);
+    let own = own.map(|(name, text)| (name.clone(), Lookup::of_text(name, text)));
+    Options { lookups: configured.clone().into_iter().chain(own).collect(), ..Options::default() }
 }
 
 fn new_home(folder: &std::path::Path) -> Result<Home> {

@@ -10,8 +10,8 @@ use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use tollbook_archive::Address;
 use tollbook_config::{ConfigFile, Every, Size};
-use tollbook_detect::RuleSet;
-use tollbook_engine::{Check, Options, Parameter};
+use tollbook_detect::{Hunts, RuleSet};
+use tollbook_engine::{Check, Lookup, LookupName, Lookups, Options, Parameter};
 use tollbook_lists::{List, Listed, Lists};
 use tollbook_secrets::Formats;
 use tollbook_witness::Witness;
@@ -25,6 +25,8 @@ pub struct Settings {
     pub rules: BTreeMap<String, BTreeMap<String, Parameter>>,
     /// The most that one run of each task may upload.
     pub budgets: BTreeMap<String, Size>,
+    /// The file of each lookup table.
+    pub tables: BTreeMap<LookupName, PathBuf>,
     pub secrets: SecretsSettings,
     pub sql: SqlSettings,
     pub witnesses: Vec<Witness>,
@@ -67,6 +69,8 @@ pub struct SqlSettings {
     /// This and `max_rows` limit signed-in people, but not the command line.
     pub timeout: Every,
     pub max_rows: NonZeroUsize,
+    /// Folders of the analyst's own hunts.
+    hunts: Vec<PathBuf>,
 }
 
 /// The `[archive]` table.
@@ -88,7 +92,7 @@ impl Settings {
         self.sql.memory.map_or(Options::default().memory_bytes, |size| size.0 as usize)
     }
 
-    /// The query engine's memory, budgets and lists.
+    /// The query engine's memory, budgets, lists and lookup tables.
     pub fn engine_options(&self, check: Check) -> Result<Options> {
         let mut lists = Lists::shipped();
         for path in self.detect.drop_sites.iter().rev() {
@@ -98,7 +102,25 @@ impl Settings {
             self.extend(&mut Arc::make_mut(&mut lists).operations, path)?;
         }
         let budgets = self.budgets.iter().map(|(task, size)| (task.clone(), size.0)).collect();
-        Ok(Options { check, memory_bytes: self.memory_bytes(), budgets, lists, ..Options::default() })
+        Ok(Options {
+            check,
+            memory_bytes: self.memory_bytes(),
+            budgets,
+            lists,
+            lookups: self.lookups(),
+            ..Options::default()
+        })
+    }
+
+    /// The lookup tables. Each file is read when it is first needed.
+    pub fn lookups(&self) -> Lookups {
+        self.tables.iter().map(|(name, path)| (name.clone(), Lookup::of_file(self.file.resolve(path)))).collect()
+    }
+
+    /// The shipped hunts, and those in the configured folders and `more_folders`.
+    pub fn hunts(&self, more_folders: &[PathBuf]) -> tollbook_engine::Result<Hunts> {
+        let configured = self.sql.hunts.iter().map(|folder| self.file.resolve(folder));
+        Hunts::load(&configured.chain(more_folders.iter().cloned()).collect::<Vec<_>>())
     }
 
     fn extend(&self, list: &mut List<impl Listed>, path: &Path) -> Result<()> {
@@ -166,6 +188,6 @@ impl Default for DetectSettings {
 impl Default for SqlSettings {
     fn default() -> Self {
         let max_rows = const { NonZeroUsize::new(1_000_000).unwrap() };
-        Self { memory: None, timeout: Every(Duration::from_secs(30)), max_rows }
+        Self { memory: None, timeout: Every(Duration::from_secs(30)), max_rows, hunts: Vec::new() }
     }
 }

@@ -107,7 +107,9 @@ impl Detect {
         );
         let home = &self.as_of.apply(places.together(&self.cluster)?)?;
         match self.action {
-            Some(Action::Test { rules, cluster }) => return test(&rules.load(home)?, cluster.cluster.as_deref()).await,
+            Some(Action::Test { rules, cluster }) => {
+                return test(&rules.load(home)?, &home.settings.lookups(), cluster.cluster.as_deref()).await;
+            }
             Some(Action::List { rules, output }) => return list(&rules.load(home)?, output),
             None => {}
         }
@@ -247,21 +249,21 @@ fn list(rules: &RuleSet, output: Output) -> Result<u8> {
     Ok(unless_broken(&rules.broken, DONE))
 }
 
-async fn test(rules: &RuleSet, cluster: Option<&str>) -> Result<u8> {
+async fn test(rules: &RuleSet, lookups: &tollbook_engine::Lookups, cluster: Option<&str>) -> Result<u8> {
     let (mut passed, mut failed, mut broken) = (0, 0, rules.broken.clone());
     for rule in &rules.rules {
-        if let Err(cause) = rule_cases::check_runs(rule).await {
+        if let Err(cause) = rule_cases::check_runs(rule, lookups).await {
             broken.push(format!("{cause:#}"));
             continue;
         }
-        if let Err(cause) = rule_cases::check_portable(rule).await {
+        if let Err(cause) = rule_cases::check_portable(rule, lookups).await {
             TERMINAL.warn(&format!("{} could not be sent to a cluster: {cause:#}", rule.id));
         }
         if [true, false].iter().any(|fires| !rule.cases.iter().any(|case| case.fires == *fires)) {
             TERMINAL.warn(&format!("{} should have a case that fires and one that does not", rule.id));
         }
         for case in &rule.cases {
-            let outcome = rule_cases::run_case(rule, case, cluster).await;
+            let outcome = rule_cases::run_case(rule, case, lookups, cluster).await;
             *if outcome.is_ok() { &mut passed } else { &mut failed } += 1;
             print::line(match outcome {
                 Ok(()) => format!("ok      {}: {}", rule.id, case.name),

@@ -9,15 +9,15 @@ use crate::terminal::TERMINAL;
 
 /// Returns the number of rows.
 pub(super) async fn print_query(home: &Home, check: Check, sql: &str, output: Output) -> Result<u64> {
-    print_rows(home, check, async |engine| engine.query(sql, &Parameters::new()).await, output).await
+    output.query(rows_of(home, check, async |engine| engine.query(sql, &Parameters::new()).await).await?).await
 }
 
-pub(super) async fn print_rows(
+/// Starts a query, and prints its warnings.
+pub(super) async fn rows_of(
     home: &Home,
     check: Check,
     ask: impl AsyncFn(&Engine) -> tollbook_engine::Result<Rows>,
-    output: Output,
-) -> Result<u64> {
+) -> Result<Rows> {
     let (engine, rows) = races::retry_async(async || {
         let engine = home.engine(check)?;
         let rows = ask(&engine).await?;
@@ -25,5 +25,5 @@ pub(super) async fn print_rows(
     })
     .await?;
     engine.warnings().iter().for_each(|warning| TERMINAL.warn(warning));
-    output.query(rows).await
+    Ok(rows)
 }

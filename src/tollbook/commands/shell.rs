@@ -40,7 +40,7 @@ pub(super) async fn run(home: &Home, check: Check, mut output: Output) -> Result
     let mut editor = Editor::<Names, FileHistory>::with_config(
         rustyline::Config::builder().completion_type(CompletionType::List).build(),
     )?;
-    editor.set_helper(Some(Names::all()?));
+    editor.set_helper(Some(Names::all(home)?));
     // A query can hold a secret that is being looked for, so history lives with the keys.
     let history = home.keys.root().join("sql-history");
     let origin = home.engine(check)?.store().ledger().origin().to_owned();
@@ -113,10 +113,17 @@ async fn query(home: &Home, check: Check, sql: &str, output: Output, is_interact
 async fn command(home: &Home, entry: &str, output: &mut Output) -> Result<()> {
     match entry.trim_start_matches(['.', '\\']).trim_end_matches(';').split_whitespace().collect::<Vec<_>>()[..] {
         ["help" | "?"] => print::out(HELP),
-        ["tables" | "d" | "dt"] => output.values(
-            &["table", "about"],
-            table_names()?.into_iter().map(|(table, about)| json!({"table": table, "about": about})),
-        ),
+        ["tables" | "d" | "dt"] => {
+            let shipped = table_names()?.into_iter().map(|(table, about)| json!({"table": table, "about": about}));
+            let own = home.settings.tables.iter().map(
+                |(name, file)| json!({"table": name.as_str(), "about": format!("The rows of {}.", file.display())}),
+            );
+            output.values(&["table", "about"], shipped.chain(own))
+        }
+        ["describe" | "d", table] if home.settings.tables.contains_key(table) => {
+            let columns = home.engine(Check::Size)?.columns(table).await?.into_iter();
+            output.values(&["column", "type"], columns.map(|(column, kind)| json!({"column": column, "type": kind})))
+        }
         ["describe" | "d", table] => {
             let columns = home.engine(Check::Size)?.describe(table).await?.columns.into_iter();
             output.values(
@@ -136,7 +143,7 @@ async fn command(home: &Home, entry: &str, output: &mut Output) -> Result<()> {
 }
 
 impl Names {
-    fn all() -> Result<Self> {
+    fn all(home: &Home) -> Result<Self> {
         let functions = function_docs().into_iter().filter_map(|doc| doc.syntax.split_inclusive('(').next());
         let tables = table_names()?.into_iter().map(|(name, _)| name);
         Ok(Self(
@@ -144,6 +151,7 @@ impl Names {
                 .split_whitespace()
                 .chain(functions)
                 .chain(tables)
+                .chain(home.settings.tables.keys().map(|name| name.as_str()))
                 .map(str::to_owned)
                 .chain(tollbook_engine::column_names()?)
                 .collect(),

@@ -1,12 +1,15 @@
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tollbook_engine::{Check, Engine};
+use tollbook_engine::{Check, Engine, LookupName};
 use tollbook_report::NameKind;
+use tollbook_writer::Home;
 
-use super::print_rows::{print_query, print_rows};
+use super::detect::unless_broken;
+use super::print_rows::{print_query, rows_of};
 use crate::DONE;
 use crate::arguments::{AsOf, Cluster, Places, assignment};
 use crate::rows::Output;
@@ -31,6 +34,9 @@ pub(super) struct Sql {
     /// First hash every snapshot file whole. The bytes that a query reads are always checked
     #[arg(long)]
     verify: bool,
+
+    #[command(flatten)]
+    tables: Tables,
 
     #[command(flatten)]
     as_of: AsOf,
@@ -58,6 +64,13 @@ pub(super) struct Hunt {
     #[arg(long)]
     show: bool,
 
+    /// A folder of your own .sql hunts; may be repeated
+    #[arg(long = "hunts", value_name = "DIR")]
+    folders: Vec<PathBuf>,
+
+    #[command(flatten)]
+    tables: Tables,
+
     #[command(flatten)]
     as_of: AsOf,
 
@@ -68,9 +81,32 @@ pub(super) struct Hunt {
     output: Output,
 }
 
+#[derive(clap::Args)]
+struct Tables {
+    /// A CSV, JSON Lines or Parquet file to read as a table; may be repeated
+    #[arg(long = "table", value_name = "NAME=FILE", value_parser = named_file)]
+    files: Vec<(LookupName, PathBuf)>,
+}
+
+fn named_file(text: &str) -> Result<(LookupName, PathBuf)> {
+    let (name, file) = text.split_once('=').context("expected NAME=FILE")?;
+    // A relative path would be taken from the configuration's folder.
+    Ok((name.to_owned().try_into().map_err(anyhow::Error::msg)?, std::path::absolute(file)?))
+}
+
+impl Tables {
+    /// `home` with these tables, which hide configured ones of the same names.
+    fn apply(self, mut home: Home) -> Result<Home> {
+        let (count, by_name) = (self.files.len(), BTreeMap::from_iter(self.files));
+        ensure!(by_name.len() == count, "give each --table a name of its own");
+        home.settings.tables.extend(by_name);
+        Ok(home)
+    }
+}
+
 impl Sql {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
-        let home = &self.as_of.apply(places.together(&self.cluster)?)?;
+        let home = &self.tables.apply(self.as_of.apply(places.together(&self.cluster)?)?)?;
         let check = if self.verify { Check::Hash } else { Check::Size };
         let query = match (self.query, self.file) {
             (Some(dash), _) if dash == "-" => {
@@ -92,18 +128,20 @@ impl Sql {
 
 impl Hunt {
     pub(super) async fn run(self, places: &Places) -> Result<u8> {
-        let home = &self.as_of.apply(places.together(&self.cluster)?)?;
+        let home = &self.tables.apply(self.as_of.apply(places.together(&self.cluster)?)?)?;
+        let hunts = home.settings.hunts(&self.folders)?;
         if self.name == "list" {
-            let rows = tollbook_detect::Hunt::all()?.into_iter().map(|hunt| {
+            let rows = hunts.hunts.iter().map(|hunt| {
                 let parameters = hunt
                     .parameters
                     .iter()
                     .map(|(name, it)| format!("{name}={}", it.value.as_ref().map_or("…".into(), ToString::to_string)));
                 json!({"name": hunt.name, "parameters": parameters.collect::<Vec<_>>().join(" "), "about": hunt.about})
             });
-            return self.output.values(&["name", "parameters", "about"], rows).map(|()| DONE);
+            self.output.values(&["name", "parameters", "about"], rows)?;
+            return Ok(unless_broken(&Vec::from_iter(hunts.broken.into_values()), DONE));
         }
-        let hunt = tollbook_detect::Hunt::named(&self.name)?;
+        let hunt = hunts.named(&self.name)?;
         if self.show {
             return print::out(hunt.sql.trim_start()).map(|()| DONE);
         }
@@ -112,6 +150,7 @@ impl Hunt {
             NameKind::check_parameters(engine, &parameters).await?;
             hunt.run(engine, &parameters).await
         };
-        print_rows(home, Check::Size, ask, self.output).await.map(|_| DONE)
+        let rows = rows_of(home, Check::Size, ask).await?;
+        self.output.query_with_optional(rows, &hunt.optional_columns).await.map(|_| DONE)
     }
 }

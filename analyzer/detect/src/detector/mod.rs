@@ -74,7 +74,7 @@ struct Index {
 struct Fingerprint {
     /// Of the program, the shared views and the engine's options.
     shared: String,
-    /// Of each rule, its settings and its views, by its id.
+    /// Of each rule, its settings, its views and its lookup tables, by its id.
     rules: BTreeMap<String, String>,
 }
 
@@ -289,7 +289,10 @@ impl Detector {
         let hash = |parts: serde_json::Value| Hash::of(parts.to_string().as_bytes()).to_string();
         let describe = |rule: &Arc<Rule>| {
             let views: Vec<_> = rule.views.iter().map(|it| (&it.view.sql, &it.view.parameters)).collect();
-            (rule.id.clone(), hash(json!([rule.digest, rule.parameters, views])))
+            // Any row of a lookup table could change what the rule said of any earlier actor.
+            let lookups = rule.reads_by_part.iter().filter_map(|table| engine.options().lookups.get(table.as_str()));
+            let lookups: Vec<_> = lookups.map(|lookup| lookup.digest()).collect();
+            (rule.id.clone(), hash(json!([rule.digest, rule.parameters, views, lookups])))
         };
         let (options, views) = (engine.options(), [tollbook_queries::VIEWS, tollbook_queries::ROLLUPS]);
         let settings = json!([options.budgets, *options.lists, options.memory_bytes]);

@@ -32,8 +32,9 @@ use crate::error::{Error, Result};
 use crate::events_table::EventsTable;
 use crate::held_open_files::parquet_table;
 use crate::limits::{self, KeepAlive, ResourcePool};
+use crate::lookups::LookupName;
 use crate::options::Options;
-use crate::statement::{Parameters, Parsed, Stage};
+use crate::statement::{Parameters, Parsed, Stage, replace_json_operators};
 use crate::store::Store;
 use crate::sync::locked;
 use crate::tables::{self, TableDescription};
@@ -275,13 +276,15 @@ impl Engine {
         Ok(())
     }
 
-    async fn plan(&self, session: &SessionContext, statement: Statement) -> Result<DataFrame> {
+    async fn plan(&self, session: &SessionContext, mut statement: Statement) -> Result<DataFrame> {
         if !matches!(&statement, Statement::Statement(_) | Statement::Explain(_)) {
             return Err(read_only());
         }
         limits::check_statement(&statement, &[])?;
         self.refuse_unremembered_baseline(&statement)?;
-        let mut known: Vec<&str> = tables::base_names();
+        replace_json_operators(&mut statement);
+        let mut known: Vec<&str> = self.options.lookups.keys().map(LookupName::as_str).collect();
+        known.extend(tables::base_names());
         known.extend(self.views.iter().map(|view| view.name.as_str()));
         let mentioned = self.base.resolve_table_references(&statement)?;
         let lists_tables = mentioned.iter().any(|table| table.schema() == Some("information_schema"));
@@ -304,7 +307,8 @@ impl Engine {
         self.pool.check_plan(&plan)?;
         let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reads_only.verify_plan(&plan).map_err(|_| read_only())?;
-        Ok(DataFrame::new(state, plan))
+        tollbook_functions::check_constants(&plan, &state)?;
+        Ok(DataFrame::new(state, tollbook_functions::order_severities(plan)?))
     }
 
     async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {

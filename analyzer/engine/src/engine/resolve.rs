@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 
-use super::{Engine, Source, Table};
+use super::{Engine, Source, Table, placeholder_table};
 use crate::error::Result;
 use crate::events_table::EventsTable;
 use crate::limits::KeepAlive;
@@ -14,7 +14,7 @@ use crate::statement::Parameters;
 use crate::store::Store;
 use crate::sync::locked;
 use crate::views::View;
-use crate::{rollups, tables};
+use crate::{batches, rollups, tables};
 
 const UNBOUND_EVENT: &str = "SELECT seq FROM events WHERE unbound_address IS NOT NULL LIMIT 1";
 
@@ -57,6 +57,10 @@ impl Engine {
             None if name == "events" => self.own_events(),
             None if name == tables::INDICATORS => self.indicators().await,
             None if name == tables::INDICATOR_MATCHES => self.indicator_matches().await,
+            None if let Some(lookup) = self.options.lookups.get(name) => match lookup.rows()? {
+                rows if self.is_dry_run => placeholder_table(rows.schema()),
+                rows => self.pool.in_memory(rows.schema(), batches::sliced(&rows)),
+            },
             None => tables::build(name, &self.store, &self.options, &self.pool),
         }
     }

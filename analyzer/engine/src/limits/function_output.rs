@@ -41,7 +41,7 @@ const ESTIMATES: &[(&[&str], Estimate)] = &[
     (&["regexp_match"], |row| row.bytes(0) * (1.0 + row.bytes(1) / 2.0)),
     // These grow their input by a fixed factor, but calls can be nested.
     (&["encode", "shell_quote", "translate", "string_to_array"], |row| 5.0 * row.bytes(0)),
-    (&["to_char"], |row| 16.0 * row.bytes(1)),
+    (&["to_char", "strftime"], |row| 16.0 * row.bytes(1)),
     // This bounds time instead of memory: a query cannot be cancelled during the call.
     (&["levenshtein"], |row| row.bytes(0) * row.bytes(1)),
 ];

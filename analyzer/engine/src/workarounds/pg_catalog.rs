@@ -2,15 +2,17 @@
 //!
 //! Nearly all ask about things that no table here has, such as indexes, defaults, options and comments, and become NULL.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, CastKind, DataType, Expr, Ident, SetExpr, TableFactor, Value,
+    self, AccessExpr, BinaryOperator, CastKind, DataType, Expr, Ident, SetExpr, TableFactor, Value, VisitMut,
+    VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use crate::statement::syntax::{called, text};
+use crate::statement::syntax::{called, name_of, text};
 
 const EMPTY_TABLES: [&str; 3] = ["pg_attrdef", "pg_sequence", "pg_collation"];
 const NULL_FUNCTIONS: [&str; 9] = [
@@ -24,13 +26,72 @@ const NULL_FUNCTIONS: [&str; 9] = [
     "pg_get_indexdef",
     "pg_size_pretty",
 ];
+/// The columns of keys and indexes that JDBC takes an item or a field of, and the function that it does so with.
+const KEY_LISTS: [&str; 5] = ["conkey", "confkey", "i_indoption", "keys", "_pg_expandarray"];
 
-pub(crate) fn rewrite(statement: &mut ast::Statement) {
-    // Inner expressions are visited first.
-    let _never_breaks = ast::visit_expressions_mut(statement, |expr| {
+/// `settings` are the connection's.
+pub(crate) fn rewrite(statement: &mut ast::Statement, settings: &BTreeMap<String, String>) {
+    let _never_breaks = statement.visit(&mut Rewrite { settings });
+}
+
+struct Rewrite<'s> {
+    settings: &'s BTreeMap<String, String>,
+}
+
+impl VisitorMut for Rewrite<'_> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if is_of_key_list(expr) {
+            *expr = null(DataType::Int(None));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         rewritten(expr).into_iter().for_each(|new| *expr = new);
-        ControlFlow::<()>::Continue(())
-    });
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+        self.rewritten_table(table).into_iter().for_each(|new| *table = new);
+        ControlFlow::Continue(())
+    }
+}
+
+impl Rewrite<'_> {
+    fn rewritten_table(&self, table: &TableFactor) -> Option<TableFactor> {
+        let TableFactor::Table { name, alias, args, .. } = table else { return None };
+        let name = &name.0.last()?.as_ident()?.value;
+        let query = match name.as_str() {
+            // The library's has one row.
+            "pg_settings" => {
+                let row = |(name, value): (&String, &String)| format!("('{name}', '{}')", value.replace('\'', "''"));
+                let rows = self.settings.iter().map(row).collect::<Vec<_>>().join(", ");
+                format!(
+                    "SELECT * FROM (VALUES {rows}) own (name, setting) LEFT JOIN pg_catalog.pg_settings USING (name, setting)"
+                )
+            }
+            // JDBC numbers the schemas on the search path, of which there is one.
+            "generate_series" if args.as_ref()?.args.last()?.to_string().starts_with("array_upper(current_schemas") => {
+                "SELECT 1".into()
+            }
+            _ => return None,
+        };
+        let sql = format!("({query}) {}", alias.as_ref().map_or(name.clone(), ToString::to_string));
+        Parser::new(&PostgreSqlDialect {}).try_with_sql(&sql).ok()?.parse_table_factor().ok()
+    }
+}
+
+fn is_of_key_list(expr: &Expr) -> bool {
+    let is_listed = |expr: &Expr| KEY_LISTS.contains(&name_of(expr).as_str());
+    match expr {
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            is_listed(root) || access_chain.iter().any(|step| matches!(step, AccessExpr::Dot(name) if is_listed(name)))
+        }
+        Expr::Function(_) => is_listed(expr),
+        _ => false,
+    }
 }
 
 fn rewritten(expr: &Expr) -> Option<Expr> {
@@ -44,6 +105,16 @@ fn rewritten(expr: &Expr) -> Option<Expr> {
         Expr::Function(_) => return rewritten_call(expr, is_null),
         Expr::CompoundIdentifier(names) => names.last()?.value == "reloptions",
         Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => is_null(left) && is_null(right),
+        // `typinput` holds a function's name here, and not its OID.
+        Expr::BinaryOp { left, op, right }
+            if name_of(left) == "typinput" && right.to_string().contains("array_in'") =>
+        {
+            return Some(Expr::BinaryOp { left: left.clone(), op: op.clone(), right: text("array_in").into() });
+        }
+        // JDBC asks whether a type that has a table is a composite type. None is.
+        Expr::Subquery(query) if query.to_string().starts_with("SELECT c.relkind = 'c' FROM") => {
+            return Some(Expr::value(Value::Boolean(false)));
+        }
         Expr::Subquery(query) => EMPTY_TABLES.contains(&first_table(&query.body)?),
         Expr::Case { conditions, else_result, .. } => {
             conditions.iter().map(|when| &when.result).chain(else_result.as_deref()).all(is_null)
@@ -109,7 +180,7 @@ mod tests {
         for call in ["pg_get_indexdef(1)", "pg_size_pretty(1)", "col_description(1, 1)", "to_regtype('text')"] {
             let mut statement = PostgresCompatibilityParser::new().parse(&format!("SELECT {call}")).unwrap().remove(0);
             assert!(session.sql(&statement.to_string()).await.is_err(), "{call}");
-            super::rewrite(&mut statement);
+            super::rewrite(&mut statement, &Default::default());
             assert!(session.sql(&statement.to_string()).await.is_ok(), "{statement}");
         }
     }

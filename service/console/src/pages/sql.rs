@@ -74,8 +74,9 @@ pub(super) async fn editor(request: RequestContext) -> Page {
     let app = &request.app;
     let draft =
         request.field("edit").map(|_| query(&request)).transpose()?.map(|(sql, values)| with_values(&sql, &values));
-    let hunt =
-        request.field("hunt").filter(|_| draft.is_none()).map(Hunt::named).transpose().map_err(Problem::missing)?;
+    let hunts = app.queries.home().settings.hunts(&[])?;
+    let hunt = request.field("hunt").filter(|_| draft.is_none()).map(|name| hunts.named(name));
+    let hunt = hunt.transpose().map_err(Problem::missing)?;
     let lacks_a_value = hunt
         .iter()
         .flat_map(|hunt| &hunt.parameters)
@@ -93,10 +94,9 @@ pub(super) async fn editor(request: RequestContext) -> Page {
         table.map(Some).map_err(|cause| Problem::bad(format!("{cause:#}")))
     };
     let (answer, schema) = tokio::join!(answer, app.caches.schema.get((), Version::default(), Schema::describe()));
-    let hunts = Hunt::all()?;
     let values = SqlPage {
-        hunt: hunt.as_ref().map(shown_hunt),
-        hunts: hunts.iter().map(shown_hunt).collect(),
+        hunt: hunt.map(shown_hunt),
+        hunts: hunts.hunts.iter().map(shown_hunt).collect(),
         draft,
         schema: schema.shown(|schema| schema),
         is_held: is_asked && request.is_foreign,
@@ -152,7 +152,7 @@ fn shown_hunt(hunt: &Hunt) -> ShownHunt<'_> {
         let usual = it.value.as_ref().map(ToString::to_string);
         HuntParameter { name, field: format!("{PARAMETER}{name}"), about: &it.about, usual }
     });
-    ShownHunt { name: hunt.name, about: &hunt.about, sql: hunt.sql.trim(), parameters: parameters.collect() }
+    ShownHunt { name: &hunt.name, about: &hunt.about, sql: hunt.sql.trim(), parameters: parameters.collect() }
 }
 
 /// As [`query`], for one that is about to run.
@@ -165,13 +165,14 @@ fn logged_query(request: &RequestContext, kind: AccessKind) -> Result<(String, P
 
 fn query(request: &RequestContext) -> Result<(String, Parameters), Problem> {
     let Some(name) = request.field("hunt") else { return Ok((request.required("q")?, Parameters::new())) };
-    let hunt = Hunt::named(name).map_err(Problem::missing)?;
+    let hunts = request.app.queries.home().settings.hunts(&[])?;
+    let hunt = hunts.named(name).map_err(Problem::missing)?;
     let given = request
         .fields
         .iter()
         .filter_map(|(name, value)| Some((name.strip_prefix(PARAMETER)?.to_owned(), value.clone())));
     let parameters = hunt.bind(&given.collect::<Vec<_>>()).map_err(|cause| Problem::bad(cause.to_string()))?;
-    Ok((hunt.sql, parameters))
+    Ok((hunt.sql.clone(), parameters))
 }
 
 /// A hunt as a query of its own, to be edited.

@@ -19,9 +19,9 @@ use datafusion_pg_catalog::pg_catalog::oid_type_planner::PgOidTypePlanner;
 use datafusion_pg_catalog::setup_pg_catalog;
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
-use super::ClientStatement;
+use super::ClientQuery;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::statement::{Parameters, Parsed};
@@ -31,19 +31,22 @@ use crate::{batches, limits, tables};
 
 /// The one database name that clients see.
 pub const DATABASE: &str = "tollbook";
+/// The catalog's one function that gives a table.
+const KEYWORDS: &str = "pg_get_keywords";
 
-type TableSchemas = Vec<(&'static str, SchemaRef)>;
+type TableSchemas = Vec<(String, SchemaRef)>;
 
-// Both are the same for every ledger. There is one catalog so that a table keeps its OID from query to query.
+/// Of the shipped tables, which are the same for every ledger.
 static TABLE_SCHEMAS: OnceCell<TableSchemas> = OnceCell::const_new();
-static CATALOG: OnceCell<SessionContext> = OnceCell::const_new();
+/// It is kept until a lookup table's columns change, so that a table has the same OID from query to query.
+static CATALOG: Mutex<Option<(TableSchemas, SessionContext)>> = Mutex::const_new(None);
 static PARSER: LazyLock<PostgresCompatibilityParser> = LazyLock::new(PostgresCompatibilityParser::new);
 
 impl Engine {
     /// If the statement reads only the catalog, returns it rewritten, with the session to plan it in.
     pub(super) async fn catalog_query(
         &self,
-        client_statement: &ClientStatement,
+        ClientQuery { statement: client_statement, settings }: &ClientQuery,
     ) -> Result<Option<(SessionContext, Statement)>> {
         // Parse the original text, because the rewrites could drop the mention of a table.
         let written = client_statement
@@ -53,15 +56,22 @@ impl Engine {
         let written = Statement::Statement(written.into());
         limits::check_statement(&written, &[])?;
         let mentioned = self.base.resolve_table_references(&written)?;
-        let schemas = self.schemas().await?;
-        if mentioned.iter().any(|table| schemas.iter().any(|(name, _)| *name == table.table())) {
+        let (shipped, lookups) = (self.schemas().await?, &self.options.lookups);
+        let is_own = |table: &str| lookups.contains_key(table) || shipped.iter().any(|(name, _)| name == table);
+        if mentioned.iter().any(|table| is_own(table.table())) {
             return Ok(None);
         }
+        let readable =
+            lookups.iter().filter_map(|(name, it)| Some((name.as_str().to_owned(), it.rows().ok()?.schema())));
+        let schemas: &TableSchemas = &shipped.iter().cloned().chain(readable).collect();
         let Some(mut statement) = PARSER.parse(&client_statement.text).ok().and_then(|mut all| all.pop()) else {
             return Ok(None);
         };
-        pg_catalog::rewrite(&mut statement);
-        let shared = CATALOG.get_or_try_init(|| catalog(schemas)).await?;
+        pg_catalog::rewrite(&mut statement, settings);
+        let shared = match &mut *CATALOG.lock().await {
+            Some((known, shared)) if known == schemas => shared.clone(),
+            stale => stale.insert((schemas.clone(), catalog(schemas).await?)).1.clone(),
+        };
         // Start from the engine's session, to keep its limits and size-checked functions.
         let own = self.session().state();
         let config = own.config().clone().with_information_schema(false).with_target_partitions(1);
@@ -76,6 +86,7 @@ impl Engine {
                 session.register_udf((**function).clone());
             }
         }
+        session.register_udtf(KEYWORDS, shared.table_function(KEYWORDS)?.function().clone());
         for name in ["pg_catalog", "information_schema"] {
             shared.catalog(DATABASE).and_then(|it| it.schema(name)).map(|it| add(&session, name, it)).transpose()?;
         }
@@ -89,7 +100,8 @@ impl Engine {
     /// Every table's columns, found without computing any view.
     async fn schemas(&self) -> Result<&'static TableSchemas> {
         let find = || async {
-            let mut schemas = tables::base_schemas();
+            let base = tables::base_schemas().into_iter().map(|(name, schema)| (name.to_owned(), schema));
+            let mut schemas: TableSchemas = base.collect();
             let session = with_empty_tables(self.session(), &schemas)?;
             let parse = |view: &'static Arc<View>| {
                 Ok((view.name.as_str(), Parsed::new(&view.sql, &Parameters::new())?.statement))
@@ -103,7 +115,7 @@ impl Engine {
                 let (name, statement) = pending.remove(pending.iter().position(is_ready).unwrap_or(0));
                 let schema = self.plan(&session, statement).await?.schema().inner().clone();
                 session.register_table(name, Arc::new(EmptyTable::new(schema.clone())))?;
-                schemas.push((name, schema));
+                schemas.push((name.into(), schema));
             }
             Ok::<_, Error>(schemas)
         };
@@ -113,7 +125,7 @@ impl Engine {
 
 fn with_empty_tables(session: SessionContext, schemas: &TableSchemas) -> Result<SessionContext> {
     for (name, schema) in schemas {
-        session.register_table(*name, Arc::new(EmptyTable::new(schema.clone())))?;
+        session.register_table(name.as_str(), Arc::new(EmptyTable::new(schema.clone())))?;
     }
     Ok(session)
 }

@@ -90,7 +90,7 @@ impl Engine {
     ) -> BoxFuture<'a, Result<DataFrame>> {
         Box::pin(async move {
             let rewriter = Rewriter { arguments, settings: &query.settings };
-            if let Some((session, mut statement)) = self.catalog_query(&query.statement).await? {
+            if let Some((session, mut statement)) = self.catalog_query(query).await? {
                 inner(&mut statement).map(|inner| rewriter.apply(inner)).transpose()?;
                 return self.plan(&session, statement).await;
             }

@@ -5,17 +5,17 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{
-    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, SelectItem, SetExpr, Value,
-};
+use datafusion::sql::sqlparser::ast::{self, Expr, Ident, SelectItem, SetExpr, Value};
 
 use super::script::parameter_number;
 use super::{Argument, ArgumentValue, DATABASE};
 use crate::error::{Error, Result};
-use crate::statement::syntax::{called, name_of, text};
+use crate::statement::syntax::{call, called, name_of, text};
 
 /// Separates a column's name from its position. DataFusion requires distinct names, and PostgreSQL does not.
 const NUMBERED: char = '\u{1f}';
+/// Matches a list of privileges with one that every client has, on everything.
+const READING_PRIVILEGES: &str = r"(?i)(^|,)\s*(select|usage|connect|execute)\s*(,|$)";
 
 pub(super) struct Rewriter<'a> {
     /// An argument that is `None` stays a placeholder.
@@ -60,6 +60,10 @@ impl Rewriter<'_> {
             return Ok(argument.as_ref().map(Argument::expr));
         }
         let Some((name, arguments)) = called(expr) else { return Ok(None) };
+        if let Some(privileges) = arguments.last().filter(|_| name.starts_with("has_") && name.ends_with("_privilege"))
+        {
+            return Ok(Some(call("regexp_like", [(*privileges).clone(), text(READING_PRIVILEGES)])));
+        }
         let setting = |name: &str| self.settings.get(&name.to_lowercase()).cloned();
         let value = match (name.as_str(), &arguments[..]) {
             ("version", []) => setting("server_version").map(|version| format!("PostgreSQL {version}")),
@@ -121,18 +125,4 @@ fn name_columns(body: &mut SetExpr) {
             _ => {}
         }
     }
-}
-
-fn call(name: &str, arguments: [Expr; 2]) -> Expr {
-    let args = arguments.map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))).into();
-    Expr::Function(ast::Function {
-        name: vec![Ident::new(name)].into(),
-        args: FunctionArguments::List(ast::FunctionArgumentList { args, duplicate_treatment: None, clauses: vec![] }),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }

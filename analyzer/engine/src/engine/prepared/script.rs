@@ -1,7 +1,8 @@
 //! Splits a client's message into statements, without parsing them.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use tollbook_functions::time_type;
 
 use crate::error::{Error, Result};
 use crate::statement::{Dialect, check_length, check_nesting, tokenize};
@@ -58,7 +59,8 @@ impl ClientStatement {
                         Error::Invalid(format!("{name} is not a valid parameter; use $1, $2 and so on"))
                     })?;
                     parameters = parameters.max(number);
-                    implied_types.extend(implied_type(&tokens[..at]).map(|data_type| (number, data_type)));
+                    let implied = time_type_of_cast(&tokens[at + 1..]).or_else(|| implied_type(&tokens[..at]));
+                    implied_types.extend(implied.map(|data_type| (number, data_type)));
                 }
                 Token::Word(_) => {
                     let name = word(&token.token);
@@ -78,6 +80,21 @@ fn implied_type(before: &[TokenWithSpan]) -> Option<DataType> {
     match (words.next()?.as_str(), words.next()?.as_str()) {
         ("limit" | "offset", _) => Some(DataType::Int64),
         ("(", "any" | "all") => Some(DataType::new_list(DataType::Utf8, true)),
+        _ => None,
+    }
+}
+
+/// The type of a parameter that is followed by `::date`, `AS timestamp)` or the like.
+fn time_type_of_cast(after: &[TokenWithSpan]) -> Option<DataType> {
+    let words: Vec<String> = after.iter().take(3).map(|token| word(&token.token)).collect();
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["::", "date", ..] | ["as", "date", ")"] => Some(DataType::Date32),
+        ["::", "timestamptz", ..] | ["as", "timestamptz", ")"] | ["::" | "as", "timestamp", "with"] => {
+            Some(time_type())
+        }
+        ["::", "timestamp", ..] | ["as", "timestamp", ")" | "without"] => {
+            Some(DataType::Timestamp(TimeUnit::Nanosecond, None))
+        }
         _ => None,
     }
 }
