@@ -154,7 +154,7 @@ fn queries_like_those_of_grafanas_editor_and_macros_are_answered() {
          FROM information_schema.tables WHERE quote_ident(table_schema) NOT IN ('information_schema', 'pg_catalog')
          ORDER BY CASE WHEN {is_on_path} THEN 0 ELSE 1 END, 1"
     ));
-    assert!(tables.starts_with("activity\n") && tables.contains("\nevents\n"), "{tables}");
+    assert!(tables.starts_with("access_log\n") && tables.contains("\nevents\n"), "{tables}");
     for table in ["'budgets'", "'public.budgets'"] {
         let columns = format!(
             "SELECT quote_ident(column_name) AS \"column\", data_type AS \"type\" FROM information_schema.columns
