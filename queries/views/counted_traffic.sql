@@ -58,10 +58,11 @@ matched AS (
 -- Where layers see one destination, each measure is taken from one of them.
 by_layer AS MATERIALIZED (
     SELECT *, sum(requests) OVER same AS layer_requests, sum(denied) OVER same AS layer_denied, count(bytes_out) OVER same > 0 AS has_sizes,
-           -- The proxy is on a proxy's usual port, or is where the actor connected as its first request was made.
-           coalesce(is_sensor AND denied = 0 AND first_request IS NOT NULL AND coalesce(protocol, 'tcp') = 'tcp' AND dst_port <> 53
-                    AND CASE WHEN is_private_ip(dst_ip) THEN has_proxy_port OR (abs(seconds_late) <= 2 AND NOT is_logged)
-                             ELSE has_proxy_port AND abs(seconds_late) <= 2 AND NOT is_logged END, false) AS may_be_proxy
+           -- The proxy is on a proxy's usual port, or is where the actor connected as its first request was made, if that went nowhere else.
+           coalesce(is_sensor AND denied = 0 AND first_request IS NOT NULL AND coalesce(protocol, 'tcp') = 'tcp' AND dst_port NOT IN (22, 53, 80, 443)
+                    AND ((is_private_ip(dst_ip) AND has_proxy_port)
+                         OR ((is_private_ip(dst_ip) OR has_proxy_port) AND abs(seconds_late) <= 2
+                             AND NOT bool_or(is_sensor AND is_logged AND abs(seconds_late) <= 2) OVER (PARTITION BY actor))), false) AS may_be_proxy
     FROM matched
     WINDOW same AS (PARTITION BY actor, destination, dst_port, is_lookup, layer)
 ),

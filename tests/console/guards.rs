@@ -142,7 +142,8 @@ fn under_serve_a_reader_reads_and_an_analyst_is_named_in_the_ledger() {
     console.send("GET", "/suppressions", &reader, "").says("the-analyst").says("a drill");
     console.send("POST", "/suppressions/lift", &reader, &lift).is(403);
     console.send("POST", "/suppressions/lift", &analyst, &lift).is(303);
-    assert!(site.json(&["suppress", "list"]).is_empty());
+    let lifted = site.json(&["suppress", "list"]).remove(0);
+    assert_eq!(json!([lifted["active"], lifted["lifted_by"]]), json!([false, "the-analyst"]));
     console.send("GET", "/health", &reader, "").is(200).says("the-events").says("the-archive");
 }
 

@@ -172,7 +172,7 @@ fn the_queue_filters_and_pages_and_a_preview_records_nothing() {
     assert_shows(&console, "/findings?task=rare&q=H2.test", &["Findings 1 "]);
     assert_shows(&console, "/findings?severity=low", &["No finding passes"]);
     assert_shows(&console, "/suppress?rule=query_exfiltration&task=rare", &["It would hide 3 open findings"]);
-    assert_shows(&console, "/suppress?rule=query_exfiltration", &["needs a scope"]);
+    console.get("/suppress?rule=query_exfiltration").is(400).says("needs a scope");
     console.post("/suppress", "rule=query_exfiltration&host=*&owner=o&reason=r").is(400).says("strangers");
     console.post("/suppress", "rule=query_exfiltration&task=rare&owner=o").is(400).says("a reason");
     assert!(site.json(&["suppress", "list"]).is_empty());

@@ -51,7 +51,7 @@ fn each_byte_and_denial_is_counted_once_whichever_layers_saw_it() {
         vec![request(1, "no sizes", "https://a.test/"), ebpf("no sizes", PROXY, 7000), counter("no sizes", 8000)],
         vec![a("odd port", 300), ebpf("odd port", ("10.0.0.1", 9999), 900), ebpf("odd port", ("10.0.0.2", 53), 60)],
         vec![a("same host", 300), ebpf("same host", PROXY, 900), named("same host", 5000)],
-        vec![a("transparent", 4000), named("transparent", 4500)],
+        vec![a("transparent", 4000), named("transparent", 4500), ebpf("transparent", ("10.0.0.9", 5432), 40)],
     ];
     let totals = "SELECT actor, sum(requests), sum(denied), count(DISTINCT destination), sum(bytes_out) \
                   FROM counted_traffic GROUP BY 1 ORDER BY 1";
@@ -66,7 +66,7 @@ fn each_byte_and_denial_is_counted_once_whichever_layers_saw_it() {
             ["no sizes", 1, 0, 2, 7000],
             ["odd port", 1, 0, 1, 300],
             ["same host", 2, 0, 1, 5300],
-            ["transparent", 1, 0, 1, 4000],
+            ["transparent", 2, 0, 2, 4040],
         ])
     );
 }
