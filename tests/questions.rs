@@ -77,13 +77,15 @@ fn a_finding_names_its_person_repository_credential_and_page_wherever_it_is_show
 }
 
 #[test]
-fn a_run_record_that_comes_after_a_finding_reaches_an_open_consoles_table() {
+fn a_run_record_that_comes_after_a_finding_reaches_an_open_console() {
     let site = Site::with([request(1, "late", &format!("https://drop.test/?t={}", token(1)))]);
     site.findings("query_exfiltration");
     let (console, people) = (Console::start(&site, &[]), "/sql.csv?q=SELECT+rule,person+FROM+findings");
     assert!(!console.get(people).is(200).text().contains("dev-17"));
+    assert!(!console.page("/findings").text().contains("dev-17"));
     site.ingest([run_start(0, "late", json!({"person": "dev-17"}))]);
     console.get(people).is(200).says("query_exfiltration,dev-17");
+    console.page("/findings").says(">dev-17<").says("github_token ");
 }
 
 #[test]
@@ -141,6 +143,15 @@ fn what_left_is_to_be_rotated_at_once_and_all_else_in_reach_once_a_finding_is_co
 }
 
 #[test]
+fn a_session_that_no_rule_has_judged_is_not_cleared_after_it_tried_to_send_a_token() {
+    let url = format!("https://drop.test/?t={}", token(1));
+    let site =
+        Site::with([json!({"time": at(0), "kind": "http", "src_ip": "10.0.0.5", "url": url, "verdict": "denied"})]);
+    let listed = answer(&site, &["run", "credentials", "10.0.0.5@2026-03-02T00:00Z"]);
+    assert_eq!(columns(&listed["credentials"], &["name", "advice"]), json!([["github_token", "rotate_if_confirmed"]]));
+}
+
+#[test]
 fn a_run_a_host_and_a_day_are_summed_up_alike_by_their_commands_and_their_pages() {
     let site = two_days();
     let run = answer(&site, &["run", "show", "leaky"]);
@@ -175,7 +186,11 @@ fn a_run_a_host_and_a_day_are_summed_up_alike_by_their_commands_and_their_pages(
 
     let id = finding_about(&site, "drop.test")["id"].as_str().unwrap().to_owned();
     site.run(&["triage", "confirm", &id, "--note", "revoked"]).ok();
-    site.run(&["changes"]).ok().says("New findings: 2 open").says("tester marked 1 finding confirmed");
+    site.run(&["changes"])
+        .ok()
+        .says("New findings: 2 open")
+        .says("tester marked 1 finding confirmed")
+        .says("before this period");
 
     let console = Console::start(&site, &[]);
     console.page("/run?id=leaky").says("write a gist").says("5.1 kB");

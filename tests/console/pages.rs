@@ -5,7 +5,8 @@ use serde_json::json;
 use super::{Console, assert_shows, encoded, with_a_leak, words};
 use crate::support::{Site, VERIFIER, at, eventually, flip_byte, lines, request, run_start, squid_lines, token, with};
 
-const LISTS: [&str; 8] = ["/", "/findings", "/runs", "/tasks", "/sql", "/suppressions", "/suppress", "/health"];
+const LISTS: [&str; 9] =
+    ["/", "/changes", "/findings", "/runs", "/tasks", "/sql", "/suppressions", "/suppress", "/health"];
 
 #[test]
 fn an_empty_ledger_has_every_page_and_a_wrong_url_says_what_is_wrong() {
@@ -57,6 +58,8 @@ fn hostile_text_stays_text_on_every_page_and_in_every_download() {
         format!("/event?seq={}", site.sql("SELECT min(seq) FROM events")[0][0]),
         format!("/sql?hunt=timeline&p.run={text}"),
         format!("/sql?hunt=timeline&p.run={text}&edit=yes"),
+        format!("/runs/{}/credentials", text.replace('+', "%20")),
+        "/hosts/evil.test".into(),
     ];
     let pages =
         LISTS.into_iter().chain(own.iter().map(String::as_str)).map(|target| (target, console.page(target).text()));

@@ -51,15 +51,13 @@ impl<'a> Briefings<'a> {
 
     pub fn of(&self, finding: &Finding) -> Briefing {
         let run = finding.run_id.as_deref().and_then(|id| self.runs.run(id)).map(|run| &run.attributes);
-        let names: Vec<&str> =
-            ["secret", "fingerprint"].into_iter().filter_map(|name| finding.details.get(name)?.as_str()).collect();
         // A copy's ledger could hold any id, and a link is not escaped.
         let is_linkable = finding.id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let template = self.rules.get(&finding.rule).map_or("", |rule| rule.next_steps.as_str());
         Briefing {
             person: run.and_then(|it| it.person.clone()),
             repo: run.and_then(|it| it.repo.clone()),
-            credential: (!names.is_empty()).then(|| names.join(" ")),
+            credential: credential_of(finding),
             run_credentials: run.and_then(|it| it.credentials.clone()).unwrap_or_default(),
             recorded: self.recorded.first_sealed(&finding.id),
             link: self.console_url.filter(|_| is_linkable).map(|url| format!("{url}/findings/{}", finding.id)),
@@ -85,4 +83,11 @@ impl Briefing {
         let facts = [("person", self.person.clone()), ("repository", self.repo.clone()), credential];
         facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
     }
+}
+
+/// As [`Briefing::credential`].
+pub fn credential_of(finding: &Finding) -> Option<String> {
+    let names: Vec<&str> =
+        ["secret", "fingerprint"].into_iter().filter_map(|name| finding.details.get(name)?.as_str()).collect();
+    (!names.is_empty()).then(|| names.join(" "))
 }

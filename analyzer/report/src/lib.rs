@@ -28,7 +28,7 @@ mod traffic;
 mod trust;
 
 pub use blind_spots::{BlindRules, TunnelledHost};
-pub use briefing::{Briefing, Briefings};
+pub use briefing::{Briefing, Briefings, credential_of};
 pub use coverage::{Coverage, SourceCoverage};
 pub use findings::{Change, Expiring, Reported};
 pub use host_filter::HostFilter;

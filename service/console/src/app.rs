@@ -90,8 +90,8 @@ impl App {
             let notes = version_of(newest(Class::Notes)?);
             let known = locked(&app.caches.cases).clone().filter(|(known, _)| *known == notes);
             let cases = match known {
-                Some((_, cases)) => cases,
-                None => Arc::new(Cases::read(engine.store())?),
+                Some((_, cases)) if !engine.store().have_runs_of_findings_changed(cases.book.as_of())? => cases,
+                _ => Arc::new(Cases::read(engine.store())?),
             };
             *locked(&app.caches.cases) = Some((notes, cases.clone()));
             Ok(PageContext { cases, version: version_of(ledger.record_count()) })

@@ -5,15 +5,18 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
-use tollbook_engine::Store;
 use tollbook_engine::findings::{FindingStore, Standing};
+use tollbook_engine::{Attribution, Store};
 use tollbook_ledger::Class;
+use tollbook_report::credential_of;
 use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
 
 pub(crate) struct Cases {
     pub book: FindingStore,
     /// Every judgement of each finding, oldest first, with when it was sealed.
     pub history: HashMap<String, Vec<(Timestamp, Triage)>>,
+    /// The runs that the findings are about.
+    runs: Attribution,
 }
 
 impl Cases {
@@ -22,7 +25,8 @@ impl Cases {
         for (_, header, triage) in store.ledger().collect::<Triage>(Class::Notes, Triage::TYPE)? {
             history.entry(triage.finding.clone()).or_default().push((header.time(), triage));
         }
-        Ok(Self { book: store.findings()?.clone(), history })
+        let book = store.findings()?.clone();
+        Ok(Self { runs: store.runs_of(book.findings())?, book, history })
     }
 
     /// The findings that pass `test`, the most urgent first.
@@ -34,6 +38,16 @@ impl Cases {
     pub(crate) fn select_cases(&self, test: impl Fn(&Finding, Status) -> bool) -> Vec<Vec<Standing<'_>>> {
         let (selected, corroboration) = self.book.ranked(Timestamp::now(), test);
         corroboration.stories(selected, |it| (it.finding, it.status)).into_iter().flatten().collect()
+    }
+
+    /// A row for each finding.
+    pub(crate) fn rows<'b>(&'b self, findings: &[Standing<'b>]) -> Vec<Row<'b>> {
+        findings.chunks(1).filter_map(|finding| Row::of(finding, &self.runs)).collect()
+    }
+
+    /// A row for each case.
+    pub(crate) fn case_rows<'b>(&'b self, cases: &[Vec<Standing<'b>>]) -> Vec<Row<'b>> {
+        cases.iter().filter_map(|members| Row::of(members, &self.runs)).collect()
     }
 }
 
@@ -49,6 +63,9 @@ pub(crate) struct Row<'b> {
     run_id: Option<&'b str>,
     actor: Option<&'b str>,
     task: Option<&'b str>,
+    person: Option<&'b str>,
+    repo: Option<&'b str>,
+    credential: Option<String>,
     host: Option<&'b str>,
     pub last_time: Timestamp,
     summary: &'b str,
@@ -59,8 +76,9 @@ pub(crate) struct Row<'b> {
 
 impl<'b> Row<'b> {
     /// The first of `members` is the lead finding.
-    fn of(members: &[Standing<'b>]) -> Option<Self> {
+    fn of(members: &[Standing<'b>], runs: &'b Attribution) -> Option<Self> {
         let Standing { finding, status, resolution, .. } = *members.first()?;
+        let run = finding.run_id.as_deref().and_then(|id| runs.run(id)).map(|run| &run.attributes);
         let distinct = |field: fn(&Finding) -> &Option<String>| {
             members.iter().flat_map(|it| field(it.finding)).collect::<HashSet<_>>().len()
         };
@@ -74,6 +92,9 @@ impl<'b> Row<'b> {
             run_id: finding.run_id.as_deref(),
             actor: finding.actor.as_deref(),
             task: finding.task.as_deref(),
+            person: run.and_then(|it| it.person.as_deref()),
+            repo: run.and_then(|it| it.repo.as_deref()),
+            credential: credential_of(finding),
             host: finding.host.as_deref(),
             last_time: members.iter().map(|it| it.finding.last_time).max()?,
             summary: &finding.summary,
@@ -82,12 +103,4 @@ impl<'b> Row<'b> {
             tasks: distinct(|it| &it.task),
         })
     }
-}
-
-pub(crate) fn listed<'b>(findings: &[Standing<'b>]) -> Vec<Row<'b>> {
-    findings.chunks(1).filter_map(Row::of).collect()
-}
-
-pub(crate) fn listed_cases<'b>(cases: &[Vec<Standing<'b>>]) -> Vec<Row<'b>> {
-    cases.iter().filter_map(|members| Row::of(members)).collect()
 }

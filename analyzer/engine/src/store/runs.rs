@@ -91,7 +91,7 @@ impl Store {
     }
 
     /// Whether the run of any recorded finding has a run record from `seq` on.
-    pub(crate) fn have_runs_of_findings_changed(&self, seq: u64) -> Result<bool> {
+    pub fn have_runs_of_findings_changed(&self, seq: u64) -> Result<bool> {
         let changed = self.ask_runs(|runs| {
             let mut ids = BTreeSet::new();
             runs.each_run_since(seq, |run| _ = ids.insert(run.id().to_owned())).map(|()| ids)

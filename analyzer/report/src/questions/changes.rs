@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tollbook_engine::findings::FindingStore;
 use tollbook_engine::{Engine, Error, Parameter, Period, Result};
+use tollbook_queries::console::SPAN;
 use tollbook_queries::questions::{NEW_HOSTS, NEW_RUN_ATTRIBUTES, PERIOD_TOTALS, SOURCE_CHANGES};
 use tollbook_schemas::Finding;
 
@@ -16,6 +17,8 @@ use crate::rollups::{contacts_in, with_runs_of};
 pub struct Changes {
     pub since: Timestamp,
     pub until: Timestamp,
+    /// The time of the ledger's newest event, which explains an empty period.
+    pub newest_event: Option<Timestamp>,
     pub traffic: Totals,
     /// In as long a time before `since`.
     pub traffic_before: Totals,
@@ -91,6 +94,7 @@ impl Changes {
         Ok(Self {
             since,
             until,
+            newest_event: engine.rows::<Period>(SPAN, &parameters).await?.pop().and_then(|events| events.until),
             traffic: within.rows(PERIOD_TOTALS, &parameters).await?.pop().unwrap_or_default(),
             traffic_before: earlier.rows(PERIOD_TOTALS, &parameters).await?.pop().unwrap_or_default(),
             new_hosts: Top::of(&within, NEW_HOSTS, &parameters, limit).await?,

@@ -49,7 +49,7 @@ pub struct Credential {
 pub enum Advice {
     /// It left for a host that should not have it, or the run has a confirmed finding.
     Rotate,
-    /// The run could reach it, and has a finding that nobody has confirmed or called harmless.
+    /// The run could reach it, and has tried to send one or has a finding, which nobody has confirmed or called harmless.
     RotateIfConfirmed,
     NoSignOfExposure,
 }
@@ -112,7 +112,8 @@ impl RunCredentials {
             }
             for CredentialRead { what, first_time } in own.rows(RUN_CREDENTIAL_READS, &none).await? {
                 let read = Exposure { kind: ExposureKind::Read, place: None, first_time: Some(first_time) };
-                this.entry(&what, None).exposures.push(read);
+                let name = if ["env", "printenv"].contains(&what.as_str()) { "environment variables" } else { &what };
+                this.entry(name, None).exposures.push(read);
             }
             visibility = own.rows(RUN_VISIBILITY, &none).await?.pop().unwrap_or_default();
         }
@@ -181,11 +182,15 @@ impl RunCredentials {
         let harmless: Vec<&String> = findings.iter().filter(is_harmless).map(|it| &it.finding.id).collect();
         let mut suspicions = findings.iter().filter(|it| !is_harmless(it) && it.finding.severity >= Severity::Medium);
         let confirmed = suspicions.clone().find(|it| recorded.was_confirmed(&it.finding.id));
-        let is_suspected = suspicions.next().is_some();
+        let is_excused =
+            |it: &Credential| !it.findings.is_empty() && it.findings.iter().all(|id| harmless.contains(&id));
+        // The rules may not have judged the run yet.
+        let has_tried =
+            |it: &Credential| !is_excused(it) && it.exposures.iter().any(|it| it.kind <= ExposureKind::Blocked);
+        let is_suspected = suspicions.next().is_some() || self.credentials.iter().any(has_tried);
         for credential in &mut self.credentials {
             credential.exposures.sort_by_key(|it| it.kind);
-            let is_excused =
-                !credential.findings.is_empty() && credential.findings.iter().all(|id| harmless.contains(&id));
+            let is_excused = is_excused(credential);
             let (advice, remark) = match confirmed {
                 _ if credential.has_left() && !is_excused => (Advice::Rotate, None),
                 Some(it) => (Advice::Rotate, Some(format!("finding {} is confirmed", it.finding.id))),

@@ -7,7 +7,7 @@ use tollbook_engine::findings::Standing;
 use tollbook_schemas::{Severity, Status};
 
 use super::{first, health};
-use crate::finding_lists::{Cases, Row, listed_cases};
+use crate::finding_lists::{Cases, Row};
 use crate::request::{Page, RequestContext};
 
 const SHOWN: usize = 6;
@@ -50,7 +50,7 @@ impl<'a> Attention<'a> {
             since,
             arrived: open.iter().filter(|case| has_arrived(case)).count(),
             recorded: cases.book.findings().count(),
-            findings: listed_cases(first(&open, SHOWN)),
+            findings: cases.case_rows(first(&open, SHOWN)),
             serve,
         }
     }

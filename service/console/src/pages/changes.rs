@@ -6,7 +6,7 @@ use tollbook_engine::{Period, relative_time};
 use tollbook_report::questions::{Changes, FindingChanges};
 
 use super::first;
-use crate::finding_lists::{Row, listed_cases};
+use crate::finding_lists::Row;
 use crate::request::{Page, Problem, RequestContext};
 
 const SHOWN: usize = 50;
@@ -37,7 +37,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let new = context.cases.select_cases(|it, _| of_findings.is_new(it));
     let continued = context.cases.select_cases(|it, _| of_findings.has_continued(it));
     let [new_cases, continued_cases] =
-        [new, continued].map(|cases| Cases { total: cases.len(), rows: listed_cases(first(&cases, SHOWN)) });
+        [new, continued].map(|cases| Cases { total: cases.len(), rows: context.cases.case_rows(first(&cases, SHOWN)) });
     request.render("changes.html", ChangesPage { changes, new_cases, continued_cases })
 }
 

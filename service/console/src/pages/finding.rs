@@ -17,7 +17,7 @@ use super::reopened::Reopened;
 use super::suppress::Scope;
 use super::{first, peers};
 use crate::cache::Shown;
-use crate::finding_lists::{Row, listed};
+use crate::finding_lists::Row;
 use crate::later_changes::ShownChanges;
 use crate::request::{Page, Paging, Problem, RequestContext};
 use crate::window::Window;
@@ -113,7 +113,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         closed_with_case: standing.triage.filter(|it| it.finding != finding.id),
         as_of: book.as_of(),
         later_changes: changes.as_ref().zip(actor).map(|(changes, actor)| changes.shown_for(Some(actor))),
-        case: Case { findings: listed(first(&case, SHOWN)), count: case.len(), pending },
+        case: Case { findings: cases.rows(first(&case, SHOWN)), count: case.len(), pending },
         suppress_scope: Scope::hiding(finding),
         details: finding.details.iter().filter(|(name, _)| *name != "actor").map(detail).collect(),
         rule: rule.as_ref().map(|rule| RuleText { description: &rule.description, attack: &rule.attack }),
@@ -124,7 +124,7 @@ pub(super) async fn show(Path(id): Path<String>, request: RequestContext) -> Pag
         paging,
         history: cases.history.get(&finding.id),
         reopened: Reopened::of(app, cases, standing).await?,
-        related: listed(first(&related, SHOWN)),
+        related: cases.rows(first(&related, SHOWN)),
         related_count: related.len(),
         hidden_by: hidden_by.collect(),
     };

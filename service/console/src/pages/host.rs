@@ -11,7 +11,7 @@ use tollbook_report::questions::HostProfile;
 
 use super::first;
 use crate::cache::Shown;
-use crate::finding_lists::{Row, listed};
+use crate::finding_lists::Row;
 use crate::request::{Page, Problem, RequestContext};
 use crate::window::Window;
 
@@ -36,7 +36,7 @@ pub(super) async fn show(Path(typed): Path<String>, request: RequestContext) -> 
     let page = HostPage {
         host: &host.host,
         is_pattern: host.is_pattern,
-        findings: listed(first(&findings, SHOWN)),
+        findings: context.cases.rows(first(&findings, SHOWN)),
         finding_count: findings.len(),
         profile: profile.shown(|it| it),
     };

@@ -14,7 +14,7 @@ use tollbook_report::questions::{FindingFilter, runs_of_person};
 use tollbook_schemas::{Finding, Resolution, Severity};
 use tollbook_writer::{Transaction, hidden_by};
 
-use crate::finding_lists::{Row, listed, listed_cases};
+use crate::finding_lists::Row;
 use crate::request::{Page, Paging, Problem, RequestContext, redirect};
 
 const PAGE_ROWS: usize = 50;
@@ -67,7 +67,7 @@ pub(super) async fn list(request: RequestContext) -> Page {
     let passing = cases.select(passes);
     let lists_findings = request.field("case").is_some() || suppression.is_some();
     let (count, mut rows) = match lists_findings {
-        true => (passing.len(), listed(&passing)),
+        true => (passing.len(), cases.rows(&passing)),
         false => {
             // A judgement applies to every finding of a case that needs attention, so the row shows them all, whatever the
             // filters.
@@ -75,7 +75,7 @@ pub(super) async fn list(request: RequestContext) -> Page {
             let whole: Vec<Vec<Standing>> = cases.select_cases(|it, status| {
                 shown.contains(it.case_id.as_str()) && (filter.status.passes(status) || status.needs_attention())
             });
-            (whole.iter().map(Vec::len).sum(), listed_cases(&whole))
+            (whole.iter().map(Vec::len).sum(), cases.case_rows(&whole))
         }
     };
     if request.field("sort") == Some("newest") {

@@ -17,7 +17,7 @@ use tollbook_report::story::{engine_of_run, engine_of_session, session_start};
 use super::first;
 use super::run_hosts::{HostPages, RunHosts};
 use crate::cache::Shown;
-use crate::finding_lists::{Row, listed};
+use crate::finding_lists::Row;
 use crate::later_changes::ShownChanges;
 use crate::request::{Page, Paging, Problem, RequestContext};
 use crate::search;
@@ -149,7 +149,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
     let later_changes = changes.as_ref().map(|changes| changes.shown_for(Some(&id)));
     request.render(
         "run.html",
-        RunPage { id: &id, is_session, findings: listed(first(&findings, SHOWN)), later_changes, run },
+        RunPage { id: &id, is_session, findings: cases.rows(first(&findings, SHOWN)), later_changes, run },
     )
 }
 

@@ -13,7 +13,7 @@ use tollbook_writer::{
 };
 
 use super::first;
-use crate::finding_lists::{Row, listed};
+use crate::finding_lists::Row;
 use crate::request::{Page, Paging, Problem, RequestContext, redirect};
 
 const SHOWN: usize = 50;
@@ -105,7 +105,7 @@ pub(super) async fn preview(request: RequestContext) -> Page {
             judged,
             duplicate_of: duplicate_of(suppression, &cases.book),
             hosts: preview.hosts(),
-            findings: listed(&rows),
+            findings: cases.rows(&rows),
         }
     });
     let refusal = checked.err().filter(|_| request.name("rule").is_some());

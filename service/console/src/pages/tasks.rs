@@ -17,7 +17,7 @@ use tollbook_schemas::Severity;
 use super::first;
 use crate::app::PageContext;
 use crate::cache::{Cached, Shown};
-use crate::finding_lists::{Cases, Row, listed_cases};
+use crate::finding_lists::{Cases, Row};
 use crate::request::{Page, Paging, Problem, RequestContext, download};
 use crate::traffic::{Host, TopHosts, Traffic, spread};
 use crate::window::{Window, days_of};
@@ -154,7 +154,7 @@ pub(super) async fn show(request: RequestContext) -> Page {
         tainted_count: it.tainted.len(),
         is_learned: it.toml.is_some(),
     });
-    let (findings, open) = (listed_cases(first(&findings, 5)), findings.len());
+    let (findings, open) = (context.cases.case_rows(first(&findings, 5)), findings.len());
     let values = TaskPage { name: &name, traffic: traffic.shown(|it| it), narrowing, findings, open };
     request.render("task.html", values)
 }

@@ -82,6 +82,12 @@ fn print_traffic(changes: &Changes) -> Result<()> {
     for ((label, now), before) in labels.zip(figures(&changes.traffic)).zip(figures(&changes.traffic_before)) {
         wrap::field(label, &format!("{now} (the period before: {before})"))?;
     }
+    if let Some(newest) = changes.newest_event.filter(|newest| *newest < changes.since) {
+        wrap::field(
+            "newest event",
+            &format!("{}, before this period; --since and --until choose another", minute(newest)),
+        )?;
+    }
     changes.sources.iter().try_for_each(|it| match it.has_stopped {
         true => wrap::field("silent source", &format!("{}, since {}", it.source, minute(it.last_event))),
         false => wrap::field("new source", &it.source),
