@@ -34,7 +34,9 @@ fn an_alert_names_the_person_links_to_its_page_and_gives_only_commands_that_can_
     let (site, receiver) = (Site::new(), Receiver::healthy());
     let run = json!({"person": "dev-17", "repo": "acme/shop", "credentials": ["deploy-key"]});
     site.ingest([crate::support::run_start(0, "r1", run)]);
-    let _server = serve(&site, &(as_slack(&site, &receiver) + "[console]\nurl = 'https://tollbook.example.com'\n"));
+    site.write("rules/marked.sql", RULE);
+    let settings = "[console]\nurl = 'https://tollbook.example.com'\n[detect]\nwatch = false\nrules = ['rules']\n";
+    let _server = serve(&site, &(as_slack(&site, &receiver) + settings));
     record(&site, [crate::support::with(marked("r1", "high", "x"), json!({"host": "evil.test"}))]);
     let blocks = receiver.taken(1).remove(0)["blocks"].take();
     let (text, id) = (blocks[1]["text"]["text"].as_str().unwrap(), site.sql("SELECT id FROM findings")[0][0].take());
