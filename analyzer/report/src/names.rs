@@ -96,11 +96,13 @@ impl NameKind {
     fn sources(self, typed: &str) -> &'static [&'static str] {
         const DECLARED: &str = "SELECT run_id AS name FROM declared_runs";
         const SEEN: &str = "SELECT run_id AS name FROM presence";
+        // A finding can be about a run of another ledger.
+        const REPORTED: &str = "SELECT actor AS name FROM findings";
         match self {
             Self::Task => &["SELECT task AS name FROM declared_runs"],
             Self::Person => &["SELECT person AS name FROM declared_runs"],
-            Self::Run if typed.contains('@') => &[DECLARED, SEEN, "SELECT actor AS name FROM sessions"],
-            Self::Run => &[DECLARED, SEEN],
+            Self::Run if typed.contains('@') => &[DECLARED, SEEN, "SELECT actor AS name FROM sessions", REPORTED],
+            Self::Run => &[DECLARED, SEEN, REPORTED],
         }
     }
 
