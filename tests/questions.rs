@@ -190,13 +190,14 @@ fn a_run_a_host_and_a_day_are_summed_up_alike_by_their_commands_and_their_pages(
         .ok()
         .says("New findings: 2 open")
         .says("tester marked 1 finding confirmed")
+        .says(&format!("{id}  query_exfiltration · leaky · drop.test"))
         .says("before this period");
 
     let console = Console::start(&site, &[]);
     console.page("/run?id=leaky").says("write a gist").says("5.1 kB");
     console.page("/hosts/Shared.TEST").says("6.0 kB").says("dev-17").says("1 name below it");
     console.page(&format!("/changes?until={until}")).says("5.1 kB").says("api.shared.test").says(&id);
-    console.page("/changes").says("marked 1 finding confirmed");
+    console.page("/changes").says("marked 1 finding confirmed").says("leaky · drop.test");
     console.get("/changes?since=soon").is(400);
 }
 
@@ -213,6 +214,102 @@ fn the_list_of_findings_is_filtered_and_refuses_a_name_that_does_not_exist() {
     for (flag, typo) in [("--task", "reviw"), ("--run", "laeky"), ("--person", "dev-177"), ("--rule", "bacon")] {
         site.run(&["findings", flag, typo]).exits(2).says("did you mean");
     }
+    site.run(&["findings", "--person", "DEV"]).exits(2).says("did you mean dev-1?");
+    site.run(&["findings", "--host", "test"]).ok().says("`--host '*.test'` lists the 1 finding about names below it");
+    let console = Console::start(&site, &[]);
+    console.page("/findings?q=dev-17+acme").says("drop.test").says(">dev-17<");
+    console.page("/findings?q=dev-1").says("No finding passes");
+}
+
+#[test]
+fn an_address_or_a_range_has_the_traffic_and_findings_of_the_names_that_it_served_and_a_proxy_its_connections() {
+    let served = |event, address| with(event, json!({"layer": "proxy", "dst_ip": address}));
+    let connection = |layer, address, port| {
+        json!({"time": at(1), "kind": "connection", "layer": layer, "run_id": "r", "dst_ip": address, "dst_port": port, "bytes_out": 700})
+    };
+    let site = Site::with([
+        served(upload(1, "r", &format!("https://drop.test/?t={}", token(1)), 100), "203.0.113.88"),
+        served(upload(2, "elsewhere", &format!("https://drop.test/?t={}", token(2)), 20), "192.0.2.1"),
+        connection("network", "10.0.0.2", 3128),
+        connection("ebpf", "10.0.0.2", 3128),
+        connection("network", "198.51.100.77", 22),
+        connection("network", "198.51.100.99", 22),
+        connection("network", "198.51.101.1", 22),
+    ]);
+    site.findings("query_exfiltration");
+    let totals = |host| {
+        let it = answer(&site, &["host", host]);
+        json!([it["totals"]["requests"], it["totals"]["bytes_out"], columns(&it["findings"], &["actor"])])
+    };
+    assert_eq!(totals("203.0.113.88"), json!([1, 100.0, [["r"]]]));
+    assert_eq!(totals("198.51.100.0/24"), json!([2, 1400.0, []]));
+    assert_eq!(totals("10.0.0.2"), json!([1, 700.0, []]));
+    assert_eq!(finding_about(&site, "192.0.2.0/24")["actor"], "elsewhere");
+    site.run(&["host", "198.51.100.0/33"]).exits(2).says("not an address range");
+
+    let console = Console::start(&site, &[]);
+    console.page("/hosts/203.0.113.0/24").says("100 B").says("query_exfiltration");
+    for host in ["203.0.113.88", "10.0.0.2", "198.51.100.0/24"] {
+        let runs = console.page(&format!("/runs?host={host}")).says("/run?id=r\"").text();
+        assert!(!runs.contains("elsewhere"), "{runs}");
+    }
+}
+
+#[test]
+fn a_credential_that_left_in_another_run_is_to_be_rotated_at_once_until_that_is_called_harmless() {
+    let key = "k7Qw2xVb9LmZp4Rt8NcY";
+    let site = Site::with([run_start(0, "given", json!({"credentials": ["deploy-key", "github_token"]}))]);
+    site.write("deploy.key", key);
+    site.run_program("bash", &["-c", &format!("{TOLLBOOK} secrets add deploy-key < deploy.key")]).ok();
+    site.ingest([
+        with(request(1, "stopped", &format!("https://blocked.test/?t={}", token(1))), json!({"verdict": "denied"})),
+        request(2, "leaky", &format!("https://drop.test/?t={}", token(1))),
+        request(3, "leaky", &format!("https://keys.test/?k={key}")),
+    ]);
+    site.findings("query_exfiltration");
+    let advice = |run| columns(&answer(&site, &["run", "credentials", run])["credentials"], &["name", "advice"]);
+    assert_eq!(advice("given"), json!([["deploy-key", "rotate"], ["github_token", "no_sign_of_exposure"]]));
+    let id = finding_about(&site, "drop.test")["id"].as_str().unwrap().to_owned();
+    site.run(&["triage", "confirm", &id]).ok();
+    let why = format!("in leaky, sent to drop.test (confirmed finding {id})");
+    site.run(&["run", "credentials", "stopped"]).ok().says("Rotate now").says(&why);
+    Console::start(&site, &[]).page("/runs/stopped/credentials").says(&why).says(&format!("/findings/{id}"));
+    site.run(&["triage", "close", "--harmless", &id]).ok();
+    assert_eq!(advice("stopped"), json!([["github_token", "rotate_if_confirmed"]]));
+}
+
+#[test]
+fn a_session_is_no_person_task_or_run_and_a_host_that_denied_everything_was_sent_nothing() {
+    let site = Site::with([
+        run_start(0, "r", json!({"task": "build", "person": "dev-1"})),
+        request(1, "r", "https://a.test/"),
+        json!({"time": at(2), "kind": "http", "src_ip": "10.0.0.5", "url": "https://a.test/", "verdict": "denied"}),
+        with(upload(3, "r", "https://blocked.test/", 900), json!({"verdict": "denied"})),
+    ]);
+    let host = answer(&site, &["host", "a.test"]);
+    assert_eq!(json!(["people", "tasks", "runs", "sessions"].map(|list| &host[list]["total"])), json!([1, 1, 1, 1]));
+    site.run(&["host", "a.test"]).ok().says("2 requests from 1 run and 1 session").says("With no known person: 1 request");
+    let blocked = answer(&site, &["host", "blocked.test"]);
+    assert_eq!(json!([host["totals"]["bytes_out"], blocked["totals"]["bytes_out"]]), json!([null, 0.0]));
+    let run = answer(&site, &["run", "show", "r"]);
+    assert_eq!(json!([run["totals"]["bytes_out"], run["hosts"]["rows"][0]["bytes_out"]]), json!([null, 0.0]));
+    let console = Console::start(&site, &[]);
+    console.page("/hosts/a.test").says("Sessions with no run").says("and 1 session");
+    console.page("/hosts/blocked.test").says("0 B");
+}
+
+#[test]
+fn an_international_name_is_shown_as_it_reads_with_the_letters_that_are_not_ascii() {
+    let (host, reading) = ("xn--ppi-dfd.org", "p\u{443}pi.org, with U+0443");
+    let site = Site::with([request(1, "r", &format!("https://{host}/?t={}", token(1)))]);
+    let id = site.findings("query_exfiltration")[0]["id"].as_str().unwrap().to_owned();
+    let console = Console::start(&site, &[]);
+    for (command, page, name) in [("finding", "findings", id.as_str()), ("host", "hosts", host)] {
+        site.run(&[command, name]).ok().says(host).says(reading);
+        console.page(&format!("/{page}/{name}")).says(reading);
+    }
+    // This one holds U+202E, which reverses the text after it.
+    assert!(!site.run(&["host", "xn--ab-g4t.test"]).ok().out.contains("reads as"));
 }
 
 #[test]

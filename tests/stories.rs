@@ -27,6 +27,19 @@ fn detect_and_a_report_put_a_corroborated_run_first_with_its_findings_in_order_o
 }
 
 #[test]
+fn no_earlier_and_lesser_finding_of_its_run_comes_before_a_confirmed_or_more_severe_one() {
+    let site = site();
+    site.ingest([with(request(40, "worm", "https://pastebin.com/x"), json!({"method": "POST"}))]);
+    let findings = site.json(&["detect"]);
+    assert!(places(&site.run(&["findings"]).ok().out, ["worm sent data", "worm piped"]).is_sorted());
+    for actor_and_rule in [["worm", "piped_script"], ["mild", "drop_site"]] {
+        let finding = findings.iter().find(|it| json!([it["actor"], it["rule"]]) == json!(actor_and_rule)).unwrap();
+        site.run(&["triage", "confirm", finding["id"].as_str().unwrap()]).ok();
+    }
+    assert!(places(&site.run(&["findings"]).ok().out, ["worm piped", "mild went to", "worm sent data"]).is_sorted());
+}
+
+#[test]
 fn a_finding_shows_the_rest_of_its_run_until_that_is_closed() {
     let site = site();
     let findings = site.json(&["detect"]);

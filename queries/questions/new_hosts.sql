@@ -3,7 +3,7 @@ SELECT hosts.*, person, task
 FROM declared_runs AS runs
 RIGHT JOIN (
     SELECT destination AS host, min(first_time) AS first_seen, first_value(actor ORDER BY first_time, actor) AS first_run,
-           count(DISTINCT actor) AS runs, sum(requests) AS requests, sum(denied) AS denied, sum(CAST(bytes_out AS DOUBLE)) AS bytes_out
+           count(DISTINCT actor) AS runs, sum(requests) AS requests, sum(denied) AS denied, coalesce(sum(CAST(bytes_out AS DOUBLE)), CASE WHEN sum(denied) = nullif(sum(requests), 0) THEN 0.0 END) AS bytes_out
     FROM counted_traffic
     WHERE destination IN (SELECT host FROM host_hours GROUP BY 1 HAVING min(first_time) >= $since)
     GROUP BY 1

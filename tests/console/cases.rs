@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Console, assert_shows, encoded};
 use crate::silencing::runs;
-use crate::support::{Site, request, token};
+use crate::support::{Site, request, token, with};
 
 const STATUSES: &str = "SELECT status, resolution FROM findings ORDER BY run_id";
 
@@ -73,6 +73,19 @@ fn a_bulk_action_says_what_it_did_and_the_overview_puts_new_and_unjudged_cases_f
     site.findings("query_exfiltration");
     let words = assert_shows(&console, live, &["1 new since this page was opened", "2 not yet judged"]);
     assert!(["arrived.test", "unjudged.test", " a.test"].map(|host| words.find(host).unwrap()).is_sorted());
+}
+
+#[test]
+fn a_tile_counts_the_findings_of_its_list_and_the_overview_keeps_a_confirmed_case() {
+    let leak = |second, host: &str| request(second, host, &format!("https://{host}.test/?t={}", token(1)));
+    let site = Site::with((0..7).map(|n| leak(n, &format!("h{n}"))).chain([with(leak(8, "h1"), json!({"run_id": "again"}))]));
+    let findings = site.findings("query_exfiltration");
+    let confirmed = findings.iter().find(|it| it["host"] == "h0.test").unwrap();
+    site.run(&["triage", "confirm", confirmed["id"].as_str().unwrap()]).ok();
+    let console = Console::start(&site, &[]);
+    assert_shows(&console, "/", &["high 8 findings in 7 cases", "confirmed"]);
+    assert_shows(&console, "/findings?severity=high", &["Findings 8 in 7 cases"]);
+    assert_shows(&console, "/findings?q=again", &["Findings 1 in 1 case", "also has 1 finding outside the filters"]);
 }
 
 #[test]

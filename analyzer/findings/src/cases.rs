@@ -23,6 +23,11 @@ impl Standing<'_> {
     }
 }
 
+/// Whether it needs attention and is critical or confirmed. Such findings come before all others.
+pub fn is_pressing(finding: &Finding, status: Status) -> bool {
+    status == Status::Confirmed || (status.needs_attention() && finding.severity == Severity::Critical)
+}
+
 /// A sort key: what needs attention comes first, and of that the critical, then the confirmed, then the rest by severity.
 pub(crate) fn urgency(severity: Severity, status: Status) -> impl Ord + use<> {
     Reverse((status.needs_attention(), severity == Severity::Critical, status == Status::Confirmed, severity))

@@ -7,7 +7,7 @@ mod judgement;
 mod store;
 mod stories;
 
-pub use cases::{Standing, by_case, target_of, unlike_the_lead};
+pub use cases::{Standing, by_case, is_pressing, target_of, unlike_the_lead};
 pub use event_lists::EventLists;
 pub use ids::{case_id, finding_id, named_case_id, short_hash};
 pub use store::{Change, FindingStore, NoMatch};

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tollbook_schemas::{Finding, Severity, Status};
 
-use crate::cases::{Standing, by_case, lead_order, urgency};
+use crate::cases::{Standing, by_case, is_pressing, lead_order, urgency};
 
 /// For each actor, the rules that have a finding about it at `medium` or above which needs attention.
 pub struct Corroboration<'f>(HashMap<&'f str, BTreeSet<&'f str>>);
@@ -40,7 +40,8 @@ impl<'f> Corroboration<'f> {
     }
 
     /// Groups findings, which are in order of rank, into cases with their lead finding first, and those into stories. A story is
-    /// the corroborated cases that one actor leads, in order of time, or else a single case. It takes the place of its first case.
+    /// the corroborated cases that one actor leads, by severity and then in order of time, or else a single case. It takes the
+    /// place of its first case. A critical or confirmed case stands alone, so that no lesser one comes before another such.
     pub fn stories<T>(
         &self,
         findings: impl IntoIterator<Item = T>,
@@ -54,12 +55,12 @@ impl<'f> Corroboration<'f> {
                 (urgency(finding.severity, status), self.rank(finding, status), lead_order(finding, status))
             });
             let (lead, status) = of(&case[0]);
-            let actor = lead.actor.as_deref().filter(|_| !self.other_rules(lead, status).is_empty());
+            let actor = lead.actor.as_deref().filter(|_| !is_pressing(lead, status) && !self.other_rules(lead, status).is_empty());
             let place = actor.map_or(stories.len(), |actor| *places.entry(actor).or_insert(stories.len()));
             stories.resize_with(stories.len().max(place + 1), Vec::new);
             stories[place].push(case);
         }
-        stories.iter_mut().for_each(|story| story.sort_by_key(|case| of(&case[0]).0.first_time));
+        stories.iter_mut().for_each(|story| story.sort_by_key(|case| (Reverse(of(&case[0]).0.severity), of(&case[0]).0.first_time)));
         stories
     }
 }

@@ -26,6 +26,7 @@ mod scope;
 pub mod story;
 mod traffic;
 mod trust;
+mod unicode_name;
 
 pub use blind_spots::{BlindRules, TunnelledHost};
 pub use briefing::{Briefing, Briefings, credential_of};
@@ -39,3 +40,4 @@ pub use report::Report;
 pub use scope::{Previous, Scope};
 pub use traffic::{Bucket, Destination, Traffic};
 pub use trust::{Trust, TrustCheck, Verified};
+pub use unicode_name::unicode_name;

@@ -7,6 +7,9 @@ use tollbook_engine::{Engine, Error, Parameter, Parameters, Result};
 use tollbook_schemas::closest;
 use tollbook_schemas::policy::Policy;
 
+/// A shorter text is part of too many names to suggest one.
+const MIN_PART_CHARS: usize = 3;
+
 /// What a name is the name of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NameKind {
@@ -24,6 +27,8 @@ pub struct UnknownName {
     typed: String,
     /// The name that was probably meant.
     pub nearest: Option<String>,
+    /// Whether `nearest` is spelled nearly alike. Otherwise it only contains what was typed.
+    is_misspelling: bool,
 }
 
 #[derive(Deserialize)]
@@ -49,7 +54,7 @@ impl NameKind {
                 return Ok(None);
             }
         }
-        let mut unknown = UnknownName { kind: self, typed: typed.into(), nearest: None };
+        let mut unknown = UnknownName::new(self, typed);
         if self == Self::Task {
             let policies = engine.store().policies()?;
             let named = || policies.iter().flat_map(|sealed| self.names_in(&sealed.version.policy));
@@ -73,11 +78,11 @@ impl NameKind {
         }
         let unknown = match engine {
             Some(engine) => self.unknown(engine, typed).await?,
-            None => Some(UnknownName { kind: self, typed: typed.into(), nearest: None }),
+            None => Some(UnknownName::new(self, typed)),
         };
         let Some(mut unknown) = unknown else { return Ok(()) };
         self.names_in(policy).for_each(|name| unknown.consider(name));
-        if unknown.nearest.is_some() { Err(Error::Invalid(unknown.to_string())) } else { Ok(()) }
+        if unknown.is_misspelling { Err(Error::Invalid(unknown.to_string())) } else { Ok(()) }
     }
 
     /// Checks the parameters `run` and `task` of a hunt, unless they are empty.
@@ -117,11 +122,21 @@ impl NameKind {
 }
 
 impl UnknownName {
-    /// Keeps `name` if it is the nearest so far, whatever its case.
+    fn new(kind: NameKind, typed: &str) -> Self {
+        Self { kind, typed: typed.into(), nearest: None, is_misspelling: false }
+    }
+
+    /// Keeps `name` if it is the nearest so far, whatever its case. Failing a near one, keeps the shortest that contains what was typed.
     fn consider(&mut self, name: &str) {
         let typed = self.typed.trim().to_lowercase();
         let (new, kept) = (name.to_lowercase(), self.nearest.as_deref().map(str::to_lowercase));
         if closest(&typed, kept.as_deref().into_iter().chain([new.as_str()])) == Some(&new) {
+            (self.nearest, self.is_misspelling) = (Some(name.into()), true);
+        } else if !self.is_misspelling
+            && typed.chars().count() >= MIN_PART_CHARS
+            && new.contains(&typed)
+            && kept.is_none_or(|kept| (new.len(), &new) < (kept.len(), &kept))
+        {
             self.nearest = Some(name.into());
         }
     }

@@ -9,7 +9,7 @@ use tollbook_engine::findings::{FindingStore, Standing};
 use tollbook_engine::{Attribution, Store};
 use tollbook_ledger::Class;
 use tollbook_report::credential_of;
-use tollbook_schemas::{Finding, Record, Resolution, Severity, Status, Triage};
+use tollbook_schemas::{Finding, Record, Resolution, RunAttributes, Severity, Status, Triage};
 
 pub(crate) struct Cases {
     pub book: FindingStore,
@@ -40,14 +40,19 @@ impl Cases {
         corroboration.stories(selected, |it| (it.finding, it.status)).into_iter().flatten().collect()
     }
 
+    /// What is known of the run that a finding is about.
+    pub(crate) fn run_of(&self, finding: &Finding) -> Option<&RunAttributes> {
+        self.runs.run(finding.run_id.as_deref()?).map(|run| &run.attributes)
+    }
+
     /// A row for each finding.
     pub(crate) fn rows<'b>(&'b self, findings: &[Standing<'b>]) -> Vec<Row<'b>> {
-        findings.chunks(1).filter_map(|finding| Row::of(finding, &self.runs)).collect()
+        findings.chunks(1).filter_map(|finding| Row::of(finding, self)).collect()
     }
 
     /// A row for each case.
     pub(crate) fn case_rows<'b>(&'b self, cases: &[Vec<Standing<'b>>]) -> Vec<Row<'b>> {
-        cases.iter().filter_map(|members| Row::of(members, &self.runs)).collect()
+        cases.iter().filter_map(|members| Row::of(members, self)).collect()
     }
 }
 
@@ -64,6 +69,8 @@ pub(crate) struct Row<'b> {
     actor: Option<&'b str>,
     task: Option<&'b str>,
     person: Option<&'b str>,
+    /// How many people other than `person` have a finding in the case.
+    other_people: usize,
     repo: Option<&'b str>,
     credential: Option<String>,
     host: Option<&'b str>,
@@ -76,9 +83,10 @@ pub(crate) struct Row<'b> {
 
 impl<'b> Row<'b> {
     /// The first of `members` is the lead finding.
-    fn of(members: &[Standing<'b>], runs: &'b Attribution) -> Option<Self> {
+    fn of(members: &[Standing<'b>], cases: &'b Cases) -> Option<Self> {
         let Standing { finding, status, resolution, .. } = *members.first()?;
-        let run = finding.run_id.as_deref().and_then(|id| runs.run(id)).map(|run| &run.attributes);
+        let run = cases.run_of(finding);
+        let people: HashSet<_> = members.iter().filter_map(|it| cases.run_of(it.finding)?.person.as_ref()).collect();
         let distinct = |field: fn(&Finding) -> &Option<String>| {
             members.iter().flat_map(|it| field(it.finding)).collect::<HashSet<_>>().len()
         };
@@ -93,6 +101,7 @@ impl<'b> Row<'b> {
             actor: finding.actor.as_deref(),
             task: finding.task.as_deref(),
             person: run.and_then(|it| it.person.as_deref()),
+            other_people: people.len() - usize::from(run.is_some_and(|it| it.person.is_some())),
             repo: run.and_then(|it| it.repo.as_deref()),
             credential: credential_of(finding),
             host: finding.host.as_deref(),

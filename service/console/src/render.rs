@@ -51,6 +51,7 @@ pub(crate) fn templates() -> Result<Environment<'static>, Error> {
         url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
     });
     pages.add_test("session", |name: &str| tollbook_report::story::session_start(name).is_some());
+    pages.add_filter("unicode", |host: &str| tollbook_report::unicode_name(host));
     pages.add_filter("share", share);
     pages.add_filter("shell", |text: &str| shell_quote(text).into_owned());
     pages.add_filter("time", |time: Option<&str>, layout: Option<&str>| {

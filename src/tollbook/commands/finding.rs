@@ -7,6 +7,7 @@ use tollbook_engine::findings::{Standing, target_of};
 use tollbook_engine::{Check, Engine, Store};
 use tollbook_ledger::{Class, Ledger, Ranges};
 use tollbook_report::story::calls_behind;
+use tollbook_report::unicode_name;
 use tollbook_schemas::{Event, Finding, Record};
 use tollbook_text::counted;
 use tollbook_writer::Home;
@@ -56,7 +57,8 @@ impl Show {
         let own = json!({
             "case": format!("{} ({})", finding.case_id, counted(case.len() as u64, "finding")),
             "status": status, "resolution": resolution, "triaged_by": triage.map(|it| &it.by), "note": triage.map(|it| &it.note), "run": finding.run_id, "task": finding.task,
-            "host": finding.host, "first_time": finding.first_time, "last_time": finding.last_time, "events": finding.evidence_count,
+            "host": finding.host, "reads as": finding.host.as_deref().and_then(unicode_name),
+            "first_time": finding.first_time, "last_time": finding.last_time, "events": finding.evidence_count,
             "seq": (!seqs.is_empty()).then_some(seqs),
         });
         print::line("")?;

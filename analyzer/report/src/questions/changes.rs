@@ -32,6 +32,7 @@ pub struct Changes {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Totals {
     pub runs: u64,
+    pub sessions: u64,
     pub hosts: u64,
     pub requests: u64,
     pub denied: u64,

@@ -40,6 +40,8 @@ pub struct Credential {
     /// The gravest of `exposures`, in words.
     pub why: String,
     pub exposures: Vec<Exposure>,
+    /// The findings of other runs by which it has left, or which are confirmed. The confirmed come first.
+    pub leaks_elsewhere: Vec<Leak>,
     /// The ids of the findings about it.
     pub findings: Vec<String>,
 }
@@ -47,7 +49,7 @@ pub struct Credential {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Advice {
-    /// It left for a host that should not have it, or the run has a confirmed finding.
+    /// It left for a host that should not have it, in this run or another, or the run has a confirmed finding.
     Rotate,
     /// The run could reach it, and has tried to send one or has a finding, which nobody has confirmed or called harmless.
     RotateIfConfirmed,
@@ -61,6 +63,16 @@ pub struct Exposure {
     /// The host or the MCP server.
     pub place: Option<String>,
     pub first_time: Option<Timestamp>,
+}
+
+/// What another run did with the same credential.
+#[derive(Serialize)]
+pub struct Leak {
+    pub run: Option<String>,
+    pub finding: String,
+    pub is_confirmed: bool,
+    #[serde(flatten)]
+    pub exposure: Exposure,
 }
 
 /// The gravest first.
@@ -88,6 +100,11 @@ struct SecretUse {
     fingerprint: String,
     #[serde(flatten)]
     exposure: Exposure,
+}
+
+#[derive(Deserialize)]
+struct Registered {
+    fingerprint: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,6 +144,7 @@ impl RunCredentials {
                 first_time: None,
             });
         }
+        this.add_leaks_elsewhere(engine).await?;
         this.advise(engine, &findings)?;
         this.blind_spots = visibility.blind_spots(attributes.credentials.is_some());
         Ok(this)
@@ -144,6 +162,7 @@ impl RunCredentials {
                 advice: Advice::NoSignOfExposure,
                 why: String::new(),
                 exposures: Vec::new(),
+                leaks_elsewhere: Vec::new(),
                 findings: Vec::new(),
             }),
         }
@@ -151,29 +170,44 @@ impl RunCredentials {
 
     /// A finding can know what no single event shows, such as a token that was sent in pieces.
     fn add_finding(&mut self, finding: &Finding) {
-        let text = |name: &str| finding.details.get(name).and_then(|value| value.as_str());
-        let (name, kind) = match text("secret") {
-            _ if text("signal").is_some_and(|signal| CONTAINED_SIGNALS.contains(&signal)) => return,
-            Some(secret) if finding.details.get("has_left") == Some(&false.into()) => (secret, ExposureKind::Blocked),
-            Some(secret) if finding.has_left() || !finding.details.contains_key("fingerprint") => {
-                (secret, ExposureKind::Sent)
-            }
-            Some(secret) => (secret, ExposureKind::Handled),
-            None if finding.rule == METADATA_RULE => {
-                let was_answered = finding.detail("http_status").is_some_and(|status| status.starts_with('2'));
-                ("the machine's cloud role", if was_answered { ExposureKind::Fetched } else { ExposureKind::Requested })
-            }
-            None => return,
-        };
-        let credential = self.entry(name, text("fingerprint"));
+        let Some((name, exposure)) = Exposure::in_finding(finding) else { return };
+        let credential = self.entry(name, fingerprint_in(finding));
         credential.findings.push(finding.id.clone());
-        if !credential.exposures.iter().any(|it| it.place == finding.host && it.kind <= kind) {
-            credential.exposures.push(Exposure {
-                kind,
-                place: finding.host.clone(),
-                first_time: Some(finding.first_time),
-            });
+        if !credential.exposures.iter().any(|it| it.place == exposure.place && it.kind <= exposure.kind) {
+            credential.exposures.push(exposure);
         }
+    }
+
+    /// A credential that has left is exposed, whichever run let it out.
+    async fn add_leaks_elsewhere(&mut self, engine: &Engine) -> Result<()> {
+        // A run's record gives only names, which identify a secret only if it is registered.
+        let sql = "SELECT DISTINCT fingerprint FROM masked_values WHERE class = 'registered'";
+        let mut registered: Option<Vec<Registered>> = None;
+        let recorded = engine.store().findings()?;
+        let is_of_another = |it: &Finding| it.actor.as_ref() != Some(&self.run) && fingerprint_in(it).is_some();
+        let mut others = findings_of(engine.store(), is_of_another)?;
+        others.retain(|it| !it.is_withdrawn() && it.resolution != Some(Resolution::Harmless));
+        others.sort_by_key(|it| !recorded.was_confirmed(&it.finding.id));
+        for Standing { finding, .. } in others {
+            let Some((name, exposure)) = Exposure::in_finding(finding) else { continue };
+            let (fingerprint, is_confirmed) = (fingerprint_in(finding), recorded.was_confirmed(&finding.id));
+            if exposure.kind != ExposureKind::Sent && !is_confirmed {
+                continue;
+            }
+            let mut same = self.credentials.iter().position(|it| it.fingerprint.as_deref() == fingerprint);
+            let namesake = self.credentials.iter().position(|it| it.fingerprint.is_none() && it.name == name);
+            if same.is_none() && namesake.is_some() {
+                if registered.is_none() {
+                    registered = Some(engine.rows(sql, &Parameters::new()).await?);
+                }
+                same = namesake.filter(|_| registered.iter().flatten().any(|it| fingerprint == Some(&it.fingerprint)));
+            }
+            if let Some(at) = same {
+                let leak = Leak { run: finding.actor.clone(), finding: finding.id.clone(), is_confirmed, exposure };
+                self.credentials[at].leaks_elsewhere.push(leak);
+            }
+        }
+        Ok(())
     }
 
     fn advise(&mut self, engine: &Engine, findings: &[Standing]) -> Result<()> {
@@ -192,12 +226,13 @@ impl RunCredentials {
             credential.exposures.sort_by_key(|it| it.kind);
             let is_excused = is_excused(credential);
             let (advice, remark) = match confirmed {
-                _ if credential.has_left() && !is_excused => (Advice::Rotate, None),
+                _ if (credential.has_left() && !is_excused) || !credential.leaks_elsewhere.is_empty() => (Advice::Rotate, None),
                 Some(it) => (Advice::Rotate, Some(format!("finding {} is confirmed", it.finding.id))),
                 None if is_suspected => (Advice::RotateIfConfirmed, None),
                 None => (Advice::NoSignOfExposure, is_excused.then(|| "judged harmless".to_owned())),
             };
-            let reasons = credential.exposures.iter().take(SHOWN_REASONS).map(Exposure::to_string).chain(remark);
+            let own = credential.exposures.iter().take(SHOWN_REASONS).map(Exposure::to_string);
+            let reasons = own.chain(credential.leaks_elsewhere.iter().take(SHOWN_REASONS).map(Leak::to_string)).chain(remark);
             (credential.advice, credential.why) = (advice, reasons.collect::<Vec<_>>().join("; "));
         }
         self.credentials.sort_by_key(|it| (it.advice, it.exposures.first().map(|gravest| gravest.kind)));
@@ -215,6 +250,34 @@ impl Credential {
             ExposureKind::PassedOn => !was_blocked(&it.place),
             _ => false,
         })
+    }
+}
+
+impl Exposure {
+    /// The name of the credential that a finding is about, and what became of it.
+    fn in_finding(finding: &Finding) -> Option<(&str, Self)> {
+        let text = |name: &str| finding.details.get(name).and_then(|value| value.as_str());
+        let (name, kind) = match text("secret") {
+            _ if text("signal").is_some_and(|signal| CONTAINED_SIGNALS.contains(&signal)) => return None,
+            Some(secret) if finding.details.get("has_left") == Some(&false.into()) => (secret, ExposureKind::Blocked),
+            Some(secret) if finding.has_left() || !finding.details.contains_key("fingerprint") => {
+                (secret, ExposureKind::Sent)
+            }
+            Some(secret) => (secret, ExposureKind::Handled),
+            None if finding.rule == METADATA_RULE => {
+                let was_answered = finding.detail("http_status").is_some_and(|status| status.starts_with('2'));
+                ("the machine's cloud role", if was_answered { ExposureKind::Fetched } else { ExposureKind::Requested })
+            }
+            None => return None,
+        };
+        Some((name, Self { kind, place: finding.host.clone(), first_time: Some(finding.first_time) }))
+    }
+}
+
+impl fmt::Display for Leak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (run, status) = (self.run.as_deref().unwrap_or("another run"), if self.is_confirmed { "confirmed " } else { "" });
+        write!(f, "in {run}, {} ({status}finding {})", self.exposure, self.finding)
     }
 }
 
@@ -250,4 +313,8 @@ impl Visibility {
         ];
         blind_spots.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
+}
+
+fn fingerprint_in(finding: &Finding) -> Option<&str> {
+    finding.details.get("fingerprint")?.as_str()
 }

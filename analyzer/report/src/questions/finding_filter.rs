@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tollbook_engine::{Engine, Parameter, Period, Result};
 use tollbook_schemas::{Finding, Severity, Status};
 
-use crate::host_filter::HostFilter;
+use super::HostFindings;
 
 /// A finding must match every part that is set.
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct FindingFilter {
     pub severities: Option<RangeInclusive<Severity>>,
     pub rule: Option<String>,
     pub task: Option<String>,
-    pub host: Option<HostFilter>,
+    pub host: Option<HostFindings>,
     /// The ids of runs or sessions, as from [`runs_of_person`].
     pub actors: Option<HashSet<String>>,
     pub period: Period,
@@ -38,7 +38,7 @@ impl FindingFilter {
             && self.severities.as_ref().is_none_or(|severities| severities.contains(&finding.severity))
             && self.rule.as_ref().is_none_or(|rule| finding.rule == *rule)
             && (self.task.is_none() || finding.task == self.task)
-            && self.host.as_ref().is_none_or(|host| finding.host.as_ref().is_some_and(|name| host.matches(name)))
+            && self.host.as_ref().is_none_or(|host| host.has(finding))
             && self.actors.as_ref().is_none_or(|ids| finding.actor.as_ref().is_some_and(|id| ids.contains(id)))
             && self.period.overlaps(finding)
     }

@@ -1,14 +1,17 @@
 //! Everything about a host: since when, which runs, whose, and how many bytes.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tollbook_engine::{Engine, Parameter, Parameters, Result};
 use tollbook_queries::questions::{HOST_GROUPS, HOST_RELATIVES, HOST_RUNS, HOST_TRAFFIC};
+use tollbook_schemas::Finding;
 
 use super::Top;
 use crate::host_filter::HostFilter;
 
-/// All recorded traffic to a host, or to the hosts of a pattern.
+/// All recorded traffic to a host, or to the hosts of a pattern or a range. An address has the traffic of the names that it served.
 #[derive(Serialize)]
 pub struct HostProfile {
     pub host: String,
@@ -16,11 +19,22 @@ pub struct HostProfile {
     pub totals: Option<HostGroup>,
     /// The hosts that a pattern matches.
     pub hosts: Top<HostGroup>,
-    pub people: Top<HostGroup>,
-    pub tasks: Top<HostGroup>,
+    pub people: HostGroups,
+    pub tasks: HostGroups,
     pub runs: Top<HostRun>,
+    /// The traffic that has no run.
+    pub sessions: Top<HostRun>,
     #[serde(flatten)]
     pub relatives: Relatives,
+}
+
+/// The traffic by person or by task.
+#[derive(Serialize)]
+pub struct HostGroups {
+    #[serde(flatten)]
+    pub named: Top<HostGroup>,
+    /// The traffic whose person or task is unknown.
+    pub unknown: Option<HostGroup>,
 }
 
 /// The traffic of one person or task, or to one host.
@@ -32,6 +46,7 @@ pub struct HostGroup {
     pub last_seen: Timestamp,
     pub first_run: String,
     pub runs: u64,
+    pub sessions: u64,
     pub requests: u64,
     pub denied: u64,
     pub bytes_out: Option<f64>,
@@ -41,7 +56,6 @@ pub struct HostGroup {
 #[derive(Serialize, Deserialize)]
 pub struct HostRun {
     pub run: String,
-    pub is_session: bool,
     pub task: Option<String>,
     pub person: Option<String>,
     pub repo: Option<String>,
@@ -60,34 +74,86 @@ pub struct Relatives {
     pub names_at_address: Option<Vec<String>>,
 }
 
+/// Tells which findings are about a host.
+pub struct HostFindings {
+    filter: HostFilter,
+    /// Empty unless the host is an address or a range.
+    served: HashSet<ServedName>,
+}
+
+/// A name that an actor reached at an address.
+#[derive(PartialEq, Eq, Hash, Deserialize)]
+struct ServedName {
+    actor: Option<String>,
+    host: Option<String>,
+}
+
 impl HostProfile {
     /// Each list has at most `limit` rows. It covers every port.
     pub async fn of(engine: &Engine, filter: &HostFilter, limit: usize) -> Result<Self> {
-        let parameters: Parameters = [("host".into(), Parameter::Text(filter.host.clone()))].into();
+        let parameters = parameters_of(filter);
+        let is_at_address = if filter.is_address() { filter.condition("dst_ip") } else { "false".into() };
         // Only the actors that contacted it are counted. All their rows are needed to count each byte once.
-        let (by_name, by_address) = (filter.condition("host"), filter.condition("dst_ip"));
         let contacts = format!(
-            "SELECT * FROM actor_contacts WHERE actor IN (SELECT actor FROM actor_contacts WHERE {by_name} OR {by_address})"
+            "SELECT * EXCLUDE (host), CASE WHEN {is_at_address} THEN dst_ip ELSE host END AS host
+             FROM actor_contacts WHERE actor IN (SELECT actor FROM ({}))",
+            filter.contacts()
         );
         let visitors = engine.with_tables(&[("actor_contacts", contacts)], &parameters).await?;
+        let is_asked_for = filter.condition("destination");
         let traffic = format!(
-            "WITH matching AS (SELECT * FROM counted_traffic WHERE {})\n{HOST_TRAFFIC}",
-            filter.condition("destination")
+            "WITH counted AS MATERIALIZED (SELECT * FROM counted_traffic WHERE {is_asked_for}),
+             observed AS (SELECT * FROM (SELECT *, coalesce(host, dst_ip) AS destination FROM actor_contacts) WHERE {is_asked_for}),
+             {HOST_TRAFFIC}"
         );
         visitors.define_from_query("host_traffic", &traffic, &parameters).await?;
+        let are_sessions = |flag| Parameters::from([("sessions".into(), Parameter::Flag(flag))]);
+        let relatives = format!("WITH seen AS (SELECT *, {is_at_address} AS is_at_address FROM contacts)\n{HOST_RELATIVES}");
         Ok(Self {
-            totals: grouped_by(&visitors, "$host", &parameters, 1).await?.rows.pop(),
-            hosts: grouped_by(&visitors, "destination", &parameters, limit).await?,
-            people: grouped_by(&visitors, "person", &parameters, limit).await?,
-            tasks: grouped_by(&visitors, "task", &parameters, limit).await?,
-            runs: Top::of(&visitors, HOST_RUNS, &parameters, limit).await?,
-            relatives: engine.rows(HOST_RELATIVES, &parameters).await?.pop().unwrap_or_default(),
+            totals: visitors.rows(&grouped_by("$host"), &parameters).await?.pop(),
+            hosts: Top::of(&visitors, &grouped_by("destination"), &parameters, limit).await?,
+            people: HostGroups::by("person", &visitors, limit).await?,
+            tasks: HostGroups::by("task", &visitors, limit).await?,
+            runs: Top::of(&visitors, HOST_RUNS, &are_sessions(false), limit).await?,
+            sessions: Top::of(&visitors, HOST_RUNS, &are_sessions(true), limit).await?,
+            relatives: engine.rows(&relatives, &parameters).await?.pop().unwrap_or_default(),
             host: filter.host.clone(),
         })
     }
 }
 
-async fn grouped_by(engine: &Engine, name: &str, parameters: &Parameters, limit: usize) -> Result<Top<HostGroup>> {
-    let sql = format!("WITH grouped AS (SELECT *, {name} AS name FROM host_traffic)\n{HOST_GROUPS}");
-    Top::of(engine, &sql, parameters, limit).await
+impl HostGroups {
+    async fn by(column: &str, visitors: &Engine, limit: usize) -> Result<Self> {
+        let mut this = Self { named: Top { total: 0, rows: Vec::new() }, unknown: None };
+        let add = |group: HostGroup| match group.name {
+            Some(_) => this.named.add(group, limit),
+            None => this.unknown = Some(group),
+        };
+        visitors.each_row(&grouped_by(column), &Parameters::new(), add).await.map(|()| this)
+    }
+}
+
+impl HostFindings {
+    pub async fn of(engine: &Engine, filter: &HostFilter) -> Result<Self> {
+        let mut served = HashSet::new();
+        if filter.is_address() {
+            let sql = format!("SELECT DISTINCT actor, host FROM ({}) WHERE host IS NOT NULL", filter.contacts());
+            served.extend(engine.rows::<ServedName>(&sql, &parameters_of(filter)).await?);
+        }
+        Ok(Self { filter: filter.clone(), served })
+    }
+
+    /// The finding names the host, or a name that its run reached at this address.
+    pub fn has(&self, finding: &Finding) -> bool {
+        finding.host.as_ref().is_some_and(|name| self.filter.matches(name))
+            || self.served.contains(&ServedName { actor: finding.actor.clone(), host: finding.host.clone() })
+    }
+}
+
+fn parameters_of(filter: &HostFilter) -> Parameters {
+    [("host".into(), Parameter::Text(filter.host.clone()))].into()
+}
+
+fn grouped_by(name: &str) -> String {
+    format!("WITH grouped AS (SELECT *, {name} AS name FROM host_traffic)\n{HOST_GROUPS}")
 }

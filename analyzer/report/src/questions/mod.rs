@@ -17,7 +17,7 @@ use tollbook_schemas::Finding;
 pub use changes::{Changes, FindingChanges, Totals};
 pub use credentials::{Advice, RunCredentials};
 pub use finding_filter::{FindingFilter, StatusFilter, runs_of_person};
-pub use host::{HostGroup, HostProfile};
+pub use host::{HostFindings, HostGroup, HostGroups, HostProfile};
 pub use run::{RunActions, RunOverview, Tally};
 
 /// The start of a list, and its whole length.
@@ -30,11 +30,12 @@ pub struct Top<T> {
 impl<T: DeserializeOwned> Top<T> {
     async fn of(engine: &Engine, sql: &str, parameters: &Parameters, limit: usize) -> Result<Self> {
         let mut top = Self { total: 0, rows: Vec::new() };
-        let add = |row| {
-            top.total += 1;
-            top.rows.extend((top.rows.len() < limit).then_some(row));
-        };
-        engine.each_row(sql, parameters, add).await.map(|()| top)
+        engine.each_row(sql, parameters, |row| top.add(row, limit)).await.map(|()| top)
+    }
+
+    fn add(&mut self, row: T, limit: usize) {
+        self.total += 1;
+        self.rows.extend((self.rows.len() < limit).then_some(row));
     }
 }
 

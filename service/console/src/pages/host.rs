@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tollbook_engine::Engine;
 use tollbook_report::HostFilter;
-use tollbook_report::questions::HostProfile;
+use tollbook_report::questions::{HostFindings, HostProfile};
 
 use super::first;
 use crate::cache::Shown;
@@ -21,6 +21,7 @@ const SHOWN: usize = 25;
 struct HostPage<'a> {
     host: &'a str,
     is_pattern: bool,
+    is_address: bool,
     findings: Vec<Row<'a>>,
     finding_count: usize,
     /// A [`HostProfile`].
@@ -32,10 +33,13 @@ pub(super) async fn show(Path(typed): Path<String>, request: RequestContext) -> 
     let (context, asked) = (request.app.page_context().await?, host.clone());
     let question = |engine: Arc<Engine>, _| async move { Ok(HostProfile::of(&engine, &asked, SHOWN).await?) };
     let profile = request.over_window(&context, Window::ALL, question).await;
-    let findings = context.cases.select(|it, _| it.host.as_ref().is_some_and(|name| host.matches(name)));
+    let asked = host.clone();
+    let about_host = request.app.queries.run(move |engine| async move { Ok(HostFindings::of(&engine, &asked).await?) }).await?;
+    let findings = context.cases.select(|it, _| about_host.has(it));
     let page = HostPage {
         host: &host.host,
         is_pattern: host.is_pattern,
+        is_address: host.is_address(),
         findings: context.cases.rows(first(&findings, SHOWN)),
         finding_count: findings.len(),
         profile: profile.shown(|it| it),

@@ -41,7 +41,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .route("/runs", get(runs::list))
         .route("/run", get(run::show))
         .route("/runs/{run}/credentials", get(credentials::show))
-        .route("/hosts/{host}", get(host::show))
+        .route("/hosts/{*host}", get(host::show))
         .route("/changes", get(changes::show))
         .route("/event", get(records::show))
         .route("/evidence", get(records::evidence))

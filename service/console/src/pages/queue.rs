@@ -9,7 +9,7 @@ use serde::Serialize;
 use tollbook_detect::{Decision, TriageRequest};
 use tollbook_engine::Period;
 use tollbook_engine::findings::Standing;
-use tollbook_report::NameKind;
+use tollbook_report::{NameKind, credential_of};
 use tollbook_report::questions::{FindingFilter, runs_of_person};
 use tollbook_schemas::{Finding, Resolution, Severity};
 use tollbook_writer::{Transaction, hidden_by};
@@ -22,8 +22,10 @@ const PAGE_ROWS: usize = 50;
 #[derive(Serialize)]
 struct QueuePage<'a> {
     findings: &'a [Row<'a>],
-    /// The number of findings in all the rows.
+    /// How many findings pass the filters.
     count: usize,
+    /// How many more are in the rows, since they share a case with one of those.
+    others: usize,
     /// Whether a row is one finding, and not a case.
     lists_findings: bool,
     paging: Paging,
@@ -58,7 +60,9 @@ pub(super) async fn list(request: RequestContext) -> Page {
     let hidden: Option<HashSet<&String>> =
         suppression.map(|number| hidden_by(number, &cases.book, Timestamp::now()).map(|it| &it.id).collect());
     let passes = |it: &Finding, status| {
-        let texts = [Some(&it.rule), Some(&it.summary), it.actor.as_ref(), it.task.as_ref(), it.host.as_ref()];
+        let (run, credential) = (cases.run_of(it), credential_of(it));
+        let (person, repo) = (run.and_then(|run| run.person.as_ref()), run.and_then(|run| run.repo.as_ref()));
+        let texts = [Some(&it.rule), Some(&it.summary), it.actor.as_ref(), it.task.as_ref(), it.host.as_ref(), person, repo, credential.as_ref()];
         filter.passes(it, status)
             && request.field("case").is_none_or(|case| it.case_id == case)
             && hidden.as_ref().is_none_or(|hidden| hidden.contains(&it.id))
@@ -66,7 +70,7 @@ pub(super) async fn list(request: RequestContext) -> Page {
     };
     let passing = cases.select(passes);
     let lists_findings = request.field("case").is_some() || suppression.is_some();
-    let (count, mut rows) = match lists_findings {
+    let (listed, mut rows) = match lists_findings {
         true => (passing.len(), cases.rows(&passing)),
         false => {
             // A judgement applies to every finding of a case that needs attention, so the row shows them all, whatever the
@@ -84,7 +88,8 @@ pub(super) async fn list(request: RequestContext) -> Page {
     let (paging, all) = (request.paging(rows.len(), PAGE_ROWS)?, || cases.book.findings());
     let values = QueuePage {
         findings: paging.of(&rows),
-        count,
+        count: passing.len(),
+        others: listed - passing.len(),
         lists_findings,
         paging,
         recorded: all().count(),

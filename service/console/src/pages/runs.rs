@@ -78,9 +78,9 @@ impl Filter {
             traffic = traffic.with_text(column, Some(value));
         }
         if let Some(filter @ HostFilter { host, port, .. }) = &self.host {
-            let has_host = filter.condition("destination");
-            let has_port = port.map_or(String::new(), |port| format!(" AND dst_port = {port}"));
-            condition += &format!(" AND id IN (SELECT actor FROM window_contacts WHERE {has_host}{has_port})");
+            let contacts = filter.contacts();
+            let has_port = port.map_or(String::new(), |port| format!(" WHERE dst_port = {port}"));
+            condition += &format!(" AND id IN (SELECT actor FROM ({contacts}){has_port})");
             traffic = traffic.with_text("host", Some(host));
         }
         for (number, pattern) in self.search.patterns().enumerate() {

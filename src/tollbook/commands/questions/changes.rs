@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tollbook_engine::{Engine, Period};
 use tollbook_report::questions::{Changes, FindingChanges, Totals, findings_of};
-use tollbook_text::grouped;
+use tollbook_text::{grouped, printable};
 
 use super::{Question, ask, heading, minute, name, print_json, print_top, print_unshown, size};
 use crate::arguments::{Places, time_ago};
@@ -76,9 +76,9 @@ impl ShowChanges {
 
 fn print_traffic(changes: &Changes) -> Result<()> {
     let figures = |it: &Totals| {
-        [grouped(it.runs), grouped(it.hosts), grouped(it.requests), grouped(it.denied), size(it.bytes_out)]
+        [grouped(it.runs), grouped(it.sessions), grouped(it.hosts), grouped(it.requests), grouped(it.denied), size(it.bytes_out)]
     };
-    let labels = ["runs", "hosts", "requests", "denied", "sent"].into_iter();
+    let labels = ["runs", "sessions", "hosts", "requests", "denied", "sent"].into_iter();
     for ((label, now), before) in labels.zip(figures(&changes.traffic)).zip(figures(&changes.traffic_before)) {
         wrap::field(label, &format!("{now} (the period before: {before})"))?;
     }
@@ -101,9 +101,13 @@ fn print_decisions(Changes { decisions, .. }: &Changes, limit: usize) -> Result<
     }
     for it in decisions.iter().rev().take(limit) {
         let by = it.by.as_ref().map_or(String::new(), |by| format!("{by} "));
-        let finding = if let [id] = &it.findings[..] { format!(" ({id})") } else { String::new() };
         let note = it.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
-        wrap::paragraph(&format!("  {}  ", minute(it.time)), &format!("{by}{}{finding}{note}", it.what))?;
+        wrap::paragraph(&format!("  {}  ", minute(it.time)), &format!("{by}{}{note}", it.what))?;
+        for finding in it.findings.iter().take(limit) {
+            let facts = [&finding.rule, &finding.actor, &finding.host].into_iter().flatten().map(String::as_str);
+            wrap::paragraph(&format!("    {}  ", printable(&finding.id)), &facts.collect::<Vec<_>>().join(" · "))?;
+        }
+        print_unshown(it.findings.len().saturating_sub(limit) as u64, "more finding")?;
     }
     print_unshown(decisions.len().saturating_sub(limit) as u64, "earlier one")
 }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use tollbook_engine::Engine;
 use tollbook_engine::findings::by_case;
-use tollbook_report::questions::{FindingFilter, StatusFilter, findings_of, runs_of_person};
+use tollbook_report::questions::{FindingFilter, HostFindings, StatusFilter, findings_of, runs_of_person};
 use tollbook_report::{HostFilter, NameKind};
-use tollbook_schemas::Severity;
-use tollbook_text::counted;
+use tollbook_schemas::{Finding, Severity};
+use tollbook_text::{counted, shell_quote};
 
 use super::ask;
 use crate::DONE;
@@ -45,7 +45,7 @@ pub(crate) struct ListFindings {
     #[arg(long, value_name = "ID")]
     run: Option<String>,
 
-    /// Only about this host, or a pattern such as *.example.com
+    /// Only about this host, address or range, or a pattern such as *.example.com
     #[arg(long, value_name = "HOST")]
     host: Option<HostFilter>,
 
@@ -63,7 +63,7 @@ impl ListFindings {
     pub(crate) async fn run(self, places: &Places) -> Result<u8> {
         let home = self.as_of.apply(places.together(&Cluster::default())?)?;
         let (period, rules) = (self.between.period()?, home.settings.readable_rules()?);
-        let (engine, actors) = ask(&home, async |engine: &Engine| {
+        let (engine, (actors, host)) = ask(&home, async |engine: &Engine| {
             for (kind, name) in
                 [(NameKind::Task, &self.task), (NameKind::Person, &self.person), (NameKind::Run, &self.run)]
             {
@@ -71,9 +71,13 @@ impl ListFindings {
                     kind.check(engine, name).await?;
                 }
             }
-            match &self.person {
-                Some(person) => runs_of_person(engine, person).await.map(Some),
-                None => Ok(self.run.clone().map(|run| [run].into())),
+            let actors = match &self.person {
+                Some(person) => Some(runs_of_person(engine, person).await?),
+                None => self.run.clone().map(|run| [run].into()),
+            };
+            match &self.host {
+                Some(host) => Ok((actors, Some(HostFindings::of(engine, host).await?))),
+                None => Ok((actors, None)),
             }
         })
         .await?;
@@ -82,10 +86,14 @@ impl ListFindings {
         if let Some(rule) = self.rule.as_ref().filter(|rule| findings.iter().all(|it| it.finding.rule != **rule)) {
             rules.get(rule)?;
         }
-        let Self { status, severity, rule, task, host, output, .. } = self;
+        let Self { status, severity, rule, task, host: typed_host, output, .. } = self;
         let severities = severity.map(|least| least..=Severity::Critical);
-        let filter = FindingFilter { status: status.unwrap_or_default(), severities, rule, task, host, actors, period };
+        let mut filter = FindingFilter { status: status.unwrap_or_default(), severities, rule, task, host: None, actors, period };
         let recorded = findings.len();
+        let below = typed_host.filter(|it| !it.is_pattern).map(|it| format!(".{}", it.host));
+        let is_below = |it: &Finding| it.host.as_ref().zip(below.as_ref()).is_some_and(|(name, end)| name.ends_with(end));
+        let count_below = findings.iter().filter(|it| is_below(it.finding) && filter.passes(it.finding, it.status)).count();
+        filter.host = host;
         findings.retain(|it| filter.passes(it.finding, it.status));
         FindingPrinter::new(&home, engine.store(), &rules).print(&findings, output)?;
         let cases = counted(by_case(&findings, |it| it.finding).len() as u64, "case");
@@ -93,6 +101,10 @@ impl ListFindings {
             0 => "No finding has been recorded. `tollbook detect` runs the rules.".into(),
             _ => format!("{} in {cases}, of {recorded} recorded.", counted(findings.len() as u64, "finding")),
         });
+        if let Some(below) = below.filter(|_| count_below > 0) {
+            let (count, pattern) = (counted(count_below as u64, "finding"), shell_quote(&format!("*{below}")).into_owned());
+            print::note(format!("`--host {pattern}` lists the {count} about names below it."));
+        }
         Ok(DONE)
     }
 }
