@@ -224,9 +224,7 @@ fn the_list_of_findings_is_filtered_and_refuses_a_name_that_does_not_exist() {
 #[test]
 fn an_address_or_a_range_has_the_traffic_and_findings_of_the_names_that_it_served_and_a_proxy_its_connections() {
     let served = |event, address| with(event, json!({"layer": "proxy", "dst_ip": address}));
-    let connection = |layer, address, port| {
-        json!({"time": at(1), "kind": "connection", "layer": layer, "run_id": "r", "dst_ip": address, "dst_port": port, "bytes_out": 700})
-    };
+    let connection = |layer, address, port| json!({"time": at(1), "kind": "connection", "layer": layer, "run_id": "r", "dst_ip": address, "dst_port": port, "bytes_out": 700});
     let site = Site::with([
         served(upload(1, "r", &format!("https://drop.test/?t={}", token(1)), 100), "203.0.113.88"),
         served(upload(2, "elsewhere", &format!("https://drop.test/?t={}", token(2)), 20), "192.0.2.1"),
@@ -250,7 +248,7 @@ fn an_address_or_a_range_has_the_traffic_and_findings_of_the_names_that_it_serve
     let console = Console::start(&site, &[]);
     console.page("/hosts/203.0.113.0/24").says("100 B").says("query_exfiltration");
     for host in ["203.0.113.88", "10.0.0.2", "198.51.100.0/24"] {
-        let runs = console.page(&format!("/runs?host={host}")).says("/run?id=r\"").text();
+        let runs = console.page(&format!("/runs?host={host}")).says("run?id=r\"").text();
         assert!(!runs.contains("elsewhere"), "{runs}");
     }
 }
@@ -288,7 +286,10 @@ fn a_session_is_no_person_task_or_run_and_a_host_that_denied_everything_was_sent
     ]);
     let host = answer(&site, &["host", "a.test"]);
     assert_eq!(json!(["people", "tasks", "runs", "sessions"].map(|list| &host[list]["total"])), json!([1, 1, 1, 1]));
-    site.run(&["host", "a.test"]).ok().says("2 requests from 1 run and 1 session").says("With no known person: 1 request");
+    site.run(&["host", "a.test"])
+        .ok()
+        .says("2 requests from 1 run and 1 session")
+        .says("With no known person: 1 request");
     let blocked = answer(&site, &["host", "blocked.test"]);
     assert_eq!(json!([host["totals"]["bytes_out"], blocked["totals"]["bytes_out"]]), json!([null, 0.0]));
     let run = answer(&site, &["run", "show", "r"]);

@@ -78,7 +78,8 @@ fn a_bulk_action_says_what_it_did_and_the_overview_puts_new_and_unjudged_cases_f
 #[test]
 fn a_tile_counts_the_findings_of_its_list_and_the_overview_keeps_a_confirmed_case() {
     let leak = |second, host: &str| request(second, host, &format!("https://{host}.test/?t={}", token(1)));
-    let site = Site::with((0..7).map(|n| leak(n, &format!("h{n}"))).chain([with(leak(8, "h1"), json!({"run_id": "again"}))]));
+    let site =
+        Site::with((0..7).map(|n| leak(n, &format!("h{n}"))).chain([with(leak(8, "h1"), json!({"run_id": "again"}))]));
     let findings = site.findings("query_exfiltration");
     let confirmed = findings.iter().find(|it| it["host"] == "h0.test").unwrap();
     site.run(&["triage", "confirm", confirmed["id"].as_str().unwrap()]).ok();

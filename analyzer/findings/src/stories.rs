@@ -55,12 +55,17 @@ impl<'f> Corroboration<'f> {
                 (urgency(finding.severity, status), self.rank(finding, status), lead_order(finding, status))
             });
             let (lead, status) = of(&case[0]);
-            let actor = lead.actor.as_deref().filter(|_| !is_pressing(lead, status) && !self.other_rules(lead, status).is_empty());
+            let actor = lead
+                .actor
+                .as_deref()
+                .filter(|_| !is_pressing(lead, status) && !self.other_rules(lead, status).is_empty());
             let place = actor.map_or(stories.len(), |actor| *places.entry(actor).or_insert(stories.len()));
             stories.resize_with(stories.len().max(place + 1), Vec::new);
             stories[place].push(case);
         }
-        stories.iter_mut().for_each(|story| story.sort_by_key(|case| (Reverse(of(&case[0]).0.severity), of(&case[0]).0.first_time)));
+        stories
+            .iter_mut()
+            .for_each(|story| story.sort_by_key(|case| (Reverse(of(&case[0]).0.severity), of(&case[0]).0.first_time)));
         stories
     }
 }

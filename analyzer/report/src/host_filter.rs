@@ -39,7 +39,9 @@ impl HostFilter {
     /// A query for the rows of `actor_contacts` that went to it, by name or by address, on any port.
     pub fn contacts(&self) -> String {
         let (by_name, by_address) = (self.condition("host"), self.condition("dst_ip"));
-        format!("SELECT * FROM actor_contacts WHERE kind IN ('http', 'connection', 'dns', 'counter') AND ({by_name} OR {by_address})")
+        format!(
+            "SELECT * FROM actor_contacts WHERE kind IN ('http', 'connection', 'dns', 'counter') AND ({by_name} OR {by_address})"
+        )
     }
 
     /// Whether it is an address or a range of them.

@@ -226,13 +226,16 @@ impl RunCredentials {
             credential.exposures.sort_by_key(|it| it.kind);
             let is_excused = is_excused(credential);
             let (advice, remark) = match confirmed {
-                _ if (credential.has_left() && !is_excused) || !credential.leaks_elsewhere.is_empty() => (Advice::Rotate, None),
+                _ if (credential.has_left() && !is_excused) || !credential.leaks_elsewhere.is_empty() => {
+                    (Advice::Rotate, None)
+                }
                 Some(it) => (Advice::Rotate, Some(format!("finding {} is confirmed", it.finding.id))),
                 None if is_suspected => (Advice::RotateIfConfirmed, None),
                 None => (Advice::NoSignOfExposure, is_excused.then(|| "judged harmless".to_owned())),
             };
             let own = credential.exposures.iter().take(SHOWN_REASONS).map(Exposure::to_string);
-            let reasons = own.chain(credential.leaks_elsewhere.iter().take(SHOWN_REASONS).map(Leak::to_string)).chain(remark);
+            let reasons =
+                own.chain(credential.leaks_elsewhere.iter().take(SHOWN_REASONS).map(Leak::to_string)).chain(remark);
             (credential.advice, credential.why) = (advice, reasons.collect::<Vec<_>>().join("; "));
         }
         self.credentials.sort_by_key(|it| (it.advice, it.exposures.first().map(|gravest| gravest.kind)));
@@ -276,7 +279,8 @@ impl Exposure {
 
 impl fmt::Display for Leak {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (run, status) = (self.run.as_deref().unwrap_or("another run"), if self.is_confirmed { "confirmed " } else { "" });
+        let (run, status) =
+            (self.run.as_deref().unwrap_or("another run"), if self.is_confirmed { "confirmed " } else { "" });
         write!(f, "in {run}, {} ({status}finding {})", self.exposure, self.finding)
     }
 }

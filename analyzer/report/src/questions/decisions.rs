@@ -82,7 +82,12 @@ pub(super) fn decisions_in(store: &Store, period: Period) -> Result<Vec<Decision
     let now = Timestamp::now();
     for (number, it) in recorded.suppressions() {
         if it.expires <= now && period.contains(it.expires) {
-            decisions.push(decision(it.expires, None, format!("suppression {number} of {} ran out", scope_of(it)), None));
+            decisions.push(decision(
+                it.expires,
+                None,
+                format!("suppression {number} of {} ran out", scope_of(it)),
+                None,
+            ));
         }
     }
     for sealed in store.policies()?.into_iter().filter(|it| period.contains(it.applied)) {

@@ -108,7 +108,8 @@ impl HostProfile {
         );
         visitors.define_from_query("host_traffic", &traffic, &parameters).await?;
         let are_sessions = |flag| Parameters::from([("sessions".into(), Parameter::Flag(flag))]);
-        let relatives = format!("WITH seen AS (SELECT *, {is_at_address} AS is_at_address FROM contacts)\n{HOST_RELATIVES}");
+        let relatives =
+            format!("WITH seen AS (SELECT *, {is_at_address} AS is_at_address FROM contacts)\n{HOST_RELATIVES}");
         Ok(Self {
             totals: visitors.rows(&grouped_by("$host"), &parameters).await?.pop(),
             hosts: Top::of(&visitors, &grouped_by("destination"), &parameters, limit).await?,

@@ -34,7 +34,8 @@ pub(super) async fn show(Path(typed): Path<String>, request: RequestContext) -> 
     let question = |engine: Arc<Engine>, _| async move { Ok(HostProfile::of(&engine, &asked, SHOWN).await?) };
     let profile = request.over_window(&context, Window::ALL, question).await;
     let asked = host.clone();
-    let about_host = request.app.queries.run(move |engine| async move { Ok(HostFindings::of(&engine, &asked).await?) }).await?;
+    let about_host =
+        request.app.queries.run(move |engine| async move { Ok(HostFindings::of(&engine, &asked).await?) }).await?;
     let findings = context.cases.select(|it, _| about_host.has(it));
     let page = HostPage {
         host: &host.host,

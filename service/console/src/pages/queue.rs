@@ -9,8 +9,8 @@ use serde::Serialize;
 use tollbook_detect::{Decision, TriageRequest};
 use tollbook_engine::Period;
 use tollbook_engine::findings::Standing;
-use tollbook_report::{NameKind, credential_of};
 use tollbook_report::questions::{FindingFilter, runs_of_person};
+use tollbook_report::{NameKind, credential_of};
 use tollbook_schemas::{Finding, Resolution, Severity};
 use tollbook_writer::{Transaction, hidden_by};
 
@@ -62,7 +62,16 @@ pub(super) async fn list(request: RequestContext) -> Page {
     let passes = |it: &Finding, status| {
         let (run, credential) = (cases.run_of(it), credential_of(it));
         let (person, repo) = (run.and_then(|run| run.person.as_ref()), run.and_then(|run| run.repo.as_ref()));
-        let texts = [Some(&it.rule), Some(&it.summary), it.actor.as_ref(), it.task.as_ref(), it.host.as_ref(), person, repo, credential.as_ref()];
+        let texts = [
+            Some(&it.rule),
+            Some(&it.summary),
+            it.actor.as_ref(),
+            it.task.as_ref(),
+            it.host.as_ref(),
+            person,
+            repo,
+            credential.as_ref(),
+        ];
         filter.passes(it, status)
             && request.field("case").is_none_or(|case| it.case_id == case)
             && hidden.as_ref().is_none_or(|hidden| hidden.contains(&it.id))

@@ -76,7 +76,14 @@ impl ShowChanges {
 
 fn print_traffic(changes: &Changes) -> Result<()> {
     let figures = |it: &Totals| {
-        [grouped(it.runs), grouped(it.sessions), grouped(it.hosts), grouped(it.requests), grouped(it.denied), size(it.bytes_out)]
+        [
+            grouped(it.runs),
+            grouped(it.sessions),
+            grouped(it.hosts),
+            grouped(it.requests),
+            grouped(it.denied),
+            size(it.bytes_out),
+        ]
     };
     let labels = ["runs", "sessions", "hosts", "requests", "denied", "sent"].into_iter();
     for ((label, now), before) in labels.zip(figures(&changes.traffic)).zip(figures(&changes.traffic_before)) {

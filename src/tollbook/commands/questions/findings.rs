@@ -88,11 +88,14 @@ impl ListFindings {
         }
         let Self { status, severity, rule, task, host: typed_host, output, .. } = self;
         let severities = severity.map(|least| least..=Severity::Critical);
-        let mut filter = FindingFilter { status: status.unwrap_or_default(), severities, rule, task, host: None, actors, period };
+        let mut filter =
+            FindingFilter { status: status.unwrap_or_default(), severities, rule, task, host: None, actors, period };
         let recorded = findings.len();
         let below = typed_host.filter(|it| !it.is_pattern).map(|it| format!(".{}", it.host));
-        let is_below = |it: &Finding| it.host.as_ref().zip(below.as_ref()).is_some_and(|(name, end)| name.ends_with(end));
-        let count_below = findings.iter().filter(|it| is_below(it.finding) && filter.passes(it.finding, it.status)).count();
+        let is_below =
+            |it: &Finding| it.host.as_ref().zip(below.as_ref()).is_some_and(|(name, end)| name.ends_with(end));
+        let count_below =
+            findings.iter().filter(|it| is_below(it.finding) && filter.passes(it.finding, it.status)).count();
         filter.host = host;
         findings.retain(|it| filter.passes(it.finding, it.status));
         FindingPrinter::new(&home, engine.store(), &rules).print(&findings, output)?;
@@ -102,7 +105,8 @@ impl ListFindings {
             _ => format!("{} in {cases}, of {recorded} recorded.", counted(findings.len() as u64, "finding")),
         });
         if let Some(below) = below.filter(|_| count_below > 0) {
-            let (count, pattern) = (counted(count_below as u64, "finding"), shell_quote(&format!("*{below}")).into_owned());
+            let (count, pattern) =
+                (counted(count_below as u64, "finding"), shell_quote(&format!("*{below}")).into_owned());
             print::note(format!("`--host {pattern}` lists the {count} about names below it."));
         }
         Ok(DONE)

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde_json::json;
 use tollbook_engine::Engine;
-use tollbook_report::{HostFilter, unicode_name};
 use tollbook_report::next_steps::command_for;
 use tollbook_report::questions::{HostFindings, HostGroup, HostGroups, HostProfile, Top, findings_of};
+use tollbook_report::{HostFilter, unicode_name};
 use tollbook_text::{counted, grouped};
 
 use super::{Question, ask, minute, name, print_json, print_top, size};
@@ -45,14 +45,30 @@ impl ShowHost {
         }
         print_named_groups("People", "person", &profile.people)?;
         print_named_groups("Tasks", "task", &profile.tasks)?;
-        print_top("Runs", &profile.runs, ["run", "person", "repository", "first seen", "requests", "denied", "sent"], |it| {
-            let (person, repo) = (name(it.person.as_ref()), name(it.repo.as_ref()));
-            let (first_seen, sent) = (minute(it.first_seen).into(), size(it.bytes_out).into());
-            [json!(it.run), person, repo, first_seen, it.requests.into(), it.denied.into(), sent]
-        })?;
-        print_top("Sessions with no run", &profile.sessions, ["session", "first seen", "requests", "denied", "sent"], |it| {
-            [json!(it.run), minute(it.first_seen).into(), it.requests.into(), it.denied.into(), size(it.bytes_out).into()]
-        })?;
+        print_top(
+            "Runs",
+            &profile.runs,
+            ["run", "person", "repository", "first seen", "requests", "denied", "sent"],
+            |it| {
+                let (person, repo) = (name(it.person.as_ref()), name(it.repo.as_ref()));
+                let (first_seen, sent) = (minute(it.first_seen).into(), size(it.bytes_out).into());
+                [json!(it.run), person, repo, first_seen, it.requests.into(), it.denied.into(), sent]
+            },
+        )?;
+        print_top(
+            "Sessions with no run",
+            &profile.sessions,
+            ["session", "first seen", "requests", "denied", "sent"],
+            |it| {
+                [
+                    json!(it.run),
+                    minute(it.first_seen).into(),
+                    it.requests.into(),
+                    it.denied.into(),
+                    size(it.bytes_out).into(),
+                ]
+            },
+        )?;
         Ok(DONE)
     }
 }
@@ -91,7 +107,9 @@ fn traffic(group: &HostGroup) -> String {
 fn print_named_groups(title: &str, column: &str, groups: &HostGroups) -> Result<()> {
     print_groups(title, column, &groups.named)?;
     match groups.unknown.as_ref().filter(|_| groups.named.total > 0) {
-        Some(it) => wrap::paragraph("", &format!("With no known {column}: {}, sent {}.", traffic(it), size(it.bytes_out))),
+        Some(it) => {
+            wrap::paragraph("", &format!("With no known {column}: {}, sent {}.", traffic(it), size(it.bytes_out)))
+        }
         None => Ok(()),
     }
 }
@@ -99,6 +117,14 @@ fn print_named_groups(title: &str, column: &str, groups: &HostGroups) -> Result<
 fn print_groups(title: &str, column: &str, groups: &Top<HostGroup>) -> Result<()> {
     print_top(title, groups, [column, "first seen", "runs", "sessions", "requests", "denied", "sent"], |it| {
         let (first_seen, sent) = (minute(it.first_seen).into(), size(it.bytes_out).into());
-        [name(it.name.as_ref()), first_seen, it.runs.into(), it.sessions.into(), it.requests.into(), it.denied.into(), sent]
+        [
+            name(it.name.as_ref()),
+            first_seen,
+            it.runs.into(),
+            it.sessions.into(),
+            it.requests.into(),
+            it.denied.into(),
+            sent,
+        ]
     })
 }
