@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tollbook_policy::{Matcher, Request};
 use tollbook_schemas::policy::Policy;
 
-use crate::support::{Site, request, run_start, with};
+use crate::support::{Site, at, request, run_start, with};
 
 pub(crate) const DAY: i64 = 86_400;
 
@@ -125,4 +125,30 @@ fn a_code_host_can_be_narrowed_to_the_tasks_repositories_and_replay_agrees_with_
     assert_eq!(allows(&narrow.out, "fix", requests), [true, true, true, false, false, false, false]);
     site.write("narrow.toml", narrow.out);
     site.run(&["policy", "replay", "narrow.toml", "--task", "fix"]).ok().says("blocked 1 of 51 requests");
+}
+
+#[test]
+fn a_firewalls_record_of_connections_to_the_proxy_is_neither_learned_nor_replayed() {
+    for proxy_port in [3128, 9999] {
+        let run = |n: i64| {
+            let (id, start) = (format!("r{n}"), n * 600);
+            let connection = |second: i64, address: &str, port: u16| {
+                json!({"time": at(start + second), "kind": "connection", "layer": "network", "run_id": id,
+                       "dst_ip": address, "dst_port": port, "verdict": "allowed"})
+            };
+            let logged = with(request(start + 1, &id, "https://a.test/"), json!({"layer": "proxy"}));
+            let declared = run_start(start, &id, json!({"task": "t"}));
+            [declared, connection(1, "10.0.0.2", proxy_port), logged, connection(30, "10.0.0.7", 5432)]
+        };
+        let site = Site::with((0..3).flat_map(run));
+        for table in ["requests", "request_contacts"] {
+            let judged = site.sql(&format!("SELECT DISTINCT coalesce(host, dst_ip) FROM {table} ORDER BY 1"));
+            assert_eq!(judged, json!([["10.0.0.7"], ["a.test"]]));
+        }
+        site.write("data/tollbook.toml", "[settings.proxy_bypass]\ndirect = '10.0.0.7'\n");
+        let learned = site.run(&["policy", "learn"]).ok().out;
+        assert!(learned.contains("10.0.0.7/32") && !learned.contains("10.0.0.2"), "{learned}");
+        site.write("learned.toml", &learned);
+        assert!(site.json(&["policy", "replay", "learned.toml"]).is_empty());
+    }
 }

@@ -1,3 +1,4 @@
+mod counting;
 mod functions;
 mod integrity;
 mod limits;
@@ -160,7 +161,7 @@ fn every_hunt_runs_and_a_parameter_is_never_read_as_sql() {
             ["hunt".into(), hunt["name"].as_str().unwrap().into()].into_iter().chain(required).collect();
         site.run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()).ok();
     }
-    assert_eq!(site.json(&["hunt", "timeline", "run=r1"])[0]["what"], "/?x=1");
+    assert_eq!(site.json(&["hunt", "timeline", "run=r1"])[0]["what"], "GET /?x=1");
     site.run(&["hunt", "timeline", "run=x' OR '1'='1"]).exits(2).says("there is no run");
     site.run(&["hunt", "timeline"]).exits(2).says("run=… must be given");
 }

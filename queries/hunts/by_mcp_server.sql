@@ -1,10 +1,13 @@
 /*
 about = "Traffic by the MCP servers that runs could use. A run counts once for each."
-parameters.layer = { value = "proxy", about = "whose bytes to add up: proxy, ebpf, vmm or network" }
+parameters.layer = { value = "all", about = "only what `counted_traffic` counts at this layer: proxy, ebpf, vmm or network" }
 */
 SELECT mcp_server, count(DISTINCT actor) AS runs, count(DISTINCT destination) AS destinations,
-       sum(events) AS events, sum(denied) AS denied, sum(bytes_out) AS bytes_out, sum(bytes_in) AS bytes_in
-FROM (SELECT *, unnest(mcp_servers) AS mcp_server FROM run_contacts)
-WHERE layer = $layer
+       sum(requests) AS requests, sum(denied) AS denied, sum(bytes_out) AS bytes_out, sum(bytes_in) AS bytes_in
+FROM (
+    SELECT unnest(mcp_servers) AS mcp_server, actor, layer, destination, requests, denied, bytes_out, bytes_in
+    FROM declared_runs RIGHT JOIN counted_traffic USING (run_id)
+)
+WHERE $layer = 'all' OR layer = $layer
 GROUP BY 1
 ORDER BY bytes_out DESC NULLS LAST, 1

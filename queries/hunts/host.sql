@@ -1,5 +1,5 @@
 /*
-about = "The runs that reached a host."
+about = "The runs that reached a host, as each layer saw it. Layers can show the same bytes."
 parameters.host = { about = "a host, or a pattern such as *.example.com" }
 */
 SELECT actor, task, person, destination, layer, min(first_time) AS first_time,

@@ -10,5 +10,8 @@ columns.events = "How many requests."
 columns.misdated = "Whether they are misdated."
 */
 SELECT contacts.*, task
-FROM declared_runs AS runs RIGHT JOIN actor_contacts AS contacts ON runs.run_id = contacts.run_id
+FROM (SELECT actor AS proxy_client, dst_ip AS proxy_ip, dst_port AS proxy_port FROM proxy_endpoints) AS proxies
+RIGHT JOIN (declared_runs AS runs RIGHT JOIN actor_contacts AS contacts ON runs.run_id = contacts.run_id)
+        ON proxy_client = actor AND proxy_ip = dst_ip AND proxy_port = dst_port
 WHERE is_request(kind, layer, host, dst_ip, dst_port, verdict)
+  AND (proxy_client IS NULL OR kind = 'http' OR layer = 'proxy' OR NOT has_left(verdict))

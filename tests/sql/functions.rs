@@ -66,6 +66,9 @@ fn json_operators_bind_more_tightly_than_comparisons() {
                  FROM events WHERE extra->>'team' = 'web' AND 'web' = extra->>'team' AND extra->>'x' IS NULL";
     let row = json!({"extra->>'team'": "web", "joined": "team web!", "sizes": "[5,70]", "next": 71, "first": "5", "other": false});
     assert_eq!(site.json(&["sql", query]), [row]);
+    let unspaced =
+        "SELECT extra#>'{limits,sizes}', e.extra::jsonb#>>'{team}' FROM events AS e WHERE extra#>>'{team}'='web'";
+    assert_eq!(site.sql(unspaced), json!([["[5,70]", "web"]]));
     let grouped = "SELECT extra->>'team', count(*) FROM events GROUP BY extra->>'team' ORDER BY extra->>'team'";
     assert_eq!(site.sql(grouped), json!([["web", 1], [null, 1]]));
 }

@@ -20,6 +20,23 @@ const OPERATORS: [(Token, &str); 5] = [
     (Token::Question, "json_contains"),
 ];
 
+/// The tokenizer takes `#` for part of a name, and so reads `extra#>` as `extra#` and `>`. This gives the `#` to the operator.
+pub(crate) fn separate_from_names(tokens: &mut [TokenWithSpan]) {
+    for at in 1..tokens.len() {
+        let operator = match tokens[at].token {
+            Token::Gt => Token::HashArrow,
+            Token::ShiftRight => Token::HashLongArrow,
+            _ => continue,
+        };
+        if let Token::Word(word) = &tokens[at - 1].token
+            && let (None, Some(name)) = (word.quote_style, word.value.strip_suffix('#'))
+        {
+            tokens[at - 1].token = Token::make_word(name, None);
+            tokens[at].token = operator;
+        }
+    }
+}
+
 /// The tokens to parse in place of `token`.
 pub(crate) fn respelled(token: TokenWithSpan) -> Vec<TokenWithSpan> {
     if OPERATORS.iter().all(|(operator, _)| *operator != token.token) {

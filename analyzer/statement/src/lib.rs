@@ -174,6 +174,7 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     // `?` is the JSON operator, and never a parameter.
     let marks = tokens.iter_mut().filter(|it| matches!(&it.token, Token::Placeholder(name) if name == "?"));
     marks.for_each(|mark| mark.token = Token::Question);
+    json_operators::separate_from_names(&mut tokens);
     Ok(tokens)
 }
 

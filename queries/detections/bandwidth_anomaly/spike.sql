@@ -1,5 +1,5 @@
 /*
-about = "An upload far above its peers'. It is a `cold_start` if its task has no baseline yet."
+about = "An upload far above its peers'. It is a `cold_start` if its task has no baseline in that layer yet."
 suspects = "SELECT actor FROM upload_spikes"
 */
 SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destination END AS host,
@@ -8,9 +8,12 @@ SELECT seq, time, run_id, task, CASE WHEN destination NOT LIKE '(%' THEN destina
        bytes AS bytes_out, peers, CAST(peers_median AS BIGINT) AS peers_median, CAST(peers_p99 AS BIGINT) AS peers_p99, round(z, 1) AS z,
        bytes AS _size, task AS _traits, CASE WHEN destination NOT LIKE '(%' THEN registrable_domain(destination) END AS _case,
        concat(actor, ' uploaded ', format_bytes(bytes), ' to ', destination, ' (', layer, ' layer). ',
-              CASE WHEN peers < $few_peers AND fleet_runs >= $peers
+              CASE WHEN best_peers IS NOT NULL
+                   THEN concat('That layer measured too few earlier runs. In the ', best_layer, ' layer, ', best_peers, ' earlier runs of ', coalesce(task, 'the fleet'),
+                               ' sent in all ', format_bytes(best_median), ' at the median and ', format_bytes(best_p99), ' at the p99.')
+                   WHEN peers < $few_peers AND fleet_runs >= $peers
                    THEN concat('Its task is too new to have a baseline; the p99 of the fleet''s uploads there is ', format_bytes(fleet_p99), '.')
-                   WHEN peers < $few_peers THEN 'There are too few earlier runs to say what is normal.'
+                   WHEN peers < $few_peers THEN 'That layer measured too few earlier runs to say what is normal.'
                    ELSE concat(peers, ' earlier runs of ', coalesce(task, 'the fleet'), ' sent ', format_bytes(peers_median), ' at the median and ',
                                format_bytes(peers_p99), ' at the p99',
                                CASE WHEN is_usual THEN ' there.' ELSE ' to all the hosts that they seldom use.' END) END,

@@ -1,9 +1,10 @@
 //! Tasks that browse the web, which no list of hosts fits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
-use tollbook_schemas::address::parse_ip;
+use tollbook_schemas::address::{is_private, parse_ip};
 use tollbook_schemas::policy::{Effect, Rule, Target};
 
 use super::{FEW_RUNS, Offer, Runs, TaskRules, TaskTraffic, Usage, hosts_of, runs_of};
@@ -39,7 +40,7 @@ pub(super) enum Reading {
     MethodsHidden,
     /// With how many of the tested runs that would have broken.
     Offered(usize),
-    /// With the private ranges that stay open, because the task uses them.
+    /// With the private addresses that stay open, because the task's rules need them.
     Accepted(BTreeSet<String>),
 }
 
@@ -65,15 +66,20 @@ impl TaskTraffic<'_> {
         let reads: Vec<Rule> = phases_of(&unlisted).map(|phase| self.read_anywhere(phase)).collect();
         let is_beyond_reading = |rule: &&Rule| !reads.iter().any(|read| covers(read, rule));
         let is_named = |target: &Target| named.iter().any(|rule| rule.target == *target);
-        let reported = hosts_of(&reported).into_iter().filter_map(|host| Target::exactly(&host));
+        let used = self.private_addresses_allowed(blocked);
+        let is_internal = |it: &&Usage| {
+            parse_ip(&it.host).is_none() && it.private_address.is_some_and(|address| !used.contains(&address))
+        };
+        let unwanted: Vec<&Usage> = unlisted.iter().copied().filter(is_internal).chain(reported).collect();
+        let unwanted = hosts_of(&unwanted).into_iter().filter_map(|host| Target::exactly(&host));
         let ranges = PRIVATE_RANGES.into_iter().filter_map(|range| range.parse::<IpNet>().ok());
-        let (used, unused): (Vec<_>, Vec<_>) = ranges.partition(|range| self.reaches(*range));
-        let denied = reported.filter(|target| !is_named(target)).chain(unused.into_iter().map(Target::Cidr));
+        let unused = ranges.flat_map(|range| subnets_without(range, &used));
+        let denied = unwanted.filter(|target| !is_named(target)).chain(unused.map(Target::Cidr));
         let denies = denied.map(|target| self.rule(Effect::Deny, target));
         let (open, _) =
             self.test(named.iter().filter(is_beyond_reading).chain(&reads).cloned().chain(denies).collect());
         match self.settings.accepted.contains(&Offer::ReadAnywhere) {
-            true => with(open, Reading::Accepted(used.iter().map(IpNet::to_string).collect())),
+            true => with(open, Reading::Accepted(used.iter().map(IpAddr::to_string).collect())),
             false => with(list, Reading::Offered(open.broken)),
         }
     }
@@ -94,9 +100,12 @@ impl TaskTraffic<'_> {
         all.difference(&seen).count() * HIDDEN_ONE_IN <= all.len()
     }
 
-    fn reaches(&self, range: IpNet) -> bool {
-        let mut addresses = self.wanted.iter().flat_map(|it| [it.private_address, parse_ip(&it.host)]).flatten();
-        addresses.any(|address| range.contains(&address))
+    /// The private addresses of the wanted traffic that is not `blocked`.
+    fn private_addresses_allowed(&self, blocked: &[&Usage]) -> BTreeSet<IpAddr> {
+        let blocked: BTreeSet<*const Usage> = blocked.iter().map(|it| std::ptr::from_ref(*it)).collect();
+        let allowed = self.wanted.iter().filter(|it| !blocked.contains(&std::ptr::from_ref(**it)));
+        let addresses = allowed.flat_map(|it| [it.private_address, parse_ip(&it.host)]).flatten();
+        addresses.filter(|address| is_private(*address)).collect()
     }
 
     fn read_anywhere(&self, phase: Option<&str>) -> Rule {
@@ -107,6 +116,16 @@ impl TaskTraffic<'_> {
             ..self.rule(Effect::Allow, Target::Host("*".parse().expect("`*` is a pattern")))
         }
     }
+}
+
+/// The fewest subnets that cover all of `range` but `addresses`. A deny beats any allow, so it must go around them.
+fn subnets_without(range: IpNet, addresses: &BTreeSet<IpAddr>) -> Vec<IpNet> {
+    if addresses.range(range.network()..=range.broadcast()).next().is_none() {
+        return vec![range];
+    }
+    // A single address has no halves.
+    let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
+    halves.flat_map(|half| subnets_without(half, addresses)).collect()
 }
 
 fn may_be_web_read(usage: &Usage) -> bool {

@@ -157,14 +157,14 @@ impl TaskRules {
                 "Tunnels hide its methods. With a proxy that decrypts HTTPS, it could read anywhere and write only to named hosts."
                     .into(),
             ),
-            Reading::Accepted(open_ranges) => {
+            Reading::Accepted(addresses) => {
                 lines.push(
                     "These rules let it read from any public host, so data can still leave in URLs and headers. \
                      They limit writes only in a proxy that decrypts HTTPS."
                         .into(),
                 );
-                let open = (!open_ranges.is_empty()).then(|| listed(open_ranges));
-                lines.extend(open.map(|it| format!("REVIEW: it can also read from all of {it}, where it uses some host.")));
+                let open = (!addresses.is_empty()).then(|| listed(addresses));
+                lines.extend(open.map(|it| format!("REVIEW: it can also read from the private addresses that it uses: {it}.")));
             }
         }
         lines

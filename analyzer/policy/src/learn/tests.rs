@@ -1,4 +1,5 @@
 use super::*;
+use crate::Request;
 
 fn used(request: &str, runs: impl IntoIterator<Item = u32>) -> Usage {
     let (method, target) = request.split_once(' ').unwrap();
@@ -140,11 +141,20 @@ fn reading_anywhere_is_not_offered_where_tunnels_hide_the_methods() {
 }
 
 #[test]
-fn reading_anywhere_leaves_open_only_the_private_ranges_that_the_task_uses() {
+fn reading_anywhere_leaves_open_only_the_private_addresses_that_the_rules_need() {
     let mut usage: Vec<Usage> = (0..10).map(|n| used(&format!("GET site{n}.test"), [n])).collect();
     usage.push(Usage { private_address: "10.1.2.3".parse().ok(), ..used("POST wiki.test", 0..10) });
+    usage.push(Usage { private_address: "10.7.7.7".parse().ok(), ..used("GET admin.test", [9]) });
+    usage.extend([used("GET fd00::5:443", 0..10), used("GET 10.9.9.9", [3])]);
     let learned = learn(&usage, &Settings { accepted: [Offer::ReadAnywhere].into(), ..settings() });
-    let rules = rules(&learned);
-    assert!(rules.contains(&"deny 192.168.0.0/16".into()) && !rules.contains(&"deny 10.0.0.0/8".into()), "{rules:?}");
-    assert!(learned.tasks[0].summary().concat().contains("REVIEW: it can also read from all of 10.0.0.0/8"));
+    let matcher = Matcher::new(&Policy::from_toml(&learned.to_toml(&[])).unwrap());
+    let allows = |address: &&str| {
+        matcher.decide(&Request { address: Some(address), ..used("GET any.test", []).request() }).allowed
+    };
+    let open = ["10.1.2.3", "fd00::5", "203.0.113.9"];
+    let closed =
+        ["10.1.2.2", "10.1.2.4", "10.0.0.0", "10.255.255.255", "10.7.7.7", "10.9.9.9", "fd00::4", "192.168.0.1"];
+    assert_eq!(open.into_iter().chain(closed).filter(allows).collect::<Vec<_>>(), open);
+    assert_eq!(learned.tasks[0].broken_by, ["admin.test".to_owned()].into());
+    assert!(learned.tasks[0].summary().concat().contains("the private addresses that it uses: 10.1.2.3, fd00::5."));
 }

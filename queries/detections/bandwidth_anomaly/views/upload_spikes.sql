@@ -12,6 +12,8 @@ sized AS (
                     CASE WHEN times_p99 > $few_peers_high * $factor THEN 'high' WHEN times_p99 > $few_peers_medium * $factor THEN 'medium' END
                 WHEN fleet_runs >= $peers AND total <= $factor * fleet_p99 THEN NULL
                 WHEN total >= $extreme_bytes THEN 'high'
+                WHEN best_times_p99 > $factor * CASE WHEN best_peers >= $peers THEN 1 ELSE $few_peers_high END THEN 'high'
+                WHEN best_times_p99 > $few_peers_medium * $factor THEN 'medium'
                 ELSE 'low' END AS by_size
     FROM (
         -- An upload is summed with those of about its size or less, so a flood neither hides it nor accuses a small one.
