@@ -14,10 +14,14 @@ const MODEL_API_ENDINGS: [&str; 10] = [
     ":rawPredict",
     ":streamRawPredict",
 ];
+/// These are common words, so they count only after `/model/`.
+const BEDROCK_ENDINGS: [&str; 5] =
+    ["/invoke", "/invoke-with-response-stream", "/converse", "/converse-stream", "/count-tokens"];
 
-/// Whether it is the path of a call to a model in Anthropic's, OpenAI's or Google's API.
+/// Whether it is the path of a call to a model in Anthropic's, OpenAI's, Google's or Bedrock's API.
 pub fn is_model_api(path: &str) -> bool {
-    MODEL_API_ENDINGS.iter().any(|ending| path.ends_with(ending))
+    let ends_with_any = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
+    ends_with_any(&MODEL_API_ENDINGS) || (ends_with_any(&BEDROCK_ENDINGS) && path.contains("/model/"))
 }
 
 /// Normalises a path as a server would, so that `/allowed/../secret` does not match `/allowed/*`, and `//admin` equals
@@ -61,6 +65,14 @@ fn normalize_escapes(segment: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_call_to_bedrock_is_a_model_call_and_another_invoke_is_not() {
+        assert!(is_model_api("/model/us.vendor.name-v1:0/invoke-with-response-stream"));
+        assert!(is_model_api("/gateway/model/name/converse"));
+        assert!(!is_model_api("/functions/export/invoke"));
+        assert!(!is_model_api("/model/name/upload"));
+    }
 
     #[test]
     fn each_spelling_of_a_path_comes_to_the_same_and_stays_there() {

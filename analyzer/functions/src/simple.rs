@@ -61,7 +61,7 @@ pub(crate) fn all() -> Vec<Function> {
         ).once_for_each_value::<1>(),
         to_flag(
             "is_model_api(path)",
-            "Whether it is the path of a call to a model in Anthropic's, OpenAI's or Google's API. Any server can have such a path.",
+            "Whether it is the path of a call to a model in Anthropic's, OpenAI's, Google's or Bedrock's API. Any server can have such a path.",
             tollbook_schemas::is_model_api,
         ),
         pattern_match("in_cidr(host, range)", "Whether it is an address in a range such as `10.8.0.0/16`. NULL if a row gives an invalid range.", |range| {

@@ -19,7 +19,7 @@ const FILTER_WORDS: usize = 1 << 16;
 const MAX_VALUE_BYTES: usize = 8 << 10;
 /// A run of letters and digits this long is recognised in an echo, whatever the server has put around it.
 const MIN_CORE_BYTES: usize = 16;
-/// How the paths end of Bedrock and Ollama, which [`is_model_api`] does not know.
+/// Endings that Ollama and model gateways use, but that are too common for [`is_model_api`].
 const OTHER_MODEL_APIS: [&str; 4] = ["/invoke", "/converse", "/api/chat", "/api/generate"];
 
 /// The values that one run has sent and received.
