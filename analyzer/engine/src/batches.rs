@@ -9,6 +9,7 @@ use arrow::json::writer::JsonArray;
 use arrow::json::{ReaderBuilder, WriterBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::error::{Error, Result};
 
@@ -17,6 +18,12 @@ pub(crate) const BATCH_ROWS: usize = 4096;
 
 /// A query's result, as a stream of batches.
 pub type Rows = datafusion::execution::SendableRecordBatchStream;
+
+/// The fields of several objects as one row. Later ones win.
+pub(crate) fn merged<const N: usize>(parts: [Value; N]) -> Value {
+    let fields = |part| if let Value::Object(fields) = part { Some(fields) } else { None };
+    Value::Object(parts.into_iter().filter_map(fields).flatten().collect())
+}
 
 /// Each row as a `T`, by way of JSON: NULL is `null`, and times are RFC 3339.
 pub fn deserialize<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {

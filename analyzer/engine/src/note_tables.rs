@@ -10,11 +10,10 @@ use serde_json::{Value, json};
 use tollbook_ledger::Class;
 use tollbook_schemas::{Access, Record, Suppression, SuppressionLifted, Triage};
 
-use crate::batches;
+use crate::batches::{self, merged};
 use crate::error::Result;
 use crate::options::Options;
 use crate::store::Store;
-use crate::tables::merged;
 
 struct Sealed<'s, R> {
     origin: &'s str,

@@ -8,13 +8,14 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tollbook_attribution::Attribution;
 use tollbook_functions::time_type;
 use tollbook_schemas::policy::Target;
 use tollbook_schemas::time::{from_nanos, nanos};
 use tollbook_schemas::{Finding, Triage};
 
+use crate::batches::merged;
 use crate::declared_runs::DeclaredRuns;
 use crate::error::{Error, Result};
 use crate::findings::Standing;
@@ -414,12 +415,6 @@ impl Table {
         });
         Arc::new(Schema::new(columns.collect::<Fields>()))
     }
-}
-
-/// The fields of several objects as one row. Later ones win.
-pub(crate) fn merged<const N: usize>(parts: [Value; N]) -> Value {
-    let fields = |part| if let Value::Object(fields) = part { Some(fields) } else { None };
-    Value::Object(parts.into_iter().filter_map(fields).flatten().collect())
 }
 
 fn findings(store: &Store, _: &Options, schema: SchemaRef) -> Result<Vec<RecordBatch>> {

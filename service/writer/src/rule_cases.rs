@@ -82,7 +82,7 @@ pub async fn check_portable(rule: &Rule, lookups: &Lookups) -> Result<()> {
 /// The cases' own tables hide the configured ones.
 fn options_for<'c>(cases: impl IntoIterator<Item = &'c Case>, configured: &Lookups) -> Options {
     let own = cases.into_iter().flat_map(|case| &case.tables);
-    let own = own.map(|(name, text)| (name.clone(), Lookup::of_text(name, text)));
+    let own = own.map(|(name, text)| (name.as_str().into(), Lookup::of_text(name.as_str(), text)));
     Options { lookups: configured.clone().into_iter().chain(own).collect(), ..Options::default() }
 }
 

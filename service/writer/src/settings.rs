@@ -114,7 +114,10 @@ impl Settings {
 
     /// The lookup tables. Each file is read when it is first needed.
     pub fn lookups(&self) -> Lookups {
-        self.tables.iter().map(|(name, path)| (name.clone(), Lookup::of_file(self.file.resolve(path)))).collect()
+        self.tables
+            .iter()
+            .map(|(name, path)| (name.as_str().into(), Lookup::of_file(self.file.resolve(path))))
+            .collect()
     }
 
     /// The shipped hunts, and those in the configured folders and `more_folders`.

@@ -32,7 +32,6 @@ use crate::error::{Error, Result};
 use crate::events_table::EventsTable;
 use crate::held_open_files::parquet_table;
 use crate::limits::{self, KeepAlive, ResourcePool};
-use crate::lookups::LookupName;
 use crate::options::Options;
 use crate::statement::{Parameters, Parsed, Stage, replace_json_operators};
 use crate::store::Store;
@@ -283,7 +282,7 @@ impl Engine {
         limits::check_statement(&statement, &[])?;
         self.refuse_unremembered_baseline(&statement)?;
         replace_json_operators(&mut statement);
-        let mut known: Vec<&str> = self.options.lookups.keys().map(LookupName::as_str).collect();
+        let mut known: Vec<&str> = self.options.lookups.keys().map(String::as_str).collect();
         known.extend(tables::base_names());
         known.extend(self.views.iter().map(|view| view.name.as_str()));
         let mentioned = self.base.resolve_table_references(&statement)?;

@@ -3,7 +3,6 @@
 mod csv;
 mod json;
 
-use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
@@ -14,22 +13,15 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use serde::Deserialize;
 use tollbook_ledger::Hash;
 
 use crate::error::{Error, Result};
-use crate::tables;
 
 /// A table is held in memory.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
-/// The lookup tables of an engine.
-pub type Lookups = BTreeMap<LookupName, Arc<Lookup>>;
-
-/// A name that SQL can use without quotes, and that no shipped table has.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct LookupName(String);
+/// The lookup tables of an engine, by name.
+pub type Lookups = BTreeMap<String, Arc<Lookup>>;
 
 /// A file that is read at most once, and only if it is needed. So its digest and its rows are of the same bytes.
 #[derive(Debug)]
@@ -55,8 +47,8 @@ impl Lookup {
     }
 
     /// As [`Self::of_file`], for the text of a file.
-    pub fn of_text(name: &LookupName, text: &str) -> Arc<Self> {
-        Arc::new(Self { path: name.as_str().into(), bytes: Ok(text.to_owned().into()).into(), rows: OnceLock::new() })
+    pub fn of_text(name: &str, text: &str) -> Arc<Self> {
+        Arc::new(Self { path: name.into(), bytes: Ok(text.to_owned().into()).into(), rows: OnceLock::new() })
     }
 
     /// A hash of the file. `None` if it cannot be read.
@@ -115,35 +107,5 @@ fn columns_of(rows: &RecordBatch) -> Columns {
 impl<E: std::fmt::Display> From<E> for Mistake {
     fn from(cause: E) -> Self {
         Self { line: None, cause: cause.to_string() }
-    }
-}
-
-impl LookupName {
-    /// In lower case.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Borrow<str> for LookupName {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for LookupName {
-    type Error = String;
-
-    fn try_from(written: String) -> Result<Self, String> {
-        let name = written.to_ascii_lowercase();
-        let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        match () {
-            () if !is_word => {
-                Err(format!("the table name {written:?} must be a letter, and then letters, digits or `_`"))
-            }
-            () if tables::find(&name).is_ok() => Err(format!("there is a table {name} already; choose another name")),
-            () => Ok(Self(name)),
-        }
     }
 }

@@ -61,8 +61,7 @@ impl Engine {
         if mentioned.iter().any(|table| is_own(table.table())) {
             return Ok(None);
         }
-        let readable =
-            lookups.iter().filter_map(|(name, it)| Some((name.as_str().to_owned(), it.rows().ok()?.schema())));
+        let readable = lookups.iter().filter_map(|(name, it)| Some((name.clone(), it.rows().ok()?.schema())));
         let schemas: &TableSchemas = &shipped.iter().cloned().chain(readable).collect();
         let Some(mut statement) = PARSER.parse(&client_statement.text).ok().and_then(|mut all| all.pop()) else {
             return Ok(None);
