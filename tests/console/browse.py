@@ -79,7 +79,7 @@ def triage_by_keyboard(page):
     page.keyboard.press("Enter")
     expect(page.locator("td .tag")).to_have_text("acknowledged")
     page.keyboard.type("j")
-    for _link in ["host", "run"]:
+    for _link in ["host", "person", "repository", "run"]:
         page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     settle(page, "Run run-")
