@@ -269,10 +269,12 @@ pub(crate) fn copy_tree(from: &Path, to: &Path) {
 
 /// Polls for something that another process is bringing about. The limit only keeps a failure from hanging.
 pub(crate) fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let found = (0..18_000).find_map(|_| {
-        let found = probe();
-        std::thread::sleep(std::time::Duration::from_millis(if found.is_some() { 0 } else { 20 }));
-        found
-    });
-    found.unwrap_or_else(|| panic!("gave up waiting for {what}"))
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(360);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(std::time::Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
 }

@@ -29,6 +29,8 @@ impl Seaweed {
         ]);
         command.args([
             "-volume.max=100",
+            // By default it takes no write unless a hundredth of the disk is free.
+            "-volume.minFreeSpace=100MiB",
             "-s3",
             "-s3.config=identities.json",
             "-s3.port.iceberg=0",
