@@ -21,6 +21,7 @@ mod faults;
 mod fleet;
 mod formats;
 mod harmless;
+mod help;
 mod incidents;
 mod increments;
 mod index;

@@ -12,7 +12,6 @@ mod wrap;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use shared::print;
 
 /// Ingestion allocates on every core at once, which this allocator is made for.
@@ -29,7 +28,7 @@ const STACK_BYTES: usize = 256 << 20;
 
 fn main() -> ExitCode {
     umask::close_to_others();
-    let cli = commands::Cli::parse();
+    let cli = commands::parse_arguments();
     let run = move || {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;

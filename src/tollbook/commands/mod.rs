@@ -10,6 +10,7 @@ mod evidence;
 mod exec;
 mod export;
 mod finding;
+mod groups;
 mod help;
 mod hook;
 mod indicators;
@@ -44,6 +45,7 @@ use tollbook_writer::{Home, OpenLedger, Transaction};
 
 use crate::arguments::Places;
 use crate::terminal::TERMINAL;
+pub(crate) use groups::parse_arguments;
 
 /// A tamper-evident audit log and analyzer for the network traffic of coding-agent sandboxes.
 #[derive(clap::Parser)]
