@@ -1,5 +1,6 @@
 //! The commands that the README and the manual show, run as they are written.
 
+mod ci_recipe;
 mod guides;
 mod page;
 mod reference;
