@@ -116,7 +116,7 @@ fn serve_and_its_clients() {
 }
 
 #[test]
-#[ignore = "needs root, and public samples"]
+#[ignore = "needs root and TOLLBOOK_TEST_DATA"]
 fn sensors_and_captures() {
     in_lab(|site| {
         site.write("agent.py", "import socket; socket.gethostbyname('files.test')");
