@@ -147,7 +147,10 @@ fn an_operator_serves_backs_up_recovers_and_upgrades() {
     let site = Site::empty();
     site.write(SQUID_LOG, squid_lines(0..25));
     let mut page = Page::open(&site, "docs/guide-operator.md");
-    page.skip("cargo install");
+    // `.ci/full package installs` tries these ways to install.
+    ["sha256sum", "sudo apt", "sudo tar", "podman load", "podman run", "cargo install"]
+        .iter()
+        .for_each(|it| page.skip(it));
     page.with("tollbook serve", format!("tollbook serve --listen {}", port())).through("tollbook init");
     let completed = "source .local/share/bash-completion/completions/tollbook; COMP_WORDS=(tollbook policy le); COMP_CWORD=2; \
                      _tollbook tollbook le policy; echo ${COMPREPLY[*]}";
