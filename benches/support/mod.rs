@@ -58,10 +58,12 @@ pub(crate) fn tollbook(folder: &Path, arguments: &[&str]) -> Command {
     command
 }
 
-/// What it printed. Exit status 3 is that of `verify` with no key.
+/// What it printed. Its warnings are passed on. Exit status 3 is that of `verify` with no key.
 pub(crate) fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
-    assert!(matches!(output.status.code(), Some(0 | 3)), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(matches!(output.status.code(), Some(0 | 3)), "{command:?}: {errors}");
+    errors.lines().filter(|line| line.starts_with("warning:")).for_each(|warning| eprintln!("{warning}"));
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -223,8 +223,10 @@ impl CheckedFile {
         FileTree::from_stored(sealed, nodes)
     }
 
+    /// A file that could not be held open may have moved from `staging/` to its place.
     fn path(&self) -> &Path {
-        self.pinned().map_or(&self.sealed.place, Pinned::path)
+        let pinned = self.pinned().filter(|it| it.outlives_removal() || it.path().exists());
+        pinned.map_or(&self.sealed.place, Pinned::path)
     }
 
     /// Parquet wraps a failed read, or reduces it to text.
@@ -293,5 +295,28 @@ impl Read for CheckedStream {
             self.next_offset += self.checked.len() as u64;
         }
         (&mut self.checked).reader().read(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::Schema;
+
+    use super::*;
+
+    #[test]
+    fn a_staged_file_is_read_after_it_is_published_even_if_no_more_files_can_be_held_open() {
+        let (folder, bytes) = (tempfile::tempdir().unwrap(), b"rows");
+        let (staged, place) = (folder.path().join("staged"), folder.path().join("published"));
+        std::fs::write(&staged, bytes).unwrap();
+        let pin = || Pinned::open(&staged).unwrap();
+        let _all_descriptors: Vec<_> = std::iter::repeat_with(pin).take_while(Pinned::outlives_removal).collect();
+        let file = SealedFile { path: "published".into(), bytes: bytes.len() as u64, hash: Hash::of(bytes) };
+        let (sealed, layout) =
+            (Sealed { file, place: place.clone() }, Layout::new(Schema::empty().into(), &[]).unwrap());
+        let checked = CheckedFile::new(&DataDir::new(folder.path()), sealed, &layout, Some(pin()));
+
+        std::fs::rename(&staged, place).unwrap();
+        assert_eq!(checked.reader().unwrap().read(0..4).unwrap(), &bytes[..]);
     }
 }
