@@ -56,7 +56,7 @@ impl<'a> Lister<'a> {
 
     /// The records among `seqs`. If `file` has the rows of their events and can be read, those are not parsed again.
     pub(crate) fn list(&self, seqs: &Ranges, file: Option<&SnapshotFile>, drafts: Option<&Path>) -> Result<Listing> {
-        let of_file = file.and_then(|file| self.events_in_file(file, drafts).ok());
+        let of_file = file.and_then(|file| self.events_in_file(file, drafts, seqs).ok());
         let unread = if of_file.is_some() { &Ranges::default() } else { seqs };
         let mut listing = self.with_run_records(of_file.unwrap_or_default(), seqs)?;
         for blocks in event_batches(self.ledger.blocks_holding(unread, Some(Class::Events))) {
@@ -143,14 +143,14 @@ impl<'a> Lister<'a> {
         Ok(blocks.iter().zip(&events_by_block).map(list).collect())
     }
 
-    fn events_in_file(&self, file: &SnapshotFile, drafts: Option<&Path>) -> Result<SeqsByRun> {
+    fn events_in_file(&self, file: &SnapshotFile, drafts: Option<&Path>, seqs: &Ranges) -> Result<SeqsByRun> {
         let mut by_run = SeqsByRun::default();
         for rows in self.store.columns_of(file, drafts, &["seq", "run_id"])? {
             let rows = rows?;
             for (seq, id) in
                 rows["seq"].as_primitive::<Int64Type>().values().iter().zip(rows["run_id"].as_string_view())
             {
-                id.into_iter().for_each(|id| by_run.add(id, *seq as u64));
+                id.filter(|_| seqs.contains(*seq as u64)).into_iter().for_each(|id| by_run.add(id, *seq as u64));
             }
         }
         Ok(by_run)

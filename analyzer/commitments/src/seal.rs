@@ -1,4 +1,4 @@
-//! The commitment that goes with a snapshot. It has a part for each file, and one for the records after the last.
+//! The commitment that goes with a snapshot. It has a part for each file and one for the records after the last, or several where those are many.
 
 use std::ops::Range;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use tollbook_attribution::RunTables;
+use tollbook_engine::snapshot::FILE_ROWS;
 use tollbook_engine::{Result, Store};
 use tollbook_evidence::MAX_QUIET_BLOCKS;
 use tollbook_evidence::commitment::{Commitment, Part};
@@ -113,6 +114,25 @@ pub(crate) fn spans<'f>(
         start = start.max(end);
     }
     spans.push((start..as_of, None));
-    spans.retain(|(seqs, _)| !seqs.is_empty());
-    Ok(spans)
+    Ok(spans.into_iter().flat_map(|(seqs, file)| pieces(seqs).map(move |piece| (piece, file))).collect())
+}
+
+/// A part is made and checked in memory, and any number of run records can lie among one file's events.
+fn pieces(seqs: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let count = if seqs.is_empty() { 0 } else { ((seqs.end - seqs.start) / FILE_ROWS).max(1) };
+    let start_of = move |piece| if piece < count { seqs.start + piece * FILE_ROWS } else { seqs.end };
+    (0..count).map(move |piece| start_of(piece)..start_of(piece + 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_span_of_twice_a_files_rows_is_cut_and_its_pieces_cover_it() {
+        let ends = |length| Vec::from_iter(pieces(7..7 + length).map(|piece| [piece.start - 7, piece.end - 7]));
+        assert!(ends(0).is_empty());
+        assert_eq!(ends(999_999), [[0, 999_999]]);
+        assert_eq!(ends(1_700_000), [[0, 500_000], [500_000, 1_000_000], [1_000_000, 1_700_000]]);
+    }
 }
