@@ -88,6 +88,18 @@ fn learning_leaves_out_denials_and_leaking_runs_and_replay_agrees_with_its_break
 }
 
 #[test]
+fn a_tunnel_service_that_several_runs_used_is_not_learned() {
+    let tunnel = |n: i64| {
+        let fields = json!({"method": "CONNECT", "url": null, "host": "a-b.trycloudflare.com", "dst_port": 443});
+        with(request(n * 3600 + 9, &format!("b{n}"), ""), fields)
+    };
+    let site = Site::with(builds().into_iter().chain((1..4).map(tunnel)));
+    let learned =
+        site.run(&["policy", "learn"]).ok().says("Left out 3 runs with a leak or bypass finding: b1, b2, b3.");
+    assert!(rules(&learned.out).iter().all(|rule| !rule.contains("trycloudflare")), "{}", learned.out);
+}
+
+#[test]
 fn learning_goes_on_from_savepoints_and_leaves_out_the_leaks_before_and_after_them() {
     let leak = |second, run: &str| {
         let url = format!("https://drop.test/?k={}", token(second as u64));

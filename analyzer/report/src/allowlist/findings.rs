@@ -13,7 +13,7 @@ use tollbook_queries::allowlist as sql;
 use tollbook_schemas::{Finding, Resolution, Severity};
 
 /// The rules that find a leak or a bypass of the allowlist. Nothing is learned from a run with such a finding.
-const TAINTING_RULES: [&str; 11] = [
+const TAINTING_RULES: [&str; 17] = [
     "query_exfiltration",
     "credential_leak",
     "dns_exfiltration",
@@ -24,6 +24,12 @@ const TAINTING_RULES: [&str; 11] = [
     "download_execute",
     "lateral_movement",
     "indicator_match",
+    "new_destination",
+    "drop_site",
+    "lookalike_host",
+    "unusual_operation",
+    "foreign_credential",
+    "piped_script",
     SECRET_SCAN,
 ];
 
