@@ -40,6 +40,17 @@ fn no_earlier_and_lesser_finding_of_its_run_comes_before_a_confirmed_or_more_sev
 }
 
 #[test]
+fn a_filter_does_not_change_how_many_rules_report_a_run() {
+    let (site, post) = (site(), json!({"method": "POST"}));
+    site.ingest(
+        ["https://pastebin.com/x", "https://paste.ee/x"].map(|url| with(request(40, "worm", url), post.clone())),
+    );
+    site.run(&["detect"]).ok();
+    let listed = site.run(&["findings", "--rule", "drop_site"]).ok().says("2 rules report worm");
+    assert!(!listed.out.contains("worm piped"), "{}", listed.out);
+}
+
+#[test]
 fn a_finding_shows_the_rest_of_its_run_until_that_is_closed() {
     let site = site();
     let findings = site.json(&["detect"]);

@@ -32,11 +32,11 @@ impl<'f> Corroboration<'f> {
     }
 
     /// A sort key: as [`urgency`], but a `medium` finding that another rule corroborates ranks as `high`. Among equals, the more
-    /// rules the sooner.
+    /// rules the sooner, and then the more severe.
     pub fn rank(&self, finding: &Finding, status: Status) -> impl Ord + use<> {
         let others = self.other_rules(finding, status).len();
         let severity = if others > 0 { finding.severity.max(Severity::High) } else { finding.severity };
-        (urgency(severity, status), Reverse(others))
+        (urgency(severity, status), Reverse((others, finding.severity)))
     }
 
     /// Groups findings, which are in order of rank, into cases with their lead finding first, and those into stories. A story is

@@ -159,7 +159,8 @@ impl Detect {
 
     /// Prints the findings. Returns the exit status.
     fn print(&self, home: &Home, engine: &Engine, findings: Vec<Standing>, rules: &RuleSet, ran: usize) -> Result<u8> {
-        let printer = FindingPrinter { home, store: engine.store(), rules, overrides: Some(&rules.overrides) };
+        let printer =
+            FindingPrinter { overrides: Some(&rules.overrides), ..FindingPrinter::new(home, engine.store(), rules) };
         printer.print_open(&findings, self.output)?;
         let open: Vec<_> = findings.iter().filter(|it| it.status.needs_attention()).map(|it| it.finding).collect();
         let cases = by_case(&open, |finding| finding).len();

@@ -50,6 +50,8 @@ pub(super) struct FindingPrinter<'a> {
     pub rules: &'a RuleSet,
     /// Known only for findings that have just been made.
     pub overrides: Option<&'a [Override]>,
+    /// The findings that a filter left out. They still corroborate those that are printed.
+    pub filtered_out: &'a [Standing<'a>],
 }
 
 /// As [`FindingPrinter::print_open`], with the configured rules.
@@ -59,7 +61,7 @@ pub(super) fn print_findings(home: &Home, findings: &[Standing], output: Output)
 
 impl<'a> FindingPrinter<'a> {
     pub(super) fn new(home: &'a Home, store: &'a Store, rules: &'a RuleSet) -> Self {
-        Self { home, store, rules, overrides: None }
+        Self { home, store, rules, overrides: None, filtered_out: &[] }
     }
 
     /// For people, the cases that need attention. For programs, every finding, with its status.
@@ -91,7 +93,8 @@ impl<'a> FindingPrinter<'a> {
     /// The most urgent come first.
     pub(super) fn print_first_cases(&self, findings: &[Standing], mut limit: usize) -> Result<()> {
         let briefings = self.briefings(findings)?;
-        let corroboration = Corroboration::among(findings);
+        let corroboration =
+            Corroboration::of(findings.iter().chain(self.filtered_out).map(|it| (it.finding, it.status)));
         let mut ranked = findings.to_vec();
         ranked.sort_by_cached_key(|it| corroboration.rank(it.finding, it.status));
         for mut story in corroboration.stories(ranked, |it| (it.finding, it.status)) {

@@ -81,7 +81,7 @@ impl ListFindings {
             }
         })
         .await?;
-        let mut findings = findings_of(engine.store(), |_| true)?;
+        let findings = findings_of(engine.store(), |_| true)?;
         // A rule that has been removed can still have findings.
         if let Some(rule) = self.rule.as_ref().filter(|rule| findings.iter().all(|it| it.finding.rule != **rule)) {
             rules.get(rule)?;
@@ -97,8 +97,11 @@ impl ListFindings {
         let count_below =
             findings.iter().filter(|it| is_below(it.finding) && filter.passes(it.finding, it.status)).count();
         filter.host = host;
-        findings.retain(|it| filter.passes(it.finding, it.status));
-        FindingPrinter::new(&home, engine.store(), &rules).print(&findings, output)?;
+        let (findings, filtered_out): (Vec<_>, Vec<_>) =
+            findings.into_iter().partition(|it| filter.passes(it.finding, it.status));
+        let printer =
+            FindingPrinter { filtered_out: &filtered_out, ..FindingPrinter::new(&home, engine.store(), &rules) };
+        printer.print(&findings, output)?;
         let cases = counted(by_case(&findings, |it| it.finding).len() as u64, "case");
         print::note(match recorded {
             0 => "No finding has been recorded. `tollbook detect` runs the rules.".into(),
