@@ -17,7 +17,7 @@ const DEFAULT_DIR: &str = "tollbook-data";
 #[command(next_help_heading = "Where things are")]
 pub(crate) struct Places {
     /// The data folder [default: ./tollbook-data]. Commands that only read also take s3://BUCKET/PREFIX, and
-    /// sql, hunt, detect, report and verify take several
+    /// verify and the commands that query or detect take several
     #[arg(long, global = true, env = "TOLLBOOK_DIR", value_name = "DIR")]
     pub dir: Vec<PathBuf>,
 
@@ -101,7 +101,10 @@ impl Places {
     }
 
     fn only_one(&self) -> Result<()> {
-        ensure!(self.dir.len() <= 1, "this command takes one --dir; sql, hunt, detect, report and verify take several");
+        ensure!(
+            self.dir.len() <= 1,
+            "this command takes one --dir; verify and the commands that query or detect take several"
+        );
         Ok(())
     }
 

@@ -20,7 +20,7 @@ const MAX_INPUT_BYTES: u64 = 64 * 1024;
 /// Secrets and canaries to mask and watch for, whole or in pieces of 12 characters
 #[derive(clap::Subcommand)]
 pub(super) enum Secrets {
-    /// Register a secret, read from standard input. Only keyed hashes of it are kept, with the keys
+    /// Register a secret, read from standard input. It is kept in the keys folder, encrypted, and never in the ledger
     #[command(after_help = "Example:\n  tollbook secrets add deploy-key --host api.example.com < deploy.key")]
     Add {
         /// What findings will call it
