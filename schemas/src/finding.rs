@@ -228,6 +228,11 @@ impl Finding {
         self.details.get("has_left") == Some(&true.into())
     }
 
+    /// The fingerprint of the secret that it is about.
+    pub fn fingerprint(&self) -> Option<&str> {
+        self.details.get("fingerprint")?.as_str()
+    }
+
     /// A detail as text.
     pub fn detail(&self, name: &str) -> Option<String> {
         self.details.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))

@@ -20,7 +20,7 @@ pub(crate) const BATCH_ROWS: usize = 4096;
 pub type Rows = datafusion::execution::SendableRecordBatchStream;
 
 /// The fields of several objects as one row. Later ones win.
-pub(crate) fn merged<const N: usize>(parts: [Value; N]) -> Value {
+pub fn merged<const N: usize>(parts: [Value; N]) -> Value {
     let fields = |part| if let Value::Object(fields) = part { Some(fields) } else { None };
     Value::Object(parts.into_iter().filter_map(fields).flatten().collect())
 }

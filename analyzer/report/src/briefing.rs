@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tollbook_detect::RuleSet;
 use tollbook_engine::findings::FindingStore;
-use tollbook_engine::{Attribution, Result, Store};
+use tollbook_engine::{Attribution, Result, Store, batches};
 use tollbook_schemas::Finding;
 
 use crate::next_steps;
@@ -69,8 +69,7 @@ impl<'a> Briefings<'a> {
 impl Briefing {
     /// The finding as a JSON object, with these fields beside its own.
     pub fn added_to(&self, finding: &Finding) -> Value {
-        let fields = [json!(finding), json!(self)].into_iter().filter_map(|it| it.as_object().cloned());
-        Value::Object(fields.flatten().collect())
+        batches::merged([json!(finding), json!(self)])
     }
 
     /// The person, the repository and the credential, as far as they are known, each after its label. A finding that is about no

@@ -49,7 +49,7 @@ fn filled_command(command: &str, finding: &Finding) -> Option<String> {
             "RUN" => finding.actor.as_deref(),
             "TASK" => finding.task.as_deref(),
             "HOST" => finding.host.as_deref(),
-            "FINGERPRINT" => finding.details.get("fingerprint").and_then(|it| it.as_str()),
+            "FINGERPRINT" => finding.fingerprint(),
             "FINDING" => Some(finding.id.as_str()),
             _ => return Some(word.to_owned()),
         };

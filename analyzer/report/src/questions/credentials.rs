@@ -171,7 +171,7 @@ impl RunCredentials {
     /// A finding can know what no single event shows, such as a token that was sent in pieces.
     fn add_finding(&mut self, finding: &Finding) {
         let Some((name, exposure)) = Exposure::in_finding(finding) else { return };
-        let credential = self.entry(name, fingerprint_in(finding));
+        let credential = self.entry(name, finding.fingerprint());
         credential.findings.push(finding.id.clone());
         if !credential.exposures.iter().any(|it| it.place == exposure.place && it.kind <= exposure.kind) {
             credential.exposures.push(exposure);
@@ -184,13 +184,13 @@ impl RunCredentials {
         let sql = "SELECT DISTINCT fingerprint FROM masked_values WHERE class = 'registered'";
         let mut registered: Option<Vec<Registered>> = None;
         let recorded = engine.store().findings()?;
-        let is_of_another = |it: &Finding| it.actor.as_ref() != Some(&self.run) && fingerprint_in(it).is_some();
+        let is_of_another = |it: &Finding| it.actor.as_ref() != Some(&self.run) && it.fingerprint().is_some();
         let mut others = findings_of(engine.store(), is_of_another)?;
         others.retain(|it| !it.is_withdrawn() && it.resolution != Some(Resolution::Harmless));
         others.sort_by_key(|it| !recorded.was_confirmed(&it.finding.id));
         for Standing { finding, .. } in others {
             let Some((name, exposure)) = Exposure::in_finding(finding) else { continue };
-            let (fingerprint, is_confirmed) = (fingerprint_in(finding), recorded.was_confirmed(&finding.id));
+            let (fingerprint, is_confirmed) = (finding.fingerprint(), recorded.was_confirmed(&finding.id));
             if exposure.kind != ExposureKind::Sent && !is_confirmed {
                 continue;
             }
@@ -317,8 +317,4 @@ impl Visibility {
         ];
         blind_spots.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
-}
-
-fn fingerprint_in(finding: &Finding) -> Option<&str> {
-    finding.details.get("fingerprint")?.as_str()
 }
