@@ -15,11 +15,9 @@ is_exact = "Whether that holds for each of the requests. It does not if the poli
 */
 SELECT actor, run_id, task, phase, coalesce(host, dst_ip) AS host, method, verdict, misdated, first_time, last_time, first_seq,
        at_end['allowed'] AS allowed, at_end['rule_id'] AS rule_id, at_end['unchecked'] AS unchecked,
-       NOT at_end['by_path'] AND (at_start['version'] IS NOT DISTINCT FROM at_end['version']) AND at_start['allowed'] = at_end['allowed']
-           AND (at_start['rule_id'] IS NOT DISTINCT FROM at_end['rule_id']) AND at_start['unchecked'] = at_end['unchecked'] AS is_exact
+       NOT at_end['by_path'] AND at_end['since'] <= first_time AS is_exact
 FROM (
-    SELECT *, policy_decision(first_time, host, dst_ip, dst_port, method, NULL, phase, task, run_id) AS at_start,
-           policy_decision(last_time, host, dst_ip, dst_port, method, NULL, phase, task, run_id) AS at_end
+    SELECT *, policy_decision(last_time, host, dst_ip, dst_port, method, NULL, phase, task, run_id) AS at_end
     FROM request_contacts
 )
 WHERE at_end['version'] IS NOT NULL

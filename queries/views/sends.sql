@@ -26,7 +26,7 @@ estimated AS (
                           ELSE 2000 * events + greatest(received - 5000 * events, 0) / 10 END AS payload
     FROM summed
 ),
-by_layer AS (
+by_layer AS MATERIALIZED (
     SELECT actor, host, min(first_time) AS first_time, sum(CASE WHEN payload < 0 THEN 0 ELSE payload END) AS payload,
            bool_or(sort = 'write') AS is_write, bool_or(phase = 'setup') AS in_setup, sum(events) FILTER (WHERE sort = 'write') AS write_requests
     FROM estimated WHERE sort = 'write' OR payload > 0 GROUP BY actor, host, layer

@@ -100,6 +100,13 @@ impl<'t> Decoded<'t> {
 
 /// The `reads_like` of [`read`], without the cost of measuring.
 pub fn kind_of(text: &[u8]) -> Option<TextKind> {
+    // Random bytes and unbroken encodings, which are most of what comes here, need not be read as characters.
+    let count = |test: fn(u8) -> bool| text.iter().filter(|byte| test(**byte)).count();
+    let is_binary = || count(|byte| byte < b' ' && !(b'\t'..=b'\r').contains(&byte)) * 20 > text.len();
+    let is_unbroken = || count(|byte| !byte.is_ascii_graphic()) == 0 && count(|byte| byte == b'+') * 16 <= text.len();
+    if (is_binary() || is_unbroken()) && memchr::memmem::find(text, b"PRIVATE").is_none() {
+        return None;
+    }
     Decoded::new(text).reads_like
 }
 
@@ -230,3 +237,17 @@ static CODE_LINE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r"(?m)^\s*(?:import|from|def|class|fn|pub|func|function|const|let|return|package|use|#include) |[;{}]$")
         .ok()
 });
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_kind_alone_is_that_of_a_full_reading(text in r"(ab|cd|[+ \n\x0b\x01é]|PRIVATE[ +]KEY|(wxyz){6}){0,12}") {
+            prop_assert_eq!(kind_of(text.as_bytes()), read(text.as_bytes(), &[], false).reads_like);
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StructArray, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array, new_empty_array};
 use arrow::compute::{take, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow::json::ReaderBuilder;
@@ -85,8 +85,9 @@ pub(crate) fn sparse_struct_array(
 
 /// The rows of the first `N` columns, which are texts.
 pub(crate) fn text_rows<const N: usize>(columns: &[ArrayRef]) -> impl Iterator<Item = [Option<&str>; N]> {
-    let mut texts: [_; N] = std::array::from_fn(|at| columns[at].as_string_view().iter());
-    (0..columns[0].len()).map(move |_| texts.each_mut().map(|column| column.next().flatten()))
+    let texts: [_; N] = std::array::from_fn(|at| columns[at].as_string_view());
+    (0..columns[0].len())
+        .map(move |row| std::array::from_fn(|at| texts[at].is_valid(row).then(|| texts[at].value(row))))
 }
 
 impl Function {

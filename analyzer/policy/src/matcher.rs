@@ -52,6 +52,8 @@ pub struct Matcher {
     rules: Vec<NamedRule>,
     allows: Index,
     denies: Index,
+    /// When its rules expire, in order.
+    expiries: Vec<Timestamp>,
 }
 
 /// The rules for one host and address.
@@ -116,6 +118,13 @@ impl History {
         let (_, version, policy, matcher) = self.0.iter().rfind(|(since, ..)| *since <= time)?;
         Some((*version, matcher.get_or_init(|| Matcher::new(policy))))
     }
+
+    /// When the version in force at `time` came into force, or one of its rules last expired. It has decided alike ever since.
+    pub fn unchanged_since(&self, time: Timestamp) -> Option<Timestamp> {
+        let (since, ..) = self.0.iter().rfind(|(since, ..)| *since <= time)?;
+        let expiries = &self.at(time)?.1.expiries;
+        expiries[..expiries.partition_point(|end| *end <= time)].last().max(Some(since)).copied()
+    }
 }
 
 impl Matcher {
@@ -139,7 +148,9 @@ impl Matcher {
         });
         let index =
             |effect| Index::new(rules.iter().map(|it| &it.rule).enumerate().filter(|(_, it)| it.effect == effect));
-        Self { allows: index(Effect::Allow), denies: index(Effect::Deny), rules }
+        let mut expiries: Vec<_> = policy.rules.iter().filter_map(|rule| rule.expires).collect();
+        expiries.sort_unstable();
+        Self { allows: index(Effect::Allow), denies: index(Effect::Deny), expiries, rules }
     }
 
     pub fn decide(&self, request: &Request) -> Decision<'_> {

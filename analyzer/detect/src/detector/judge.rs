@@ -18,7 +18,7 @@ use crate::rule::{Rule, Signal, blame};
 use crate::rule_rows::{RuleRows, texts};
 
 /// More at once would need more memory than they save time.
-const MAX_AT_ONCE: usize = 4;
+pub(super) const MAX_AT_ONCE: usize = 4;
 /// How many more times a signal that failed is run, to leave out the actors that it fails on. Each of those takes up to 30.
 const MAX_RETRIES: usize = 100;
 
@@ -54,7 +54,8 @@ fn blamed<T>(result: Result<T>, file: &str, sql: &str) -> Outcome<T> {
     })
 }
 
-/// Runs as many rules at once as there are cores, each on its share of `engine`. Gives each rule's result by its id.
+/// Runs rules at once, each on its share of `engine`: one more than there are cores, since a rule often waits for a view that
+/// another is computing. Gives each rule's result by its id.
 pub(super) async fn for_each_rule<'r, T: Send + 'static, F: Future<Output = Outcome<T>> + Send + 'static>(
     engine: &Engine,
     rules: impl Iterator<Item = &'r Arc<Rule>>,
@@ -62,7 +63,8 @@ pub(super) async fn for_each_rule<'r, T: Send + 'static, F: Future<Output = Outc
 ) -> Result<BTreeMap<String, std::result::Result<T, String>>> {
     let mut waiting: Vec<_> = rules.cloned().collect();
     waiting.sort_by_key(|rule| rule.views.len());
-    let at_once = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_AT_ONCE).min(waiting.len());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let at_once = (cores + 1).min(MAX_AT_ONCE).min(waiting.len());
     let engine = engine.shared_by(at_once);
     let (mut running, mut results) = (JoinSet::new(), BTreeMap::new());
     loop {

@@ -11,6 +11,7 @@ mod cache;
 mod changes;
 mod judge;
 mod kept;
+mod parts;
 mod plan;
 mod savepoints;
 
@@ -37,7 +38,8 @@ pub use cache::Cache;
 use changes::Seen;
 use judge::{Judged, Verdict, for_each_rule};
 use kept::KeptRows;
-use plan::{Plan, Stretch};
+use parts::Parts;
+use plan::Plan;
 use savepoints::Savepoint;
 
 /// A part has one event for this many bytes of `sql.memory`, so that the whole process stays within that.
@@ -204,9 +206,12 @@ impl Detector {
         };
         let stretches = plan.stretches(engine, (engine.options().memory_bytes / BYTES_FOR_EVENT) as u64).await?;
         let (mut open, all) = (Open::default(), stretches.len() as u64);
-        for (done, stretch) in (0..).zip(&stretches) {
+        let plan = Arc::new(plan);
+        let mut parts = Parts::start(engine, plan.clone(), stretches, &self.rules);
+        for done in 0.. {
+            let Some((part, actors)) = parts.next().await? else { break };
             progress(done, all);
-            open = self.judge_part(engine, &plan, stretch, &mut state).await?;
+            open = self.judge_part(&part, actors.into(), &mut state).await?;
         }
         self.state = Some((self.index.savepoints.last().map_or(i64::MIN, |it| it.at), state));
         self.index.seen = Seen::of(engine, plan.scattered_runs(&self.index.seen.scattered_runs))?;
@@ -214,14 +219,13 @@ impl Detector {
     }
 
     /// Moves `state` from the stretch's start to its savepoint.
-    async fn judge_part(&mut self, engine: &Engine, plan: &Plan, stretch: &Stretch, state: &mut State) -> Result<Open> {
-        let part = engine.part(plan.part(stretch)).await?;
-        let actors = Arc::new(Actors::of(&part, plan, stretch).await?);
+    async fn judge_part(&mut self, part: &Engine, actors: Arc<Actors>, state: &mut State) -> Result<Open> {
+        let stretch = &actors.stretch;
         let histories = Mutex::new(std::mem::take(&mut state.baselines));
         let baselines = Arc::new(Baselines { actors: actors.bounds.clone(), remember: actors.remember(), histories });
         part.remember(baselines.clone());
         let rules = self.rules.iter().filter(|rule| rule.runs_by_part());
-        let judged = for_each_rule(&part, rules, |part, rule| judge::part(part, rule, actors.clone())).await?;
+        let judged = for_each_rule(part, rules, |part, rule| judge::part(part, rule, actors.clone())).await?;
         state.baselines = baselines.take_histories();
 
         let (mut open, mut settled_rows) = (Open::default(), KeptRows::default());

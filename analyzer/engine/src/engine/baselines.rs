@@ -95,7 +95,15 @@ impl Baselines {
         let (mut whole, mut bounds) = (Vec::new(), Vec::new());
         for batch in batches {
             let actors = texts(batch.column(actor_column))?;
-            let known: Vec<_> = actors.iter().map(|actor| self.actors.get(actor?).copied()).collect();
+            // An actor's rows mostly come together.
+            let mut last: (Option<&str>, _) = (None, None);
+            let look_up = |actor: Option<_>| {
+                if actor != last.0 {
+                    last = (actor, actor.and_then(|actor| self.actors.get(actor).copied()));
+                }
+                last.1
+            };
+            let known: Vec<_> = actors.iter().map(look_up).collect();
             whole.push(filter_record_batch(
                 &batch,
                 &BooleanArray::from(Vec::from_iter(known.iter().map(Option::is_some))),

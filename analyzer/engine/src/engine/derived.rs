@@ -94,14 +94,14 @@ impl Engine {
     }
 
     /// This engine, for a caller that runs `queries` at once. Each is divided among only its share of the cores, since dividing
-    /// a query adds work.
+    /// a query adds work, and is optimized in one pass.
     pub fn shared_by(&self, queries: usize) -> Self {
         let mut base = (*self.base).clone();
         let partitions = &mut base.config_mut().options_mut().execution.target_partitions;
         if self.options.cluster.is_none() {
             *partitions = partitions.div_ceil(queries.max(1));
         }
-        Self { base: base.into(), ..self.clone() }
+        Self { base: base.into(), optimizes_once: self.options.cluster.is_none(), ..self.clone() }
     }
 
     /// An engine that has these views too.

@@ -13,8 +13,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::context::{SQLOptions, SessionContext};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig};
 use datafusion::sql::parser::Statement;
@@ -73,6 +75,8 @@ pub struct Engine {
     keep_alive: Arc<KeepAlive>,
     /// If set, each stage is serialised and parsed back instead of being run.
     is_dry_run: bool,
+    /// Whether queries get one pass of the optimizer. More seldom change a rule's plan, and take longer than most of its queries.
+    optimizes_once: bool,
     has_reached_cluster: Arc<OnceCell<()>>,
 }
 
@@ -149,6 +153,7 @@ impl Engine {
             baselines,
             keep_alive,
             is_dry_run: false,
+            optimizes_once: false,
             has_reached_cluster,
         })
     }
@@ -294,7 +299,7 @@ impl Engine {
                 session.register_table(name, self.table(name).await?)?;
             }
         }
-        let state = session.state();
+        let mut state = session.state();
         let plan = state.statement_to_plan(statement).await.map_err(|error| {
             let exists = |name: &str| session.table_exist(name).unwrap_or(true) || session.table_function(name).is_ok();
             let is_missing = |name: &&str| !exists(name) && error.to_string().contains("not found");
@@ -307,6 +312,9 @@ impl Engine {
         let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reads_only.verify_plan(&plan).map_err(|_| read_only())?;
         tollbook_functions::check_constants(&plan, &state)?;
+        if self.optimizes_once && !has_subquery(&plan)? {
+            state.config_mut().options_mut().optimizer.max_passes = 1;
+        }
         Ok(DataFrame::new(state, tollbook_functions::order_severities(plan)?))
     }
 
@@ -394,6 +402,12 @@ impl Engine {
 /// An empty table that a serialised plan can name. Only file-backed tables can be serialised.
 fn placeholder_table(schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
     Ok(parquet_table(["/stand-in.parquet".as_ref()], schema)?)
+}
+
+/// A subquery in an expression can need several passes to become a join.
+fn has_subquery(plan: &LogicalPlan) -> Result<bool> {
+    let stop_at_subquery = |step: &LogicalPlan| step.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop));
+    Ok(plan.apply(stop_at_subquery)? == TreeNodeRecursion::Stop)
 }
 
 fn keep_alive_of(frame: &DataFrame) -> Arc<KeepAlive> {

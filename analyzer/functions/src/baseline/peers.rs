@@ -1,5 +1,6 @@
 //! What one partition's earlier rows say of the next.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashSet, VecDeque};
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -182,15 +183,15 @@ impl Peers {
             return Comparison::default();
         }
         let quantile = |share| quantile(&self.sorted, share);
-        let log = |value: f64| if value > 0.0 { value.ln_1p() } else { 0.0 };
-        let spread = || ((log(quantile(0.75)) - log(quantile(0.25))) / IQR_IN_SIGMAS).max(MIN_LOG_SPREAD);
+        let log_of_ratio = |a: f64, b: f64| if a == b { 0.0 } else { ((1.0 + a.max(0.0)) / (1.0 + b.max(0.0))).ln() };
+        let spread = || (log_of_ratio(quantile(0.75), quantile(0.25)) / IQR_IN_SIGMAS).max(MIN_LOG_SPREAD);
         let unknown = self.by_person.get(&None).copied().unwrap_or(0);
         Comparison {
             runs: self.sorted.len(),
             people: self.by_person.len() + unknown.saturating_sub(1),
             median: Some(quantile(0.5)),
             p99: Some(quantile(0.99)),
-            z: value.map(|value| (log(value) - log(quantile(0.5))) / spread()),
+            z: value.map(|value| log_of_ratio(value, quantile(0.5)) / spread()),
             ..Comparison::default()
         }
     }
@@ -204,22 +205,22 @@ impl Peers {
         self.rows += 1;
         self.held_out.pop_front_if(|(row, _)| *row + SHIFT_SPAN <= self.rows);
         let Some(value) = peer.value.filter(|_| peer.votes) else { return };
-        let place = |sorted: &[f64], value: f64| sorted.partition_point(|known| known.total_cmp(&value).is_lt());
-        if self.voters.len() == MAX_VOTERS
-            && let Some((oldest, voter)) = self.voters.pop_front()
-        {
-            if oldest != value {
-                self.sorted.remove(place(&self.sorted, oldest));
-            }
-            if *self.by_person.entry(voter).and_modify(|count| *count -= 1).or_default() == 0 {
-                self.by_person.remove(&voter);
-            }
-        }
+        let oldest = self.voters.pop_front_if(|_| self.sorted.len() == MAX_VOTERS);
         self.voters.push_back((value, peer.person));
-        if self.sorted.len() < self.voters.len() {
-            self.sorted.insert(place(&self.sorted, value), value);
+        match oldest {
+            Some((oldest, _)) => replace_in_sorted(&mut self.sorted, oldest, value),
+            None => self.sorted.insert(place_in(&self.sorted, value), value),
         }
-        *self.by_person.entry(peer.person).or_default() += 1;
+        let leaver = oldest.map(|(_, person)| person);
+        if leaver != Some(peer.person) {
+            *self.by_person.entry(peer.person).or_default() += 1;
+            if let Some(Entry::Occupied(mut votes)) = leaver.map(|person| self.by_person.entry(person)) {
+                *votes.get_mut() -= 1;
+                if *votes.get() == 0 {
+                    votes.remove();
+                }
+            }
+        }
     }
 
     pub(super) fn packed(&mut self) -> PackedPeers {
@@ -227,6 +228,25 @@ impl Peers {
         let voters = repeats.map(|same| (same[0].0, same[0].1, same.len() as u16)).collect();
         let held_out = self.held_out.iter().copied().collect();
         PackedPeers { rows: self.rows, first: self.first, streak: self.streak, voters, held_out }
+    }
+}
+
+fn place_in(sorted: &[f64], value: f64) -> usize {
+    sorted.partition_point(|known| known.total_cmp(&value).is_lt())
+}
+
+/// Moves only the values between the two.
+fn replace_in_sorted(sorted: &mut [f64], old: f64, new: f64) {
+    if old == new {
+        return;
+    }
+    let (from, to) = (place_in(sorted, old), place_in(sorted, new));
+    if from < to {
+        sorted.copy_within(from + 1..to, from);
+        sorted[to - 1] = new;
+    } else {
+        sorted.copy_within(to..from, to + 1);
+        sorted[to] = new;
     }
 }
 
@@ -248,6 +268,18 @@ impl From<&PackedPeers> for Peers {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn replacing_a_value_gives_what_sorting_again_would() {
+        let before = [1.0, 3.0, 3.0, 5.0, 7.0];
+        for (at, new) in (0..before.len()).flat_map(|at| (0..9).map(move |new| (at, f64::from(new)))) {
+            let (mut replaced, mut sorted) = (before, before);
+            replace_in_sorted(&mut replaced, before[at], new);
+            sorted[at] = new;
+            sorted.sort_by(f64::total_cmp);
+            assert_eq!(replaced, sorted);
+        }
+    }
 
     /// Each value's score and excess, with a floor of 10.
     fn streaks(values: &[f64]) -> Vec<(i64, f64)> {
