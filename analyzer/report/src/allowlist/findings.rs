@@ -13,7 +13,9 @@ use tollbook_queries::allowlist as sql;
 use tollbook_schemas::{Finding, Resolution, Severity};
 
 /// The rules that find a leak or a bypass of the allowlist. Nothing is learned from a run with such a finding.
-const TAINTING_RULES: [&str; 17] = [
+///
+/// Not those that report what is merely new: every run of a new task has such a finding.
+const TAINTING_RULES: [&str; 15] = [
     "query_exfiltration",
     "credential_leak",
     "dns_exfiltration",
@@ -24,10 +26,8 @@ const TAINTING_RULES: [&str; 17] = [
     "download_execute",
     "lateral_movement",
     "indicator_match",
-    "new_destination",
     "drop_site",
     "lookalike_host",
-    "unusual_operation",
     "foreign_credential",
     "piped_script",
     SECRET_SCAN,
