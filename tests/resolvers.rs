@@ -1,7 +1,5 @@
 //! Data in looked-up names is found in the log of each resolver. dnsmasq and CoreDNS are also run.
 
-use std::net::UdpSocket;
-
 use serde_json::json;
 
 use crate::support::{Running, Site, at, eventually, lines, run_start};
@@ -17,10 +15,6 @@ fn assert_tunnel_found(site: &Site, source: &str) {
     let found = Vec::from_iter(site.findings("dns_exfiltration").iter().map(|it| json!([it["run_id"], it["host"]])));
     assert_eq!(found, [json!(["r1", "example.com"])], "{source}");
     assert_eq!(site.sql("SELECT source, kind, count(*) FROM events GROUP BY 1, 2"), json!([[source, "dns", 13]]));
-}
-
-fn free_port() -> String {
-    UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
 }
 
 /// Waits until the resolver's `log` has the text `ready`, and then until it has each name.
@@ -61,7 +55,7 @@ fn a_tunnel_is_found_in_the_logs_of_coredns_route_53_and_suricata() {
 fn a_tunnel_is_found_in_the_log_of_a_real_dnsmasq() {
     for logging in ["--log-queries", "--log-queries=extra"] {
         let site = Site::new();
-        let port = free_port();
+        let port = crate::fleet::port().to_string();
         let mut command = site.command("dnsmasq");
         // It has no upstream, so no lookup leaves this machine.
         command.args([
@@ -87,7 +81,7 @@ fn a_tunnel_is_found_in_the_log_of_a_real_dnsmasq() {
 #[test]
 #[ignore = "needs coredns and dig"]
 fn a_tunnel_is_found_in_the_output_of_a_real_coredns() {
-    let (site, port) = (Site::new(), free_port());
+    let (site, port) = (Site::new(), crate::fleet::port().to_string());
     // `whoami` answers every lookup, so none leaves this machine.
     site.write("Corefile", format!(".:{port} {{\n  bind 127.0.0.1\n  log\n  whoami\n}}\n"));
     let log = std::fs::File::create(site.path("coredns.log")).unwrap();
