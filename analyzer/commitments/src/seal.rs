@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn only_a_span_of_twice_a_files_rows_is_cut_and_its_pieces_cover_it() {
-        let ends = |length| Vec::from_iter(pieces(7..7 + length).map(|piece| [piece.start - 7, piece.end - 7]));
+        let ends = |length: u64| Vec::from_iter(pieces(7..7 + length).map(|piece| [piece.start - 7, piece.end - 7]));
         assert!(ends(0).is_empty());
         assert_eq!(ends(999_999), [[0, 999_999]]);
         assert_eq!(ends(1_700_000), [[0, 500_000], [500_000, 1_000_000], [1_000_000, 1_700_000]]);
